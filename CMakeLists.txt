@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.21)
+project(tandem VERSION 0.1.0 LANGUAGES C)
+
+option(TANDEM_VULKAN "Build the Vulkan backend, if glslang and the Vulkan headers are present" ON)
+option(TANDEM_TESTS "Build the tests, which need cmocka" OFF)
+option(TANDEM_WERROR "Treat warnings as errors" OFF)
+set(TANDEM_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(tools/cmake/toolchain.cmake)
+include(tools/cmake/modules.cmake)
+
+add_subdirectory(kernels)
+if(TD_HAVE_VULKAN)
+    add_subdirectory(shaders)
+endif()
+add_subdirectory(backends)
+add_subdirectory(runtime)
+add_subdirectory(tools)
+if(TANDEM_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

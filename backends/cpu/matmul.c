@@ -1,0 +1,134 @@
+/* MATMUL: the inputs are quantised if need be, then runs of tiles go to the threads. */
+#include "cpu/matmul.h"
+#include "cpu/row.h"
+#include "cpu/task.h"
+
+/* An item's weights stay in the L2 cache while all the input rows pass over them. */
+#define ITEM_BYTES (96 * TD_KIB)
+#define ITEM_FLOATS 8192U
+
+_Static_assert(sizeof(td_q8_block) == 48, "td_matmul_scratch_bytes() allows for this");
+
+typedef struct part {
+    const td_matrix *matrix;
+    const float *bias;
+    td_matmul_kernels kernels;
+    uint32_t first_col; /* of the output */
+    uint32_t tiles_per_item, items;
+} part;
+
+typedef struct job {
+    const td_op *op;
+    part parts[TD_MAX_PARTS];
+    uint32_t inputs, outputs; /* rows */
+    uint32_t items;           /* that cover all the parts once */
+    const uint32_t *expert_map;
+} job;
+
+/* Output rows that use the same weights. */
+typedef struct batch {
+    uint32_t first, count, expert;
+} batch;
+
+typedef float tile_sums[TD_CPU_MAX_INPUTS][TD_CPU_TILE_ROWS];
+
+static td_q8_block *quantised_row(const job *j, size_t row)
+{
+    return (td_q8_block *)td_span_mapped(j->op->scratch) + row * (j->parts[0].matrix->cols / 32);
+}
+
+static void quantise_item(const void *context, uint32_t item)
+{
+    const job *j = context;
+    uint32_t cols = j->parts[0].matrix->cols, step = TD_DIV_UP(ITEM_FLOATS, cols);
+    for (uint32_t row = item * step; row < TD_MIN(j->inputs, (item + 1) * step); row++)
+        j->parts[0].kernels.quantise(td_row(j->op->in, row), cols, quantised_row(j, row));
+}
+
+static void multiply(const job *j, const part *p, batch rows, uint32_t tile, uint32_t lanes,
+                     tile_sums sums)
+{
+    const td_matrix *m = p->matrix;
+    const void *inputs[TD_CPU_MAX_INPUTS];
+    for (uint32_t i = 0; i < rows.count; i++) {
+        size_t row = (rows.first + i) / (j->outputs / j->inputs);
+        inputs[i] = m->layout.kind == TD_LAYOUT_QUANT ? (const void *)quantised_row(j, row)
+                                                      : (const void *)td_row(j->op->in, row);
+    }
+    p->kernels.tile(&m->layout, td_tile(m, rows.expert * td_matrix_tiles(m) + tile), m->cols,
+                    inputs, rows.count, sums);
+
+    for (uint32_t i = 0; p->bias && i < rows.count; i++) {
+        for (uint32_t lane = 0; lane < lanes; lane++)
+            sums[i][lane] += p->bias[rows.expert * m->rows + tile * TD_CPU_TILE_ROWS + lane];
+    }
+}
+
+static void compute_tile(const job *j, const part *p, batch rows, uint32_t tile)
+{
+    td_gate gate = j->op->matmul.gate;
+    uint32_t col = tile * TD_CPU_TILE_ROWS, lanes = TD_MIN(TD_CPU_TILE_ROWS, p->matrix->rows - col);
+    tile_sums sums, gated;
+    multiply(j, p, rows, tile, lanes, sums);
+    if (gate)
+        multiply(j, p + 1, rows, tile, lanes, gated);
+
+    for (uint32_t i = 0; i < rows.count; i++) {
+        float *out = td_row(j->op->out, rows.first + i) + p->first_col + col;
+        for (uint32_t lane = 0; lane < lanes; lane++) {
+            float x = sums[i][lane];
+            out[lane] =
+                !gate ? x : (gate == TD_GATE_SILU ? td_silu(x) : td_gelu(x)) * gated[i][lane];
+        }
+    }
+}
+
+static void multiply_item(const void *context, uint32_t item)
+{
+    const job *j = context;
+    const part *p = j->parts;
+    for (; item >= p->items; p++)
+        item -= p->items;
+    uint32_t first = item * p->tiles_per_item;
+    uint32_t end = TD_MIN(first + p->tiles_per_item, td_matrix_tiles(p->matrix));
+
+    for (batch rows = {0}; rows.first < j->outputs; rows.first += rows.count) {
+        rows.count = j->expert_map ? 1 : TD_MIN(TD_CPU_MAX_INPUTS, j->outputs - rows.first);
+        rows.expert = j->expert_map ? j->expert_map[rows.first] : 0;
+        for (uint32_t tile = first; tile < end; tile++)
+            compute_tile(j, p, rows, tile);
+    }
+}
+
+void td_run_matmul(const td_task *task)
+{
+    const td_matmul_op *matmul = &task->op->matmul;
+    job j = {
+        .op = task->op,
+        .inputs = task->rows * td_matmul_inputs(matmul),
+        .outputs = task->rows * td_matmul_outputs(matmul),
+        .expert_map = matmul->expert_map.buffer ? td_span_mapped(matmul->expert_map) : NULL,
+    };
+    bool quantised = false;
+    for (uint32_t i = 0, col = 0; i < matmul->part_count; i++) {
+        const td_matrix *m = matmul->parts[i].matrix;
+        uint32_t tiles_per_item = (uint32_t)TD_DIV_UP(ITEM_BYTES, td_matrix_tile_bytes(m));
+        j.parts[i] = (part){
+            .matrix = m,
+            .bias = matmul->parts[i].bias.buffer ? td_span_mapped(matmul->parts[i].bias) : NULL,
+            .kernels = td_matmul_kernels_for(task->isa, &m->layout),
+            .first_col = col,
+            .tiles_per_item = tiles_per_item,
+            .items = matmul->gate && i ? 0 : TD_DIV_UP(td_matrix_tiles(m), tiles_per_item),
+        };
+        col += m->rows;
+        j.items += j.parts[i].items;
+        quantised |= m->layout.kind == TD_LAYOUT_QUANT;
+    }
+
+    if (quantised) {
+        uint32_t step = TD_DIV_UP(ITEM_FLOATS, matmul->parts[0].matrix->cols);
+        td_team_run(task->team, TD_DIV_UP(j.inputs, step), quantise_item, &j);
+    }
+    td_team_run(task->team, j.items, multiply_item, &j);
+}

@@ -1,0 +1,156 @@
+/* The ops whose rows are independent and small enough to go to one thread each. */
+#include "cpu/matmul.h"
+#include "cpu/row.h"
+#include "cpu/task.h"
+
+/* Less work than this, in floats, is not worth handing to another thread. */
+#define ITEM_FLOATS 8192U
+
+static void embed_row(const td_task *task, size_t row)
+{
+    const td_embed_op *embed = &task->op->embed;
+    const td_matrix *matrix = embed->matrix;
+    const uint32_t *record = task->records + row * TD_EMBED_WORDS;
+    uint32_t token = record[TD_EMBED_TOKEN];
+    if (token == TD_NONE)
+        token = ((const uint32_t *)td_span_mapped(embed->slots))[record[TD_EMBED_SLOT]];
+
+    float *out = td_row(task->op->out, row);
+    if (token >= matrix->rows) {
+        memset(out, 0, matrix->cols * sizeof(float));
+        return;
+    }
+    td_tile_decode_row(&matrix->layout, td_tile(matrix, token / TD_CPU_TILE_ROWS), matrix->cols,
+                       token % TD_CPU_TILE_ROWS, out);
+    for (size_t i = 0; i < matrix->cols; i++)
+        out[i] *= embed->scale;
+}
+
+static void norm_row(const td_task *task, size_t row)
+{
+    const td_norm_op *norm = &task->op->norm;
+    float *residual = td_row(task->op->in, row);
+    if (norm->delta.span.buffer) {
+        const float *delta = td_row(norm->delta, row);
+        for (size_t i = 0; i < norm->width; i++)
+            residual[i] += delta[i];
+    }
+    td_rms_norm(residual, td_span_mapped(norm->weight), norm->width, norm->epsilon,
+                td_row(task->op->out, row));
+}
+
+static void rotate_head(const td_rope_kv_op *rope, const float *in, bool is_key,
+                        const float *angles, float *out)
+{
+    size_t dim = rope->heads.dim;
+    if (rope->norm_weights.buffer) {
+        const float *weights = td_span_mapped(rope->norm_weights);
+        td_rms_norm(in, weights + (is_key ? dim : 0), dim, rope->epsilon, out);
+    } else {
+        memcpy(out, in, dim * sizeof(float));
+    }
+    td_rotate(out, angles, rope->rotated_dim / 2, rope->split_halves);
+}
+
+static void rope_kv_row(const td_task *task, size_t index)
+{
+    const td_rope_kv_op *rope = &task->op->rope_kv;
+    const uint32_t *record = task->records + index * TD_KV_WORDS;
+    const float *angles = (const float *)task->table + record[TD_KV_ANGLES_AT];
+    size_t dim = rope->heads.dim;
+    const float *q = td_row(task->op->in, record[TD_KV_ROW]);
+    const float *k = q + rope->heads.count * dim, *v = k + rope->heads.kv_count * dim;
+
+    float *out = td_row(task->op->out, record[TD_KV_ROW]);
+    for (size_t head = 0; head < rope->heads.count; head++)
+        rotate_head(rope, q + head * dim, false, angles, out + head * dim);
+
+    uint32_t append = record[TD_KV_APPEND];
+    for (size_t head = 0; append != TD_NONE && head < rope->heads.kv_count; head++) {
+        float key[TD_MAX_HEAD_DIM];
+        rotate_head(rope, k + head * dim, true, angles, key);
+        td_page_store(td_page_head(&rope->pages, rope->heads, append / TD_PAGE_TOKENS, head),
+                      append % TD_PAGE_TOKENS, key, v + head * dim, dim);
+    }
+}
+
+static void merge_row(const td_task *task, size_t index)
+{
+    const uint32_t *record = task->records + index * TD_MERGE_WORDS;
+    const float *from = td_row(task->op->in, record[TD_MERGE_FROM]);
+    float *to = td_row(task->op->out, record[TD_MERGE_TO]);
+    size_t heads = task->op->merge.heads.count, dim = task->op->merge.heads.dim;
+    if (!record[TD_MERGE_KEEP]) {
+        memcpy(to, from, heads * (dim + 1) * sizeof(float));
+        return;
+    }
+    for (size_t h = 0; h < heads; h++)
+        td_merge_part(to + h * dim, to + heads * dim + h, from + h * dim, from[heads * dim + h],
+                      dim);
+}
+
+static void route_row(const td_task *task, size_t row)
+{
+    const td_route_op *route = &task->op->route;
+    td_route(td_row(task->op->in, row), route->experts, route->picks, route->renormalise,
+             (uint32_t *)td_span_mapped(route->expert_map) + row * route->picks,
+             (float *)td_span_mapped(route->weights) + row * route->picks);
+}
+
+static void combine_row(const td_task *task, size_t row)
+{
+    const td_combine_op *combine = &task->op->combine;
+    const float *weights = td_span_mapped(combine->weights);
+    float *out = td_row(task->op->out, row);
+    memset(out, 0, combine->width * sizeof(float));
+    for (size_t pick = row * combine->picks; pick < (row + 1) * combine->picks; pick++) {
+        const float *in = td_row(task->op->in, pick);
+        for (size_t i = 0; i < combine->width; i++)
+            out[i] += weights[pick] * in[i];
+    }
+}
+
+static void move_row(const td_task *task, size_t index)
+{
+    size_t from = index, to = index;
+    if (task->records != task->table) {
+        from = task->records[index * TD_MOVE_WORDS + TD_MOVE_FROM];
+        to = task->records[index * TD_MOVE_WORDS + TD_MOVE_TO];
+    }
+    memcpy(td_row(task->op->out, to), td_row(task->op->in, from),
+           task->op->move.width * sizeof(float));
+}
+
+static void sample_row(const td_task *task, size_t row)
+{
+    const td_sample_op *sample = &task->op->sample;
+    const uint32_t *record = task->records + row * TD_SAMPLE_WORDS;
+    uint32_t token = td_sample(td_row(task->op->in, row), sample->vocab,
+                               td_f32_from_bits(record[TD_SAMPLE_TEMPERATURE]),
+                               record[TD_SAMPLE_KEY_LOW], record[TD_SAMPLE_KEY_HIGH]);
+    ((uint32_t *)td_span_mapped(sample->slots))[record[TD_SAMPLE_SLOT]] = token;
+    ((uint32_t *)td_span_mapped(sample->tokens))[row] = token;
+}
+
+static uint32_t rows_per_item(const td_op *op)
+{
+    return TD_DIV_UP(ITEM_FLOATS, TD_MAX(op->in.stride, op->out.stride));
+}
+
+static void run_item(const void *context, uint32_t item)
+{
+    static void (*const by_kind[TD_OP_KINDS])(const td_task *, size_t) = {
+        [TD_OP_EMBED] = embed_row,    [TD_OP_NORM] = norm_row,     [TD_OP_ROPE_KV] = rope_kv_row,
+        [TD_OP_MERGE] = merge_row,    [TD_OP_ROUTE] = route_row,   [TD_OP_COMBINE] = combine_row,
+        [TD_OP_MOVE_ROWS] = move_row, [TD_OP_SAMPLE] = sample_row,
+    };
+    const td_task *task = context;
+    uint32_t step = rows_per_item(task->op);
+    for (uint32_t row = item * step; row < TD_MIN(task->rows, (item + 1) * step); row++)
+        by_kind[task->op->kind](task, row);
+}
+
+void td_run_rows(const td_task *task)
+{
+    td_team_run(task->team, TD_DIV_UP(task->rows, rows_per_item(task->op)), run_item, task);
+}

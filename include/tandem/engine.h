@@ -1,0 +1,150 @@
+/* An engine holds a model's weights on a device and generates for many requests at once, on
+ * threads of its own.
+ *
+ * Structs that start with `size` only ever grow at the end. Set `size` to the struct's sizeof;
+ * zero is the default of every other field. */
+#ifndef TANDEM_ENGINE_H
+#define TANDEM_ENGINE_H
+
+#include "tandem/model.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct tandem_engine tandem_engine;
+typedef uint64_t tandem_request_id;
+
+typedef enum tandem_log_level {
+    TANDEM_LOG_INFO = 0,
+    TANDEM_LOG_WARNING = 1,
+} tandem_log_level;
+
+typedef void tandem_log_fn(void *user, tandem_log_level level, const char *message);
+
+typedef struct tandem_engine_params {
+    size_t size;
+    const char *device;           /* "auto", "cpu", "vulkan" or "vulkan:N" */
+    const char *schedule;         /* "auto", "device-only" or "split" */
+    uint32_t threads;             /* CPU workers; 0: one for each CPU that the process may use */
+    uint32_t context;             /* tokens per request, prompt included; 0: the model's figure */
+    uint32_t max_running;         /* requests in one step; others queue. 0: up to 256 */
+    uint64_t device_memory_bytes; /* budgets for weights, scratch and KV; 0: what is free */
+    uint64_t host_memory_bytes;
+    uint64_t device_kv_tokens; /* pool sizes, rounded up to whole pages; 0: from the budgets */
+    uint64_t host_kv_tokens;
+    tandem_log_fn *log; /* called only inside tandem_engine_create() */
+    void *log_user;
+} tandem_engine_params;
+
+/* Loads the weights. `model` must outlive the engine; `params` may be NULL. */
+TANDEM_API tandem_status tandem_engine_create(const tandem_model *model,
+                                              const tandem_engine_params *params,
+                                              tandem_engine **out, tandem_error *err);
+
+/* Drops every request and waits for the device. No other call may be in progress. Takes NULL. */
+TANDEM_API void tandem_engine_destroy(tandem_engine *engine);
+
+#define TANDEM_MAX_LOGPROBS 256
+
+typedef struct tandem_logit_bias {
+    int32_t token;
+    float bias;
+} tandem_logit_bias;
+
+/* Everything that it points to is copied before tandem_engine_submit() returns. */
+typedef struct tandem_request_params {
+    size_t size;
+    const int32_t *prompt;
+    size_t prompt_len;
+    uint32_t max_tokens; /* 0: until the context is full */
+    bool ignore_eos;
+    const char *const *stop; /* texts that end the request; no part of the match is delivered */
+    size_t stop_count;
+    uint32_t logprobs; /* how many of the likeliest tokens each event lists */
+
+    /* Applied in this order. */
+    float repetition_penalty; /* on tokens of the prompt and the output; 0 or 1: none */
+    float presence_penalty;   /* on tokens of the output */
+    float frequency_penalty;
+    const tandem_logit_bias *logit_bias;
+    size_t logit_bias_count;
+    float temperature; /* 0: always the likeliest token */
+    uint32_t top_k;    /* 0: all */
+    float top_p;       /* 0 or 1: all */
+    float min_p;
+    uint64_t seed;
+
+    void *user; /* handed back in each event */
+} tandem_request_params;
+
+/* Queues a request; its tokens arrive through tandem_engine_poll().
+ *
+ * Callable from any thread. Never waits for a device. On failure nothing is queued and *out_id
+ * is 0. TANDEM_E_INVALID: a field is out of range, or the prompt is empty or fills the context.
+ * After a device has failed, every call returns that failure. */
+TANDEM_API tandem_status tandem_engine_submit(tandem_engine *engine,
+                                              const tandem_request_params *params,
+                                              tandem_request_id *out_id, tandem_error *err);
+
+/* Ends a request soon, with TANDEM_FINISH_CANCELLED unless it finishes first. Callable from any
+ * thread; an id that is unknown or has ended is ignored. */
+TANDEM_API void tandem_engine_cancel(tandem_engine *engine, tandem_request_id id);
+
+typedef enum tandem_finish {
+    TANDEM_FINISH_NONE = 0,   /* more events follow */
+    TANDEM_FINISH_STOP = 1,   /* an end-of-text token or a stop text */
+    TANDEM_FINISH_LENGTH = 2, /* max_tokens, or the context is full */
+    TANDEM_FINISH_CANCELLED = 3,
+    TANDEM_FINISH_ERROR = 4,
+} tandem_finish;
+
+typedef struct tandem_logprob {
+    int32_t token;
+    float logprob; /* of the model's own distribution: before penalties, bias and temperature */
+} tandem_logprob;
+
+/* Every request gives one event a token, in order, and exactly one event with `finish` set. */
+typedef struct tandem_event {
+    tandem_request_id request;
+    void *user;
+    int32_t token;    /* -1 if the request ends without one */
+    const char *text; /* whole UTF-8 characters, then a NUL; may be empty */
+    size_t text_len;
+    const tandem_logprob *logprobs; /* likeliest first */
+    uint32_t logprob_count;
+    tandem_finish finish;
+    const tandem_error *error; /* with TANDEM_FINISH_ERROR, else NULL */
+} tandem_event;
+
+/* Takes the next event, which stays valid until the next call. One thread at a time.
+ *
+ * Waits up to `timeout_ms` (negative: without limit), then returns TANDEM_E_TIMEOUT.
+ * TANDEM_E_NO_MEMORY means that events were lost and the engine has stopped. */
+TANDEM_API tandem_status tandem_engine_poll(tandem_engine *engine, int timeout_ms,
+                                            const tandem_event **out, tandem_error *err);
+
+typedef struct tandem_percentiles {
+    double p50, p99, max; /* the first two to within 2% */
+} tandem_percentiles;
+
+/* Totals since the engine was created. docs/command-line.md defines them. */
+typedef struct tandem_stats {
+    size_t size;
+    const char *device; /* such as "vulkan:0"; lives as long as the engine */
+    uint64_t requests, prompt_tokens, generated_tokens, preemptions;
+    double tokens_per_s, steady_tokens_per_s;
+    tandem_percentiles first_token_ms, token_gap_ms;
+    double host_attention_share, host_overlap_share;
+    uint64_t device_only_steps, split_steps;
+    uint64_t pages_to_host, pages_to_device, pages_in_use;
+    uint64_t device_bytes_peak, host_bytes_peak;
+} tandem_stats;
+
+/* Fills the first `stats->size` bytes. Callable from any thread. */
+TANDEM_API void tandem_engine_stats(tandem_engine *engine, tandem_stats *stats);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

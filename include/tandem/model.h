@@ -1,0 +1,62 @@
+/* A model's description and tokenizer. The weights are loaded by an engine. */
+#ifndef TANDEM_MODEL_H
+#define TANDEM_MODEL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "tandem/status.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Immutable once open, so any number of threads and engines may share one. */
+typedef struct tandem_model tandem_model;
+
+/* Reads and checks the header and tokenizer of a GGUF file or a Hugging Face folder. */
+TANDEM_API tandem_status tandem_model_open(const char *path, tandem_model **out, tandem_error *err);
+
+/* Destroy the model's engines first. Takes NULL. */
+TANDEM_API void tandem_model_close(tandem_model *model);
+
+TANDEM_API bool tandem_model_has_chat_template(const tandem_model *model);
+
+/* Owned by the caller, who passes it to tandem_tokens_free(). Empty after a failure. */
+typedef struct tandem_tokens {
+    int32_t *ids;
+    size_t count;
+} tandem_tokens;
+
+TANDEM_API void tandem_tokens_free(tandem_tokens *tokens);
+
+enum {
+    TANDEM_TOKENIZE_NO_BOS = 1,     /* leave out the first token that the model asks for */
+    TANDEM_TOKENIZE_NO_SPECIAL = 2, /* a control token's spelling is ordinary text */
+};
+
+/* Fails with TANDEM_E_INVALID unless `text` is UTF-8. */
+TANDEM_API tandem_status tandem_model_tokenize(const tandem_model *model, const char *text,
+                                               size_t text_len, unsigned flags, tandem_tokens *out,
+                                               tandem_error *err);
+
+typedef struct tandem_message {
+    const char *role; /* "system", "developer", "user", "assistant" or "tool" */
+    const char *content;
+} tandem_message;
+
+/* The prompt that makes the model write the next assistant message. A control token's spelling
+ * inside a message stays text.
+ *
+ * `chat_template` is "chatml", or NULL for the model's own. Fails with TANDEM_E_UNSUPPORTED if
+ * that is missing or is not a form of ChatML. */
+TANDEM_API tandem_status tandem_model_tokenize_chat(const tandem_model *model,
+                                                    const char *chat_template,
+                                                    const tandem_message *messages, size_t count,
+                                                    tandem_tokens *out, tandem_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,9 @@
+/* The whole public API. */
+#ifndef TANDEM_TANDEM_H
+#define TANDEM_TANDEM_H
+
+#include "tandem/engine.h"
+#include "tandem/model.h"
+#include "tandem/status.h"
+
+#endif

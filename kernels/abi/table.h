@@ -1,0 +1,47 @@
+/* The step table: everything that changes between steps, as 32-bit words in one buffer.
+ *
+ * It starts with a directory. List i has its first record at word [2i] and its length at word
+ * [2i + 1]. An op names one list and handles that many rows; lists may share their records.
+ * Positions inside the table (`_AT`) are word indexes. Included by host and device code. */
+#ifndef TD_ABI_TABLE_H
+#define TD_ABI_TABLE_H
+
+#define TD_NONE 0xffffffffU
+
+#define TD_LIST_AT(list) (2U * (list))
+#define TD_LIST_COUNT(list) (2U * (list) + 1U)
+
+/* EMBED. */
+#define TD_EMBED_TOKEN 0U /* TD_NONE: the token that SAMPLE last left in the slot */
+#define TD_EMBED_SLOT 1U
+#define TD_EMBED_WORDS 2U
+
+/* ROPE_KV and ATTENTION. The pages are those that this pool holds of the request, oldest first;
+ * BEGIN and END count tokens along them, and so express both the causal mask and a window. */
+#define TD_KV_ROW 0U       /* of the op's input and output */
+#define TD_KV_ANGLES_AT 1U /* a cosine and a sine, as floats, for each rotated pair */
+#define TD_KV_APPEND 2U    /* page * TD_PAGE_TOKENS + place; TD_NONE: another pool takes it */
+#define TD_KV_PAGES_AT 3U
+#define TD_KV_BEGIN 4U
+#define TD_KV_END 5U
+#define TD_KV_WORDS 6U
+
+/* MERGE. */
+#define TD_MERGE_FROM 0U
+#define TD_MERGE_TO 1U
+#define TD_MERGE_KEEP 2U /* 0: the output row holds no part yet */
+#define TD_MERGE_WORDS 3U
+
+/* MOVE_ROWS. A list whose records are "at" word 0 has none, and moves each row i to row i. */
+#define TD_MOVE_FROM 0U
+#define TD_MOVE_TO 1U
+#define TD_MOVE_WORDS 2U
+
+/* SAMPLE. */
+#define TD_SAMPLE_SLOT 0U
+#define TD_SAMPLE_TEMPERATURE 1U /* a float */
+#define TD_SAMPLE_KEY_LOW 2U     /* for td_gumbel() */
+#define TD_SAMPLE_KEY_HIGH 3U
+#define TD_SAMPLE_WORDS 4U
+
+#endif

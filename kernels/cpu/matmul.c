@@ -1,0 +1,153 @@
+#include "cpu/matmul.h"
+
+#include <math.h>
+
+#include "base/half.h"
+
+#define LANES ((size_t)TD_CPU_TILE_ROWS)
+
+void td_q8_block_set_sums(td_q8_block *block)
+{
+    int sums[2][2] = {{0}};
+    for (size_t i = 0; i < 32; i++)
+        sums[i / 16][i % 4 / 2] += block->q[i];
+    for (size_t i = 0; i < 4; i++)
+        block->pair_sums[i / 2][i % 2] = (int16_t)sums[i / 2][i % 2];
+    block->sum = block->scale * (float)(sums[0][0] + sums[0][1] + sums[1][0] + sums[1][1]);
+}
+
+static void quantise_c(const float *restrict in, size_t count, td_q8_block *restrict out)
+{
+    for (const float *end = in + count; in < end; in += 32, out++) {
+        float max = 0, zero_or_nan = 0;
+        for (size_t i = 0; i < 32; i++) {
+            max = fmaxf(max, fabsf(in[i]));
+            zero_or_nan += in[i] * 0;
+        }
+        float inverse = max > TD_Q8_SMALLEST_MAX ? 127 / max : 0;
+        for (size_t i = 0; i < 32; i++)
+            out->q[i] = (int8_t)lrintf(in[i] * inverse);
+        out->scale = max / 127 + zero_or_nan;
+        td_q8_block_set_sums(out);
+    }
+}
+
+static uint32_t read_bits(const uint8_t *plane, size_t row, size_t i, uint32_t bits)
+{
+    if (!bits)
+        return 0;
+    uint32_t byte = plane[(TD_QUAD_WORD(i / 4, bits) * LANES + row) * 4 + i % 4];
+    return byte >> TD_QUAD_SHIFT(i / 4, bits) & ((1U << bits) - 1);
+}
+
+static float plain_weight(const td_layout *layout, const uint8_t *tile, size_t row, size_t col)
+{
+    if (layout->kind == TD_LAYOUT_F32) {
+        float weight;
+        memcpy(&weight, tile + (col * LANES + row) * 4, sizeof(weight));
+        return weight;
+    }
+    uint16_t bits = td_load_u16(tile + (col / 2 * LANES + row) * 4 + col % 2 * 2);
+    return layout->kind == TD_LAYOUT_F16 ? td_f32_from_f16(bits) : td_f32_from_bf16(bits);
+}
+
+/* Sixteen weights of a quantised row, from `col` on: each is scale * q - min. */
+typedef struct run {
+    float scale, min;
+    int q[16];
+} run;
+
+static run read_run(const td_layout *layout, const uint8_t *tile, size_t row, size_t col)
+{
+    td_planes at = td_layout_planes(*layout);
+    const uint8_t *block = tile + col / layout->block * at.end * LANES;
+    size_t first = col % layout->block;
+
+    run out = {.scale = td_f32_from_f16(td_load_u16(block + 2 * row))};
+    if (layout->has_min)
+        out.min = td_f32_from_f16(td_load_u16(block + at.dmin * LANES + 2 * row));
+    if (layout->group) {
+        size_t group = first / layout->group;
+        out.scale *= (float)(int8_t)block[(at.scales + group) * LANES + row];
+        if (layout->has_min)
+            out.min *= (float)block[(at.mins + group) * LANES + row];
+    }
+    for (size_t i = 0; i < 16; i++) {
+        uint32_t low = read_bits(block + at.low * LANES, row, first + i, layout->low_bits);
+        uint32_t high = read_bits(block + at.high * LANES, row, first + i, layout->high_bits);
+        int q = layout->low_bits == 8 ? (int8_t)low : (int)(low | high << layout->low_bits);
+        out.q[i] = q - (int)layout->zero;
+    }
+    return out;
+}
+
+void td_tile_decode_row(const td_layout *layout, const uint8_t *tile, uint32_t cols, uint32_t row,
+                        float *out)
+{
+    if (layout->kind != TD_LAYOUT_QUANT) {
+        for (size_t col = 0; col < cols; col++)
+            out[col] = plain_weight(layout, tile, row, col);
+        return;
+    }
+    for (size_t col = 0; col < cols; col += 16) {
+        run weights = read_run(layout, tile, row, col);
+        for (size_t i = 0; i < 16; i++)
+            out[col + i] = weights.scale * (float)weights.q[i] - weights.min;
+    }
+}
+
+static void tile_plain_c(const td_layout *layout, const uint8_t *tile, uint32_t cols,
+                         const void *const *inputs, uint32_t count, float out[][TD_CPU_TILE_ROWS])
+{
+    memset(out, 0, count * sizeof(*out));
+    for (size_t col = 0; col < cols; col++) {
+        for (size_t row = 0; row < LANES; row++) {
+            float weight = plain_weight(layout, tile, row, col);
+            for (size_t i = 0; i < count; i++)
+                out[i][row] += weight * ((const float *)inputs[i])[col];
+        }
+    }
+}
+
+static float run_dot(const run *weights, const td_q8_block *input, size_t first)
+{
+    int dot = 0, sum = 0;
+    for (size_t i = 0; i < 16; i++) {
+        dot += weights->q[i] * input->q[first + i];
+        sum += input->q[first + i];
+    }
+    return input->scale * (weights->scale * (float)dot - weights->min * (float)sum);
+}
+
+static void tile_quantised_c(const td_layout *layout, const uint8_t *tile, uint32_t cols,
+                             const void *const *inputs, uint32_t count,
+                             float out[][TD_CPU_TILE_ROWS])
+{
+    memset(out, 0, count * sizeof(*out));
+    for (size_t col = 0; col < cols; col += 16) {
+        for (size_t row = 0; row < LANES; row++) {
+            run weights = read_run(layout, tile, row, col);
+            for (size_t i = 0; i < count; i++)
+                out[i][row] +=
+                    run_dot(&weights, (const td_q8_block *)inputs[i] + col / 32, col % 32);
+        }
+    }
+}
+
+td_matmul_kernels td_matmul_kernels_for(td_isa isa, const td_layout *layout)
+{
+    td_matmul_kernels kernels = {
+        .quantise = quantise_c,
+        .tile = layout->kind == TD_LAYOUT_QUANT ? tile_quantised_c : tile_plain_c,
+    };
+#if TD_ARCH_X86_64
+    if (isa & TD_ISA_AVX2) {
+        td_tile_fn *tile = td_tile_kernel_avx2(layout);
+        kernels.quantise = td_quantise_avx2;
+        kernels.tile = tile ? tile : kernels.tile;
+    }
+#else
+    (void)isa;
+#endif
+    return kernels;
+}

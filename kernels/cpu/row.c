@@ -1,0 +1,82 @@
+#include "cpu/row.h"
+
+#include <math.h>
+
+#include "abi/noise.h"
+#include "abi/table.h"
+
+void td_rms_norm(const float *in, const float *weight, size_t width, float epsilon, float *out)
+{
+    double squares = 0;
+    for (size_t i = 0; i < width; i++)
+        squares += (double)in[i] * in[i];
+    float scale = (float)(1 / sqrt(squares / (double)width + epsilon));
+    for (size_t i = 0; i < width; i++)
+        out[i] = in[i] * scale * weight[i];
+}
+
+void td_rotate(float *head, const float *angles, size_t pairs, bool split_halves)
+{
+    for (size_t i = 0; i < pairs; i++) {
+        float *first = split_halves ? &head[i] : &head[2 * i];
+        float *second = split_halves ? first + pairs : first + 1;
+        float x = *first, y = *second, cosine = angles[2 * i], sine = angles[2 * i + 1];
+        *first = x * cosine - y * sine;
+        *second = x * sine + y * cosine;
+    }
+}
+
+float td_silu(float x)
+{
+    return x / (1 + expf(-x));
+}
+
+float td_gelu(float x)
+{
+    return 0.5F * x * (1 + tanhf(0.797884561F * (x + 0.044715F * x * x * x)));
+}
+
+/* Whether expert a is picked before expert b. */
+static bool precedes(const float *logits, uint32_t a, uint32_t b)
+{
+    return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
+}
+
+void td_route(const float *logits, uint32_t experts, uint32_t picks, bool renormalise,
+              uint32_t *ids, float *weights)
+{
+    for (uint32_t pick = 0; pick < picks; pick++) {
+        uint32_t best = TD_NONE;
+        for (uint32_t e = 0; e < experts; e++) {
+            bool is_left = pick == 0 || precedes(logits, ids[pick - 1], e);
+            if (is_left && (best == TD_NONE || precedes(logits, e, best)))
+                best = e;
+        }
+        ids[pick] = best == TD_NONE ? 0 : best; /* NaN must not lead outside the matrix */
+    }
+
+    float max = logits[ids[0]], total = 0;
+    for (uint32_t i = 0; i < (renormalise ? picks : experts); i++)
+        total += expf(logits[renormalise ? ids[i] : i] - max);
+    for (uint32_t pick = 0; pick < picks; pick++)
+        weights[pick] = expf(logits[ids[pick]] - max) / total;
+}
+
+uint32_t td_sample(const float *logits, uint32_t vocab, float temperature, uint32_t key_low,
+                   uint32_t key_high)
+{
+    uint32_t best = 0;
+    float best_score = -INFINITY;
+    for (uint32_t token = 0; token < vocab; token++) {
+        float score = logits[token];
+        if (!isfinite(score))
+            return TD_NONE;
+        if (temperature > 0)
+            score += temperature * td_gumbel(key_low, key_high, token);
+        if (score > best_score) {
+            best_score = score;
+            best = token;
+        }
+    }
+    return best;
+}

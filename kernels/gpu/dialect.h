@@ -1,0 +1,42 @@
+/* The kernels in this folder are written in the common subset of GLSL, OpenCL C and CUDA, behind
+ * these names. They assume no subgroup width, and no 8- or 16-bit types.
+ *
+ * An entry point declares `args`, the named buffers and the work-group's arrays, then includes its
+ * kernel. Those are global in GLSL but not in OpenCL C, so a function that touches them takes ENV
+ * first, and is passed `env`. There are no pointers. Barriers must be reached by all or none. */
+#ifndef TD_DIALECT
+#define TD_DIALECT
+
+#extension GL_EXT_control_flow_attributes : require
+
+#define uint32_t uint
+#define float2 vec2
+#define float4 vec4
+#define FLOAT2(x, y) vec2(x, y)
+#define FLOAT4(x, y, z, w) vec4(x, y, z, w)
+
+#define FUNCTION
+#define ENV const uint env
+#define RECORD(name) struct name
+#define UNROLL [[unroll]]
+
+#define THREAD gl_LocalInvocationID.x
+#define GROUP_X gl_WorkGroupID.x
+#define GROUP_Y gl_WorkGroupID.y
+#define GROUP_Z gl_WorkGroupID.z
+#define BARRIER() barrier()
+
+#define TO_FLOAT(x) float(x)
+#define TO_INT(x) int(x)
+#define BITS_TO_FLOAT(x) uintBitsToFloat(x)
+#define FLOAT_TO_BITS(x) floatBitsToUint(x)
+#define UNPACK_F16(word) unpackHalf2x16(word)
+#define PACK_F16(x, y) packHalf2x16(vec2(x, y))
+
+#define expf exp
+#define logf log
+#define rsqrtf inversesqrt
+#define fminf min
+#define fmaxf max
+
+#endif

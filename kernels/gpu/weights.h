@@ -1,0 +1,77 @@
+/* Reading abi/layout.h from `weights`, a buffer of words. `tile` is a tile's first word. */
+
+/* 32 weights of a quantised row: where their bits are, and the factors of each 16. */
+RECORD(weight_run)
+{
+    uint low, high;
+    float2 scale, offset;
+};
+
+/* Element `index` of a plane of 8- or 16-bit elements, in the low bits of the result. */
+FUNCTION uint plane_element(ENV, uint block, uint plane_at, uint index, uint row, uint bytes)
+{
+    uint at = (plane_at + index * bytes) * TD_GPU_TILE_ROWS + row * bytes;
+    return weights[block + at / 4U] >> (at % 4U * 8U);
+}
+
+FUNCTION float signed_byte(uint bits)
+{
+    return TO_FLOAT(TO_INT(bits << 24) >> 24);
+}
+
+FUNCTION weight_run read_run(ENV, uint tile, uint row, uint col)
+{
+    uint block = tile + col / BLOCK * (BLOCK_BYTES * TD_GPU_TILE_ROWS / 4U);
+    uint first = col % BLOCK;
+    float d = UNPACK_F16(plane_element(env, block, 0U, 0U, row, 2U)).x;
+    float dmin =
+        HAS_MIN != 0U ? UNPACK_F16(plane_element(env, block, DMIN_AT, 0U, row, 2U)).x : 0.0F;
+
+    weight_run run;
+    run.low = block + (LOW_AT + first * LOW_BITS / 8U) * (TD_GPU_TILE_ROWS / 4U) + row;
+    run.high = block + (HIGH_AT + first * HIGH_BITS / 8U) * (TD_GPU_TILE_ROWS / 4U) + row;
+    run.scale = FLOAT2(d, d);
+    run.offset = FLOAT2(dmin, dmin);
+    if (GROUP != 0U) {
+        uint a = first / (GROUP == 16U ? 16U : 32U), b = GROUP == 16U ? a + 1U : a;
+        run.scale.x *= signed_byte(plane_element(env, block, SCALES_AT, a, row, 1U));
+        run.scale.y *= signed_byte(plane_element(env, block, SCALES_AT, b, row, 1U));
+        if (HAS_MIN != 0U) {
+            run.offset.x *= TO_FLOAT(plane_element(env, block, MINS_AT, a, row, 1U) & 255U);
+            run.offset.y *= TO_FLOAT(plane_element(env, block, MINS_AT, b, row, 1U) & 255U);
+        }
+    }
+    return run;
+}
+
+FUNCTION uint quad_bits(ENV, uint first_word, uint quad, uint bits)
+{
+    uint word = weights[first_word + TD_QUAD_WORD(quad, bits) * TD_GPU_TILE_ROWS];
+    return word >> TD_QUAD_SHIFT(quad, bits) & ((1U << bits) - 1U) * 0x01010101U;
+}
+
+FUNCTION float4 run_quad(ENV, weight_run run, uint quad)
+{
+    uint q = quad_bits(env, run.low, quad, LOW_BITS);
+    if (HIGH_BITS != 0U)
+        q |= quad_bits(env, run.high, quad, HIGH_BITS) << LOW_BITS;
+    float4 values =
+        FLOAT4(signed_byte(q), signed_byte(q >> 8), signed_byte(q >> 16), signed_byte(q >> 24));
+    return (values - TO_FLOAT(ZERO)) * (quad < 4U ? run.scale.x : run.scale.y) -
+           (quad < 4U ? run.offset.x : run.offset.y);
+}
+
+FUNCTION float4 plain_quad(ENV, uint tile, uint row, uint quad)
+{
+    uint at = tile + quad * (LOW_BITS / 8U) * TD_GPU_TILE_ROWS + row;
+    uint a = weights[at], b = weights[at + TD_GPU_TILE_ROWS];
+    if (KIND == TD_LAYOUT_F32)
+        return FLOAT4(BITS_TO_FLOAT(a), BITS_TO_FLOAT(b),
+                      BITS_TO_FLOAT(weights[at + 2U * TD_GPU_TILE_ROWS]),
+                      BITS_TO_FLOAT(weights[at + 3U * TD_GPU_TILE_ROWS]));
+    if (KIND == TD_LAYOUT_BF16)
+        return FLOAT4(BITS_TO_FLOAT(a << 16), BITS_TO_FLOAT(a & 0xffff0000U),
+                      BITS_TO_FLOAT(b << 16), BITS_TO_FLOAT(b & 0xffff0000U));
+    float2 low = UNPACK_F16(a), high = UNPACK_F16(b);
+    return FLOAT4(low.x, low.y, high.x, high.y);
+}

@@ -1,0 +1,100 @@
+/* What a backend implements. Everything else goes through device.h. */
+#ifndef TD_DEVICE_BACKEND_H
+#define TD_DEVICE_BACKEND_H
+
+#include "base/error.h"
+#include "device/op.h"
+
+typedef struct td_backend td_backend;
+typedef struct td_program td_program;
+
+typedef enum td_device_kind {
+    TD_DEVICE_CPU,
+    TD_DEVICE_SOFTWARE, /* a GPU interface that the CPU implements */
+    TD_DEVICE_INTEGRATED,
+    TD_DEVICE_DISCRETE,
+} td_device_kind;
+
+/* Tests may lower the limits between listing a device and opening it. */
+typedef struct td_device_info {
+    const td_backend *backend;
+    uint32_t index; /* among the backend's devices */
+    td_device_kind kind;
+    char name[256], driver[256];
+    uint64_t free_bytes;
+    uint64_t max_buffer_bytes, max_binding_bytes;
+    uint32_t tile_rows; /* of the matrices that it reads */
+    uint32_t threads;   /* CPU only: workers to start */
+    uint32_t isa;       /* CPU only: td_isa bits of the kernels that it may use */
+} td_device_info;
+
+/* Backends put these two first in their own structs; device.c fills them, except `mapped`. */
+typedef struct td_device {
+    td_device_info info;
+    uint64_t issued[2]; /* the last serial of each queue */
+    bool lost;
+} td_device;
+
+typedef enum td_memory {
+    TD_MEMORY_DEVICE,
+    TD_MEMORY_WEIGHTS,  /* device memory that is filled whole, once */
+    TD_MEMORY_UPLOAD,   /* the host writes it, and must not read it: it may be uncached */
+    TD_MEMORY_READBACK, /* the host reads it, and must not write it */
+} td_memory;
+
+struct td_buffer {
+    td_device *device;
+    uint64_t size;
+    void *mapped; /* of upload and readback memory */
+};
+
+typedef enum td_queue {
+    TD_QUEUE_COMPUTE,
+    TD_QUEUE_TRANSFER,
+} td_queue;
+
+/* Names one submission. It is complete once its queue has counted up to `serial`, so the zero
+ * ticket is always complete. Each queue runs in order, and later work sees what earlier wrote. */
+typedef struct td_ticket {
+    uint64_t serial;
+    td_queue queue;
+} td_ticket;
+
+/* No copy of a submission may write what another reads or writes. */
+typedef struct td_copy {
+    td_buffer *from, *to;
+    uint64_t from_offset, to_offset, size;
+} td_copy;
+
+/* No entry may be NULL. device.c has checked every argument before it calls one. One thread at a
+ * time makes the calls on a device. TANDEM_E_DEVICE_LOST is permanent. */
+struct td_backend {
+    const char *name;
+
+    /* A missing driver is not an error: it lists no devices, and says why in `why_none`. */
+    size_t (*list)(td_device_info *infos, size_t capacity, tandem_error *why_none);
+    tandem_status (*open)(const td_device_info *info, td_device **out, tandem_error *err);
+    void (*close)(td_device *dev);
+
+    /* `borrow` is NULL, or on the CPU memory to wrap. The contents of a new buffer are undefined.
+     */
+    tandem_status (*buffer_create)(td_device *dev, td_memory kind, uint64_t bytes, void *borrow,
+                                   td_buffer **out, tandem_error *err);
+    void (*buffer_destroy)(td_device *dev, td_buffer *buffer);
+
+    /* May compile kernels. The program borrows the buffers and matrices that `ops` name. */
+    tandem_status (*program_create)(td_device *dev, const td_op *ops, size_t count,
+                                    td_program **out, tandem_error *err);
+    void (*program_destroy)(td_device *dev, td_program *program);
+
+    /* Queue the work that `ticket` will name, to start after `after`, which is already issued. */
+    tandem_status (*run)(td_device *dev, td_program *program, td_ticket after, td_ticket ticket,
+                         tandem_error *err);
+    tandem_status (*copy)(td_device *dev, const td_copy *copies, size_t count, td_ticket after,
+                          td_ticket ticket, tandem_error *err);
+
+    /* A timeout of 0 polls. On success the host may read what the work wrote. */
+    tandem_status (*wait)(td_device *dev, td_ticket ticket, uint64_t timeout_ns, tandem_error *err);
+};
+
+#endif

@@ -1,0 +1,106 @@
+#include "engine/backends.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu/backend.h"
+#if TD_HAVE_VULKAN
+#include "vulkan/backend.h"
+#endif
+
+/* Without an implementation, a backend is known by name only. */
+static const struct {
+    const char *name;
+    const td_backend *backend;
+    const char *why_missing;
+} backends[] = {
+    {"cpu", &td_cpu_backend, NULL},
+#if TD_HAVE_VULKAN
+    {"vulkan", &td_vulkan_backend, NULL},
+#else
+    {"vulkan", NULL,
+     "this build has no Vulkan backend; install glslang and the Vulkan headers, and build again"},
+#endif
+    {"cuda", NULL, "Tandem has no CUDA backend; NVIDIA GPUs run through Vulkan"},
+    {"opencl", NULL, "Tandem has no OpenCL backend"},
+};
+
+bool td_backend_list(size_t index, td_listing *out)
+{
+    if (index >= TD_COUNT(backends))
+        return false;
+    *out = (td_listing){.backend = backends[index].name};
+    if (backends[index].backend)
+        out->count = backends[index].backend->list(out->devices, TD_MAX_DEVICES, &out->why_none);
+    else
+        td_error_set(&out->why_none, TANDEM_E_UNSUPPORTED, "%s", backends[index].why_missing);
+    return true;
+}
+
+td_device_info td_cpu_info(void)
+{
+    td_device_info info;
+    td_cpu_backend.list(&info, 1, NULL);
+    return info;
+}
+
+static const td_device_info *best_of(const td_listing *listing)
+{
+    const td_device_info *best = listing->devices;
+    for (const td_device_info *info = best; info < listing->devices + listing->count; info++) {
+        if (info->kind > best->kind ||
+            (info->kind == best->kind && info->free_bytes > best->free_bytes))
+            best = info;
+    }
+    return best;
+}
+
+static td_device_info choose_automatically(void)
+{
+    td_listing listing;
+    for (size_t i = 1; td_backend_list(i, &listing); i++) {
+        if (listing.count && best_of(&listing)->kind == TD_DEVICE_DISCRETE)
+            return *best_of(&listing);
+    }
+    return td_cpu_info();
+}
+
+/* `number` is the text after the colon, or NULL. */
+static tandem_status choose_in(size_t backend, const char *number, td_device_info *out,
+                               tandem_error *err)
+{
+    td_listing listing;
+    td_backend_list(backend, &listing);
+    if (listing.count == 0)
+        return td_fail(err, TANDEM_E_DEVICE, "no %s device: %s; or use --device cpu",
+                       listing.backend, listing.why_none.message);
+    unsigned long index = number ? strtoul(number, NULL, 10) : 0;
+    if (index >= listing.count)
+        return td_fail(err, TANDEM_E_DEVICE,
+                       "there is no %s:%s; `tandem devices` lists those there are", listing.backend,
+                       number);
+    *out = number ? listing.devices[index] : *best_of(&listing);
+    return TANDEM_OK;
+}
+
+tandem_status td_device_choose(const char *name, td_device_info *out, tandem_error *err)
+{
+    if (!name || strcmp(name, "auto") == 0) {
+        *out = choose_automatically();
+        return TANDEM_OK;
+    }
+    if (strchr(name, ','))
+        return td_fail(err, TANDEM_E_UNSUPPORTED,
+                       "spreading layers over devices (%s) is not supported; name one device",
+                       name);
+
+    size_t length = strcspn(name, ":");
+    const char *number = name[length] ? name + length + 1 : NULL;
+    bool is_well_formed = !number || (*number && !number[strspn(number, "0123456789")]);
+    for (size_t i = 0; is_well_formed && i < TD_COUNT(backends); i++) {
+        if (strlen(backends[i].name) == length && strncmp(name, backends[i].name, length) == 0)
+            return choose_in(i, number, out, err);
+    }
+    return td_fail(err, TANDEM_E_INVALID,
+                   "unknown device \"%s\"; use auto, cpu, vulkan or vulkan:N", name);
+}

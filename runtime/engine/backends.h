@@ -1,0 +1,25 @@
+/* The backends of this build, and choosing among their devices. */
+#ifndef TD_ENGINE_BACKENDS_H
+#define TD_ENGINE_BACKENDS_H
+
+#include "device/device.h"
+
+#define TD_MAX_DEVICES 32U
+
+typedef struct td_listing {
+    const char *backend;
+    size_t count;
+    td_device_info devices[TD_MAX_DEVICES];
+    tandem_error why_none;
+} td_listing;
+
+/* False past the last backend. The CPU is the first. */
+bool td_backend_list(size_t index, td_listing *out);
+
+td_device_info td_cpu_info(void);
+
+/* `name` is as for --device. "auto" is the discrete GPU with the most free memory, else the CPU:
+ * without a profile nothing says that an integrated GPU is faster, and a software one is not. */
+tandem_status td_device_choose(const char *name, td_device_info *out, tandem_error *err);
+
+#endif

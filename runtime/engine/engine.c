@@ -1,0 +1,321 @@
+/* The engine's thread, and the calls that other threads make on it. Only that thread touches the
+ * runner and the requests' progress; the monitor guards all else. */
+#include "engine/engine.h"
+
+#include "engine/events.h"
+#include "engine/meter.h"
+#include "engine/request.h"
+#include "engine/runner.h"
+#include "os/thread.h"
+
+typedef struct request_list {
+    td_request *first, *last;
+} request_list;
+
+struct tandem_engine {
+    const tandem_model *model;
+    uint32_t context, wanted_context;
+    td_runner *runner;
+    td_sampler *sampler;
+    td_thread thread;
+
+    td_monitor monitor;
+    request_list arrived; /* not yet with the scheduler */
+    request_list live;
+    request_list ended; /* until no step in flight uses them */
+    tandem_request_id last_id;
+    bool has_cancels, stopping, lost_events;
+    tandem_error failure; /* final, once its status is set */
+    td_events events;
+    td_meter meter;
+    tandem_stats stats; /* the runner's part, as of the latest step */
+};
+
+static void list_append(request_list *list, td_request *request)
+{
+    request->previous = list->last;
+    request->next = NULL;
+    *(list->last ? &list->last->next : &list->first) = request;
+    list->last = request;
+}
+
+static void list_remove(request_list *list, td_request *request)
+{
+    *(request->previous ? &request->previous->next : &list->first) = request->next;
+    *(request->next ? &request->next->previous : &list->last) = request->previous;
+}
+
+static void list_destroy(request_list *list)
+{
+    for (td_request *request = list->first, *next; request; request = next) {
+        next = request->next;
+        td_request_destroy(request);
+    }
+}
+
+/* Called locked, as are the next three. */
+static void publish(tandem_engine *engine, td_request *request, tandem_event event, uint64_t now_ns)
+{
+    engine->lost_events = engine->lost_events || !td_events_add(&engine->events, &event);
+    if (event.token >= 0) {
+        td_meter_token(&engine->meter, now_ns, request->last_ns,
+                       request->sequence.request.known == request->params.prompt_len + 1);
+        request->last_ns = now_ns;
+    }
+    if (event.finish == TANDEM_FINISH_NONE)
+        return;
+    td_meter_completion(&engine->meter, now_ns);
+    td_sched_apply(&engine->runner->sched,
+                   (td_event){TD_EVENT_ENDED, .request = &request->sequence.request});
+    td_runner_stats(engine->runner, &engine->stats); /* whoever sees the end sees its figures */
+    list_remove(&engine->live, request);
+    list_append(&engine->ended, request);
+}
+
+static void take_arrivals_and_cancels(tandem_engine *engine)
+{
+    while (engine->arrived.first) {
+        td_request *request = engine->arrived.first;
+        list_remove(&engine->arrived, request);
+        list_append(&engine->live, request);
+        td_sched_apply(&engine->runner->sched,
+                       (td_event){TD_EVENT_ARRIVED, .request = &request->sequence.request});
+    }
+    for (td_request *request = engine->has_cancels ? engine->live.first : NULL, *next; request;
+         request = next) {
+        next = request->next;
+        if (request->cancel_wanted)
+            publish(engine, request, td_request_abort(request, TANDEM_FINISH_CANCELLED, NULL),
+                    td_now_ns());
+    }
+    engine->has_cancels = false;
+}
+
+static void fail_all(tandem_engine *engine, const tandem_error *why)
+{
+    engine->failure = *why;
+    take_arrivals_and_cancels(engine);
+    while (engine->live.first)
+        publish(engine, engine->live.first,
+                td_request_abort(engine->live.first, TANDEM_FINISH_ERROR, why), td_now_ns());
+}
+
+static void tidy_up(tandem_engine *engine)
+{
+    for (td_request *request = engine->ended.first, *next; request; request = next) {
+        next = request->next;
+        if (request->sequence.request.state == TD_REQUEST_GONE) {
+            list_remove(&engine->ended, request);
+            td_request_destroy(request);
+        }
+    }
+    td_runner_stats(engine->runner, &engine->stats);
+    td_monitor_wake_all(&engine->monitor);
+}
+
+/* Called unlocked: sampling on the host takes time. */
+static void deliver(tandem_engine *engine, const td_plan *step)
+{
+    uint64_t now_ns = td_now_ns();
+    for (const td_entry *entry = step->entries; entry < step->entries + step->entry_count;
+         entry++) {
+        /* A request that has ended may have had one more row in flight. */
+        if (!td_entry_samples(entry) || entry->request->state != TD_REQUEST_RUNNING)
+            continue;
+        td_request *request = (td_request *)td_sequence_of(entry);
+        tandem_error err;
+        tandem_event event = td_request_accept(request, engine->sampler, &err);
+        td_monitor_lock(&engine->monitor);
+        publish(engine, request, event, now_ns);
+        td_monitor_unlock(&engine->monitor);
+    }
+}
+
+/* Called locked; unlocks while the devices work. */
+static void run_step(tandem_engine *engine)
+{
+    td_monitor_unlock(&engine->monitor);
+    const td_plan *step;
+    tandem_error err;
+    tandem_status status = td_runner_advance(engine->runner, &step, &err);
+    if (step)
+        deliver(engine, step);
+    else if (!status)
+        status = td_fail(&err, TANDEM_E_INVALID,
+                         "the scheduler found nothing to run; please report this as a bug");
+    td_monitor_lock(&engine->monitor);
+
+    engine->stats.preemptions += step ? step->preemptions : 0;
+    if (engine->lost_events)
+        status = td_fail_no_memory(&err);
+    if (status)
+        fail_all(engine, &err);
+}
+
+static void *run(void *argument)
+{
+    tandem_engine *engine = argument;
+    td_monitor_lock(&engine->monitor);
+    while (!engine->stopping && !engine->failure.status) {
+        take_arrivals_and_cancels(engine);
+        tidy_up(engine);
+        if (engine->live.first || engine->ended.first)
+            run_step(engine);
+        else
+            td_monitor_wait(&engine->monitor, TD_FOREVER);
+    }
+    td_monitor_wake_all(&engine->monitor);
+    td_monitor_unlock(&engine->monitor);
+    return NULL;
+}
+
+/* A caller may have been built against an older or a newer header. */
+static tandem_status copy_sized(void *to, size_t size, const void *from, const char *name,
+                                tandem_error *err)
+{
+    size_t given = from ? *(const size_t *)from : 0;
+    memset(to, 0, size);
+    if (from && given < sizeof(size_t))
+        return td_fail(err, TANDEM_E_INVALID, "set `size` to sizeof(%s)", name);
+    for (size_t i = size; i < given; i++) {
+        if (((const char *)from)[i])
+            return td_fail(err, TANDEM_E_UNSUPPORTED,
+                           "a field of %s is set that Tandem %s does not know; update the library",
+                           name, tandem_version());
+    }
+    if (from)
+        memcpy(to, from, TD_MIN(size, given));
+    return TANDEM_OK;
+}
+
+static tandem_status start(tandem_engine *engine, const tandem_engine_params *given,
+                           const td_device_info *device, tandem_error *err)
+{
+    const td_model *network = engine->model->network;
+    tandem_engine_params params;
+    TD_TRY(copy_sized(&params, sizeof(params), given, "tandem_engine_params", err));
+    TD_TRY(td_runner_create(network, &params, device, &engine->runner, err));
+    engine->context = engine->runner->memory->shape.context;
+    engine->wanted_context = params.context ? params.context : network->spec.context;
+    engine->sampler = td_sampler_create(network->spec.vocab);
+    if (!engine->sampler)
+        return td_fail_no_memory(err);
+    td_runner_stats(engine->runner, &engine->stats);
+    return td_thread_start(&engine->thread, run, engine, err);
+}
+
+tandem_status td_engine_create(const tandem_model *model, const tandem_engine_params *params,
+                               const td_device_info *device, tandem_engine **out, tandem_error *err)
+{
+    *out = NULL;
+    tandem_engine *engine = td_zalloc(sizeof(*engine));
+    if (!engine)
+        return td_fail_no_memory(err);
+    td_monitor_init(&engine->monitor);
+    engine->model = model;
+    tandem_status status = start(engine, params, device, err);
+    if (status) {
+        tandem_engine_destroy(engine);
+        return status;
+    }
+    *out = engine;
+    return TANDEM_OK;
+}
+
+tandem_status tandem_engine_create(const tandem_model *model, const tandem_engine_params *params,
+                                   tandem_engine **out, tandem_error *err)
+{
+    return td_engine_create(model, params, NULL, out, err);
+}
+
+void tandem_engine_destroy(tandem_engine *engine)
+{
+    if (!engine)
+        return;
+    td_monitor_lock(&engine->monitor);
+    engine->stopping = true;
+    td_monitor_wake_all(&engine->monitor);
+    td_monitor_unlock(&engine->monitor);
+    td_thread_join(&engine->thread);
+
+    td_runner_destroy(engine->runner);
+    list_destroy(&engine->arrived);
+    list_destroy(&engine->live);
+    list_destroy(&engine->ended);
+    td_sampler_destroy(engine->sampler);
+    td_events_destroy(&engine->events);
+    td_monitor_destroy(&engine->monitor);
+    td_free(engine);
+}
+
+tandem_status tandem_engine_submit(tandem_engine *engine, const tandem_request_params *given,
+                                   tandem_request_id *out_id, tandem_error *err)
+{
+    *out_id = 0;
+    tandem_request_params params;
+    td_request *request;
+    TD_TRY(copy_sized(&params, sizeof(params), given, "tandem_request_params", err));
+    TD_TRY(td_request_create(engine->model, &params, engine->context, engine->wanted_context,
+                             &request, err));
+
+    td_monitor_lock(&engine->monitor);
+    tandem_status status = engine->failure.status;
+    if (status) {
+        td_error_set(err, status, "%s", engine->failure.message);
+        td_request_destroy(request);
+    } else {
+        *out_id = request->id = ++engine->last_id;
+        request->last_ns = td_now_ns();
+        td_meter_request(&engine->meter, request->last_ns, params.prompt_len);
+        list_append(&engine->arrived, request);
+        td_monitor_wake_all(&engine->monitor);
+    }
+    td_monitor_unlock(&engine->monitor);
+    return status;
+}
+
+static bool mark_cancelled(request_list *list, tandem_request_id id)
+{
+    td_request *request = list->first;
+    while (request && request->id != id)
+        request = request->next;
+    if (request)
+        request->cancel_wanted = true;
+    return request != NULL;
+}
+
+void tandem_engine_cancel(tandem_engine *engine, tandem_request_id id)
+{
+    td_monitor_lock(&engine->monitor);
+    engine->has_cancels |=
+        mark_cancelled(&engine->live, id) || mark_cancelled(&engine->arrived, id);
+    td_monitor_unlock(&engine->monitor);
+}
+
+tandem_status tandem_engine_poll(tandem_engine *engine, int timeout_ms, const tandem_event **out,
+                                 tandem_error *err)
+{
+    uint64_t deadline =
+        timeout_ms < 0 ? TD_FOREVER : td_deadline_ns((uint64_t)timeout_ms * 1000000);
+    td_monitor_lock(&engine->monitor);
+    *out = td_events_take(&engine->events);
+    for (bool in_time = true; in_time && !*out && !engine->lost_events;
+         *out = td_events_take(&engine->events))
+        in_time = td_monitor_wait(&engine->monitor, deadline);
+    bool lost_events = engine->lost_events;
+    td_monitor_unlock(&engine->monitor);
+
+    if (*out)
+        return TANDEM_OK;
+    return lost_events ? td_fail_no_memory(err) : td_fail(err, TANDEM_E_TIMEOUT, "no event yet");
+}
+
+void tandem_engine_stats(tandem_engine *engine, tandem_stats *stats)
+{
+    td_monitor_lock(&engine->monitor);
+    tandem_stats all = engine->stats;
+    td_meter_read(&engine->meter, &all);
+    td_monitor_unlock(&engine->monitor);
+    all.size = stats->size;
+    memcpy(stats, &all, TD_MIN(stats->size, sizeof(all)));
+}

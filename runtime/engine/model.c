@@ -1,0 +1,102 @@
+#include "engine/model.h"
+
+#include "formats/gguf.h"
+#include "text/chat.h"
+
+const char *tandem_version(void)
+{
+    return TD_VERSION;
+}
+
+static tandem_status load(tandem_model *model, const char *path, tandem_error *err)
+{
+    if (strncmp(path, "hf:", 3) == 0 && !td_path_exists(path))
+        return td_fail(err, TANDEM_E_UNSUPPORTED,
+                       "%s: Tandem does not download models; fetch it with `hf download`, and give "
+                       "its folder or GGUF file",
+                       path);
+    TD_TRY(td_checkpoint_open(path, &model->checkpoint, err));
+    TD_TRY(td_model_create(model->checkpoint, &model->network, err));
+    TD_TRY(td_tokenizer_load(model->checkpoint, &model->tokenizer, err));
+    td_gguf_drop_arrays(model->checkpoint);
+    return TANDEM_OK;
+}
+
+tandem_status tandem_model_open(const char *path, tandem_model **out, tandem_error *err)
+{
+    *out = NULL;
+    if (!path || !*path)
+        return td_fail(err, TANDEM_E_INVALID,
+                       "the model's path is empty; give a GGUF file or a Hugging Face folder");
+    tandem_model *model = td_zalloc(sizeof(*model));
+    if (!model)
+        return td_fail_no_memory(err);
+    tandem_status status = load(model, path, err);
+    if (status) {
+        tandem_model_close(model);
+        return status;
+    }
+    *out = model;
+    return TANDEM_OK;
+}
+
+void tandem_model_close(tandem_model *model)
+{
+    if (!model)
+        return;
+    td_tokenizer_destroy(model->tokenizer);
+    td_free(model->network);
+    td_checkpoint_close(model->checkpoint);
+    td_free(model);
+}
+
+bool tandem_model_has_chat_template(const tandem_model *model)
+{
+    return model->tokenizer->chat_template && *model->tokenizer->chat_template;
+}
+
+void tandem_tokens_free(tandem_tokens *tokens)
+{
+    td_free(tokens->ids);
+    *tokens = (tandem_tokens){0};
+}
+
+static tandem_status hand_over(tandem_status status, td_bytes *ids, tandem_tokens *out)
+{
+    if (status)
+        td_bytes_free(ids);
+    *out = (tandem_tokens){(int32_t *)ids->data, ids->size / sizeof(int32_t)};
+    return status;
+}
+
+static tandem_status add_mark(int32_t id, td_bytes *ids, tandem_error *err)
+{
+    return id == TD_NO_TOKEN || td_bytes_append(ids, &id, sizeof(id)) ? TANDEM_OK
+                                                                      : td_fail_no_memory(err);
+}
+
+static tandem_status tokenize(const td_tokenizer *tokenizer, const char *text, size_t length,
+                              unsigned flags, td_bytes *ids, tandem_error *err)
+{
+    td_range all = {0, length};
+    TD_TRY(add_mark(flags & TANDEM_TOKENIZE_NO_BOS ? TD_NO_TOKEN : tokenizer->first, ids, err));
+    TD_TRY(td_tokenizer_encode(tokenizer, text, length, &all,
+                               flags & TANDEM_TOKENIZE_NO_SPECIAL ? 1 : 0, ids, err));
+    return add_mark(tokenizer->last, ids, err);
+}
+
+tandem_status tandem_model_tokenize(const tandem_model *model, const char *text, size_t text_len,
+                                    unsigned flags, tandem_tokens *out, tandem_error *err)
+{
+    td_bytes ids = {0};
+    return hand_over(tokenize(model->tokenizer, text, text_len, flags, &ids, err), &ids, out);
+}
+
+tandem_status tandem_model_tokenize_chat(const tandem_model *model, const char *chat_template,
+                                         const tandem_message *messages, size_t count,
+                                         tandem_tokens *out, tandem_error *err)
+{
+    td_bytes ids = {0};
+    return hand_over(td_chat_encode(model->tokenizer, chat_template, messages, count, &ids, err),
+                     &ids, out);
+}

@@ -1,0 +1,194 @@
+#include "engine/request.h"
+
+#include "text/utf8.h"
+
+#define MAX_STOPS 64U
+#define MAX_STOP_BYTES 1024U
+
+static tandem_status check_range(const char *name, float value, float min, float max,
+                                 tandem_error *err)
+{
+    if (value >= min && value <= max)
+        return TANDEM_OK;
+    return td_fail(err, TANDEM_E_INVALID, "%s is %g, but must be from %g to %g", name, value, min,
+                   max);
+}
+
+static tandem_status check_token(const char *where, int32_t token, uint32_t vocab,
+                                 tandem_error *err)
+{
+    if (token >= 0 && (uint32_t)token < vocab)
+        return TANDEM_OK;
+    return td_fail(err, TANDEM_E_INVALID,
+                   "%s has the token id %d, but this model's ids are from 0 to %u", where, token,
+                   vocab - 1);
+}
+
+static tandem_status check_prompt(const tandem_request_params *p, uint32_t vocab, uint32_t context,
+                                  uint32_t wanted_context, tandem_error *err)
+{
+    if (p->prompt_len == 0 || !p->prompt)
+        return td_fail(err, TANDEM_E_INVALID, "the prompt is empty; give at least one token");
+    if (p->prompt_len >= wanted_context)
+        return td_fail(err, TANDEM_E_INVALID,
+                       "the prompt has %zu tokens, and the context of %u must also hold the reply; "
+                       "shorten the prompt or raise --context",
+                       p->prompt_len, wanted_context);
+    if (p->prompt_len >= context)
+        return td_fail(err, TANDEM_E_INVALID,
+                       "the prompt has %zu tokens, and the KV cache of %u must also hold the "
+                       "reply; shorten the prompt, or give the cache more room "
+                       "(--device-kv-tokens, --host-kv-tokens or the memory budgets)",
+                       p->prompt_len, context);
+    for (size_t i = 0; i < p->prompt_len; i++)
+        TD_TRY(check_token("the prompt", p->prompt[i], vocab, err));
+    return TANDEM_OK;
+}
+
+static tandem_status check_sampling(const tandem_request_params *p, uint32_t vocab,
+                                    tandem_error *err)
+{
+    TD_TRY(check_range("temperature", p->temperature, 0, 100, err));
+    TD_TRY(check_range("top_p", p->top_p, 0, 1, err));
+    TD_TRY(check_range("min_p", p->min_p, 0, 1, err));
+    TD_TRY(check_range("presence_penalty", p->presence_penalty, -2, 2, err));
+    TD_TRY(check_range("frequency_penalty", p->frequency_penalty, -2, 2, err));
+    TD_TRY(check_range("logprobs", (float)p->logprobs, 0, TANDEM_MAX_LOGPROBS, err));
+    if (p->repetition_penalty != 0)
+        TD_TRY(check_range("repetition_penalty", p->repetition_penalty, 0.01F, 100, err));
+    if ((p->logit_bias_count && !p->logit_bias) || (p->stop_count && !p->stop))
+        return td_fail(err, TANDEM_E_INVALID, "logit_bias or stop is NULL, but its count is not 0");
+    for (size_t i = 0; i < p->logit_bias_count; i++) {
+        TD_TRY(check_token("logit_bias", p->logit_bias[i].token, vocab, err));
+        TD_TRY(check_range("a logit_bias", p->logit_bias[i].bias, -100, 100, err));
+    }
+    for (size_t i = 0; i < p->stop_count; i++) {
+        size_t length = p->stop[i] ? strlen(p->stop[i]) : 0;
+        if (i == MAX_STOPS || length == 0 || length > MAX_STOP_BYTES ||
+            td_utf8_valid_prefix(p->stop[i], length) < length)
+            return td_fail(err, TANDEM_E_INVALID,
+                           "stop must be at most %u UTF-8 texts, of 1 to %u bytes each", MAX_STOPS,
+                           MAX_STOP_BYTES);
+    }
+    return TANDEM_OK;
+}
+
+static bool init(td_request *request, const tandem_request_params *p, uint32_t context)
+{
+    const td_spec *spec = &request->model->network->spec;
+    uint32_t length =
+        p->max_tokens ? (uint32_t)TD_MIN(p->prompt_len + p->max_tokens, context) : context;
+    td_sequence *sequence = &request->sequence;
+    *sequence = (td_sequence){
+        .request = {.known = (uint32_t)p->prompt_len,
+                    .limit = length - 1,
+                    .samples_on_host = td_sampling_needs_host(p)},
+        .tokens = td_calloc(length, sizeof(int32_t)),
+        .temperature = p->temperature,
+        .seed = p->seed,
+    };
+    tandem_logit_bias *biases = td_calloc(p->logit_bias_count, sizeof(*biases));
+    request->params = *p;
+    request->params.prompt = NULL;
+    request->params.stop = NULL;
+    request->params.logit_bias = biases;
+    request->params.logprobs = TD_MIN(p->logprobs, spec->vocab);
+    request->logprobs = td_calloc(p->logprobs, sizeof(tandem_logprob));
+    if (!sequence->tokens || !biases || !request->logprobs)
+        return false;
+
+    memcpy(sequence->tokens, p->prompt, p->prompt_len * sizeof(int32_t));
+    for (size_t i = 0; i < p->logit_bias_count; i++)
+        biases[i] = p->logit_bias[i];
+    return td_kv_sequence_init(&sequence->request.kv, spec->group_count, length) &&
+           td_stream_init(&request->stream, p->stop, p->stop_count,
+                          request->model->tokenizer->vocab.longest);
+}
+
+tandem_status td_request_create(const tandem_model *model, const tandem_request_params *params,
+                                uint32_t context, uint32_t wanted_context, td_request **out,
+                                tandem_error *err)
+{
+    *out = NULL;
+    TD_TRY(check_prompt(params, model->network->spec.vocab, context, wanted_context, err));
+    TD_TRY(check_sampling(params, model->network->spec.vocab, err));
+    td_request *request = td_zalloc(sizeof(*request));
+    if (!request)
+        return td_fail_no_memory(err);
+    request->model = model;
+    if (!init(request, params, context)) {
+        td_request_destroy(request);
+        return td_fail_no_memory(err);
+    }
+    *out = request;
+    return TANDEM_OK;
+}
+
+void td_request_destroy(td_request *request)
+{
+    if (!request)
+        return;
+    td_kv_sequence_destroy(&request->sequence.request.kv);
+    td_stream_destroy(&request->stream);
+    td_free(request->sequence.tokens);
+    td_free((void *)request->params.logit_bias);
+    td_free(request->logprobs);
+    td_free(request);
+}
+
+static tandem_event event_of(const td_request *request, int32_t token, tandem_finish finish)
+{
+    return (tandem_event){
+        .request = request->id,
+        .user = request->params.user,
+        .token = token,
+        .text = request->stream.text.data,
+        .text_len = request->stream.released,
+        .finish = finish,
+    };
+}
+
+tandem_event td_request_abort(td_request *request, tandem_finish finish, const tandem_error *why)
+{
+    td_stream_push(&request->stream, "", 0, true);
+    tandem_event event = event_of(request, -1, finish);
+    event.error = why;
+    return event;
+}
+
+tandem_event td_request_accept(td_request *request, td_sampler *sampler, tandem_error *err)
+{
+    td_sequence *sequence = &request->sequence;
+    const tandem_request_params *params = &request->params;
+    uint32_t position = sequence->request.known - 1;
+    if (sequence->sampled >= request->model->network->spec.vocab) {
+        td_error_set(err, TANDEM_E_DEVICE,
+                     "the model's output at position %u is not a number; its file may be damaged, "
+                     "or the driver faulty (compare with --device cpu)",
+                     position);
+        return td_request_abort(request, TANDEM_FINISH_ERROR, err);
+    }
+
+    int32_t token = (int32_t)sequence->sampled;
+    if (params->logprobs)
+        td_sampler_logprobs(sampler, sequence->logits, params->logprobs, request->logprobs);
+    if (sequence->request.samples_on_host)
+        token = td_sampler_draw(sampler, sequence->logits, params, sequence->tokens, position,
+                                td_noise_key(params->seed, position));
+    sequence->tokens[position] = token;
+
+    const td_tokenizer *tokenizer = request->model->tokenizer;
+    bool ends_text = !params->ignore_eos && td_tokenizer_ends_text(tokenizer, token);
+    bool is_full = position == sequence->request.limit;
+    size_t length;
+    const char *piece = td_tokenizer_piece(tokenizer, token, &length);
+    td_stream_push(&request->stream, piece, ends_text ? 0 : length, ends_text || is_full);
+
+    tandem_event event = event_of(request, token,
+                                  ends_text || request->stream.stopped ? TANDEM_FINISH_STOP
+                                  : is_full                            ? TANDEM_FINISH_LENGTH
+                                                                       : TANDEM_FINISH_NONE);
+    event.logprobs = request->logprobs;
+    event.logprob_count = params->logprobs;
+    return event;
+}

@@ -1,0 +1,26 @@
+/* Sampling on the host, for requests that need more than a temperature. It uses the device's noise
+ * (abi/noise.h), so a filter that removes nothing changes nothing. */
+#ifndef TD_ENGINE_SAMPLER_H
+#define TD_ENGINE_SAMPLER_H
+
+#include "tandem/engine.h"
+
+/* Working memory for one vocabulary. */
+typedef struct td_sampler td_sampler;
+
+/* NULL if memory runs out. */
+td_sampler *td_sampler_create(uint32_t vocab);
+void td_sampler_destroy(td_sampler *sampler);
+
+bool td_sampling_needs_host(const tandem_request_params *params);
+
+/* The `count` likeliest tokens, at most the vocabulary; the lower id wins a tie. */
+void td_sampler_logprobs(td_sampler *sampler, const float *logits, uint32_t count,
+                         tandem_logprob *out);
+
+/* `tokens` has the prompt, then the output so far. The logits are finite. */
+int32_t td_sampler_draw(td_sampler *sampler, const float *logits,
+                        const tandem_request_params *params, const int32_t *tokens,
+                        size_t token_count, uint64_t key);
+
+#endif

@@ -1,0 +1,150 @@
+#include "formats/checkpoint.h"
+
+#include <stdlib.h>
+
+#include "base/arith.h"
+#include "formats/gguf.h"
+#include "formats/safetensors.h"
+#include "formats/sniff.h"
+
+tandem_status td_checkpoint_add_file(td_checkpoint *checkpoint, const char *path,
+                                     const td_file **out, tandem_error *err)
+{
+    if (!td_bytes_reserve(&checkpoint->files, sizeof(td_file *)))
+        return td_fail_no_memory(err);
+    td_file *file;
+    TD_TRY(td_file_open(path, &file, err));
+    td_bytes_append(&checkpoint->files, &file, sizeof(td_file *));
+    *out = file;
+    return TANDEM_OK;
+}
+
+tandem_status td_checkpoint_add_tensor(td_checkpoint *checkpoint, const td_tensor *tensor,
+                                       tandem_error *err)
+{
+    if (checkpoint->tensors.size / sizeof(*tensor) == TD_MAX_TENSORS)
+        return td_fail(err, TANDEM_E_FORMAT, "%s: over the limit of %u tensors; " TD_FETCH_AGAIN,
+                       tensor->file->path, TD_MAX_TENSORS);
+    if (!td_bytes_append(&checkpoint->tensors, tensor, sizeof(*tensor)))
+        return td_fail_no_memory(err);
+    return TANDEM_OK;
+}
+
+bool td_tensor_bytes(const td_tensor *tensor, uint64_t *out)
+{
+    const td_format *format = tensor->format;
+    bool fits = td_mul_u64(tensor->shape[0] / format->file_block, format->file_block_bytes, out);
+    for (size_t i = 1; i < TD_MAX_TENSOR_RANK; i++)
+        fits = fits && td_mul_u64(*out, tensor->shape[i], out);
+    return fits && tensor->shape[0] % format->file_block == 0;
+}
+
+/* Looks at all of a file's tensors, so that the message gives the size of the whole download. */
+static tandem_status check_extent(const td_checkpoint *checkpoint, const td_file *file,
+                                  tandem_error *err)
+{
+    size_t count;
+    const td_tensor *tensors = td_checkpoint_tensors(checkpoint, &count);
+    uint64_t expected = 0;
+    for (const td_tensor *tensor = tensors; count > 0; tensor++, count--) {
+        uint64_t end;
+        if (tensor->file != file || !tensor->format)
+            continue;
+        if (!td_tensor_bytes(tensor, &end) || !td_add_u64(end, tensor->offset, &end))
+            return td_fail(err, TANDEM_E_FORMAT,
+                           "%s: tensor %s has an impossible shape or offset; " TD_FETCH_AGAIN,
+                           file->path, tensor->name);
+        expected = TD_MAX(expected, end);
+    }
+    return expected > file->size ? td_fail_cut_short(file, expected, err) : TANDEM_OK;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(a, b); /* a tensor starts with its name */
+}
+
+static tandem_status index_tensors(td_checkpoint *checkpoint, tandem_error *err)
+{
+    td_file **files = (td_file **)checkpoint->files.data;
+    for (size_t i = 0; i < checkpoint->files.size / sizeof(td_file *); i++)
+        TD_TRY(check_extent(checkpoint, files[i], err));
+
+    size_t count;
+    const td_tensor *tensors = td_checkpoint_tensors(checkpoint, &count);
+    if (count)
+        qsort(checkpoint->tensors.data, count, sizeof(td_tensor), by_name);
+    for (size_t i = 1; i < count; i++) {
+        if (by_name(&tensors[i - 1], &tensors[i]) == 0)
+            return td_fail(err, TANDEM_E_FORMAT, "%s: tensor %s appears twice; " TD_FETCH_AGAIN,
+                           tensors[i].file->path, tensors[i].name);
+    }
+    return TANDEM_OK;
+}
+
+tandem_status td_checkpoint_open(const char *path, td_checkpoint **out, tandem_error *err)
+{
+    *out = NULL;
+    td_checkpoint *checkpoint = td_zalloc(sizeof(*checkpoint));
+    if (!checkpoint)
+        return td_fail_no_memory(err);
+    snprintf(checkpoint->path.text, sizeof(checkpoint->path.text), "%s", path);
+    checkpoint->is_gguf = !td_path_is_folder(path);
+
+    tandem_status status =
+        checkpoint->is_gguf ? td_gguf_read(checkpoint, err) : td_safetensors_read(checkpoint, err);
+    if (!status)
+        status = index_tensors(checkpoint, err);
+    if (status) {
+        td_checkpoint_close(checkpoint);
+        return status;
+    }
+    *out = checkpoint;
+    return TANDEM_OK;
+}
+
+void td_checkpoint_close(td_checkpoint *checkpoint)
+{
+    if (!checkpoint)
+        return;
+    td_file **files = (td_file **)checkpoint->files.data;
+    for (size_t i = 0; i < checkpoint->files.size / sizeof(td_file *); i++)
+        td_file_close(files[i]);
+    td_bytes_free(&checkpoint->files);
+    td_bytes_free(&checkpoint->tensors);
+    td_gguf_drop_arrays(checkpoint);
+    json_decref(checkpoint->settings);
+    td_free(checkpoint);
+}
+
+td_settings td_checkpoint_settings(const td_checkpoint *checkpoint, tandem_error *err)
+{
+    return (td_settings){
+        .object = checkpoint->settings, .path = checkpoint->settings_path.text, .err = err};
+}
+
+const td_tensor *td_checkpoint_tensors(const td_checkpoint *checkpoint, size_t *count)
+{
+    *count = checkpoint->tensors.size / sizeof(td_tensor);
+    return (const td_tensor *)checkpoint->tensors.data;
+}
+
+const td_tensor *td_checkpoint_find(const td_checkpoint *checkpoint, const char *name)
+{
+    size_t count;
+    const td_tensor *tensors = td_checkpoint_tensors(checkpoint, &count);
+    return count ? bsearch(name, tensors, count, sizeof(td_tensor), by_name) : NULL;
+}
+
+tandem_status td_tensor_read_floats(const td_tensor *tensor, float *out, tandem_error *err)
+{
+    size_t size = td_format_bytes(tensor->format, tensor->shape[0]);
+    uint8_t *bytes = td_zalloc(size);
+    if (!bytes)
+        return td_fail_no_memory(err);
+    tandem_status status = td_file_read(tensor->file, tensor->offset, bytes, size, err);
+    if (!status)
+        td_format_decode(tensor->format, bytes, tensor->shape[0], out);
+    td_free(bytes);
+    return status;
+}

@@ -1,0 +1,53 @@
+/* A model's files as settings and named tensors, whatever the format. */
+#ifndef TD_FORMATS_CHECKPOINT_H
+#define TD_FORMATS_CHECKPOINT_H
+
+#include "base/alloc.h"
+#include "formats/settings.h"
+#include "os/file.h"
+#include "quant/format.h"
+
+#define TD_MAX_TENSORS 65536U
+#define TD_MAX_TENSOR_RANK 4U
+
+typedef struct td_tensor {
+    char name[128];
+    char type_name[16];
+    const td_format *format; /* NULL if Tandem cannot read the type; else the data is all there */
+    uint64_t shape[TD_MAX_TENSOR_RANK]; /* columns first; unused dimensions are 1 */
+    const td_file *file;
+    uint64_t offset;
+} td_tensor;
+
+typedef struct td_checkpoint {
+    bool is_gguf;
+    td_path path;          /* as given: the GGUF file, or the folder */
+    td_path settings_path; /* the first GGUF file, or config.json */
+    json_t *settings;      /* a GGUF array appears here as an empty list; see gguf.h */
+    td_bytes gguf_header, gguf_arrays;
+    td_bytes files;   /* td_file * */
+    td_bytes tensors; /* td_tensor, by name */
+} td_checkpoint;
+
+/* Reads headers only. */
+tandem_status td_checkpoint_open(const char *path, td_checkpoint **out, tandem_error *err);
+void td_checkpoint_close(td_checkpoint *checkpoint);
+
+td_settings td_checkpoint_settings(const td_checkpoint *checkpoint, tandem_error *err);
+const td_tensor *td_checkpoint_tensors(const td_checkpoint *checkpoint, size_t *count);
+const td_tensor *td_checkpoint_find(const td_checkpoint *checkpoint,
+                                    const char *name); /* or NULL */
+
+/* Reads the first row of a tensor that has a format. */
+tandem_status td_tensor_read_floats(const td_tensor *tensor, float *out, tandem_error *err);
+
+/* For the formats' readers. The checkpoint owns the file. */
+tandem_status td_checkpoint_add_file(td_checkpoint *checkpoint, const char *path,
+                                     const td_file **out, tandem_error *err);
+tandem_status td_checkpoint_add_tensor(td_checkpoint *checkpoint, const td_tensor *tensor,
+                                       tandem_error *err);
+
+/* False if the size overflows or rows end inside a block. */
+bool td_tensor_bytes(const td_tensor *tensor, uint64_t *out);
+
+#endif

@@ -1,0 +1,313 @@
+#include "formats/gguf.h"
+
+#include <math.h>
+
+#include "base/arith.h"
+#include "formats/sniff.h"
+
+#define MAX_HEADER_BYTES (256 * TD_MIB)
+#define MAX_KEYS 65536U
+#define MAX_KEY_BYTES 256U
+#define MAX_PARTS 1000U
+#define READ_AHEAD_BYTES (256 * TD_KIB)
+
+enum {
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
+    I32,
+    F32,
+    BOOL,
+    STRING,
+    ARRAY,
+    U64,
+    I64,
+    F64,
+    TYPES
+};
+
+static const uint8_t scalar_bytes[TYPES] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
+
+typedef struct array_entry {
+    char key[MAX_KEY_BYTES];
+    uint32_t type;
+    uint64_t count, at;
+} array_entry;
+
+/* Reads one file's header from the front. After a fault every read gives zeros. */
+typedef struct parser {
+    const td_file *file;
+    td_bytes header, arrays;
+    json_t *values;
+    uint64_t at;
+    tandem_status status;
+    tandem_error *err;
+} parser;
+
+static void damaged(parser *p, const char *what)
+{
+    if (!p->status)
+        p->status = td_fail(p->err, TANDEM_E_FORMAT,
+                            "%s: damaged near byte %" PRIu64 ": %s; " TD_FETCH_AGAIN, p->file->path,
+                            p->at, what);
+}
+
+static tandem_status load_header(parser *p, uint64_t end)
+{
+    if (end > p->file->size)
+        return td_fail_cut_short(p->file, end, p->err);
+    size_t have = p->header.size, more = TD_MIN(end + READ_AHEAD_BYTES, p->file->size) - have;
+    if (!td_bytes_reserve(&p->header, more))
+        return td_fail_no_memory(p->err);
+    p->header.size += more;
+    return td_file_read(p->file, have, p->header.data + have, more, p->err);
+}
+
+/* NULL after a fault. The bytes move at the next call. */
+static const char *take(parser *p, uint64_t size)
+{
+    if (size > MAX_HEADER_BYTES - p->at)
+        damaged(p, "the header exceeds 256 MiB");
+    if (!p->status && p->at + size > p->header.size)
+        p->status = load_header(p, p->at + size);
+    if (p->status)
+        return NULL;
+    p->at += size;
+    return p->header.data + p->at - size;
+}
+
+static uint64_t take_number(parser *p, size_t size)
+{
+    uint64_t number = 0;
+    const char *bytes = take(p, size);
+    if (bytes)
+        memcpy(&number, bytes, size);
+    return number;
+}
+
+static void take_name(parser *p, char *out, size_t capacity)
+{
+    uint64_t length = take_number(p, 8);
+    if (length >= capacity)
+        damaged(p, "a name is too long");
+    const char *text = take(p, length);
+    snprintf(out, capacity, "%.*s", text ? (int)length : 0, text ? text : "");
+}
+
+static json_t *take_scalar(parser *p, uint32_t type)
+{
+    uint64_t bits = take_number(p, scalar_bytes[type]);
+    unsigned spare = 64 - 8U * scalar_bytes[type];
+    double number = (double)bits;
+    if (type == BOOL)
+        return json_boolean(bits);
+    if (type == I8 || type == I16 || type == I32 || type == I64)
+        number = (double)((int64_t)(bits << spare) >> spare);
+    else if (type == F32)
+        number = td_f32_from_bits((uint32_t)bits);
+    else if (type == F64)
+        memcpy(&number, &bits, sizeof(number));
+    return isfinite(number) ? json_real(number) : json_string("not finite");
+}
+
+static json_t *take_array(parser *p, array_entry *entry)
+{
+    entry->type = (uint32_t)take_number(p, 4);
+    entry->count = take_number(p, 8);
+    entry->at = p->at;
+    if (entry->type >= TYPES || entry->type == ARRAY || entry->count > MAX_HEADER_BYTES) {
+        damaged(p, "an array is nested, too long or of no known type");
+        return NULL;
+    }
+    for (uint64_t i = 0; entry->type == STRING && i < entry->count && !p->status; i++)
+        take(p, take_number(p, 8));
+    take(p, entry->count * scalar_bytes[entry->type]);
+    return td_bytes_append(&p->arrays, entry, sizeof(*entry)) ? json_array() : NULL;
+}
+
+static void take_setting(parser *p)
+{
+    array_entry entry;
+    take_name(p, entry.key, sizeof(entry.key));
+    uint32_t type = (uint32_t)take_number(p, 4);
+    json_t *value = NULL;
+    if (json_object_get(p->values, entry.key)) {
+        damaged(p, "a key appears twice");
+    } else if (type >= TYPES) {
+        damaged(p, "a value is of no known type");
+    } else if (type == ARRAY) {
+        value = take_array(p, &entry);
+    } else if (type == STRING) {
+        uint64_t length = take_number(p, 8);
+        value = json_stringn_nocheck(take(p, length), length);
+    } else {
+        value = take_scalar(p, type);
+    }
+    if (json_object_set_new_nocheck(p->values, entry.key, value) != 0 && !p->status)
+        p->status = td_fail_no_memory(p->err);
+}
+
+static void take_tensor(parser *p, td_checkpoint *checkpoint)
+{
+    td_tensor tensor = {.file = p->file};
+    take_name(p, tensor.name, sizeof(tensor.name));
+    uint64_t rank = take_number(p, 4);
+    if (rank > TD_MAX_TENSOR_RANK)
+        damaged(p, "a tensor has over four dimensions");
+    for (size_t i = 0; i < TD_MAX_TENSOR_RANK; i++)
+        tensor.shape[i] = i < rank ? take_number(p, 8) : 1;
+    uint32_t type = (uint32_t)take_number(p, 4);
+    tensor.format = td_format_by_gguf_type(type);
+    snprintf(tensor.type_name, sizeof(tensor.type_name), "%s", td_gguf_type_name(type));
+    tensor.offset = take_number(p, 8);
+    if (tensor.offset > INT64_MAX)
+        damaged(p, "a tensor's offset is impossible");
+    if (!p->status)
+        p->status = td_checkpoint_add_tensor(checkpoint, &tensor, p->err);
+}
+
+static tandem_status check_magic(parser *p)
+{
+    const char *path = p->file->path;
+    char head[64] = {0};
+    size_t size = TD_MIN(sizeof(head), p->file->size);
+    TD_TRY(td_file_read(p->file, 0, head, size, p->err));
+    TD_TRY(td_refuse_impostor(path, head, size, p->err));
+    if (memcmp(head, "GGUF", TD_MIN(size, 4)) != 0)
+        return td_fail(p->err, TANDEM_E_FORMAT, "%s: not a GGUF file; %s", path,
+                       head[0] == '{' || head[8] == '{'
+                           ? "for a Hugging Face model, give its folder"
+                           : "give a GGUF file or a Hugging Face folder");
+    uint64_t version = take_number(p, 8) >> 32;
+    if (!p->status && version != 2 && version != 3)
+        return td_fail(p->err, TANDEM_E_UNSUPPORTED,
+                       "%s: GGUF version %" PRIu64
+                       " is not supported; use a little-endian file of version 2 or 3",
+                       path, version);
+    return p->status;
+}
+
+static tandem_status parse(parser *p, td_checkpoint *checkpoint)
+{
+    TD_TRY(check_magic(p));
+    uint64_t tensor_count = take_number(p, 8), key_count = take_number(p, 8);
+    if (tensor_count > TD_MAX_TENSORS || key_count > MAX_KEYS)
+        damaged(p, "over 65,536 tensors or keys");
+    for (uint64_t i = 0; i < key_count && !p->status; i++)
+        take_setting(p);
+    size_t first = checkpoint->tensors.size / sizeof(td_tensor);
+    for (uint64_t i = 0; i < tensor_count && !p->status; i++)
+        take_tensor(p, checkpoint);
+
+    td_settings s = {p->values, p->file->path, p->status, p->err};
+    uint32_t alignment = td_settings_count(&s, "general.alignment", 32, 1, 1U << 20);
+    for (size_t i = 0; i < tensor_count && !s.status; i++)
+        ((td_tensor *)checkpoint->tensors.data)[first + i].offset += TD_ROUND_UP(p->at, alignment);
+    return s.status;
+}
+
+/* The first file that is read gives the checkpoint its metadata. */
+static tandem_status read_file(td_checkpoint *checkpoint, const char *path, tandem_error *err)
+{
+    parser p = {.err = err};
+    TD_TRY(td_checkpoint_add_file(checkpoint, path, &p.file, err));
+    p.values = json_object();
+    tandem_status status = p.values ? parse(&p, checkpoint) : td_fail_no_memory(err);
+    if (checkpoint->settings) {
+        json_decref(p.values);
+        td_bytes_free(&p.header);
+        td_bytes_free(&p.arrays);
+    } else {
+        checkpoint->settings = p.values;
+        checkpoint->gguf_header = p.header;
+        checkpoint->gguf_arrays = p.arrays;
+        snprintf(checkpoint->settings_path.text, TD_PATH_MAX, "%s", path);
+    }
+    return status;
+}
+
+/* The parts of a split model end in "-00002-of-00005.gguf". Returns their number; 0 if unsplit. */
+static uint32_t parts_by_name(const char *path, size_t *stem_length)
+{
+    static const char shape[] = "-#####-of-#####.gguf";
+    size_t length = strlen(path), count = 0;
+    if (length < strlen(shape))
+        return 0;
+    *stem_length = length - strlen(shape);
+    for (size_t i = 0; shape[i]; i++) {
+        char c = path[*stem_length + i];
+        if (shape[i] == '#' ? c < '0' || c > '9' : c != shape[i])
+            return 0;
+        if (shape[i] == '#')
+            count = (count * 10 + (size_t)(c - '0')) % 100000;
+    }
+    return count <= MAX_PARTS ? (uint32_t)count : 0;
+}
+
+tandem_status td_gguf_read(td_checkpoint *checkpoint, tandem_error *err)
+{
+    const char *given = checkpoint->path.text;
+    size_t stem_length = 0;
+    uint32_t parts = td_path_exists(given) ? parts_by_name(given, &stem_length) : 0;
+    if (parts == 0)
+        TD_TRY(read_file(checkpoint, given, err));
+    for (uint32_t part = 1; part <= parts; part++) {
+        td_path path;
+        snprintf(path.text, sizeof(path.text), "%.*s-%05u-of-%05u.gguf", (int)stem_length, given,
+                 part, parts);
+        if (!td_path_exists(path.text))
+            return td_fail(err, TANDEM_E_IO,
+                           "%s: this part of the model is missing; put all %u in one folder",
+                           path.text, parts);
+        TD_TRY(read_file(checkpoint, path.text, err));
+    }
+
+    td_settings s = td_checkpoint_settings(checkpoint, err);
+    uint32_t stated = td_settings_count(&s, "split.count", 0, 0, MAX_PARTS);
+    if (!s.status && stated > 1 && stated != parts)
+        return td_fail(err, TANDEM_E_FORMAT,
+                       "%s: this is one of %u parts; name them NAME-00001-of-%05u.gguf and so on",
+                       given, stated, stated);
+    return s.status;
+}
+
+td_gguf_array td_gguf_find_array(const td_checkpoint *checkpoint, td_settings *s, const char *key,
+                                 td_gguf_type type)
+{
+    const array_entry *entries = (const array_entry *)checkpoint->gguf_arrays.data;
+    for (size_t i = 0; i < checkpoint->gguf_arrays.size / sizeof(array_entry); i++) {
+        if (entries[i].type == type && strcmp(entries[i].key, key) == 0)
+            return (td_gguf_array){checkpoint->gguf_header.data + entries[i].at, entries[i].count};
+    }
+    if (td_settings_has(s, key))
+        td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" must be an array of %s", key,
+                         type == TD_GGUF_STRING ? "strings"
+                         : type == TD_GGUF_F32  ? "f32"
+                                                : "i32");
+    return (td_gguf_array){0};
+}
+
+const char *td_gguf_next_string(td_gguf_array *array, size_t *length)
+{
+    uint64_t size;
+    memcpy(&size, array->next, sizeof(size));
+    *length = size;
+    array->next += sizeof(size) + size;
+    return array->next - size;
+}
+
+uint32_t td_gguf_next_word(td_gguf_array *array)
+{
+    uint32_t word;
+    memcpy(&word, array->next, sizeof(word));
+    array->next += sizeof(word);
+    return word;
+}
+
+void td_gguf_drop_arrays(td_checkpoint *checkpoint)
+{
+    td_bytes_free(&checkpoint->gguf_header);
+    td_bytes_free(&checkpoint->gguf_arrays);
+}

@@ -1,0 +1,138 @@
+#include "formats/settings.h"
+
+#include <float.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/arith.h"
+#include "formats/sniff.h"
+#include "os/file.h"
+
+#define MAX_JSON_BYTES (128 * TD_MIB)
+
+tandem_status td_json_parse(const char *path, const char *text, size_t size, json_t **out,
+                            tandem_error *err)
+{
+    size_t mark = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    json_error_t fault;
+    *out = json_loadb(text + mark, size - mark, JSON_DECODE_INT_AS_REAL, &fault);
+    if (json_is_object(*out))
+        return TANDEM_OK;
+    if (*out) {
+        json_decref(*out);
+        *out = NULL;
+        return td_fail(err, TANDEM_E_FORMAT, "%s: not a JSON object; " TD_FETCH_AGAIN, path);
+    }
+    TD_TRY(td_refuse_impostor(path, text, size, err));
+    return td_fail(err, TANDEM_E_FORMAT,
+                   "%s: bad JSON at line %d, column %d (%s); correct it or " TD_FETCH_AGAIN, path,
+                   fault.line, fault.column, fault.text);
+}
+
+tandem_status td_json_load(const char *path, json_t **out, tandem_error *err)
+{
+    *out = NULL;
+    char *text;
+    size_t size;
+    TD_TRY(td_file_read_all(path, MAX_JSON_BYTES, &text, &size, err));
+    tandem_status status = td_json_parse(path, text, size, out, err);
+    td_free(text);
+    return status;
+}
+
+tandem_status td_json_load_optional(const char *path, json_t **out, tandem_error *err)
+{
+    *out = NULL;
+    return td_path_exists(path) ? td_json_load(path, out, err) : TANDEM_OK;
+}
+
+bool td_json_whole(const json_t *value, uint64_t max, uint64_t *out)
+{
+    double number = json_number_value(value);
+    if (!json_is_number(value) || number < 0 || number > 0x1p53)
+        return false;
+    *out = (uint64_t)number;
+    return (double)*out == number && *out <= max;
+}
+
+void td_settings_fail(td_settings *s, tandem_status status, const char *format, ...)
+{
+    if (s->status)
+        return;
+    char text[sizeof(s->err->message)];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    s->status = td_fail(s->err, status, "%s: %s%s", s->path, text,
+                        status == TANDEM_E_FORMAT ? "; correct it or " TD_FETCH_AGAIN : "");
+}
+
+static json_t *lookup(td_settings *s, const char *key, bool required)
+{
+    if (td_settings_has(s, key))
+        return json_object_get(s->object, key);
+    if (required)
+        td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" is missing", key);
+    return NULL;
+}
+
+bool td_settings_has(const td_settings *s, const char *key)
+{
+    const json_t *value = json_object_get(s->object, key);
+    return value && !json_is_null(value);
+}
+
+uint32_t td_settings_count(td_settings *s, const char *key, int64_t fallback, uint32_t min,
+                           uint32_t max)
+{
+    const json_t *value = lookup(s, key, fallback == TD_REQUIRED);
+    uint64_t count;
+    if (!value)
+        return fallback == TD_REQUIRED ? min : (uint32_t)fallback;
+    if (td_json_whole(value, max, &count) && count >= min)
+        return (uint32_t)count;
+    td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" must be a whole number from %u to %u", key, min,
+                     max);
+    return min;
+}
+
+double td_settings_positive(td_settings *s, const char *key, double fallback)
+{
+    const json_t *value = lookup(s, key, fallback == TD_REQUIRED);
+    if (!value)
+        return fallback == TD_REQUIRED ? 1 : fallback;
+    if (json_number_value(value) >= FLT_MIN && json_number_value(value) <= FLT_MAX)
+        return json_number_value(value);
+    td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" must be a positive number", key);
+    return 1;
+}
+
+bool td_settings_flag(td_settings *s, const char *key, bool fallback)
+{
+    const json_t *value = lookup(s, key, false);
+    if (value && !json_is_boolean(value))
+        td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" must be true or false", key);
+    return value ? json_is_true(value) : fallback;
+}
+
+const char *td_settings_text(td_settings *s, const char *key, const char *fallback)
+{
+    const json_t *value = lookup(s, key, !fallback);
+    if (value && json_is_string(value))
+        return json_string_value(value);
+    if (value)
+        td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" must be a string", key);
+    return fallback ? fallback : "";
+}
+
+json_t *td_settings_nested(td_settings *s, const char *key, json_type type)
+{
+    json_t *value = lookup(s, key, false);
+    if (!value || json_typeof(value) == type)
+        return value;
+    td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" must be %s", key,
+                     type == JSON_OBJECT ? "an object" : "a list");
+    return NULL;
+}

@@ -1,0 +1,146 @@
+#include "kv/cache.h"
+
+#include <assert.h>
+
+#include "base/alloc.h"
+
+bool td_kv_init(td_kv *kv, const td_kv_group *groups, uint32_t group_count)
+{
+    assert(group_count <= TD_MAX_GROUPS);
+    *kv = (td_kv){.group_count = group_count};
+    bool stored = true;
+    for (uint32_t group = 0; group < group_count; group++) {
+        kv->windows[group] = groups[group].window;
+        for (td_tier tier = 0; tier < TD_TIERS; tier++)
+            stored &= td_pool_init(&kv->pools[group][tier], groups[group].pages[tier]);
+    }
+    return stored;
+}
+
+void td_kv_destroy(td_kv *kv)
+{
+    for (uint32_t group = 0; group < kv->group_count; group++) {
+        for (td_tier tier = 0; tier < TD_TIERS; tier++)
+            td_pool_destroy(&kv->pools[group][tier]);
+    }
+}
+
+bool td_kv_sequence_init(td_kv_sequence *sequence, uint32_t group_count, uint32_t max_tokens)
+{
+    *sequence = (td_kv_sequence){0};
+    for (uint32_t group = 0; group < group_count; group++) {
+        sequence->tables[group].pages = td_calloc(td_pages_for(max_tokens), sizeof(td_page));
+        if (!sequence->tables[group].pages)
+            return false;
+    }
+    return true;
+}
+
+void td_kv_sequence_destroy(td_kv_sequence *sequence)
+{
+    for (uint32_t group = 0; group < TD_MAX_GROUPS; group++)
+        td_free(sequence->tables[group].pages);
+    *sequence = (td_kv_sequence){0};
+}
+
+bool td_kv_uses_host(const td_kv *kv, const td_kv_sequence *sequence)
+{
+    for (uint32_t group = 0; group < kv->group_count; group++) {
+        if (sequence->tables[group].on_host)
+            return true;
+    }
+    return false;
+}
+
+bool td_kv_is_shared(const td_kv *kv, uint32_t group, td_page page)
+{
+    return kv->pools[group][page.tier].references[page.number] > 1;
+}
+
+uint32_t td_kv_window_start(const td_kv *kv, uint32_t group, uint32_t position)
+{
+    return kv->windows[group] ? TD_SUB_OR_ZERO(position + 1, kv->windows[group]) : 0;
+}
+
+const td_page *td_kv_shared_tail(const td_kv *kv, const td_kv_sequence *sequence, uint32_t group,
+                                 uint32_t position)
+{
+    const td_page_table *table = &sequence->tables[group];
+    const td_page *page = &table->pages[position / TD_PAGE_TOKENS];
+    return position / TD_PAGE_TOKENS < table->end && td_kv_is_shared(kv, group, *page) ? page
+                                                                                       : NULL;
+}
+
+static void append(td_page_table *table, td_page page)
+{
+    table->pages[table->end++] = page;
+    table->on_host += page.tier == TD_TIER_HOST;
+}
+
+void td_kv_extend(td_kv *kv, td_kv_sequence *sequence, uint32_t group, uint32_t tokens,
+                  td_tier tier)
+{
+    td_page_table *table = &sequence->tables[group];
+    while (table->end < td_pages_for(tokens))
+        append(table, (td_page){td_pool_take(&kv->pools[group][tier]), tier});
+}
+
+td_page_move td_kv_begin_move(td_kv *kv, const td_kv_sequence *sequence, uint32_t group,
+                              uint32_t index, td_tier to)
+{
+    td_page from = sequence->tables[group].pages[index];
+    return (td_page_move){group, index, from, {td_pool_take(&kv->pools[group][to]), to}};
+}
+
+void td_kv_switch_page(td_kv_sequence *sequence, const td_page_move *move)
+{
+    td_page_table *table = &sequence->tables[move->group];
+    table->pages[move->index] = move->to;
+    table->on_host += move->to.tier == TD_TIER_HOST;
+    table->on_host -= move->from.tier == TD_TIER_HOST;
+}
+
+void td_kv_end_move(td_kv *kv, const td_page_move *move)
+{
+    td_pool_release(&kv->pools[move->group][move->from.tier], move->from.number);
+}
+
+void td_kv_share(td_kv *kv, const td_kv_sequence *from, uint32_t tokens, td_kv_sequence *to)
+{
+    for (uint32_t group = 0; group < kv->group_count; group++) {
+        const td_page_table *source = &from->tables[group];
+        td_page_table *table = &to->tables[group];
+        table->first = table->end = td_kv_window_start(kv, group, tokens) / TD_PAGE_TOKENS;
+        assert(source->first <= table->first && td_pages_for(tokens) <= source->end);
+        while (table->end < td_pages_for(tokens)) {
+            td_page page = source->pages[table->end];
+            td_pool_retain(&kv->pools[group][page.tier], page.number);
+            append(table, page);
+        }
+    }
+}
+
+static void release_before(td_kv *kv, uint32_t group, td_page_table *table, uint32_t index)
+{
+    for (; table->first < index; table->first++) {
+        td_page page = table->pages[table->first];
+        td_pool_release(&kv->pools[group][page.tier], page.number);
+        table->on_host -= page.tier == TD_TIER_HOST;
+    }
+}
+
+void td_kv_trim(td_kv *kv, td_kv_sequence *sequence, uint32_t position)
+{
+    for (uint32_t group = 0; group < kv->group_count; group++)
+        release_before(kv, group, &sequence->tables[group],
+                       td_kv_window_start(kv, group, position) / TD_PAGE_TOKENS);
+}
+
+void td_kv_release(td_kv *kv, td_kv_sequence *sequence)
+{
+    for (uint32_t group = 0; group < kv->group_count; group++) {
+        td_page_table *table = &sequence->tables[group];
+        release_before(kv, group, table, table->end);
+        table->first = table->end = 0;
+    }
+}

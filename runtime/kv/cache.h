@@ -1,0 +1,91 @@
+/* The paged KV cache as integers: a pool for each layer group and tier, and for each request a
+ * page table for each group. A group's pages are on the device that runs its layers, or on the
+ * host, in any mixture. */
+#ifndef TD_KV_CACHE_H
+#define TD_KV_CACHE_H
+
+#include "abi/page.h"
+#include "base/arith.h"
+#include "kv/pool.h"
+
+#define TD_MAX_GROUPS 8U
+
+typedef enum td_tier {
+    TD_TIER_DEVICE,
+    TD_TIER_HOST,
+    TD_TIERS,
+} td_tier;
+
+typedef struct td_page {
+    uint32_t number;
+    td_tier tier;
+} td_page;
+
+/* pages[i] holds positions from i * TD_PAGE_TOKENS on. Only [first, end) are held. */
+typedef struct td_page_table {
+    td_page *pages;
+    uint32_t first, end;
+    uint32_t on_host;
+} td_page_table;
+
+typedef struct td_kv_sequence {
+    td_page_table tables[TD_MAX_GROUPS];
+} td_kv_sequence;
+
+typedef struct td_kv_group {
+    uint32_t window; /* 0: a row sees all earlier tokens */
+    uint32_t pages[TD_TIERS];
+} td_kv_group;
+
+typedef struct td_kv {
+    uint32_t group_count;
+    uint32_t windows[TD_MAX_GROUPS];
+    td_pool pools[TD_MAX_GROUPS][TD_TIERS];
+} td_kv;
+
+/* A page's contents on their way to another page. Both are held until the move is complete. */
+typedef struct td_page_move {
+    uint32_t group, index; /* in the page table */
+    td_page from, to;
+} td_page_move;
+
+static inline uint32_t td_pages_for(uint32_t tokens)
+{
+    return TD_DIV_UP(tokens, TD_PAGE_TOKENS);
+}
+
+/* The init functions return false if memory runs out; destroy the object all the same. */
+bool td_kv_init(td_kv *kv, const td_kv_group *groups, uint32_t group_count);
+void td_kv_destroy(td_kv *kv);
+bool td_kv_sequence_init(td_kv_sequence *sequence, uint32_t group_count, uint32_t max_tokens);
+void td_kv_sequence_destroy(td_kv_sequence *sequence);
+
+bool td_kv_uses_host(const td_kv *kv, const td_kv_sequence *sequence);
+bool td_kv_is_shared(const td_kv *kv, uint32_t group, td_page page);
+
+/* The first position that a row at `position` sees. */
+uint32_t td_kv_window_start(const td_kv *kv, uint32_t group, uint32_t position);
+
+/* The shared page that writing at `position` would change, or NULL. */
+const td_page *td_kv_shared_tail(const td_kv *kv, const td_kv_sequence *sequence, uint32_t group,
+                                 uint32_t position);
+
+/* These take pages, which the caller has made sure are free. */
+void td_kv_extend(td_kv *kv, td_kv_sequence *sequence, uint32_t group, uint32_t tokens,
+                  td_tier tier);
+td_page_move td_kv_begin_move(td_kv *kv, const td_kv_sequence *sequence, uint32_t group,
+                              uint32_t index, td_tier to);
+
+/* A move's two last steps: the table names the new page, and the old one is let go. */
+void td_kv_switch_page(td_kv_sequence *sequence, const td_page_move *move);
+void td_kv_end_move(td_kv *kv, const td_page_move *move);
+
+/* Gives an empty sequence the first `tokens` of another. Whichever then writes to a shared page
+ * must copy it first. */
+void td_kv_share(td_kv *kv, const td_kv_sequence *from, uint32_t tokens, td_kv_sequence *to);
+
+/* Lets go of the pages that no row at or after `position` sees. */
+void td_kv_trim(td_kv *kv, td_kv_sequence *sequence, uint32_t position);
+void td_kv_release(td_kv *kv, td_kv_sequence *sequence);
+
+#endif

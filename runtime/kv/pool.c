@@ -1,0 +1,47 @@
+#include "kv/pool.h"
+
+#include <assert.h>
+
+#include "base/alloc.h"
+
+bool td_pool_init(td_pool *pool, uint32_t capacity)
+{
+    *pool = (td_pool){
+        .capacity = capacity,
+        .references = td_calloc(capacity, sizeof(uint32_t)),
+        .freed = td_calloc(capacity, sizeof(uint32_t)),
+    };
+    return pool->references && pool->freed;
+}
+
+void td_pool_destroy(td_pool *pool)
+{
+    td_free(pool->references);
+    td_free(pool->freed);
+    *pool = (td_pool){0};
+}
+
+uint32_t td_pool_take(td_pool *pool)
+{
+    assert(pool->in_use < pool->capacity);
+    uint32_t freed = pool->touched - pool->in_use;
+    uint32_t page = freed ? pool->freed[freed - 1] : pool->touched++;
+    pool->in_use++;
+    pool->references[page] = 1;
+    return page;
+}
+
+void td_pool_retain(td_pool *pool, uint32_t page)
+{
+    assert(pool->references[page] > 0);
+    pool->references[page]++;
+}
+
+void td_pool_release(td_pool *pool, uint32_t page)
+{
+    assert(pool->references[page] > 0);
+    if (--pool->references[page] > 0)
+        return;
+    pool->freed[pool->touched - pool->in_use] = page;
+    pool->in_use--;
+}

@@ -1,0 +1,29 @@
+/* A pool of reference-counted page numbers. It owns no page memory. */
+#ifndef TD_KV_POOL_H
+#define TD_KV_POOL_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct td_pool {
+    uint32_t capacity, in_use;
+    uint32_t
+        touched; /* pages ever taken. Freed ones are reused first, so memory is committed late */
+    uint32_t *references, *freed;
+} td_pool;
+
+/* False if memory runs out; destroy it all the same. */
+bool td_pool_init(td_pool *pool, uint32_t capacity);
+void td_pool_destroy(td_pool *pool);
+
+/* A page must be free. */
+uint32_t td_pool_take(td_pool *pool);
+void td_pool_retain(td_pool *pool, uint32_t page);
+void td_pool_release(td_pool *pool, uint32_t page);
+
+static inline uint32_t td_pool_free(const td_pool *pool)
+{
+    return pool->capacity - pool->in_use;
+}
+
+#endif

@@ -1,0 +1,40 @@
+/* Reading regular files. They are read, never mapped: a file that shrinks gives an error instead
+ * of a signal, and its pages do not count towards the process. Every error names the file. */
+#ifndef TD_OS_FILE_H
+#define TD_OS_FILE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+#define TD_PATH_MAX 4096
+
+typedef struct td_file {
+    int descriptor;
+    uint64_t size;
+    char path[TD_PATH_MAX];
+} td_file;
+
+tandem_status td_file_open(const char *path, td_file **out, tandem_error *err);
+void td_file_close(td_file *file);
+
+/* Reads exactly `size` bytes. Callable from any thread. */
+tandem_status td_file_read(const td_file *file, uint64_t offset, void *out, size_t size,
+                           tandem_error *err);
+
+/* The whole file and a NUL, for td_free(). Refuses one of over `max_bytes`. */
+tandem_status td_file_read_all(const char *path, uint64_t max_bytes, char **out, size_t *out_size,
+                               tandem_error *err);
+
+bool td_path_exists(const char *path);
+bool td_path_is_folder(const char *path);
+
+/* "folder/name". A result that is too long is cut, and then fails to open. */
+typedef struct td_path {
+    char text[TD_PATH_MAX];
+} td_path;
+
+td_path td_path_join(const char *folder, const char *name);
+
+#endif

@@ -1,0 +1,85 @@
+#include "quant/repack.h"
+
+#include "base/arith.h"
+
+/* Writes bits [shift, shift + bits) of each q as words that lie `pitch` bytes apart. */
+static inline void pack_bits(const uint8_t *restrict q, uint32_t count, uint32_t shift,
+                             uint32_t bits, uint8_t *restrict out, size_t pitch)
+{
+    uint32_t mask = ((1U << bits) - 1) * 0x01010101U;
+    for (const uint8_t *end = q + count; q < end; out += pitch) {
+        uint32_t word = 0;
+        for (uint32_t at = 0; at < 8; at += bits, q += 4) {
+            uint32_t quad;
+            memcpy(&quad, q, sizeof(quad));
+            word |= (quad >> shift & mask) << at;
+        }
+        memcpy(out, &word, sizeof(word));
+    }
+}
+
+/* With a constant width the compiler unrolls the inner loop, which halves the time of a load. */
+static void pack_plane(const uint8_t *restrict q, uint32_t count, uint32_t shift, uint32_t bits,
+                       uint8_t *restrict out, size_t pitch)
+{
+    if (bits == 2)
+        pack_bits(q, count, shift, 2, out, pitch);
+    else if (bits == 4)
+        pack_bits(q, count, shift, 4, out, pitch);
+    else if (bits)
+        pack_bits(q, count, shift, bits, out, pitch);
+}
+
+static void pack_quantised_row(const td_format *format, const uint8_t *source, uint32_t cols,
+                               size_t tile_rows, size_t lane, uint8_t *out)
+{
+    const td_layout layout = format->layout;
+    const td_planes at = td_layout_planes(layout);
+    td_block block = {0};
+
+    for (uint32_t col = 0; col < cols; col += layout.block) {
+        format->unpack(source, &block);
+        memcpy(out + 2 * lane, &block.d, 2);
+        if (layout.has_min)
+            memcpy(out + at.dmin * tile_rows + 2 * lane, &block.dmin, 2);
+        for (size_t i = 0; i < at.mins - at.scales; i++)
+            out[(at.scales + i) * tile_rows + lane] = block.scales[i];
+        for (size_t i = 0; i < at.low - at.mins; i++)
+            out[(at.mins + i) * tile_rows + lane] = block.mins[i];
+        pack_plane(block.q, layout.block, 0, layout.low_bits, out + at.low * tile_rows + 4 * lane,
+                   4 * tile_rows);
+        pack_plane(block.q, layout.block, layout.low_bits, layout.high_bits,
+                   out + at.high * tile_rows + 4 * lane, 4 * tile_rows);
+        source += format->file_block_bytes;
+        out += at.end * tile_rows;
+    }
+}
+
+static void pack_plain_row(const uint8_t *source, size_t bytes, size_t tile_rows, size_t lane,
+                           uint8_t *out)
+{
+    size_t whole = bytes / 4 * 4;
+    for (size_t at = 0; at < whole; at += 4)
+        memcpy(out + at * tile_rows + 4 * lane, source + at, 4);
+    if (whole < bytes)
+        memcpy(out + whole * tile_rows + 4 * lane, source + whole, bytes - whole);
+}
+
+void td_repack(const td_format *format, const uint8_t *restrict source, uint32_t rows,
+               uint32_t cols, uint32_t tile_rows, uint8_t *restrict tiles)
+{
+    size_t row_bytes = td_format_bytes(format, cols);
+    size_t tile_bytes = td_layout_tile_bytes(format->layout, tile_rows, cols);
+
+    for (uint32_t first = 0; first < rows; first += tile_rows, tiles += tile_bytes) {
+        uint32_t lanes = TD_MIN(tile_rows, rows - first);
+        if (lanes < tile_rows || cols % format->layout.block)
+            memset(tiles, 0, tile_bytes);
+        for (uint32_t lane = 0; lane < lanes; lane++, source += row_bytes) {
+            if (format->unpack)
+                pack_quantised_row(format, source, cols, tile_rows, lane, tiles);
+            else
+                pack_plain_row(source, row_bytes, tile_rows, lane, tiles);
+        }
+    }
+}

@@ -1,0 +1,11 @@
+/* From a file's rows to a device's tiles, without loss. */
+#ifndef TD_QUANT_REPACK_H
+#define TD_QUANT_REPACK_H
+
+#include "quant/format.h"
+
+/* Turns `rows` rows of `cols` weights into whole tiles of `tile_rows`, padding included. */
+void td_repack(const td_format *format, const uint8_t *restrict source, uint32_t rows,
+               uint32_t cols, uint32_t tile_rows, uint8_t *restrict tiles);
+
+#endif

@@ -1,0 +1,130 @@
+/* The scheduler: which tokens each step computes, and where their pages are. It is pure: no clock,
+ * thread, device or text. td_sched_plan() changes nothing; td_sched_commit() takes the plan's
+ * pages; td_sched_apply() is told what happened.
+ *
+ * After every call, each page is free or held, and none that a step in flight uses is free. */
+#ifndef TD_SCHED_SCHED_H
+#define TD_SCHED_SCHED_H
+
+#include "kv/cache.h"
+
+#define TD_NO_LAYER UINT32_MAX
+#define TD_MAX_STEPS_IN_FLIGHT 2U
+
+typedef enum td_schedule {
+    TD_SCHEDULE_AUTO, /* device-only, except for a request that alone outgrows the device pool */
+    TD_SCHEDULE_DEVICE_ONLY,
+    TD_SCHEDULE_SPLIT,
+} td_schedule;
+
+typedef enum td_request_state {
+    TD_REQUEST_WAITING,
+    TD_REQUEST_RUNNING,
+    TD_REQUEST_ENDING, /* ended, but a step in flight still uses its pages */
+    TD_REQUEST_GONE,   /* the owner may free it */
+} td_request_state;
+
+/* The owner allocates it zeroed and sets the first four fields. If it starts with shared pages,
+ * the owner also sets `computed` to the tokens that they hold. */
+typedef struct td_sched_request {
+    td_kv_sequence kv;
+    uint32_t known;       /* tokens whose ids the host has */
+    uint32_t limit;       /* positions to compute, which the pools can hold; then it idles */
+    bool samples_on_host; /* so its next step cannot be planned before this one ends */
+
+    td_request_state state;
+    uint32_t promised; /* tokens that steps in flight will sample */
+    uint32_t computed; /* positions whose KV is complete */
+    uint32_t issued;   /* those, and the ones in flight */
+    uint32_t uses;     /* by entries and moves in flight */
+    uint32_t slot;     /* while running: the place of its sampled token and its parked residual */
+    uint32_t resume_layer; /* where its next token is parked, or TD_NO_LAYER */
+    bool promoted;         /* pages came back from the host, and will not be sent there again */
+    struct td_sched_request *older, *newer;
+} td_sched_request;
+
+/* A request's rows in a step. They enter at the embedding and leave at the end, except that one
+ * row whose pages are all on the host may stop after a layer's attention and resume there. */
+typedef struct td_entry {
+    td_sched_request *request;
+    uint32_t position, count;
+    uint32_t resume_layer, park_layer;
+    bool is_decode;
+    bool reaches_end;             /* of the tokens there are, so its last row gives the next one */
+    uint8_t tiers[TD_MAX_GROUPS]; /* td_tier of its new pages */
+} td_entry;
+
+static inline bool td_entry_samples(const td_entry *entry)
+{
+    return entry->reaches_end && entry->park_layer == TD_NO_LAYER;
+}
+
+typedef struct td_migration {
+    td_sched_request *request;
+    td_page_move move; /* the page numbers are filled by commit */
+} td_migration;
+
+typedef struct td_plan {
+    uint32_t preemptions; /* the newest running requests give up their pages and wait again */
+    td_entry *entries;
+    uint32_t entry_count;
+
+    /* Full pages that change tier beside the step. It reads them in their old place. */
+    td_migration *migrations;
+    uint32_t migration_count;
+
+    /* Filled by commit: shared pages to copy, within their tier, before the step writes to them. */
+    td_page_move *copies;
+    uint32_t copy_count;
+} td_plan;
+
+typedef struct td_sched_limits {
+    td_schedule schedule;
+    uint32_t max_running;    /* at most max_rows */
+    uint32_t max_rows;       /* in a step */
+    uint64_t max_attended;   /* rows x context of a step's prefill, which bounds its duration */
+    uint32_t max_migrations; /* in a step */
+} td_sched_limits;
+
+typedef struct td_sched {
+    td_sched_limits limits;
+    td_kv kv;
+    td_sched_request *oldest, *newest; /* the running ones come first */
+    uint32_t *free_slots, free_slot_count;
+    uint32_t steps_in_flight;
+    bool must_drain; /* the next plan depends on how the step in flight ends */
+} td_sched;
+
+typedef enum td_event_kind {
+    TD_EVENT_ARRIVED,
+    TD_EVENT_ENDED,     /* finished or cancelled */
+    TD_EVENT_STEP_DONE, /* the oldest in flight; the owner then stores the sampled tokens */
+} td_event_kind;
+
+typedef struct td_event {
+    td_event_kind kind;
+    td_sched_request *request;
+    const td_plan *step;
+} td_event;
+
+/* The init functions return false if memory runs out; destroy the object all the same. */
+bool td_sched_init(td_sched *sched, const td_sched_limits *limits, const td_kv_group *groups,
+                   uint32_t group_count);
+void td_sched_destroy(td_sched *sched);
+bool td_plan_init(td_plan *plan, const td_sched *sched);
+void td_plan_destroy(td_plan *plan);
+
+/* False if there is nothing to do until the next event. */
+bool td_sched_plan(const td_sched *sched, td_plan *plan);
+
+/* The plan becomes a step in flight, and must stay as it is until TD_EVENT_STEP_DONE. */
+void td_sched_commit(td_sched *sched, td_plan *plan);
+void td_sched_apply(td_sched *sched, td_event event);
+
+/* Tokens that it could compute now. */
+static inline uint32_t td_request_ready(const td_sched_request *request)
+{
+    return TD_MIN(request->known + request->promised, request->limit) - request->issued;
+}
+
+#endif

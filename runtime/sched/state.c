@@ -1,0 +1,169 @@
+/* Changes to the scheduler's state. The decisions are in plan.c. */
+#include <assert.h>
+
+#include "base/alloc.h"
+#include "sched/sched.h"
+
+bool td_sched_init(td_sched *sched, const td_sched_limits *limits, const td_kv_group *groups,
+                   uint32_t group_count)
+{
+    *sched = (td_sched){.limits = *limits,
+                        .free_slots = td_calloc(limits->max_running, sizeof(uint32_t))};
+    for (uint32_t slot = limits->max_running; sched->free_slots && slot-- > 0;)
+        sched->free_slots[sched->free_slot_count++] = slot;
+    return sched->free_slots && td_kv_init(&sched->kv, groups, group_count);
+}
+
+void td_sched_destroy(td_sched *sched)
+{
+    td_kv_destroy(&sched->kv);
+    td_free(sched->free_slots);
+}
+
+bool td_plan_init(td_plan *plan, const td_sched *sched)
+{
+    *plan = (td_plan){
+        .entries = td_calloc(sched->limits.max_running, sizeof(td_entry)),
+        .migrations = td_calloc(sched->limits.max_migrations, sizeof(td_migration)),
+        .copies = td_calloc((size_t)sched->limits.max_running * sched->kv.group_count,
+                            sizeof(td_page_move)),
+    };
+    return plan->entries && plan->migrations && plan->copies;
+}
+
+void td_plan_destroy(td_plan *plan)
+{
+    td_free(plan->entries);
+    td_free(plan->migrations);
+    td_free(plan->copies);
+}
+
+static void give_back(td_sched *sched, td_sched_request *request, td_request_state state)
+{
+    assert(request->uses == 0);
+    if (request->state != TD_REQUEST_WAITING)
+        sched->free_slots[sched->free_slot_count++] = request->slot;
+    td_kv_release(&sched->kv, &request->kv);
+    request->state = state;
+    request->computed = request->issued = 0;
+    request->resume_layer = TD_NO_LAYER;
+    request->promoted = false;
+}
+
+static void preempt_newest(td_sched *sched, uint32_t count)
+{
+    for (td_sched_request *request = sched->newest; count > 0; request = request->older) {
+        if (request->state == TD_REQUEST_RUNNING) {
+            give_back(sched, request, TD_REQUEST_WAITING);
+            count--;
+        }
+    }
+}
+
+static void commit_entry(td_sched *sched, td_plan *plan, const td_entry *entry)
+{
+    td_sched_request *request = entry->request;
+    if (request->state == TD_REQUEST_WAITING) {
+        request->state = TD_REQUEST_RUNNING;
+        request->slot = sched->free_slots[--sched->free_slot_count];
+    }
+    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
+        const td_page *shared = td_kv_shared_tail(&sched->kv, &request->kv, group, entry->position);
+        if (shared) {
+            td_page_move *copy = &plan->copies[plan->copy_count++];
+            *copy = td_kv_begin_move(&sched->kv, &request->kv, group,
+                                     entry->position / TD_PAGE_TOKENS, shared->tier);
+            td_kv_switch_page(&request->kv, copy);
+        }
+        td_kv_extend(&sched->kv, &request->kv, group, entry->position + entry->count,
+                     entry->tiers[group]);
+    }
+
+    bool parks = entry->park_layer != TD_NO_LAYER;
+    request->uses++;
+    request->resume_layer = entry->park_layer;
+    request->issued += parks ? 0 : entry->count;
+    request->promised += td_entry_samples(entry);
+    sched->must_drain |= parks || (td_entry_samples(entry) && request->samples_on_host);
+}
+
+void td_sched_commit(td_sched *sched, td_plan *plan)
+{
+    sched->steps_in_flight++;
+    preempt_newest(sched, plan->preemptions);
+    plan->copy_count = 0;
+    for (uint32_t i = 0; i < plan->entry_count; i++)
+        commit_entry(sched, plan, &plan->entries[i]);
+
+    for (uint32_t i = 0; i < plan->migration_count; i++) {
+        td_sched_request *request = plan->migrations[i].request;
+        td_page_move *move = &plan->migrations[i].move;
+        *move = td_kv_begin_move(&sched->kv, &request->kv, move->group, move->index, move->to.tier);
+        request->uses++;
+        request->promoted |= move->to.tier == TD_TIER_DEVICE;
+    }
+    sched->must_drain |= plan->migration_count > 0 || plan->copy_count > 0;
+}
+
+static void end_use(td_sched *sched, td_sched_request *request)
+{
+    if (--request->uses == 0 && request->state == TD_REQUEST_ENDING)
+        give_back(sched, request, TD_REQUEST_GONE);
+}
+
+static void complete_step(td_sched *sched, const td_plan *step)
+{
+    for (uint32_t i = 0; i < step->copy_count; i++)
+        td_kv_end_move(&sched->kv, &step->copies[i]);
+    for (uint32_t i = 0; i < step->migration_count; i++) {
+        const td_migration *migration = &step->migrations[i];
+        td_kv_switch_page(&migration->request->kv, &migration->move);
+        td_kv_end_move(&sched->kv, &migration->move);
+        end_use(sched, migration->request);
+    }
+    for (uint32_t i = 0; i < step->entry_count; i++) {
+        const td_entry *entry = &step->entries[i];
+        td_sched_request *request = entry->request;
+        request->computed += entry->park_layer == TD_NO_LAYER ? entry->count : 0;
+        request->known += td_entry_samples(entry);
+        request->promised -= td_entry_samples(entry);
+        td_kv_trim(&sched->kv, &request->kv, request->computed);
+        end_use(sched, request);
+    }
+    if (--sched->steps_in_flight == 0)
+        sched->must_drain = false;
+}
+
+static void arrive(td_sched *sched, td_sched_request *request)
+{
+    request->issued = request->computed;
+    request->resume_layer = TD_NO_LAYER;
+    request->older = sched->newest;
+    *(sched->newest ? &sched->newest->newer : &sched->oldest) = request;
+    sched->newest = request;
+}
+
+static void end(td_sched *sched, td_sched_request *request)
+{
+    *(request->older ? &request->older->newer : &sched->oldest) = request->newer;
+    *(request->newer ? &request->newer->older : &sched->newest) = request->older;
+    if (request->uses)
+        request->state = TD_REQUEST_ENDING;
+    else
+        give_back(sched, request, TD_REQUEST_GONE);
+}
+
+void td_sched_apply(td_sched *sched, td_event event)
+{
+    switch (event.kind) {
+    case TD_EVENT_ARRIVED:
+        arrive(sched, event.request);
+        break;
+    case TD_EVENT_ENDED:
+        end(sched, event.request);
+        break;
+    case TD_EVENT_STEP_DONE:
+        complete_step(sched, event.step);
+        break;
+    }
+}

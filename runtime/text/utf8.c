@@ -1,0 +1,31 @@
+#include "text/utf8.h"
+
+int td_utf8_next(const char *text, size_t size)
+{
+    const unsigned char *bytes = (const unsigned char *)text;
+    unsigned lead = bytes[0];
+    if (lead < 0x80)
+        return 1;
+    if (lead < 0xc2 || lead > 0xf4)
+        return -1;
+
+    /* The second byte's range rules out overlong forms, surrogates and values over U+10FFFF. */
+    unsigned low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+    unsigned high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+    int length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+    for (int i = 1; i < length; i++, low = 0x80, high = 0xbf) {
+        if ((size_t)i == size)
+            return 0;
+        if (bytes[i] < low || bytes[i] > high)
+            return -i;
+    }
+    return length;
+}
+
+size_t td_utf8_valid_prefix(const char *text, size_t size)
+{
+    size_t at = 0;
+    for (int length; at < size && (length = td_utf8_next(text + at, size - at)) > 0;)
+        at += (size_t)length;
+    return at;
+}

@@ -1,0 +1,191 @@
+#include "text/vocab.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+
+static size_t slots_for(size_t entries)
+{
+    size_t slots = 16;
+    while (slots < entries + entries / 2)
+        slots *= 2;
+    return slots;
+}
+
+bool td_vocab_init(td_vocab *vocab, bool byte_level, uint32_t tokens, size_t rules)
+{
+    *vocab = (td_vocab){.byte_level = byte_level,
+                        .count = tokens,
+                        .text_slots = slots_for(tokens),
+                        .rule_slots = slots_for(rules)};
+    for (size_t i = 0; i < TD_COUNT(vocab->byte_tokens); i++)
+        vocab->byte_tokens[i] = TD_NO_TOKEN;
+    vocab->tokens = td_calloc(tokens, sizeof(td_token));
+    vocab->by_text = td_calloc(vocab->text_slots, sizeof(uint32_t));
+    vocab->rules = td_calloc(vocab->rule_slots, sizeof(td_merge_rule));
+    return vocab->tokens && vocab->by_text && vocab->rules && td_bytes_reserve(&vocab->text, 1);
+}
+
+void td_vocab_destroy(td_vocab *vocab)
+{
+    td_free(vocab->tokens);
+    td_free(vocab->by_text);
+    td_free(vocab->rules);
+    td_bytes_free(&vocab->text);
+    td_bytes_free(&vocab->spare);
+}
+
+/* Byte-level BPE writes a printable Latin-1 byte as itself, and the other 68 in order from U+0100.
+ * Returns -1 for a character outside that alphabet. */
+static int byte_of_letter(unsigned letter)
+{
+    if (letter < 256)
+        return letter <= 32 || (letter >= 127 && letter <= 160) || letter == 173 ? -1 : (int)letter;
+    unsigned index = letter - 256;
+    return index <= 32 ? (int)index : index <= 66 ? (int)index + 94 : index == 67 ? 173 : -1;
+}
+
+/* Appends the bytes that a normal token's spelling stands for; `out` has room for `length`.
+ * Returns false, and appends the spelling itself, if no text can ever be spelt so. */
+static bool append_decoded(const td_vocab *vocab, const char *spelling, size_t length,
+                           td_bytes *out)
+{
+    const unsigned char *in = (const unsigned char *)spelling;
+    size_t start = out->size;
+    for (size_t i = 0; i < length; i++) {
+        int byte = in[i] == ' ' ? -1 : in[i];
+        if (vocab->byte_level && (in[i] & 0xe0) == 0xc0 && i + 1 < length) {
+            byte = byte_of_letter((in[i] & 0x1fU) << 6 | (in[i + 1] & 0x3fU));
+            i++;
+        } else if (vocab->byte_level) {
+            byte = in[i] < 0x80 ? byte_of_letter(in[i]) : -1;
+        } else if (length - i >= 3 && memcmp(in + i, TD_SPACE_MARK, 3) == 0) {
+            byte = ' ';
+            i += 2;
+        }
+        if (byte < 0) {
+            out->size = start;
+            td_bytes_append(out, spelling, length);
+            return false;
+        }
+        out->data[out->size++] = (char)byte;
+    }
+    return true;
+}
+
+static uint32_t *text_slot(const td_vocab *vocab, const char *bytes, size_t length)
+{
+    uint64_t hash = length;
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ (unsigned char)bytes[i]) * 0x100000001b3U;
+    for (size_t slot = td_mix_u64(hash);; slot++) {
+        uint32_t *entry = &vocab->by_text[slot & (vocab->text_slots - 1)];
+        if (!*entry)
+            return entry;
+        const td_token *token = &vocab->tokens[*entry - 1];
+        if (token->length == length && memcmp(td_vocab_bytes(vocab, token), bytes, length) == 0)
+            return entry;
+    }
+}
+
+static int byte_of_spelling(const char *s, size_t length)
+{
+    if (length != 6 || memcmp(s, "<0x", 3) != 0 || s[5] != '>' || !isxdigit((unsigned char)s[3]) ||
+        !isxdigit((unsigned char)s[4]))
+        return -1;
+    return (int)strtol((const char[]){s[3], s[4], '\0'}, NULL, 16);
+}
+
+bool td_vocab_set(td_vocab *vocab, uint32_t id, td_token_kind kind, const char *spelling,
+                  size_t length)
+{
+    if (length > UINT32_MAX - vocab->text.size || !td_bytes_reserve(&vocab->text, length))
+        return false;
+    int byte = kind == TD_TOKEN_BYTE ? byte_of_spelling(spelling, length) : -1;
+    if (kind == TD_TOKEN_BYTE && byte < 0)
+        kind = TD_TOKEN_NORMAL;
+
+    td_token *token = &vocab->tokens[id];
+    bool is_new = token->kind == TD_TOKEN_UNUSED, is_readable = false;
+    token->kind = (uint8_t)kind;
+    token->at = (uint32_t)vocab->text.size;
+    if (kind == TD_TOKEN_NORMAL) {
+        is_readable = append_decoded(vocab, spelling, length, &vocab->text);
+    } else if (kind == TD_TOKEN_BYTE) {
+        vocab->text.data[vocab->text.size++] = (char)byte;
+        vocab->byte_tokens[byte] = (int32_t)id;
+    } else {
+        td_bytes_append(&vocab->text, spelling, length);
+    }
+    token->length = (uint32_t)vocab->text.size - token->at;
+    vocab->longest = TD_MAX(vocab->longest, token->length);
+    if (is_new && is_readable)
+        *text_slot(vocab, td_vocab_bytes(vocab, token), token->length) = id + 1;
+    return true;
+}
+
+int32_t td_vocab_find(const td_vocab *vocab, const char *bytes, size_t length)
+{
+    return length > vocab->longest ? TD_NO_TOKEN : (int32_t)*text_slot(vocab, bytes, length) - 1;
+}
+
+static td_merge_rule *rule_slot(const td_vocab *vocab, int32_t left, int32_t right)
+{
+    for (size_t slot = td_mix_u64((uint64_t)left << 32 | (uint32_t)right);; slot++) {
+        td_merge_rule *rule = &vocab->rules[slot & (vocab->rule_slots - 1)];
+        if (!rule->rank || (rule->left == left && rule->right == right))
+            return rule;
+    }
+}
+
+bool td_vocab_add_rule(td_vocab *vocab, const char *left, size_t left_length, const char *right,
+                       size_t right_length)
+{
+    td_bytes *both = &vocab->spare;
+    both->size = 0;
+    if (!td_bytes_reserve(both, left_length + right_length))
+        return false;
+    append_decoded(vocab, left, left_length, both);
+    size_t cut = both->size;
+    append_decoded(vocab, right, right_length, both);
+
+    td_merge_rule rule = {
+        .left = td_vocab_find(vocab, both->data, cut),
+        .right = td_vocab_find(vocab, both->data + cut, both->size - cut),
+        .result = td_vocab_find(vocab, both->data, both->size),
+        .rank = ++vocab->rule_count,
+    };
+    if (rule.left >= 0 && rule.right >= 0 && rule.result >= 0)
+        *rule_slot(vocab, rule.left, rule.right) = rule;
+    return true;
+}
+
+bool td_vocab_add_joined_rule(td_vocab *vocab, const char *rule, size_t length, bool *well_formed)
+{
+    const char *space = length > 1 ? memchr(rule + 1, ' ', length - 1) : NULL;
+    *well_formed = space != NULL;
+    if (!space)
+        return true;
+    size_t cut = (size_t)(space - rule);
+    return td_vocab_add_rule(vocab, rule, cut, space + 1, length - cut - 1);
+}
+
+const td_merge_rule *td_vocab_find_rule(const td_vocab *vocab, int32_t left, int32_t right)
+{
+    const td_merge_rule *rule = rule_slot(vocab, left, right);
+    return rule->rank ? rule : NULL;
+}
+
+int32_t td_vocab_find_special(const td_vocab *vocab, const char *text)
+{
+    size_t length = strlen(text);
+    for (uint32_t id = 0; id < vocab->count; id++) {
+        const td_token *token = &vocab->tokens[id];
+        if (token->kind >= TD_TOKEN_ADDED && token->length == length &&
+            memcmp(td_vocab_bytes(vocab, token), text, length) == 0)
+            return (int32_t)id;
+    }
+    return TD_NO_TOKEN;
+}

@@ -1,0 +1,75 @@
+/* Tokens and merge rules. A token is kept as the bytes that it stands for: the spellings of the
+ * files (U+2581 for a space, <0x0A>, byte-level BPE's printable alphabet) end when it is added. */
+#ifndef TD_TEXT_VOCAB_H
+#define TD_TEXT_VOCAB_H
+
+#include <stdint.h>
+
+#include "base/alloc.h"
+
+#define TD_NO_TOKEN (-1)
+#define TD_MAX_TOKENS (1U << 22)
+#define TD_SPACE_MARK "\xe2\x96\x81"
+
+typedef enum td_token_kind {
+    TD_TOKEN_UNUSED, /* never read, and written as nothing */
+    TD_TOKEN_NORMAL,
+    TD_TOKEN_BYTE,    /* spelt <0xNN>; read where no normal token has the character */
+    TD_TOKEN_ADDED,   /* found in text before it is split */
+    TD_TOKEN_CONTROL, /* the same, unless the text is a message's; written as nothing */
+} td_token_kind;
+
+typedef struct td_token {
+    uint32_t at, length; /* in the vocabulary's text */
+    float score;
+    uint8_t kind;
+    bool strips_left, strips_right; /* an added or control token absorbs white space beside it */
+} td_token;
+
+typedef struct td_merge_rule {
+    int32_t left, right, result;
+    uint32_t rank; /* from 1; lower merges first */
+} td_merge_rule;
+
+typedef struct td_vocab {
+    bool byte_level;
+    uint32_t count, longest;
+    td_token *tokens;
+    td_bytes text, spare;
+    int32_t byte_tokens[256];
+
+    /* Open-addressed tables, whose sizes are powers of two. */
+    uint32_t *by_text; /* id + 1 of normal tokens */
+    td_merge_rule *rules;
+    size_t text_slots, rule_slots;
+    uint32_t rule_count;
+} td_vocab;
+
+/* All tokens start unused. The bool functions return false if memory runs out. */
+bool td_vocab_init(td_vocab *vocab, bool byte_level, uint32_t tokens, size_t rules);
+void td_vocab_destroy(td_vocab *vocab);
+
+/* A token may be set again. One that was normal can then still be reached by merging. */
+bool td_vocab_set(td_vocab *vocab, uint32_t id, td_token_kind kind, const char *spelling,
+                  size_t length);
+
+/* Adds the next of the rules that init allowed for, after all tokens. One that names an unknown
+ * token can never apply, and is dropped. */
+bool td_vocab_add_rule(td_vocab *vocab, const char *left, size_t left_length, const char *right,
+                       size_t right_length);
+
+/* The same for a rule written as "left right". *well_formed tells whether it has the space. */
+bool td_vocab_add_joined_rule(td_vocab *vocab, const char *rule, size_t length, bool *well_formed);
+
+int32_t td_vocab_find(const td_vocab *vocab, const char *bytes, size_t length);
+const td_merge_rule *td_vocab_find_rule(const td_vocab *vocab, int32_t left, int32_t right);
+
+/* An added or control token by its text; slow. */
+int32_t td_vocab_find_special(const td_vocab *vocab, const char *text);
+
+static inline const char *td_vocab_bytes(const td_vocab *vocab, const td_token *token)
+{
+    return vocab->text.data + token->at;
+}
+
+#endif

@@ -1,0 +1,32 @@
+/* What the commands share. Results go to stdout, and everything else to stderr. */
+#ifndef TD_CLI_CLI_H
+#define TD_CLI_CLI_H
+
+#include "options.h"
+
+enum {
+    CLI_DONE = 0,
+    CLI_FAILED = 1,
+    CLI_USAGE = 2
+};
+
+/* Each returns an exit status. */
+int cli_run(const cli_options *options);
+int cli_bench(const cli_options *options);
+int cli_devices(const cli_options *options);
+
+/* Prints "tandem: ..." and a newline, and returns `status`. */
+__attribute__((format(printf, 2, 3))) int cli_fail(int status, const char *format, ...);
+
+/* For an engine that could not be created: a bad parameter is a bad flag. */
+int cli_fail_engine(const tandem_error *err);
+
+/* The engine's log. Notes appear only on a terminal. */
+tandem_log_fn cli_log;
+
+/* These end the command if memory runs out. */
+void *cli_calloc(size_t count, size_t size);
+void *cli_realloc(void *memory, size_t size);
+_Noreturn void cli_out_of_memory(void);
+
+#endif

@@ -1,0 +1,22 @@
+/* Text files as people save them. */
+#ifndef TD_CLI_INPUT_H
+#define TD_CLI_INPUT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct cli_text {
+    char *data; /* for free() */
+    size_t size;
+} cli_text;
+
+void cli_text_append(cli_text *text, const char *data, size_t size);
+
+/* Reads a file, or stdin for "-". UTF-16 with a byte-order mark becomes UTF-8, the mark is dropped,
+ * and CRLF and CR become LF. False after saying why. */
+bool cli_read_text(const char *path, cli_text *out);
+
+/* The next line from *at on that is not blank. *number counts all lines. False at the end. */
+bool cli_next_line(const cli_text *text, size_t *at, size_t *number, cli_text *line);
+
+#endif

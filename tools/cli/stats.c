@@ -1,0 +1,103 @@
+#include "stats.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli.h"
+#include "result.h"
+
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static bool names_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return b && stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
+           is_same_file(&first, &second);
+}
+
+FILE *cli_stats_open(const cli_options *options)
+{
+    const char *path = options->stats;
+    if (names_same_file(path, options->model) || names_same_file(path, options->input)) {
+        cli_fail(CLI_FAILED, "--stats would overwrite %s, which is an input; name another file",
+                 path);
+        return NULL;
+    }
+    FILE *file = fopen(strcmp(path, "-") == 0 ? "/dev/stdout" : path, "a");
+    if (!file)
+        cli_fail(CLI_FAILED, "cannot write %s: %s; give --stats another path", path,
+                 strerror(errno));
+    return file;
+}
+
+/* Not if it is where the results or the messages go. */
+static bool should_empty(FILE *file)
+{
+    struct stat info, stream;
+    if (fstat(fileno(file), &info) != 0 || !S_ISREG(info.st_mode))
+        return false;
+    for (int descriptor = STDOUT_FILENO; descriptor <= STDERR_FILENO; descriptor++) {
+        if (fstat(descriptor, &stream) == 0 && is_same_file(&info, &stream))
+            return false;
+    }
+    return true;
+}
+
+static json_t *count(uint64_t value)
+{
+    return json_integer((json_int_t)value);
+}
+
+static json_t *percentiles(tandem_percentiles p)
+{
+    return json_pack("{sfsfsf}", "p50", p.p50, "p99", p.p99, "max", p.max);
+}
+
+static json_t *describe(const tandem_stats *s)
+{
+    const struct {
+        const char *key;
+        json_t *value;
+    } fields[] = {
+        {"timing", json_string("measured")},
+        {"device", json_string(s->device)},
+        {"requests", count(s->requests)},
+        {"prompt_tokens", count(s->prompt_tokens)},
+        {"generated_tokens", count(s->generated_tokens)},
+        {"preemptions", count(s->preemptions)},
+        {"tokens_per_s", json_real(s->tokens_per_s)},
+        {"steady_tokens_per_s", json_real(s->steady_tokens_per_s)},
+        {"first_token_ms", percentiles(s->first_token_ms)},
+        {"token_gap_ms", percentiles(s->token_gap_ms)},
+        {"host_attention_share", json_real(s->host_attention_share)},
+        {"host_overlap_share", json_real(s->host_overlap_share)},
+        {"steps", json_pack("{soso}", "device-only", count(s->device_only_steps), "split",
+                            count(s->split_steps))},
+        {"pages_to_host", count(s->pages_to_host)},
+        {"pages_to_device", count(s->pages_to_device)},
+        {"prediction_error", json_null()}, /* no schedule predicts its steps */
+        {"device_bytes_peak", count(s->device_bytes_peak)},
+        {"host_bytes_peak", count(s->host_bytes_peak)},
+    };
+    json_t *object = json_object();
+    for (size_t i = 0; i < sizeof(fields) / sizeof(fields[0]); i++) {
+        if (json_object_set_new(object, fields[i].key, fields[i].value) != 0)
+            cli_out_of_memory();
+    }
+    return object;
+}
+
+bool cli_stats_write(FILE *file, const char *path, tandem_engine *engine)
+{
+    tandem_stats stats = {.size = sizeof(stats)};
+    tandem_engine_stats(engine, &stats);
+    bool written = !should_empty(file) || ftruncate(fileno(file), 0) == 0;
+    cli_print_json(describe(&stats), file);
+    written &= fclose(file) == 0;
+    return written || !cli_fail(CLI_FAILED, "cannot write %s: %s", path, strerror(errno));
+}

@@ -1,0 +1,49 @@
+# Compiler settings, and the libraries and tools that the build needs.
+include(GNUInstallDirs)
+
+if(CMAKE_C_BYTE_ORDER STREQUAL "BIG_ENDIAN" OR NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
+    message(FATAL_ERROR "Tandem needs a 64-bit, little-endian machine")
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Assertions guard our own invariants and cost nothing measurable, so every build keeps them.
+string(REPLACE "-DNDEBUG" "" CMAKE_C_FLAGS_RELEASE "${CMAKE_C_FLAGS_RELEASE}")
+string(REPLACE "-DNDEBUG" "" CMAKE_C_FLAGS_RELWITHDEBINFO "${CMAKE_C_FLAGS_RELWITHDEBINFO}")
+
+# Messages and paths are cut to their buffers on purpose.
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wvla -Wstrict-prototypes
+                    -Wmissing-prototypes -ffp-contract=off
+                    $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>)
+add_compile_definitions(_GNU_SOURCE)
+if(TANDEM_WERROR)
+    add_compile_options(-Werror)
+endif()
+if(TANDEM_SANITIZE)
+    add_compile_options(-fsanitize=${TANDEM_SANITIZE} -fno-sanitize-recover=all
+                        -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${TANDEM_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.11)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+
+set(TD_HAVE_VULKAN 0)
+if(TANDEM_VULKAN)
+    find_program(TANDEM_GLSLANG NAMES glslang glslangValidator)
+    find_path(TANDEM_VULKAN_INCLUDE vulkan/vulkan_core.h HINTS $ENV{VULKAN_SDK}/include)
+    if(TANDEM_GLSLANG AND TANDEM_VULKAN_INCLUDE)
+        set(TD_HAVE_VULKAN 1)
+    endif()
+endif()
+if(TD_HAVE_VULKAN)
+    message(STATUS "Tandem backends: cpu, vulkan")
+else()
+    message(STATUS "Tandem backends: cpu (vulkan needs TANDEM_VULKAN, glslang and its headers)")
+endif()
