@@ -30,12 +30,21 @@ tandem_status td_json_parse(const char *path, const char *text, size_t size, jso
                    fault.line, fault.column, fault.text);
 }
 
+static void replace_nuls(char *text)
+{
+    for (; (text = strchr(text, '\\')) != NULL && text[1]; text += 2) {
+        if (strncmp(text, "\\u0000", 6) == 0)
+            memcpy(text + 2, (const char[]){'f', 'd', 'e', 'f'}, 4);
+    }
+}
+
 tandem_status td_json_load(const char *path, json_t **out, tandem_error *err)
 {
     *out = NULL;
     char *text;
     size_t size;
     TD_TRY(td_file_read_all(path, MAX_JSON_BYTES, &text, &size, err));
+    replace_nuls(text);
     tandem_status status = td_json_parse(path, text, size, out, err);
     td_free(text);
     return status;

@@ -7,6 +7,10 @@
 
 #include "base/error.h"
 
+/* Jansson refuses NUL in a key, which a vocabulary may have. Loading a file turns each into the
+ * noncharacter U+FDEF. */
+#define TD_JSON_NUL "\xef\xb7\xaf"
+
 /* Parses a JSON object. Integers become reals: configurations hold ones beyond 64 bits. */
 tandem_status td_json_parse(const char *path, const char *text, size_t size, json_t **out,
                             tandem_error *err);

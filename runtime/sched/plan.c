@@ -184,9 +184,21 @@ static bool can_queue_behind(const td_sched *sched, const td_plan *plan)
     return plan->preemptions == 0 && plan->migration_count == 0;
 }
 
+/* Whether work is held up by pages that only waiting requests keep. */
+static bool is_blocked_by_prefixes(const td_sched *sched)
+{
+    bool has_work = false, has_prefixes = false;
+    for (const td_sched_request *r = sched->oldest; r; r = r->newer) {
+        has_work |= td_request_ready(r) > 0;
+        has_prefixes |= r->state == TD_REQUEST_WAITING && r->computed > 0;
+    }
+    return has_work && has_prefixes;
+}
+
 bool td_sched_plan(const td_sched *sched, td_plan *plan)
 {
     plan->preemptions = plan->entry_count = plan->migration_count = plan->copy_count = 0;
+    plan->drops_prefixes = false;
     if (sched->must_drain || sched->steps_in_flight == TD_MAX_STEPS_IN_FLIGHT)
         return false;
 
@@ -211,5 +223,8 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan)
         td_plan_promotions(&planner);
     if (sched->steps_in_flight && !can_queue_behind(sched, plan))
         return false;
-    return plan->entry_count > 0 || plan->migration_count > 0 || plan->preemptions > 0;
+    if (plan->entry_count > 0 || plan->migration_count > 0 || plan->preemptions > 0)
+        return true;
+    plan->drops_prefixes = sched->steps_in_flight == 0 && is_blocked_by_prefixes(sched);
+    return plan->drops_prefixes;
 }

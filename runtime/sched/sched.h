@@ -66,6 +66,7 @@ typedef struct td_migration {
 
 typedef struct td_plan {
     uint32_t preemptions; /* the newest running requests give up their pages and wait again */
+    bool drops_prefixes;  /* waiting requests give up the shared pages that they arrived with */
     td_entry *entries;
     uint32_t entry_count;
 

@@ -91,6 +91,10 @@ void td_sched_commit(td_sched *sched, td_plan *plan)
 {
     sched->steps_in_flight++;
     preempt_newest(sched, plan->preemptions);
+    for (td_sched_request *r = plan->drops_prefixes ? sched->oldest : NULL; r; r = r->newer) {
+        if (r->state == TD_REQUEST_WAITING)
+            give_back(sched, r, TD_REQUEST_WAITING);
+    }
     plan->copy_count = 0;
     for (uint32_t i = 0; i < plan->entry_count; i++)
         commit_entry(sched, plan, &plan->entries[i]);

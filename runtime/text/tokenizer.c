@@ -142,11 +142,6 @@ static int32_t special_at(const encoder *e, size_t at, size_t control_end)
     return best;
 }
 
-static bool is_space(char c)
-{
-    return c == ' ' || (c >= '\t' && c <= '\r');
-}
-
 static tandem_status encode_all(encoder *e, const td_range *plain, size_t plain_count)
 {
     size_t begin = 0, next_plain = 0;
@@ -160,15 +155,12 @@ static tandem_status encode_all(encoder *e, const td_range *plain, size_t plain_
             continue;
         }
         const td_token *token = &e->tokenizer->vocab.tokens[id];
-        size_t end = at;
-        while (token->strips_left && end > begin && is_space(e->text[end - 1]))
-            end--;
-        TD_TRY(encode_stretch(e, begin, end));
+        size_t space = token->strips_left ? td_utf8_trailing_space(e->text + begin, at - begin) : 0;
+        TD_TRY(encode_stretch(e, begin, at - space));
         if (!td_bytes_append(e->ids, &id, sizeof(id)))
             return td_fail_no_memory(e->err);
         at += token->length;
-        while (token->strips_right && at < e->length && is_space(e->text[at]))
-            at++;
+        at += token->strips_right ? td_utf8_leading_space(e->text + at, e->length - at) : 0;
         begin = at;
     }
     return encode_stretch(e, begin, e->length);

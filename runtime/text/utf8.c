@@ -1,5 +1,7 @@
 #include "text/utf8.h"
 
+#include <stdbool.h>
+
 int td_utf8_next(const char *text, size_t size)
 {
     const unsigned char *bytes = (const unsigned char *)text;
@@ -28,4 +30,39 @@ size_t td_utf8_valid_prefix(const char *text, size_t size)
     for (int length; at < size && (length = td_utf8_next(text + at, size - at)) > 0;)
         at += (size_t)length;
     return at;
+}
+
+static bool is_space(const char *text, size_t length)
+{
+    const unsigned char *bytes = (const unsigned char *)text;
+    unsigned c = length == 1 ? bytes[0] : bytes[0] & (0x7fU >> length);
+    for (size_t i = 1; i < length; i++)
+        c = c << 6 | (bytes[i] & 0x3fU);
+    return (c >= 9 && c <= 13) || c == ' ' || c == 0x85 || c == 0xa0 || c == 0x1680 ||
+           (c >= 0x2000 && c <= 0x200a) || c == 0x2028 || c == 0x2029 || c == 0x202f ||
+           c == 0x205f || c == 0x3000;
+}
+
+size_t td_utf8_leading_space(const char *text, size_t size)
+{
+    size_t at = 0;
+    for (size_t length; at < size; at += length) {
+        length = (size_t)td_utf8_next(text + at, size - at);
+        if (!is_space(text + at, length))
+            break;
+    }
+    return at;
+}
+
+size_t td_utf8_trailing_space(const char *text, size_t size)
+{
+    size_t end = size;
+    for (size_t start = size; start-- > 0;) {
+        if (((unsigned char)text[start] & 0xc0) == 0x80)
+            continue;
+        if (!is_space(text + start, end - start))
+            break;
+        end = start;
+    }
+    return size - end;
 }

@@ -13,4 +13,8 @@ int td_utf8_next(const char *text, size_t size);
 /* How many leading bytes are whole characters. */
 size_t td_utf8_valid_prefix(const char *text, size_t size);
 
+/* The bytes of white space, as Unicode defines it, at either end of a UTF-8 text. */
+size_t td_utf8_leading_space(const char *text, size_t size);
+size_t td_utf8_trailing_space(const char *text, size_t size);
+
 #endif

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "formats/settings.h"
 
 static size_t slots_for(size_t entries)
 {
@@ -63,6 +64,9 @@ static bool append_decoded(const td_vocab *vocab, const char *spelling, size_t l
             byte = in[i] < 0x80 ? byte_of_letter(in[i]) : -1;
         } else if (length - i >= 3 && memcmp(in + i, TD_SPACE_MARK, 3) == 0) {
             byte = ' ';
+            i += 2;
+        } else if (length - i >= 3 && memcmp(in + i, TD_JSON_NUL, 3) == 0) {
+            byte = 0;
             i += 2;
         }
         if (byte < 0) {
