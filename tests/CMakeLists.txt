@@ -1,0 +1,43 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+add_library(td_test_support STATIC support/rig.c support/spy.c support/test.c)
+target_include_directories(td_test_support PUBLIC .)
+target_link_libraries(td_test_support PUBLIC td_internal PkgConfig::CMOCKA)
+
+add_executable(probe support/probe.c)
+target_link_libraries(probe PRIVATE td_test_support)
+
+# td_test(FOLDER/NAME [DEVICE...]) runs FOLDER/NAME_test.c once, or once on each device.
+# Vulkan's validation layer prints its findings but leaves the exit status alone.
+function(td_test path)
+    string(REPLACE "/" "_" target "${path}_test")
+    add_executable(${target} ${path}_test.c)
+    target_link_libraries(${target} PRIVATE td_test_support)
+    if(NOT ARGN)
+        add_test(NAME ${path} COMMAND ${target})
+        set(names ${path})
+    endif()
+    foreach(device IN LISTS ARGN)
+        add_test(NAME ${path}:${device} COMMAND ${target} ${device})
+        list(APPEND names ${path}:${device})
+    endforeach()
+    set_tests_properties(${names} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900
+        FAIL_REGULAR_EXPRESSION "Validation (Error|Warning|Performance);VUID-;SYNC-HAZARD")
+endfunction()
+
+td_test(base/half)
+td_test(os/host)
+td_test(text/stream)
+td_test(sched/plan)
+td_test(sched/invariants)
+td_test(device/attention scalar cpu vulkan)
+td_test(device/matmul scalar cpu vulkan)
+td_test(device/rows cpu vulkan)
+td_test(exec/exec cpu vulkan)
+td_test(engine/budget)
+td_test(engine/engine)
+td_test(engine/meter)
+td_test(engine/sampler)
+if(TD_HAVE_VULKAN)
+    td_test(backends/vulkan_memory)
+endif()

@@ -1,0 +1,87 @@
+"""Running the built programs, and finding what the tests need."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TANDEM_BUILD", ROOT / "build" / "check"))
+TANDEM = BUILD / "tandem"
+IS_SANITIZED = bool(re.search(r"TANDEM_SANITIZE:\w+=\w", (BUILD / "CMakeCache.txt").read_text()))
+
+# The validation layer and the sanitizers report in text.
+FINDINGS = re.compile(r"Validation (Error|Warning|Performance)|VUID-|SYNC-HAZARD|Sanitizer")
+
+CPU = pytest.param(["--device", "cpu"], id="cpu")
+VULKAN = pytest.param(["--device", "vulkan"], id="vulkan", marks=pytest.mark.vulkan)
+
+
+def split(tokens):
+    flags = ["--device", "vulkan", "--schedule", "split", "--device-kv-tokens", tokens]
+    return pytest.param(flags, id="split", marks=pytest.mark.vulkan)
+
+
+def skip(why):
+    if os.environ.get("TANDEM_TEST_STRICT"):
+        pytest.fail(f"would skip: {why}")
+    pytest.skip(why)
+
+
+def data(name):
+    if "TANDEM_TEST_DATA" not in os.environ:
+        skip("TANDEM_TEST_DATA is not set")
+    return Path(os.environ["TANDEM_TEST_DATA"]) / name
+
+
+def tandem(*args, stdin=b"", status=0, env=None, wrapper=(), timeout=1200):
+    done = subprocess.run(
+        [*map(str, (*wrapper, TANDEM, *args))],
+        input=stdin,
+        capture_output=True,
+        env={**os.environ, **(env or {})},
+        timeout=timeout,
+    )
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode(errors="replace")
+    assert not FINDINGS.search(done.stdout + done.stderr), done.stdout + done.stderr
+    assert status is None or done.returncode == status, done.stderr
+    return done
+
+
+def jsonl(items):
+    return "".join(json.dumps(item) + "\n" for item in items).encode()
+
+
+def parse(text):
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def batch(model, requests, *flags, status=0):
+    """The results of a batch, and its statistics."""
+    args = ["run", model, "--input", "-", "--stats", "-", *flags]
+    *results, stats = parse(tandem(*args, stdin=jsonl(requests), status=status).stdout)
+    assert [result["index"] for result in results] == list(range(len(requests)))
+    return results, stats
+
+
+def refusal(*args, status=1, **options):
+    """The one message of a command that must fail without output."""
+    done = tandem(*args, status=status, **options)
+    lines = [line for line in done.stderr.splitlines() if "warning:" not in line]
+    assert done.stdout == ""
+    assert len(lines) == 1, done.stderr
+    return lines[0]
+
+
+def probe(*args, stdin=b""):
+    command = [BUILD / "tests" / "probe", *args]
+    return subprocess.run(command, input=stdin, stdout=subprocess.PIPE, check=True).stdout
+
+
+def token_ids(model, inputs):
+    lines = probe("tokenize", model, stdin=jsonl(inputs)).decode().splitlines()
+    assert len(lines) == len(inputs)
+    return [[int(word) for word in line.split()] for line in lines]

@@ -1,0 +1,182 @@
+"""Model files as people have them: whole, split, damaged or mistaken."""
+
+import gzip
+import json
+import random
+
+import gguf
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Format
+from harness import batch, probe, refusal, tandem
+from tiny import Tiny
+
+REQUEST = {"prompt": [1, 260, 261, 80], "max_tokens": 8, "logprobs": 2, "ignore_eos": True}
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
+
+
+def output(model):
+    return batch(model, [REQUEST])[0][0]
+
+
+def why(model):
+    return refusal("run", model, "-p", "a", timeout=20)
+
+
+@pytest.mark.parametrize("name", ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q4_K", "Q6_K"])
+def test_formats_decode_exactly_as_gguf_does(tmp_path, name):
+    model = Tiny(hidden_size=512, intermediate_size=256, head_dim=64, num_hidden_layers=1)
+    path = model.write_gguf(tmp_path / "model.gguf", Format[name])
+    want = model.weights["lm_head.weight"]
+    got = np.frombuffer(probe("tensor", path, "output.weight"), np.float32).reshape(2, *want.shape)
+    assert np.array_equal(got[0], want)
+    assert np.array_equal(got[1], want)
+
+
+def test_a_split_gguf_loads_from_any_part(tmp_path, tiny):
+    Tiny().write_gguf(tmp_path / "m.gguf", split_max_tensors=12, small_first_shard=True)
+    parts = sorted(tmp_path.iterdir())
+    assert len(parts) == 3
+    assert output(parts[0]) == output(parts[1]) == output(tiny)
+    renamed = parts[0].rename(tmp_path / "renamed.gguf")
+    assert "one of 3 parts" in why(renamed)
+    assert f"{parts[0]}: this part of the model is missing" in why(parts[1])
+
+
+def test_an_index_decides_which_shards_load(tmp_path):
+    sharded = Tiny().write_folder(tmp_path / "sharded", shards=3)
+    (sharded / "model.safetensors").write_bytes(b"a stray file")
+    assert output(sharded) == output(Tiny().write_folder(tmp_path / "whole"))
+    (sharded / "1.safetensors").unlink()
+    assert "1.safetensors: No such file" in why(sharded)
+
+
+def test_a_tied_embedding_loads_with_or_without_an_output(tmp_path):
+    model = Tiny(tie_word_embeddings=True)
+    without = output(model.write_folder(tmp_path / "without"))
+    model.weights["lm_head.weight"] = model.weights["model.embed_tokens.weight"]
+    assert output(model.write_folder(tmp_path / "with")) == without
+
+
+def test_every_listed_eos_stops_and_spare_ids_are_silent(tmp_path):
+    folder = Tiny(eos_token_id=[2, 260]).write_folder(tmp_path / "model")
+    (folder / "generation_config.json").write_text('{"eos_token_id": 261}')
+    forced = [{"prompt": "a", "max_tokens": 2, "logit_bias": {n: 100}} for n in (2, 260, 261, 269)]
+    ends = [(result["finish_reason"], result["text"]) for result in batch(folder, forced)[0]]
+    assert ends == [("stop", "")] * 3 + [("length", "")]
+
+
+@pytest.mark.parametrize("name", ["model.gguf", "model.safetensors", "tokenizer.json"])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (LFS_POINTER, "a Git LFS pointer"),
+        (b"\n<!DOCTYPE html><html>Not found</html>", "an HTML page"),
+        (gzip.compress(b"GGUF" * 99), "a gzip file"),
+        (b"", "the file is empty"),
+    ],
+    ids=["lfs", "html", "gzip", "empty"],
+)
+def test_impostors_are_named(tmp_path, name, content, cause):
+    folder = Tiny().write_folder(tmp_path / "model")
+    (folder / name).write_bytes(content)
+    message = why(folder / name if name.endswith("gguf") else folder)
+    assert str(folder / name) in message
+    assert cause in message
+
+
+@pytest.mark.parametrize("is_gguf", [True, False])
+def test_a_download_cut_short_anywhere(tmp_path, is_gguf):
+    model = (
+        Tiny().write_gguf(tmp_path / "m.gguf") if is_gguf else Tiny().write_folder(tmp_path / "m")
+    )
+    path = model if is_gguf else model / "model.safetensors"
+    whole = path.read_bytes()
+    for size in (3, 7, 9, 23, 100, 1500, 5000, 7500, len(whole) // 2, len(whole) - 40):
+        path.write_bytes(whole[:size])
+        message = why(model)
+        assert f"{path}: cut short" in message
+        assert f"found {size};" in message
+    assert f"at least {len(whole)} bytes" in message
+
+
+def test_a_damaged_header_never_crashes(tmp_path, tiny):
+    whole, rng = tiny.read_bytes(), random.Random(1)
+    header_bytes = gguf.GGUFReader(tiny).data_offset
+    for _ in range(150):
+        damaged = bytearray(whole)
+        for _ in range(2):
+            at = rng.choice([rng.randrange(700), header_bytes - 1 - rng.randrange(1400)])
+            damaged[at] = rng.choice([0, 1, 9, 127, 255])
+        (tmp_path / "m.gguf").write_bytes(damaged)
+        done = tandem("run", tmp_path / "m.gguf", "-p", "a", "--max-tokens", 2, "--device", "cpu",
+                      status=None, timeout=20)  # fmt: skip
+        assert done.returncode == 0 or (done.returncode == 1 and done.stderr.startswith("tandem: "))
+
+
+def retype_output(writer):
+    writer.tensors[0]["output.weight"].dtype = Format.Q5_K
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda w: w.add_string("general.architecture", "mamba"), '"mamba" is not supported'),
+        (lambda w: w.add_string("llama.block_count", "2"), '"llama.block_count" must be a whole'),
+        (lambda w: w.add_block_count(3), 'is missing, though "llama.block_count" is 3'),
+        (lambda w: w.add_block_count(1), 'whose "llama.block_count" is 1'),
+        (lambda w: w.add_feed_forward_length(64), '70 where "llama.feed_forward_length" gives 64'),
+        (lambda w: w.add_head_count_kv(3), '"llama.attention.head_count_kv" (3) must divide'),
+        (lambda w: w.add_expert_count(8), "mixtures of experts"),
+        (lambda w: w.add_string("llama.rope.scaling.type", "yarn"), '"yarn" is not supported'),
+        (lambda w: w.add_token_scores([1.0]), '"tokenizer.ggml.scores" must have an entry'),
+        (lambda w: w.add_bos_token_id(9999), '"tokenizer.ggml.bos_token_id" must be'),
+        (lambda w: w.add_tokenizer_model("bert"), '"bert" is not supported'),
+        (retype_output, "Q5_K, which is not supported; use a file with only F32, F16"),
+    ],
+)
+def test_gguf_faults_name_the_file_and_the_key(tmp_path, change, cause):
+    path = Tiny().write_gguf(tmp_path / "model.gguf", change=change)
+    message = why(path)
+    assert str(path) in message
+    assert cause in message
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"model_type": "gpt2"}, '"gpt2" is not supported'),
+        ({"hidden_size": 64}, 'where "hidden_size" gives 64'),
+        ({"num_hidden_layers": None}, '"num_hidden_layers" is missing'),
+        ({"rms_norm_eps": "small"}, '"rms_norm_eps" must be a positive number'),
+        ({"rope_scaling": {"rope_type": "spiral"}}, '"spiral" is not supported'),
+        ({"hidden_act": "gelu"}, '"hidden_act" is gelu'),
+        ({"quantization_config": {}}, '"quantization_config" is not supported'),
+    ],
+)
+def test_config_faults_name_the_file_and_the_key(tmp_path, settings, cause):
+    model = Tiny()
+    folder = model.write_folder(tmp_path / "model")
+    (folder / "config.json").write_text(json.dumps({**model.config, **settings}))
+    message = why(folder)
+    assert "config.json" in message
+    assert cause in message
+
+
+def test_wrong_paths_say_what_to_give(tmp_path):
+    folder = Tiny().write_folder(tmp_path / "model")
+    assert "No such file or directory; check the path" in why(tmp_path / "absent.gguf")
+    assert "has no config.json" in why(tmp_path)
+    assert "give its folder" in why(folder / "model.safetensors")
+    assert "does not download" in why("hf:owner/name")
+
+
+def test_weights_that_are_not_numbers_give_an_error(tmp_path):
+    model = Tiny()
+    model.weights["model.embed_tokens.weight"][77, 0] = np.nan
+    path = model.write_gguf(tmp_path / "model.gguf")
+    # With one page, the second request gets the page that the first has filled with NaN.
+    requests = [{"prompt": [77] * 15}, REQUEST]
+    (spoilt, clean), _ = batch(path, requests, "--device-kv-tokens", 16, status=1)
+    assert "not a number" in spoilt["error"]
+    assert clean == {**output(path), "index": 1}

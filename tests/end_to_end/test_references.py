@@ -1,0 +1,132 @@
+"""Log-probabilities against `transformers` in f32."""
+
+import json
+
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Format
+from harness import CPU, VULKAN, batch, data, split, tandem, token_ids
+from tiny import Tiny
+
+pytestmark = pytest.mark.slow
+
+# The KV cache is f16 and, against quantised weights, the CPU's activations are int8.
+TOLERANCE = 0.03
+UNQUANTISED_TOLERANCE = 0.003
+IDS = [int(token) for token in np.random.default_rng(2).integers(3, 270, 70)]
+LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA3["original_max_position_embeddings"] = 64
+
+
+def load(folder):
+    import torch
+    import transformers
+
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+
+
+def mean_difference(reference, prompt, result):
+    """Over the reference's ten likeliest tokens at each generated position."""
+    import torch
+
+    with torch.no_grad():
+        logits = reference(torch.tensor([prompt + result["tokens"][:-1]])).logits[0]
+    best = logits[len(prompt) - 1 :].log_softmax(-1).topk(10)
+    differences = [
+        abs(dict(listed).get(token, -np.inf) - value)
+        for listed, tokens, values in zip(
+            result["logprobs"], best.indices.tolist(), best.values.tolist(), strict=True
+        )
+        for token, value in zip(tokens, values, strict=True)
+    ]
+    return float(np.mean(differences))
+
+
+def compare(model, reference, device):
+    request = {"prompt": IDS, "max_tokens": 6, "logprobs": 256, "ignore_eos": True}
+    return mean_difference(reference, IDS, batch(model, [request], *device)[0][0])
+
+
+@pytest.mark.parametrize("device", [CPU, VULKAN, split(256)])
+def test_smollm2(smollm, device, record_property):
+    text = data("text/war-and-peace-opening.txt").read_text()
+    count = 12 if "split" in device else 2
+    texts = [text[at : at + 300] for at in range(20000, 20000 + 9000 * count, 9000)]
+    prompts = [ids[:28] for ids in token_ids(smollm, texts)]
+    requests = [{"prompt": prompt, "max_tokens": 4, "logprobs": 20} for prompt in prompts]
+    results, stats = batch(smollm, requests, "--ignore-eos", *device)
+
+    reference = load(smollm)
+    worst = max(mean_difference(reference, p, r) for p, r in zip(prompts, results, strict=True))
+    record_property("worst_mean_difference", worst)
+    assert worst < TOLERANCE
+    assert (stats["host_attention_share"] > 0.3) == ("split" in device)
+
+
+def test_smollm2_chats_as_transformers_does(smollm):
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(smollm)
+    chats = [
+        [("user", "What is the capital of France?")],
+        [("system", "Be brief."), ("user", "\n hi "), ("assistant", "Olá!"), ("user", "12 + 3?")],
+    ]
+    chats = [[{"role": role, "content": content} for role, content in chat] for chat in chats]
+    prompts = [
+        tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+        for chat in chats
+    ]
+    got = token_ids(smollm, [{"messages": chat} for chat in chats])
+    assert got == [prompt["input_ids"][0].tolist() for prompt in prompts]
+
+    want = load(smollm).generate(**prompts[0], max_new_tokens=40, do_sample=False)[0, len(got[0]) :]
+    result = json.loads(tandem("run", smollm, "-p", chats[0][0]["content"], "--json").stdout)
+    assert result["tokens"] == want.tolist()
+    assert result["text"] == tokenizer.decode(want, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize("device", [CPU, VULKAN])
+@pytest.mark.parametrize("name", ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q4_K", "Q6_K"])
+def test_gguf_formats(tmp_path, name, device):
+    model = Tiny(hidden_size=256, intermediate_size=512, head_dim=64, attention_bias=True)
+    path = model.write_gguf(tmp_path / "model.gguf", Format[name])
+    difference = compare(path, load(model.write_folder(tmp_path / "decoded")), device)
+    assert difference < (TOLERANCE if name.startswith("Q") else UNQUANTISED_TOLERANCE)
+
+
+@pytest.mark.parametrize("device", [CPU, split(32)])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"tie_word_embeddings": True},
+        {"attention_bias": True, "mlp_bias": True},
+        {"hidden_size": 50, "head_dim": 6, "num_attention_heads": 5, "num_key_value_heads": 1},
+        {"rope_theta": 500.0, "rope_scaling": None},
+        {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0}},
+        {"rope_scaling": {"type": "linear", "factor": 4.0}},
+        {"rope_scaling": {"rope_type": "llama3", **LLAMA3}},
+    ],
+    ids=["tied", "biases", "odd sizes", "theta", "nested theta", "linear", "llama3"],
+)
+def test_settings(tmp_path, settings, device):
+    folder = Tiny(**settings).write_folder(tmp_path / "model", shards=3)
+    assert compare(folder, load(folder), device) < UNQUANTISED_TOLERANCE
+
+
+@pytest.mark.parametrize("kind", ["linear", "llama3"])
+def test_gguf_rope_scaling(tmp_path, kind):
+    model = Tiny(
+        rope_scaling={**(LLAMA3 if kind == "llama3" else {"factor": 4.0}), "rope_type": kind}
+    )
+    reference = load(model.write_folder(tmp_path / "model"))
+    divisors = 10000 ** -(np.arange(8) / 8) / reference.model.rotary_emb.inv_freq.numpy()
+
+    def scale(writer):
+        if kind == "linear":
+            writer.add_rope_scaling_factor(4.0)
+        else:
+            writer.add_tensor("rope_freqs.weight", divisors.astype(np.float32))
+
+    scaled = model.write_gguf(tmp_path / "scaled.gguf", change=scale)
+    assert compare(scaled, reference, []) < UNQUANTISED_TOLERANCE
+    assert compare(model.write_gguf(tmp_path / "unscaled.gguf"), reference, []) > TOLERANCE

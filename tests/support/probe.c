@@ -1,0 +1,81 @@
+/* Shows the Python tests what the command does not.
+ *
+ *   probe tensor MODEL NAME    the tensor's f32 values: from the file, then again after repacking
+ *   probe tokenize MODEL       a line of ids for each line of JSON on stdin: a text, a pair of a
+ * text and true if control tokens stay text, or an object with "messages" */
+#include "cpu/matmul.h"
+#include "quant/repack.h"
+#include "support/test.h"
+#include "text/chat.h"
+
+static void print_tensor(const td_checkpoint *checkpoint, const char *name)
+{
+    const td_tensor *tensor = td_checkpoint_find(checkpoint, name);
+    CHECK(tensor && tensor->format, "%s", name);
+    const td_format *format = tensor->format;
+    uint32_t cols = (uint32_t)tensor->shape[0], rows = (uint32_t)tensor->shape[1];
+    size_t count = (size_t)rows * cols,
+           tile_bytes = td_layout_tile_bytes(format->layout, TD_CPU_TILE_ROWS, cols);
+    uint8_t *file = test_alloc(td_format_bytes(format, count), 1),
+            *tiles = test_alloc(rows, tile_bytes);
+    float *values = test_alloc(2 * count, sizeof(float));
+
+    CHECK_OK(
+        td_file_read(tensor->file, tensor->offset, file, td_format_bytes(format, count), &err));
+    td_format_decode(format, file, count, values);
+    td_repack(format, file, rows, cols, TD_CPU_TILE_ROWS, tiles);
+    for (uint32_t row = 0; row < rows; row++)
+        td_tile_decode_row(&format->layout, tiles + row / TD_CPU_TILE_ROWS * tile_bytes, cols,
+                           row % TD_CPU_TILE_ROWS, values + count + (size_t)row * cols);
+    fwrite(values, sizeof(float), 2 * count, stdout);
+}
+
+static tandem_status encode(const td_tokenizer *tokenizer, const json_t *input, td_bytes *ids,
+                            tandem_error *err)
+{
+    const json_t *list = json_object_get(input, "messages"),
+                 *text = json_is_array(input) ? json_array_get(input, 0) : input;
+    if (!list) {
+        td_range all = {0, json_string_length(text)};
+        if (tokenizer->first != TD_NO_TOKEN)
+            td_bytes_append(ids, &tokenizer->first, sizeof(int32_t));
+        return td_tokenizer_encode(tokenizer, json_string_value(text), all.end, &all,
+                                   json_is_true(json_array_get(input, 1)), ids, err);
+    }
+    tandem_message *messages = test_alloc(json_array_size(list), sizeof(*messages));
+    for (size_t i = 0; i < json_array_size(list); i++)
+        json_unpack(json_array_get(list, i), "{ssss}", "role", &messages[i].role, "content",
+                    &messages[i].content);
+    return td_chat_encode(tokenizer, NULL, messages, json_array_size(list), ids, err);
+}
+
+static void print_tokens(const td_checkpoint *checkpoint)
+{
+    td_tokenizer *tokenizer;
+    CHECK_OK(td_tokenizer_load(checkpoint, &tokenizer, &err));
+    for (json_t *input;
+         (input = json_loadf(stdin, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL,
+                             NULL)) != NULL;) {
+        td_bytes ids = {0};
+        CHECK_OK(encode(tokenizer, input, &ids, &err));
+        for (size_t i = 0; i < ids.size / sizeof(int32_t); i++)
+            printf("%d ", ((int32_t *)ids.data)[i]);
+        putchar('\n');
+        td_bytes_free(&ids);
+        json_decref(input);
+    }
+    td_tokenizer_destroy(tokenizer);
+}
+
+int main(int argc, char **argv)
+{
+    td_checkpoint *checkpoint;
+    CHECK(argc >= 3, "see the top of probe.c");
+    CHECK_OK(td_checkpoint_open(argv[2], &checkpoint, &err));
+    if (argc > 3)
+        print_tensor(checkpoint, argv[3]);
+    else
+        print_tokens(checkpoint);
+    td_checkpoint_close(checkpoint);
+    return 0;
+}

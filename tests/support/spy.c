@@ -1,0 +1,67 @@
+#include "support/spy.h"
+
+spy_state spy;
+static td_backend real, spying;
+
+static tandem_status count_call(tandem_error *err)
+{
+    return ++spy.calls == spy.fail_at ? td_fail(err, spy.failure, "a planted fault") : TANDEM_OK;
+}
+
+static tandem_status spy_buffer_create(td_device *dev, td_memory kind, uint64_t bytes, void *borrow,
+                                       td_buffer **out, tandem_error *err)
+{
+    spy.creations++;
+    TD_TRY(count_call(err));
+    return real.buffer_create(dev, kind, bytes, borrow, out, err);
+}
+
+static tandem_status spy_program_create(td_device *dev, const td_op *ops, size_t count,
+                                        td_program **out, tandem_error *err)
+{
+    spy.creations++;
+    TD_TRY(count_call(err));
+    return real.program_create(dev, ops, count, out, err);
+}
+
+static tandem_status spy_run(td_device *dev, td_program *program, td_ticket after, td_ticket ticket,
+                             tandem_error *err)
+{
+    spy.submissions++;
+    TD_TRY(count_call(err));
+    return real.run(dev, program, after, ticket, err);
+}
+
+static tandem_status spy_copy(td_device *dev, const td_copy *copies, size_t count, td_ticket after,
+                              td_ticket ticket, tandem_error *err)
+{
+    spy.submissions++;
+    TD_TRY(count_call(err));
+    return real.copy(dev, copies, count, after, ticket, err);
+}
+
+/* A planted fault comes after the real wait: a device that is lost has stopped working. */
+static tandem_status spy_wait(td_device *dev, td_ticket ticket, uint64_t timeout_ns,
+                              tandem_error *err)
+{
+    TD_TRY(real.wait(dev, ticket, timeout_ns, err));
+    if (timeout_ns == 0 || !err)
+        return TANDEM_OK;
+    spy.blocking_waits++;
+    spy.queued_behind_waits += ticket.serial < dev->issued[ticket.queue];
+    return count_call(err);
+}
+
+td_device_info spy_on(td_device_info info)
+{
+    spy = (spy_state){0};
+    spying = real = *info.backend;
+    spying.buffer_create = spy_buffer_create;
+    spying.program_create = spy_program_create;
+    spying.run = spy_run;
+    spying.copy = spy_copy;
+    spying.wait = spy_wait;
+    info.backend = &spying;
+    info.kind = TD_DEVICE_DISCRETE;
+    return info;
+}

@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# Sourced by the scripts beside it: finds the repository, and installs what is missing.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/tandem
+export root cache
+
+# shellcheck disable=SC2034
+build_packages=(gcc libc6-dev make cmake pkgconf libjansson-dev libpcre2-dev libvulkan-dev
+                glslang-tools)
+
+say() { printf '\n== %s\n' "$*" >&2; }
+die() { printf '%s: %s\n' "${0##*/}" "$*" >&2; exit 1; }
+
+# need_packages NAME...: Debian's names. Elsewhere it lists them, and goes on in case they are there.
+need_packages() {
+    if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+        say "This is not Debian. If what follows fails, install your system's equivalents of: $*"
+        return
+    fi
+    local name missing=() as_root=()
+    for name; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] ||
+            missing+=("$name")
+    done
+    ((${#missing[@]})) || return 0
+
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null ||
+            die "there is no sudo here; as root, run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    say "Installing with ${as_root[*]:+sudo }apt-get: ${missing[*]}"
+    "${as_root[@]}" apt-get update -qq >&2
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_python FILE...: those requirements, in an environment under the cache. Sets $python.
+need_python() {
+    python=$cache/venv/bin/python
+    "$python" -m pip --version >/dev/null 2>&1 || python3 -m venv --clear "$cache/venv"
+    say "Installing what is missing of ${*#"$root/"} into $cache/venv"
+    "$python" -m pip install --quiet --disable-pip-version-check "${@/#/--requirement=}"
+}
+
+# build PRESET
+build() {
+    say "Building ($1)"
+    (cd "$root" && cmake --preset "$1" >/dev/null &&
+        cmake --build --preset "$1" --parallel "$(nproc)" >/dev/null)
+}
