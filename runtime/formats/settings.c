@@ -129,7 +129,7 @@ bool td_settings_flag(td_settings *s, const char *key, bool fallback)
 const char *td_settings_text(td_settings *s, const char *key, const char *fallback)
 {
     const json_t *value = lookup(s, key, !fallback);
-    if (value && json_is_string(value))
+    if (json_is_string(value))
         return json_string_value(value);
     if (value)
         td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" must be a string", key);

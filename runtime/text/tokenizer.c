@@ -113,7 +113,7 @@ static tandem_status encode_stretch(encoder *e, size_t begin, size_t end)
     for (size_t at = begin; at < end; at++) {
         bool is_mark = !e->tokenizer->vocab.byte_level && end - at >= 3 &&
                        memcmp(e->text + at, TD_SPACE_MARK, 3) == 0;
-        out[size++] = is_mark ? (char)' ' : e->text[at];
+        out[size++] = (char)(is_mark ? ' ' : e->text[at]);
         at += is_mark ? 2 : 0;
     }
     td_space_prefix prefix = e->tokenizer->prefix;

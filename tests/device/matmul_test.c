@@ -112,7 +112,7 @@ static void run_case(const matmul_case *c, size_t format_index)
     uint32_t picks = TD_MAX(c->picks, 1), inputs_a_row = c->input_per_pick ? picks : 1;
     uint32_t width = c->gate ? c->rows : c->rows * c->parts, outputs = c->count * picks;
     size_t input_rows = (size_t)c->max_rows * inputs_a_row;
-    float magnitude = c->magnitude ? c->magnitude : 1;
+    float magnitude = fmaxf(c->magnitude, 1);
     float *x = c->is_inexact ? test_floats(input_rows * cols, 1)
                              : exact_inputs(input_rows, cols, magnitude);
 

@@ -16,6 +16,6 @@ typedef struct spy_state {
 extern spy_state spy;
 
 /* Also resets `spy`. */
-td_device_info spy_on(td_device_info real);
+td_device_info spy_on(td_device_info info);
 
 #endif

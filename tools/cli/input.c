@@ -48,7 +48,7 @@ static void unify_line_ends(cli_text *text)
     for (size_t at = mark_length(text->data, text->size); at < text->size; at++) {
         char c = text->data[at];
         at += c == '\r' && text->data[at + 1] == '\n';
-        text->data[size++] = c == '\r' ? (char)'\n' : c;
+        text->data[size++] = (char)(c == '\r' ? '\n' : c);
     }
     text->size = size;
     text->data[size] = '\0';

@@ -50,7 +50,7 @@ json_t *cli_json_text(const char *text)
     cli_text copy = {0};
     cli_text_append(&copy, text, strlen(text));
     for (char *c = copy.data; *c; c++)
-        *c = (unsigned char)*c < 0x80 ? *c : (char)'?';
+        *c = (char)((unsigned char)*c < 0x80 ? *c : '?');
     value = json_string(copy.data);
     free(copy.data);
     return value;
