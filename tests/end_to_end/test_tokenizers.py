@@ -14,11 +14,12 @@ LLAMA3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-PIECES = (
+FRAGMENTS = (
     "the|The|cat|cats|sat|don't|I'LL|we've|7|42|2024|3.14|½|٣|Ⅷ|é|e\u0301|naïve|ß|Жук|中文|한글|"
     "ไทย|😀|👩\u200d🚀|!|?!|...|-|_|<s>|</s>|<mask>|[pad]|<|▁|Ġ| | | |  |    |\n|\n\n|\r\n|\t|\0|"
     "\x04|\x1c|\x7f|\x85|\xa0|\xad|\u180e|\u2003|\u200b|\u2028|\u3000|\ufeff"
-).split("|") + ["<|im_start|>", "<|im_end|>"]
+)
+PIECES = FRAGMENTS.split("|") + ["<|im_start|>", "<|im_end|>"]
 
 
 def random_texts(seed, count, pieces=PIECES):
