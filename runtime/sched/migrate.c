@@ -1,5 +1,5 @@
 /* Only full pages migrate. They never change again, so the step that runs beside a move can still
- * read them. A request's pages go to the host and come back at most once. */
+ * read them. */
 #include "sched/planner.h"
 
 bool td_outgrows_device(const td_sched *sched, const td_sched_request *request)
@@ -17,6 +17,17 @@ bool td_may_use_host(const td_sched *sched, const td_sched_request *request)
     td_schedule schedule = sched->limits.schedule;
     return schedule == TD_SCHEDULE_SPLIT ||
            (schedule == TD_SCHEDULE_AUTO && td_outgrows_device(sched, request));
+}
+
+bool td_grows_on_host(const td_sched *sched, const td_sched_request *request)
+{
+    return !request->promoted_at && td_may_use_host(sched, request) &&
+           td_kv_uses_host(&sched->kv, &request->kv);
+}
+
+static bool is_settling(const td_sched_request *request)
+{
+    return request->promoted_at && request->computed < request->promoted_at + TD_SETTLE_TOKENS;
 }
 
 /* Plans up to `wanted` moves of the request's oldest pages, and returns how many. */
@@ -70,12 +81,12 @@ void td_plan_evictions(td_planner *planner, td_sched_request *blocked, uint32_t 
     for (uint32_t group = 0; group < sched->kv.group_count; group++) {
         uint32_t wanted = TD_SUB_OR_ZERO(pages, planner->free[group][TD_TIER_DEVICE]);
         for (td_sched_request *r = planner->newest_running; r && wanted; r = r->older) {
-            if (r != blocked && !r->promoted && td_may_use_host(sched, r))
+            if (r != blocked && !is_settling(r) && td_may_use_host(sched, r))
                 wanted -= move_pages(planner, r, group, TD_TIER_HOST, wanted);
         }
         /* The CPU then has to attend for prefill rows, which is slow: so only if waiting is vain.
          */
-        if (!blocked->promoted && td_outgrows_device(sched, blocked))
+        if (!is_settling(blocked) && td_outgrows_device(sched, blocked))
             move_pages(planner, blocked, group, TD_TIER_HOST, wanted);
     }
 }
@@ -83,9 +94,12 @@ void td_plan_evictions(td_planner *planner, td_sched_request *blocked, uint32_t 
 void td_plan_promotions(td_planner *planner)
 {
     const td_sched *sched = planner->sched;
+    /* A page stays free for each request that grows on the device. */
+    uint32_t growing = planner->running;
+    for (td_sched_request *r = sched->oldest; r && r->state == TD_REQUEST_RUNNING; r = r->newer)
+        growing -= td_grows_on_host(sched, r);
     for (uint32_t group = 0; group < sched->kv.group_count; group++) {
-        /* A page stays free for each request to grow into. */
-        uint32_t spare = TD_SUB_OR_ZERO(planner->free[group][TD_TIER_DEVICE], planner->running);
+        uint32_t spare = TD_SUB_OR_ZERO(planner->free[group][TD_TIER_DEVICE], growing);
         for (td_sched_request *r = sched->oldest; r && r->state == TD_REQUEST_RUNNING && spare;
              r = r->newer) {
             if (td_request_ready(r) == 1 && r->resume_layer == TD_NO_LAYER)

@@ -89,9 +89,8 @@ static void plan_decodes(td_planner *planner)
     for (uint32_t i = 0; request && i < planner->running; i++, request = request->newer) {
         if (!is_decode(request))
             continue;
-        /* A request that is on the host anyway leaves device pages to those that are not. */
         bool may_switch = td_may_use_host(sched, request);
-        bool stays = may_switch && !request->promoted && td_kv_uses_host(&sched->kv, &request->kv);
+        bool stays = td_grows_on_host(sched, request);
         td_entry entry = entry_for(request);
         while (choose_tiers(planner, &entry, stays ? TD_TIER_HOST : TD_TIER_DEVICE, may_switch) ==
                0) {

@@ -17,6 +17,9 @@ typedef struct td_planner {
 bool td_outgrows_device(const td_sched *sched, const td_sched_request *request);
 bool td_may_use_host(const td_sched *sched, const td_sched_request *request);
 
+/* A request that is on the host anyway leaves device pages to those that are not. */
+bool td_grows_on_host(const td_sched *sched, const td_sched_request *request);
+
 /* Sends pages to the host, so that the next step has room for the prefill of `blocked`, of which
  * `position` tokens are computed or planned. */
 void td_plan_evictions(td_planner *planner, td_sched_request *blocked, uint32_t position);

@@ -11,6 +11,11 @@
 #define TD_NO_LAYER UINT32_MAX
 #define TD_MAX_STEPS_IN_FLIGHT 2U
 
+/* Tokens that a request computes after pages came back from the host, before any may go there
+ * again. Without a wait, pages would go back and forth; without an end to it, a long request would
+ * keep new ones off the device. */
+#define TD_SETTLE_TOKENS 64U
+
 typedef enum td_schedule {
     TD_SCHEDULE_AUTO, /* device-only, except for a request that alone outgrows the device pool */
     TD_SCHEDULE_DEVICE_ONLY,
@@ -39,7 +44,8 @@ typedef struct td_sched_request {
     uint32_t uses;     /* by entries and moves in flight */
     uint32_t slot;     /* while running: the place of its sampled token and its parked residual */
     uint32_t resume_layer; /* where its next token is parked, or TD_NO_LAYER */
-    bool promoted;         /* pages came back from the host, and will not be sent there again */
+    uint32_t
+        promoted_at; /* `computed` when pages last came back from the host; 0 once any go again */
     struct td_sched_request *older, *newer;
 } td_sched_request;
 

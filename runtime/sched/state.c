@@ -47,7 +47,7 @@ static void give_back(td_sched *sched, td_sched_request *request, td_request_sta
     request->state = state;
     request->computed = request->issued = 0;
     request->resume_layer = TD_NO_LAYER;
-    request->promoted = false;
+    request->promoted_at = 0;
 }
 
 static void preempt_newest(td_sched *sched, uint32_t count)
@@ -104,7 +104,7 @@ void td_sched_commit(td_sched *sched, td_plan *plan)
         td_page_move *move = &plan->migrations[i].move;
         *move = td_kv_begin_move(&sched->kv, &request->kv, move->group, move->index, move->to.tier);
         request->uses++;
-        request->promoted |= move->to.tier == TD_TIER_DEVICE;
+        request->promoted_at = move->to.tier == TD_TIER_DEVICE ? request->computed : 0;
     }
     sched->must_drain |= plan->migration_count > 0 || plan->copy_count > 0;
 }

@@ -13,7 +13,7 @@
 typedef struct request {
     td_sched_request sched;
     uint32_t labels[MAX_TOKENS];
-    uint8_t moves[GROUPS][MAX_PAGES]; /* since it last started from nothing */
+    uint32_t came_back_at[GROUPS][MAX_PAGES]; /* tokens computed then; 0: it has not */
     bool has_ended;
 } request;
 
@@ -79,8 +79,11 @@ static void execute(world *w, const td_plan *plan)
          m++) {
         memcpy(page_of(w, m->move.group, m->move.to), page_of(w, m->move.group, m->move.from),
                sizeof(w->memory[0][0][0]));
-        CHECK(++((request *)m->request)->moves[m->move.group][m->move.index] <= 2,
+        uint32_t *came_back_at =
+            &((request *)m->request)->came_back_at[m->move.group][m->move.index];
+        CHECK(!*came_back_at || m->request->computed >= *came_back_at + 64,
               "a page goes back and forth");
+        *came_back_at = m->move.to.tier == TD_TIER_DEVICE ? m->request->computed : 0;
         seen.migrations[m->move.to.tier]++;
     }
     for (const td_entry *e = plan->entries; e < plan->entries + plan->entry_count; e++) {
@@ -136,7 +139,7 @@ static bool commit(world *w)
     seen.copies += plan->copy_count;
     for (request *r = w->requests; r < w->requests + w->arrived; r++) {
         if (r->sched.state == TD_REQUEST_WAITING)
-            memset(r->moves, 0, sizeof(r->moves));
+            memset(r->came_back_at, 0, sizeof(r->came_back_at));
     }
     return true;
 }

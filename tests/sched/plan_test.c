@@ -100,8 +100,50 @@ static void test_scenes(void **state)
         play(&scenes[i]);
 }
 
+static void advance(td_sched *sched, td_plan *plan)
+{
+    assert_true(td_sched_plan(sched, plan));
+    td_sched_commit(sched, plan);
+    td_sched_apply(sched, (td_event){TD_EVENT_STEP_DONE, .step = plan});
+}
+
+/* The long request's pages go to the host for a second one, and come back when that ends. */
+static void test_a_promoted_request_does_not_keep_others_out(void **state)
+{
+    (void)state;
+    td_sched sched;
+    td_plan plan;
+    td_sched_request requests[3] = {
+        {.known = 120, .limit = 9000}, {.known = 60, .limit = 60}, {.known = 40, .limit = 40}};
+    td_sched_limits limits = {TD_SCHEDULE_SPLIT, 4, 512, 1 << 20, 8};
+    assert_true(td_sched_init(&sched, &limits, &(td_kv_group){0, {9, 999}}, 1) &&
+                td_plan_init(&plan, &sched));
+    for (size_t i = 0; i < 3; i++)
+        assert_true(td_kv_sequence_init(&requests[i].kv, 1, requests[i].limit));
+    td_sched_apply(&sched, (td_event){TD_EVENT_ARRIVED, .request = &requests[0]});
+    td_sched_apply(&sched, (td_event){TD_EVENT_ARRIVED, .request = &requests[1]});
+    while (requests[1].computed < 60)
+        advance(&sched, &plan);
+    td_sched_apply(&sched, (td_event){TD_EVENT_ENDED, .request = &requests[1]});
+    advance(&sched, &plan);
+    assert_int_equal(requests[0].kv.tables[0].on_host, 0);
+
+    td_sched_apply(&sched, (td_event){TD_EVENT_ARRIVED, .request = &requests[2]});
+    uint32_t steps = 0;
+    for (; requests[2].computed < 40; steps++)
+        advance(&sched, &plan);
+    assert_in_range(steps, 64, 67);
+    for (size_t i = 0; i < 3; i++)
+        td_kv_sequence_destroy(&requests[i].kv);
+    td_plan_destroy(&plan);
+    td_sched_destroy(&sched);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_scenes)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_scenes),
+        cmocka_unit_test(test_a_promoted_request_does_not_keep_others_out),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
