@@ -7,6 +7,11 @@
 #define MAX_PHYSICAL_DEVICES 32U
 #define MAX_FAMILIES 16U
 
+/* Drivers reset a GPU whose submission runs for about two seconds. These are estimates, not
+ * measurements: about a second at 2 TFLOP/s, and at 0.13 TFLOP/s. */
+#define DISCRETE_SUBMISSION_MACS ((uint64_t)1 << 40)
+#define SMALL_SUBMISSION_MACS ((uint64_t)1 << 36)
+
 /* lavapipe silently ends an invocation's loops after this many rounds in all (seen in Mesa 22.3).
  */
 #define LAVAPIPE_LOOP_ROUNDS 65535U
@@ -99,6 +104,8 @@ static tandem_status describe(const td_vk *vk, td_vk_adapter *adapter, tandem_er
     td_device_info *info = &adapter->info;
     info->backend = &td_vulkan_backend;
     info->kind = device_kind(basic->deviceType);
+    info->max_submission_macs =
+        info->kind == TD_DEVICE_DISCRETE ? DISCRETE_SUBMISSION_MACS : SMALL_SUBMISSION_MACS;
     info->tile_rows = TD_GPU_TILE_ROWS;
     info->max_buffer_bytes = TD_MIN(allocation.maxMemoryAllocationSize, TD_GIB);
     info->max_binding_bytes = TD_MIN(basic->limits.maxStorageBufferRange, info->max_buffer_bytes);

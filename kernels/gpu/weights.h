@@ -19,13 +19,20 @@ FUNCTION float signed_byte(uint bits)
     return TO_FLOAT(TO_INT(bits << 24) >> 24);
 }
 
+/* Scales are often subnormal, and UNPACK_F16 may flush those to zero. */
+FUNCTION float f16_scale(uint bits)
+{
+    float subnormal =
+        TO_FLOAT(bits & 0x3ffU) * ((bits & 0x8000U) != 0U ? -1.0F : 1.0F) / 16777216.0F;
+    return (bits & 0x7c00U) == 0U ? subnormal : UNPACK_F16(bits).x;
+}
+
 FUNCTION weight_run read_run(ENV, uint tile, uint row, uint col)
 {
     uint block = tile + col / BLOCK * (BLOCK_BYTES * TD_GPU_TILE_ROWS / 4U);
     uint first = col % BLOCK;
-    float d = UNPACK_F16(plane_element(env, block, 0U, 0U, row, 2U)).x;
-    float dmin =
-        HAS_MIN != 0U ? UNPACK_F16(plane_element(env, block, DMIN_AT, 0U, row, 2U)).x : 0.0F;
+    float d = f16_scale(plane_element(env, block, 0U, 0U, row, 2U));
+    float dmin = HAS_MIN != 0U ? f16_scale(plane_element(env, block, DMIN_AT, 0U, row, 2U)) : 0.0F;
 
     weight_run run;
     run.low = block + (LOW_AT + first * LOW_BITS / 8U) * (TD_GPU_TILE_ROWS / 4U) + row;

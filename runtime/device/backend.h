@@ -23,9 +23,10 @@ typedef struct td_device_info {
     char name[256], driver[256];
     uint64_t free_bytes;
     uint64_t max_buffer_bytes, max_binding_bytes;
-    uint32_t tile_rows; /* of the matrices that it reads */
-    uint32_t threads;   /* CPU only: workers to start */
-    uint32_t isa;       /* CPU only: td_isa bits of the kernels that it may use */
+    uint64_t max_submission_macs; /* multiply-adds that surely end before a watchdog; 0: any */
+    uint32_t tile_rows;           /* of the matrices that it reads */
+    uint32_t threads;             /* CPU only: workers to start */
+    uint32_t isa;                 /* CPU only: td_isa bits of the kernels that it may use */
 } td_device_info;
 
 /* Backends put these two first in their own structs; device.c fills them, except `mapped`. */

@@ -8,7 +8,7 @@
 #define MAX_THREADS 1024U
 
 /* Prefill's rows x context in a step. It keeps a step at depth about as long as one at the start,
- * far from any driver's watchdog, and decodes running beside it. */
+ * for the sake of the decodes beside it and of each layer's submission. */
 #define MAX_ATTENDED ((uint64_t)512 * 4096)
 
 TD_PRINTF(3)

@@ -50,8 +50,8 @@ void td_exec_destroy(td_exec *exec)
 }
 
 /* The device's attention is queued before anything waits, so it runs while the CPU attends. */
-static tandem_status run_split_layer(td_exec *exec, const td_step_summary *step, uint32_t layer,
-                                     tandem_error *err)
+static tandem_status run_layer(td_exec *exec, const td_step_summary *step, uint32_t layer,
+                               tandem_error *err)
 {
     const td_ticket none = {0};
     const uint32_t *rows = step->attending[layer];
@@ -74,8 +74,8 @@ static tandem_status run_split_layer(td_exec *exec, const td_step_summary *step,
     return td_device_wait(exec->cpu, host, UINT64_MAX, err);
 }
 
-static tandem_status run_split(td_exec *exec, const td_step_summary *step, uint32_t turn,
-                               td_ticket after, tandem_error *err)
+static tandem_status run_by_layer(td_exec *exec, const td_step_summary *step, uint32_t turn,
+                                  td_ticket after, tandem_error *err)
 {
     const td_ticket none = {0};
     uint32_t layers = exec->memory->spec->layer_count;
@@ -83,7 +83,7 @@ static tandem_status run_split(td_exec *exec, const td_step_summary *step, uint3
     TD_TRY(td_programs_run(&exec->programs, (td_piece){TD_PIECE_LOAD, .turn = turn}, step, after,
                            end, err));
     for (uint32_t layer = 0; layer < layers; layer++)
-        TD_TRY(run_split_layer(exec, step, layer, err));
+        TD_TRY(run_layer(exec, step, layer, err));
     TD_TRY(td_programs_run(&exec->programs, (td_piece){TD_PIECE_DENSE, .stage = layers}, step, none,
                            end, err));
     return td_programs_run(&exec->programs, (td_piece){TD_PIECE_HEAD, .turn = turn}, step, none,
@@ -110,8 +110,11 @@ tandem_status td_exec_submit(td_exec *exec, const td_plan *step, tandem_error *e
         exec->counters.decode_reads[tier] += summary->decode_reads[tier];
     exec->counters.split_steps += summary->uses_host;
     exec->counters.device_only_steps += !summary->uses_host;
-    if (summary->uses_host)
-        return run_split(exec, summary, turn, migrated, err);
+    uint64_t limit = exec->device->info.max_submission_macs;
+    uint64_t macs =
+        td_step_macs(memory->spec, summary->rows, summary->samples, summary->device_reads);
+    if (summary->uses_host || (limit && macs > limit))
+        return run_by_layer(exec, summary, turn, migrated, err);
     return td_programs_run(&exec->programs, (td_piece){TD_PIECE_WHOLE, .turn = turn}, summary,
                            migrated, &exec->ends[turn], err);
 }

@@ -46,7 +46,7 @@ tandem_status td_exec_create(const td_weights *weights, const td_exec_memory *me
 /* The devices must be idle. */
 void td_exec_destroy(td_exec *exec);
 
-/* Starts a committed step. Without host rows that is one submission and no wait; with them, this
+/* Starts a committed step. Without host rows this does not wait for it; with them, it
  * returns once the last layer is handed back to the device. A failure is final. */
 tandem_status td_exec_submit(td_exec *exec, const td_plan *step, tandem_error *err);
 

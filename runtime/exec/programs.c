@@ -3,11 +3,19 @@
 #define BUCKETS ((size_t)11)
 _Static_assert(1U << (BUCKETS - 1) == TD_MAX_ROWS, "a bucket for every row count");
 
+/* What a DENSE piece does beside the model's own ops. */
+enum {
+    ALONE,
+    WITH_HOST,
+    WITH_VISITORS,
+    VARIANTS
+};
+
 /* All that a program depends on. */
 typedef struct key {
     td_piece_kind kind;
     uint32_t stage;
-    uint32_t variant; /* the turn; for DENSE, whether there are visitors */
+    uint32_t variant; /* the turn, or DENSE's */
     uint32_t row_bucket, sample_bucket;
 } key;
 
@@ -30,7 +38,11 @@ static key key_for(td_piece piece, const td_step_summary *step)
     case TD_PIECE_HEAD:
         return (key){piece.kind, 0, piece.turn, 0, samples};
     case TD_PIECE_DENSE:
-        return (key){piece.kind, piece.stage, step->has_visitors, rows, 0};
+        return (key){piece.kind, piece.stage,
+                     step->has_visitors ? WITH_VISITORS
+                     : step->uses_host  ? WITH_HOST
+                                        : ALONE,
+                     rows, 0};
     case TD_PIECE_ATTEND:
         return (key){piece.kind, piece.stage, 0,
                      bucket_for(step->attending[piece.stage][TD_TIER_DEVICE]), 0};
@@ -43,7 +55,8 @@ static key key_for(td_piece piece, const td_step_summary *step)
 static size_t index_of(key k)
 {
     size_t outer = k.stage + k.sample_bucket;
-    return ((outer * (TD_PIECE_HOST_ATTEND + 1) + k.kind) * 2 + k.variant) * BUCKETS + k.row_bucket;
+    return ((outer * (TD_PIECE_HOST_ATTEND + 1) + k.kind) * VARIANTS + k.variant) * BUCKETS +
+           k.row_bucket;
 }
 
 static size_t cache_size(const td_programs *programs)
@@ -108,12 +121,13 @@ static void add_whole(td_graph *graph, const td_exec_memory *memory, key k)
 
 /* Kernels read the CPU's parts, and write its rows, in host memory directly. */
 static void add_dense(td_graph *graph, const td_exec_memory *memory, uint32_t stage,
-                      bool has_visitors)
+                      uint32_t variant)
 {
     const td_activations *at = graph->at;
+    bool has_visitors = variant == WITH_VISITORS;
     if (stage == 0) {
         td_graph_embed(graph, TD_LIST_EMBED);
-    } else {
+    } else if (variant != ALONE) {
         if (has_visitors)
             td_graph_move(graph, memory->parked, at->residual,
                           td_stage_list_id(stage, TD_LIST_UNPARK));
@@ -121,7 +135,7 @@ static void add_dense(td_graph *graph, const td_exec_memory *memory, uint32_t st
                        td_stage_list_id(stage, TD_LIST_MERGE));
     }
     td_graph_stage(graph, stage, td_stage_list_id(stage, TD_LIST_ROWS));
-    if (stage == memory->spec->layer_count)
+    if (stage == memory->spec->layer_count || variant == ALONE)
         return;
     td_graph_move(graph, at->qkv, (td_rows){memory->qkv_down.on[TD_TIER_DEVICE], at->qkv.stride},
                   td_stage_list_id(stage, TD_LIST_HAND_OFF));

@@ -6,7 +6,7 @@
 #include "exec/table.h"
 
 typedef enum td_piece_kind {
-    TD_PIECE_WHOLE,       /* a step without host rows */
+    TD_PIECE_WHOLE,       /* a step without host rows, unless it is too long for one submission */
     TD_PIECE_LOAD,        /* the step table, to the device */
     TD_PIECE_HEAD,        /* logits and samples */
     TD_PIECE_DENSE,       /* one stage, from the CPU's parts to the hand-off of the next rows */

@@ -212,13 +212,15 @@ static void write_attention(td_table_writer *w)
         if (by_group[group].count == 0)
             by_group[group] = write_kv_list(w, layer, TD_TIER_DEVICE);
         publish(&w->tables[TD_TIER_DEVICE], id, by_group[group]);
+        w->summary.attending[layer][TD_TIER_DEVICE] = by_group[group].count;
         if (w->summary.uses_host) {
             list host = write_kv_list(w, layer, TD_TIER_HOST);
             publish(&w->tables[TD_TIER_HOST], id, host);
-            w->summary.attending[layer][TD_TIER_DEVICE] = by_group[group].count;
             w->summary.attending[layer][TD_TIER_HOST] = host.count;
         }
         for (const row *r = w->rows; r < w->rows + w->summary.rows; r++) {
+            const view *on_device = &r->views[group][TD_TIER_DEVICE];
+            w->summary.device_reads += on_device->end - on_device->begin;
             for (td_tier tier = 0; tier < TD_TIERS && r->entry->is_decode && is_in(r, layer);
                  tier++)
                 w->summary.decode_reads[tier] +=

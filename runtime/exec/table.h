@@ -39,7 +39,8 @@ uint64_t td_table_words(const td_spec *spec, const td_exec_shape *shape);
 typedef struct td_step_summary {
     uint32_t rows, samples;
     bool uses_host, has_visitors;
-    uint32_t attending[TD_MAX_LAYERS][TD_TIERS]; /* rows; only if uses_host */
+    uint32_t attending[TD_MAX_LAYERS][TD_TIERS]; /* rows */
+    uint64_t device_reads;                       /* KV of one token in one layer, for all rows */
     uint64_t decode_reads[TD_TIERS];
 } td_step_summary;
 

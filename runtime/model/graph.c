@@ -15,6 +15,14 @@ uint64_t td_graph_scratch_bytes(const td_spec *spec, uint32_t rows)
                   td_attention_scratch_bytes(rows, spec->heads));
 }
 
+uint64_t td_step_macs(const td_spec *spec, uint32_t rows, uint32_t samples, uint64_t kv_reads)
+{
+    uint64_t queries = (uint64_t)spec->heads.count * spec->heads.dim;
+    uint64_t layer = spec->width * (td_qkv_floats(spec) + queries + 3 * (uint64_t)spec->ffn_width);
+    return layer * spec->layer_count * rows + (uint64_t)spec->width * spec->vocab * samples +
+           2 * queries * kv_reads;
+}
+
 static const td_spec *spec_of(const td_graph *graph)
 {
     return &graph->weights->model->spec;

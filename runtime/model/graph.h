@@ -41,6 +41,9 @@ void td_graph_head(td_graph *graph, td_span tokens, uint32_t gather_list, uint32
 /* Moves whole rows, between spans of the same stride. */
 void td_graph_move(td_graph *graph, td_rows from, td_rows to, uint32_t list);
 
+/* Multiply-adds of a step in which `rows` attend to `kv_reads` tokens over all layers. */
+uint64_t td_step_macs(const td_spec *spec, uint32_t rows, uint32_t samples, uint64_t kv_reads);
+
 /* Floats in a row of `qkv`, and the bytes of `scratch`. */
 uint32_t td_qkv_floats(const td_spec *spec);
 uint64_t td_graph_scratch_bytes(const td_spec *spec, uint32_t rows);

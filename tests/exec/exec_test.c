@@ -115,6 +115,21 @@ static void test_small_bindings(void **state)
     expect_same(run_alone(make(1, 100)), want);
 }
 
+/* A row takes about 230,000 multiply-adds. */
+static void test_a_long_step_is_submitted_by_layer(void **state)
+{
+    (void)state;
+    start("device-only", 128);
+    const float *want = run_alone(make(1, 100));
+    runner->device->info.max_submission_macs = 1000000;
+    spy = (spy_state){0};
+    run_alone(make(1, 4));
+    assert_int_equal(spy.submissions, 1);
+    assert_true(distance(run_alone(make(1, 100)), want) == 0);
+    assert_int_equal(spy.submissions, 1 + 2 * LAYERS + 3);
+    assert_int_equal(spy.blocking_waits, 2);
+}
+
 static void test_shared_pages_are_copied_on_write(void **state)
 {
     (void)state;
@@ -260,6 +275,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(test_a_prompt_beyond_the_device_pool, stop),
         cmocka_unit_test_teardown(test_small_bindings, stop),
+        cmocka_unit_test_teardown(test_a_long_step_is_submitted_by_layer, stop),
         cmocka_unit_test_teardown(test_shared_pages_are_copied_on_write, stop),
         cmocka_unit_test_teardown(test_a_host_row_parks_and_resumes, stop),
         cmocka_unit_test_teardown(test_a_warm_step_is_one_submission_queued_ahead, stop),
