@@ -28,7 +28,7 @@ typedef struct tandem_engine_params {
     const char *schedule;         /* "auto", "device-only" or "split" */
     uint32_t threads;             /* CPU workers; 0: one for each CPU that the process may use */
     uint32_t context;             /* tokens per request, prompt included; 0: the model's figure */
-    uint32_t max_running;         /* requests in one step; others queue. 0: up to 256 */
+    uint32_t max_running;         /* most requests in a step; 0: 256, or 64 on the CPU */
     uint64_t device_memory_bytes; /* budgets for weights, scratch and KV; 0: what is free */
     uint64_t host_memory_bytes;
     uint64_t device_kv_tokens; /* pool sizes, rounded up to whole pages; 0: from the budgets */

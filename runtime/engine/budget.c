@@ -5,6 +5,10 @@
 #define DEFAULT_ROWS 512U
 #define MIN_ROWS 16U
 #define DEFAULT_RUNNING 256U
+
+/* Each request takes a row of logits, and the CPU is bound by arithmetic well before this many. */
+#define DEFAULT_RUNNING_ON_CPU 64U
+
 #define MAX_STAGING_BYTES (128 * TD_MIB)
 
 /* For what is not planned here: requests, programs, and the buffers that loading uses. */
@@ -95,7 +99,8 @@ static uint32_t wanted_context(const fitter *f)
 static td_exec_shape least_shape(const fitter *f, uint32_t rows)
 {
     const td_budget_input *in = f->in;
-    uint32_t running = in->params->max_running ? in->params->max_running : DEFAULT_RUNNING;
+    uint32_t usual = in->device->kind == TD_DEVICE_CPU ? DEFAULT_RUNNING_ON_CPU : DEFAULT_RUNNING;
+    uint32_t running = in->params->max_running ? in->params->max_running : usual;
     uint64_t logit_rows =
         in->device->max_binding_bytes / (TD_ROUND_UP(in->spec->vocab, 4) * sizeof(float));
     td_exec_shape shape = {
@@ -121,15 +126,21 @@ static tandem_status refuse(const fitter *f, const td_exec_shape *shape, const u
     uint64_t pages = (has_weights ? shape->pages[TD_TIER_DEVICE] : 0) +
                      (uint64_t)(side == TD_TIER_HOST ? shape->pages[TD_TIER_HOST] : 0);
     uint64_t kv = pages * td_model_page_bytes(f->in->spec);
-    return td_fail(f->err, TANDEM_E_NO_MEMORY,
-                   "%s allows %s, but at least %s is needed (weights %s, KV cache %s, scratch %s); "
-                   "%s, or use %sa smaller or quantised model",
-                   r->limited_by, td_size(r->bytes).text, td_size(used->total[side]).text,
-                   td_size(weights).text, td_size(kv).text,
-                   td_size(used->total[side] - weights - kv).text, r->remedy,
-                   f->asked_pages[TD_TIER_DEVICE] || f->asked_pages[TD_TIER_HOST]
-                       ? "a smaller KV pool or "
-                       : "");
+    uint64_t enough = used->total[side] + used->total[side] / 20; /* even when it is rounded down */
+    if (r->bytes == 0)
+        return td_fail(f->err, TANDEM_E_NO_MEMORY, "%s is used up before the model is loaded; %s%s",
+                       r->limited_by, r->remedy,
+                       side == TD_TIER_HOST && f->in->device->kind != TD_DEVICE_CPU
+                           ? ", or use --device cpu"
+                           : "");
+    return td_fail(
+        f->err, TANDEM_E_NO_MEMORY,
+        "%s allows %s, but about %s is needed (weights %s, KV cache %s, scratch %s); "
+        "%s, or use %sa smaller or quantised model",
+        r->limited_by, td_size(r->bytes).text, td_size(enough).text, td_size(weights).text,
+        td_size(kv).text, td_size(used->total[side] - weights - kv).text, r->remedy,
+        f->asked_pages[TD_TIER_DEVICE] || f->asked_pages[TD_TIER_HOST] ? "a smaller KV pool or "
+                                                                       : "");
 }
 
 /* Halves the step until its scratch fits, and leaves most of the room to pools that need sizing. */

@@ -129,14 +129,16 @@ tandem_status td_exec_finish(td_exec *exec, const td_plan *step, tandem_error *e
         exec->counters.pages_moved_to[step->migrations[i].move.to.tier]++;
 
     const uint32_t *sampled = td_span_mapped(memory->sampled[turn]);
-    const float *logits = td_span_mapped(memory->host_logits.span);
+    td_rows rows =
+        memory->host_logits.span.buffer ? memory->host_logits : memory->at[TD_TIER_DEVICE].logits;
+    const float *logits = td_span_mapped(rows.span);
     for (const td_entry *entry = step->entries; entry < step->entries + step->entry_count;
          entry++) {
         if (!td_entry_samples(entry))
             continue;
         td_sequence_of(entry)->sampled = *sampled++;
         td_sequence_of(entry)->logits = logits;
-        logits += memory->host_logits.stride;
+        logits += rows.stride;
     }
     return TANDEM_OK;
 }

@@ -16,7 +16,7 @@ static void reserve_rows(td_exec_memory *memory, td_region region, td_rows *rows
     reserve(memory, region, &rows->span, count * rows->stride * sizeof(float));
 }
 
-static void plan_device(td_exec_memory *memory)
+static void plan_device(td_exec_memory *memory, const td_device_info *device)
 {
     const td_spec *spec = memory->spec;
     const td_region scratch = TD_REGION_DEVICE_SCRATCH;
@@ -39,7 +39,8 @@ static void plan_device(td_exec_memory *memory)
         reserve(memory, TD_REGION_UPLOAD, &memory->table_uploads[turn], table_bytes);
         reserve(memory, TD_REGION_READBACK, &memory->sampled[turn], slots * sizeof(uint32_t));
     }
-    reserve_rows(memory, TD_REGION_READBACK, &memory->host_logits, slots, spec->vocab);
+    if (device->kind != TD_DEVICE_CPU)
+        reserve_rows(memory, TD_REGION_READBACK, &memory->host_logits, slots, spec->vocab);
 }
 
 static void plan_host(td_exec_memory *memory)
@@ -93,7 +94,7 @@ tandem_status td_exec_memory_plan(const td_spec *spec, const td_exec_shape *shap
         return td_fail_no_memory(err);
     memory->spec = spec;
     memory->shape = *shape;
-    plan_device(memory);
+    plan_device(memory, device);
     if (shape->pages[TD_TIER_HOST])
         plan_host(memory);
     if (!plan_pool(memory, TD_TIER_DEVICE, device) || !plan_pool(memory, TD_TIER_HOST, cpu)) {

@@ -47,7 +47,7 @@ typedef struct td_exec_memory {
 
     /* Two of each, so that one step is prepared while the other runs. */
     td_span table_uploads[2], sampled[2];
-    td_rows host_logits;
+    td_rows host_logits; /* absent on the CPU, whose logits are read in place */
 
     /* Hand-off rows: max_rows for a step's own use, then one for each slot's parked row. */
     td_staging qkv_down, parts_up;

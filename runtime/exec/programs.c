@@ -97,7 +97,8 @@ static void add_head(td_graph *graph, const td_exec_memory *memory, key k)
 {
     graph->max_rows = TD_MIN(1U << k.sample_bucket, memory->shape.max_running);
     td_graph_head(graph, memory->sampled[k.variant], TD_LIST_GATHER, TD_LIST_SAMPLE);
-    td_graph_move(graph, graph->at->logits, memory->host_logits, TD_LIST_LOGITS);
+    if (memory->host_logits.span.buffer)
+        td_graph_move(graph, graph->at->logits, memory->host_logits, TD_LIST_LOGITS);
 }
 
 static void add_attend(td_graph *graph, const td_exec_memory *memory, uint32_t layer, td_tier tier)

@@ -1,6 +1,7 @@
 """Flags, inputs as people save them, limits and interruption."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -47,7 +48,7 @@ def test_wrong_usage(tiny, flags, cause):
         (["--context", 20], ["prompt has 32 tokens", "context of 20", "raise --context"]),
         (["--device-kv-tokens", 16], ["KV cache of 16", "--device-kv-tokens"]),
         (["--device-memory", "100K"], ["--device-memory allows 100.0 KiB", "weights", "raise it"]),
-        (["--host-memory", "0.1MiB"], ["--host-memory allows 102.4 KiB", "at least", "raise it"]),
+        (["--host-memory", "0.1MiB"], ["--host-memory allows 102.4 KiB", "is needed", "raise it"]),
         (["--host-memory", "1M", "--device-kv-tokens", 9999], ["a smaller KV pool"]),
         (["--stats", "/nonexistent/stats.json"], ["give --stats another path"]),
     ],
@@ -55,6 +56,12 @@ def test_wrong_usage(tiny, flags, cause):
 def test_limits_name_the_cause_and_the_remedy(tiny, flags, causes):
     message = refusal("run", tiny, "-p", "a" * 30, "--device", "cpu", *flags)
     assert all(cause in message for cause in causes), message
+
+
+def test_the_budget_that_a_refusal_asks_for_is_enough(tiny):
+    args = ["run", tiny, "-p", "a", "--max-tokens", 1, "--device", "cpu", "--device-memory"]
+    needed = re.search(r"about (.*) is needed", refusal(*args, "1K"))[1]
+    assert tandem(*args, needed).stdout
 
 
 def test_a_tight_budget_holds_and_changes_no_result(tiny):
@@ -186,9 +193,12 @@ def llama_1b(tmp_path_factory):
 @pytest.mark.slow
 @needs_plain_memory
 def test_peak_memory_is_near_the_file(llama_1b):
-    flags = ["-p", "x" * 510, "--max-tokens", 2, "--device", "cpu"]
-    done = tandem("run", llama_1b, *flags, wrapper=["/usr/bin/time", "-f", "%M"])
-    assert int(done.stderr.split()[-1]) * 1024 < 1.2 * llama_1b.stat().st_size
+    # Full steps of prefill, and every request's logits on the host.
+    requests = jsonl([{"prompt": [1] * 8, "max_tokens": 1, "logprobs": 1}] * 70)
+    flags = ["--input", "-", "--device", "cpu"]
+    done = tandem("run", llama_1b, *flags, stdin=requests, wrapper=["/usr/bin/time", "-f", "%M"])
+    kv_bytes = 64 * 16 * (16 * 8 * 64 * 2 * 2)
+    assert int(done.stderr.split()[-1]) * 1024 < 1.2 * llama_1b.stat().st_size + kv_bytes
 
 
 @pytest.mark.slow

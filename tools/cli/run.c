@@ -10,7 +10,7 @@
 #include "result.h"
 #include "stats.h"
 
-#define MAX_RUNNING 256U
+#define SMALL_BATCH 64U    /* gets an engine of its own size */
 #define MAX_SUBMITTED 512U /* enough to keep a queue behind the running ones */
 #define POLL_MS 50
 
@@ -207,7 +207,7 @@ static int run(batch *b)
                 "--top-k, --top-p and --min-p change nothing at temperature 0; set --temperature");
 
     tandem_engine_params params = options->engine;
-    params.max_running = b->count > MAX_RUNNING ? MAX_RUNNING : b->count ? (uint32_t)b->count : 1;
+    params.max_running = b->count <= SMALL_BATCH ? (uint32_t)b->count : 0;
     if (tandem_engine_create(b->model, &params, &b->engine, &err))
         return cli_fail_engine(&err);
     FILE *stats = options->stats ? cli_stats_open(options) : NULL;
