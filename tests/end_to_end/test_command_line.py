@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from harness import BUILD, IS_SANITIZED, ROOT, TANDEM, batch, jsonl, parse, refusal, tandem
+from tiny import Tiny
 
 GOOD = [{"prompt": "a é", "max_tokens": 3}, {"prompt": [1, 260], "max_tokens": 2}]
 needs_plain_memory = pytest.mark.skipif(IS_SANITIZED, reason="sanitizers reserve terabytes")
@@ -35,6 +36,7 @@ def test_help_has_examples(command):
         (["--device", "tpu"], "use auto, cpu, vulkan or vulkan:N"),
         (["--schedule", "fastest"], "use auto, device-only or split"),
         (["--input", "-"], "give -p or --input, not both"),
+        (["--stop", "\udcff"], "bytes of UTF-8"),
         (["upon"], "put a prompt in quotes"),
     ],
 )
@@ -76,6 +78,9 @@ def test_a_tight_budget_holds_and_changes_no_result(tiny):
     [
         (b'{"prompt": "a"', "bad JSON at column"),
         (b'{"prompt": "caf\xe9"}', "UTF-8"),
+        (b'{"prompt":\r"a" \r junk}', "bad JSON"),
+        (b'{"prompt": "a", "n": 2}', "repeat the line"),
+        (b'{"prompt": "a", "repetition_penalty": 0}', "above 0"),
         (b'["a"]', 'either "prompt" or "messages"'),
         (b'{"prompt": "a", "prompt": "b"}', "duplicate"),
         (b'{"prompt": 5}', '"prompt" must be a string or a list of token ids'),
@@ -98,6 +103,11 @@ def test_a_bad_line_loses_no_other(tiny, line, cause):
     assert bad.keys() == {"index", "error"}
     assert bad["error"].startswith("line 3: ")
     assert cause in bad["error"]
+
+
+def test_a_first_line_of_junk_loses_no_other(tiny):
+    done = tandem("run", tiny, "--input", "-", stdin=b"\0\0junk\n" + jsonl(GOOD), status=1)
+    assert ["error" in result for result in parse(done.stdout)] == [True, False, False]
 
 
 SAVED_FORMS = {
@@ -141,7 +151,7 @@ def test_a_batch_beyond_the_queue_keeps_its_order(tiny):
     assert tokens[:200] * 7 == tokens
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_interrupting_keeps_finished_results(tiny, tmp_path, number):
     endless = {"prompt": "b", "ignore_eos": True}
     # The first result is printed only after the third, which is stuck behind the second, has ended.
@@ -153,7 +163,8 @@ def test_interrupting_keeps_finished_results(tiny, tmp_path, number):
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as run:
         first = json.loads(run.stdout.readline())
-        run.send_signal(number)
+        for _ in range(20):  # timeout(1) sends two, and people more
+            run.send_signal(number)
         rest, errors = run.stdout.read(), run.stderr.read()
     assert (run.returncode, len(first["tokens"])) == (1, 2000)
     finished = {**batch(tiny, GOOD[:1])[0][0], "index": 2}
@@ -166,7 +177,11 @@ def test_stats_never_replace_an_input(tiny, tmp_path):
     path = tmp_path / "batch.jsonl"
     path.write_bytes(jsonl(GOOD))
     assert "would overwrite" in refusal("run", tiny, "--input", path, "--stats", path)
+    from_file = ["sh", "-c", f'"$@" < {path}', "sh"]
+    assert "would overwrite" in refusal("run", tiny, "--stats", path, wrapper=from_file)
     assert path.read_bytes() == jsonl(GOOD)
+    folder = Tiny().write_folder(tmp_path / "model")
+    assert "would overwrite" in refusal("run", folder, "-p", "a", "--stats", folder / "config.json")
 
 
 def test_a_full_disk_is_an_error(tiny):

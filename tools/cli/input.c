@@ -44,14 +44,22 @@ static bool convert_utf16(cli_text *text)
 
 static void unify_line_ends(cli_text *text)
 {
+    bool has_lf = memchr(text->data, '\n', text->size) != NULL;
     size_t size = 0;
     for (size_t at = mark_length(text->data, text->size); at < text->size; at++) {
         char c = text->data[at];
-        at += c == '\r' && text->data[at + 1] == '\n';
-        text->data[size++] = (char)(c == '\r' ? '\n' : c);
+        if (c != '\r' || text->data[at + 1] != '\n')
+            text->data[size++] = (char)(c == '\r' && !has_lf ? '\n' : c);
     }
     text->size = size;
     text->data[size] = '\0';
+}
+
+/* ASCII in UTF-16 has a NUL for every other byte. */
+static bool looks_wide(const cli_text *text)
+{
+    const char *c = text->data;
+    return text->size >= 4 && !c[0] != !c[1] && !c[0] == !c[2] && !c[1] == !c[3];
 }
 
 /* Returns what is wrong, or NULL. */
@@ -70,7 +78,7 @@ static const char *read_all(FILE *file, cli_text *out)
         return "it is a gzip file; unpack it first";
     bool is_utf16 = starts_with(out->data, out->size, "\xff\xfe") ||
                     starts_with(out->data, out->size, "\xfe\xff");
-    if ((is_utf16 && !convert_utf16(out)) || memchr(out->data, 0, out->size < 2 ? out->size : 2))
+    if ((is_utf16 && !convert_utf16(out)) || looks_wide(out))
         return "it is not UTF-8 text, nor whole UTF-16 with a byte-order mark; save it as UTF-8";
     unify_line_ends(out);
     return NULL;
@@ -99,7 +107,7 @@ bool cli_next_line(const cli_text *text, size_t *at, size_t *number, cli_text *l
         *line = (cli_text){start, (size_t)((end ? end : text->data + text->size) - start)};
         *at = (size_t)(start - text->data) + line->size + 1;
         ++*number;
-        if (strspn(start, " \t\f") < line->size)
+        if (strspn(start, " \t\f\r") < line->size)
             return true;
     }
     return false;

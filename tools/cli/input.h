@@ -13,7 +13,7 @@ typedef struct cli_text {
 void cli_text_append(cli_text *text, const char *data, size_t size);
 
 /* Reads a file, or stdin for "-". UTF-16 with a byte-order mark becomes UTF-8, the mark is dropped,
- * and CRLF and CR become LF. False after saying why. */
+ * and CRLF becomes LF, as does CR in a file without LF. False after saying why. */
 bool cli_read_text(const char *path, cli_text *out);
 
 /* The next line from *at on that is not blank. *number counts all lines. False at the end. */

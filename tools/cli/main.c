@@ -12,7 +12,7 @@ static const struct {
 } commands[] = {
     {"run", "MODEL", "Generate text for a prompt, piped text or a batch", CLI_RUN, cli_run,
      "A line of a batch is {\"prompt\": \"text\"} or {\"prompt\": [ids]}, continued as it is, or\n"
-     "{\"messages\": [...]}, put through the chat template. It may set any OpenAI sampling field.\n"
+     "{\"messages\": [...]}, put through the chat template. It may set OpenAI's sampling fields.\n"
      "Results come one a line, in the order of the input.\n"
      "\n"
      "Examples:\n"

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <float.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -89,7 +90,7 @@ static const flag flags[] = {
      "size of the host's KV pool (from the budget)"},
     {"--kv-type", "f16", ENGINE, TEXT, AT(kv_type), 0, 0, "type of the KV cache"},
     {"--max-token-gap", "500ms|none", ENGINE, TEXT, AT(max_token_gap), 0, 0,
-     "longest wait between tokens that auto may plan"},
+     "no effect: auto never plans longer gaps to gain speed"},
     {"--help", NULL, ENGINE | CLI_DEVICES, SWITCH, AT(help), 0, 0, "print this; also -h"},
 };
 /* clang-format on */
@@ -144,6 +145,14 @@ static bool parse_size(const char *text, uint64_t *out)
     return true;
 }
 
+static bool is_stop_text(const char *text)
+{
+    json_t *if_utf8 = json_string(text);
+    bool is_utf8 = if_utf8 != NULL;
+    json_decref(if_utf8);
+    return is_utf8 && *text && strlen(text) <= 1024;
+}
+
 /* These return what the value should have been, or NULL if it was. */
 static const char *store_number(const flag *f, const char *value, void *field, char wanted[96])
 {
@@ -183,8 +192,8 @@ static const char *store(const flag *f, const char *value, cli_options *out, cha
         out->has_seed = true;
         return parse_whole(value, field) ? NULL : "a whole number that is not negative";
     case STOP:
-        if (!*value || out->request.stop_count == CLI_MAX_STOPS)
-            return "a text that is not empty, at most 64 times";
+        if (!is_stop_text(value) || out->request.stop_count == CLI_MAX_STOPS)
+            return "1 to 1,024 bytes of UTF-8, at most 64 times";
         out->stops[out->request.stop_count++] = value;
         return NULL;
     default:

@@ -224,8 +224,12 @@ static bool read_field(cli_request *request, const char *key, json_t *value)
         {"min_p", 0, &p->min_p},
         {"presence_penalty", 0, &p->presence_penalty},
         {"frequency_penalty", 0, &p->frequency_penalty},
-        {"repetition_penalty", FLT_MIN, &p->repetition_penalty},
+        {"repetition_penalty", 0, &p->repetition_penalty},
     };
+    if (strcmp(key, "repetition_penalty") == 0 && json_number_value(value) <= 0)
+        return refuse(request, "\"repetition_penalty\" must be a number above 0; 1 is none");
+    if ((strcmp(key, "n") == 0 || strcmp(key, "best_of") == 0) && !is_harmless(key, value))
+        return refuse(request, "\"%s\" must be 1; for more replies, repeat the line", key);
     for (size_t i = 0; i < sizeof(numbers) / sizeof(numbers[0]); i++) {
         if (strcmp(key, numbers[i].key) == 0)
             return read_number(request, key, value, numbers[i].zero, numbers[i].field);

@@ -34,13 +34,16 @@ static void on_signal(int number)
     interrupted = 1;
 }
 
-/* A second signal ends the process at once. */
-static void catch_signals(void)
+/* The handlers stay until the results are out: timeout(1), for one, sends its signal twice. */
+static void handle_signals(void (*handler)(int))
 {
-    struct sigaction action = {.sa_handler = on_signal,
-                               .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    for (size_t i = 0; i < sizeof(numbers) / sizeof(numbers[0]); i++) {
+        struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART}, before;
+        if (sigaction(numbers[i], NULL, &before) == 0 &&
+            (numbers[i] != SIGHUP || before.sa_handler != SIG_IGN))
+            sigaction(numbers[i], &action, NULL);
+    }
 }
 
 static bool prints_json(const batch *b)
@@ -214,9 +217,14 @@ static int run(batch *b)
     if (options->stats && !stats)
         return CLI_FAILED;
 
-    catch_signals();
+    handle_signals(on_signal);
     status = generate(b);
-    return stats && !cli_stats_write(stats, options->stats, b->engine) ? CLI_FAILED : status;
+    if (stats && !cli_stats_write(stats, options->stats, b->engine))
+        status = CLI_FAILED;
+    if (interrupted) /* without waiting for the steps in flight, which may take seconds */
+        _exit(status);
+    handle_signals(SIG_DFL);
+    return status;
 }
 
 int cli_run(const cli_options *options)

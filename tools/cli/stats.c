@@ -13,19 +13,39 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-static bool names_same_file(const char *a, const char *b)
+static bool names_file(const char *path, const struct stat *file)
 {
-    struct stat first, second;
-    return b && stat(a, &first) == 0 && stat(b, &second) == 0 && S_ISREG(first.st_mode) &&
-           is_same_file(&first, &second);
+    struct stat info;
+    return path && stat(path, &info) == 0 && is_same_file(&info, file);
+}
+
+static bool ends_with(const char *text, const char *end)
+{
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+/* The batch, the piped text, or what may be one of the model's files. */
+static bool is_an_input(const cli_options *options)
+{
+    static const char *const model_files[] = {".gguf",       ".safetensors",   ".index.json",
+                                              "config.json", "tokenizer.json", ".jinja"};
+    struct stat info;
+    if (stat(options->stats, &info) != 0 || !S_ISREG(info.st_mode))
+        return false;
+    for (size_t i = 0; i < sizeof(model_files) / sizeof(model_files[0]); i++) {
+        if (ends_with(options->stats, model_files[i]))
+            return true;
+    }
+    return names_file(options->model, &info) || names_file(options->input, &info) ||
+           names_file("/dev/stdin", &info);
 }
 
 FILE *cli_stats_open(const cli_options *options)
 {
     const char *path = options->stats;
-    if (names_same_file(path, options->model) || names_same_file(path, options->input)) {
-        cli_fail(CLI_FAILED, "--stats would overwrite %s, which is an input; name another file",
-                 path);
+    if (is_an_input(options)) {
+        cli_fail(CLI_FAILED,
+                 "--stats would overwrite %s, an input or model file; name another file", path);
         return NULL;
     }
     FILE *file = fopen(strcmp(path, "-") == 0 ? "/dev/stdout" : path, "a");
