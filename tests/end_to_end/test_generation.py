@@ -65,7 +65,7 @@ def test_a_request_is_independent_of_batch_threads_and_chunks(stories):
 @pytest.mark.parametrize("device", [CPU, VULKAN, split(16)])
 def test_a_seed_fixes_the_draws_on_device_and_host(stories, device):
     request = {"prompt": PROMPT, "max_tokens": 24, "temperature": 1.2, "seed": 7}
-    variants = [request, {**request, "logprobs": 1}, {**request, "seed": 8}]
+    variants = [request, {**request, "seed": 7.0, "logprobs": 1}, {**request, "seed": 8}]
     on_device, on_host, other = (r["tokens"] for r in batch(stories, variants, *device)[0])
     assert on_device == on_host != other
 

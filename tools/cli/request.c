@@ -246,8 +246,10 @@ static bool read_field(cli_request *request, const char *key, json_t *value)
     if (strcmp(key, "logprobs") == 0 || strcmp(key, "top_logprobs") == 0)
         return read_count(request, key, value, 0, &p->logprobs);
     if (strcmp(key, "seed") == 0) {
-        p->seed = (uint64_t)json_integer_value(value);
-        return json_is_integer(value) || refuse(request, "\"seed\" must be an integer");
+        bool is_real = json_is_real(value) && is_whole(value, -0x1p53, 0x1p53);
+        p->seed =
+            (uint64_t)(is_real ? (json_int_t)json_real_value(value) : json_integer_value(value));
+        return is_real || json_is_integer(value) || refuse(request, "\"seed\" must be an integer");
     }
     if (strcmp(key, "ignore_eos") == 0) {
         p->ignore_eos = json_is_true(value);

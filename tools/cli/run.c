@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "cli.h"
 #include "request.h"
@@ -201,6 +204,9 @@ static int run(batch *b)
     tandem_error err;
     if (tandem_model_open(options->model, &b->model, &err))
         return cli_fail(CLI_FAILED, "%s", err.message);
+#ifdef __GLIBC__
+    malloc_trim(0); /* parsing tokenizer.json leaves tens of megabytes of free heap */
+#endif
     int status = read_input(b);
     if (status)
         return status;
