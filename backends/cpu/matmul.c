@@ -14,7 +14,8 @@ typedef struct part {
     const float *bias;
     td_matmul_kernels kernels;
     uint32_t first_col; /* of the output */
-    uint32_t tiles_per_item, items;
+    uint32_t tiles, tiles_per_item, items;
+    size_t tile_bytes;
 } part;
 
 typedef struct job {
@@ -28,6 +29,7 @@ typedef struct job {
 /* Output rows that use the same weights. */
 typedef struct batch {
     uint32_t first, count, expert;
+    const void *plain[TD_CPU_MAX_INPUTS], *quantised[TD_CPU_MAX_INPUTS]; /* their inputs */
 } batch;
 
 typedef float tile_sums[TD_CPU_MAX_INPUTS][TD_CPU_TILE_ROWS];
@@ -45,36 +47,31 @@ static void quantise_item(const void *context, uint32_t item)
         j->parts[0].kernels.quantise(td_row(j->op->in, row), cols, quantised_row(j, row));
 }
 
-static void multiply(const job *j, const part *p, batch rows, uint32_t tile, uint32_t lanes,
+static void multiply(const part *p, const batch *rows, uint32_t tile, uint32_t lanes,
                      tile_sums sums)
 {
     const td_matrix *m = p->matrix;
-    const void *inputs[TD_CPU_MAX_INPUTS];
-    for (uint32_t i = 0; i < rows.count; i++) {
-        size_t row = (rows.first + i) / (j->outputs / j->inputs);
-        inputs[i] = m->layout.kind == TD_LAYOUT_QUANT ? (const void *)quantised_row(j, row)
-                                                      : (const void *)td_row(j->op->in, row);
-    }
-    p->kernels.tile(&m->layout, td_tile(m, rows.expert * td_matrix_tiles(m) + tile), m->cols,
-                    inputs, rows.count, sums);
+    p->kernels.tile(&m->layout, td_tile(m, rows->expert * p->tiles + tile, p->tile_bytes), m->cols,
+                    m->layout.kind == TD_LAYOUT_QUANT ? rows->quantised : rows->plain, rows->count,
+                    sums);
 
-    for (uint32_t i = 0; p->bias && i < rows.count; i++) {
+    for (uint32_t i = 0; p->bias && i < rows->count; i++) {
         for (uint32_t lane = 0; lane < lanes; lane++)
-            sums[i][lane] += p->bias[rows.expert * m->rows + tile * TD_CPU_TILE_ROWS + lane];
+            sums[i][lane] += p->bias[rows->expert * m->rows + tile * TD_CPU_TILE_ROWS + lane];
     }
 }
 
-static void compute_tile(const job *j, const part *p, batch rows, uint32_t tile)
+static void compute_tile(const job *j, const part *p, const batch *rows, uint32_t tile)
 {
     td_gate gate = j->op->matmul.gate;
     uint32_t col = tile * TD_CPU_TILE_ROWS, lanes = TD_MIN(TD_CPU_TILE_ROWS, p->matrix->rows - col);
     tile_sums sums, gated;
-    multiply(j, p, rows, tile, lanes, sums);
+    multiply(p, rows, tile, lanes, sums);
     if (gate)
-        multiply(j, p + 1, rows, tile, lanes, gated);
+        multiply(p + 1, rows, tile, lanes, gated);
 
-    for (uint32_t i = 0; i < rows.count; i++) {
-        float *out = td_row(j->op->out, rows.first + i) + p->first_col + col;
+    for (uint32_t i = 0; i < rows->count; i++) {
+        float *out = td_row(j->op->out, rows->first + i) + p->first_col + col;
         for (uint32_t lane = 0; lane < lanes; lane++) {
             float x = sums[i][lane];
             out[lane] =
@@ -90,13 +87,18 @@ static void multiply_item(const void *context, uint32_t item)
     for (; item >= p->items; p++)
         item -= p->items;
     uint32_t first = item * p->tiles_per_item;
-    uint32_t end = TD_MIN(first + p->tiles_per_item, td_matrix_tiles(p->matrix));
+    uint32_t end = TD_MIN(first + p->tiles_per_item, p->tiles);
 
     for (batch rows = {0}; rows.first < j->outputs; rows.first += rows.count) {
         rows.count = j->expert_map ? 1 : TD_MIN(TD_CPU_MAX_INPUTS, j->outputs - rows.first);
         rows.expert = j->expert_map ? j->expert_map[rows.first] : 0;
+        for (uint32_t i = 0; i < rows.count; i++) {
+            size_t row = (rows.first + i) / (j->outputs / j->inputs);
+            rows.plain[i] = td_row(j->op->in, row);
+            rows.quantised[i] = quantised_row(j, row);
+        }
         for (uint32_t tile = first; tile < end; tile++)
-            compute_tile(j, p, rows, tile);
+            compute_tile(j, p, &rows, tile);
     }
 }
 
@@ -118,6 +120,8 @@ void td_run_matmul(const td_task *task)
             .bias = matmul->parts[i].bias.buffer ? td_span_mapped(matmul->parts[i].bias) : NULL,
             .kernels = td_matmul_kernels_for(task->isa, &m->layout),
             .first_col = col,
+            .tiles = td_matrix_tiles(m),
+            .tile_bytes = td_matrix_tile_bytes(m),
             .tiles_per_item = tiles_per_item,
             .items = matmul->gate && i ? 0 : TD_DIV_UP(td_matrix_tiles(m), tiles_per_item),
         };

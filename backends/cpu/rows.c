@@ -20,8 +20,9 @@ static void embed_row(const td_task *task, size_t row)
         memset(out, 0, matrix->cols * sizeof(float));
         return;
     }
-    td_tile_decode_row(&matrix->layout, td_tile(matrix, token / TD_CPU_TILE_ROWS), matrix->cols,
-                       token % TD_CPU_TILE_ROWS, out);
+    td_tile_decode_row(&matrix->layout,
+                       td_tile(matrix, token / TD_CPU_TILE_ROWS, td_matrix_tile_bytes(matrix)),
+                       matrix->cols, token % TD_CPU_TILE_ROWS, out);
     for (size_t i = 0; i < matrix->cols; i++)
         out[i] *= embed->scale;
 }

@@ -24,10 +24,10 @@ static inline float *td_row(td_rows rows, size_t index)
     return (float *)td_span_mapped(rows.span) + index * rows.stride;
 }
 
-static inline const uint8_t *td_tile(const td_matrix *matrix, uint32_t tile)
+static inline const uint8_t *td_tile(const td_matrix *matrix, uint32_t tile, size_t tile_bytes)
 {
     const uint8_t *slice = td_span_mapped(matrix->slices[tile / matrix->tiles_per_slice]);
-    return slice + tile % matrix->tiles_per_slice * td_matrix_tile_bytes(matrix);
+    return slice + tile % matrix->tiles_per_slice * tile_bytes;
 }
 
 static inline td_f16 *td_page_head(const td_pages *pages, td_heads heads, uint32_t page,
