@@ -11,14 +11,16 @@
 #define ITEM_BYTES (4 * TD_MIB)
 #define ITEM_WORDS (ITEM_BYTES / sizeof(uint64_t))
 #define PASSES 8
+#define STREAMS 4U
 
-/* One load a cache line, prefetched: only memory can limit this. */
+/* One load a cache line, in four streams: that keeps more reads in flight than one stream does,
+ * with or without prefetching. */
 static void read_item(const void *context, uint32_t item)
 {
     const volatile uint64_t *words = (const uint64_t *)context + item * ITEM_WORDS;
-    for (size_t i = 0; i < ITEM_WORDS; i += 8) {
-        __builtin_prefetch((const uint64_t *)context + item * ITEM_WORDS + i + 256);
-        (void)words[i];
+    for (size_t i = 0; i < ITEM_WORDS / STREAMS; i += 8) {
+        for (size_t stream = 0; stream < STREAMS; stream++)
+            (void)words[stream * (ITEM_WORDS / STREAMS) + i];
     }
 }
 
@@ -26,7 +28,7 @@ tandem_status td_measure_read_rate(uint32_t threads, double *out, tandem_error *
 {
     td_team *team;
     TD_TRY(td_team_create(threads, &team, err));
-    void *memory = td_pages_map(TOTAL_BYTES + ITEM_BYTES, true);
+    void *memory = td_pages_map(TOTAL_BYTES, true);
     if (!memory) {
         td_team_destroy(team);
         return td_fail(err, TANDEM_E_NO_MEMORY, "--read-rate needs 1 GiB of memory; leave it out");
@@ -40,7 +42,7 @@ tandem_status td_measure_read_rate(uint32_t threads, double *out, tandem_error *
         uint64_t ns = td_now_ns() - start;
         best_ns = TD_MIN(best_ns, ns);
     }
-    td_pages_unmap(memory, TOTAL_BYTES + ITEM_BYTES);
+    td_pages_unmap(memory, TOTAL_BYTES);
     td_team_destroy(team);
     *out = (double)TOTAL_BYTES * 1e9 / (double)best_ns;
     return TANDEM_OK;
