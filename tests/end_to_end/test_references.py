@@ -53,7 +53,7 @@ def test_smollm2(smollm, device, record_property):
     count = 12 if "split" in device else 2
     texts = [text[at : at + 300] for at in range(20000, 20000 + 9000 * count, 9000)]
     prompts = [ids[:28] for ids in token_ids(smollm, texts)]
-    requests = [{"prompt": prompt, "max_tokens": 4, "logprobs": 20} for prompt in prompts]
+    requests = [{"prompt": prompt, "max_tokens": 12, "logprobs": 20} for prompt in prompts]
     results, stats = batch(smollm, requests, "--ignore-eos", *device)
 
     reference = load(smollm)
