@@ -29,7 +29,9 @@ target_link_libraries(td_internal PUBLIC ${modules})
 
 add_library(tandem SHARED)
 target_link_libraries(tandem PRIVATE ${modules})
-target_link_options(tandem PRIVATE $<$<NOT:$<BOOL:${TANDEM_SANITIZE}>>:LINKER:--no-undefined>)
+if(NOT TANDEM_SANITIZE)
+    target_link_options(tandem PRIVATE LINKER:--no-undefined)
+endif()
 target_include_directories(tandem INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 set_target_properties(tandem PROPERTIES VERSION ${PROJECT_VERSION}
     SOVERSION ${PROJECT_VERSION_MAJOR} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
