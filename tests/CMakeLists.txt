@@ -4,6 +4,12 @@ add_library(td_test_support STATIC support/rig.c support/spy.c support/test.c)
 target_include_directories(td_test_support PUBLIC .)
 target_link_libraries(td_test_support PUBLIC td_internal PkgConfig::CMOCKA)
 
+add_library(td_keep_loaded OBJECT support/keep_loaded.c)
+if(TANDEM_SANITIZE)
+    target_sources(td_test_support INTERFACE $<TARGET_OBJECTS:td_keep_loaded>)
+    target_sources(tandem_command PRIVATE $<TARGET_OBJECTS:td_keep_loaded>)
+endif()
+
 add_executable(probe support/probe.c)
 target_link_libraries(probe PRIVATE td_test_support)
 
