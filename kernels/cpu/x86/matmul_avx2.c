@@ -162,43 +162,31 @@ SPECIALISED __m256 load_mins(td_layout layout, const uint8_t *block, size_t col)
     return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from)));
 }
 
-/* Adds a block's 32 columns from `col` on, and steps the inputs past them. */
-SPECIALISED void add_run(td_layout layout, const uint8_t *block, size_t col, const td_q8_block **x,
-                         size_t count, __m256 *sums, __m256 *min_sums)
-{
-    const td_planes at = td_layout_planes(layout);
-    const size_t run_bytes = at.end * LANES * 32 / layout.block;
-    UNROLLED
-    for (size_t line = 0; line < run_bytes; line += 64)
-        __builtin_prefetch(block + 2 * PREFETCH_AHEAD_BYTES + col / 32 * run_bytes + line);
-
-    __m256i dots[TD_CPU_MAX_INPUTS] = {{0}};
-    if (layout.low_bits == 8)
-        dot_signed(block + (at.low + col) * LANES, x, count, dots);
-    else
-        dot_unsigned(layout, block, col, x, count, dots);
-    __m256 mins = load_mins(layout, block, col);
-    UNROLLED
-    for (size_t i = 0; i < count; i++) {
-        sums[i] =
-            _mm256_fmadd_ps(_mm256_cvtepi32_ps(dots[i]), _mm256_set1_ps(x[i]->scale), sums[i]);
-        min_sums[i] = _mm256_fmadd_ps(mins, _mm256_set1_ps(x[i]->sum), min_sums[i]);
-        x[i]++;
-    }
-}
-
 SPECIALISED void add_block(td_layout layout, const uint8_t *block, const td_q8_block **x,
                            size_t count, __m256 *totals)
 {
     const td_planes at = td_layout_planes(layout);
+    const size_t bytes_a_round = at.end * LANES * 32 / layout.block;
     __m256 sums[TD_CPU_MAX_INPUTS] = {{0}}, min_sums[TD_CPU_MAX_INPUTS] = {{0}};
-    if (count == 1) { /* where working out addresses would be a fifth of the instructions */
+
+    for (size_t col = 0; col < layout.block; col += 32) {
         UNROLLED
-        for (size_t col = 0; col < layout.block; col += 32)
-            add_run(layout, block, col, x, 1, sums, min_sums);
-    } else {
-        for (size_t col = 0; col < layout.block; col += 32)
-            add_run(layout, block, col, x, count, sums, min_sums);
+        for (size_t line = 0; line < bytes_a_round; line += 64)
+            __builtin_prefetch(block + 2 * PREFETCH_AHEAD_BYTES + col / 32 * bytes_a_round + line);
+
+        __m256i dots[TD_CPU_MAX_INPUTS] = {{0}};
+        if (layout.low_bits == 8)
+            dot_signed(block + (at.low + col) * LANES, x, count, dots);
+        else
+            dot_unsigned(layout, block, col, x, count, dots);
+        __m256 mins = load_mins(layout, block, col);
+        UNROLLED
+        for (size_t i = 0; i < count; i++) {
+            sums[i] =
+                _mm256_fmadd_ps(_mm256_cvtepi32_ps(dots[i]), _mm256_set1_ps(x[i]->scale), sums[i]);
+            min_sums[i] = _mm256_fmadd_ps(mins, _mm256_set1_ps(x[i]->sum), min_sums[i]);
+            x[i]++;
+        }
     }
     UNROLLED
     for (size_t i = 0; i < count; i++) {
