@@ -260,8 +260,5 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(test_extreme_blocks, rig_reset),
         cmocka_unit_test_teardown(test_embed, rig_reset),
     };
-    rig_open(rig_find(argc, argv));
-    int failed = cmocka_run_group_tests(tests, NULL, NULL);
-    rig_close();
-    return failed;
+    return rig_main(argc, argv, tests, TD_COUNT(tests));
 }

@@ -22,17 +22,16 @@ td_device_info rig_find(int argc, char **argv)
     return info;
 }
 
-void rig_open(td_device_info info)
+int rig_main(int argc, char **argv, const struct CMUnitTest *tests, size_t count)
 {
+    td_device_info info = rig_find(argc, argv);
     info.threads = 3;
     CHECK_OK(td_device_open(&info, &rig_device, &err));
-}
-
-void rig_close(void)
-{
+    int failed = _cmocka_run_group_tests("tests", tests, count, NULL, NULL);
     td_device_close(rig_device);
     td_bytes_free(&spans);
     td_bytes_free(&table);
+    return failed;
 }
 
 int rig_reset(void **state)

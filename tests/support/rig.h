@@ -13,8 +13,9 @@ extern td_device *rig_device;
 
 /* Skips all if there is no such device. */
 td_device_info rig_find(int argc, char **argv);
-void rig_open(td_device_info info);
-void rig_close(void);
+
+/* Runs the tests with that device as `rig_device`, and returns how many failed. */
+int rig_main(int argc, char **argv, const struct CMUnitTest *tests, size_t count);
 
 /* A cmocka teardown: frees the spans. */
 int rig_reset(void **state);
