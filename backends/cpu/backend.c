@@ -40,6 +40,7 @@ typedef struct cpu_device {
     submission ring[MAX_PENDING];
     uint64_t submitted, finished;
     uint64_t completed[2]; /* serials, by queue */
+    uint64_t busy_ns[2][TD_TIMED_RUNS];
     bool stopping;
 } cpu_device;
 
@@ -82,6 +83,7 @@ static void *lead(void *argument)
         }
         const submission *work = &cpu->ring[cpu->finished % MAX_PENDING];
         td_monitor_unlock(&cpu->monitor);
+        uint64_t start = td_now_ns();
         for (size_t i = 0; work->program && i < work->program->count; i++)
             run_op(cpu, &work->program->ops[i]);
         td_team_run(cpu->team, (uint32_t)(work->copies.size / sizeof(td_copy)), copy_item,
@@ -89,6 +91,7 @@ static void *lead(void *argument)
 
         td_monitor_lock(&cpu->monitor);
         cpu->completed[work->ticket.queue] = work->ticket.serial;
+        cpu->busy_ns[work->ticket.queue][work->ticket.serial % TD_TIMED_RUNS] = td_now_ns() - start;
         cpu->finished++;
         td_monitor_wake_all(&cpu->monitor);
     }
@@ -129,7 +132,7 @@ static tandem_status cpu_copy(td_device *dev, const td_copy *copies, size_t coun
 }
 
 static tandem_status cpu_wait(td_device *dev, td_ticket ticket, uint64_t timeout_ns,
-                              tandem_error *err)
+                              uint64_t *busy_ns, tandem_error *err)
 {
     cpu_device *cpu = (cpu_device *)dev;
     uint64_t deadline = td_deadline_ns(timeout_ns);
@@ -137,6 +140,8 @@ static tandem_status cpu_wait(td_device *dev, td_ticket ticket, uint64_t timeout
     for (bool in_time = true; in_time && cpu->completed[ticket.queue] < ticket.serial;)
         in_time = td_monitor_wait(&cpu->monitor, deadline);
     bool complete = cpu->completed[ticket.queue] >= ticket.serial;
+    if (complete && busy_ns && cpu->completed[ticket.queue] - ticket.serial < TD_TIMED_RUNS)
+        *busy_ns = cpu->busy_ns[ticket.queue][ticket.serial % TD_TIMED_RUNS];
     td_monitor_unlock(&cpu->monitor);
     return complete ? TANDEM_OK : td_fail(err, TANDEM_E_TIMEOUT, "the work is not complete");
 }

@@ -45,6 +45,7 @@ static bool find_families(const td_vk *vk, td_vk_adapter *adapter)
     }
     adapter->families[TD_QUEUE_COMPUTE] = compute;
     adapter->families[TD_QUEUE_TRANSFER] = transfer == TD_NONE ? compute : transfer;
+    adapter->timestamp_bits = compute == TD_NONE ? 0 : families[compute].timestampValidBits;
     return compute != TD_NONE;
 }
 
@@ -116,6 +117,7 @@ static tandem_status describe(const td_vk *vk, td_vk_adapter *adapter, tandem_er
            sizeof(adapter->limits.max_grid));
     if (driver.driverID == VK_DRIVER_ID_MESA_LLVMPIPE)
         adapter->limits.max_loop_rounds = LAVAPIPE_LOOP_ROUNDS;
+    adapter->timestamp_ns = basic->limits.timestampPeriod;
     read_memory(vk, adapter);
     return TANDEM_OK;
 }

@@ -14,7 +14,9 @@ typedef struct td_vk_adapter {
     td_device_info info;
     td_gpu_limits limits;
     VkPhysicalDeviceMemoryProperties memory;
-    uint32_t families[2]; /* by td_queue; equal if there is no family just for transfers */
+    uint32_t families[2];    /* by td_queue; equal if there is no family just for transfers */
+    uint32_t timestamp_bits; /* of the compute queue; 0 if it has no clock */
+    float timestamp_ns;
 } td_vk_adapter;
 
 typedef struct td_vk_queue {
@@ -41,6 +43,8 @@ typedef struct td_vk_device {
     td_vk_queue queues[2];
     td_vk_buffer *incoherent; /* readback buffers that must be invalidated after a wait */
 
+    td_program *recent[TD_TIMED_RUNS]; /* by serial */
+
     VkDescriptorSetLayout set_layout;
     VkPipelineLayout pipeline_layout;
     td_bytes pipelines;
@@ -49,6 +53,7 @@ typedef struct td_vk_device {
 struct td_program {
     VkDescriptorPool descriptors;
     VkCommandBuffer commands;
+    VkQueryPool timestamps; /* its start and end; optional */
     uint64_t last_serial;
 };
 
@@ -93,6 +98,7 @@ tandem_status td_vk_run(td_device *dev, td_program *program, td_ticket after, td
                         tandem_error *err);
 tandem_status td_vk_copy(td_device *dev, const td_copy *copies, size_t count, td_ticket after,
                          td_ticket ticket, tandem_error *err);
-tandem_status td_vk_wait(td_device *dev, td_ticket ticket, uint64_t timeout_ns, tandem_error *err);
+tandem_status td_vk_wait(td_device *dev, td_ticket ticket, uint64_t timeout_ns, uint64_t *busy_ns,
+                         tandem_error *err);
 
 #endif

@@ -20,13 +20,17 @@
     X(CmdDispatch)                            \
     X(CmdPipelineBarrier)                     \
     X(CmdPushConstants)                       \
+    X(CmdResetQueryPool)                      \
+    X(CmdWriteTimestamp)                      \
     X(CreateBuffer)                           \
     X(CreateCommandPool)                      \
     X(CreateComputePipelines)                 \
     X(CreateDescriptorPool)                   \
     X(CreateDescriptorSetLayout)              \
     X(CreateDevice)                           \
+    X(CreatePipelineCache)                    \
     X(CreatePipelineLayout)                   \
+    X(CreateQueryPool)                        \
     X(CreateSemaphore)                        \
     X(CreateShaderModule)                     \
     X(DestroyBuffer)                          \
@@ -35,7 +39,9 @@
     X(DestroyDescriptorSetLayout)             \
     X(DestroyDevice)                          \
     X(DestroyPipeline)                        \
+    X(DestroyPipelineCache)                   \
     X(DestroyPipelineLayout)                  \
+    X(DestroyQueryPool)                       \
     X(DestroySemaphore)                       \
     X(DestroyShaderModule)                    \
     X(DeviceWaitIdle)                         \
@@ -49,6 +55,8 @@
     X(GetPhysicalDeviceMemoryProperties2)     \
     X(GetPhysicalDeviceProperties2)           \
     X(GetPhysicalDeviceQueueFamilyProperties) \
+    X(GetPipelineCacheData)                   \
+    X(GetQueryPoolResults)                    \
     X(InvalidateMappedMemoryRanges)           \
     X(MapMemory)                              \
     X(QueueSubmit)                            \

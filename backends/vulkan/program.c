@@ -66,6 +66,23 @@ static tandem_status record_dispatch(td_vk_device *gpu, td_program *program,
     return TANDEM_OK;
 }
 
+static tandem_status start_timing(td_vk_device *gpu, td_program *program, tandem_error *err)
+{
+    if (!gpu->adapter.timestamp_bits)
+        return TANDEM_OK;
+    VkQueryPoolCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
+        .queryType = VK_QUERY_TYPE_TIMESTAMP,
+        .queryCount = 2,
+    };
+    VkQueryPool pool;
+    TD_TRY(TD_VK_CALL(&gpu->vk, err, CreateQueryPool, gpu->handle, &info, NULL, &pool));
+    program->timestamps = pool;
+    gpu->vk.CmdResetQueryPool(program->commands, pool, 0, 2);
+    gpu->vk.CmdWriteTimestamp(program->commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, 0);
+    return TANDEM_OK;
+}
+
 static tandem_status record(td_vk_device *gpu, td_program *program, const td_bytes *dispatches,
                             tandem_error *err)
 {
@@ -73,11 +90,15 @@ static tandem_status record(td_vk_device *gpu, td_program *program, const td_byt
     TD_TRY(create_descriptor_pool(gpu, program, TD_MAX(count, 1), err));
     TD_TRY(td_vk_commands_create(gpu, TD_QUEUE_COMPUTE, &program->commands, err));
     TD_TRY(td_vk_commands_begin(gpu, program->commands, err));
+    TD_TRY(start_timing(gpu, program, err));
     for (uint32_t i = 0; i < count; i++) {
         if (i > 0)
             td_vk_dispatch_barrier(gpu, program->commands);
         TD_TRY(record_dispatch(gpu, program, (const td_dispatch *)dispatches->data + i, err));
     }
+    if (program->timestamps)
+        gpu->vk.CmdWriteTimestamp(program->commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT,
+                                  program->timestamps, 1);
     return td_vk_commands_end(gpu, program->commands, err);
 }
 
@@ -109,5 +130,8 @@ void td_vk_program_destroy(td_device *dev, td_program *program)
         gpu->vk.FreeCommandBuffers(gpu->handle, gpu->queues[TD_QUEUE_COMPUTE].pool, 1,
                                    &program->commands);
     gpu->vk.DestroyDescriptorPool(gpu->handle, program->descriptors, NULL);
+    gpu->vk.DestroyQueryPool(gpu->handle, program->timestamps, NULL);
+    for (size_t i = 0; i < TD_TIMED_RUNS; i++)
+        gpu->recent[i] = gpu->recent[i] == program ? NULL : gpu->recent[i];
     td_free(program);
 }

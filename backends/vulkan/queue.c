@@ -133,10 +133,26 @@ static tandem_status wait_for(td_vk_device *gpu, td_ticket ticket, uint64_t time
     return TD_VK_CALL(&gpu->vk, err, WaitSemaphores, gpu->handle, &info, timeout_ns);
 }
 
-tandem_status td_vk_wait(td_device *dev, td_ticket ticket, uint64_t timeout_ns, tandem_error *err)
+static uint64_t time_of(td_vk_device *gpu, uint64_t serial)
 {
-    TD_TRY(wait_for((td_vk_device *)dev, ticket, timeout_ns, err));
-    return td_vk_invalidate((td_vk_device *)dev, err);
+    const td_program *program = gpu->recent[serial % TD_TIMED_RUNS];
+    uint64_t ticks[2];
+    if (!program || program->last_serial != serial || !program->timestamps ||
+        gpu->vk.GetQueryPoolResults(gpu->handle, program->timestamps, 0, 2, sizeof(ticks), ticks,
+                                    sizeof(ticks[0]), VK_QUERY_RESULT_64_BIT) != VK_SUCCESS)
+        return 0;
+    uint64_t elapsed = (ticks[1] - ticks[0]) & UINT64_MAX >> (64 - gpu->adapter.timestamp_bits);
+    return (uint64_t)((double)elapsed * gpu->adapter.timestamp_ns);
+}
+
+tandem_status td_vk_wait(td_device *dev, td_ticket ticket, uint64_t timeout_ns, uint64_t *busy_ns,
+                         tandem_error *err)
+{
+    td_vk_device *gpu = (td_vk_device *)dev;
+    TD_TRY(wait_for(gpu, ticket, timeout_ns, err));
+    if (busy_ns && ticket.queue == TD_QUEUE_COMPUTE)
+        *busy_ns = time_of(gpu, ticket.serial);
+    return td_vk_invalidate(gpu, err);
 }
 
 tandem_status td_vk_run(td_device *dev, td_program *program, td_ticket after, td_ticket ticket,
@@ -148,6 +164,7 @@ tandem_status td_vk_run(td_device *dev, td_program *program, td_ticket after, td
     TD_TRY(wait_for(gpu, (td_ticket){program->last_serial, TD_QUEUE_COMPUTE}, UINT64_MAX, err));
     TD_TRY(submit(gpu, program->commands, after, ticket, err));
     program->last_serial = ticket.serial;
+    gpu->recent[ticket.serial % TD_TIMED_RUNS] = program;
     return TANDEM_OK;
 }
 

@@ -61,6 +61,9 @@ typedef struct td_ticket {
     td_queue queue;
 } td_ticket;
 
+/* Backends remember the time of this many of the latest runs. */
+#define TD_TIMED_RUNS 256U
+
 /* No copy of a submission may write what another reads or writes. */
 typedef struct td_copy {
     td_buffer *from, *to;
@@ -94,8 +97,10 @@ struct td_backend {
     tandem_status (*copy)(td_device *dev, const td_copy *copies, size_t count, td_ticket after,
                           td_ticket ticket, tandem_error *err);
 
-    /* A timeout of 0 polls. On success the host may read what the work wrote. */
-    tandem_status (*wait)(td_device *dev, td_ticket ticket, uint64_t timeout_ns, tandem_error *err);
+    /* A timeout of 0 polls. On success the host may read what the work wrote. Unless it is NULL,
+     * *busy_ns starts at 0 and gets the device's time on that one submission, if that is known. */
+    tandem_status (*wait)(td_device *dev, td_ticket ticket, uint64_t timeout_ns, uint64_t *busy_ns,
+                          tandem_error *err);
 };
 
 #endif

@@ -127,10 +127,18 @@ tandem_status td_device_copy(td_device *dev, td_queue queue, const td_copy *copi
 tandem_status td_device_wait(td_device *dev, td_ticket ticket, uint64_t timeout_ns,
                              tandem_error *err)
 {
+    return td_device_wait_timed(dev, ticket, timeout_ns, NULL, err);
+}
+
+tandem_status td_device_wait_timed(td_device *dev, td_ticket ticket, uint64_t timeout_ns,
+                                   uint64_t *busy_ns, tandem_error *err)
+{
+    if (busy_ns)
+        *busy_ns = 0;
     TD_TRY(check_usable(dev, ticket, err));
     if (ticket.serial == 0)
         return TANDEM_OK;
-    return result(dev, dev->info.backend->wait(dev, ticket, timeout_ns, err), err);
+    return result(dev, dev->info.backend->wait(dev, ticket, timeout_ns, busy_ns, err), err);
 }
 
 td_ticket td_device_latest(const td_device *dev, td_queue queue)
@@ -143,6 +151,6 @@ void td_device_drain(td_device *dev)
 {
     for (td_queue queue = TD_QUEUE_COMPUTE; dev && queue <= TD_QUEUE_TRANSFER; queue++) {
         if (dev->issued[queue])
-            dev->info.backend->wait(dev, td_device_latest(dev, queue), UINT64_MAX, NULL);
+            dev->info.backend->wait(dev, td_device_latest(dev, queue), UINT64_MAX, NULL, NULL);
     }
 }

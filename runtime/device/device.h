@@ -41,6 +41,11 @@ tandem_status td_device_copy(td_device *dev, td_queue queue, const td_copy *copi
 tandem_status td_device_wait(td_device *dev, td_ticket ticket, uint64_t timeout_ns,
                              tandem_error *err);
 
+/* The same, and gives the device's time on that submission. That is 0 if it was not measured: for
+ * a GPU's copies, for a program that has been run again since, or TD_TIMED_RUNS runs later. */
+tandem_status td_device_wait_timed(td_device *dev, td_ticket ticket, uint64_t timeout_ns,
+                                   uint64_t *busy_ns, tandem_error *err);
+
 /* The ticket of all that a queue has been given so far. */
 td_ticket td_device_latest(const td_device *dev, td_queue queue);
 

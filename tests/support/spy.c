@@ -42,9 +42,9 @@ static tandem_status spy_copy(td_device *dev, const td_copy *copies, size_t coun
 
 /* A planted fault comes after the real wait: a device that is lost has stopped working. */
 static tandem_status spy_wait(td_device *dev, td_ticket ticket, uint64_t timeout_ns,
-                              tandem_error *err)
+                              uint64_t *busy_ns, tandem_error *err)
 {
-    TD_TRY(real.wait(dev, ticket, timeout_ns, err));
+    TD_TRY(real.wait(dev, ticket, timeout_ns, busy_ns, err));
     if (timeout_ns == 0 || !err)
         return TANDEM_OK;
     spy.blocking_waits++;
