@@ -3,6 +3,7 @@ project(tandem VERSION 0.1.0 LANGUAGES C)
 
 option(TANDEM_VULKAN "Build the Vulkan backend, if glslang and the Vulkan headers are present" ON)
 option(TANDEM_TESTS "Build the tests, which need cmocka" OFF)
+option(TANDEM_FUZZ "Build the libFuzzer targets in place of the tests; needs Clang" OFF)
 option(TANDEM_WERROR "Treat warnings as errors" OFF)
 set(TANDEM_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 

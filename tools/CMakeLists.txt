@@ -1,11 +1,19 @@
-# cli/ sees only the public headers. The diagnostic commands may reach inside.
-add_library(td_cli OBJECT
-    cli/cli.c cli/input.c cli/main.c cli/options.c cli/request.c cli/result.c cli/run.c cli/stats.c)
-target_include_directories(td_cli PUBLIC cli ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(td_cli PUBLIC PkgConfig::JANSSON m)
+# cli/ and hub/ see only the public headers. The diagnostic commands may reach inside.
+file(GLOB public CONFIGURE_DEPENDS cli/*.c hub/*.c)
+list(FILTER public EXCLUDE REGEX "/main.c$")
+add_library(td_cli STATIC ${public})
+target_include_directories(td_cli PUBLIC cli . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(td_cli PUBLIC PkgConfig::JANSSON PkgConfig::CURL PkgConfig::CRYPTO
+    PkgConfig::EDIT m
+    INTERFACE td_internal)
 
-add_executable(tandem_command diagnostics/bench.c diagnostics/devices.c diagnostics/read_rate.c)
-target_link_libraries(tandem_command PRIVATE td_cli td_internal)
+file(GLOB diagnostic CONFIGURE_DEPENDS conform/*.c diagnostics/*.c simulate/*.c)
+add_library(td_diagnostics STATIC ${diagnostic})
+target_link_libraries(td_diagnostics PUBLIC td_cli td_internal)
+
+add_executable(tandem_command cli/main.c)
+target_link_libraries(tandem_command PRIVATE
+    -Wl,--whole-archive td_diagnostics td_cli -Wl,--no-whole-archive)
 set_target_properties(tandem_command PROPERTIES
     OUTPUT_NAME tandem RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS tandem_command)

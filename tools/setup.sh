@@ -6,8 +6,9 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/tandem
 export root cache
 
 # shellcheck disable=SC2034
-build_packages=(gcc libc6-dev make cmake pkgconf libjansson-dev libpcre2-dev libvulkan-dev
-                glslang-tools)
+build_packages=(gcc libc6-dev make cmake pkgconf libjansson-dev libpcre2-dev libutf8proc-dev
+                libcurl4-openssl-dev libssl-dev libedit-dev libvulkan-dev glslang-tools
+                opencl-c-headers)
 
 say() { printf '\n== %s\n' "$*" >&2; }
 die() { printf '%s: %s\n' "${0##*/}" "$*" >&2; exit 1; }

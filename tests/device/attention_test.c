@@ -1,4 +1,5 @@
 /* ROPE_KV, ATTENTION and MERGE against f64, on shuffled pages with NaN in every unused place. */
+/* Devices: scalar cpu vulkan. */
 #include "base/half.h"
 #include "support/rig.h"
 

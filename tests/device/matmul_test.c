@@ -1,4 +1,5 @@
 /* MATMUL and EMBED in every layout, against f64 sums over the file format's own values. */
+/* Devices: scalar cpu vulkan. */
 #include "quant/repack.h"
 #include "support/rig.h"
 

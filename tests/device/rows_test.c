@@ -1,4 +1,5 @@
 /* NORM, ROUTE, COMBINE, MOVE_ROWS and SAMPLE against f64, and the checks on arguments. */
+/* Devices: cpu vulkan. */
 #include "base/half.h"
 #include "support/rig.h"
 

@@ -1,5 +1,6 @@
 /* The executor's mechanisms on a real model. Each must leave the logits of a plain run unchanged;
  * the end-to-end tests tie that run to outside references. */
+/* Devices: cpu vulkan. */
 #include "engine/model.h"
 #include "engine/runner.h"
 #include "support/rig.h"

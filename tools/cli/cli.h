@@ -2,7 +2,8 @@
 #ifndef TD_CLI_CLI_H
 #define TD_CLI_CLI_H
 
-#include "options.h"
+#include "flags.h"
+#include "tandem/tandem.h"
 
 enum {
     CLI_DONE = 0,
@@ -10,10 +11,18 @@ enum {
     CLI_USAGE = 2
 };
 
-/* Each returns an exit status. */
-int cli_run(const cli_options *options);
-int cli_bench(const cli_options *options);
-int cli_devices(const cli_options *options);
+#define CLI_COMMAND extern __attribute__((weak)) const cli_command
+CLI_COMMAND cli_run_command;
+CLI_COMMAND cli_pull_command;
+CLI_COMMAND cli_devices_command;
+CLI_COMMAND cli_plan_command;
+CLI_COMMAND cli_profile_command;
+CLI_COMMAND cli_bench_command;
+CLI_COMMAND cli_simulate_command;
+CLI_COMMAND cli_conform_command;
+CLI_COMMAND cli_perplexity_command;
+CLI_COMMAND cli_tokenize_command;
+CLI_COMMAND cli_template_command;
 
 /* Prints "tandem: ..." and a newline, and returns `status`. */
 __attribute__((format(printf, 2, 3))) int cli_fail(int status, const char *format, ...);

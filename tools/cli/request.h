@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "input.h"
-#include "options.h"
+#include "run_flags.h"
 
 /* Owns what `params` points to. Free it after a failure too. */
 typedef struct cli_request {

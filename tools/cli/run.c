@@ -4,11 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 #include "cli.h"
+#include "model.h"
 #include "request.h"
 #include "result.h"
 #include "stats.h"
@@ -202,11 +200,9 @@ static int run(batch *b)
     const cli_options *options = b->options;
     const tandem_request_params *sampling = &options->request;
     tandem_error err;
-    if (tandem_model_open(options->model, &b->model, &err))
-        return cli_fail(CLI_FAILED, "%s", err.message);
-#ifdef __GLIBC__
-    malloc_trim(0); /* parsing tokenizer.json leaves tens of megabytes of free heap */
-#endif
+    b->model = cli_model_open(options->model);
+    if (!b->model)
+        return CLI_FAILED;
     int status = read_input(b);
     if (status)
         return status;
@@ -215,11 +211,12 @@ static int run(batch *b)
         cli_log(NULL, TANDEM_LOG_WARNING,
                 "--top-k, --top-p and --min-p change nothing at temperature 0; set --temperature");
 
-    tandem_engine_params params = options->engine;
+    tandem_engine_params params = options->engine.params;
     params.max_running = b->count <= SMALL_BATCH ? (uint32_t)b->count : 0;
     if (tandem_engine_create(b->model, &params, &b->engine, &err))
         return cli_fail_engine(&err);
-    FILE *stats = options->stats ? cli_stats_open(options) : NULL;
+    FILE *stats =
+        options->stats ? cli_stats_open(options->stats, options->model, options->input) : NULL;
     if (options->stats && !stats)
         return CLI_FAILED;
 
@@ -233,10 +230,14 @@ static int run(batch *b)
     return status;
 }
 
-int cli_run(const cli_options *options)
+static int run_main(int argc, char **argv)
 {
-    batch b = {.options = options};
-    int status = run(&b);
+    cli_options options;
+    int status;
+    if (!cli_run_parse(&cli_run_command, argc, argv, &options, &status))
+        return status;
+    batch b = {.options = &options};
+    status = run(&b);
     tandem_engine_destroy(b.engine);
     tandem_model_close(b.model);
     for (size_t i = b.printed; i < b.count; i++)
@@ -245,3 +246,21 @@ int cli_run(const cli_options *options)
     free(b.input.data);
     return status;
 }
+
+const cli_command cli_run_command = {
+    .name = "run",
+    .operands = "MODEL",
+    .summary = "Generate text for a prompt, piped text or a batch",
+    .details = "A line of a batch is {\"prompt\": \"text\"} or {\"prompt\": [ids]}, continued as "
+               "it is, or\n"
+               "{\"messages\": [...]}, put through the chat template. It may set OpenAI's sampling "
+               "fields.\n"
+               "Results come one a line, in the order of the input.\n"
+               "\n"
+               "Examples:\n"
+               "  tandem run model.gguf -p \"Why is the sky blue?\"\n"
+               "  tandem run model.gguf --raw --temperature 0.8 --max-tokens 200 < opening.txt\n"
+               "  tandem run model.gguf --input batch.jsonl --device vulkan --schedule split \\\n"
+               "      --device-kv-tokens 4096 --stats stats.json > results.jsonl\n",
+    .main = run_main,
+};

@@ -25,25 +25,24 @@ static bool ends_with(const char *text, const char *end)
 }
 
 /* The batch, the piped text, or what may be one of the model's files. */
-static bool is_an_input(const cli_options *options)
+static bool is_an_input(const char *path, const char *model, const char *input)
 {
     static const char *const model_files[] = {".gguf",       ".safetensors",   ".index.json",
                                               "config.json", "tokenizer.json", ".jinja"};
     struct stat info;
-    if (stat(options->stats, &info) != 0 || !S_ISREG(info.st_mode))
+    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode))
         return false;
     for (size_t i = 0; i < sizeof(model_files) / sizeof(model_files[0]); i++) {
-        if (ends_with(options->stats, model_files[i]))
+        if (ends_with(path, model_files[i]))
             return true;
     }
-    return names_file(options->model, &info) || names_file(options->input, &info) ||
-           names_file("/dev/stdin", &info);
+    return names_file(model, &info) || names_file(input, &info) || names_file("/dev/stdin", &info);
 }
 
-FILE *cli_stats_open(const cli_options *options)
+FILE *cli_stats_open(const char *path, const char *model, const char *input)
 {
-    const char *path = options->stats;
-    if (is_an_input(options)) {
+
+    if (is_an_input(path, model, input)) {
         cli_fail(CLI_FAILED,
                  "--stats would overwrite %s, an input or model file; name another file", path);
         return NULL;

@@ -1,13 +1,14 @@
-# td_module(FOLDER SOURCES file... [USES folder...] [LIBRARIES library...])
+# td_module([USES folder...] [LIBRARIES library...])
 #
-# One target for a folder, named td_FOLDER with "/" as "_". A file may include headers only from
-# its own folder and from those it USES: anything else stops the configuration, so that the
-# dependencies in docs/architecture.md stay true.
-function(td_module folder)
-    cmake_parse_arguments(arg "" "" "SOURCES;USES;LIBRARIES" ${ARGN})
+# One target for the C files of the current folder, named td_FOLDER with "/" as "_". A file may
+# include headers only from its own folder and from those it USES: anything else stops the
+# configuration, so that the dependencies in docs/architecture.md stay true.
+function(td_module)
+    cmake_parse_arguments(arg "" "" "USES;LIBRARIES" ${ARGN})
+    file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
     string(REPLACE "/" "_" name "td_${folder}")
-    list(TRANSFORM arg_SOURCES PREPEND "${PROJECT_SOURCE_DIR}/${folder}/")
-    add_library(${name} OBJECT ${arg_SOURCES})
+    file(GLOB sources CONFIGURE_DEPENDS *.c)
+    add_library(${name} OBJECT ${sources})
     target_link_libraries(${name} PUBLIC td_headers ${arg_LIBRARIES})
     set_property(GLOBAL APPEND PROPERTY TD_MODULES ${name})
 
@@ -20,7 +21,7 @@ function(td_module folder)
             foreach(used IN LISTS arg_USES ITEMS ${folder} include/tandem kernels/abi)
                 get_filename_component(root "${PROJECT_SOURCE_DIR}/${used}" DIRECTORY)
                 get_filename_component(last "${used}" NAME)
-                if(header MATCHES "^${last}/" AND (EXISTS "${root}/${header}" OR last STREQUAL "spirv"))
+                if(header MATCHES "^${last}/" AND (EXISTS "${root}/${header}" OR used MATCHES "^generated/"))
                     set(allowed TRUE)
                 endif()
             endforeach()
@@ -28,6 +29,15 @@ function(td_module folder)
                 message(SEND_ERROR "${file} includes ${header}, but ${folder} does not use its folder")
             endif()
         endforeach()
+    endforeach()
+endfunction()
+
+# Adds each folder here that has a CMakeLists.txt.
+function(td_add_folders)
+    file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+    foreach(list IN LISTS lists)
+        get_filename_component(folder ${list} DIRECTORY)
+        add_subdirectory(${folder})
     endforeach()
 endfunction()
 

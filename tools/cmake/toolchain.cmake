@@ -29,10 +29,18 @@ if(TANDEM_SANITIZE)
     add_link_options(-fsanitize=${TANDEM_SANITIZE})
 endif()
 
+if(TANDEM_FUZZ)
+    add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.11)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
+pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
+pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 
 set(TD_HAVE_VULKAN 0)
 if(TANDEM_VULKAN)

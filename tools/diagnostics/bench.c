@@ -5,12 +5,41 @@
 #include "cli.h"
 #include "engine/model.h"
 #include "engine/runner.h"
+#include "engine_flags.h"
+#include "model.h"
 #include "os/thread.h"
 #include "read_rate.h"
 #include "result.h"
 
+typedef struct bench_options {
+    const char *model;
+    cli_engine_options engine;
+    uint32_t prompt, generate, batch, depth, repeat;
+    bool read_rate, json;
+} bench_options;
+
+#define AT(field) offsetof(bench_options, field)
+
+/* clang-format off */
+static const cli_flag flags[] = {
+    {"--prompt", "N", cli_store_u32, AT(prompt), 0, CLI_MANY,
+     "tokens to prefill for each request; 0 skips it (512)"},
+    {"--generate", "N", cli_store_u32, AT(generate), 0, CLI_MANY,
+     "tokens to decode for each request; 0 skips it (128)"},
+    {"--batch", "N", cli_store_u32, AT(batch), 1, 1024, "requests at once (1)"},
+    {"--depth", "N", cli_store_u32, AT(depth), 0, CLI_MANY,
+     "tokens already cached for each request (0)"},
+    {"--repeat", "N", cli_store_u32, AT(repeat), 1, 1000,
+     "runs, of which the median is given (3)"},
+    {"--read-rate", NULL, cli_store_switch, AT(read_rate), 0, 0,
+     "compare CPU decode with the rate of reading 1 GiB"},
+    {"--json", NULL, cli_store_switch, AT(json), 0, 0, "print JSON"},
+    {0},
+};
+/* clang-format on */
+
 typedef struct bench {
-    const cli_options *options;
+    const bench_options *options;
     tandem_model *model;
     td_runner *runner;
     uint32_t length;      /* the most tokens that a request reaches */
@@ -36,7 +65,7 @@ static tandem_status run_until_idle(bench *b, tandem_error *err)
                 sequence->tokens[entry->position + entry->count] = (int32_t)sequence->sampled;
         }
     }
-    for (uint32_t i = 0; i < b->options->bench_batch; i++) {
+    for (uint32_t i = 0; i < b->options->batch; i++) {
         if (td_request_ready(&b->sets[0][i].request))
             return td_fail(err, TANDEM_E_NO_MEMORY,
                            "the batch does not fit the KV cache; lower --batch or --depth");
@@ -49,11 +78,11 @@ static void begin_run(bench *b, uint32_t known, uint32_t limit)
 {
     td_sched *sched = &b->runner->sched;
     td_sequence *old = b->sets[0], *new = b->sets[1];
-    for (uint32_t i = 0; i < b->options->bench_batch; i++) {
+    for (uint32_t i = 0; i < b->options->batch; i++) {
         td_sched_request *request = &new[i].request;
         *request = (td_sched_request){.kv = request->kv, .known = known, .limit = limit};
         if (b->is_held) {
-            request->computed = b->options->bench_depth;
+            request->computed = b->options->depth;
             td_kv_share(&sched->kv, &old[i].request.kv, request->computed, &request->kv);
             td_sched_apply(sched, (td_event){TD_EVENT_ENDED, .request = &old[i].request});
         }
@@ -73,19 +102,19 @@ static int by_value(const void *a, const void *b)
 static tandem_status measure(bench *b, bool is_decode, uint32_t count, double *out,
                              tandem_error *err)
 {
-    const cli_options *o = b->options;
+    const bench_options *o = b->options;
     bool warms_briefly = is_decode || b->runner->device->info.kind == TD_DEVICE_CPU;
-    double *rates = cli_calloc(o->bench_repeat + 1, sizeof(double));
+    double *rates = cli_calloc(o->repeat + 1, sizeof(double));
     tandem_status status = TANDEM_OK;
-    for (uint32_t run = 0; run <= o->bench_repeat && !status; run++) {
-        uint32_t end = o->bench_depth + (run == 0 && warms_briefly ? TD_MIN(count, 4) : count);
-        begin_run(b, is_decode ? o->bench_depth + 1 : end, end);
+    for (uint32_t run = 0; run <= o->repeat && !status; run++) {
+        uint32_t end = o->depth + (run == 0 && warms_briefly ? TD_MIN(count, 4) : count);
+        begin_run(b, is_decode ? o->depth + 1 : end, end);
         uint64_t start = td_now_ns();
         status = run_until_idle(b, err);
-        rates[run] = (double)count * o->bench_batch * 1e9 / (double)(td_now_ns() - start);
+        rates[run] = (double)count * o->batch * 1e9 / (double)(td_now_ns() - start);
     }
-    qsort(rates + 1, o->bench_repeat, sizeof(double), by_value);
-    *out = (rates[(o->bench_repeat + 1) / 2] + rates[o->bench_repeat / 2 + 1]) / 2;
+    qsort(rates + 1, o->repeat, sizeof(double), by_value);
+    *out = (rates[(o->repeat + 1) / 2] + rates[o->repeat / 2 + 1]) / 2;
     free(rates);
     return status;
 }
@@ -94,8 +123,8 @@ static void create_sequences(bench *b)
 {
     const td_spec *spec = &b->model->network->spec;
     for (size_t set = 0; set < 2; set++) {
-        b->sets[set] = cli_calloc(b->options->bench_batch, sizeof(td_sequence));
-        for (uint64_t i = 0; i < b->options->bench_batch; i++) {
+        b->sets[set] = cli_calloc(b->options->batch, sizeof(td_sequence));
+        for (uint64_t i = 0; i < b->options->batch; i++) {
             td_sequence *sequence = &b->sets[set][i];
             sequence->tokens = cli_calloc(b->length, sizeof(int32_t));
             for (uint32_t at = 0; at < b->length; at++)
@@ -108,9 +137,9 @@ static void create_sequences(bench *b)
 
 static tandem_status start(bench *b, tandem_error *err)
 {
-    const cli_options *o = b->options;
-    tandem_engine_params params = o->engine;
-    params.max_running = o->bench_batch;
+    const bench_options *o = b->options;
+    tandem_engine_params params = o->engine.params;
+    params.max_running = o->batch;
     params.context = params.context ? params.context : b->length;
     if (params.context < b->length)
         return td_fail(err, TANDEM_E_INVALID,
@@ -119,15 +148,15 @@ static tandem_status start(bench *b, tandem_error *err)
 
     const td_exec_shape *shape = &b->runner->memory->shape;
     uint64_t pages = shape->pages[TD_TIER_DEVICE],
-             needed = (uint64_t)o->bench_batch * (td_pages_for(b->length - 1) + 1) - 1;
-    if (b->runner->sched.limits.schedule == TD_SCHEDULE_SPLIT || o->bench_batch == 1)
+             needed = (uint64_t)o->batch * (td_pages_for(b->length - 1) + 1) - 1;
+    if (b->runner->sched.limits.schedule == TD_SCHEDULE_SPLIT || o->batch == 1)
         pages += shape->pages[TD_TIER_HOST];
-    if (pages < needed || shape->max_running < o->bench_batch)
+    if (pages < needed || shape->max_running < o->batch)
         return td_fail(err, TANDEM_E_NO_MEMORY,
                        "the batch needs room for %u requests and %" PRIu64
                        " tokens of KV cache, but there is room for %u and %" PRIu64
                        "; lower --batch or --depth, allow more memory, or use --schedule split",
-                       o->bench_batch, needed * TD_PAGE_TOKENS, shape->max_running,
+                       o->batch, needed * TD_PAGE_TOKENS, shape->max_running,
                        pages * TD_PAGE_TOKENS);
     if (o->read_rate && b->runner->device->info.kind != TD_DEVICE_CPU)
         return td_fail(err, TANDEM_E_INVALID, "--read-rate is the CPU's limit; add --device cpu");
@@ -137,14 +166,14 @@ static tandem_status start(bench *b, tandem_error *err)
 
 static tandem_status run_all(bench *b, tandem_error *err)
 {
-    const cli_options *o = b->options;
+    const bench_options *o = b->options;
     TD_TRY(start(b, err));
-    begin_run(b, o->bench_depth + 1, o->bench_depth);
+    begin_run(b, o->depth + 1, o->depth);
     TD_TRY(run_until_idle(b, err));
-    if (o->bench_prompt)
-        TD_TRY(measure(b, false, o->bench_prompt, &b->prefill, err));
-    if (o->bench_generate)
-        TD_TRY(measure(b, true, o->bench_generate, &b->decode, err));
+    if (o->prompt)
+        TD_TRY(measure(b, false, o->prompt, &b->prefill, err));
+    if (o->generate)
+        TD_TRY(measure(b, true, o->generate, &b->decode, err));
     return o->read_rate ? td_measure_read_rate(b->runner->device->info.threads, &b->read_rate, err)
                         : TANDEM_OK;
 }
@@ -157,7 +186,7 @@ static double weight_read_rate(const bench *b)
     uint64_t bytes = weights->arena.bytes;
     if (embedding != td_weights_find(weights, TD_ROLE_OUTPUT, 0))
         bytes -= td_matrix_tiles(&embedding->matrix) * td_matrix_tile_bytes(&embedding->matrix);
-    return (double)bytes * b->decode / b->options->bench_batch;
+    return (double)bytes * b->decode / b->options->batch;
 }
 
 static json_t *if_measured(double value)
@@ -167,30 +196,30 @@ static json_t *if_measured(double value)
 
 static void report(const bench *b)
 {
-    const cli_options *o = b->options;
+    const bench_options *o = b->options;
     tandem_stats stats;
     td_runner_stats(b->runner, &stats);
     double weights = weight_read_rate(b), share = b->read_rate > 0 ? weights / b->read_rate : 0;
     if (o->json) {
         cli_print_json(
             json_pack("{ssss sisisisisi sososososo sfsIsI}", "timing", "measured", "device",
-                      stats.device, "prompt", o->bench_prompt, "generate", o->bench_generate,
-                      "batch", o->bench_batch, "depth", o->bench_depth, "repeat", o->bench_repeat,
-                      "prefill_tokens_per_s", if_measured(b->prefill), "decode_tokens_per_s",
-                      if_measured(b->decode), "decode_weight_gb_per_s", if_measured(weights / 1e9),
-                      "read_rate_gb_per_s", if_measured(b->read_rate / 1e9), "read_rate_share",
-                      if_measured(share), "host_attention_share", stats.host_attention_share,
-                      "device_bytes_peak", (json_int_t)stats.device_bytes_peak, "host_bytes_peak",
+                      stats.device, "prompt", o->prompt, "generate", o->generate, "batch", o->batch,
+                      "depth", o->depth, "repeat", o->repeat, "prefill_tokens_per_s",
+                      if_measured(b->prefill), "decode_tokens_per_s", if_measured(b->decode),
+                      "decode_weight_gb_per_s", if_measured(weights / 1e9), "read_rate_gb_per_s",
+                      if_measured(b->read_rate / 1e9), "read_rate_share", if_measured(share),
+                      "host_attention_share", stats.host_attention_share, "device_bytes_peak",
+                      (json_int_t)stats.device_bytes_peak, "host_bytes_peak",
                       (json_int_t)stats.host_bytes_peak),
             stdout);
         return;
     }
     printf("%s (%s), batch %u, depth %u, median of %u\n", stats.device,
-           b->runner->device->info.name, o->bench_batch, o->bench_depth, o->bench_repeat);
-    if (o->bench_prompt)
-        printf("prefill %5u tokens  %9.1f tokens/s\n", o->bench_prompt, b->prefill);
-    if (o->bench_generate)
-        printf("decode  %5u tokens  %9.1f tokens/s  (weights at %.1f GB/s)\n", o->bench_generate,
+           b->runner->device->info.name, o->batch, o->depth, o->repeat);
+    if (o->prompt)
+        printf("prefill %5u tokens  %9.1f tokens/s\n", o->prompt, b->prefill);
+    if (o->generate)
+        printf("decode  %5u tokens  %9.1f tokens/s  (weights at %.1f GB/s)\n", o->generate,
                b->decode, weights / 1e9);
     if (stats.host_attention_share > 0)
         printf("the CPU read %.0f%% of decode's KV cache\n", 100 * stats.host_attention_share);
@@ -199,23 +228,23 @@ static void report(const bench *b)
                100 * share);
 }
 
-int cli_bench(const cli_options *options)
+static int run_bench(const bench_options *options)
 {
-    if (!options->bench_prompt && !options->bench_generate)
+    if (!options->prompt && !options->generate)
         return cli_fail(CLI_USAGE, "there is nothing to measure; raise --prompt or --generate");
     bench b = {.options = options,
-               .length = options->bench_depth +
-                         TD_MAX(options->bench_prompt, options->bench_generate) + 1};
+               .length = options->depth + TD_MAX(options->prompt, options->generate) + 1};
     tandem_error err;
-    if (tandem_model_open(options->model, &b.model, &err))
-        return cli_fail(CLI_FAILED, "%s", err.message);
+    b.model = cli_model_open(options->model);
+    if (!b.model)
+        return CLI_FAILED;
     int status = run_all(&b, &err) ? cli_fail_engine(&err) : CLI_DONE;
     if (status == CLI_DONE)
         report(&b);
 
     td_runner_destroy(b.runner);
     for (size_t set = 0; set < 2; set++) {
-        for (uint32_t i = 0; b.sets[set] && i < options->bench_batch; i++) {
+        for (uint32_t i = 0; b.sets[set] && i < options->batch; i++) {
             td_kv_sequence_destroy(&b.sets[set][i].request.kv);
             free(b.sets[set][i].tokens);
         }
@@ -224,3 +253,23 @@ int cli_bench(const cli_options *options)
     tandem_model_close(b.model);
     return status;
 }
+
+static int bench_main(int argc, char **argv)
+{
+    bench_options options = {.prompt = 512, .generate = 128, .batch = 1, .repeat = 3};
+    cli_flag_group groups[] = {{flags, &options}, cli_engine_flags(&options.engine), {0}};
+    int status;
+    if (!cli_parse(&cli_bench_command, groups, argc, argv, &options.model, &status))
+        return status;
+    return cli_engine_settle(&options.engine) ? run_bench(&options) : CLI_USAGE;
+}
+
+const cli_command cli_bench_command = {
+    .name = "bench",
+    .operands = "MODEL",
+    .summary = "Measure prefill and decode speed",
+    .details = "Examples:\n"
+               "  tandem bench model.gguf --device cpu --read-rate\n"
+               "  tandem bench model.gguf --prompt 0 --batch 8 --depth 1024 --json\n",
+    .main = bench_main,
+};

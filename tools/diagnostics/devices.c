@@ -50,12 +50,28 @@ static void print_json(const char *automatic)
         stdout);
 }
 
-int cli_devices(const cli_options *options)
+static int devices_main(int argc, char **argv)
 {
+    static const cli_flag flags[] = {{"--json", NULL, cli_store_switch, 0, 0, 0, "print JSON"},
+                                     {0}};
+    bool json = false;
+    int status;
+    if (!cli_parse(&cli_devices_command, (cli_flag_group[]){{flags, &json}, {0}}, argc, argv, NULL,
+                   &status))
+        return status;
     td_device_info automatic;
     tandem_error err;
     if (td_device_choose("auto", &automatic, &err))
         return cli_fail(CLI_FAILED, "%s", err.message);
-    (options->json ? print_json : print_table)(td_device_id_of(&automatic).text);
+    (json ? print_json : print_table)(td_device_id_of(&automatic).text);
     return CLI_DONE;
 }
+
+const cli_command cli_devices_command = {
+    .name = "devices",
+    .operands = "",
+    .summary = "List the devices, and why a backend has none",
+    .details = "Examples:\n"
+               "  tandem devices --json\n",
+    .main = devices_main,
+};

@@ -1,0 +1,1 @@
+td_module(USES runtime/device runtime/formats runtime/quant)
