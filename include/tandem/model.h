@@ -18,6 +18,11 @@ typedef struct tandem_model tandem_model;
 /* Reads and checks the header and tokenizer of a GGUF file or a Hugging Face folder. */
 TANDEM_API tandem_status tandem_model_open(const char *path, tandem_model **out, tandem_error *err);
 
+/* Reads only the tokenizer and the chat template, so the family need not be supported and the
+ * weights need not be there. No engine can be created for the result. */
+TANDEM_API tandem_status tandem_model_open_text(const char *path, tandem_model **out,
+                                                tandem_error *err);
+
 /* Destroy the model's engines first. Takes NULL. */
 TANDEM_API void tandem_model_close(tandem_model *model);
 

@@ -8,21 +8,38 @@ const char *tandem_version(void)
     return TD_VERSION;
 }
 
-static tandem_status load(tandem_model *model, const char *path, tandem_error *err)
+/* A folder's tokenizer needs neither its weights nor config.json. */
+static tandem_status open_folder_settings(const char *folder, td_checkpoint **out,
+                                          tandem_error *err)
+{
+    td_checkpoint *checkpoint = *out = td_zalloc(sizeof(*checkpoint));
+    if (!checkpoint)
+        return td_fail_no_memory(err);
+    snprintf(checkpoint->path.text, sizeof(checkpoint->path.text), "%s", folder);
+    checkpoint->settings_path = td_path_join(folder, "config.json");
+    return td_json_load_optional(checkpoint->settings_path.text, &checkpoint->settings, err);
+}
+
+static tandem_status load(tandem_model *model, const char *path, bool with_network,
+                          tandem_error *err)
 {
     if (strncmp(path, "hf:", 3) == 0 && !td_path_exists(path))
         return td_fail(err, TANDEM_E_UNSUPPORTED,
-                       "%s: Tandem does not download models; fetch it with `hf download`, and give "
-                       "its folder or GGUF file",
+                       "%s: the library does not download; run `tandem pull` and give the path "
+                       "that it prints",
                        path);
-    TD_TRY(td_checkpoint_open(path, &model->checkpoint, err));
-    TD_TRY(td_model_create(model->checkpoint, &model->network, err));
+    TD_TRY(!with_network && td_path_is_folder(path)
+               ? open_folder_settings(path, &model->checkpoint, err)
+               : td_checkpoint_open(path, &model->checkpoint, err));
+    if (with_network)
+        TD_TRY(td_model_create(model->checkpoint, &model->network, err));
     TD_TRY(td_tokenizer_load(model->checkpoint, &model->tokenizer, err));
     td_gguf_drop_arrays(model->checkpoint);
     return TANDEM_OK;
 }
 
-tandem_status tandem_model_open(const char *path, tandem_model **out, tandem_error *err)
+static tandem_status open_model(const char *path, bool with_network, tandem_model **out,
+                                tandem_error *err)
 {
     *out = NULL;
     if (!path || !*path)
@@ -31,13 +48,23 @@ tandem_status tandem_model_open(const char *path, tandem_model **out, tandem_err
     tandem_model *model = td_zalloc(sizeof(*model));
     if (!model)
         return td_fail_no_memory(err);
-    tandem_status status = load(model, path, err);
+    tandem_status status = load(model, path, with_network, err);
     if (status) {
         tandem_model_close(model);
         return status;
     }
     *out = model;
     return TANDEM_OK;
+}
+
+tandem_status tandem_model_open(const char *path, tandem_model **out, tandem_error *err)
+{
+    return open_model(path, true, out, err);
+}
+
+tandem_status tandem_model_open_text(const char *path, tandem_model **out, tandem_error *err)
+{
+    return open_model(path, false, out, err);
 }
 
 void tandem_model_close(tandem_model *model)

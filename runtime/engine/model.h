@@ -8,7 +8,7 @@
 
 struct tandem_model {
     td_checkpoint *checkpoint;
-    td_model *network;
+    td_model *network; /* NULL after tandem_model_open_text() */
     td_tokenizer *tokenizer;
 };
 
