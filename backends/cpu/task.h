@@ -35,7 +35,7 @@ static inline td_f16 *td_page_head(const td_pages *pages, td_heads heads, uint32
 {
     td_f16 *bank = td_span_mapped(pages->banks[page / pages->pages_per_bank]);
     size_t head = (size_t)(page % pages->pages_per_bank) * heads.kv_count + kv_head;
-    return bank + head * 2 * TD_HEAD_WORDS((size_t)heads.dim);
+    return bank + head * 2 * TD_HEAD_WORDS(heads.kv_type, (size_t)heads.dim);
 }
 
 #endif

@@ -1,9 +1,20 @@
 /* A KV page: one layer's keys and values for 16 tokens, laid out alike on every device.
  *
- * Each KV head in turn has its keys, then its values. A 32-bit word holds two neighbouring
- * dimensions of one token as f16, so two tokens never share a word and can be appended in parallel
- * without 16-bit stores. Keys are pair-major, so that a score needs no sum across a vector until
- * the end; values are token-major. Included by host and device code. */
+ * Each KV head in turn has its keys, then its values, then any scales. A 32-bit word holds a
+ * *bundle* of neighbouring dimensions of one token, so two tokens never share a word and can be
+ * appended in parallel without narrow stores. Keys are bundle-major, so that a score needs no sum
+ * across a vector until the end; values are token-major.
+ *
+ *   F16   A bundle is two f16.
+ *   Q8_0  A bundle is four signed bytes; those past the head's end are 0. Each block of 32
+ *         dimensions of a token has a word of two bf16 scales, the key's in its low half and the
+ *         value's in its high. An element is byte * scale.
+ *
+ * A few dimensions of real keys are far larger than the rest, and would take all of a byte's range.
+ * So with Q8_0, ROPE_KV *spreads* each head of Q and K: it applies the orthonormal Walsh-Hadamard
+ * transform to every run of TD_SPREAD_RUN dimensions, which leaves their dot product as it was.
+ *
+ * Included by host and device code. */
 #ifndef TD_ABI_PAGE_H
 #define TD_ABI_PAGE_H
 
@@ -13,10 +24,26 @@
 /* A pool spans up to this many bindings, its banks. */
 #define TD_MAX_BANKS 4U
 
-/* In words; `dim` is the head size. The last two are relative to the head. */
-#define TD_HEAD_WORDS(dim) (TD_PAGE_TOKENS * (dim))
-#define TD_KEY_WORD(token, pair) (TD_PAGE_TOKENS * (pair) + (token))
-#define TD_VALUE_WORD(dim, token, pair) ((TD_PAGE_TOKENS + (token)) * ((dim) / 2U) + (pair))
+#define TD_KV_F16 0U
+#define TD_KV_Q8_0 1U
+
+#define TD_KV_BLOCK 32U
+
+/* For a head of `dim` dimensions. A run is the largest power of two that divides it and a block. */
+#define TD_KV_BUNDLES(type, dim) ((type) == TD_KV_F16 ? (dim) / 2U : ((dim) + 3U) / 4U)
+#define TD_KV_BLOCKS(type, dim) \
+    ((type) == TD_KV_F16 ? 0U : ((dim) + TD_KV_BLOCK - 1U) / TD_KV_BLOCK)
+#define TD_SPREAD_RUN(dim) (((dim) | TD_KV_BLOCK) & ~(((dim) | TD_KV_BLOCK) - 1U))
+
+/* In words. The last three are relative to the head. */
+#define TD_HEAD_WORDS(type, dim) \
+    (TD_PAGE_TOKENS * (2U * TD_KV_BUNDLES(type, dim) + TD_KV_BLOCKS(type, dim)))
+#define TD_KEY_WORD(token, bundle) (TD_PAGE_TOKENS * (bundle) + (token))
+#define TD_VALUE_WORD(bundles, token, bundle) ((TD_PAGE_TOKENS + (token)) * (bundles) + (bundle))
+#define TD_SCALE_WORD(bundles, token, block) (TD_PAGE_TOKENS * (2U * (bundles) + (block)) + (token))
+
+/* A block whose largest magnitude is below this is stored as zeros: 1 / scale could overflow. */
+#define TD_KV_SMALLEST_MAX 1e-30F
 
 /* The log-sum-exp of attention over no tokens. Finite, since GPUs need not honour infinities. */
 #define TD_EMPTY_LSE (-1.0e30F)

@@ -9,7 +9,7 @@ static size_t key_at(size_t place, size_t d)
 
 static size_t value_at(size_t dim, size_t place, size_t d)
 {
-    return 2 * TD_VALUE_WORD(dim, place, d / 2) + d % 2;
+    return 2 * TD_VALUE_WORD(dim / 2, place, d / 2) + d % 2;
 }
 
 void td_page_store(td_f16 *head, size_t place, const float *key, const float *value, size_t dim)

@@ -30,7 +30,7 @@ FUNCTION float score_token(ENV, uint record, uint kv_head, uint token)
     uint bank = bank_of(env, page), head = head_at(env, page, kv_head),
          place = token % TD_PAGE_TOKENS;
     value_bank[THREAD] = bank;
-    value_at[THREAD] = head + TD_VALUE_WORD(args.dim, place, 0U);
+    value_at[THREAD] = head + TD_VALUE_WORD(args.dim / 2U, place, 0U);
 
     uint keys = head + TD_KEY_WORD(place, 0U), pair = 0U;
     float score = 0.0F;

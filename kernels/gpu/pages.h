@@ -7,5 +7,6 @@ FUNCTION uint bank_of(ENV, uint page)
 
 FUNCTION uint head_at(ENV, uint page, uint kv_head)
 {
-    return (page % args.pages_per_bank * args.kv_heads + kv_head) * TD_HEAD_WORDS(args.dim);
+    return (page % args.pages_per_bank * args.kv_heads + kv_head) *
+           TD_HEAD_WORDS(TD_KV_F16, args.dim);
 }

@@ -78,7 +78,7 @@ FUNCTION void run_kernel(ENV)
             uint bank = bank_of(env, page), at = head_at(env, page, GROUP_X - args.heads);
             uint value = head + args.kv_heads * args.dim + 2U * pair;
             store_pair(env, bank, at + TD_KEY_WORD(place, pair), x, y);
-            store_pair(env, bank, at + TD_VALUE_WORD(args.dim, place, pair), inputs[value],
+            store_pair(env, bank, at + TD_VALUE_WORD(args.dim / 2U, place, pair), inputs[value],
                        inputs[value + 1U]);
         }
     }

@@ -72,6 +72,7 @@ static void need_heads(checker *c, td_heads heads)
 static void need_pages(checker *c, const td_pages *pages, td_heads heads)
 {
     need_heads(c, heads);
+    require(c, heads.kv_type <= TD_KV_Q8_0, "the KV type", "is unknown");
     require(c, pages->pages_per_bank > 0, "the pool", "is empty");
     need_span(c, "the first bank", pages->banks[0], pages->pages_per_bank * td_page_bytes(heads));
     for (uint32_t i = 1; i < TD_MAX_BANKS; i++)

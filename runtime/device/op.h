@@ -48,6 +48,7 @@ typedef struct td_pages {
 
 typedef struct td_heads {
     uint32_t count, kv_count, dim; /* kv_count divides count; dim is even */
+    uint32_t kv_type;              /* of the pages: TD_KV_F16 or TD_KV_Q8_0 (abi/page.h) */
 } td_heads;
 
 /* out = the matrix's row for each record's token; zeros if the token is not in the matrix. */
@@ -89,7 +90,7 @@ typedef struct td_matmul_op {
 } td_matmul_op;
 
 /* `in` holds Q, K and V side by side. Each head of Q and K is normalised, if there are weights,
- * and rotated. Q goes to `out`; K and V go into the record's page. */
+ * rotated, and spread if the pages are Q8_0. Q goes to `out`; K and V go into the record's page. */
 typedef struct td_rope_kv_op {
     td_heads heads;
     td_pages pages;
@@ -196,7 +197,7 @@ static inline uint64_t td_attention_scratch_bytes(uint32_t rows, td_heads heads)
 
 static inline uint64_t td_page_bytes(td_heads heads)
 {
-    return (uint64_t)heads.kv_count * TD_HEAD_WORDS(heads.dim) * 4;
+    return (uint64_t)heads.kv_count * TD_HEAD_WORDS(heads.kv_type, heads.dim) * 4;
 }
 
 /* Tiles of one expert. */

@@ -130,24 +130,36 @@ static void test_attention(void **state)
 {
     (void)state;
     static const attention_case cases[] = {
-        {"one token", {1, 1, 64}, 1, 1, 1, {{0, 1}}, 0},
-        {"page edges", {8, 4, 8}, 8, 1, 6, {{0, 15}, {0, 16}, {0, 17}, {0, 8}, {0, 9}, {0, 32}}, 0},
-        {"groups of three", {9, 3, 64}, 4, 2, 3, {{0, 255}, {0, 256}, {0, 257}}, 0},
-        {"groups of seven, four banks", {14, 2, 128}, 2, 4, 2, {{0, 700}, {0, 129}}, 0},
-        {"windows", {4, 1, 72}, 8, 3, 5, {{3, 4}, {15, 17}, {250, 600}, {512, 513}, {9, 140}}, 0},
-        {"no tokens", {2, 2, 16}, 4, 1, 3, {{0, 0}, {0, 5}, {300, 300}}, 0},
-        {"an odd number of pairs", {3, 3, 6}, 2, 1, 2, {{0, 150}, {1, 33}}, 0},
-        {"the smallest head", {2, 1, 2}, 1, 1, 1, {{0, 300}}, 0},
-        {"a head of two bands", {2, 1, 300}, 1, 1, 1, {{0, 140}}, 0},
-        {"the largest head", {4, 1, 512}, 2, 2, 2, {{0, 270}, {0, 3}}, 0},
+        {"one token", {1, 1, 64, 0}, 1, 1, 1, {{0, 1}}, 0},
+        {"page edges",
+         {8, 4, 8, 0},
+         8,
+         1,
+         6,
+         {{0, 15}, {0, 16}, {0, 17}, {0, 8}, {0, 9}, {0, 32}},
+         0},
+        {"groups of three", {9, 3, 64, 0}, 4, 2, 3, {{0, 255}, {0, 256}, {0, 257}}, 0},
+        {"groups of seven, four banks", {14, 2, 128, 0}, 2, 4, 2, {{0, 700}, {0, 129}}, 0},
+        {"windows",
+         {4, 1, 72, 0},
+         8,
+         3,
+         5,
+         {{3, 4}, {15, 17}, {250, 600}, {512, 513}, {9, 140}},
+         0},
+        {"no tokens", {2, 2, 16, 0}, 4, 1, 3, {{0, 0}, {0, 5}, {300, 300}}, 0},
+        {"an odd number of pairs", {3, 3, 6, 0}, 2, 1, 2, {{0, 150}, {1, 33}}, 0},
+        {"the smallest head", {2, 1, 2, 0}, 1, 1, 1, {{0, 300}}, 0},
+        {"a head of two bands", {2, 1, 300, 0}, 1, 1, 1, {{0, 140}}, 0},
+        {"the largest head", {4, 1, 512, 0}, 2, 2, 2, {{0, 270}, {0, 3}}, 0},
         {"many rows for the threads",
-         {10, 5, 32},
+         {10, 5, 32, 0},
          6,
          1,
          6,
          {{0, 600}, {0, 20}, {0, 530}, {0, 1}, {0, 257}, {0, 90}},
          0},
-        {"131,072 tokens in a full batch", {1, 1, 128}, 512, 1, 1, {{0, 131072}}, 37},
+        {"131,072 tokens in a full batch", {1, 1, 128, 0}, 512, 1, 1, {{0, 131072}}, 37},
     };
     for (size_t i = 0; i < TD_COUNT(cases); i++)
         run_attention(&cases[i]);
@@ -241,11 +253,11 @@ static void test_rope_kv(void **state)
 {
     (void)state;
     static const rope_case cases[] = {
-        {"neighbouring pairs", {4, 2, 8}, 8, false, false, 2},
-        {"split halves", {9, 3, 64}, 64, true, false, 2},
-        {"partly rotated, with norms", {2, 1, 300}, 102, true, true, 2},
-        {"partly rotated pairs", {1, 1, 6}, 2, false, true, 2},
-        {"values beyond f16 stay finite", {2, 2, 16}, 16, true, false, 90000},
+        {"neighbouring pairs", {4, 2, 8, 0}, 8, false, false, 2},
+        {"split halves", {9, 3, 64, 0}, 64, true, false, 2},
+        {"partly rotated, with norms", {2, 1, 300, 0}, 102, true, true, 2},
+        {"partly rotated pairs", {1, 1, 6, 0}, 2, false, true, 2},
+        {"values beyond f16 stay finite", {2, 2, 16, 0}, 16, true, false, 90000},
     };
     for (size_t i = 0; i < TD_COUNT(cases); i++)
         run_rope(&cases[i]);
@@ -279,7 +291,7 @@ static void test_merge(void **state)
         }
     }
     td_op op = {TD_OP_MERGE, .max_rows = 4, .in = rig_rows(from, 3, WIDTH),
-                .out = rig_rows(to, 3, WIDTH), .merge = {{HEADS, 1, DIM}}};
+                .out = rig_rows(to, 3, WIDTH), .merge = {{HEADS, 1, DIM, 0}}};
     rig_table_begin(3, records[0], TD_MERGE_WORDS);
     rig_run(op);
     rig_expect("merge", op.out, want[0], 3, WIDTH, 5e-6);

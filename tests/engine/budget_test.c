@@ -8,7 +8,7 @@ static const td_spec spec = {.layer_count = 32,
                              .ffn_width = 14336,
                              .vocab = 128256,
                              .context = 131072,
-                             .heads = {32, 8, 128},
+                             .heads = {32, 8, 128, TD_KV_F16},
                              .rotated_dim = 128,
                              .group_count = 1};
 

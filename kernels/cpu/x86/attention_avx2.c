@@ -82,7 +82,8 @@ SPECIALISED void blend(const td_chunk *chunk, size_t heads, size_t vectors, size
                        size_t end, size_t d, const td_f16 *ahead, score_rows weights, float *out)
 {
     const size_t dim = chunk->dim;
-    const td_f16 *values = chunk->pages[begin / PAGE] + 2 * TD_VALUE_WORD(dim, begin % PAGE, 0) + d;
+    const td_f16 *values =
+        chunk->pages[begin / PAGE] + 2 * TD_VALUE_WORD(dim / 2, begin % PAGE, 0) + d;
     __m256 sums[TD_CHUNK_MAX_HEADS * 2];
     UNROLLED
     for (size_t i = 0; i < heads * vectors; i++)
