@@ -1,5 +1,7 @@
 #include "gpu/dispatch.h"
 
+#include <string.h>
+
 #define MAX_SPLITS 32U
 
 typedef struct lowering {
@@ -37,7 +39,7 @@ static void bind_banks(const td_pages *pages, td_span *bindings)
 static td_variant layout_variant(td_kernel kernel, td_layout layout)
 {
     td_planes at = td_layout_planes(layout);
-    return (td_variant){
+    td_variant variant = {
         kernel,
         {
             [TD_CONSTANT_KIND] = layout.kind,
@@ -53,8 +55,12 @@ static td_variant layout_variant(td_kernel kernel, td_layout layout)
             [TD_CONSTANT_LOW_AT] = at.low,
             [TD_CONSTANT_HIGH_AT] = at.high,
             [TD_CONSTANT_BLOCK_BYTES] = at.end,
+            [TD_CONSTANT_FACTORS] = layout.factors,
+            [TD_CONSTANT_HAS_LOOKUP] = layout.has_lookup,
         },
     };
+    memcpy(&variant.constants[TD_CONSTANT_LOOKUP_0], layout.lookup, sizeof(layout.lookup));
+    return variant;
 }
 
 static tandem_status lower_embed(const lowering *l, const td_op *op)

@@ -25,9 +25,15 @@
 #define TD_CONSTANT_LOW_AT 10
 #define TD_CONSTANT_HIGH_AT 11
 #define TD_CONSTANT_BLOCK_BYTES 12
-#define TD_CONSTANT_INPUTS 13 /* rows that a work-group multiplies, */
-#define TD_CONSTANT_TILES 14  /* and tiles that it multiplies them by */
-#define TD_CONSTANTS 15
+#define TD_CONSTANT_FACTORS 13
+#define TD_CONSTANT_HAS_LOOKUP 14
+#define TD_CONSTANT_LOOKUP_0 15 /* four entries to a word, the first lowest */
+#define TD_CONSTANT_LOOKUP_1 16
+#define TD_CONSTANT_LOOKUP_2 17
+#define TD_CONSTANT_LOOKUP_3 18
+#define TD_CONSTANT_INPUTS 19 /* rows that a work-group multiplies, */
+#define TD_CONSTANT_TILES 20  /* and tiles that it multiplies them by */
+#define TD_CONSTANTS 21
 
 #define TD_GPU_MAX_INPUTS 8U
 #define TD_GPU_MAX_TILES 4U

@@ -63,20 +63,23 @@ static run read_run(const td_layout *layout, const uint8_t *tile, size_t row, si
     const uint8_t *block = tile + col / layout->block * at.end * LANES;
     size_t first = col % layout->block;
 
-    run out = {.scale = td_f32_from_f16(td_load_u16(block + 2 * row))};
+    run out = {.scale = layout->factors == TD_FACTORS_POWER
+                            ? td_f32_from_bits(TD_POWER_BITS(block[row]))
+                            : td_f32_from_f16(td_load_u16(block + 2 * row))};
     if (layout->has_min)
         out.min = td_f32_from_f16(td_load_u16(block + at.dmin * LANES + 2 * row));
     if (layout->group) {
         size_t group = first / layout->group;
-        out.scale *= (float)(int8_t)block[(at.scales + group) * LANES + row];
-        if (layout->has_min)
-            out.min *= (float)block[(at.mins + group) * LANES + row];
+        uint8_t scale = block[(at.scales + group) * LANES + row];
+        uint8_t min = layout->has_min ? block[(at.mins + group) * LANES + row] : 0;
+        bool are_nibbles = layout->factors == TD_FACTORS_NIBBLES;
+        out.scale *= (float)(are_nibbles ? scale & 15 : (int8_t)scale);
+        out.min *= (float)(are_nibbles ? min >> 4 : min);
     }
     for (size_t i = 0; i < 16; i++) {
         uint32_t low = read_bits(block + at.low * LANES, row, first + i, layout->low_bits);
         uint32_t high = read_bits(block + at.high * LANES, row, first + i, layout->high_bits);
-        int q = layout->low_bits == 8 ? (int8_t)low : (int)(low | high << layout->low_bits);
-        out.q[i] = q - (int)layout->zero;
+        out.q[i] = td_layout_level(layout, low | high << layout->low_bits);
     }
     return out;
 }

@@ -27,11 +27,31 @@ FUNCTION float f16_scale(uint bits)
     return (bits & 0x7c00U) == 0U ? subnormal : UNPACK_F16(bits).x;
 }
 
+FUNCTION float block_scale(ENV, uint block, uint row)
+{
+    if (FACTORS != TD_FACTORS_POWER)
+        return f16_scale(plane_element(env, block, 0U, 0U, row, 2U));
+    uint e = plane_element(env, block, 0U, 0U, row, 1U) & 255U;
+    return BITS_TO_FLOAT(TD_POWER_BITS(e));
+}
+
+FUNCTION float group_scale(ENV, uint block, uint group, uint row)
+{
+    uint bits = plane_element(env, block, SCALES_AT, group, row, 1U);
+    return signed_byte(FACTORS == TD_FACTORS_NIBBLES ? bits & 15U : bits);
+}
+
+FUNCTION float group_min(ENV, uint block, uint group, uint row)
+{
+    uint bits = plane_element(env, block, MINS_AT, group, row, 1U) & 255U;
+    return TO_FLOAT(FACTORS == TD_FACTORS_NIBBLES ? bits >> 4 : bits);
+}
+
 FUNCTION weight_run read_run(ENV, uint tile, uint row, uint col)
 {
     uint block = tile + col / BLOCK * (BLOCK_BYTES * TD_GPU_TILE_ROWS / 4U);
     uint first = col % BLOCK;
-    float d = f16_scale(plane_element(env, block, 0U, 0U, row, 2U));
+    float d = block_scale(env, block, row);
     float dmin = HAS_MIN != 0U ? f16_scale(plane_element(env, block, DMIN_AT, 0U, row, 2U)) : 0.0F;
 
     weight_run run;
@@ -41,11 +61,11 @@ FUNCTION weight_run read_run(ENV, uint tile, uint row, uint col)
     run.offset = FLOAT2(dmin, dmin);
     if (GROUP != 0U) {
         uint a = first / (GROUP == 16U ? 16U : 32U), b = GROUP == 16U ? a + 1U : a;
-        run.scale.x *= signed_byte(plane_element(env, block, SCALES_AT, a, row, 1U));
-        run.scale.y *= signed_byte(plane_element(env, block, SCALES_AT, b, row, 1U));
+        run.scale.x *= group_scale(env, block, a, row);
+        run.scale.y *= group_scale(env, block, b, row);
         if (HAS_MIN != 0U) {
-            run.offset.x *= TO_FLOAT(plane_element(env, block, MINS_AT, a, row, 1U) & 255U);
-            run.offset.y *= TO_FLOAT(plane_element(env, block, MINS_AT, b, row, 1U) & 255U);
+            run.offset.x *= group_min(env, block, a, row);
+            run.offset.y *= group_min(env, block, b, row);
         }
     }
     return run;
@@ -57,13 +77,24 @@ FUNCTION uint quad_bits(ENV, uint first_word, uint quad, uint bits)
     return word >> TD_QUAD_SHIFT(quad, bits) & ((1U << bits) - 1U) * 0x01010101U;
 }
 
+/* The q of the weight whose stored bits are the lowest byte of `bits`. The table stays in
+ * registers: selects cost less than memory that each invocation indexes differently. */
+FUNCTION float level(ENV, uint bits)
+{
+    if (HAS_LOOKUP == 0U)
+        return signed_byte(bits);
+    uint low = (bits & 4U) == 0U ? LOOKUP_0 : LOOKUP_1,
+         high = (bits & 4U) == 0U ? LOOKUP_2 : LOOKUP_3;
+    return signed_byte(((bits & 8U) == 0U ? low : high) >> ((bits & 3U) * 8U));
+}
+
 FUNCTION float4 run_quad(ENV, weight_run run, uint quad)
 {
     uint q = quad_bits(env, run.low, quad, LOW_BITS);
     if (HIGH_BITS != 0U)
         q |= quad_bits(env, run.high, quad, HIGH_BITS) << LOW_BITS;
     float4 values =
-        FLOAT4(signed_byte(q), signed_byte(q >> 8), signed_byte(q >> 16), signed_byte(q >> 24));
+        FLOAT4(level(env, q), level(env, q >> 8), level(env, q >> 16), level(env, q >> 24));
     return (values - TO_FLOAT(ZERO)) * (quad < 4U ? run.scale.x : run.scale.y) -
            (quad < 4U ? run.offset.x : run.offset.y);
 }

@@ -1,4 +1,5 @@
-/* The weight formats of model files. Adding one takes a row and a function in format.c. */
+/* The weight formats of model files. Adding one takes a row in format.c and a function in unpack.c.
+ */
 #ifndef TD_QUANT_FORMAT_H
 #define TD_QUANT_FORMAT_H
 
@@ -11,17 +12,19 @@
 
 /* One block of any quantised format, spelled out in the terms of abi/layout.h. */
 typedef struct td_block {
-    td_f16 d, dmin;
+    uint16_t d, dmin; /* as stored */
     uint8_t scales[TD_MAX_BLOCK / 16], mins[TD_MAX_BLOCK / 16];
     uint8_t q[TD_MAX_BLOCK];
 } td_block;
+
+typedef void td_unpack_fn(const uint8_t *restrict bytes, td_block *restrict block);
 
 typedef struct td_format {
     const char *name;
     uint32_t gguf_type;
     uint32_t file_block, file_block_bytes; /* weights and bytes of a block in the file */
     td_layout layout;
-    void (*unpack)(const uint8_t *restrict bytes, td_block *restrict block); /* NULL if plain */
+    td_unpack_fn *unpack; /* NULL if plain */
 } td_format;
 
 /* Each returns NULL if there is no such format. Safetensors and GGUF agree on the plain names. */
@@ -33,8 +36,12 @@ const td_format *td_format_by_name(const char *name);
 const char *td_gguf_type_name(uint32_t type);
 void td_format_names(char *text, size_t capacity);
 
-/* `count` is a multiple of the file's block in both. */
+/* `count` is a multiple of the file's block in all three. */
 uint64_t td_format_bytes(const td_format *format, uint64_t count);
-void td_format_decode(const td_format *format, const uint8_t *bytes, size_t count, float *out);
+void td_format_decode(const td_format *format, const uint8_t *restrict bytes, size_t count,
+                      float *restrict out);
+
+/* `format` is Q8_0 or Q4_0. A block that it cannot hold, as with an infinity, decodes as NaN. */
+void td_format_encode(const td_format *format, const float *values, size_t count, uint8_t *bytes);
 
 #endif

@@ -22,12 +22,33 @@ static inline void pack_bits(const uint8_t *restrict q, uint32_t count, uint32_t
 static void pack_plane(const uint8_t *restrict q, uint32_t count, uint32_t shift, uint32_t bits,
                        uint8_t *restrict out, size_t pitch)
 {
-    if (bits == 2)
+    if (bits == 1)
+        pack_bits(q, count, shift, 1, out, pitch);
+    else if (bits == 2)
         pack_bits(q, count, shift, 2, out, pitch);
     else if (bits == 4)
         pack_bits(q, count, shift, 4, out, pitch);
     else if (bits)
-        pack_bits(q, count, shift, bits, out, pitch);
+        pack_bits(q, count, shift, 8, out, pitch);
+}
+
+static void pack_factors(const td_layout *layout, td_planes at, const td_block *block,
+                         size_t tile_rows, size_t lane, uint8_t *out)
+{
+    if (layout->factors == TD_FACTORS_POWER)
+        out[lane] = (uint8_t)block->d;
+    else
+        memcpy(out + 2 * lane, &block->d, 2);
+    if (layout->has_min)
+        memcpy(out + at.dmin * tile_rows + 2 * lane, &block->dmin, 2);
+
+    for (size_t i = 0; i < at.mins - at.scales; i++)
+        out[(at.scales + i) * tile_rows + lane] = block->scales[i];
+    for (size_t i = 0; i < at.low - at.mins; i++)
+        out[(at.mins + i) * tile_rows + lane] =
+            layout->factors == TD_FACTORS_NIBBLES
+                ? (uint8_t)(block->scales[i] | block->mins[i] << 4)
+                : block->mins[i];
 }
 
 static void pack_quantised_row(const td_format *format, const uint8_t *source, uint32_t cols,
@@ -39,13 +60,7 @@ static void pack_quantised_row(const td_format *format, const uint8_t *source, u
 
     for (uint32_t col = 0; col < cols; col += layout.block) {
         format->unpack(source, &block);
-        memcpy(out + 2 * lane, &block.d, 2);
-        if (layout.has_min)
-            memcpy(out + at.dmin * tile_rows + 2 * lane, &block.dmin, 2);
-        for (size_t i = 0; i < at.mins - at.scales; i++)
-            out[(at.scales + i) * tile_rows + lane] = block.scales[i];
-        for (size_t i = 0; i < at.low - at.mins; i++)
-            out[(at.mins + i) * tile_rows + lane] = block.mins[i];
+        pack_factors(&layout, at, &block, tile_rows, lane, out);
         pack_plane(block.q, layout.block, 0, layout.low_bits, out + at.low * tile_rows + 4 * lane,
                    4 * tile_rows);
         pack_plane(block.q, layout.block, layout.low_bits, layout.high_bits,

@@ -15,6 +15,22 @@ typedef struct weights {
     float *values, *bias;
 } weights;
 
+/* Writes a file block's d, and any dmin, which follows it. Unpacking shows where they are. */
+static void set_factors(const td_format *format, uint8_t *bytes, float d, float dmin)
+{
+    size_t at = 0;
+    for (td_block block = {0}; !block.d; at++) {
+        uint8_t probe[2 * TD_MAX_BLOCK] = {0};
+        probe[at] = 1;
+        format->unpack(probe, &block);
+    }
+    if (format->layout.factors == TD_FACTORS_POWER)
+        bytes[at - 1] = (uint8_t)(td_f32_bits(d) >> 23);
+    else
+        memcpy(bytes + at - 1, (td_f16[]){td_f16_from_f32(d), td_f16_from_f32(dmin)},
+               format->layout.has_min ? 4 : 2);
+}
+
 static uint8_t *random_file_bytes(const td_format *format, size_t count, float magnitude)
 {
     size_t bytes = td_format_bytes(format, count);
@@ -23,17 +39,16 @@ static uint8_t *random_file_bytes(const td_format *format, size_t count, float m
         data[i] = (uint8_t)test_below(256);
 
     const td_layout *layout = &format->layout;
-    float largest_q = (float)(1U << TD_MIN(layout->low_bits + layout->high_bits, 8)) *
-                      (layout->group ? 64.0F : 1.0F);
+    uint32_t q_bits =
+        layout->has_lookup ? 8 - layout->zero / 4 : TD_MIN(layout->low_bits + layout->high_bits, 8);
+    float largest_q = (float)(1U << q_bits) * (layout->group ? 64.0F : 1.0F);
     for (uint8_t *block = data; block < data + bytes; block += format->file_block_bytes) {
         float value = test_uniform(-magnitude, magnitude);
-        td_f16 halves[2] = {td_f16_from_f32(value / largest_q),
-                            td_f16_from_f32(test_uniform(-1, 1) * magnitude / largest_q)};
         if (layout->kind == TD_LAYOUT_F32)
             memcpy(block, &value, 4);
-        else if (layout->kind == TD_LAYOUT_QUANT) /* Q6_K alone has its scale last */
-            memcpy(layout->high_bits ? block + format->file_block_bytes - 2 : block, halves,
-                   layout->has_min ? 4 : 2);
+        else if (layout->kind == TD_LAYOUT_QUANT)
+            set_factors(format, block, value / largest_q,
+                        test_uniform(-1, 1) * magnitude / largest_q);
         else
             memcpy(block,
                    &(uint16_t){layout->kind == TD_LAYOUT_F16
@@ -128,7 +143,7 @@ static void run_case(const matmul_case *c, size_t format_index)
                            .input_per_pick = c->input_per_pick}};
     weights *parts[TD_MAX_PARTS] = {0};
     for (size_t i = 0; i < c->parts; i++) {
-        const td_format *other = td_format_at((format_index + 3 * i) % 8);
+        const td_format *other = td_format_at((format_index + 3 * i) % 16);
         parts[i] =
             make_weights(c->mixes_formats ? other : format, c->rows, cols, TD_MAX(c->experts, 1),
                          c->tiles_per_slice ? c->tiles_per_slice : 1000);
@@ -199,14 +214,14 @@ static void test_extreme_blocks(void **state)
     (void)state;
     for (size_t index = 0; td_format_at(index); index++) {
         const td_format *format = td_format_at(index);
-        for (int fill = 0; format->unpack && fill < 3; fill++) {
+        for (int fill = 0; format->unpack && fill < 4; fill++) {
             uint8_t file[512], *tile = test_alloc(16, 512);
             float values[256], x[512];
-            memset(file, (int[]){0x00, 0xff, 0x80}[fill], sizeof(file));
+            memset(file, (int[]){0x00, 0xff, 0x80, 0x77}[fill], sizeof(file));
             for (size_t at = 0; at < td_format_bytes(format, 256); at += format->file_block_bytes) {
-                memset(file + at + 192, 0x80, format->layout.high_bits ? 16 : 0);
-                memcpy(file + at + (format->layout.high_bits ? 208 : 0), (td_f16[]){0x1000, 0x0c00},
-                       format->layout.has_min ? 4 : 2);
+                memset(file + at + 192, 0x80,
+                       format->layout.high_bits == 2 ? 16 : 0); /* Q6_K's scales */
+                set_factors(format, file + at, 0x1p-11F, 0x1p-12F);
             }
             td_format_decode(format, file, 256, values);
             double want[2] = {0};

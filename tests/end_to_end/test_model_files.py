@@ -23,7 +23,7 @@ def why(model):
     return refusal("run", model, "-p", "a", timeout=20)
 
 
-@pytest.mark.parametrize("name", ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q4_K", "Q6_K"])
+@pytest.mark.parametrize("name", "F32 F16 BF16 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4".split())
 def test_formats_decode_exactly_as_gguf_does(tmp_path, name):
     model = Tiny(hidden_size=512, intermediate_size=256, head_dim=64, num_hidden_layers=1)
     path = model.write_gguf(tmp_path / "model.gguf", Format[name])
@@ -115,7 +115,7 @@ def test_a_damaged_header_never_crashes(tmp_path, tiny):
 
 
 def retype_output(writer):
-    writer.tensors[0]["output.weight"].dtype = Format.Q5_K
+    writer.tensors[0]["output.weight"].dtype = Format.IQ2_XS
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def retype_output(writer):
         (lambda w: w.add_token_scores([1.0]), '"tokenizer.ggml.scores" must have an entry'),
         (lambda w: w.add_bos_token_id(9999), '"tokenizer.ggml.bos_token_id" must be'),
         (lambda w: w.add_tokenizer_model("bert"), '"bert" is not supported'),
-        (retype_output, "Q5_K, which is not supported; use a file with only F32, F16"),
+        (retype_output, "IQ2_XS, which is not supported; use a file with only F32, F16"),
     ],
 )
 def test_gguf_faults_name_the_file_and_the_key(tmp_path, change, cause):

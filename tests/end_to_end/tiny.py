@@ -10,14 +10,23 @@ from gguf import GGMLQuantizationType as Format
 
 TOKENS = ["<unk>", "<s>", "</s>"] + [f"<0x{byte:02X}>" for byte in range(256)] + ["▁", "a", "b"]
 
-# Where a K-quant block keeps its f16 scales; `gguf` reads these formats but cannot write them.
-K_SCALES = {Format.Q4_K: {0: 3e-4, 2: 2.2e-3}, Format.Q6_K: {208: 5e-5}}
+# Where a block keeps its f16 scales; `gguf` reads these formats but cannot write them.
+K_SCALES = {
+    Format.Q2_K: {80: 5e-3, 82: 7.5e-3},
+    Format.Q3_K: {108: 1.5e-3},
+    Format.Q4_K: {0: 3e-4, 2: 2.2e-3},
+    Format.Q5_K: {0: 1.5e-4, 2: 2.3e-3},
+    Format.Q6_K: {208: 5e-5},
+    Format.IQ4_NL: {0: 9e-4},
+    Format.IQ4_XS: {0: 5e-5},
+}
 
 
 def encode(values, form, rng):
     if form not in K_SCALES:
         return gguf.quantize(values, form)
-    blocks = rng.integers(0, 256, (values.size // 256, gguf.GGML_QUANT_SIZES[form][1]), np.uint8)
+    block, block_bytes = gguf.GGML_QUANT_SIZES[form]
+    blocks = rng.integers(0, 256, (values.size // block, block_bytes), np.uint8)
     for at, scale in K_SCALES[form].items():
         scales = (scale * rng.uniform(0.5, 1.5, (len(blocks), 1))).astype(np.float16)
         blocks[:, at : at + 2] = scales.view(np.uint8)
