@@ -1,17 +1,16 @@
-/* Both queues feed one line of submissions, which the team's leader works through in order. So a
- * ticket that a submission waits for, being already issued, is always complete in time. */
+/* The compute queue's thread leads the team. The transfer queue's copies alone, so that pages move
+ * even while the team is behind with attention. */
 #include "cpu/backend.h"
 
 #include <stdio.h>
 
 #include "base/alloc.h"
 #include "cpu/matmul.h"
+#include "cpu/queue.h"
 #include "cpu/task.h"
 #include "os/host.h"
 #include "os/pages.h"
-#include "os/thread.h"
 
-#define MAX_PENDING 8U
 #define NO_LIMIT ((uint64_t)1 << 46)
 
 struct td_program {
@@ -24,24 +23,11 @@ typedef struct cpu_buffer {
     size_t owned_bytes; /* 0 if borrowed */
 } cpu_buffer;
 
-typedef struct submission {
-    const td_program *program; /* NULL: the copies */
-    td_bytes copies;
-    td_ticket ticket;
-} submission;
-
 typedef struct cpu_device {
     td_device base;
     td_isa isa;
     td_team *team;
-    td_thread leader;
-
-    td_monitor monitor; /* guards the rest */
-    submission ring[MAX_PENDING];
-    uint64_t submitted, finished;
-    uint64_t completed[2]; /* serials, by queue */
-    uint64_t busy_ns[2][TD_TIMED_RUNS];
-    bool stopping;
+    td_cpu_queue queues[2];
 } cpu_device;
 
 static void run_op(const cpu_device *cpu, const td_op *op)
@@ -72,78 +58,44 @@ static void copy_item(const void *context, uint32_t item)
            (const char *)copy->from->mapped + copy->from_offset, copy->size);
 }
 
-static void *lead(void *argument)
+static void run_work(void *context, const td_cpu_work *work, const td_copy *copies)
 {
-    cpu_device *cpu = argument;
-    td_monitor_lock(&cpu->monitor);
-    while (!cpu->stopping) {
-        if (cpu->finished == cpu->submitted) {
-            td_monitor_wait(&cpu->monitor, TD_FOREVER);
-            continue;
-        }
-        const submission *work = &cpu->ring[cpu->finished % MAX_PENDING];
-        td_monitor_unlock(&cpu->monitor);
-        uint64_t start = td_now_ns();
-        for (size_t i = 0; work->program && i < work->program->count; i++)
-            run_op(cpu, &work->program->ops[i]);
-        td_team_run(cpu->team, (uint32_t)(work->copies.size / sizeof(td_copy)), copy_item,
-                    work->copies.data);
-
-        td_monitor_lock(&cpu->monitor);
-        cpu->completed[work->ticket.queue] = work->ticket.serial;
-        cpu->busy_ns[work->ticket.queue][work->ticket.serial % TD_TIMED_RUNS] = td_now_ns() - start;
-        cpu->finished++;
-        td_monitor_wake_all(&cpu->monitor);
+    const cpu_device *cpu = context;
+    for (size_t i = 0; work->program && i < work->program->count; i++)
+        run_op(cpu, &work->program->ops[i]);
+    if (work->ticket.queue == TD_QUEUE_COMPUTE) {
+        td_team_run(cpu->team, (uint32_t)work->copy_count, copy_item, copies);
+        return;
     }
-    td_monitor_unlock(&cpu->monitor);
-    return NULL;
+    for (uint32_t i = 0; i < work->copy_count; i++)
+        copy_item(copies, i);
 }
 
-static tandem_status submit(cpu_device *cpu, const td_program *program, const td_copy *copies,
-                            size_t count, td_ticket ticket, tandem_error *err)
+static td_cpu_queue *queue_of(td_device *dev, td_ticket ticket)
 {
-    td_monitor_lock(&cpu->monitor);
-    while (cpu->submitted - cpu->finished == MAX_PENDING)
-        td_monitor_wait(&cpu->monitor, TD_FOREVER);
-
-    submission *work = &cpu->ring[cpu->submitted % MAX_PENDING];
-    work->program = program;
-    work->ticket = ticket;
-    work->copies.size = 0;
-    bool stored = count == 0 || td_bytes_append(&work->copies, copies, count * sizeof(*copies));
-    cpu->submitted += stored;
-    td_monitor_unlock(&cpu->monitor);
-    td_monitor_wake_all(&cpu->monitor);
-    return stored ? TANDEM_OK : td_fail_no_memory(err);
+    return &((cpu_device *)dev)->queues[ticket.queue];
 }
 
 static tandem_status cpu_run(td_device *dev, td_program *program, td_ticket after, td_ticket ticket,
                              tandem_error *err)
 {
-    (void)after;
-    return submit((cpu_device *)dev, program, NULL, 0, ticket, err);
+    td_cpu_work work = {ticket, after, .program = program};
+    return td_cpu_queue_submit(queue_of(dev, ticket), work, NULL, err);
 }
 
 static tandem_status cpu_copy(td_device *dev, const td_copy *copies, size_t count, td_ticket after,
                               td_ticket ticket, tandem_error *err)
 {
-    (void)after;
-    return submit((cpu_device *)dev, NULL, copies, count, ticket, err);
+    td_cpu_work work = {ticket, after, .copy_count = count};
+    return td_cpu_queue_submit(queue_of(dev, ticket), work, copies, err);
 }
 
 static tandem_status cpu_wait(td_device *dev, td_ticket ticket, uint64_t timeout_ns,
                               uint64_t *busy_ns, tandem_error *err)
 {
-    cpu_device *cpu = (cpu_device *)dev;
-    uint64_t deadline = td_deadline_ns(timeout_ns);
-    td_monitor_lock(&cpu->monitor);
-    for (bool in_time = true; in_time && cpu->completed[ticket.queue] < ticket.serial;)
-        in_time = td_monitor_wait(&cpu->monitor, deadline);
-    bool complete = cpu->completed[ticket.queue] >= ticket.serial;
-    if (complete && busy_ns && cpu->completed[ticket.queue] - ticket.serial < TD_TIMED_RUNS)
-        *busy_ns = cpu->busy_ns[ticket.queue][ticket.serial % TD_TIMED_RUNS];
-    td_monitor_unlock(&cpu->monitor);
-    return complete ? TANDEM_OK : td_fail(err, TANDEM_E_TIMEOUT, "the work is not complete");
+    if (td_cpu_queue_wait(queue_of(dev, ticket), ticket.serial, timeout_ns, busy_ns))
+        return TANDEM_OK;
+    return td_fail(err, TANDEM_E_TIMEOUT, "the work is not complete");
 }
 
 static size_t cpu_list(td_device_info *infos, size_t capacity, tandem_error *why_none)
@@ -169,16 +121,9 @@ static size_t cpu_list(td_device_info *infos, size_t capacity, tandem_error *why
 static void cpu_close(td_device *dev)
 {
     cpu_device *cpu = (cpu_device *)dev;
-    td_monitor_lock(&cpu->monitor);
-    cpu->stopping = true;
-    td_monitor_wake_all(&cpu->monitor);
-    td_monitor_unlock(&cpu->monitor);
-    td_thread_join(&cpu->leader);
-
+    for (size_t i = 0; i < TD_COUNT(cpu->queues); i++)
+        td_cpu_queue_destroy(&cpu->queues[i]);
     td_team_destroy(cpu->team);
-    for (size_t i = 0; i < MAX_PENDING; i++)
-        td_bytes_free(&cpu->ring[i].copies);
-    td_monitor_destroy(&cpu->monitor);
     td_free(cpu);
 }
 
@@ -187,12 +132,11 @@ static tandem_status cpu_open(const td_device_info *info, td_device **out, tande
     cpu_device *cpu = td_zalloc(sizeof(*cpu));
     if (!cpu)
         return td_fail_no_memory(err);
-    td_monitor_init(&cpu->monitor);
+    for (size_t i = 0; i < TD_COUNT(cpu->queues); i++)
+        td_cpu_queue_init(&cpu->queues[i], &cpu->queues[1 - i], run_work, cpu);
     cpu->isa = info->isa;
 
     tandem_status status = td_team_create(info->threads, &cpu->team, err);
-    if (!status)
-        status = td_thread_start(&cpu->leader, lead, cpu, err);
     if (status) {
         cpu_close(&cpu->base);
         return status;
