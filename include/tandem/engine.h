@@ -22,10 +22,13 @@ typedef enum tandem_log_level {
 
 typedef void tandem_log_fn(void *user, tandem_log_level level, const char *message);
 
+#define TANDEM_NO_GAP_LIMIT UINT32_MAX
+
 typedef struct tandem_engine_params {
     size_t size;
-    const char *device;           /* "auto", "cpu", "vulkan" or "vulkan:N" */
-    const char *schedule;         /* "auto", "device-only" or "split" */
+    const char *device; /* "auto", "cpu", "vulkan", "cuda:1", or a list with commas */
+    const char
+        *schedule; /* "auto", "device-only", "split", "pipeline", "stride:K", "overlap" or "apex" */
     uint32_t threads;             /* CPU workers; 0: one for each CPU that the process may use */
     uint32_t context;             /* tokens per request, prompt included; 0: the model's figure */
     uint32_t max_running;         /* most requests in a step; 0: 256, or 64 on the CPU */
@@ -35,6 +38,12 @@ typedef struct tandem_engine_params {
     uint64_t host_kv_tokens;
     tandem_log_fn *log; /* called only inside tandem_engine_create() */
     void *log_user;
+
+    uint32_t max_token_gap_ms; /* the longest that "auto" may plan; 0: 500 */
+    const char *kv_type;       /* "f16" or "q8_0" */
+    const char *quantize;      /* "q8_0" or "q4_0": converts 16- and 32-bit weights at load */
+    const char *profile_path;  /* costs to use; NULL: those in the cache, measured if need be */
+    const char *trace_path;    /* a Chrome trace, complete once the engine is destroyed */
 } tandem_engine_params;
 
 /* Loads the weights. `model` must outlive the engine; `params` may be NULL. */
@@ -139,6 +148,9 @@ typedef struct tandem_stats {
     uint64_t device_only_steps, split_steps;
     uint64_t pages_to_host, pages_to_device, pages_in_use;
     uint64_t device_bytes_peak, host_bytes_peak;
+    uint64_t pipeline_steps, stride_steps, overlap_steps;
+    double prediction_error; /* negative if no step was predicted */
+    uint64_t reused_prompt_tokens;
 } tandem_stats;
 
 /* Fills the first `stats->size` bytes. Callable from any thread. */

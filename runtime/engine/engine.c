@@ -192,6 +192,10 @@ static tandem_status start(tandem_engine *engine, const tandem_engine_params *gi
                            const td_device_info *device, tandem_error *err)
 {
     const td_model *network = engine->model->network;
+    if (!network)
+        return td_fail(
+            err, TANDEM_E_INVALID,
+            "the model was opened with tandem_model_open_text(); use tandem_model_open()");
     tandem_engine_params params;
     TD_TRY(copy_sized(&params, sizeof(params), given, "tandem_engine_params", err));
     TD_TRY(td_runner_create(network, &params, device, &engine->runner, err));
