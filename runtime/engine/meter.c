@@ -59,6 +59,19 @@ void td_meter_completion(td_meter *meter, uint64_t now_ns)
     }
 }
 
+void td_meter_step(td_meter *meter, uint64_t predicted_ns, uint64_t actual_ns)
+{
+    if (predicted_ns == 0 || actual_ns == 0)
+        return;
+    double error = fabs((double)predicted_ns / (double)actual_ns - 1);
+    record(&meter->prediction_error, (uint64_t)(fmin(error, 1e4) * 1e9));
+}
+
+double td_meter_prediction_error(const td_meter *meter)
+{
+    return meter->prediction_error.total ? percentile_ms(&meter->prediction_error, 50) / 1e3 : -1;
+}
+
 static double rate(uint64_t tokens, uint64_t ns)
 {
     return ns ? (double)tokens * 1e9 / (double)ns : 0;

@@ -7,6 +7,8 @@
 #define TD_SCHED_SCHED_H
 
 #include "kv/cache.h"
+#include "sched/costs.h"
+#include "sched/schedule.h"
 
 #define TD_NO_LAYER UINT32_MAX
 #define TD_MAX_STEPS_IN_FLIGHT 2U
@@ -16,16 +18,10 @@
  * keep new ones off the device. */
 #define TD_SETTLE_TOKENS 64U
 
-typedef enum td_schedule {
-    TD_SCHEDULE_AUTO, /* device-only, except for a request that alone outgrows the device pool */
-    TD_SCHEDULE_DEVICE_ONLY,
-    TD_SCHEDULE_SPLIT,
-} td_schedule;
-
 typedef enum td_request_state {
     TD_REQUEST_WAITING,
     TD_REQUEST_RUNNING,
-    TD_REQUEST_ENDING, /* ended, but a step in flight still uses its pages */
+    TD_REQUEST_ENDING, /* ended, but a step in flight or the CPU still uses its pages */
     TD_REQUEST_GONE,   /* the owner may free it */
 } td_request_state;
 
@@ -44,18 +40,28 @@ typedef struct td_sched_request {
     uint32_t uses;     /* by entries and moves in flight */
     uint32_t slot;     /* while running: the place of its sampled token and its parked residual */
     uint32_t resume_layer; /* where its next token is parked, or TD_NO_LAYER */
-    uint32_t
-        promoted_at; /* `computed` when pages last came back from the host; 0 once any go again */
+    uint64_t host_job;     /* the serial of its latest host attention as a visitor */
+
+    td_tier home;         /* where its pages are, or are going */
+    uint32_t promoted_at; /* `computed` when pages last came back; 0 once any go again */
+    uint32_t prompt;      /* `known` when it arrived */
     struct td_sched_request *older, *newer;
 } td_sched_request;
 
-/* A request's rows in a step. They enter at the embedding and leave at the end, except that one
- * row whose pages are all on the host may stop after a layer's attention and resume there. */
+/* A request's rows in a step. They enter at the embedding and leave at the end, except that a
+ * visitor, one row whose pages are all on the host, may stop at a layer's attention and resume
+ * there.
+ *
+ * The plan says where a visitor should park. Whoever runs it writes down where it did, and the host
+ * attention that it then waits for: under `overlap`, one whose CPU was late stays where it was. */
 typedef struct td_entry {
     td_sched_request *request;
     uint32_t position, count;
     uint32_t resume_layer, park_layer;
-    bool is_decode;
+    uint64_t host_job;
+    float tokens; /* that a visitor attends to, in a mean layer */
+    bool is_decode, is_visitor;
+    bool streams;                 /* prefill on the device, which reads host pages through a ring */
     bool reaches_end;             /* of the tokens there are, so its last row gives the next one */
     uint8_t tiers[TD_MAX_GROUPS]; /* td_tier of its new pages */
 } td_entry;
@@ -70,7 +76,33 @@ typedef struct td_migration {
     td_page_move move; /* the page numbers are filled by commit */
 } td_migration;
 
+/* Attention in a mean layer. */
+typedef struct td_load {
+    double rows, tokens; /* of decodes */
+    double pairs;        /* of a prefill row and a token that it sees */
+} td_load;
+
+/* What the main rows, those that are not visitors, give each stage to do. */
+typedef struct td_work {
+    uint32_t rows, samples;
+    td_load attention[TD_TIERS];
+    double streamed_pages;
+} td_work;
+
 typedef struct td_plan {
+    td_schedule schedule; /* neither AUTO nor APEX */
+    bool is_whole;        /* the host attends to none of its rows */
+    uint32_t stride;      /* under STRIDE, the K that it stands for */
+
+    /* Under PIPELINE and STRIDE, visitors go through these layers at their own pace. */
+    uint32_t side_first, side_end;
+
+    td_work main;
+    td_estimate predicted; /* zero without costs */
+    uint64_t predicted_ns;
+    uint64_t started_ns, actual_ns; /* filled by whoever runs it */
+    double decode_reads[TD_TIERS];  /* so is this: KV of one token in one layer */
+
     uint32_t preemptions; /* the newest running requests give up their pages and wait again */
     bool drops_prefixes;  /* waiting requests give up the shared pages that they arrived with */
     td_entry *entries;
@@ -85,33 +117,49 @@ typedef struct td_plan {
     uint32_t copy_count;
 } td_plan;
 
+/* `schedule`, `stride` and `max_gap_ns` may change between any two calls. A stage has at most
+ * max_rows rows, visitors included, but a step may have max_running more. */
 typedef struct td_sched_limits {
     td_schedule schedule;
     uint32_t max_running;    /* at most max_rows */
     uint32_t max_rows;       /* in a step */
     uint64_t max_attended;   /* rows x context of a step's prefill, which bounds its duration */
     uint32_t max_migrations; /* in a step */
+
+    uint32_t stride;     /* the K of TD_SCHEDULE_STRIDE */
+    uint64_t max_gap_ns; /* between a request's tokens, for TD_SCHEDULE_AUTO; 0: any */
+    uint32_t layer_count;
+    uint32_t group_layers[TD_MAX_GROUPS]; /* how many each group has; all 0: the same */
+    bool streams_prefill;                 /* the machine has a ring for td_entry.streams */
+
+    /* Copied. Without them a named schedule puts all overflow on the host, AUTO only what outgrows
+     * the device, and APEX is OVERLAP. */
+    const td_costs *costs;
 } td_sched_limits;
 
 typedef struct td_sched {
     td_sched_limits limits;
     td_kv kv;
+    td_cost_model costs;
     td_sched_request *oldest, *newest; /* the running ones come first */
     uint32_t *free_slots, free_slot_count;
     uint32_t steps_in_flight;
-    bool must_drain; /* the next plan depends on how the step in flight ends */
+    uint64_t host_done; /* the serial of the latest host attention known to be complete */
+    bool must_drain;    /* the next plan depends on how the step in flight ends */
 } td_sched;
 
 typedef enum td_event_kind {
     TD_EVENT_ARRIVED,
     TD_EVENT_ENDED,     /* finished or cancelled */
     TD_EVENT_STEP_DONE, /* the oldest in flight; the owner then stores the sampled tokens */
+    TD_EVENT_HOST_DONE, /* host attention, up to the serial `host_job` */
 } td_event_kind;
 
 typedef struct td_event {
     td_event_kind kind;
     td_sched_request *request;
     const td_plan *step;
+    uint64_t host_job;
 } td_event;
 
 /* The init functions return false if memory runs out; destroy the object all the same. */

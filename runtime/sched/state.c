@@ -169,5 +169,8 @@ void td_sched_apply(td_sched *sched, td_event event)
     case TD_EVENT_STEP_DONE:
         complete_step(sched, event.step);
         break;
+    case TD_EVENT_HOST_DONE:
+        sched->host_done = event.host_job;
+        break;
     }
 }

@@ -166,8 +166,11 @@ static void arrive(world *w, bool may_share)
 
 static void create(world *w)
 {
-    td_sched_limits limits = {(td_schedule)test_below(3), 1 + test_below(12), 0,
-                              1 + test_below(20000), 1 + test_below(6)};
+    td_sched_limits limits = {.schedule = (td_schedule)test_below(3),
+                              1 + test_below(12),
+                              0,
+                              1 + test_below(20000),
+                              1 + test_below(6)};
     limits.max_rows = limits.max_running + test_below(100);
     td_kv_group groups[GROUPS];
     w->capacity = MAX_TOKENS;

@@ -37,8 +37,11 @@ static void play(const scene *s)
     td_sched sched;
     td_plan plan;
     td_sched_request requests[3] = {0};
-    td_sched_limits limits = {s->schedule, s->max_running, s->max_rows,
-                              s->max_attended ? s->max_attended : 1 << 20, 8};
+    td_sched_limits limits = {.schedule = s->schedule,
+                              s->max_running,
+                              s->max_rows,
+                              s->max_attended ? s->max_attended : 1 << 20,
+                              8};
     assert_true(
         td_sched_init(&sched, &limits, &(td_kv_group){0, {s->device_pages, s->host_pages}}, 1) &&
         td_plan_init(&plan, &sched));
@@ -115,7 +118,7 @@ static void test_a_promoted_request_does_not_keep_others_out(void **state)
     td_plan plan;
     td_sched_request requests[3] = {
         {.known = 120, .limit = 9000}, {.known = 60, .limit = 60}, {.known = 40, .limit = 40}};
-    td_sched_limits limits = {TD_SCHEDULE_SPLIT, 4, 512, 1 << 20, 8};
+    td_sched_limits limits = {.schedule = TD_SCHEDULE_SPLIT, 4, 512, 1 << 20, 8};
     assert_true(td_sched_init(&sched, &limits, &(td_kv_group){0, {9, 999}}, 1) &&
                 td_plan_init(&plan, &sched));
     for (size_t i = 0; i < 3; i++)
