@@ -36,10 +36,10 @@ static void bind_banks(const td_pages *pages, td_span *bindings)
         bindings[i] = or_else(pages->banks[i], pages->banks[0]);
 }
 
-static td_variant layout_variant(td_kernel kernel, td_layout layout)
+static td_form layout_form(td_kernel kernel, td_layout layout)
 {
     td_planes at = td_layout_planes(layout);
-    td_variant variant = {
+    td_form form = {
         kernel,
         {
             [TD_CONSTANT_KIND] = layout.kind,
@@ -59,8 +59,8 @@ static td_variant layout_variant(td_kernel kernel, td_layout layout)
             [TD_CONSTANT_HAS_LOOKUP] = layout.has_lookup,
         },
     };
-    memcpy(&variant.constants[TD_CONSTANT_LOOKUP_0], layout.lookup, sizeof(layout.lookup));
-    return variant;
+    memcpy(&form.constants[TD_CONSTANT_LOOKUP_0], layout.lookup, sizeof(layout.lookup));
+    return form;
 }
 
 static tandem_status lower_embed(const lowering *l, const td_op *op)
@@ -68,7 +68,7 @@ static tandem_status lower_embed(const lowering *l, const td_op *op)
     const td_matrix *m = op->embed.matrix;
     for (uint32_t slice = 0; slice < td_matrix_slices(m); slice++) {
         td_dispatch dispatch = {
-            .variant = layout_variant(TD_KERNEL_EMBED, m->layout),
+            .form = layout_form(TD_KERNEL_EMBED, m->layout),
             .args.embed =
                 {
                     .list = op->list,
@@ -92,7 +92,7 @@ static tandem_status lower_norm(const lowering *l, const td_op *op)
 {
     const td_norm_op *norm = &op->norm;
     td_dispatch dispatch = {
-        .variant = {.kernel = TD_KERNEL_NORM},
+        .form = {.kernel = TD_KERNEL_NORM},
         .args.norm = {op->list, op->in.stride, op->out.stride,
                       norm->delta.span.buffer ? norm->delta.stride : 0, norm->width, norm->epsilon},
         .bindings = {op->table, op->in.span, or_else(norm->delta.span, op->table), norm->weight,
@@ -103,13 +103,13 @@ static tandem_status lower_norm(const lowering *l, const td_op *op)
 }
 
 /* Few rows are bound by memory and want many work-groups; many rows want each load reused. */
-static td_variant matmul_variant(const td_op *op, td_layout layout)
+static td_form matmul_form(const td_op *op, td_layout layout)
 {
     uint32_t rows = op->matmul.expert_map.buffer ? 1 : op->max_rows;
-    td_variant variant = layout_variant(TD_KERNEL_MATMUL, layout);
-    variant.constants[TD_CONSTANT_INPUTS] = rows == 1 ? 1 : rows <= 4 ? 4 : TD_GPU_MAX_INPUTS;
-    variant.constants[TD_CONSTANT_TILES] = rows == 1 ? 1 : rows <= 4 ? 2 : TD_GPU_MAX_TILES;
-    return variant;
+    td_form form = layout_form(TD_KERNEL_MATMUL, layout);
+    form.constants[TD_CONSTANT_INPUTS] = rows == 1 ? 1 : rows <= 4 ? 4 : TD_GPU_MAX_INPUTS;
+    form.constants[TD_CONSTANT_TILES] = rows == 1 ? 1 : rows <= 4 ? 2 : TD_GPU_MAX_TILES;
+    return form;
 }
 
 static tandem_status lower_matmul_part(const lowering *l, const td_op *op, uint32_t part,
@@ -117,14 +117,14 @@ static tandem_status lower_matmul_part(const lowering *l, const td_op *op, uint3
 {
     const td_matmul_op *matmul = &op->matmul;
     const td_matrix *m = matmul->parts[part].matrix;
-    td_variant variant = matmul_variant(op, m->layout);
+    td_form form = matmul_form(op, m->layout);
     bool has_map = matmul->expert_map.buffer != NULL;
     uint32_t outputs = td_matmul_outputs(matmul);
 
     for (uint32_t slice = 0; slice < td_matrix_slices(m); slice++) {
         uint32_t tiles = has_map ? td_matrix_tiles(m) : td_matrix_slice_tiles(m, slice);
         td_dispatch dispatch = {
-            .variant = variant,
+            .form = form,
             .args.matmul =
                 {
                     .list = op->list,
@@ -145,8 +145,8 @@ static tandem_status lower_matmul_part(const lowering *l, const td_op *op, uint3
             .bindings = {op->table, m->slices[slice], op->in.span,
                          or_else(matmul->parts[part].bias, op->table),
                          or_else(matmul->expert_map, op->table), op->out.span},
-            .grid = {TD_DIV_UP(tiles, variant.constants[TD_CONSTANT_TILES]),
-                     TD_DIV_UP(op->max_rows * outputs, variant.constants[TD_CONSTANT_INPUTS]), 1},
+            .grid = {TD_DIV_UP(tiles, form.constants[TD_CONSTANT_TILES]),
+                     TD_DIV_UP(op->max_rows * outputs, form.constants[TD_CONSTANT_INPUTS]), 1},
         };
         TD_TRY(emit(l, dispatch));
     }
@@ -171,7 +171,7 @@ static tandem_status lower_rope_kv(const lowering *l, const td_op *op)
 {
     const td_rope_kv_op *rope = &op->rope_kv;
     td_dispatch dispatch = {
-        .variant = {.kernel = TD_KERNEL_ROPE_KV},
+        .form = {.kernel = TD_KERNEL_ROPE_KV},
         .args.rope_kv = {op->list, op->in.stride, op->out.stride, rope->heads.count,
                          rope->heads.kv_count, rope->heads.dim, rope->pages.pages_per_bank,
                          rope->rotated_dim, rope->split_halves, rope->norm_weights.buffer != NULL,
@@ -207,7 +207,7 @@ static tandem_status lower_attention(const lowering *l, const td_op *op)
                        token_limit);
 
     td_dispatch dispatch = {
-        .variant = {.kernel = TD_KERNEL_ATTENTION},
+        .form = {.kernel = TD_KERNEL_ATTENTION},
         .args.attention = {op->list, op->in.stride, op->out.stride, heads.count, heads.kv_count,
                            heads.dim, attention->pages.pages_per_bank, splits,
                            td_part_floats(heads), attention->scale},
@@ -218,7 +218,7 @@ static tandem_status lower_attention(const lowering *l, const td_op *op)
     TD_TRY(emit(l, dispatch));
 
     td_dispatch sum = {
-        .variant = {.kernel = TD_KERNEL_ATTENTION_SUM},
+        .form = {.kernel = TD_KERNEL_ATTENTION_SUM},
         .args = dispatch.args,
         .bindings = {op->table, op->scratch, op->out.span},
         .grid = {heads.count, op->max_rows, 1},
@@ -230,7 +230,7 @@ static td_dispatch rows_dispatch(const td_op *op, td_kernel kernel, uint32_t cou
                                  uint32_t groups_per_row)
 {
     return (td_dispatch){
-        .variant = {.kernel = kernel},
+        .form = {.kernel = kernel},
         .args.rows = {op->list, op->in.stride, op->out.stride, count, width},
         .bindings = {op->table, op->in.span, op->out.span},
         .grid = {groups_per_row, op->max_rows, 1},
@@ -262,7 +262,7 @@ static tandem_status lower_route(const lowering *l, const td_op *op)
 {
     const td_route_op *route = &op->route;
     td_dispatch dispatch = {
-        .variant = {.kernel = TD_KERNEL_ROUTE},
+        .form = {.kernel = TD_KERNEL_ROUTE},
         .args.choose = {op->list, op->in.stride, route->experts, route->picks, route->renormalise},
         .bindings = {op->table, op->in.span, route->expert_map, route->weights},
         .grid = {1, op->max_rows, 1},
@@ -273,7 +273,7 @@ static tandem_status lower_route(const lowering *l, const td_op *op)
 static tandem_status lower_sample(const lowering *l, const td_op *op)
 {
     td_dispatch dispatch = {
-        .variant = {.kernel = TD_KERNEL_SAMPLE},
+        .form = {.kernel = TD_KERNEL_SAMPLE},
         .args.choose = {.list = op->list, .in_stride = op->in.stride, .choices = op->sample.vocab},
         .bindings = {op->table, op->in.span, op->sample.slots, op->sample.tokens},
         .grid = {1, op->max_rows, 1},

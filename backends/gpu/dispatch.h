@@ -23,10 +23,10 @@ typedef enum td_kernel {
 } td_kernel;
 
 /* One compiled form of a kernel. It has no padding, so it may be compared as bytes. */
-typedef struct td_variant {
+typedef struct td_form {
     uint32_t kernel;
     uint32_t constants[TD_CONSTANTS];
-} td_variant;
+} td_form;
 
 typedef union td_kernel_args {
     struct td_embed_args embed;
@@ -40,7 +40,7 @@ typedef union td_kernel_args {
 
 /* It may read whatever earlier dispatches wrote. */
 typedef struct td_dispatch {
-    td_variant variant;
+    td_form form;
     td_kernel_args args;
     td_span bindings[TD_MAX_BINDINGS]; /* absent from the first that the kernel does not declare */
     uint32_t grid[3];                  /* in work-groups */

@@ -108,6 +108,9 @@ static tandem_status describe(const td_vk *vk, td_vk_adapter *adapter, tandem_er
     info->max_submission_macs =
         info->kind == TD_DEVICE_DISCRETE ? DISCRETE_SUBMISSION_MACS : SMALL_SUBMISSION_MACS;
     info->tile_rows = TD_GPU_TILE_ROWS;
+    info->limits.shared_bytes = basic->limits.maxComputeSharedMemorySize;
+    info->limits.invocations = basic->limits.maxComputeWorkGroupInvocations;
+    info->variants = TD_VARIANT_BIT(TD_VARIANT_DIRECT) | TD_VARIANT_BIT(TD_VARIANT_BLOCKED);
     info->max_buffer_bytes = TD_MIN(allocation.maxMemoryAllocationSize, TD_GIB);
     info->max_binding_bytes = TD_MIN(basic->limits.maxStorageBufferRange, info->max_buffer_bytes);
     snprintf(info->name, sizeof(info->name), "%s", basic->deviceName);

@@ -77,7 +77,7 @@ tandem_status td_vk_invalidate(td_vk_device *gpu, tandem_error *err);
 /* pipeline.c: the device keeps each pipeline until it is closed. */
 tandem_status td_vk_pipelines_init(td_vk_device *gpu, tandem_error *err);
 void td_vk_pipelines_destroy(td_vk_device *gpu);
-tandem_status td_vk_pipeline(td_vk_device *gpu, const td_variant *variant, VkPipeline *out,
+tandem_status td_vk_pipeline(td_vk_device *gpu, const td_form *form, VkPipeline *out,
                              tandem_error *err);
 
 /* program.c */

@@ -34,7 +34,7 @@ static const struct {
 };
 
 typedef struct entry {
-    td_variant variant;
+    td_form form;
     VkPipeline pipeline;
 } entry;
 
@@ -78,13 +78,13 @@ void td_vk_pipelines_destroy(td_vk_device *gpu)
     gpu->vk.DestroyDescriptorSetLayout(gpu->handle, gpu->set_layout, NULL);
 }
 
-static tandem_status compile(td_vk_device *gpu, const td_variant *variant, VkPipeline *out,
+static tandem_status compile(td_vk_device *gpu, const td_form *form, VkPipeline *out,
                              tandem_error *err)
 {
     VkShaderModuleCreateInfo module_info = {
         .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-        .codeSize = spirv[variant->kernel].bytes,
-        .pCode = spirv[variant->kernel].words,
+        .codeSize = spirv[form->kernel].bytes,
+        .pCode = spirv[form->kernel].words,
     };
     VkShaderModule module;
     TD_TRY(TD_VK_CALL(&gpu->vk, err, CreateShaderModule, gpu->handle, &module_info, NULL, &module));
@@ -92,8 +92,7 @@ static tandem_status compile(td_vk_device *gpu, const td_variant *variant, VkPip
     VkSpecializationMapEntry map[TD_CONSTANTS];
     for (uint32_t i = 0; i < TD_CONSTANTS; i++)
         map[i] = (VkSpecializationMapEntry){i, 4 * i, 4};
-    VkSpecializationInfo constants = {TD_CONSTANTS, map, sizeof(variant->constants),
-                                      variant->constants};
+    VkSpecializationInfo constants = {TD_CONSTANTS, map, sizeof(form->constants), form->constants};
     VkComputePipelineCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .stage =
@@ -112,19 +111,19 @@ static tandem_status compile(td_vk_device *gpu, const td_variant *variant, VkPip
     return status;
 }
 
-tandem_status td_vk_pipeline(td_vk_device *gpu, const td_variant *variant, VkPipeline *out,
+tandem_status td_vk_pipeline(td_vk_device *gpu, const td_form *form, VkPipeline *out,
                              tandem_error *err)
 {
     const entry *entries = (const entry *)gpu->pipelines.data;
     for (size_t i = 0; i < gpu->pipelines.size / sizeof(entry); i++) {
-        if (memcmp(&entries[i].variant, variant, sizeof(*variant)) == 0) {
+        if (memcmp(&entries[i].form, form, sizeof(*form)) == 0) {
             *out = entries[i].pipeline;
             return TANDEM_OK;
         }
     }
     if (!td_bytes_reserve(&gpu->pipelines, sizeof(entry)))
         return td_fail_no_memory(err);
-    TD_TRY(compile(gpu, variant, out, err));
-    td_bytes_append(&gpu->pipelines, &(entry){*variant, *out}, sizeof(entry));
+    TD_TRY(compile(gpu, form, out, err));
+    td_bytes_append(&gpu->pipelines, &(entry){*form, *out}, sizeof(entry));
     return TANDEM_OK;
 }

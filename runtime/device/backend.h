@@ -3,7 +3,7 @@
 #define TD_DEVICE_BACKEND_H
 
 #include "base/error.h"
-#include "device/op.h"
+#include "device/variant.h"
 
 typedef struct td_backend td_backend;
 typedef struct td_program td_program;
@@ -15,8 +15,15 @@ typedef enum td_device_kind {
     TD_DEVICE_DISCRETE,
 } td_device_kind;
 
-/* Tests may lower the limits between listing a device and opening it. */
-typedef struct td_device_info {
+/* What a GPU offers a kernel. One that needs more is refused, and its variant is not chosen. */
+typedef struct td_kernel_limits {
+    uint32_t shared_bytes, invocations; /* of a work-group */
+    uint32_t subgroup;                  /* its width, as the driver states it; 0: none */
+    bool has_f16, has_int8;             /* arithmetic */
+} td_kernel_limits;
+
+/* The limits may be lowered, and variants cleared, between listing a device and opening it. */
+struct td_device_info {
     const td_backend *backend;
     uint32_t index; /* among the backend's devices */
     td_device_kind kind;
@@ -27,7 +34,10 @@ typedef struct td_device_info {
     uint32_t tile_rows;           /* of the matrices that it reads */
     uint32_t threads;             /* CPU only: workers to start */
     uint32_t isa;                 /* CPU only: td_isa bits of the kernels that it may use */
-} td_device_info;
+    td_kernel_limits limits;      /* GPU only, as are the rest */
+    uint32_t variants;            /* a TD_VARIANT_BIT of each that it may use, but the portable */
+    td_tuning tuning;
+};
 
 /* Backends put these two first in their own structs; device.c fills them, except `mapped`. */
 typedef struct td_device {

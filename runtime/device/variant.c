@@ -1,0 +1,43 @@
+#include "device/variant.h"
+
+#include <string.h>
+
+#include "device/backend.h"
+
+const td_variant_traits *td_variant_traits_of(td_variant variant)
+{
+    static const td_variant_traits traits[TD_VARIANTS] = {
+        [TD_VARIANT_PORTABLE] = {"portable", TD_OP_KINDS, TD_PRECISION_F32},
+        [TD_VARIANT_DIRECT] = {"direct", TD_OP_KINDS, TD_PRECISION_F32},
+        [TD_VARIANT_BLOCKED] = {"blocked", TD_OP_MATMUL, TD_PRECISION_F32},
+        [TD_VARIANT_BLAS] = {"blas", TD_OP_MATMUL, TD_PRECISION_F32},
+        [TD_VARIANT_BLAS_F16] = {"blas-f16", TD_OP_MATMUL, TD_PRECISION_F16},
+    };
+    return &traits[variant];
+}
+
+uint32_t td_row_class(uint32_t rows)
+{
+    uint32_t class = 0;
+    while (class + 1 < TD_ROW_CLASSES && rows > 1U << class)
+        class += 1;
+    return class;
+}
+
+void td_variant_isolate(td_device_info *info, td_variant variant)
+{
+    info->variants &= TD_VARIANT_BIT(variant) | TD_VARIANT_BIT(TD_VARIANT_DIRECT);
+    memset(&info->tuning, (int)variant + 1, sizeof(info->tuning));
+}
+
+uint64_t td_variant_overhead_bytes(const td_device_info *info, uint64_t mapped_bytes)
+{
+    if (info->kind == TD_DEVICE_CPU)
+        return 0;
+    bool uses_blas = false;
+    for (size_t i = 0; i < TD_ROW_CLASSES; i++)
+        uses_blas |= info->tuning.matmul[i] == TD_VARIANT_BLAS + 1 ||
+                     info->tuning.matmul[i] == TD_VARIANT_BLAS_F16 + 1;
+    return (uses_blas ? TD_MIN(TD_BLAS_WORKSPACE_BYTES, info->max_binding_bytes) : 0) +
+           (info->variants & TD_VARIANT_BIT(TD_VARIANT_DIRECT) ? 0 : mapped_bytes);
+}

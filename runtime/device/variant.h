@@ -1,0 +1,55 @@
+/* The ways in which a GPU can run an op besides the portable one, and the choice among them. */
+#ifndef TD_DEVICE_VARIANT_H
+#define TD_DEVICE_VARIANT_H
+
+#include "device/op.h"
+
+typedef struct td_device_info td_device_info;
+
+typedef enum td_variant {
+    TD_VARIANT_PORTABLE, /* every device has it, and all others fall back to it */
+    TD_VARIANT_DIRECT,   /* kernels use upload and readback memory in place, without staging */
+    TD_VARIANT_BLOCKED,
+    TD_VARIANT_BLAS,
+    TD_VARIANT_BLAS_F16,
+    TD_VARIANTS,
+} td_variant;
+
+#define TD_VARIANT_BIT(variant) (1U << (variant))
+
+/* What the factors of a variant's products are rounded to. Sums are always f32. */
+typedef enum td_precision {
+    TD_PRECISION_F32,
+    TD_PRECISION_F16,  /* both, after scaling each input row by a power of two */
+    TD_PRECISION_INT8, /* inputs, with a scale for each 32, where the weights are quantised */
+} td_precision;
+
+typedef struct td_variant_traits {
+    const char *name;
+    td_op_kind op; /* TD_OP_KINDS if it bears on all */
+    td_precision precision;
+} td_variant_traits;
+
+const td_variant_traits *td_variant_traits_of(td_variant variant);
+
+/* Ops are classed by their max_rows: 1, 2, up to 4, and so on; the last is 512 and over. */
+#define TD_ROW_CLASSES 10U
+
+uint32_t td_row_class(uint32_t rows);
+
+/* The td_variant found fastest for each class, plus 1. With 0, or one that cannot run the op, the
+ * backend takes its default. */
+typedef struct td_tuning {
+    uint8_t matmul[TD_ROW_CLASSES], attention[TD_ROW_CLASSES];
+} td_tuning;
+
+/* Has the device use `variant` for every op that it can run, whatever the size, and else only the
+ * portable kernels. Whether it stages stays as it is. */
+void td_variant_isolate(td_device_info *info, td_variant variant);
+
+/* Device memory that a backend takes for itself, given the bytes of upload and readback memory
+ * that ops name. */
+#define TD_BLAS_WORKSPACE_BYTES (64 * TD_MIB)
+uint64_t td_variant_overhead_bytes(const td_device_info *info, uint64_t mapped_bytes);
+
+#endif
