@@ -81,7 +81,9 @@ static tandem_status load(td_runner *runner, const td_model *model,
         schedule = TD_SCHEDULE_DEVICE_ONLY;
     }
     runner->device_id = td_device_id_of(&device);
-    TD_TRY(td_weights_plan(model, &device, &runner->weights, err));
+    td_share all = td_share_all(&model->spec);
+    TD_TRY(td_quantize_format(params->quantize, &all.quantize, err));
+    TD_TRY(td_weights_plan(model, &device, &all, &runner->weights, err));
 
     /* Free memory is read once the driver has taken its own. */
     TD_TRY(td_device_open(&device, &runner->device, err));
@@ -90,15 +92,19 @@ static tandem_status load(td_runner *runner, const td_model *model,
                               &cpu,         td_host_memory_free(""),      params,
                               schedule};
     TD_TRY(td_budget_fit(&budget, &shape, err));
-    if (shape.pages[TD_TIER_HOST])
+    if (shape.pages[TD_TIER_HOST]) {
         TD_TRY(td_device_open(&cpu, &runner->cpu, err));
+        TD_TRY(
+            td_weights_plan(model, &cpu, &(td_share){.attends = true}, &runner->host_weights, err));
+        TD_TRY(td_weights_load(runner->host_weights, runner->cpu, err));
+    }
 
     TD_TRY(td_exec_memory_plan(&model->spec, &shape, &device, &cpu, &runner->memory, err));
     TD_TRY(td_exec_memory_allocate(runner->memory, runner->device, runner->cpu, err));
     TD_TRY(td_weights_load(runner->weights, runner->device, err));
     TD_TRY(init_scheduler(runner, schedule, err));
-    return td_exec_create(runner->weights, runner->memory, &runner->sched.kv, runner->device,
-                          runner->cpu, &runner->exec, err);
+    return td_exec_create((td_weights *[]){runner->weights, runner->host_weights}, runner->memory,
+                          &runner->sched.kv, runner->device, runner->cpu, &runner->exec, err);
 }
 
 static void report(const td_runner *runner, const tandem_engine_params *params,
@@ -182,6 +188,7 @@ void td_runner_destroy(td_runner *runner)
     td_exec_destroy(runner->exec);
     td_exec_memory_destroy(runner->memory);
     td_weights_destroy(runner->weights);
+    td_weights_destroy(runner->host_weights);
     td_device_close(runner->cpu);
     td_device_close(runner->device);
     for (size_t i = 0; i < TD_COUNT(runner->plans); i++)

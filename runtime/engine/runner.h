@@ -10,7 +10,7 @@ typedef struct td_runner {
     td_device_id device_id;
     td_device *device;
     td_device *cpu; /* for host pages; NULL if there are none */
-    td_weights *weights;
+    td_weights *weights, *host_weights;
     td_exec_memory *memory;
     td_exec *exec;
     td_sched sched; /* callers apply their requests' events to it */

@@ -15,7 +15,7 @@ struct td_exec {
     td_exec_counters counters;
 };
 
-tandem_status td_exec_create(const td_weights *weights, const td_exec_memory *memory,
+tandem_status td_exec_create(td_weights *const weights[TD_TIERS], const td_exec_memory *memory,
                              const td_kv *kv, td_device *device, td_device *cpu, td_exec **out,
                              tandem_error *err)
 {
@@ -28,7 +28,9 @@ tandem_status td_exec_create(const td_weights *weights, const td_exec_memory *me
         .device = device,
         .cpu = cpu,
         .writer = td_table_writer_create(memory->spec, &memory->shape, kv),
-        .programs = {.weights = weights, .memory = memory, .devices = {device, cpu}},
+        .programs = {.weights = {weights[TD_TIER_DEVICE], weights[TD_TIER_HOST]},
+                     .memory = memory,
+                     .devices = {device, cpu}},
         .mover = {.memory = memory, .devices = {device, cpu}},
     };
     if (!exec->writer || !td_programs_init(&exec->programs)) {

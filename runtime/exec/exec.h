@@ -39,7 +39,7 @@ typedef struct td_exec_counters {
 typedef struct td_exec td_exec;
 
 /* Borrows its arguments. `cpu` is NULL if the shape has no host pages. */
-tandem_status td_exec_create(const td_weights *weights, const td_exec_memory *memory,
+tandem_status td_exec_create(td_weights *const weights[TD_TIERS], const td_exec_memory *memory,
                              const td_kv *kv, td_device *device, td_device *cpu, td_exec **out,
                              tandem_error *err);
 

@@ -21,17 +21,11 @@ static void plan_device(td_exec_memory *memory, const td_device_info *device)
     const td_spec *spec = memory->spec;
     const td_region scratch = TD_REGION_DEVICE_SCRATCH;
     uint32_t rows = memory->shape.max_rows, slots = memory->shape.max_running;
-    td_activations *at = &memory->at[TD_TIER_DEVICE];
-    reserve_rows(memory, scratch, &at->residual, rows, spec->width);
-    reserve_rows(memory, scratch, &at->normed, rows, spec->width);
-    reserve_rows(memory, scratch, &at->delta, rows, spec->width);
-    reserve_rows(memory, scratch, &at->hidden, rows, spec->ffn_width);
-    reserve_rows(memory, scratch, &at->qkv, rows, td_qkv_floats(spec));
-    reserve_rows(memory, scratch, &at->queries, rows, spec->heads.count * spec->heads.dim);
-    reserve_rows(memory, scratch, &at->attended, rows, td_part_floats(spec->heads));
-    reserve_rows(memory, scratch, &at->logits, slots, spec->vocab);
-    reserve(memory, scratch, &at->scratch, td_graph_scratch_bytes(spec, rows));
-    reserve(memory, scratch, &at->slots, slots * sizeof(uint32_t));
+    td_span *spans[TD_MAX_ACTIVATIONS];
+    size_t count =
+        td_activations_list(spec, TD_DUTY_ALL, rows, slots, &memory->at[TD_TIER_DEVICE], spans);
+    for (size_t i = 0; i < count; i++)
+        reserve(memory, scratch, spans[i], spans[i]->size);
 
     uint64_t table_bytes = td_table_words(spec, &memory->shape) * sizeof(uint32_t);
     reserve(memory, scratch, &memory->tables[TD_TIER_DEVICE], table_bytes);

@@ -104,7 +104,7 @@ static void add_head(td_graph *graph, const td_exec_memory *memory, key k)
 static void add_attend(td_graph *graph, const td_exec_memory *memory, uint32_t layer, td_tier tier)
 {
     uint32_t max_tokens = TD_MIN(memory->shape.context, memory->shape.pages[tier] * TD_PAGE_TOKENS);
-    td_graph_attend(graph, &memory->pools[tier][layer], max_tokens,
+    td_graph_attend(graph, layer, &memory->pools[tier][layer], max_tokens,
                     td_stage_list_id(layer, TD_LIST_KV));
 }
 
@@ -149,7 +149,7 @@ static tandem_status build(const td_programs *programs, key k, td_tier tier, td_
 {
     const td_exec_memory *memory = programs->memory;
     td_graph graph = {
-        .weights = programs->weights,
+        .weights = programs->weights[tier],
         .at = &memory->at[tier],
         .table = memory->tables[tier],
         .max_rows = TD_MIN(1U << k.row_bucket, memory->shape.max_rows),

@@ -21,7 +21,7 @@ typedef struct td_piece {
 } td_piece;
 
 typedef struct td_programs {
-    const td_weights *weights;
+    const td_weights *weights[TD_TIERS];
     const td_exec_memory *memory;
     td_device *devices[TD_TIERS];
     td_program **cache[TD_TIERS];

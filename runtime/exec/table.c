@@ -13,8 +13,8 @@ typedef struct row {
     const td_entry *entry;
     uint32_t position;
     uint32_t first_stage, last_stage;
-    uint32_t hand_off; /* its row in the staging buffers */
-    uint32_t angles_at[TD_TIERS];
+    uint32_t hand_off;            /* its row in the staging buffers */
+    uint32_t angles_at[TD_TIERS]; /* of each RoPE in turn */
     view views[TD_MAX_GROUPS][TD_TIERS];
 } row;
 
@@ -45,7 +45,8 @@ static uint32_t directory_words(const td_spec *spec)
 
 uint64_t td_table_words(const td_spec *spec, const td_exec_shape *shape)
 {
-    uint64_t per_row = TD_EMBED_WORDS + spec->rotated_dim + spec->group_count * TD_KV_WORDS;
+    uint64_t per_row =
+        TD_EMBED_WORDS + td_rope_count(spec) * spec->rotated_dim + spec->group_count * TD_KV_WORDS;
     uint64_t per_request =
         2 * TD_MOVE_WORDS + TD_SAMPLE_WORDS + spec->group_count * td_pages_for(shape->context);
     if (shape->pages[TD_TIER_HOST]) {
@@ -169,10 +170,10 @@ static void add_rows(td_table_writer *w, const td_entry *entry)
             .hand_off =
                 is_visitor(entry) ? w->shape.max_rows + entry->request->slot : w->summary.rows + i,
         };
-        float angles[TD_MAX_HEAD_DIM];
-        td_rope_angles(w->spec, rows[i].position, angles);
+        float angles[TD_MAX_ROPES * TD_MAX_HEAD_DIM];
+        uint32_t words = td_rope_angles(w->spec, w->shape.context, rows[i].position, angles);
         for (td_tier tier = 0; tier < tiers; tier++)
-            rows[i].angles_at[tier] = put(&w->tables[tier], angles, w->spec->rotated_dim);
+            rows[i].angles_at[tier] = put(&w->tables[tier], angles, words);
     }
     for (uint32_t group = 0; group < w->spec->group_count; group++) {
         for (td_tier tier = 0; tier < tiers; tier++)
@@ -191,7 +192,8 @@ static list write_kv_list(td_table_writer *w, uint32_t layer, td_tier tier)
         const view *v = &r->views[w->spec->layers[layer].group][tier];
         uint32_t record[TD_KV_WORDS] = {
             [TD_KV_ROW] = tier == TD_TIER_HOST ? r->hand_off : i,
-            [TD_KV_ANGLES_AT] = r->angles_at[tier],
+            [TD_KV_ANGLES_AT] =
+                r->angles_at[tier] + td_rope_offset(w->spec, w->spec->layers[layer].group),
             [TD_KV_APPEND] = v->append,
             [TD_KV_PAGES_AT] = v->pages_at,
             [TD_KV_BEGIN] = v->begin,

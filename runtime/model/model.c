@@ -1,135 +1,238 @@
 #include "model/model.h"
 
-#include "model/rope.h"
+#include <stdio.h>
+#include <string.h>
 
-typedef enum extent {
-    ONE,
-    WIDTH,
-    FFN_WIDTH,
-    QUERIES,
-    KEYS,
-    VOCAB
-} extent;
+#include "model/rope_settings.h"
 
-static const struct {
-    const char *gguf, *hf;
-    extent rows, cols;
-} roles[TD_ROLES] = {
-    [TD_ROLE_MIXER_NORM] = {"attn_norm", "input_layernorm", ONE, WIDTH},
-    [TD_ROLE_Q] = {"attn_q", "self_attn.q_proj", QUERIES, WIDTH},
-    [TD_ROLE_K] = {"attn_k", "self_attn.k_proj", KEYS, WIDTH},
-    [TD_ROLE_V] = {"attn_v", "self_attn.v_proj", KEYS, WIDTH},
-    [TD_ROLE_MIXER_OUT] = {"attn_output", "self_attn.o_proj", WIDTH, QUERIES},
-    [TD_ROLE_FFN_NORM] = {"ffn_norm", "post_attention_layernorm", ONE, WIDTH},
-    [TD_ROLE_GATE] = {"ffn_gate", "mlp.gate_proj", FFN_WIDTH, WIDTH},
-    [TD_ROLE_UP] = {"ffn_up", "mlp.up_proj", FFN_WIDTH, WIDTH},
-    [TD_ROLE_DOWN] = {"ffn_down", "mlp.down_proj", WIDTH, FFN_WIDTH},
-    [TD_ROLE_EMBEDDING] = {"token_embd", "model.embed_tokens", VOCAB, WIDTH},
-    [TD_ROLE_OUTPUT_NORM] = {"output_norm", "model.norm", ONE, WIDTH},
-    [TD_ROLE_OUTPUT] = {"output", "lm_head", VOCAB, WIDTH},
-};
+/* What the names of a text model's tensors start with. */
+typedef struct prefixes {
+    const char *body, *layers, *head;
+} prefixes;
 
 typedef struct resolver {
-    const td_checkpoint *checkpoint;
+    td_config *config;
     const td_spec *spec;
-    td_settings settings;
-    bool *used; /* by tensor */
+    prefixes prefixes;
+    td_strip *strips; /* the next free one */
+    bool *used;       /* by tensor */
 } resolver;
 
-static void check_extent(resolver *r, const td_tensor *tensor, uint64_t found, extent which)
+typedef struct tensor_name {
+    char text[sizeof(((td_tensor *)NULL)->name)];
+} tensor_name;
+
+static prefixes find_prefixes(const td_config *config)
 {
-    const td_spec *spec = r->spec;
-    const struct {
-        uint32_t size;
-        td_key key;
-    } extents[] = {
-        [ONE] = {1, TD_KEYS},
-        [WIDTH] = {spec->width, TD_KEY_WIDTH},
-        [FFN_WIDTH] = {spec->ffn_width, TD_KEY_FFN_WIDTH},
-        [QUERIES] = {spec->heads.count * spec->heads.dim, TD_KEY_HEADS},
-        [KEYS] = {spec->heads.kv_count * spec->heads.dim, TD_KEY_KV_HEADS},
-        [VOCAB] = {spec->vocab, TD_KEY_VOCAB},
-    };
-    if (found == extents[which].size)
+    if (config->is_gguf)
+        return (prefixes){"", "blk.", ""};
+    if (!config->is_multimodal)
+        return (prefixes){"model.", "model.layers.", ""};
+    if (td_checkpoint_find(config->checkpoint, "model.language_model.embed_tokens.weight"))
+        return (prefixes){"model.language_model.", "model.language_model.layers.", ""};
+    return (prefixes){"language_model.model.", "language_model.model.layers.", "language_model."};
+}
+
+static tensor_name name_of(const resolver *r, const td_spelling *spelling, uint32_t layer,
+                           uint32_t expert, const char *ending)
+{
+    char prefix[48], number[16] = "";
+    if (spelling->first < TD_LAYER_ROLES)
+        snprintf(prefix, sizeof(prefix), "%s%u.", r->prefixes.layers, layer);
+    else
+        snprintf(prefix, sizeof(prefix), "%s",
+                 spelling->first == TD_ROLE_OUTPUT ? r->prefixes.head : r->prefixes.body);
+
+    const char *text = spelling->name;
+    size_t before = strcspn(text, "#");
+    if (text[before])
+        snprintf(number, sizeof(number), "%u", expert);
+    tensor_name name;
+    snprintf(name.text, sizeof(name.text), "%s%.*s%s%s%s", prefix, (int)before, text, number,
+             text + before + (text[before] != 0), text[strlen(text) - 1] == '.' ? ending : "");
+    return name;
+}
+
+/* NULL if the checkpoint has the role under none of its spellings. */
+static const td_spelling *find_spelling(const resolver *r, td_role role, uint32_t layer)
+{
+    size_t cursor = 0;
+    const td_spelling *spelling;
+    while (
+        (spelling = td_spelling_next(r->config, role, &cursor)) != NULL &&
+        !td_checkpoint_find(r->config->checkpoint, name_of(r, spelling, layer, 0, "weight").text))
+        continue;
+    return spelling;
+}
+
+static void check_side(resolver *r, const td_tensor *tensor, size_t axis, td_side side)
+{
+    if (tensor->shape[axis] == side.size)
         return;
-    if (which == ONE) {
-        td_settings_fail(&r->settings, TANDEM_E_FORMAT, "tensor %s has too many dimensions",
+    if (side.key == TD_KEYS) {
+        td_settings_fail(&r->config->s, TANDEM_E_FORMAT, "tensor %s has too many dimensions",
                          tensor->name);
         return;
     }
-    td_settings_fail(&r->settings, TANDEM_E_FORMAT,
+    bool counts_heads = side.key == TD_KEY_HEADS || side.key == TD_KEY_KV_HEADS;
+    td_settings_fail(&r->config->s, TANDEM_E_FORMAT,
                      "tensor %s has a side of %" PRIu64 " where \"%s\"%s gives %u", tensor->name,
-                     found, td_spec_key(spec, r->checkpoint->is_gguf, extents[which].key).text,
-                     which == QUERIES || which == KEYS ? " times the head size" : "",
-                     extents[which].size);
+                     tensor->shape[axis], td_config_key(r->config, side.key).text,
+                     counts_heads ? ", with the other head settings," : "", side.size);
 }
 
-static const td_tensor *resolve(resolver *r, td_role role, uint32_t layer, bool is_bias,
-                                bool required)
+/* The tensor of that name, checked and marked as used. If it is missing, `why` is the setting that
+ * calls for it, if any does. */
+static const td_tensor *take(resolver *r, tensor_name name, td_role_shape shape, td_side why)
 {
-    bool is_gguf = r->checkpoint->is_gguf;
-    char prefix[32] = "", name[96];
-    if (role < TD_LAYER_ROLES)
-        snprintf(prefix, sizeof(prefix), "%s.%u.", is_gguf ? "blk" : "model.layers", layer);
-    snprintf(name, sizeof(name), "%s%s.%s", prefix, is_gguf ? roles[role].gguf : roles[role].hf,
-             is_bias ? "bias" : "weight");
-
-    const td_tensor *tensor = td_checkpoint_find(r->checkpoint, name);
-    if (!tensor && required && role < TD_LAYER_ROLES)
-        td_settings_fail(&r->settings, TANDEM_E_FORMAT, "tensor %s is missing, though \"%s\" is %u",
-                         name, td_spec_key(r->spec, is_gguf, TD_KEY_LAYERS).text,
-                         r->spec->layer_count);
-    else if (!tensor && required)
-        td_settings_fail(&r->settings, TANDEM_E_FORMAT, "tensor %s is missing", name);
+    td_settings *s = &r->config->s;
+    const td_checkpoint *checkpoint = r->config->checkpoint;
+    const td_tensor *tensor = td_checkpoint_find(checkpoint, name.text);
+    if (!tensor && why.key == TD_KEYS)
+        td_settings_fail(s, TANDEM_E_FORMAT, "tensor %s is missing", name.text);
+    else if (!tensor)
+        td_settings_fail(s, TANDEM_E_FORMAT, "tensor %s is missing, though \"%s\" is %u", name.text,
+                         td_config_key(r->config, why.key).text, why.size);
     if (!tensor)
         return NULL;
 
-    r->used[tensor - (const td_tensor *)r->checkpoint->tensors.data] = true;
+    r->used[tensor - (const td_tensor *)checkpoint->tensors.data] = true;
     if (!tensor->format) {
-        char supported[128];
+        char supported[192];
         td_format_names(supported, sizeof(supported));
-        td_settings_fail(&r->settings, TANDEM_E_UNSUPPORTED,
+        td_settings_fail(s, TANDEM_E_UNSUPPORTED,
                          "tensor %s is of type %s, which is not supported; use a file with only %s",
-                         name, tensor->type_name, supported);
+                         name.text, tensor->type_name, supported);
     }
-    check_extent(r, tensor, tensor->shape[0], is_bias ? roles[role].rows : roles[role].cols);
-    check_extent(r, tensor, tensor->shape[1], is_bias ? ONE : roles[role].rows);
-    check_extent(r, tensor, tensor->shape[2], ONE);
-    check_extent(r, tensor, tensor->shape[3], ONE);
+    check_side(r, tensor, 0, shape.cols);
+    check_side(r, tensor, 1, shape.rows);
+    check_side(r, tensor, 2, shape.experts);
+    check_side(r, tensor, 3, (td_side){1, TD_KEYS});
     return tensor;
+}
+
+/* The shape of a spelling's whole tensor, and the row where `role` starts in it. */
+static td_role_shape stored_shape(const td_spec *spec, const td_spelling *spelling, td_role role,
+                                  uint32_t *first_row)
+{
+    td_role_shape shape = td_shape_of(spec, spelling->first);
+    shape.rows.size = 0;
+    for (td_role part = spelling->first; part <= spelling->last; part++) {
+        if (part == role)
+            *first_row = shape.rows.size;
+        shape.rows.size += td_shape_of(spec, part).rows.size;
+    }
+    if (strchr(spelling->name, '#'))
+        shape.experts = (td_side){1, TD_KEYS};
+    return shape;
+}
+
+/* A configuration says which biases there are; a GGUF just has them. Models converted from Qwen's
+ * state "attention_bias" and have none on the output. */
+static bool wants_bias(resolver *r, td_role role, bool is_there)
+{
+    td_config *c = r->config;
+    bool is_qkv = role >= TD_ROLE_Q && role <= TD_ROLE_V;
+    bool is_ffn = role >= TD_ROLE_GATE && role <= TD_ROLE_DOWN;
+    if (is_qkv && c->family->has_qkv_biases)
+        return true;
+    if (!is_qkv && !is_ffn && role != TD_ROLE_MIXER_OUT)
+        return false;
+    if (c->is_gguf)
+        return is_there;
+    return td_settings_flag(&c->s, is_ffn ? "mlp_bias" : "attention_bias", false) &&
+           (is_there || role != TD_ROLE_MIXER_OUT);
+}
+
+static void resolve_matrix(resolver *r, const td_spelling *spelling, td_side why, td_source *source)
+{
+    const td_side one = {1, TD_KEYS};
+    uint32_t first_row = 0;
+    td_role_shape stored = stored_shape(r->spec, spelling, source->role, &first_row);
+    bool is_stacked = !strchr(spelling->name, '#');
+    source->matrices = r->strips;
+
+    for (uint32_t expert = 0; expert < source->experts && !r->config->s.status; expert++) {
+        const td_tensor *tensor =
+            take(r, name_of(r, spelling, source->layer, expert, "weight"), stored,
+                 expert ? (td_side){source->experts, TD_KEY_EXPERTS} : why);
+        *r->strips++ =
+            (td_strip){tensor, first_row + (is_stacked ? (uint64_t)expert * stored.rows.size : 0)};
+        if (tensor && tensor->format != source->matrices[0].tensor->format)
+            td_settings_fail(&r->config->s, TANDEM_E_UNSUPPORTED,
+                             "tensor %s is of type %s, unlike the first expert's; use a file whose "
+                             "experts have one type in each layer",
+                             tensor->name, tensor->type_name);
+    }
+    tensor_name bias = name_of(r, spelling, source->layer, 0, "bias");
+    if (wants_bias(r, source->role, td_checkpoint_find(r->config->checkpoint, bias.text)))
+        source->vector =
+            (td_strip){take(r, bias, (td_role_shape){stored.rows, one, one}, one), first_row};
+}
+
+static bool may_tie_output(td_config *config)
+{
+    return config->is_gguf || td_settings_flag(&config->s, "tie_word_embeddings", false);
 }
 
 static void resolve_role(resolver *r, td_model *model, td_role role, uint32_t layer)
 {
+    if (r->config->s.status || !td_role_exists(r->spec, role, layer))
+        return;
+    const td_spelling *spelling = find_spelling(r, role, layer);
+    if (!spelling && role == TD_ROLE_OUTPUT && may_tie_output(r->config))
+        return;
+    if (!spelling)
+        spelling = td_spelling_next(r->config, role, &(size_t){0});
+
+    td_role_shape shape = td_shape_of(r->spec, role);
+    td_side why = {1, TD_KEYS};
+    if (role == TD_ROLE_MIXER_NORM)
+        why = (td_side){r->spec->layer_count, TD_KEY_LAYERS};
+    else if (role == TD_ROLE_ROUTER)
+        why = shape.rows;
+
     td_source *source = &model->sources[td_role_index(role, layer)];
-    source->is_vector = roles[role].rows == ONE;
-    source->weight =
-        resolve(r, role, layer, false, role != TD_ROLE_OUTPUT || !r->spec->may_tie_output);
-    if (!source->is_vector && role < TD_LAYER_ROLES)
-        source->bias = resolve(r, role, layer, true, false);
+    *source = (td_source){role, layer, .rows = shape.rows.size, .cols = shape.cols.size,
+                          .experts = shape.experts.size};
+    if (shape.rows.key == TD_KEYS)
+        source->vector.tensor = take(r, name_of(r, spelling, layer, 0, "weight"), shape, why);
+    else
+        resolve_matrix(r, spelling, why, source);
+}
+
+static bool is_vision(const td_config *config, const char *name)
+{
+    return config->is_multimodal &&
+           (strstr(name, "vision_tower.") || strstr(name, "multi_modal_projector."));
 }
 
 /* A tensor without a role means another model than the settings describe. */
 static void refuse_unused(resolver *r)
 {
+    td_config *c = r->config;
     size_t count;
-    const td_tensor *tensors = td_checkpoint_tensors(r->checkpoint, &count);
-    for (size_t i = 0; i < count; i++) {
+    const td_tensor *tensors = td_checkpoint_tensors(c->checkpoint, &count);
+    for (size_t i = 0; i < count && !c->s.status; i++) {
         const char *name = tensors[i].name;
-        if (!r->used[i] && strcmp(name, TD_ROPE_DIVISORS) != 0 && !strstr(name, "rotary_emb."))
-            td_settings_fail(&r->settings, TANDEM_E_FORMAT,
-                             "tensor %s has no place in a %s model whose \"%s\" is %u", name,
-                             r->spec->family->gguf_name,
-                             td_spec_key(r->spec, r->checkpoint->is_gguf, TD_KEY_LAYERS).text,
-                             r->spec->layer_count);
+        if (r->used[i] || td_rope_owns_tensor(name) || is_vision(c, name))
+            continue;
+        char experts[128] = "";
+        if (r->spec->experts.count)
+            snprintf(experts, sizeof(experts), " and \"%s\" %u",
+                     td_config_key(c, TD_KEY_EXPERTS).text, r->spec->experts.count);
+        td_settings_fail(&c->s, TANDEM_E_FORMAT,
+                         "tensor %s has no place in a %s model whose \"%s\" is %u%s", name,
+                         c->is_gguf ? c->family->gguf_name : c->family->hf_name,
+                         td_config_key(c, TD_KEY_LAYERS).text, r->spec->layer_count, experts);
     }
 }
 
-static tandem_status resolve_all(const td_checkpoint *checkpoint, td_model *model,
-                                 tandem_error *err)
+static tandem_status resolve_all(td_config *config, td_model *model, tandem_error *err)
 {
-    resolver r = {checkpoint, &model->spec, td_checkpoint_settings(checkpoint, err),
-                  td_calloc(checkpoint->tensors.size / sizeof(td_tensor), sizeof(bool))};
+    resolver r = {config, &model->spec, find_prefixes(config),
+                  (td_strip *)(model->sources + model->source_count),
+                  td_calloc(config->checkpoint->tensors.size / sizeof(td_tensor), sizeof(bool))};
     if (!r.used)
         return td_fail_no_memory(err);
     for (td_role role = TD_LAYER_ROLES; role < TD_ROLES; role++)
@@ -140,26 +243,41 @@ static tandem_status resolve_all(const td_checkpoint *checkpoint, td_model *mode
     }
     refuse_unused(&r);
     td_free(r.used);
-    return r.settings.status;
+    return config->s.status;
+}
+
+static tandem_status create(td_config *config, td_model **out, tandem_error *err)
+{
+    td_spec spec;
+    TD_TRY(td_spec_read(config, &spec));
+
+    /* The strips follow the sources. */
+    size_t count = td_role_index(0, spec.layer_count);
+    size_t strips = count + (size_t)spec.layer_count * spec.experts.count * 3;
+    td_model *model =
+        td_zalloc(sizeof(*model) + count * sizeof(td_source) + strips * sizeof(td_strip));
+    if (!model)
+        return td_fail_no_memory(err);
+    model->spec = spec;
+    model->path = config->checkpoint->path.text;
+    model->norm_offset = config->family->is_gemma && !config->is_gguf ? 1 : 0;
+    model->source_count = count;
+
+    tandem_status status = resolve_all(config, model, err);
+    if (status)
+        td_free(model);
+    else
+        *out = model;
+    return status;
 }
 
 tandem_status td_model_create(const td_checkpoint *checkpoint, td_model **out, tandem_error *err)
 {
     *out = NULL;
-    td_spec spec;
-    TD_TRY(td_spec_read(checkpoint, &spec, err));
-    size_t count = td_role_index(0, spec.layer_count);
-    td_model *model = td_zalloc(sizeof(*model) + count * sizeof(td_source));
-    if (!model)
-        return td_fail_no_memory(err);
-    model->spec = spec;
-    model->source_count = count;
-
-    tandem_status status = resolve_all(checkpoint, model, err);
-    if (status) {
-        td_free(model);
-        return status;
-    }
-    *out = model;
-    return TANDEM_OK;
+    td_config config;
+    tandem_status status = td_config_open(&config, checkpoint, err);
+    if (!status)
+        status = create(&config, out, err);
+    td_config_close(&config);
+    return status;
 }

@@ -1,16 +1,46 @@
-/* Rotary position embedding: a model's frequencies, and the angles of a position. */
+/* Rotary position embedding: frequencies, their scalings, and the angles of a position. */
 #ifndef TD_MODEL_ROPE_H
 #define TD_MODEL_ROPE_H
 
 #include "model/spec.h"
 
-/* A GGUF's own divisor for each frequency; it is how Llama 3's scaling is stored there. */
-#define TD_ROPE_DIVISORS "rope_freqs.weight"
+static inline uint32_t td_rope_count(const td_spec *spec)
+{
+    return spec->has_window_rope ? 2 : 1;
+}
 
-/* Fills the spec's rotation fields, once its sizes are read. */
-void td_rope_read(const td_checkpoint *checkpoint, td_settings *s, td_spec *spec);
+/* For each of the model's RoPEs in turn, a cosine and a sine for each pair. Returns the number of
+ * floats, td_rope_count() x `rotated_dim`. `context` is the limit of every request, by which
+ * LongRoPE picks its frequencies: keys already cached cannot be turned again. */
+uint32_t td_rope_angles(const td_spec *spec, uint32_t context, uint32_t position, float *out);
 
-/* A cosine and a sine for each pair: `rotated_dim` floats. */
-void td_rope_angles(const td_spec *spec, uint32_t position, float *out);
+/* Where a layer group's start among those floats. */
+static inline uint32_t td_rope_offset(const td_spec *spec, uint32_t group)
+{
+    return spec->has_window_rope && spec->windows[group] ? spec->rotated_dim : 0;
+}
+
+/* A scaling as a divisor for each pair's frequency, over that of `theta` alone. */
+typedef struct td_divisors {
+    float of[TD_MAX_HEAD_DIM / 2];
+} td_divisors;
+
+typedef struct td_scaling {
+    uint32_t rotated_dim;
+    double theta, factor;
+    double context; /* that the model had before it was stretched */
+
+    /* Pairs that turn less than `slow_turns` times in that context are stretched by the factor,
+     * those that turn more than `fast_turns` stay, and those between are blended. */
+    double slow_turns, fast_turns;
+} td_scaling;
+
+td_divisors td_divisors_linear(double factor);
+td_divisors td_divisors_llama3(const td_scaling *scaling);
+
+/* With `whole_pairs`, the blend starts and ends on a pair. */
+td_divisors td_divisors_yarn(const td_scaling *scaling, bool whole_pairs);
+
+void td_rope_frequencies(const td_scaling *scaling, const td_divisors *divisors, float *out);
 
 #endif

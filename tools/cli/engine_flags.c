@@ -23,6 +23,8 @@ static const cli_flag flags[] = {
      "size of the device's KV pool (from the budget)"},
     {"--host-kv-tokens", "N", cli_store_u64, AT(params.host_kv_tokens), 0, 1e12,
      "size of the host's KV pool (from the budget)"},
+    {"--quantize", "q8_0|q4_0", cli_store_text, AT(params.quantize), 0, 0,
+     "convert 16- and 32-bit weights while they load"},
     {"--kv-type", "f16", cli_store_text, AT(kv_type), 0, 0, "type of the KV cache"},
     {"--max-token-gap", "500ms|none", cli_store_text, AT(max_token_gap), 0, 0,
      "no effect: auto never plans longer gaps to gain speed"},

@@ -1,0 +1,105 @@
+#include "model/layers.h"
+
+#include <string.h>
+
+#define DEFAULT_PATTERN 6
+
+/* A GGUF has no switch or list for windows: they follow from a size being there. Mistral's GGUFs
+ * are of the llama architecture; Qwen's say nothing of which layers slide, and none does in the
+ * published models. */
+static td_window_rule rule_of(const td_config *c)
+{
+    td_window_rule rule = c->family->windows;
+    if (!c->is_gguf || rule == TD_WINDOWS_ALL || rule == TD_WINDOWS_INTERLEAVED)
+        return rule;
+    return rule == TD_WINDOWS_NEVER ? TD_WINDOWS_ALL : TD_WINDOWS_NEVER;
+}
+
+static uint32_t read_window(td_config *c, td_window_rule rule)
+{
+    bool is_optional = rule == TD_WINDOWS_IF_ASKED || rule == TD_WINDOWS_UPPER;
+    if (rule == TD_WINDOWS_NEVER ||
+        (is_optional && !td_settings_flag(&c->s, "use_sliding_window", false)))
+        return 0;
+    return td_config_count(c, TD_KEY_WINDOW, 0, 0, TD_MAX_CONTEXT);
+}
+
+static bool is_listed_as_sliding(td_config *c, const json_t *types, uint32_t layer)
+{
+    const char *type = json_string_value(json_array_get(types, layer));
+    if (!type)
+        td_settings_fail(&c->s, TANDEM_E_FORMAT, "\"layer_types\" must hold strings");
+    else if (strcmp(type, "sliding_attention") == 0)
+        return true;
+    else if (strcmp(type, "full_attention") != 0)
+        td_settings_fail(&c->s, TANDEM_E_UNSUPPORTED,
+                         "\"layer_types\" has \"%s\"; only full_attention and sliding_attention "
+                         "are supported",
+                         type);
+    return false;
+}
+
+static bool slides_by_rule(td_config *c, td_window_rule rule, uint32_t layer)
+{
+    if (rule == TD_WINDOWS_UPPER)
+        return layer >= td_settings_count(&c->s, "max_window_layers", TD_REQUIRED, 0, UINT32_MAX);
+    if (rule == TD_WINDOWS_INTERLEAVED)
+        return (layer + 1) %
+                   td_config_count(c, TD_KEY_WINDOW_PATTERN, DEFAULT_PATTERN, 1, UINT32_MAX) !=
+               0;
+    return true;
+}
+
+static uint32_t group_for(td_spec *spec, uint32_t window)
+{
+    for (uint32_t group = 0; group < spec->group_count; group++) {
+        if (spec->windows[group] == window)
+            return group;
+    }
+    spec->windows[spec->group_count] = window;
+    return spec->group_count++;
+}
+
+static void read_groups(td_config *c, td_spec *spec)
+{
+    td_window_rule rule = rule_of(c);
+    uint32_t window = read_window(c, rule);
+    const json_t *types = td_settings_nested(&c->s, "layer_types", JSON_ARRAY);
+    if (types && json_array_size(types) != spec->layer_count)
+        td_settings_fail(
+            &c->s, TANDEM_E_FORMAT, "\"layer_types\" has %zu entries, though \"%s\" is %u",
+            json_array_size(types), td_config_key(c, TD_KEY_LAYERS).text, spec->layer_count);
+
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
+        bool slides = types ? is_listed_as_sliding(c, types, layer)
+                            : window && slides_by_rule(c, rule, layer);
+        if (slides && !window)
+            td_settings_fail(&c->s, TANDEM_E_FORMAT,
+                             "\"layer_types\" has sliding_attention, but no \"sliding_window\" is "
+                             "in use");
+        spec->layers[layer].group = group_for(spec, slides ? window : 0);
+    }
+}
+
+static void read_mixtures(td_config *c, td_spec *spec)
+{
+    uint32_t step = td_settings_count(&c->s, "decoder_sparse_step", 1, 1, UINT32_MAX);
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
+        spec->layers[layer].has_experts = (layer + 1) % step == 0;
+
+    const json_t *dense = td_settings_nested(&c->s, "mlp_only_layers", JSON_ARRAY);
+    for (size_t i = 0; i < json_array_size(dense); i++) {
+        uint64_t layer;
+        if (!td_json_whole(json_array_get(dense, i), UINT32_MAX, &layer))
+            td_settings_fail(&c->s, TANDEM_E_FORMAT, "\"mlp_only_layers\" must hold whole numbers");
+        else if (layer < spec->layer_count)
+            spec->layers[layer].has_experts = false;
+    }
+}
+
+void td_layers_read(td_config *config, td_spec *spec)
+{
+    read_groups(config, spec);
+    if (spec->experts.count)
+        read_mixtures(config, spec);
+}
