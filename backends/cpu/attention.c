@@ -52,6 +52,7 @@ static void attend_chunk(const job *j, const uint32_t *record, bundle heads, uin
         .heads = heads.count,
         .dim = attention->heads.dim,
         .scale = attention->scale,
+        .kv_type = attention->heads.kv_type,
         .begin = TD_SUB_OR_ZERO(record[TD_KV_BEGIN], base),
         .end = TD_MIN(record[TD_KV_END] - base, TD_CHUNK_TOKENS),
     };

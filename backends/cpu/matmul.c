@@ -28,7 +28,7 @@ typedef struct job {
 
 /* Output rows that use the same weights. */
 typedef struct batch {
-    uint32_t first, count, expert;
+    uint32_t count, expert, outputs[TD_CPU_MAX_INPUTS];
     const void *plain[TD_CPU_MAX_INPUTS], *quantised[TD_CPU_MAX_INPUTS]; /* their inputs */
 } batch;
 
@@ -71,7 +71,7 @@ static void compute_tile(const job *j, const part *p, const batch *rows, uint32_
         multiply(p + 1, rows, tile, lanes, gated);
 
     for (uint32_t i = 0; i < rows->count; i++) {
-        float *out = td_row(j->op->out, rows->first + i) + p->first_col + col;
+        float *out = td_row(j->op->out, rows->outputs[i]) + p->first_col + col;
         for (uint32_t lane = 0; lane < lanes; lane++) {
             float x = sums[i][lane];
             out[lane] =
@@ -80,26 +80,44 @@ static void compute_tile(const job *j, const part *p, const batch *rows, uint32_
     }
 }
 
+static void compute_tiles(const job *j, const part *p, batch *rows, uint32_t item)
+{
+    uint32_t end = TD_MIN((item + 1) * p->tiles_per_item, p->tiles);
+    for (uint32_t tile = item * p->tiles_per_item; rows->count && tile < end; tile++)
+        compute_tile(j, p, rows, tile);
+    rows->count = 0;
+}
+
+/* Computes an item for the output rows of one expert. Returns the next that has any, or TD_NONE. */
+static uint32_t compute_expert(const job *j, const part *p, uint32_t item, uint32_t expert)
+{
+    batch rows = {.expert = expert};
+    uint32_t next = TD_NONE;
+    for (uint32_t output = 0; output < j->outputs; output++) {
+        uint32_t wanted = j->expert_map ? j->expert_map[output] : 0;
+        next = wanted > expert ? TD_MIN(next, wanted) : next;
+        if (wanted != expert)
+            continue;
+        size_t input = output / (j->outputs / j->inputs);
+        rows.outputs[rows.count] = output;
+        rows.plain[rows.count] = td_row(j->op->in, input);
+        rows.quantised[rows.count] = quantised_row(j, input);
+        if (++rows.count == TD_CPU_MAX_INPUTS)
+            compute_tiles(j, p, &rows, item);
+    }
+    compute_tiles(j, p, &rows, item);
+    return next;
+}
+
+/* Expert by expert, so that each one's weights come from memory once. */
 static void multiply_item(const void *context, uint32_t item)
 {
     const job *j = context;
     const part *p = j->parts;
     for (; item >= p->items; p++)
         item -= p->items;
-    uint32_t first = item * p->tiles_per_item;
-    uint32_t end = TD_MIN(first + p->tiles_per_item, p->tiles);
-
-    for (batch rows = {0}; rows.first < j->outputs; rows.first += rows.count) {
-        rows.count = j->expert_map ? 1 : TD_MIN(TD_CPU_MAX_INPUTS, j->outputs - rows.first);
-        rows.expert = j->expert_map ? j->expert_map[rows.first] : 0;
-        for (uint32_t i = 0; i < rows.count; i++) {
-            size_t row = (rows.first + i) / (j->outputs / j->inputs);
-            rows.plain[i] = td_row(j->op->in, row);
-            rows.quantised[i] = quantised_row(j, row);
-        }
-        for (uint32_t tile = first; tile < end; tile++)
-            compute_tile(j, p, &rows, tile);
-    }
+    for (uint32_t expert = 0; expert != TD_NONE;)
+        expert = compute_expert(j, p, item, expert);
 }
 
 void td_run_matmul(const td_task *task)

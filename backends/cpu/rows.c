@@ -1,4 +1,5 @@
 /* The ops whose rows are independent and small enough to go to one thread each. */
+#include "base/half.h"
 #include "cpu/matmul.h"
 #include "cpu/row.h"
 #include "cpu/task.h"
@@ -51,6 +52,8 @@ static void rotate_head(const td_rope_kv_op *rope, const float *in, bool is_key,
         memcpy(out, in, dim * sizeof(float));
     }
     td_rotate(out, angles, rope->rotated_dim / 2, rope->split_halves);
+    if (rope->heads.kv_type == TD_KV_Q8_0)
+        td_spread(out, dim);
 }
 
 static void rope_kv_row(const td_task *task, size_t index)
@@ -70,7 +73,8 @@ static void rope_kv_row(const td_task *task, size_t index)
     for (size_t head = 0; append != TD_NONE && head < rope->heads.kv_count; head++) {
         float key[TD_MAX_HEAD_DIM];
         rotate_head(rope, k + head * dim, true, angles, key);
-        td_page_store(td_page_head(&rope->pages, rope->heads, append / TD_PAGE_TOKENS, head),
+        td_page_store(rope->heads.kv_type,
+                      td_page_head(&rope->pages, rope->heads, append / TD_PAGE_TOKENS, head),
                       append % TD_PAGE_TOKENS, key, v + head * dim, dim);
     }
 }

@@ -2,6 +2,8 @@
 #ifndef TD_CPU_TASK_H
 #define TD_CPU_TASK_H
 
+#include <string.h>
+
 #include "cpu/attention.h"
 #include "cpu/team.h"
 #include "device/device.h"
@@ -30,12 +32,12 @@ static inline const uint8_t *td_tile(const td_matrix *matrix, uint32_t tile, siz
     return slice + tile % matrix->tiles_per_slice * tile_bytes;
 }
 
-static inline td_f16 *td_page_head(const td_pages *pages, td_heads heads, uint32_t page,
-                                   size_t kv_head)
+static inline uint32_t *td_page_head(const td_pages *pages, td_heads heads, uint32_t page,
+                                     size_t kv_head)
 {
-    td_f16 *bank = td_span_mapped(pages->banks[page / pages->pages_per_bank]);
+    uint32_t *bank = td_span_mapped(pages->banks[page / pages->pages_per_bank]);
     size_t head = (size_t)(page % pages->pages_per_bank) * heads.kv_count + kv_head;
-    return bank + head * 2 * TD_HEAD_WORDS(heads.kv_type, (size_t)heads.dim);
+    return bank + head * TD_HEAD_WORDS(heads.kv_type, (size_t)heads.dim);
 }
 
 #endif

@@ -1,44 +1,29 @@
 #include "cpu/attention.h"
 
 #include <math.h>
-
-static size_t key_at(size_t place, size_t d)
-{
-    return 2 * TD_KEY_WORD(place, d / 2) + d % 2;
-}
-
-static size_t value_at(size_t dim, size_t place, size_t d)
-{
-    return 2 * TD_VALUE_WORD(dim / 2, place, d / 2) + d % 2;
-}
-
-void td_page_store(td_f16 *head, size_t place, const float *key, const float *value, size_t dim)
-{
-    for (size_t d = 0; d < dim; d++) {
-        head[key_at(place, d)] = td_f16_from_f32(key[d]);
-        head[value_at(dim, place, d)] = td_f16_from_f32(value[d]);
-    }
-}
+#include <string.h>
 
 static float attend_head(const td_chunk *chunk, const float *q, float *out)
 {
-    float scores[TD_CHUNK_TOKENS], max = TD_EMPTY_LSE, total = 0;
+    float scores[TD_CHUNK_TOKENS], token[TD_MAX_HEAD_DIM], max = TD_EMPTY_LSE, total = 0;
     for (size_t t = chunk->begin; t < chunk->end; t++) {
-        const td_f16 *page = chunk->pages[t / TD_PAGE_TOKENS];
+        td_page_load_key(chunk->kv_type, chunk->pages[t / TD_PAGE_TOKENS], t % TD_PAGE_TOKENS,
+                         chunk->dim, token);
         float dot = 0;
         for (size_t d = 0; d < chunk->dim; d++)
-            dot += q[d] * td_f32_from_f16(page[key_at(t % TD_PAGE_TOKENS, d)]);
+            dot += q[d] * token[d];
         scores[t] = dot * chunk->scale;
         max = fmaxf(max, scores[t]);
     }
 
     memset(out, 0, chunk->dim * sizeof(float));
     for (size_t t = chunk->begin; t < chunk->end; t++) {
-        const td_f16 *page = chunk->pages[t / TD_PAGE_TOKENS];
+        td_page_load_value(chunk->kv_type, chunk->pages[t / TD_PAGE_TOKENS], t % TD_PAGE_TOKENS,
+                           chunk->dim, token);
         float weight = expf(scores[t] - max);
         total += weight;
         for (size_t d = 0; d < chunk->dim; d++)
-            out[d] += weight * td_f32_from_f16(page[value_at(chunk->dim, t % TD_PAGE_TOKENS, d)]);
+            out[d] += weight * token[d];
     }
     for (size_t d = 0; d < chunk->dim; d++)
         out[d] /= total;

@@ -4,9 +4,8 @@
 
 #include <stddef.h>
 
-#include "abi/page.h"
-#include "base/half.h"
 #include "cpu/isa.h"
+#include "cpu/page.h"
 
 #define TD_CHUNK_PAGES 16U
 #define TD_CHUNK_TOKENS (TD_CHUNK_PAGES * TD_PAGE_TOKENS)
@@ -16,7 +15,8 @@ typedef struct td_chunk {
     const float *q; /* heads x dim */
     size_t heads, dim;
     float scale;
-    const td_f16 *pages[TD_CHUNK_PAGES]; /* where the KV head starts in each */
+    uint32_t kv_type;
+    const uint32_t *pages[TD_CHUNK_PAGES]; /* where the KV head starts in each */
     size_t begin, end; /* tokens; begin < end. Places outside them may hold anything, even NaN */
 } td_chunk;
 
@@ -28,9 +28,6 @@ td_attend_fn *td_attend_kernel_for(td_isa isa, size_t dim);
 /* Makes one head's (out, *lse) the attention over its own tokens and those of the other part. */
 void td_merge_part(float *restrict out, float *restrict lse, const float *restrict other,
                    float other_lse, size_t dim);
-
-/* Stores one token's key and value for the KV head that starts at `head`. */
-void td_page_store(td_f16 *head, size_t place, const float *key, const float *value, size_t dim);
 
 td_attend_fn td_attend_avx2; /* `dim` is a multiple of 8 */
 

@@ -8,7 +8,7 @@
 
 /* For bodies that are written once and specialised by constant arguments. */
 #define SPECIALISED static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 16")
 
 SPECIALISED __m256i load_256(const void *from)
 {
@@ -18,6 +18,11 @@ SPECIALISED __m256i load_256(const void *from)
 SPECIALISED __m256 load_f16(const void *from)
 {
     return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)from));
+}
+
+SPECIALISED __m256 load_i8(const void *from)
+{
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)from)));
 }
 
 SPECIALISED __m256i broadcast_32(const void *from)

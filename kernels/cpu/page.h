@@ -1,0 +1,21 @@
+/* One token of one KV head, into and out of a page (abi/page.h). `head` is where the KV head
+ * starts, `type` a TD_KV_ constant, and `place` the token's within the page. */
+#ifndef TD_CPU_PAGE_H
+#define TD_CPU_PAGE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "abi/page.h"
+
+/* With Q8_0, a block that is not all finite reads back as NaN. */
+void td_page_store(uint32_t type, uint32_t *head, size_t place, const float *key,
+                   const float *value, size_t dim);
+
+void td_page_load_key(uint32_t type, const uint32_t *head, size_t place, size_t dim, float *out);
+void td_page_load_value(uint32_t type, const uint32_t *head, size_t place, size_t dim, float *out);
+
+/* Spreads a head of Q or K in place. */
+void td_spread(float *head, size_t dim);
+
+#endif
