@@ -180,8 +180,13 @@ static void resolve_role(resolver *r, td_model *model, td_role role, uint32_t la
     if (r->config->s.status || !td_role_exists(r->spec, role, layer))
         return;
     const td_spelling *spelling = find_spelling(r, role, layer);
-    if (!spelling && role == TD_ROLE_OUTPUT && may_tie_output(r->config))
+
+    /* A tied matrix is usually stored as the embedding, but some writers keep the output. */
+    if (role == TD_ROLE_OUTPUT && !(spelling && find_spelling(r, TD_ROLE_EMBEDDING, 0)) &&
+        may_tie_output(r->config))
         return;
+    if (role == TD_ROLE_EMBEDDING && !spelling && !r->config->is_gguf && may_tie_output(r->config))
+        spelling = find_spelling(r, TD_ROLE_OUTPUT, 0);
     if (!spelling)
         spelling = td_spelling_next(r->config, role, &(size_t){0});
 

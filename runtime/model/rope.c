@@ -62,11 +62,10 @@ void td_rope_frequencies(const td_scaling *scaling, const td_divisors *divisors,
         out[i] = (float)(plain_frequency(scaling, i) / divisors->of[i]);
 }
 
-uint32_t td_rope_angles(const td_spec *spec, uint32_t context, uint32_t position, float *out)
+uint32_t td_rope_angles(const td_spec *spec, uint32_t limit, uint32_t position, float *out)
 {
     for (const td_rope *rope = spec->ropes; rope < spec->ropes + td_rope_count(spec); rope++) {
-        const float *frequencies =
-            rope->frequencies[rope->short_context && context > rope->short_context];
+        const float *frequencies = rope->frequencies[td_rope_is_long(spec, limit)];
         for (size_t i = 0; i < spec->rotated_dim / 2; i++) {
             float angle = (float)position * frequencies[i]; /* in f32, as models were trained */
             *out++ = cosf(angle) * rope->magnitude;

@@ -9,10 +9,17 @@ static inline uint32_t td_rope_count(const td_spec *spec)
     return spec->has_window_rope ? 2 : 1;
 }
 
+/* LongRoPE has one set of frequencies for short texts and one for long. Cached keys cannot be
+ * turned again, so a request's set follows from `limit`, the most positions that it may compute.
+ * Requests that differ in this must not share pages. */
+static inline bool td_rope_is_long(const td_spec *spec, uint32_t limit)
+{
+    return spec->short_context && limit > spec->short_context;
+}
+
 /* For each of the model's RoPEs in turn, a cosine and a sine for each pair. Returns the number of
- * floats, td_rope_count() x `rotated_dim`. `context` is the limit of every request, by which
- * LongRoPE picks its frequencies: keys already cached cannot be turned again. */
-uint32_t td_rope_angles(const td_spec *spec, uint32_t context, uint32_t position, float *out);
+ * floats, td_rope_count() x `rotated_dim`. */
+uint32_t td_rope_angles(const td_spec *spec, uint32_t limit, uint32_t position, float *out);
 
 /* Where a layer group's start among those floats. */
 static inline uint32_t td_rope_offset(const td_spec *spec, uint32_t group)

@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "model/rope.h"
@@ -43,25 +44,37 @@ static draft unscaled(const td_spec *spec, double theta)
                    .magnitude = 1};
 }
 
-static void finish(td_settings *s, const draft *d, td_rope *rope)
+static void finish(td_settings *s, const draft *d, td_spec *spec, td_rope *rope)
 {
-    for (size_t set = 0; set <= d->has_long_set; set++) {
-        td_rope_frequencies(&d->scaling, &d->divisors[set], rope->frequencies[set]);
+    for (size_t set = 0; set < 2; set++) {
+        td_rope_frequencies(&d->scaling, &d->divisors[set && d->has_long_set],
+                            rope->frequencies[set]);
         for (uint32_t i = 0; i < d->scaling.rotated_dim / 2; i++) {
             if (!isfinite(rope->frequencies[set][i] * (float)TD_MAX_CONTEXT))
                 td_settings_fail(s, TANDEM_E_FORMAT, "the RoPE base and factors give no angles");
         }
     }
-    rope->short_context = d->has_long_set ? (uint32_t)d->scaling.context : 0;
+    if (d->has_long_set)
+        spec->short_context = (uint32_t)d->scaling.context;
     rope->magnitude = (float)d->magnitude;
 }
 
-static void refuse_kind(td_settings *s, const char *kind)
+static void refuse_kind(td_settings *s, const char *key, const char *kind)
 {
-    td_settings_fail(s, TANDEM_E_UNSUPPORTED,
-                     "the RoPE scaling \"%s\" is not supported; use a model with none, linear, "
-                     "llama3, yarn or longrope",
-                     kind);
+    td_settings_fail(
+        s, TANDEM_E_UNSUPPORTED,
+        "\"%s\": the RoPE scaling \"%s\" is not supported; use a model with none, linear, "
+        "llama3, yarn or longrope",
+        key, kind);
+}
+
+/* At 1 every pair would turn alike, and below that the slow pairs would be the fast ones. */
+static double read_theta(td_settings *s, const char *key, double fallback)
+{
+    double theta = td_settings_positive(s, key, fallback);
+    if (theta <= 1)
+        td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" must be above 1", key);
+    return theta;
 }
 
 static double yarn_magnitude(double factor, double slope)
@@ -83,6 +96,8 @@ static void read_llama3(td_settings *s, draft *d)
     d->scaling.factor = td_settings_positive(s, "factor", TD_REQUIRED);
     d->scaling.slow_turns = td_settings_positive(s, "low_freq_factor", TD_REQUIRED);
     d->scaling.fast_turns = td_settings_positive(s, "high_freq_factor", TD_REQUIRED);
+    if (d->scaling.fast_turns < d->scaling.slow_turns)
+        td_settings_fail(s, TANDEM_E_FORMAT, "\"high_freq_factor\" is below \"low_freq_factor\"");
     d->divisors[0] = td_divisors_llama3(&d->scaling);
 }
 
@@ -124,50 +139,73 @@ static void read_longrope(td_settings *s, draft *d, const td_spec *spec)
         s, "attention_factor", factor > 1 ? sqrt(1 + log(factor) / log(d->scaling.context)) : 1);
 }
 
-/* `parameters` is "rope_scaling", "rope_parameters" or a part of that, or NULL. */
-static void read_hf_rope(td_config *c, const json_t *parameters, double theta, td_spec *spec,
-                         td_rope *rope)
+static void read_hf_scaling(td_settings *s, draft *d, td_spec *spec)
 {
-    td_settings *s = &c->s;
-    const json_t *config = s->object;
-    uint32_t outer_context = td_settings_count(s, ORIGINAL_CONTEXT, 0, 2, TD_MAX_CONTEXT);
-    s->object = parameters;
-    draft d = unscaled(spec, td_settings_positive(s, "rope_theta", theta));
+    const char *key =
+        td_settings_has(s, "type") && !td_settings_has(s, "rope_type") ? "type" : "rope_type";
+    bool has_factors = td_settings_has(s, "factor") || td_settings_has(s, "long_factor");
+    const char *kind = td_settings_text(s, key, has_factors ? NULL : "default");
+
+    /* Phi-3's first configurations call LongRoPE "su" or "yarn". */
+    if (is(kind, "longrope") || is(kind, "su") ||
+        (is(kind, "yarn") && td_settings_has(s, "long_factor")))
+        read_longrope(s, d, spec);
+    else if (is(kind, "yarn"))
+        read_yarn(s, d, spec);
+    else if (is(kind, "llama3"))
+        read_llama3(s, d);
+    else if (is(kind, "linear"))
+        d->divisors[0] = td_divisors_linear(td_settings_positive(s, "factor", TD_REQUIRED));
+    else if (!is(kind, "default"))
+        refuse_kind(s, key, kind);
+}
+
+/* A nested object of settings, which may be absent. */
+typedef struct section {
+    const char *key;
+    const json_t *object;
+} section;
+
+/* Messages about a section's settings name it after the file. */
+typedef struct scope {
+    td_settings s;
+    char path[sizeof(td_path) + 32];
+} scope;
+
+static td_settings *enter(scope *inner, const td_settings *outer, section part)
+{
+    snprintf(inner->path, sizeof(inner->path), "%s, in \"%s\"", outer->path, part.key);
+    inner->s = (td_settings){part.object, inner->path, outer->status, outer->err};
+    return &inner->s;
+}
+
+static section find_section(td_settings *s, const char *key)
+{
+    return (section){key, td_settings_nested(s, key, JSON_OBJECT)};
+}
+
+static void read_hf_rope(td_config *c, section part, double theta, td_spec *spec, td_rope *rope)
+{
+    uint32_t outer_context = td_settings_count(&c->s, ORIGINAL_CONTEXT, 0, 2, TD_MAX_CONTEXT);
+    scope inner;
+    td_settings *s = enter(&inner, &c->s, part);
+    draft d = unscaled(spec, read_theta(s, "rope_theta", theta));
     d.scaling.context =
         outer_context ? outer_context
                       : td_settings_count(s, ORIGINAL_CONTEXT, spec->context, 2, TD_MAX_CONTEXT);
-
-    /* Phi-3's first configurations call LongRoPE "su" or "yarn". */
-    const char *kind = td_settings_text(s, "rope_type", td_settings_text(s, "type", "default"));
-    if (is(kind, "longrope") || is(kind, "su") ||
-        (is(kind, "yarn") && td_settings_has(s, "long_factor")))
-        read_longrope(s, &d, spec);
-    else if (is(kind, "yarn"))
-        read_yarn(s, &d, spec);
-    else if (is(kind, "llama3"))
-        read_llama3(s, &d);
-    else if (is(kind, "linear"))
-        d.divisors[0] = td_divisors_linear(td_settings_positive(s, "factor", TD_REQUIRED));
-    else if (!is(kind, "default"))
-        refuse_kind(s, kind);
-    finish(s, &d, rope);
-    s->object = config;
+    read_hf_scaling(s, &d, spec);
+    finish(s, &d, spec, rope);
+    c->s.status = s->status;
 }
 
-/* A setting of one nested object, or else `fallback`. */
-static double positive_in(td_settings *s, const json_t *object, const char *key, double fallback)
-{
-    const json_t *outer = s->object;
-    s->object = object;
-    double value = td_settings_positive(s, key, fallback);
-    s->object = outer;
-    return value;
-}
-
-static void read_rotated_dim(td_config *c, const json_t *parameters, td_spec *spec)
+static void read_rotated_dim(td_config *c, section part, td_spec *spec)
 {
     const char *key = "partial_rotary_factor";
-    double share = positive_in(&c->s, parameters, key, td_settings_positive(&c->s, key, 1));
+    double share = td_settings_positive(&c->s, key, 1);
+    scope inner;
+    share = td_settings_positive(enter(&inner, &c->s, part), key, share);
+    c->s.status = inner.s.status;
+
     spec->rotated_dim = (uint32_t)(spec->heads.dim * fmin(share, 1));
     if (share != 1 && !c->family->rotates_partly)
         td_settings_fail(&c->s, TANDEM_E_UNSUPPORTED, "\"%s\" is not supported in a %s model", key,
@@ -178,30 +216,32 @@ static void read_rotated_dim(td_config *c, const json_t *parameters, td_spec *sp
                          spec->heads.dim);
 }
 
+/* `transformers` 5 writes "rope_parameters", by kind of layer if they differ. A "rope_scaling" that
+ * a user adds to such a file replaces the scaling, and keeps the base. */
 static void read_hf(td_config *c, td_spec *spec)
 {
-    td_settings *s = &c->s;
-    const json_t *config = s->object;
-    const json_t *scaling = td_settings_nested(s, "rope_scaling", JSON_OBJECT);
-    const json_t *parameters = td_settings_nested(s, "rope_parameters", JSON_OBJECT);
-    s->object = parameters;
-    const json_t *full = td_settings_nested(s, "full_attention", JSON_OBJECT);
-    const json_t *sliding = td_settings_nested(s, "sliding_attention", JSON_OBJECT);
-    s->object = config;
-    if (full)
-        parameters = full;
-    if (!json_object_size(scaling))
+    section scaling = find_section(&c->s, "rope_scaling");
+    section parameters = find_section(&c->s, "rope_parameters");
+    double theta = read_theta(&c->s, "rope_theta", DEFAULT_THETA);
+
+    scope inner;
+    td_settings *s = enter(&inner, &c->s, parameters);
+    section full = find_section(s, "full_attention"),
+            sliding = find_section(s, "sliding_attention");
+    if (full.object)
+        s->object = (parameters = full).object;
+    theta = read_theta(s, "rope_theta", theta);
+    c->s.status = s->status;
+    if (!json_object_size(scaling.object))
         scaling = parameters;
 
     spec->split_halves = true;
-    spec->has_window_rope |= sliding != NULL;
+    spec->has_window_rope |= sliding.object != NULL;
     read_rotated_dim(c, scaling, spec);
-    double theta = positive_in(s, parameters, "rope_theta",
-                               td_settings_positive(s, "rope_theta", DEFAULT_THETA));
     read_hf_rope(c, scaling, theta, spec, &spec->ropes[0]);
     if (spec->has_window_rope)
-        read_hf_rope(c, sliding, td_settings_positive(s, "rope_local_base_freq", DEFAULT_THETA),
-                     spec, &spec->ropes[1]);
+        read_hf_rope(c, sliding, read_theta(&c->s, "rope_local_base_freq", DEFAULT_THETA), spec,
+                     &spec->ropes[1]);
 }
 
 /* Multiplies `divisors` by a tensor's. False if there is no such tensor. */
@@ -226,7 +266,8 @@ static bool apply_tensor(td_config *c, const char *name, uint32_t pairs, td_divi
 static void read_gguf_scaling(td_config *c, draft *d, td_spec *spec)
 {
     uint32_t pairs = spec->rotated_dim / 2;
-    const char *kind = td_settings_text(&c->s, td_gguf_key(c, "rope.scaling.type").text, "linear");
+    td_key_name key = td_gguf_key(c, "rope.scaling.type");
+    const char *kind = td_settings_text(&c->s, key.text, "linear");
     d->scaling.factor =
         td_gguf_positive(c, "rope.scaling.factor", td_gguf_positive(c, "rope.scale_linear", 1));
     d->scaling.context = fmin(
@@ -240,7 +281,7 @@ static void read_gguf_scaling(td_config *c, draft *d, td_spec *spec)
     } else if (is(kind, "linear")) {
         d->divisors[0] = td_divisors_linear(d->scaling.factor);
     } else if (!is(kind, "none") && !is(kind, "longrope")) {
-        refuse_kind(&c->s, kind);
+        refuse_kind(&c->s, key.text, kind);
     }
     d->magnitude *= td_gguf_positive(c, "rope.scaling.attn_factor", 1);
 
@@ -259,14 +300,22 @@ static void read_gguf(td_config *c, td_spec *spec)
     spec->rotated_dim = td_settings_count(&c->s, key.text, spec->heads.dim, 2, spec->heads.dim);
     if (spec->rotated_dim % 2)
         td_settings_fail(&c->s, TANDEM_E_FORMAT, "\"%s\" must be even", key.text);
+
+    /* Without a stated head size, this alone shows a wrong number of heads. */
+    if (spec->rotated_dim != spec->heads.dim && !c->family->rotates_partly)
+        td_settings_fail(&c->s, TANDEM_E_FORMAT,
+                         "\"%s\" is %u, though with \"%s\" the head size is %u", key.text,
+                         spec->rotated_dim, td_config_key(c, TD_KEY_HEADS).text, spec->heads.dim);
     spec->split_halves = !c->family->gguf_interleaves;
 
-    draft d = unscaled(spec, td_gguf_positive(c, "rope.freq_base", DEFAULT_THETA));
+    draft d =
+        unscaled(spec, read_theta(&c->s, td_gguf_key(c, "rope.freq_base").text, DEFAULT_THETA));
     read_gguf_scaling(c, &d, spec);
-    finish(&c->s, &d, &spec->ropes[0]);
+    finish(&c->s, &d, spec, &spec->ropes[0]);
     if (spec->has_window_rope) {
-        d = unscaled(spec, td_gguf_positive(c, "rope.freq_base_swa", DEFAULT_THETA));
-        finish(&c->s, &d, &spec->ropes[1]);
+        d = unscaled(spec,
+                     read_theta(&c->s, td_gguf_key(c, "rope.freq_base_swa").text, DEFAULT_THETA));
+        finish(&c->s, &d, spec, &spec->ropes[1]);
     }
 }
 

@@ -22,8 +22,11 @@ static void read_sizes(td_config *c, td_spec *spec)
     spec->ffn_width = td_config_count(c, TD_KEY_FFN_WIDTH, TD_REQUIRED, 1, MAX_WIDTH);
     spec->vocab = td_config_count(c, TD_KEY_VOCAB, vocab ? vocab : 1, 1, MAX_VOCAB);
     spec->context = td_config_count(c, TD_KEY_CONTEXT, TD_REQUIRED, 2, TD_MAX_CONTEXT);
-    spec->epsilon = (float)td_settings_positive(&c->s, td_config_key(c, TD_KEY_EPSILON).text,
-                                                c->is_gguf ? TD_REQUIRED : 1e-6);
+
+    td_key_name key = td_config_key(c, TD_KEY_EPSILON);
+    spec->epsilon = (float)td_settings_positive(&c->s, key.text, c->is_gguf ? TD_REQUIRED : 1e-6);
+    if (spec->epsilon >= 1)
+        td_settings_fail(&c->s, TANDEM_E_FORMAT, "\"%s\" must be below 1", key.text);
 }
 
 static void read_heads(td_config *c, td_spec *spec)

@@ -27,11 +27,8 @@ typedef struct td_experts {
 } td_experts;
 
 typedef struct td_rope {
-    /* Radians a position, for each pair. LongRoPE has a second set, for contexts of more than
-     * `short_context` tokens; that is 0 for the other kinds. */
-    float frequencies[2][TD_MAX_HEAD_DIM / 2];
-    uint32_t short_context;
-    float magnitude; /* of the cosines and sines */
+    float frequencies[2][TD_MAX_HEAD_DIM / 2]; /* radians a position, by td_rope_is_long() */
+    float magnitude;                           /* of the cosines and sines */
 } td_rope;
 
 typedef struct td_spec {
@@ -45,7 +42,8 @@ typedef struct td_spec {
 
     uint32_t rotated_dim;
     bool split_halves;
-    bool has_window_rope; /* groups with a window use ropes[1] */
+    bool has_window_rope;   /* groups with a window use ropes[1] */
+    uint32_t short_context; /* of LongRoPE; 0 for the other kinds */
     td_rope ropes[TD_MAX_ROPES];
 
     td_layer_spec layers[TD_MAX_LAYERS];
