@@ -19,3 +19,9 @@ const char *td_isa_name(td_isa isa)
 {
     return isa & TD_ISA_AVX2 ? "AVX2" : "scalar";
 }
+
+bool td_isa_level(td_isa supported, size_t index, td_isa *out)
+{
+    *out = index ? TD_ISA_AVX2 : 0;
+    return index <= (supported & TD_ISA_AVX2);
+}
