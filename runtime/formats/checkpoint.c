@@ -10,6 +10,9 @@
 tandem_status td_checkpoint_add_file(td_checkpoint *checkpoint, const char *path,
                                      const td_file **out, tandem_error *err)
 {
+    if (checkpoint->files.size / sizeof(td_file *) == TD_MAX_FILES)
+        return td_fail(err, TANDEM_E_FORMAT, "%s: the model is over the limit of %u files", path,
+                       TD_MAX_FILES);
     if (!td_bytes_reserve(&checkpoint->files, sizeof(td_file *)))
         return td_fail_no_memory(err);
     td_file *file;
@@ -36,27 +39,7 @@ bool td_tensor_bytes(const td_tensor *tensor, uint64_t *out)
     bool fits = td_mul_u64(tensor->shape[0] / format->file_block, format->file_block_bytes, out);
     for (size_t i = 1; i < TD_MAX_TENSOR_RANK; i++)
         fits = fits && td_mul_u64(*out, tensor->shape[i], out);
-    return fits && tensor->shape[0] % format->file_block == 0;
-}
-
-/* Looks at all of a file's tensors, so that the message gives the size of the whole download. */
-static tandem_status check_extent(const td_checkpoint *checkpoint, const td_file *file,
-                                  tandem_error *err)
-{
-    size_t count;
-    const td_tensor *tensors = td_checkpoint_tensors(checkpoint, &count);
-    uint64_t expected = 0;
-    for (const td_tensor *tensor = tensors; count > 0; tensor++, count--) {
-        uint64_t end;
-        if (tensor->file != file || !tensor->format)
-            continue;
-        if (!td_tensor_bytes(tensor, &end) || !td_add_u64(end, tensor->offset, &end))
-            return td_fail(err, TANDEM_E_FORMAT,
-                           "%s: tensor %s has an impossible shape or offset; " TD_FETCH_AGAIN,
-                           file->path, tensor->name);
-        expected = TD_MAX(expected, end);
-    }
-    return expected > file->size ? td_fail_cut_short(file, expected, err) : TANDEM_OK;
+    return fits && *out <= TD_MAX_FILE_BYTES && tensor->shape[0] % format->file_block == 0;
 }
 
 static int by_name(const void *a, const void *b)
@@ -66,10 +49,6 @@ static int by_name(const void *a, const void *b)
 
 static tandem_status index_tensors(td_checkpoint *checkpoint, tandem_error *err)
 {
-    td_file **files = (td_file **)checkpoint->files.data;
-    for (size_t i = 0; i < checkpoint->files.size / sizeof(td_file *); i++)
-        TD_TRY(check_extent(checkpoint, files[i], err));
-
     size_t count;
     const td_tensor *tensors = td_checkpoint_tensors(checkpoint, &count);
     if (count)

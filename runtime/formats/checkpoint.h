@@ -9,6 +9,11 @@
 
 #define TD_MAX_TENSORS 65536U
 #define TD_MAX_TENSOR_RANK 4U
+#define TD_MAX_FILES 1000U
+
+/* No offset or size is above this, so that their sums cannot overflow. */
+#define TD_MAX_FILE_BYTES ((uint64_t)1 << 50)
+#define TD_UNKNOWN_BYTES UINT64_MAX
 
 typedef struct td_tensor {
     char name[128];
@@ -17,6 +22,7 @@ typedef struct td_tensor {
     uint64_t shape[TD_MAX_TENSOR_RANK]; /* columns first; unused dimensions are 1 */
     const td_file *file;
     uint64_t offset;
+    uint64_t bytes; /* may be TD_UNKNOWN_BYTES if there is no format */
 } td_tensor;
 
 typedef struct td_checkpoint {
@@ -47,7 +53,7 @@ tandem_status td_checkpoint_add_file(td_checkpoint *checkpoint, const char *path
 tandem_status td_checkpoint_add_tensor(td_checkpoint *checkpoint, const td_tensor *tensor,
                                        tandem_error *err);
 
-/* False if the size overflows or rows end inside a block. */
+/* False if the size is over the limit, or rows end inside a block. */
 bool td_tensor_bytes(const td_tensor *tensor, uint64_t *out);
 
 #endif

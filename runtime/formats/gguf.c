@@ -3,12 +3,14 @@
 #include <math.h>
 
 #include "base/arith.h"
+#include "formats/extents.h"
 #include "formats/sniff.h"
 
-#define MAX_HEADER_BYTES (256 * TD_MIB)
+/* These two are for all of a model's parts together. */
+#define MAX_HEADER_BYTES (128 * TD_MIB)
 #define MAX_KEYS 65536U
+
 #define MAX_KEY_BYTES 256U
-#define MAX_PARTS 1000U
 #define READ_AHEAD_BYTES (256 * TD_KIB)
 
 enum {
@@ -36,9 +38,15 @@ typedef struct array_entry {
     uint64_t count, at;
 } array_entry;
 
+/* What the parts that have been read leave to the others. */
+typedef struct allowance {
+    uint64_t header_bytes, keys;
+} allowance;
+
 /* Reads one file's header from the front. After a fault every read gives zeros. */
 typedef struct parser {
     const td_file *file;
+    allowance *left;
     td_bytes header, arrays;
     json_t *values;
     uint64_t at;
@@ -68,8 +76,8 @@ static tandem_status load_header(parser *p, uint64_t end)
 /* NULL after a fault. The bytes move at the next call. */
 static const char *take(parser *p, uint64_t size)
 {
-    if (size > MAX_HEADER_BYTES - p->at)
-        damaged(p, "the header exceeds 256 MiB");
+    if (size > p->left->header_bytes - p->at)
+        damaged(p, "the header is over the limit of 128 MiB");
     if (!p->status && p->at + size > p->header.size)
         p->status = load_header(p, p->at + size);
     if (p->status)
@@ -93,6 +101,8 @@ static void take_name(parser *p, char *out, size_t capacity)
     if (length >= capacity)
         damaged(p, "a name is too long");
     const char *text = take(p, length);
+    if (text && (length == 0 || memchr(text, 0, length)))
+        damaged(p, "a name is empty or holds a NUL");
     snprintf(out, capacity, "%.*s", text ? (int)length : 0, text ? text : "");
 }
 
@@ -162,8 +172,12 @@ static void take_tensor(parser *p, td_checkpoint *checkpoint)
     tensor.format = td_format_by_gguf_type(type);
     snprintf(tensor.type_name, sizeof(tensor.type_name), "%s", td_gguf_type_name(type));
     tensor.offset = take_number(p, 8);
-    if (tensor.offset > INT64_MAX)
-        damaged(p, "a tensor's offset is impossible");
+    tensor.bytes = TD_UNKNOWN_BYTES;
+    if (!p->status && (tensor.offset > TD_MAX_FILE_BYTES ||
+                       (tensor.format && !td_tensor_bytes(&tensor, &tensor.bytes))))
+        p->status = td_fail(p->err, TANDEM_E_FORMAT,
+                            "%s: tensor %s has an impossible shape or offset; " TD_FETCH_AGAIN,
+                            p->file->path, tensor.name);
     if (!p->status)
         p->status = td_checkpoint_add_tensor(checkpoint, &tensor, p->err);
 }
@@ -174,12 +188,13 @@ static tandem_status check_magic(parser *p)
     char head[64] = {0};
     size_t size = TD_MIN(sizeof(head), p->file->size);
     TD_TRY(td_file_read(p->file, 0, head, size, p->err));
-    TD_TRY(td_refuse_impostor(path, head, size, p->err));
-    if (memcmp(head, "GGUF", TD_MIN(size, 4)) != 0)
+    if (size == 0 || memcmp(head, "GGUF", TD_MIN(size, 4)) != 0) {
+        TD_TRY(td_refuse_impostor(path, head, size, p->err));
         return td_fail(p->err, TANDEM_E_FORMAT, "%s: not a GGUF file; %s", path,
                        head[0] == '{' || head[8] == '{'
                            ? "for a Hugging Face model, give its folder"
                            : "give a GGUF file or a Hugging Face folder");
+    }
     uint64_t version = take_number(p, 8) >> 32;
     if (!p->status && version != 2 && version != 3)
         return td_fail(p->err, TANDEM_E_UNSUPPORTED,
@@ -193,8 +208,8 @@ static tandem_status parse(parser *p, td_checkpoint *checkpoint)
 {
     TD_TRY(check_magic(p));
     uint64_t tensor_count = take_number(p, 8), key_count = take_number(p, 8);
-    if (tensor_count > TD_MAX_TENSORS || key_count > MAX_KEYS)
-        damaged(p, "over 65,536 tensors or keys");
+    if (tensor_count > TD_MAX_TENSORS || key_count > p->left->keys)
+        damaged(p, "over the limit of 65,536 tensors or keys");
     for (uint64_t i = 0; i < key_count && !p->status; i++)
         take_setting(p);
     size_t first = checkpoint->tensors.size / sizeof(td_tensor);
@@ -203,18 +218,47 @@ static tandem_status parse(parser *p, td_checkpoint *checkpoint)
 
     td_settings s = {p->values, p->file->path, p->status, p->err};
     uint32_t alignment = td_settings_count(&s, "general.alignment", 32, 1, 1U << 20);
-    for (size_t i = 0; i < tensor_count && !s.status; i++)
-        ((td_tensor *)checkpoint->tensors.data)[first + i].offset += TD_ROUND_UP(p->at, alignment);
-    return s.status;
+    if (s.status)
+        return s.status;
+    p->left->header_bytes -= p->at;
+    p->left->keys -= key_count;
+    if (tensor_count == 0)
+        return TANDEM_OK;
+
+    uint64_t data_at = TD_ROUND_UP(p->at, alignment);
+    td_tensor *tensors = (td_tensor *)checkpoint->tensors.data + first;
+    for (size_t i = 0; i < tensor_count; i++)
+        tensors[i].offset += data_at;
+    return td_check_extents(tensors, tensor_count, data_at, alignment, p->err);
+}
+
+/* `part` counts from 0. A file that is not named as a part has 0 `parts`. */
+static tandem_status check_part(const parser *p, uint32_t part, uint32_t parts)
+{
+    td_settings s = {p->values, p->file->path, TANDEM_OK, p->err};
+    uint32_t count = td_settings_count(&s, "split.count", 0, 0, TD_MAX_FILES);
+    uint32_t number = td_settings_count(&s, "split.no", part, 0, TD_MAX_FILES);
+    if (s.status || (count <= 1 && parts <= 1) || (count == parts && number == part))
+        return s.status;
+    if (count <= 1)
+        return td_fail(p->err, TANDEM_E_FORMAT,
+                       "%s: named as a part, but \"split.count\" says that it is whole; rename it",
+                       p->file->path);
+    return td_fail(p->err, TANDEM_E_FORMAT,
+                   "%s: this is one of %u parts, number %u; name it NAME-%05u-of-%05u.gguf",
+                   p->file->path, count, number + 1, number + 1, count);
 }
 
 /* The first file that is read gives the checkpoint its metadata. */
-static tandem_status read_file(td_checkpoint *checkpoint, const char *path, tandem_error *err)
+static tandem_status read_file(td_checkpoint *checkpoint, const char *path, uint32_t part,
+                               uint32_t parts, allowance *left, tandem_error *err)
 {
-    parser p = {.err = err};
+    parser p = {.left = left, .err = err};
     TD_TRY(td_checkpoint_add_file(checkpoint, path, &p.file, err));
     p.values = json_object();
     tandem_status status = p.values ? parse(&p, checkpoint) : td_fail_no_memory(err);
+    if (!status)
+        status = check_part(&p, part, parts);
     if (checkpoint->settings) {
         json_decref(p.values);
         td_bytes_free(&p.header);
@@ -243,7 +287,7 @@ static uint32_t parts_by_name(const char *path, size_t *stem_length)
         if (shape[i] == '#')
             count = (count * 10 + (size_t)(c - '0')) % 100000;
     }
-    return count <= MAX_PARTS ? (uint32_t)count : 0;
+    return count <= TD_MAX_FILES ? (uint32_t)count : 0;
 }
 
 tandem_status td_gguf_read(td_checkpoint *checkpoint, tandem_error *err)
@@ -251,8 +295,9 @@ tandem_status td_gguf_read(td_checkpoint *checkpoint, tandem_error *err)
     const char *given = checkpoint->path.text;
     size_t stem_length = 0;
     uint32_t parts = td_path_exists(given) ? parts_by_name(given, &stem_length) : 0;
+    allowance left = {MAX_HEADER_BYTES, MAX_KEYS};
     if (parts == 0)
-        TD_TRY(read_file(checkpoint, given, err));
+        return read_file(checkpoint, given, 0, 0, &left, err);
     for (uint32_t part = 1; part <= parts; part++) {
         td_path path;
         snprintf(path.text, sizeof(path.text), "%.*s-%05u-of-%05u.gguf", (int)stem_length, given,
@@ -261,15 +306,16 @@ tandem_status td_gguf_read(td_checkpoint *checkpoint, tandem_error *err)
             return td_fail(err, TANDEM_E_IO,
                            "%s: this part of the model is missing; put all %u in one folder",
                            path.text, parts);
-        TD_TRY(read_file(checkpoint, path.text, err));
+        TD_TRY(read_file(checkpoint, path.text, part - 1, parts, &left, err));
     }
 
     td_settings s = td_checkpoint_settings(checkpoint, err);
-    uint32_t stated = td_settings_count(&s, "split.count", 0, 0, MAX_PARTS);
-    if (!s.status && stated > 1 && stated != parts)
-        return td_fail(err, TANDEM_E_FORMAT,
-                       "%s: this is one of %u parts; name them NAME-00001-of-%05u.gguf and so on",
-                       given, stated, stated);
+    size_t found = checkpoint->tensors.size / sizeof(td_tensor);
+    uint32_t stated =
+        td_settings_count(&s, "split.tensors.count", (int64_t)found, 0, TD_MAX_TENSORS);
+    if (stated != found)
+        td_settings_fail(&s, TANDEM_E_FORMAT,
+                         "\"split.tensors.count\" is %u, but the parts hold %zu", stated, found);
     return s.status;
 }
 

@@ -2,68 +2,8 @@
 
 #include <float.h>
 #include <stdarg.h>
-#include <string.h>
 
-#include "base/alloc.h"
-#include "base/arith.h"
 #include "formats/sniff.h"
-#include "os/file.h"
-
-#define MAX_JSON_BYTES (128 * TD_MIB)
-
-tandem_status td_json_parse(const char *path, const char *text, size_t size, json_t **out,
-                            tandem_error *err)
-{
-    size_t mark = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    json_error_t fault;
-    *out = json_loadb(text + mark, size - mark, JSON_DECODE_INT_AS_REAL, &fault);
-    if (json_is_object(*out))
-        return TANDEM_OK;
-    if (*out) {
-        json_decref(*out);
-        *out = NULL;
-        return td_fail(err, TANDEM_E_FORMAT, "%s: not a JSON object; " TD_FETCH_AGAIN, path);
-    }
-    TD_TRY(td_refuse_impostor(path, text, size, err));
-    return td_fail(err, TANDEM_E_FORMAT,
-                   "%s: bad JSON at line %d, column %d (%s); correct it or " TD_FETCH_AGAIN, path,
-                   fault.line, fault.column, fault.text);
-}
-
-static void replace_nuls(char *text)
-{
-    for (; (text = strchr(text, '\\')) != NULL && text[1]; text += 2) {
-        if (strncmp(text, "\\u0000", 6) == 0)
-            memcpy(text + 2, (const char[]){'f', 'd', 'e', 'f'}, 4);
-    }
-}
-
-tandem_status td_json_load(const char *path, json_t **out, tandem_error *err)
-{
-    *out = NULL;
-    char *text;
-    size_t size;
-    TD_TRY(td_file_read_all(path, MAX_JSON_BYTES, &text, &size, err));
-    replace_nuls(text);
-    tandem_status status = td_json_parse(path, text, size, out, err);
-    td_free(text);
-    return status;
-}
-
-tandem_status td_json_load_optional(const char *path, json_t **out, tandem_error *err)
-{
-    *out = NULL;
-    return td_path_exists(path) ? td_json_load(path, out, err) : TANDEM_OK;
-}
-
-bool td_json_whole(const json_t *value, uint64_t max, uint64_t *out)
-{
-    double number = json_number_value(value);
-    if (!json_is_number(value) || number < 0 || number > 0x1p53)
-        return false;
-    *out = (uint64_t)number;
-    return (double)*out == number && *out <= max;
-}
 
 void td_settings_fail(td_settings *s, tandem_status status, const char *format, ...)
 {

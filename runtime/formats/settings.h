@@ -2,25 +2,7 @@
 #ifndef TD_FORMATS_SETTINGS_H
 #define TD_FORMATS_SETTINGS_H
 
-#include <jansson.h>
-#include <stdbool.h>
-
-#include "base/error.h"
-
-/* Jansson refuses NUL in a key, which a vocabulary may have. Loading a file turns each into the
- * noncharacter U+FDEF. */
-#define TD_JSON_NUL "\xef\xb7\xaf"
-
-/* Parses a JSON object. Integers become reals: configurations hold ones beyond 64 bits. */
-tandem_status td_json_parse(const char *path, const char *text, size_t size, json_t **out,
-                            tandem_error *err);
-tandem_status td_json_load(const char *path, json_t **out, tandem_error *err);
-
-/* The same, but a file that does not exist gives NULL. */
-tandem_status td_json_load_optional(const char *path, json_t **out, tandem_error *err);
-
-/* False unless `value` is a whole number from 0 to `max`. */
-bool td_json_whole(const json_t *value, uint64_t max, uint64_t *out);
+#include "formats/json.h"
 
 /* Keeps the first fault, whose message names the file and the key, so that a run of reads needs
  * one check at its end. A read that fails returns a harmless value. null counts as absent. */

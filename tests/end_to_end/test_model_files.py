@@ -3,12 +3,13 @@
 import gzip
 import json
 import random
+from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Format
-from harness import batch, probe, refusal, tandem
+from harness import batch, refusal, tandem
 from tiny import Tiny
 
 REQUEST = {"prompt": [1, 260, 261, 80], "max_tokens": 8, "logprobs": 2, "ignore_eos": True}
@@ -23,16 +24,6 @@ def why(model):
     return refusal("run", model, "-p", "a", timeout=20)
 
 
-@pytest.mark.parametrize("name", "F32 F16 BF16 Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4".split())
-def test_formats_decode_exactly_as_gguf_does(tmp_path, name):
-    model = Tiny(hidden_size=512, intermediate_size=256, head_dim=64, num_hidden_layers=1)
-    path = model.write_gguf(tmp_path / "model.gguf", Format[name])
-    want = model.weights["lm_head.weight"]
-    got = np.frombuffer(probe("tensor", path, "output.weight"), np.float32).reshape(2, *want.shape)
-    assert np.array_equal(got[0], want)
-    assert np.array_equal(got[1], want)
-
-
 def test_a_split_gguf_loads_from_any_part(tmp_path, tiny):
     Tiny().write_gguf(tmp_path / "m.gguf", split_max_tensors=12, small_first_shard=True)
     parts = sorted(tmp_path.iterdir())
@@ -43,12 +34,26 @@ def test_a_split_gguf_loads_from_any_part(tmp_path, tiny):
     assert f"{parts[0]}: this part of the model is missing" in why(parts[1])
 
 
+def test_parts_that_do_not_belong_together(tmp_path: Path) -> None:
+    Tiny().write_gguf(tmp_path / "m.gguf", split_max_tensors=8)
+    first, second, third = sorted(tmp_path.iterdir())
+    third.write_bytes(second.read_bytes())
+    assert f"{third}: this is one of 3 parts, number 2" in why(first)
+    Tiny().write_gguf(third)
+    assert f"{third}: named as a part, but" in why(first)
+    Tiny(mlp_bias=True).write_gguf(tmp_path / "other.gguf", split_max_tensors=9)
+    (tmp_path / "other-00003-of-00003.gguf").rename(third)
+    assert '"split.tensors.count" is 21, but the parts hold 25' in why(first)
+
+
 def test_an_index_decides_which_shards_load(tmp_path):
     sharded = Tiny().write_folder(tmp_path / "sharded", shards=3)
     (sharded / "model.safetensors").write_bytes(b"a stray file")
     assert output(sharded) == output(Tiny().write_folder(tmp_path / "whole"))
+    (sharded / "1.safetensors").write_bytes((sharded / "2.safetensors").read_bytes())
+    assert "index.json: it puts tensor model.norm.weight in 1.safetensors, which" in why(sharded)
     (sharded / "1.safetensors").unlink()
-    assert "1.safetensors: No such file" in why(sharded)
+    assert "1.safetensors: this part of the model is missing" in why(sharded)
 
 
 def test_a_tied_embedding_loads_with_or_without_an_output(tmp_path):
@@ -74,8 +79,11 @@ def test_every_listed_eos_stops_and_spare_ids_are_silent(tmp_path):
         (b"\n<!DOCTYPE html><html>Not found</html>", "an HTML page"),
         (gzip.compress(b"GGUF" * 99), "a gzip file"),
         (b"", "the file is empty"),
+        (b'<?xml version="1.0"?><Error>AccessDenied</Error>', "an XML page"),
+        (b"Entry not found", 'text, starting "Entry not found"'),
+        (bytes(4096), "it starts with zeros"),
     ],
-    ids=["lfs", "html", "gzip", "empty"],
+    ids=["lfs", "html", "gzip", "empty", "xml", "text", "zeros"],
 )
 def test_impostors_are_named(tmp_path, name, content, cause):
     folder = Tiny().write_folder(tmp_path / "model")

@@ -1,5 +1,6 @@
 """Small random Llama models, written by the formats' own libraries."""
 
+import itertools
 import json
 
 import gguf
@@ -120,13 +121,15 @@ class Tiny:
         writer.add_token_scores([0.0] * len(TOKENS))
 
     def write_gguf(self, path, form=Format.F32, change=None, **options):
-        """Afterwards `weights` holds what the file does, as `gguf` decodes it."""
+        """`form` is the matrices' format, or an iterator with one for each. Afterwards `weights`
+        holds what the file does, as `gguf` decodes it."""
+        forms = itertools.repeat(form) if isinstance(form, Format) else form
         writer = gguf.GGUFWriter(path, "llama", **options)
         self.add_gguf_settings(writer)
         names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, self.config["num_hidden_layers"])
         for name, values in self.weights.items():
             order = self.gguf_order(name, len(values))
-            kind = form if values.ndim == 2 else Format.F32
+            kind = next(forms) if values.ndim == 2 else Format.F32
             stored = encode(values[order], kind, self.rng)
             values[order] = gguf.dequantize(stored, kind)
             writer.add_tensor(names.get_name(name, (".weight", ".bias")), stored, raw_dtype=kind)

@@ -1,6 +1,8 @@
 /* Shows the Python tests what the command does not.
  *
  *   probe tensor MODEL NAME    the tensor's f32 values: from the file, then again after repacking
+ *   probe sizes MODEL NAME     its bytes in the file, and in tiles
+ *   probe Q8_0 MODEL NAME      its blocks once encoded as that format, or as Q4_0
  *   probe tokenize MODEL       a line of ids for each line of JSON on stdin: a text, a pair of a
  * text and true if control tokens stay text, or an object with "messages" */
 #include "cpu/matmul.h"
@@ -8,26 +10,31 @@
 #include "support/test.h"
 #include "text/chat.h"
 
-static void print_tensor(const td_checkpoint *checkpoint, const char *name)
+static void print_tensor(const td_checkpoint *checkpoint, const char *what, const char *name)
 {
     const td_tensor *tensor = td_checkpoint_find(checkpoint, name);
     CHECK(tensor && tensor->format, "%s", name);
-    const td_format *format = tensor->format;
+    const td_format *format = tensor->format, *target = td_format_by_name(what);
     uint32_t cols = (uint32_t)tensor->shape[0], rows = (uint32_t)tensor->shape[1];
     size_t count = (size_t)rows * cols,
            tile_bytes = td_layout_tile_bytes(format->layout, TD_CPU_TILE_ROWS, cols);
-    uint8_t *file = test_alloc(td_format_bytes(format, count), 1),
-            *tiles = test_alloc(rows, tile_bytes);
+    uint8_t *file = test_alloc(tensor->bytes, 1), *tiles = test_alloc(rows, tile_bytes);
     float *values = test_alloc(2 * count, sizeof(float));
-
-    CHECK_OK(
-        td_file_read(tensor->file, tensor->offset, file, td_format_bytes(format, count), &err));
+    CHECK_OK(td_file_read(tensor->file, tensor->offset, file, tensor->bytes, &err));
     td_format_decode(format, file, count, values);
-    td_repack(format, file, rows, cols, TD_CPU_TILE_ROWS, tiles);
-    for (uint32_t row = 0; row < rows; row++)
-        td_tile_decode_row(&format->layout, tiles + row / TD_CPU_TILE_ROWS * tile_bytes, cols,
-                           row % TD_CPU_TILE_ROWS, values + count + (size_t)row * cols);
-    fwrite(values, sizeof(float), 2 * count, stdout);
+
+    if (strcmp(what, "sizes") == 0) {
+        printf("%" PRIu64 " %zu\n", tensor->bytes, TD_DIV_UP(rows, TD_CPU_TILE_ROWS) * tile_bytes);
+    } else if (target) {
+        td_format_encode(target, values, count, file);
+        fwrite(file, 1, td_format_bytes(target, count), stdout);
+    } else {
+        td_repack(format, file, rows, cols, TD_CPU_TILE_ROWS, tiles);
+        for (uint32_t row = 0; row < rows; row++)
+            td_tile_decode_row(&format->layout, tiles + row / TD_CPU_TILE_ROWS * tile_bytes, cols,
+                               row % TD_CPU_TILE_ROWS, values + count + (size_t)row * cols);
+        fwrite(values, sizeof(float), 2 * count, stdout);
+    }
 }
 
 static tandem_status encode(const td_tokenizer *tokenizer, const json_t *input, td_bytes *ids,
@@ -73,7 +80,7 @@ int main(int argc, char **argv)
     CHECK(argc >= 3, "see the top of probe.c");
     CHECK_OK(td_checkpoint_open(argv[2], &checkpoint, &err));
     if (argc > 3)
-        print_tensor(checkpoint, argv[3]);
+        print_tensor(checkpoint, argv[1], argv[3]);
     else
         print_tokens(checkpoint);
     td_checkpoint_close(checkpoint);
