@@ -1,1 +1,1 @@
-td_module(USES runtime/base runtime/formats LIBRARIES PkgConfig::PCRE2)
+td_module(USES runtime/base runtime/formats LIBRARIES PkgConfig::PCRE2 PkgConfig::UTF8PROC)

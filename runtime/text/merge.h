@@ -1,4 +1,4 @@
-/* One word to tokens: neighbours are merged, the best pair first, in O(n log n). */
+/* One word to tokens: neighbours are merged, the best pair first. Time is linear in the word. */
 #ifndef TD_TEXT_MERGE_H
 #define TD_TEXT_MERGE_H
 
@@ -13,7 +13,7 @@ typedef struct td_merge_options {
 
 /* Working memory that is kept between words. Zero is the empty one. */
 typedef struct td_merger {
-    td_bytes symbols, heap;
+    td_bytes symbols, heap, merged;
 } td_merger;
 
 /* Appends int32_t ids. `word` is UTF-8 and under 2 GiB. False if memory runs out. */

@@ -5,45 +5,108 @@
 
 #define KEY(name) "tokenizer.ggml." name
 
-#define PATTERN_LLAMA3                                                        \
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}{1,3}|" \
-    " ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
 
-/* GGUF stores only a name for the pre-tokenizer; the patterns are those of the original models. */
-static const struct {
-    const char *name, *patterns[5];
-    bool whole_words, adds_bos;
+/* The patterns of OpenAI's cl100k and o200k, which later models vary. */
+#define LIKE_CL100K(digits) \
+    CONTRACTION "|" LEAD "\\p{L}+|" digits "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" SPACES
+#define LIKE_O200K(ending, digits)                                                 \
+    LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits \
+               "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" SPACES
+
+/* GGUF stores only a name for the pre-tokenizer; the rest is as in the original models. */
+static const struct pre_tokenizer {
+    const char *names[6], *patterns[5];
+    bool whole_words, adds_bos, composes;
 } pre_tokenizers[] = {
-    {"gpt-2", {TD_PATTERN_GPT2}, false, false},
-    {"smollm", {TD_PATTERN_DIGIT, TD_PATTERN_GPT2}, false, false},
-    {"starcoder", {TD_PATTERN_DIGIT, TD_PATTERN_GPT2}, false, false},
-    {"llama-bpe", {PATTERN_LLAMA3}, true, true},
-    {"llama3", {PATTERN_LLAMA3}, true, true},
-    {"deepseek-coder",
-     {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+",
-      "[\\x{4e00}-\\x{9fa5}\\x{800}-\\x{4e00}\\x{ac00}-\\x{d7ff}]+", TD_PATTERN_DIGIT},
-     false,
-     false},
+    {{"gpt-2", "phi-2"}, .patterns = {TD_PATTERN_GPT2}},
+    {{"olmo", "mpt"}, .patterns = {TD_PATTERN_GPT2}, .composes = true},
+    {{"smollm", "starcoder", "refact"}, .patterns = {TD_PATTERN_DIGIT, TD_PATTERN_GPT2}},
+    {{"llama-bpe", "llama3", "llama-v3"},
+     .patterns = {LIKE_CL100K("\\p{N}{1,3}")},
+     .whole_words = true,
+     .adds_bos = true},
+    {{"dbrx", "smaug-bpe"}, .patterns = {LIKE_CL100K("\\p{N}{1,3}")}},
+    {{"qwen2", "deepseek-r1-qwen"}, .patterns = {LIKE_CL100K("\\p{N}")}, .composes = true},
+    {{"gpt-4o"}, .patterns = {LIKE_O200K(CONTRACTION "?", "\\p{N}{1,3}")}},
+    {{"tekken"}, .patterns = {LIKE_O200K("", "\\p{N}")}, .whole_words = true, .adds_bos = true},
+    {{"deepseek-coder"},
+     .patterns = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+",
+                  "[\\x{4e00}-\\x{9fa5}\\x{800}-\\x{4e00}\\x{ac00}-\\x{d7ff}]+", TD_PATTERN_DIGIT}},
 };
 
-/* Returns whether the model's prompts start with BOS where the file does not say. */
-static bool read_pre_tokenizer(td_tokenizer *tokenizer, td_settings *s)
+static bool is_among(const char *name, const char *const *names, size_t count)
 {
-    const char *name = td_settings_text(s, KEY("pre"), NULL);
-    for (size_t i = 0; i < TD_COUNT(pre_tokenizers); i++) {
-        if (strcmp(name, pre_tokenizers[i].name) != 0)
-            continue;
-        const char *const *patterns = pre_tokenizers[i].patterns;
-        for (size_t k = 0; k < TD_COUNT(pre_tokenizers[i].patterns) && patterns[k] && !s->status;
-             k++)
-            s->status = td_splitter_add(&tokenizer->splitter, patterns[k], s->err);
-        tokenizer->merging.whole_words = pre_tokenizers[i].whole_words;
-        return pre_tokenizers[i].adds_bos;
+    for (size_t i = 0; i < count && names[i]; i++) {
+        if (strcmp(name, names[i]) == 0)
+            return true;
     }
+    return false;
+}
+
+static const struct pre_tokenizer *find_pre_tokenizer(td_settings *s)
+{
+    const char *name = td_settings_text(s, KEY("pre"), "default");
+    for (size_t i = 0; i < TD_COUNT(pre_tokenizers); i++) {
+        if (is_among(name, pre_tokenizers[i].names, TD_COUNT(pre_tokenizers[i].names)))
+            return &pre_tokenizers[i];
+    }
+    if (strcmp(name, "default") == 0)
+        td_settings_fail(
+            s, TANDEM_E_UNSUPPORTED,
+            "\"" KEY(
+                "pre") "\" is missing or \"default\", so the file does not say "
+                       "how text is split; use a newer GGUF, or the model's Hugging Face folder");
     td_settings_fail(
         s, TANDEM_E_UNSUPPORTED,
         "the pre-tokenizer \"%s\" is not supported; use the model's Hugging Face folder", name);
-    return false;
+    return NULL;
+}
+
+static tandem_status set_up_byte_level(td_tokenizer *tokenizer, const struct pre_tokenizer *pre,
+                                       tandem_error *err)
+{
+    tokenizer->merging.whole_words = pre->whole_words;
+    for (size_t i = 0; i < TD_COUNT(pre->patterns) && pre->patterns[i]; i++)
+        TD_TRY(td_splitter_add_pattern(&tokenizer->splitter, pre->patterns[i], TD_SPLIT_ISOLATED,
+                                       err));
+    td_edit compose = {.kind = TD_EDIT_CONVERT, .form = TD_FORM_NFC};
+    return pre->composes ? td_normaliser_add(&tokenizer->normaliser, compose, err) : TANDEM_OK;
+}
+
+/* GGUF has no place for it, but most of Phi-3's added tokens absorb the white space after them. */
+static void mark_phi3_tokens(td_vocab *vocab)
+{
+    static const char *const others[] = {"<unk>", "<s>", "<|endoftext|>"};
+    for (uint32_t id = 0; id < vocab->count; id++)
+        vocab->tokens[id].strips_right = vocab->tokens[id].kind >= TD_TOKEN_ADDED;
+    for (size_t i = 0; i < TD_COUNT(others); i++) {
+        int32_t id = td_vocab_find_special(vocab, others[i]);
+        if (id != TD_NO_TOKEN)
+            vocab->tokens[id].strips_right = false;
+    }
+}
+
+static tandem_status set_up_sentencepiece(td_tokenizer *tokenizer, td_settings *s)
+{
+    tokenizer->merging =
+        (td_merge_options){.by_score = true, .unknown = tokenizer->unknown, .fuse_unknown = true};
+    if (strcmp(td_settings_text(s, "general.architecture", ""), "phi3") == 0)
+        mark_phi3_tokens(&tokenizer->vocab);
+    if (td_settings_flag(s, KEY("remove_extra_whitespaces"), false))
+        td_settings_fail(s, TANDEM_E_UNSUPPORTED,
+                         "the normaliser \"" KEY("remove_extra_whitespaces") "\" is not supported");
+    if (td_settings_has(s, KEY("precompiled_charsmap")))
+        td_settings_fail(s, TANDEM_E_UNSUPPORTED,
+                         "the normaliser \"" KEY("precompiled_charsmap") "\" is not supported");
+    if (td_settings_flag(s, KEY("add_space_prefix"), true))
+        TD_TRY(td_normaliser_add(&tokenizer->normaliser,
+                                 (td_edit){.kind = TD_EDIT_PREPEND, .text = " "}, s->err));
+    return td_splitter_add(&tokenizer->splitter, (td_split_step){.marks_spaces = true}, s->err);
 }
 
 static td_token_kind token_kind(uint32_t type)
@@ -79,9 +142,11 @@ static tandem_status read_vocab(td_vocab *vocab, bool byte_level, const td_check
          well_formed = true;
     for (uint32_t id = 0; stored && id < tokens.count; id++) {
         const char *spelling = td_gguf_next_string(&tokens, &length);
-        stored = td_vocab_set(vocab, id,
-                              types.count ? token_kind(td_gguf_next_word(&types)) : TD_TOKEN_BYTE,
-                              spelling, length);
+        td_token_kind kind = types.count ? token_kind(td_gguf_next_word(&types)) : TD_TOKEN_BYTE;
+        /* One that is spelt with U+2581 is not found in text, where that is still a space. */
+        if (kind == TD_TOKEN_ADDED && !byte_level)
+            stored = td_vocab_set(vocab, id, TD_TOKEN_NORMAL, spelling, length);
+        stored = stored && td_vocab_set(vocab, id, kind, spelling, length);
         vocab->tokens[id].score = scores.count ? td_f32_from_bits(td_gguf_next_word(&scores)) : 0;
     }
     for (size_t i = 0; stored && well_formed && i < rules; i++) {
@@ -105,12 +170,13 @@ static int32_t read_id(const td_tokenizer *tokenizer, td_settings *s, const char
     return (int32_t)td_settings_count(s, key, 0, 0, tokenizer->vocab.count - 1);
 }
 
-static bool read_ends(td_tokenizer *tokenizer, td_settings *s, int32_t eos)
+static bool read_ends(td_tokenizer *tokenizer, td_settings *s)
 {
-    /* A GGUF has room for one EOS, where Llama 3's generation config lists these. */
-    static const char *const spellings[] = {"<|end_of_text|>", "<|eot_id|>", "<|eom_id|>"};
+    /* A GGUF has room for one EOS, where the families' generation configs list these too. */
+    static const char *const spellings[] = {"<|end_of_text|>", "<|eot_id|>", "<|eom_id|>",
+                                            "<|endoftext|>",   "<|end|>",    "<end_of_turn>"};
     bool stored =
-        td_tokenizer_add_end(tokenizer, eos) &&
+        td_tokenizer_add_end(tokenizer, tokenizer->eos) &&
         td_tokenizer_add_end(tokenizer, read_id(tokenizer, s, KEY("eot_token_id"), TD_NO_TOKEN)) &&
         td_tokenizer_add_end(tokenizer, read_id(tokenizer, s, KEY("eom_token_id"), TD_NO_TOKEN));
     for (size_t i = 0; stored && i < TD_COUNT(spellings); i++)
@@ -119,36 +185,46 @@ static bool read_ends(td_tokenizer *tokenizer, td_settings *s, int32_t eos)
     return stored;
 }
 
+static void read_named_tokens(td_tokenizer *tokenizer, td_settings *s, bool adds_bos)
+{
+    bool has_defaults = !tokenizer->vocab.byte_level; /* SentencePiece's */
+    tokenizer->unknown =
+        read_id(tokenizer, s, KEY("unknown_token_id"), has_defaults ? 0 : TD_NO_TOKEN);
+    tokenizer->bos = read_id(tokenizer, s, KEY("bos_token_id"), has_defaults ? 1 : TD_NO_TOKEN);
+    tokenizer->eos = read_id(tokenizer, s, KEY("eos_token_id"), has_defaults ? 2 : TD_NO_TOKEN);
+    tokenizer->pad = read_id(tokenizer, s, KEY("padding_token_id"), TD_NO_TOKEN);
+    if (td_settings_flag(s, KEY("add_bos_token"), adds_bos))
+        tokenizer->first = tokenizer->bos;
+    if (td_settings_flag(s, KEY("add_eos_token"), false))
+        tokenizer->last = tokenizer->eos;
+}
+
+static bool read_template(td_settings *s, const char *key, char **out)
+{
+    const char *text = td_settings_text(s, key, "");
+    *out = *text ? td_strdup(text) : NULL;
+    return *out || !*text;
+}
+
 tandem_status td_tokenizer_read_gguf(td_tokenizer *tokenizer, const td_checkpoint *checkpoint,
                                      tandem_error *err)
 {
     td_settings s = td_checkpoint_settings(checkpoint, err);
     const char *model = td_settings_text(&s, KEY("model"), NULL);
-    bool byte_level = strcmp(model, "gpt2") == 0;
-    if (!byte_level && strcmp(model, "llama") != 0)
+    const struct pre_tokenizer *pre = NULL;
+    if (strcmp(model, "gpt2") == 0)
+        pre = find_pre_tokenizer(&s);
+    else if (strcmp(model, "llama") != 0)
         td_settings_fail(
             &s, TANDEM_E_UNSUPPORTED,
             "the tokenizer \"%s\" is not supported; use a model with a SentencePiece or BPE one",
             model);
-    bool adds_bos = !byte_level || read_pre_tokenizer(tokenizer, &s);
-    TD_TRY(read_vocab(&tokenizer->vocab, byte_level, checkpoint, &s));
-
-    int32_t eos = read_id(tokenizer, &s, KEY("eos_token_id"), byte_level ? TD_NO_TOKEN : 2);
-    tokenizer->bos = read_id(tokenizer, &s, KEY("bos_token_id"), byte_level ? TD_NO_TOKEN : 1);
-    tokenizer->first =
-        td_settings_flag(&s, KEY("add_bos_token"), adds_bos) ? tokenizer->bos : TD_NO_TOKEN;
-    tokenizer->last = td_settings_flag(&s, KEY("add_eos_token"), false) ? eos : TD_NO_TOKEN;
-    if (!byte_level) {
-        tokenizer->merging =
-            (td_merge_options){.by_score = true,
-                               .unknown = read_id(tokenizer, &s, KEY("unknown_token_id"), 0),
-                               .fuse_unknown = true};
-        tokenizer->prefix = td_settings_flag(&s, KEY("add_space_prefix"), true) ? TD_PREFIX_ALWAYS
-                                                                                : TD_PREFIX_NEVER;
-    }
-    const char *chat_template = td_settings_text(&s, "tokenizer.chat_template", "");
-    tokenizer->chat_template = *chat_template ? td_strdup(chat_template) : NULL;
-    if (!read_ends(tokenizer, &s, eos) || (*chat_template && !tokenizer->chat_template))
+    TD_TRY(read_vocab(&tokenizer->vocab, pre != NULL, checkpoint, &s));
+    read_named_tokens(tokenizer, &s, !pre || pre->adds_bos);
+    TD_TRY(pre ? set_up_byte_level(tokenizer, pre, err) : set_up_sentencepiece(tokenizer, &s));
+    if (!read_ends(tokenizer, &s) ||
+        !read_template(&s, "tokenizer.chat_template", &tokenizer->chat_template) ||
+        !read_template(&s, "tokenizer.chat_template.tool_use", &tokenizer->tool_template))
         return td_fail_no_memory(err);
     return s.status;
 }

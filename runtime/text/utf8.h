@@ -5,6 +5,7 @@
 #include <stddef.h>
 
 #define TD_REPLACEMENT "\xef\xbf\xbd" /* U+FFFD */
+#define TD_SPACE_MARK "\xe2\x96\x81"  /* U+2581, SentencePiece's space */
 
 /* The length of the character that starts a text of at least one byte. 0 if the text ends inside
  * it; -n if it is ill-formed and one U+FFFD should replace n bytes. */

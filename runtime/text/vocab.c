@@ -29,6 +29,20 @@ bool td_vocab_init(td_vocab *vocab, bool byte_level, uint32_t tokens, size_t rul
     return vocab->tokens && vocab->by_text && vocab->rules && td_bytes_reserve(&vocab->text, 1);
 }
 
+bool td_vocab_grow(td_vocab *vocab, uint32_t tokens)
+{
+    if (tokens <= vocab->count)
+        return true;
+    td_token *grown = td_calloc(tokens, sizeof(td_token));
+    if (!grown)
+        return false;
+    memcpy(grown, vocab->tokens, vocab->count * sizeof(td_token));
+    td_free(vocab->tokens);
+    vocab->tokens = grown;
+    vocab->count = tokens;
+    return true;
+}
+
 void td_vocab_destroy(td_vocab *vocab)
 {
     td_free(vocab->tokens);
@@ -56,15 +70,12 @@ static bool append_decoded(const td_vocab *vocab, const char *spelling, size_t l
     const unsigned char *in = (const unsigned char *)spelling;
     size_t start = out->size;
     for (size_t i = 0; i < length; i++) {
-        int byte = in[i] == ' ' ? -1 : in[i];
+        int byte = in[i];
         if (vocab->byte_level && (in[i] & 0xe0) == 0xc0 && i + 1 < length) {
             byte = byte_of_letter((in[i] & 0x1fU) << 6 | (in[i + 1] & 0x3fU));
             i++;
         } else if (vocab->byte_level) {
             byte = in[i] < 0x80 ? byte_of_letter(in[i]) : -1;
-        } else if (length - i >= 3 && memcmp(in + i, TD_SPACE_MARK, 3) == 0) {
-            byte = ' ';
-            i += 2;
         } else if (length - i >= 3 && memcmp(in + i, TD_JSON_NUL, 3) == 0) {
             byte = 0;
             i += 2;
@@ -102,10 +113,27 @@ static int byte_of_spelling(const char *s, size_t length)
     return (int)strtol((const char[]){s[3], s[4], '\0'}, NULL, 16);
 }
 
+/* The text has room for a copy of the token. */
+static void set_piece(td_vocab *vocab, td_token *token)
+{
+    const char *bytes = td_vocab_bytes(vocab, token);
+    token->piece_at = token->at;
+    token->piece_length = token->length;
+    if (vocab->byte_level || !memmem(bytes, token->length, TD_SPACE_MARK, 3))
+        return;
+    token->piece_at = (uint32_t)vocab->text.size;
+    for (size_t i = 0; i < token->length; i++) {
+        bool is_mark = token->length - i >= 3 && memcmp(bytes + i, TD_SPACE_MARK, 3) == 0;
+        vocab->text.data[vocab->text.size++] = (char)(is_mark ? ' ' : bytes[i]);
+        i += is_mark ? 2 : 0;
+    }
+    token->piece_length = (uint32_t)vocab->text.size - token->piece_at;
+}
+
 bool td_vocab_set(td_vocab *vocab, uint32_t id, td_token_kind kind, const char *spelling,
                   size_t length)
 {
-    if (length > UINT32_MAX - vocab->text.size || !td_bytes_reserve(&vocab->text, length))
+    if (2 * length > UINT32_MAX - vocab->text.size || !td_bytes_reserve(&vocab->text, 2 * length))
         return false;
     int byte = kind == TD_TOKEN_BYTE ? byte_of_spelling(spelling, length) : -1;
     if (kind == TD_TOKEN_BYTE && byte < 0)
@@ -125,6 +153,7 @@ bool td_vocab_set(td_vocab *vocab, uint32_t id, td_token_kind kind, const char *
     }
     token->length = (uint32_t)vocab->text.size - token->at;
     vocab->longest = TD_MAX(vocab->longest, token->length);
+    set_piece(vocab, token);
     if (is_new && is_readable)
         *text_slot(vocab, td_vocab_bytes(vocab, token), token->length) = id + 1;
     return true;
@@ -132,7 +161,11 @@ bool td_vocab_set(td_vocab *vocab, uint32_t id, td_token_kind kind, const char *
 
 int32_t td_vocab_find(const td_vocab *vocab, const char *bytes, size_t length)
 {
-    return length > vocab->longest ? TD_NO_TOKEN : (int32_t)*text_slot(vocab, bytes, length) - 1;
+    int32_t id =
+        length > vocab->longest ? TD_NO_TOKEN : (int32_t)*text_slot(vocab, bytes, length) - 1;
+    /* Merging must not make a control token of a message's text; a lone byte has no other token. */
+    bool is_barred = id != TD_NO_TOKEN && length > 1 && vocab->tokens[id].kind == TD_TOKEN_CONTROL;
+    return is_barred ? TD_NO_TOKEN : id;
 }
 
 static td_merge_rule *rule_slot(const td_vocab *vocab, int32_t left, int32_t right)

@@ -1,15 +1,16 @@
-/* Tokens and merge rules. A token is kept as the bytes that it stands for: the spellings of the
- * files (U+2581 for a space, <0x0A>, byte-level BPE's printable alphabet) end when it is added. */
+/* Tokens and merge rules. A token is kept as the bytes that the pre-tokenizer hands over:
+ * byte-level BPE's printable alphabet and <0x0A> are decoded when it is added. U+2581 stays. */
 #ifndef TD_TEXT_VOCAB_H
 #define TD_TEXT_VOCAB_H
 
 #include <stdint.h>
 
 #include "base/alloc.h"
+#include "text/utf8.h"
 
 #define TD_NO_TOKEN (-1)
 #define TD_MAX_TOKENS (1U << 22)
-#define TD_SPACE_MARK "\xe2\x96\x81"
+#define TD_MAX_TOKEN_BYTES 4096U
 
 typedef enum td_token_kind {
     TD_TOKEN_UNUSED, /* never read, and written as nothing */
@@ -20,10 +21,15 @@ typedef enum td_token_kind {
 } td_token_kind;
 
 typedef struct td_token {
-    uint32_t at, length; /* in the vocabulary's text */
+    uint32_t at, length;             /* in the vocabulary's text */
+    uint32_t piece_at, piece_length; /* the same with spaces for U+2581: what it writes */
     float score;
     uint8_t kind;
-    bool strips_left, strips_right; /* an added or control token absorbs white space beside it */
+
+    /* For added and control tokens. */
+    bool strips_left, strips_right; /* it absorbs white space beside it */
+    bool is_normalised;             /* it is looked for after the normaliser, not before */
+    bool is_word;                   /* it is not found beside a letter or a digit */
 } td_token;
 
 typedef struct td_merge_rule {
@@ -49,7 +55,11 @@ typedef struct td_vocab {
 bool td_vocab_init(td_vocab *vocab, bool byte_level, uint32_t tokens, size_t rules);
 void td_vocab_destroy(td_vocab *vocab);
 
-/* A token may be set again. One that was normal can then still be reached by merging. */
+/* Makes room for added tokens, up to `tokens` in all. */
+bool td_vocab_grow(td_vocab *vocab, uint32_t tokens);
+
+/* Set normal tokens first. One that is set again as added can still be reached by merging; as a
+ * control token, it cannot. */
 bool td_vocab_set(td_vocab *vocab, uint32_t id, td_token_kind kind, const char *spelling,
                   size_t length);
 
