@@ -1,10 +1,9 @@
 import functools
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
-from harness import ROOT, data, skip, tandem
+from harness import data, skip, tandem
 from tiny import Tiny
 
 
@@ -25,8 +24,8 @@ def stories():
 
 @pytest.fixture(scope="session")
 def smollm():
-    fetch = subprocess.run([ROOT / "tools" / "fetch-smollm2"], stdout=subprocess.PIPE, check=True)
-    return Path(fetch.stdout.decode().strip())
+    name = "hf:HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
+    return Path(tandem("pull", name).stdout.strip())
 
 
 @pytest.fixture(scope="session")

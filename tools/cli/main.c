@@ -19,8 +19,8 @@ static void print_overview(FILE *to)
         if (commands[i])
             fprintf(to, "  tandem %-10s %-10s  %s\n", commands[i]->name, commands[i]->operands,
                     commands[i]->summary);
-    fputs("\nMODEL is a GGUF file or a Hugging Face folder. `tandem COMMAND --help` lists a "
-          "command's flags.\n"
+    fputs("\nMODEL is a GGUF file, a Hugging Face folder, or hf:OWNER/NAME[:QUANT] to download.\n"
+          "`tandem COMMAND --help` lists a command's flags.\n"
           "Exit status: 0 done, 1 failed, 2 wrong usage.\n"
           "\nExamples:\n"
           "  tandem devices\n"

@@ -7,25 +7,52 @@
 #endif
 
 #include "cli.h"
+#include "hub/hub.h"
 
-char *cli_model_path(const char *name)
+static char *path_of(const char *operand, hub_need need)
 {
-    char *path = strdup(name);
+    hub_name name;
+    hub_text cached;
+    tandem_error err;
+    if (hub_is_name(operand)) {
+        if (!hub_name_parse(operand, &name, &err) || !hub_get(&name, need, &cached, &err)) {
+            cli_fail(CLI_FAILED, "%s: %s", operand, err.message);
+            return NULL;
+        }
+        operand = cached.text;
+    }
+    char *path = strdup(operand);
     if (!path)
         cli_out_of_memory();
     return path;
 }
 
-tandem_model *cli_model_open(const char *name)
+static tandem_model *open_model(const char *name, hub_need need)
 {
-    char *path = cli_model_path(name);
+    char *path = path_of(name, need);
     tandem_model *model = NULL;
     tandem_error err;
-    if (path && tandem_model_open(path, &model, &err))
+    if (path &&
+        (need == HUB_NEED_TEXT ? tandem_model_open_text : tandem_model_open)(path, &model, &err))
         cli_fail(CLI_FAILED, "%s", err.message);
     free(path);
 #ifdef __GLIBC__
     malloc_trim(0); /* parsing tokenizer.json leaves tens of megabytes of free heap */
 #endif
     return model;
+}
+
+char *cli_model_path(const char *name)
+{
+    return path_of(name, HUB_NEED_MODEL);
+}
+
+tandem_model *cli_model_open(const char *name)
+{
+    return open_model(name, HUB_NEED_MODEL);
+}
+
+tandem_model *cli_model_open_text(const char *name)
+{
+    return open_model(name, HUB_NEED_TEXT);
 }

@@ -1,4 +1,4 @@
-/* From a MODEL operand to a path on this machine. */
+/* From a MODEL operand to a path on this machine. An hf: name is downloaded if need be. */
 #ifndef TD_CLI_MODEL_H
 #define TD_CLI_MODEL_H
 
@@ -9,5 +9,8 @@ char *cli_model_path(const char *name);
 
 /* NULL after saying why. */
 tandem_model *cli_model_open(const char *name);
+
+/* The same for tandem_model_open_text(), which spares downloading safetensors files. */
+tandem_model *cli_model_open_text(const char *name);
 
 #endif

@@ -1,0 +1,143 @@
+#include "hub/hub.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "hub/choose.h"
+#include "hub/download.h"
+#include "hub/progress.h"
+
+#define LIST_RETRIES 3
+
+typedef struct search {
+    const hub_name *name;
+    hub_need need;
+    hub_cache cache;
+} search;
+
+typedef enum finding {
+    NOT_CACHED,
+    USABLE, /* but the server may have a better GGUF file, or more side files */
+    SETTLED,
+} finding;
+
+static bool add_shards(const search *s, const char *commit, json_t *listing, hub_choice *choice,
+                       tandem_error *err)
+{
+    if (!choice->has_index)
+        return true;
+    json_t *index = json_load_file(hub_cache_file(&s->cache, commit, HUB_INDEX).text,
+                                   JSON_DECODE_INT_AS_REAL, NULL);
+    bool added = hub_choose_shards(listing, index, choice, err);
+    json_decref(index);
+    return added;
+}
+
+/* Another program may have fetched the weights, say, but not the chat template. */
+static bool knows_side_files(const search *s, const char *commit, const json_t *listing)
+{
+    for (const char *const *file = hub_side_files; *file; file++) {
+        if (!json_object_get(listing, *file) && !hub_cache_is_absent(&s->cache, commit, *file))
+            return false;
+    }
+    return true;
+}
+
+static finding look_in_snapshot(const search *s, const char *commit, hub_text *path,
+                                tandem_error *why)
+{
+    json_t *listing = hub_cache_list(&s->cache, commit);
+    hub_choice choice;
+    finding found = NOT_CACHED;
+    if (hub_choose(listing, s->name->quant, s->need != HUB_NEED_TEXT, &choice, why) &&
+        add_shards(s, commit, listing, &choice, why)) {
+        *path = hub_cache_file(&s->cache, commit, choice.entry.text);
+        bool is_settled =
+            *choice.entry.text ? !choice.is_second_best : knows_side_files(s, commit, listing);
+        found = is_settled ? SETTLED : USABLE;
+    }
+    json_decref(choice.files);
+    json_decref(listing);
+    return found;
+}
+
+/* Fetching any one file moves `main` to a new snapshot, and leaves the model in an older one. */
+static finding look_in_cache(const search *s, hub_text *path, tandem_error *why)
+{
+    hub_commit current;
+    finding found = NOT_CACHED;
+    hub_error_set(why, "it was never downloaded");
+    if (hub_cache_read_ref(&s->cache, s->name->revision, &current))
+        found = look_in_snapshot(s, current.text, path, why);
+    if (found || strcmp(s->name->revision, "main") != 0)
+        return found;
+
+    size_t count;
+    hub_commit *commits = hub_cache_commits(&s->cache, &count);
+    for (size_t i = 0; i < count && !found; i++)
+        found =
+            look_in_snapshot(s, commits[i].text, path, &(tandem_error){0}) ? USABLE : NOT_CACHED;
+    free(commits);
+    return found;
+}
+
+/* The revision moves last, so an update that fails leaves the old model in use. */
+static bool download(const search *s, const hub_download *d, json_t *listing, hub_text *path,
+                     tandem_error *err)
+{
+    const char *commit = d->commit.text;
+    hub_choice choice;
+    bool done = hub_choose(listing, s->name->quant, s->need != HUB_NEED_TEXT, &choice, err) &&
+                hub_download_files(d, choice.files, err) &&
+                add_shards(s, commit, listing, &choice, err) &&
+                hub_download_files(d, choice.files, err);
+    json_decref(choice.files);
+    if (!done)
+        return false;
+    for (const char *const *file = hub_side_files; *file && !*choice.entry.text; file++) {
+        if (!json_object_get(listing, *file))
+            hub_cache_mark_absent(&s->cache, commit, *file);
+    }
+    if (!hub_cache_write_ref(&s->cache, s->name->revision, commit, err))
+        hub_progress_say("warning: %s", err->message);
+    *path = hub_cache_file(&s->cache, commit, choice.entry.text);
+    return true;
+}
+
+/* With `has_spare`, `path` holds a copy that will do if the server does not answer. */
+static bool ask_server(const search *s, const hub_settings *settings, bool has_spare,
+                       hub_text *path, tandem_error *err)
+{
+    hub_download d = {.http = hub_http_create(settings),
+                      .name = s->name,
+                      .cache = &s->cache,
+                      .rechecks = s->need == HUB_NEED_LATEST};
+    json_t *listing;
+    bool done = has_spare;
+    if (hub_remote_list(d.http, s->name, has_spare ? 0 : LIST_RETRIES, &d.commit, &listing, err))
+        done = download(s, &d, listing, path, err);
+    else if (has_spare)
+        hub_progress_say("warning: using %s, since %.*s", path->text,
+                         (int)strcspn(err->message, ";"), err->message);
+    json_decref(listing);
+    hub_http_destroy(d.http);
+    return done;
+}
+
+bool hub_get(const hub_name *name, hub_need need, hub_text *path, tandem_error *err)
+{
+    hub_settings settings;
+    if (!hub_settings_read(&settings, err))
+        return false;
+    search s = {name, need, hub_cache_of(settings.cache.text, name)};
+    tandem_error why;
+    finding found = look_in_cache(&s, path, &why);
+    if (settings.is_offline)
+        return found || hub_fail(err,
+                                 "not in the cache at %s (%.*s), and HF_HUB_OFFLINE forbids "
+                                 "downloading; unset it",
+                                 settings.cache.text, (int)strcspn(why.message, ";"), why.message);
+    if (need == HUB_NEED_LATEST)
+        return ask_server(&s, &settings, false, path, err);
+    return found == SETTLED || ask_server(&s, &settings, found, path, err);
+}

@@ -1,0 +1,16 @@
+/* From hf:OWNER/NAME to a model in the Hugging Face cache. Progress goes to stderr. */
+#ifndef TD_HUB_HUB_H
+#define TD_HUB_HUB_H
+
+#include "hub/name.h"
+
+typedef enum hub_need {
+    HUB_NEED_TEXT,   /* the tokenizer and templates: no weights, unless they share a GGUF file */
+    HUB_NEED_MODEL,  /* the model, without asking the server if the cache has it */
+    HUB_NEED_LATEST, /* the revision as the server has it now, with every checksum verified */
+} hub_need;
+
+/* Gives the path of a GGUF file or a folder. */
+bool hub_get(const hub_name *name, hub_need need, hub_text *path, tandem_error *err);
+
+#endif
