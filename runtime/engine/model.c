@@ -20,6 +20,24 @@ static tandem_status open_folder_settings(const char *folder, td_checkpoint **ou
     return td_json_load_optional(checkpoint->settings_path.text, &checkpoint->settings, err);
 }
 
+/* An added token may lie beyond the embedding, since most texts never use it. */
+static tandem_status check_ids(const tandem_model *model, tandem_error *err)
+{
+    const td_vocab *vocab = &model->tokenizer->vocab;
+    uint32_t rows = model->network->spec.vocab;
+    td_settings s = td_checkpoint_settings(model->checkpoint, err);
+    bool is_gguf = model->checkpoint->is_gguf;
+    for (uint32_t id = rows; id < vocab->count && !s.status; id++) {
+        if (vocab->tokens[id].kind == TD_TOKEN_NORMAL || vocab->tokens[id].kind == TD_TOKEN_BYTE)
+            td_settings_fail(&s, TANDEM_E_FORMAT,
+                             is_gguf ? "\"tokenizer.ggml.tokens\" has the id %u, though tensor "
+                                       "token_embd.weight has %u rows"
+                                     : "the tokenizer has the id %u, though \"vocab_size\" is %u",
+                             id, rows);
+    }
+    return s.status;
+}
+
 static tandem_status load(tandem_model *model, const char *path, bool with_network,
                           tandem_error *err)
 {
@@ -35,7 +53,7 @@ static tandem_status load(tandem_model *model, const char *path, bool with_netwo
         TD_TRY(td_model_create(model->checkpoint, &model->network, err));
     TD_TRY(td_tokenizer_load(model->checkpoint, &model->tokenizer, err));
     td_gguf_drop_arrays(model->checkpoint);
-    return TANDEM_OK;
+    return with_network ? check_ids(model, err) : TANDEM_OK;
 }
 
 static tandem_status open_model(const char *path, bool with_network, tandem_model **out,

@@ -85,7 +85,7 @@ double td_gguf_positive(td_config *config, const char *suffix, double fallback)
 {
     td_key_name key = td_gguf_key(config, suffix);
     const json_t *value = json_object_get(config->s.object, key.text);
-    if (json_is_number(value) && json_number_value(value) == 0)
+    if (json_is_number(value) && json_number_value(value) == 0 && fallback != TD_REQUIRED)
         return fallback;
     return td_settings_positive(&config->s, key.text, fallback);
 }

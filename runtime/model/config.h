@@ -49,7 +49,7 @@ td_key_name td_gguf_key(const td_config *config, const char *suffix);
 uint32_t td_config_count(td_config *config, td_key key, int64_t fallback, uint32_t min,
                          uint32_t max);
 
-/* A GGUF's positive number, where 0 counts as absent. */
+/* A GGUF's positive number, where 0 counts as absent unless it is TD_REQUIRED. */
 double td_gguf_positive(td_config *config, const char *suffix, double fallback);
 
 #endif

@@ -13,6 +13,7 @@ static const td_family families[] = {
     {.hf_name = "mistral", .windows = TD_WINDOWS_ALL,
      .hf_defaults = JSON({"num_key_value_heads": 8, "sliding_window": 4096})},
     {.hf_name = "mixtral", .windows = TD_WINDOWS_ALL, .has_experts = true,
+     .has_sparse_block = true,
      .hf_defaults = JSON({"num_key_value_heads": 8, "rms_norm_eps": 1e-5, "rope_theta": 1e6,
                           "num_local_experts": 8, "num_experts_per_tok": 2,
                           "norm_topk_prob": true})},

@@ -26,6 +26,7 @@ typedef struct td_family {
     bool has_qkv_biases;   /* whatever the settings say */
     bool has_qk_norms;     /* each head of Q and K is normalised before it turns */
     bool has_experts;      /* a GGUF of the llama architecture may have them too */
+    bool has_sparse_block; /* which is what its folders call the experts and their router */
     bool is_fused;         /* Q, K and V are one tensor, as are gate and up */
     bool rotates_partly;   /* "partial_rotary_factor" applies */
 

@@ -21,6 +21,8 @@ static uint32_t read_window(td_config *c, td_window_rule rule)
     if (rule == TD_WINDOWS_NEVER ||
         (is_optional && !td_settings_flag(&c->s, "use_sliding_window", false)))
         return 0;
+    if (rule == TD_WINDOWS_INTERLEAVED && !td_settings_has(&c->s, "layer_types"))
+        return td_config_count(c, TD_KEY_WINDOW, TD_REQUIRED, 1, TD_MAX_CONTEXT);
     return td_config_count(c, TD_KEY_WINDOW, 0, 0, TD_MAX_CONTEXT);
 }
 

@@ -65,44 +65,101 @@ static const td_spelling *find_spelling(const resolver *r, td_role role, uint32_
     return spelling;
 }
 
+/* For a fault that lies in the tensor's own file, whatever the settings say. */
+static void refuse_type(resolver *r, const td_tensor *tensor, const char *why, const char *remedy)
+{
+    td_settings *s = &r->config->s;
+    if (!s->status)
+        s->status = td_fail(s->err, TANDEM_E_UNSUPPORTED, "%s: tensor %s is of type %s, %s %s",
+                            tensor->file->path, tensor->name, tensor->type_name, why, remedy);
+}
+
+typedef struct tensor_label {
+    char text[sizeof(tensor_name) + 128];
+} tensor_label;
+
+/* For a tensor at odds with the settings: its name, and its file's if that is another. */
+static tensor_label label_of(const resolver *r, const td_tensor *tensor)
+{
+    const char *path = tensor->file->path, *slash = strrchr(path, '/');
+    bool is_apart = strcmp(path, r->config->s.path) != 0;
+    tensor_label label;
+    snprintf(label.text, sizeof(label.text), "%s%s%.120s", tensor->name, is_apart ? " of " : "",
+             !is_apart ? ""
+             : slash   ? slash + 1
+                       : path);
+    return label;
+}
+
 static void check_side(resolver *r, const td_tensor *tensor, size_t axis, td_side side)
 {
+    td_config *c = r->config;
     if (tensor->shape[axis] == side.size)
         return;
     if (side.key == TD_KEYS) {
-        td_settings_fail(&r->config->s, TANDEM_E_FORMAT, "tensor %s has too many dimensions",
-                         tensor->name);
+        td_settings_fail(&c->s, TANDEM_E_FORMAT, "tensor %s has too many dimensions",
+                         label_of(r, tensor).text);
         return;
     }
-    bool counts_heads = side.key == TD_KEY_HEADS || side.key == TD_KEY_KV_HEADS;
-    td_settings_fail(&r->config->s, TANDEM_E_FORMAT,
-                     "tensor %s has a side of %" PRIu64 " where \"%s\"%s gives %u", tensor->name,
-                     tensor->shape[axis], td_config_key(r->config, side.key).text,
-                     counts_heads ? ", with the other head settings," : "", side.size);
+    char heads[3 * sizeof(td_key_name)] = "";
+    if (side.key == TD_KEY_HEADS || side.key == TD_KEY_KV_HEADS)
+        snprintf(heads, sizeof(heads), ", with \"%s\" and \"%s\",",
+                 td_config_key(c, side.key == TD_KEY_HEADS ? TD_KEY_KV_HEADS : TD_KEY_HEADS).text,
+                 td_config_key(c, TD_KEY_HEAD_DIM).text);
+    td_settings_fail(&c->s, TANDEM_E_FORMAT,
+                     "tensor %s has a side of %" PRIu64 " where \"%s\"%s gives %u",
+                     label_of(r, tensor).text, tensor->shape[axis], td_config_key(c, side.key).text,
+                     heads, side.size);
 }
 
-/* The tensor of that name, checked and marked as used. If it is missing, `why` is the setting that
- * calls for it, if any does. */
-static const td_tensor *take(resolver *r, tensor_name name, td_role_shape shape, td_side why)
+/* The setting that calls for a tensor, as the end of the message if that is missing. */
+typedef struct reason {
+    char text[sizeof(td_key_name) + 64];
+} reason;
+
+static reason because(const char *key, const char *state)
 {
-    td_settings *s = &r->config->s;
+    reason why;
+    snprintf(why.text, sizeof(why.text), ", though \"%s\" %s", key, state);
+    return why;
+}
+
+static reason because_of_count(const resolver *r, td_key key, uint32_t count)
+{
+    char state[16];
+    snprintf(state, sizeof(state), "is %u", count);
+    return because(td_config_key(r->config, key).text, state);
+}
+
+static reason reason_for(const resolver *r, td_role role, uint32_t layer)
+{
+    const td_spec *spec = r->spec;
+    bool has_router_instead = role == TD_ROLE_GATE && find_spelling(r, TD_ROLE_ROUTER, layer);
+    if (role == TD_ROLE_MIXER_NORM)
+        return because_of_count(r, TD_KEY_LAYERS, spec->layer_count);
+    if (has_router_instead && spec->experts.count)
+        return because("mlp_only_layers", "or \"decoder_sparse_step\" makes that layer dense");
+    if (has_router_instead || role == TD_ROLE_ROUTER || td_role_is_expert(role))
+        return because_of_count(r, TD_KEY_EXPERTS, spec->experts.count);
+    return role == TD_ROLE_OUTPUT ? because("tie_word_embeddings", "is not true") : (reason){""};
+}
+
+/* The tensor of that name, checked and marked as used; NULL if it is missing. */
+static const td_tensor *take(resolver *r, tensor_name name, td_role_shape shape, const reason *why)
+{
     const td_checkpoint *checkpoint = r->config->checkpoint;
     const td_tensor *tensor = td_checkpoint_find(checkpoint, name.text);
-    if (!tensor && why.key == TD_KEYS)
-        td_settings_fail(s, TANDEM_E_FORMAT, "tensor %s is missing", name.text);
-    else if (!tensor)
-        td_settings_fail(s, TANDEM_E_FORMAT, "tensor %s is missing, though \"%s\" is %u", name.text,
-                         td_config_key(r->config, why.key).text, why.size);
-    if (!tensor)
+    if (!tensor) {
+        td_settings_fail(&r->config->s, TANDEM_E_FORMAT, "tensor %s is missing%s", name.text,
+                         why->text);
         return NULL;
+    }
 
     r->used[tensor - (const td_tensor *)checkpoint->tensors.data] = true;
     if (!tensor->format) {
         char supported[192];
         td_format_names(supported, sizeof(supported));
-        td_settings_fail(s, TANDEM_E_UNSUPPORTED,
-                         "tensor %s is of type %s, which is not supported; use a file with only %s",
-                         name.text, tensor->type_name, supported);
+        refuse_type(r, tensor, "which is not supported; use a file with only", supported);
     }
     check_side(r, tensor, 0, shape.cols);
     check_side(r, tensor, 1, shape.rows);
@@ -129,24 +186,31 @@ static td_role_shape stored_shape(const td_spec *spec, const td_spelling *spelli
 
 /* A configuration says which biases there are; a GGUF just has them. Models converted from Qwen's
  * state "attention_bias" and have none on the output. */
-static bool wants_bias(resolver *r, td_role role, bool is_there)
+static const td_tensor *take_bias(resolver *r, td_role role, tensor_name name, td_side rows)
 {
     td_config *c = r->config;
+    const td_role_shape shape = {rows, {1, TD_KEYS}, {1, TD_KEYS}};
+    const td_tensor *found = td_checkpoint_find(c->checkpoint, name.text);
     bool is_qkv = role >= TD_ROLE_Q && role <= TD_ROLE_V;
     bool is_ffn = role >= TD_ROLE_GATE && role <= TD_ROLE_DOWN;
-    if (is_qkv && c->family->has_qkv_biases)
-        return true;
     if (!is_qkv && !is_ffn && role != TD_ROLE_MIXER_OUT)
-        return false;
-    if (c->is_gguf)
-        return is_there;
-    return td_settings_flag(&c->s, is_ffn ? "mlp_bias" : "attention_bias", false) &&
-           (is_there || role != TD_ROLE_MIXER_OUT);
+        return NULL;
+    if ((is_qkv && c->family->has_qkv_biases) || (c->is_gguf && found))
+        return take(r, name, shape, &(reason){""});
+
+    const char *key = is_ffn ? "mlp_bias" : "attention_bias";
+    reason why = because(key, "is true");
+    if (td_settings_flag(&c->s, key, false) && (found || role != TD_ROLE_MIXER_OUT))
+        return take(r, name, shape, &why);
+    if (found)
+        td_settings_fail(&c->s, TANDEM_E_FORMAT, "tensor %s is there, though \"%s\" is not true",
+                         label_of(r, found).text, key);
+    return NULL;
 }
 
-static void resolve_matrix(resolver *r, const td_spelling *spelling, td_side why, td_source *source)
+static void resolve_matrix(resolver *r, const td_spelling *spelling, const reason *why,
+                           td_source *source)
 {
-    const td_side one = {1, TD_KEYS};
     uint32_t first_row = 0;
     td_role_shape stored = stored_shape(r->spec, spelling, source->role, &first_row);
     bool is_stacked = !strchr(spelling->name, '#');
@@ -154,20 +218,15 @@ static void resolve_matrix(resolver *r, const td_spelling *spelling, td_side why
 
     for (uint32_t expert = 0; expert < source->experts && !r->config->s.status; expert++) {
         const td_tensor *tensor =
-            take(r, name_of(r, spelling, source->layer, expert, "weight"), stored,
-                 expert ? (td_side){source->experts, TD_KEY_EXPERTS} : why);
+            take(r, name_of(r, spelling, source->layer, expert, "weight"), stored, why);
         *r->strips++ =
             (td_strip){tensor, first_row + (is_stacked ? (uint64_t)expert * stored.rows.size : 0)};
         if (tensor && tensor->format != source->matrices[0].tensor->format)
-            td_settings_fail(&r->config->s, TANDEM_E_UNSUPPORTED,
-                             "tensor %s is of type %s, unlike the first expert's; use a file whose "
-                             "experts have one type in each layer",
-                             tensor->name, tensor->type_name);
+            refuse_type(r, tensor, "unlike the first expert's;",
+                        "use a file whose experts have one type in each layer");
     }
     tensor_name bias = name_of(r, spelling, source->layer, 0, "bias");
-    if (wants_bias(r, source->role, td_checkpoint_find(r->config->checkpoint, bias.text)))
-        source->vector =
-            (td_strip){take(r, bias, (td_role_shape){stored.rows, one, one}, one), first_row};
+    source->vector = (td_strip){take_bias(r, source->role, bias, stored.rows), first_row};
 }
 
 static bool may_tie_output(td_config *config)
@@ -191,19 +250,14 @@ static void resolve_role(resolver *r, td_model *model, td_role role, uint32_t la
         spelling = td_spelling_next(r->config, role, &(size_t){0});
 
     td_role_shape shape = td_shape_of(r->spec, role);
-    td_side why = {1, TD_KEYS};
-    if (role == TD_ROLE_MIXER_NORM)
-        why = (td_side){r->spec->layer_count, TD_KEY_LAYERS};
-    else if (role == TD_ROLE_ROUTER)
-        why = shape.rows;
-
+    reason why = reason_for(r, role, layer);
     td_source *source = &model->sources[td_role_index(role, layer)];
     *source = (td_source){role, layer, .rows = shape.rows.size, .cols = shape.cols.size,
                           .experts = shape.experts.size};
     if (shape.rows.key == TD_KEYS)
-        source->vector.tensor = take(r, name_of(r, spelling, layer, 0, "weight"), shape, why);
+        source->vector.tensor = take(r, name_of(r, spelling, layer, 0, "weight"), shape, &why);
     else
-        resolve_matrix(r, spelling, why, source);
+        resolve_matrix(r, spelling, &why, source);
 }
 
 static bool is_vision(const td_config *config, const char *name)
@@ -226,10 +280,10 @@ static void refuse_unused(resolver *r)
         if (r->spec->experts.count)
             snprintf(experts, sizeof(experts), " and \"%s\" %u",
                      td_config_key(c, TD_KEY_EXPERTS).text, r->spec->experts.count);
-        td_settings_fail(&c->s, TANDEM_E_FORMAT,
-                         "tensor %s has no place in a %s model whose \"%s\" is %u%s", name,
-                         c->is_gguf ? c->family->gguf_name : c->family->hf_name,
-                         td_config_key(c, TD_KEY_LAYERS).text, r->spec->layer_count, experts);
+        td_settings_fail(
+            &c->s, TANDEM_E_FORMAT, "tensor %s has no place in a %s model whose \"%s\" is %u%s",
+            label_of(r, &tensors[i]).text, c->is_gguf ? c->family->gguf_name : c->family->hf_name,
+            td_config_key(c, TD_KEY_LAYERS).text, r->spec->layer_count, experts);
     }
 }
 
@@ -248,6 +302,10 @@ static tandem_status resolve_all(td_config *config, td_model *model, tandem_erro
     }
     refuse_unused(&r);
     td_free(r.used);
+
+    /* Last, since a wrong head size shows more plainly in the tensors than in RoPE's lists. */
+    if (!config->s.status)
+        td_rope_read(config, &model->spec);
     return config->s.status;
 }
 

@@ -53,6 +53,7 @@ td_role_shape td_shape_of(const td_spec *spec, td_role role)
 typedef enum condition {
     ALWAYS,
     IF_FUSED,
+    IF_SPARSE_BLOCK,
     IF_GEMMA,
     UNLESS_GEMMA,
 } condition;
@@ -118,14 +119,14 @@ static const entry hf_entries[] = {
     {ALONE(UP, "mlp.up_proj."), ALWAYS},
     {ALONE(DOWN, "mlp.down_proj."), ALWAYS},
     {ALONE(FFN_POST_NORM, "post_feedforward_layernorm."), ALWAYS},
+    {ALONE(ROUTER, "block_sparse_moe.gate."), IF_SPARSE_BLOCK},
+    {ALONE(EXPERT_GATE, "block_sparse_moe.experts.#.w1."), IF_SPARSE_BLOCK},
+    {ALONE(EXPERT_UP, "block_sparse_moe.experts.#.w3."), IF_SPARSE_BLOCK},
+    {ALONE(EXPERT_DOWN, "block_sparse_moe.experts.#.w2."), IF_SPARSE_BLOCK},
     {ALONE(ROUTER, "mlp.gate."), ALWAYS},
     {ALONE(EXPERT_GATE, "mlp.experts.#.gate_proj."), ALWAYS},
     {ALONE(EXPERT_UP, "mlp.experts.#.up_proj."), ALWAYS},
     {ALONE(EXPERT_DOWN, "mlp.experts.#.down_proj."), ALWAYS},
-    {ALONE(ROUTER, "block_sparse_moe.gate."), ALWAYS}, /* Mixtral */
-    {ALONE(EXPERT_GATE, "block_sparse_moe.experts.#.w1."), ALWAYS},
-    {ALONE(EXPERT_UP, "block_sparse_moe.experts.#.w3."), ALWAYS},
-    {ALONE(EXPERT_DOWN, "block_sparse_moe.experts.#.w2."), ALWAYS},
     {FUSED(EXPERT_GATE, EXPERT_UP, "mlp.experts.gate_up_proj"), ALWAYS}, /* `transformers` 5 */
     {ALONE(EXPERT_DOWN, "mlp.experts.down_proj"), ALWAYS},
     {ALONE(EMBEDDING, "embed_tokens."), ALWAYS},
@@ -137,6 +138,8 @@ static bool holds(condition when, const td_family *family)
 {
     if (when == IF_FUSED)
         return family->is_fused;
+    if (when == IF_SPARSE_BLOCK)
+        return family->has_sparse_block;
     return when == ALWAYS || (when == IF_GEMMA) == family->is_gemma;
 }
 

@@ -107,6 +107,8 @@ static void read_yarn(td_settings *s, draft *d, td_spec *spec)
     d->scaling.factor = factor;
     d->scaling.slow_turns = td_settings_positive(s, "beta_slow", YARN_SLOW_TURNS);
     d->scaling.fast_turns = td_settings_positive(s, "beta_fast", YARN_FAST_TURNS);
+    if (d->scaling.fast_turns < d->scaling.slow_turns)
+        td_settings_fail(s, TANDEM_E_FORMAT, "\"beta_fast\" is below \"beta_slow\"");
     apply_yarn(d, td_settings_flag(s, "truncate", true), spec);
 
     double magnitude = yarn_magnitude(factor, 1);
@@ -270,9 +272,12 @@ static void read_gguf_scaling(td_config *c, draft *d, td_spec *spec)
     const char *kind = td_settings_text(&c->s, key.text, "linear");
     d->scaling.factor =
         td_gguf_positive(c, "rope.scaling.factor", td_gguf_positive(c, "rope.scale_linear", 1));
-    d->scaling.context = fmin(
-        td_gguf_positive(c, "rope.scaling.original_context_length", spec->context), TD_MAX_CONTEXT);
+    bool has_long_set = td_checkpoint_find(c->checkpoint, LONG_DIVISORS);
+    d->scaling.context = fmin(td_gguf_positive(c, "rope.scaling.original_context_length",
+                                               has_long_set ? TD_REQUIRED : (double)spec->context),
+                              TD_MAX_CONTEXT);
     if (is(kind, "yarn")) {
+        d->scaling.factor = td_gguf_positive(c, "rope.scaling.factor", TD_REQUIRED);
         d->scaling.slow_turns = td_gguf_positive(c, "rope.scaling.yarn_beta_slow", YARN_SLOW_TURNS);
         d->scaling.fast_turns = td_gguf_positive(c, "rope.scaling.yarn_beta_fast", YARN_FAST_TURNS);
         d->magnitude = td_gguf_positive(c, "rope.scaling.yarn_attn_factor",
@@ -297,12 +302,13 @@ static void read_gguf_scaling(td_config *c, draft *d, td_spec *spec)
 static void read_gguf(td_config *c, td_spec *spec)
 {
     td_key_name key = td_gguf_key(c, "rope.dimension_count");
-    spec->rotated_dim = td_settings_count(&c->s, key.text, spec->heads.dim, 2, spec->heads.dim);
+    spec->rotated_dim = td_settings_count(&c->s, key.text, spec->heads.dim, 2, TD_MAX_HEAD_DIM);
     if (spec->rotated_dim % 2)
         td_settings_fail(&c->s, TANDEM_E_FORMAT, "\"%s\" must be even", key.text);
 
     /* Without a stated head size, this alone shows a wrong number of heads. */
-    if (spec->rotated_dim != spec->heads.dim && !c->family->rotates_partly)
+    if (spec->rotated_dim > spec->heads.dim ||
+        (spec->rotated_dim < spec->heads.dim && !c->family->rotates_partly))
         td_settings_fail(&c->s, TANDEM_E_FORMAT,
                          "\"%s\" is %u, though with \"%s\" the head size is %u", key.text,
                          spec->rotated_dim, td_config_key(c, TD_KEY_HEADS).text, spec->heads.dim);

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "model/layers.h"
-#include "model/rope_settings.h"
 
 #define MAX_WIDTH (1U << 20)
 #define MAX_HEADS 1024U
@@ -51,14 +50,16 @@ static void read_heads(td_config *c, td_spec *spec)
     td_key_name values = td_gguf_key(c, "attention.value_length");
     if (td_settings_count(&c->s, values.text, heads->dim, 1, MAX_WIDTH) != heads->dim)
         td_settings_fail(&c->s, TANDEM_E_UNSUPPORTED,
-                         "\"%s\" differs from the keys' head size of %u, which is not supported",
-                         values.text, heads->dim);
+                         "\"%s\" differs from the head size of %u (\"%s\"), which is not supported",
+                         values.text, heads->dim, td_config_key(c, TD_KEY_HEAD_DIM).text);
 }
 
 static void read_experts(td_config *c, td_spec *spec)
 {
     td_experts *experts = &spec->experts;
-    if (c->is_gguf || c->family->has_experts)
+    if (c->family->has_experts)
+        experts->count = td_config_count(c, TD_KEY_EXPERTS, TD_REQUIRED, 1, TD_MAX_EXPERTS);
+    else if (c->is_gguf)
         experts->count = td_config_count(c, TD_KEY_EXPERTS, 0, 0, TD_MAX_EXPERTS);
     if (!experts->count)
         return;
@@ -108,7 +109,6 @@ tandem_status td_spec_read(td_config *config, td_spec *spec)
     spec->embedding_scale = family->is_gemma ? sqrtf((float)spec->width) : 1;
     spec->attention_scale = (float)(1 / sqrt(read_score_divisor(config, spec)));
     td_layers_read(config, spec);
-    td_rope_read(config, spec);
     return config->s.status;
 }
 

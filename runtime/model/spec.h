@@ -51,6 +51,7 @@ typedef struct td_spec {
     uint32_t windows[TD_MAX_LAYERS]; /* by group: tokens that a row sees, itself included; 0: all */
 } td_spec;
 
+/* All but the rotation, which rope_settings.h reads. */
 tandem_status td_spec_read(td_config *config, td_spec *spec);
 
 /* The functions below need only a spec's sizes. */
