@@ -45,6 +45,15 @@ need_python() {
     "$python" -m pip install --quiet --disable-pip-version-check "${@/#/--requirement=}"
 }
 
+# need_conda NAME VERSION: a package from conda-forge, in $cache/NAME.
+need_conda() {
+    [[ -f $cache/$1/installed-$2 ]] && return
+    say "Installing $1 $2 from conda-forge"
+    rm -rf "${cache:?}/$1"
+    micromamba create --yes --quiet --prefix "$cache/$1" --channel conda-forge "$1=$2"
+    touch "$cache/$1/installed-$2"
+}
+
 # build PRESET
 build() {
     say "Building ($1)"

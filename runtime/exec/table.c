@@ -171,7 +171,7 @@ static void add_rows(td_table_writer *w, const td_entry *entry)
                 is_visitor(entry) ? w->shape.max_rows + entry->request->slot : w->summary.rows + i,
         };
         float angles[TD_MAX_ROPES * TD_MAX_HEAD_DIM];
-        uint32_t words = td_rope_angles(w->spec, w->shape.context, rows[i].position, angles);
+        uint32_t words = td_rope_angles(w->spec, entry->request->limit, rows[i].position, angles);
         for (td_tier tier = 0; tier < tiers; tier++)
             rows[i].angles_at[tier] = put(&w->tables[tier], angles, words);
     }

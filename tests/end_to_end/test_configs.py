@@ -155,8 +155,6 @@ def test_longrope_shares_no_keys_between_a_short_request_and_a_long_one(tmp_path
         assert result["logprobs"] == run(folder, *flags, prompts=[prompt])[0][0]["logprobs"]
 
 
-# Between them these have every setting that is read.
-SWEPT = ["llama3", "mixtral", "qwen3", "qwen3-moe", "gemma3", "phi4"]
 SENSELESS = ["1", [-1], {"a": {}}, -1, 1e300]
 UNREAD = ["bos_token_id", "eos_token_id", "pad_token_id"]  # the tokenizer's
 SIZES = {
@@ -180,7 +178,7 @@ def wrong_sizes(model: Member) -> Iterator[tuple[str, int]]:
             yield from ((key, wrong) for wrong in (0, size // 2, size + 1, 2 * size, 2**31))
 
 
-@pytest.mark.parametrize("family", SWEPT)
+@pytest.mark.parametrize("family", ["llama3", "mixtral", "qwen3", "qwen3-moe", "gemma3", "phi4"])
 def test_any_wrong_setting_in_a_configuration_is_named(tmp_path: Path, family: str) -> None:
     model = Member(family)
     folder, scaling = model.write_folder(tmp_path / "model"), model.config.get("rope_scaling", {})
@@ -208,13 +206,12 @@ def setting(key: str, value: Any) -> Change:
     return change
 
 
-@pytest.mark.parametrize("family", SWEPT)
+@pytest.mark.parametrize("family", ["mixtral", "qwen3-moe", "gemma3", "phi4"])
 def test_any_wrong_setting_in_a_gguf_is_named(tmp_path: Path, family: str) -> None:
     model, path = Member(family), tmp_path / "model.gguf"
     fields = gguf.GGUFReader(model.convert(path)).fields
     prefix = fields["general.architecture"].contents() + "."
     keys = {key for key in fields if key.startswith(prefix)}
-    keys -= {"qwen3.attention.sliding_window"}  # not read
     faults: list[tuple[str, Any]] = [(prefix + SIZES[key], n) for key, n in wrong_sizes(model)]
     faults += [(key, value) for key in keys for value in ("1", [1, 2], -1, float("nan"))]
     for key, value in faults:

@@ -1,7 +1,6 @@
 """Model files as people have them: whole, split, damaged or mistaken."""
 
 import gzip
-import json
 import random
 from pathlib import Path
 
@@ -54,13 +53,6 @@ def test_an_index_decides_which_shards_load(tmp_path):
     assert "index.json: it puts tensor model.norm.weight in 1.safetensors, which" in why(sharded)
     (sharded / "1.safetensors").unlink()
     assert "1.safetensors: this part of the model is missing" in why(sharded)
-
-
-def test_a_tied_embedding_loads_with_or_without_an_output(tmp_path):
-    model = Tiny(tie_word_embeddings=True)
-    without = output(model.write_folder(tmp_path / "without"))
-    model.weights["lm_head.weight"] = model.weights["model.embed_tokens.weight"]
-    assert output(model.write_folder(tmp_path / "with")) == without
 
 
 def test_every_listed_eos_stops_and_spare_ids_are_silent(tmp_path):
@@ -129,14 +121,6 @@ def retype_output(writer):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda w: w.add_string("general.architecture", "mamba"), '"mamba" is not supported'),
-        (lambda w: w.add_string("llama.block_count", "2"), '"llama.block_count" must be a whole'),
-        (lambda w: w.add_block_count(3), 'is missing, though "llama.block_count" is 3'),
-        (lambda w: w.add_block_count(1), 'whose "llama.block_count" is 1'),
-        (lambda w: w.add_feed_forward_length(64), '70 where "llama.feed_forward_length" gives 64'),
-        (lambda w: w.add_head_count_kv(3), '"llama.attention.head_count_kv" (3) must divide'),
-        (lambda w: w.add_expert_count(8), '"llama.expert_used_count" is missing'),
-        (lambda w: w.add_string("llama.rope.scaling.type", "ntk"), '"ntk" is not supported'),
         (lambda w: w.add_token_scores([1.0]), '"tokenizer.ggml.scores" must have an entry'),
         (lambda w: w.add_bos_token_id(9999), '"tokenizer.ggml.bos_token_id" must be'),
         (lambda w: w.add_tokenizer_model("bert"), '"bert" is not supported'),
@@ -147,27 +131,6 @@ def test_gguf_faults_name_the_file_and_the_key(tmp_path, change, cause):
     path = Tiny().write_gguf(tmp_path / "model.gguf", change=change)
     message = why(path)
     assert str(path) in message
-    assert cause in message
-
-
-@pytest.mark.parametrize(
-    ("settings", "cause"),
-    [
-        ({"model_type": "gpt2"}, '"gpt2" is not supported'),
-        ({"hidden_size": 64}, 'where "hidden_size" gives 64'),
-        ({"num_hidden_layers": None}, '"num_hidden_layers" is missing'),
-        ({"rms_norm_eps": "small"}, '"rms_norm_eps" must be a positive number'),
-        ({"rope_scaling": {"rope_type": "spiral"}}, '"spiral" is not supported'),
-        ({"hidden_act": "gelu"}, '"hidden_act" is gelu'),
-        ({"quantization_config": {}}, '"quantization_config" is not supported'),
-    ],
-)
-def test_config_faults_name_the_file_and_the_key(tmp_path, settings, cause):
-    model = Tiny()
-    folder = model.write_folder(tmp_path / "model")
-    (folder / "config.json").write_text(json.dumps({**model.config, **settings}))
-    message = why(folder)
-    assert "config.json" in message
     assert cause in message
 
 

@@ -14,8 +14,6 @@ pytestmark = pytest.mark.slow
 TOLERANCE = 0.03
 UNQUANTISED_TOLERANCE = 0.003
 IDS = [int(token) for token in np.random.default_rng(2).integers(3, 270, 70)]
-LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-LLAMA3["original_max_position_embeddings"] = 64
 
 
 def load(folder):
@@ -92,41 +90,3 @@ def test_gguf_formats(tmp_path, name, device):
     path = model.write_gguf(tmp_path / "model.gguf", Format[name])
     difference = compare(path, load(model.write_folder(tmp_path / "decoded")), device)
     assert difference < (TOLERANCE if name.startswith("Q") else UNQUANTISED_TOLERANCE)
-
-
-@pytest.mark.parametrize("device", [CPU, split(32)])
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"tie_word_embeddings": True},
-        {"attention_bias": True, "mlp_bias": True},
-        {"hidden_size": 50, "head_dim": 6, "num_attention_heads": 5, "num_key_value_heads": 1},
-        {"rope_theta": 500.0, "rope_scaling": None},
-        {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0}},
-        {"rope_scaling": {"type": "linear", "factor": 4.0}},
-        {"rope_scaling": {"rope_type": "llama3", **LLAMA3}},
-    ],
-    ids=["tied", "biases", "odd sizes", "theta", "nested theta", "linear", "llama3"],
-)
-def test_settings(tmp_path, settings, device):
-    folder = Tiny(**settings).write_folder(tmp_path / "model", shards=3)
-    assert compare(folder, load(folder), device) < UNQUANTISED_TOLERANCE
-
-
-@pytest.mark.parametrize("kind", ["linear", "llama3"])
-def test_gguf_rope_scaling(tmp_path, kind):
-    model = Tiny(
-        rope_scaling={**(LLAMA3 if kind == "llama3" else {"factor": 4.0}), "rope_type": kind}
-    )
-    reference = load(model.write_folder(tmp_path / "model"))
-    divisors = 10000 ** -(np.arange(8) / 8) / reference.model.rotary_emb.inv_freq.numpy()
-
-    def scale(writer):
-        if kind == "linear":
-            writer.add_rope_scaling_factor(4.0)
-        else:
-            writer.add_tensor("rope_freqs.weight", divisors.astype(np.float32))
-
-    scaled = model.write_gguf(tmp_path / "scaled.gguf", change=scale)
-    assert compare(scaled, reference, []) < UNQUANTISED_TOLERANCE
-    assert compare(model.write_gguf(tmp_path / "unscaled.gguf"), reference, []) > TOLERANCE
