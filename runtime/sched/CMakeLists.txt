@@ -1,1 +1,1 @@
-td_module(USES runtime/base runtime/kv)
+td_module(USES runtime/base runtime/kv LIBRARIES m)

@@ -1,109 +1,337 @@
-/* Only full pages migrate. They never change again, so the step that runs beside a move can still
- * read them. */
+/* Which pages change tier. A request moves whole, and rests while it does. Only a giant is spread
+ * over both pools; its full pages never change again, so they move while it runs. */
 #include "sched/planner.h"
 
-bool td_outgrows_device(const td_sched *sched, const td_sched_request *request)
+/* Over this share of the goal, the CPU gets relief before anyone is admitted. */
+#define OVERLOAD 1.12
+
+/* Free pages that each request in a pool should have to grow into before another moves in. */
+#define DEVICE_HEADROOM 2U
+#define HOST_HEADROOM 4U
+
+static bool is_settling(const td_sched_request *request)
 {
-    uint32_t pages = td_pages_for(request->issued + td_request_ready(request));
-    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
-        if (pages > sched->kv.pools[group][TD_TIER_DEVICE].capacity)
+    return request->moved_at && request->computed < request->moved_at + TD_SETTLE_TOKENS &&
+           request->computed < request->limit;
+}
+
+static uint32_t pages_in(const td_sched_request *request, uint32_t group, td_tier tier)
+{
+    const td_page_table *table = &request->kv.tables[group];
+    return tier == TD_TIER_HOST ? table->on_host : table->end - table->first - table->on_host;
+}
+
+static td_tier other(td_tier tier)
+{
+    return tier == TD_TIER_HOST ? TD_TIER_DEVICE : TD_TIER_HOST;
+}
+
+/* Plans up to `wanted` moves of the request's oldest pages, and returns how many. */
+static uint32_t move_pages(td_planner *planner, td_sched_request *request, uint32_t group,
+                           td_tier to, uint32_t wanted, bool is_whole)
+{
+    const td_page_table *table = &request->kv.tables[group];
+    td_plan *plan = planner->plan;
+    wanted = TD_MIN(TD_MIN(wanted, pages_in(request, group, other(to))),
+                    TD_MIN(planner->moves_left, planner->free[group][to]));
+    uint32_t end = is_whole ? table->end : request->computed / TD_PAGE_TOKENS, moved = 0;
+    for (uint32_t index = table->first; moved < wanted && index < end; index++) {
+        if (table->pages[index].tier == to)
+            continue;
+        plan->migrations[plan->migration_count++] =
+            (td_migration){request, {group, index, .to.tier = to}, is_whole};
+        moved++;
+    }
+    planner->free[group][to] -= moved;
+    planner->moves_left -= moved;
+    return moved;
+}
+
+static bool has_moved(const td_planner *planner, const td_sched_request *request)
+{
+    const td_plan *plan = planner->plan;
+    for (uint32_t i = 0; i < plan->migration_count; i++) {
+        if (plan->migrations[i].request == request)
             return true;
     }
     return false;
 }
 
-bool td_may_use_host(const td_sched *sched, const td_sched_request *request)
+static bool can_move_more(const td_planner *planner)
 {
-    td_schedule schedule = sched->limits.schedule;
-    return schedule == TD_SCHEDULE_SPLIT ||
-           (schedule == TD_SCHEDULE_AUTO && td_outgrows_device(sched, request));
+    return planner->moves_left > 0 && planner->mover_count < TD_MAX_MOVERS;
 }
 
-bool td_grows_on_host(const td_sched *sched, const td_sched_request *request)
+/* Between two tokens of its output. */
+static bool can_move(const td_sched_request *request)
 {
-    return !request->promoted_at && td_may_use_host(sched, request) &&
-           td_kv_uses_host(&sched->kv, &request->kv);
+    return request->resume_layer == TD_NO_LAYER &&
+           (td_is_decode(request) || td_request_ready(request) == 0);
 }
 
-static bool is_settling(const td_sched_request *request)
+/* The device's balance and the host's load, once the moves planned so far are complete. */
+typedef struct ledger {
+    td_planner *planner;
+    int64_t spare[TD_MAX_GROUPS];    /* device pages that are free and promised to nobody */
+    uint32_t leaving[TD_MAX_GROUPS]; /* and those on their way out */
+    double host_tokens;
+} ledger;
+
+static void move_whole(td_planner *planner, td_sched_request *request, td_tier to)
 {
-    return request->promoted_at && request->computed < request->promoted_at + TD_SETTLE_TOKENS;
+    uint32_t moved = 0;
+    for (uint32_t group = 0; group < planner->sched->kv.group_count; group++)
+        moved += move_pages(planner, request, group, to, UINT32_MAX, true);
+    if (moved)
+        planner->movers[planner->mover_count++] = request;
 }
 
-/* Plans up to `wanted` moves of the request's oldest pages, and returns how many. */
-static uint32_t move_pages(td_planner *planner, td_sched_request *request, uint32_t group,
-                           td_tier to, uint32_t wanted)
+static bool host_has_room(const td_planner *planner, const td_sched_request *request)
+{
+    for (uint32_t group = 0; group < planner->sched->kv.group_count; group++) {
+        if (pages_in(request, group, TD_TIER_DEVICE) + 1 + HOST_HEADROOM * planner->census.on_host >
+            planner->free[group][TD_TIER_HOST])
+            return false;
+    }
+    return true;
+}
+
+static void send_down(ledger *l, td_sched_request *request)
+{
+    const td_sched *sched = l->planner->sched;
+    for (uint32_t group = 0; group < sched->kv.group_count; group++)
+        l->leaving[group] += pages_in(request, group, TD_TIER_DEVICE);
+    if (request->home == TD_TIER_DEVICE)
+        l->host_tokens +=
+            td_tokens_seen(sched, request->issued) - td_host_tokens_seen(sched, request);
+    move_whole(l->planner, request, TD_TIER_HOST);
+}
+
+/* Requests that are halfway go on first. Where the schedule has visitors, a giant becomes one. */
+static void finish_moves(ledger *l)
+{
+    td_planner *planner = l->planner;
+    const td_sched *sched = planner->sched;
+    bool giants_leave = td_tactic_has_visitors(planner->plan->course.goal.tactic);
+    for (td_sched_request *r = sched->oldest;
+         r && r->state == TD_REQUEST_RUNNING && can_move_more(planner); r = r->newer) {
+        if (!can_move(r))
+            continue;
+        bool is_giant = td_is_giant(sched, r);
+        if (r->home == TD_TIER_HOST ||
+            (is_giant && giants_leave && !is_settling(r) && host_has_room(planner, r)))
+            send_down(l, r);
+        else if (!is_giant)
+            move_whole(planner, r, TD_TIER_DEVICE);
+    }
+}
+
+static int64_t shortage(const ledger *l, const uint32_t *needs, uint32_t group)
+{
+    return (int64_t)needs[group] - l->spare[group] - l->leaving[group];
+}
+
+static bool is_short(const ledger *l, const uint32_t *needs)
+{
+    for (uint32_t group = 0; group < l->planner->sched->kv.group_count; group++) {
+        if (shortage(l, needs, group) > 0)
+            return true;
+    }
+    return false;
+}
+
+/* A named schedule takes at least one request, however little it hides. */
+static bool has_appetite(const ledger *l, double tokens)
+{
+    const td_planner *planner = l->planner;
+    const td_goal *goal = &planner->plan->course.goal;
+    if (goal->tactic.schedule == TD_SCHEDULE_DEVICE_ONLY)
+        return false;
+    if (l->host_tokens <= 0)
+        return planner->sched->limits.schedule != TD_SCHEDULE_AUTO ||
+               tokens / 2 <= goal->host_tokens;
+    return l->host_tokens + planner->census.growth + tokens / 2 <= goal->host_tokens;
+}
+
+static void shed_giants(ledger *l, const uint32_t *needs)
+{
+    td_planner *planner = l->planner;
+    const td_sched *sched = planner->sched;
+    for (td_sched_request *r = planner->newest_running; r; r = r->older) {
+        if (!td_is_giant(sched, r) || !can_move(r) || is_settling(r) || has_moved(planner, r))
+            continue;
+        for (uint32_t group = 0; group < sched->kv.group_count; group++)
+            l->leaving[group] += move_pages(planner, r, group, TD_TIER_HOST,
+                                            (uint32_t)TD_MAX(shortage(l, needs, group), 0), false);
+    }
+}
+
+/* Sends requests to the host, the newest first, until the device will have `needs` spare. Returns
+ * whether it sent any. */
+static bool make_room(ledger *l, const uint32_t *needs, bool needs_appetite)
+{
+    td_planner *planner = l->planner;
+    const td_sched *sched = planner->sched;
+    uint32_t before = planner->plan->migration_count;
+    if (planner->census.giants && is_short(l, needs))
+        shed_giants(l, needs);
+    for (td_sched_request *r = planner->spills ? planner->newest_running : NULL;
+         r && is_short(l, needs) && can_move_more(planner); r = r->older) {
+        if (r->home == TD_TIER_HOST || !can_move(r) || is_settling(r) || has_moved(planner, r))
+            continue;
+        if (needs_appetite && !has_appetite(l, td_tokens_seen(sched, r->issued)))
+            break;
+        if (host_has_room(planner, r))
+            send_down(l, r);
+    }
+    return planner->plan->migration_count > before;
+}
+
+uint32_t td_pages_to_admit(const td_sched *sched, const td_sched_request *request, uint32_t group)
 {
     const td_page_table *table = &request->kv.tables[group];
-    td_plan *plan = planner->plan;
-    uint32_t room = planner->sched->limits.max_migrations - plan->migration_count;
-    uint32_t there =
-        to == TD_TIER_HOST ? table->end - table->first - table->on_host : table->on_host;
-    wanted = TD_MIN(TD_MIN(wanted, there), TD_MIN(room, planner->free[group][to]));
+    uint32_t ahead = td_pages_for(request->issued + td_request_ready(request)) - table->end;
+    uint32_t pages = TD_MIN(ahead, td_pages_needed(sched, request, group));
+    if (!td_is_giant(sched, request))
+        return pages;
+    uint32_t half = TD_DIV_UP(sched->kv.pools[group][TD_TIER_DEVICE].capacity, 2);
+    return TD_MIN(pages, TD_MIN(half, td_pages_for(sched->limits.max_rows)));
+}
 
-    uint32_t moved = 0;
-    for (uint32_t index = table->first;
-         moved < wanted && index < request->computed / TD_PAGE_TOKENS; index++) {
-        if (table->pages[index].tier == to)
+/* Makes room for the prompts that the next step could start. */
+static void invite(ledger *l)
+{
+    td_planner *planner = l->planner;
+    const td_sched *sched = planner->sched;
+    uint32_t needs[TD_MAX_GROUPS] = {0}, rows = planner->census.prefill_rows, count = 0;
+    for (const td_sched_request *r = planner->census.first_waiting;
+         r && count < planner->slots_left && (count == 0 || rows < sched->course.chunk_rows);
+         r = r->newer, count++) {
+        rows += td_request_ready(r);
+        for (uint32_t group = 0; group < sched->kv.group_count; group++)
+            needs[group] +=
+                td_pages_to_admit(sched, r, group) + (count ? 1 : planner->census.residents);
+    }
+    planner->plan->course.is_inviting |= make_room(l, needs, true);
+}
+
+/* `pages` is what the device has for it. */
+static bool fits_device(const td_sched *sched, const td_sched_request *request,
+                        const int64_t *pages, uint32_t residents)
+{
+    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
+        if (td_pages_needed(sched, request, group) + DEVICE_HEADROOM * residents > pages[group])
+            return false;
+    }
+    return true;
+}
+
+/* Brings requests back, oldest first among those that are between tokens. */
+static void promote(ledger *l, bool is_overloaded)
+{
+    td_planner *planner = l->planner;
+    const td_sched *sched = planner->sched;
+    td_sched_request *oldest = planner->census.oldest_on_host;
+    uint32_t residents = planner->census.residents;
+    bool yields = planner->census.first_waiting && planner->slots_left && !is_overloaded;
+    if (yields && is_settling(oldest))
+        return;
+    if (!fits_device(sched, oldest, l->spare, residents)) {
+        planner->admits = !is_overloaded || residents == 0;
+        return;
+    }
+    planner->admits = false;
+    for (td_sched_request *r = oldest;
+         r && r->state == TD_REQUEST_RUNNING && can_move_more(planner); r = r->newer) {
+        if (r->home != TD_TIER_HOST || !td_is_decode(r) || !can_move(r) ||
+            (yields && is_settling(r)) || has_moved(planner, r) || td_is_giant(sched, r))
             continue;
-        plan->migrations[plan->migration_count++] =
-            (td_migration){request, {group, index, .to.tier = to}};
-        moved++;
-    }
-    planner->free[group][to] -= moved;
-    return moved;
-}
-
-/* Device pages that one step of prefill could fill, from `blocked` on. */
-static uint32_t pages_wanted(const td_sched *sched, const td_sched_request *blocked,
-                             uint32_t position)
-{
-    uint32_t end = blocked->issued + td_request_ready(blocked);
-    uint32_t rows = TD_MIN(end - position, sched->limits.max_rows);
-    uint32_t pages = td_pages_for(position + rows) - td_pages_for(position);
-    for (const td_sched_request *r = blocked->newer; r && rows < sched->limits.max_rows;
-         r = r->newer) {
-        uint32_t more = td_may_use_host(sched, r)
-                            ? TD_MIN(td_request_ready(r), sched->limits.max_rows - rows)
-                            : 0;
-        if (more == 0)
+        if (!fits_device(sched, r, l->spare, residents++))
             break;
-        rows += more;
-        pages += td_pages_for(more);
-    }
-    return TD_MAX(pages, 1);
-}
-
-void td_plan_evictions(td_planner *planner, td_sched_request *blocked, uint32_t position)
-{
-    const td_sched *sched = planner->sched;
-    uint32_t pages = pages_wanted(sched, blocked, position);
-    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
-        uint32_t wanted = TD_SUB_OR_ZERO(pages, planner->free[group][TD_TIER_DEVICE]);
-        for (td_sched_request *r = planner->newest_running; r && wanted; r = r->older) {
-            if (r != blocked && !is_settling(r) && td_may_use_host(sched, r))
-                wanted -= move_pages(planner, r, group, TD_TIER_HOST, wanted);
-        }
-        /* The CPU then has to attend for prefill rows, which is slow: so only if waiting is vain.
-         */
-        if (!is_settling(blocked) && td_outgrows_device(sched, blocked))
-            move_pages(planner, blocked, group, TD_TIER_HOST, wanted);
+        for (uint32_t group = 0; group < sched->kv.group_count; group++)
+            l->spare[group] -= td_pages_needed(sched, r, group);
+        move_whole(planner, r, TD_TIER_DEVICE);
     }
 }
 
-void td_plan_promotions(td_planner *planner)
+static bool is_overloaded(const ledger *l)
+{
+    const td_planner *planner = l->planner;
+    const td_census *census = &planner->census;
+    for (uint32_t group = 0; group < planner->sched->kv.group_count; group++) {
+        if (planner->free[group][TD_TIER_HOST] < census->on_host)
+            return true;
+    }
+    const td_goal *goal = &planner->plan->course.goal;
+    double request = goal->host_tokens > 0 ? census->tokens / TD_MAX(census->count, 1) : 0;
+    return l->host_tokens + census->growth > OVERLOAD * goal->host_tokens + request;
+}
+
+/* As many pages as the bus moves beside a step, so that the decodes in it do not wait. */
+static uint32_t moves_per_step(const td_planner *planner)
 {
     const td_sched *sched = planner->sched;
-    /* A page stays free for each request that grows on the device. */
-    uint32_t growing = planner->running;
-    for (td_sched_request *r = sched->oldest; r && r->state == TD_REQUEST_RUNNING; r = r->newer)
-        growing -= td_grows_on_host(sched, r);
+    double step_ns = planner->plan->course.goal.step_ns, most = sched->limits.max_migrations;
+    if (step_ns <= 0 || planner->census.device.rows + planner->census.host.rows <= 1)
+        return sched->limits.max_migrations;
+    double page_ns = td_page_move_ns(sched) * sched->limits.layer_count / sched->kv.group_count;
+    return (uint32_t)TD_MIN(0.9 * step_ns / TD_MAX(page_ns, 1) + 1, most);
+}
+
+void td_plan_moves(td_planner *planner)
+{
+    const td_sched *sched = planner->sched;
+    const td_census *census = &planner->census;
+    td_course *course = &planner->plan->course;
+    planner->moves_left = moves_per_step(planner);
+    planner->admits = true;
+    course->is_inviting &= census->first_waiting != NULL;
+    if (!planner->spills && !census->giants && !census->strays)
+        return;
+
+    ledger l = {planner, .host_tokens = census->host.tokens + census->pinned.tokens};
+    for (uint32_t group = 0; group < sched->kv.group_count; group++)
+        l.spare[group] = (int64_t)planner->free[group][TD_TIER_DEVICE] - census->owed[group];
+    if (census->strays || census->giants)
+        finish_moves(&l);
+
+    /* With others on the host, preemption would take those first and free no device page. */
+    const uint32_t nothing[TD_MAX_GROUPS] = {0};
+    make_room(&l, nothing, census->on_host == 0);
+
+    bool is_too_much = is_overloaded(&l);
+    bool is_next = census->first_waiting && planner->slots_left && !is_too_much &&
+                   census->prefill_rows <= sched->course.chunk_rows;
+    if (is_next && has_appetite(&l, census->tokens / TD_MAX(census->count, 1)))
+        invite(&l);
+    else if (census->oldest_on_host && (is_too_much || !course->is_inviting))
+        promote(&l, is_too_much);
+}
+
+void td_plan_spill(td_planner *planner, td_sched_request *giant, uint32_t position)
+{
+    const td_sched *sched = planner->sched;
+    uint32_t end =
+        TD_MIN(giant->issued + td_request_ready(giant), position + sched->limits.max_rows);
+    uint32_t pages = TD_MAX(td_pages_for(end) - td_pages_for(position), 1);
+    for (uint32_t group = 0; !is_settling(giant) && group < sched->kv.group_count; group++)
+        move_pages(planner, giant, group, TD_TIER_HOST,
+                   TD_SUB_OR_ZERO(pages, planner->free[group][TD_TIER_DEVICE]), false);
+}
+
+void td_plan_refill(td_planner *planner)
+{
+    const td_sched *sched = planner->sched;
+    if (!planner->census.giants || planner->census.on_host ||
+        td_tactic_has_visitors(planner->plan->course.goal.tactic))
+        return;
     for (uint32_t group = 0; group < sched->kv.group_count; group++) {
-        uint32_t spare = TD_SUB_OR_ZERO(planner->free[group][TD_TIER_DEVICE], growing);
-        for (td_sched_request *r = sched->oldest; r && r->state == TD_REQUEST_RUNNING && spare;
-             r = r->newer) {
-            if (td_request_ready(r) == 1 && r->resume_layer == TD_NO_LAYER)
-                spare -= move_pages(planner, r, group, TD_TIER_DEVICE, spare);
+        uint32_t spare = TD_SUB_OR_ZERO(planner->free[group][TD_TIER_DEVICE],
+                                        planner->census.residents + planner->census.owed[group]);
+        for (const td_entry *e = planner->plan->entries;
+             spare && e < planner->plan->entries + planner->plan->entry_count; e++) {
+            if (e->is_decode && !e->is_visitor && td_is_giant(sched, e->request))
+                spare -= move_pages(planner, e->request, group, TD_TIER_DEVICE, spare, false);
         }
     }
 }

@@ -14,7 +14,8 @@
 typedef enum td_track {
     TD_TRACK_DEVICE,
     TD_TRACK_BUS,
-    TD_TRACK_HOST, /* attention and copies, in one line; giving it work never blocks */
+    TD_TRACK_HOST,      /* attention; giving it work never blocks */
+    TD_TRACK_HOST_COPY, /* between staging and the host pool; never behind attention */
     TD_TRACKS,
 } td_track;
 
@@ -47,7 +48,8 @@ typedef struct td_machine {
      * pages count as the device's. The machine may cut it up as it needs. */
     tandem_status (*whole)(void *self, const td_plan *step, uint64_t *serial, tandem_error *err);
 
-    /* The host attention that the piece's rows need is done. Stage 0 and the last come once. */
+    /* The host attention that the piece's rows need is done. Stage 0 and the last come at most
+     * once. */
     tandem_status (*dense)(void *self, const td_piece *piece, uint64_t *serial, tandem_error *err);
 
     /* The device's attention for the main rows; follows their dense piece at once. */
@@ -63,7 +65,8 @@ typedef struct td_machine {
     tandem_status (*head)(void *self, const td_plan *step, uint64_t *serial, tandem_error *err);
 
     /* One half of the step's migrations to tier `to`, between staging and `side`'s pool: on the BUS
-     * track for the device's side, else on HOST. The second half comes when the first is done. */
+     * track for the device's side, else on HOST_COPY. The second half comes when the first is done.
+     */
     tandem_status (*move)(void *self, const td_plan *step, td_tier side, td_tier to,
                           uint64_t *serial, tandem_error *err);
 

@@ -2,18 +2,16 @@
  * preempted when pages run out. So the oldest always advances, and nobody starves. */
 #include "sched/planner.h"
 
-static bool is_decode(const td_sched_request *request)
-{
-    return request->state == TD_REQUEST_RUNNING && td_request_ready(request) == 1 &&
-           request->issued + 1 == request->known + request->promised;
-}
+/* Under OVERLAP, stages this far apart share a count of their visitors. */
+#define COUNTED_STAGES 256U
 
 static td_entry entry_for(td_sched_request *request)
 {
     return (td_entry){.request = request,
                       .position = request->issued,
                       .resume_layer = request->resume_layer,
-                      .park_layer = TD_NO_LAYER};
+                      .park_layer = TD_NO_LAYER,
+                      .host_job = request->host_job};
 }
 
 /* How many tokens the request can append to a group if its new pages come from `tier`. */
@@ -46,12 +44,52 @@ static uint32_t choose_tiers(const td_planner *planner, td_entry *entry, td_tier
     return least;
 }
 
+static bool appends_on_host(const td_sched *sched, const td_entry *entry)
+{
+    uint32_t first = entry->position / TD_PAGE_TOKENS;
+    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
+        const td_page_table *table = &entry->request->kv.tables[group];
+        if ((first < table->end && table->pages[first].tier == TD_TIER_HOST) ||
+            (td_pages_for(entry->position + entry->count) > table->end &&
+             entry->tiers[group] == TD_TIER_HOST))
+            return true;
+    }
+    return false;
+}
+
+/* Adds the entry's rows to the work of the main rows. */
+static void count_work(td_planner *planner, td_entry *entry)
+{
+    const td_sched *sched = planner->sched;
+    td_work *main = &planner->plan->main;
+    double seen = td_tokens_seen(sched, entry->position + entry->count / 2), on_host = 0;
+    bool appends = appends_on_host(sched, entry);
+    if (appends || td_kv_uses_host(&sched->kv, &entry->request->kv)) {
+        on_host = TD_MAX(td_host_tokens_seen(sched, entry->request), 1);
+        entry->streams = sched->limits.streams_prefill && !entry->is_decode && !appends;
+        planner->plan->is_whole &= entry->streams;
+    }
+    if (entry->streams) {
+        main->streamed_pages += on_host / TD_PAGE_TOKENS;
+        on_host = 0;
+    }
+    const double tokens[TD_TIERS] = {TD_MAX(seen - on_host, 0), on_host};
+    for (td_tier tier = 0; tier < TD_TIERS; tier++) {
+        td_load *load = &main->attention[tier];
+        load->rows += entry->is_decode && tokens[tier] > 0;
+        *(entry->is_decode ? &load->tokens : &load->pairs) += entry->count * tokens[tier];
+    }
+    main->rows += entry->count;
+    planner->rows_left -= entry->count;
+}
+
 static void add_entry(td_planner *planner, td_entry entry)
 {
     const td_kv *kv = &planner->sched->kv;
     const td_sched_request *request = entry.request;
     uint32_t end = entry.position + entry.count;
-    for (uint32_t group = 0; group < kv->group_count; group++) {
+    for (uint32_t group = 0; entry.resume_layer == TD_NO_LAYER && group < kv->group_count;
+         group++) {
         const td_page *shared = td_kv_shared_tail(kv, &request->kv, group, entry.position);
         if (shared)
             planner->free[group][shared->tier]--;
@@ -59,17 +97,22 @@ static void add_entry(td_planner *planner, td_entry entry)
             td_pages_for(end) - request->kv.tables[group].end;
     }
     entry.reaches_end = end == request->known + request->promised;
-    planner->rows_left -= entry.count;
+    if (!entry.is_visitor)
+        count_work(planner, &entry);
+    planner->plan->main.samples += td_entry_samples(&entry);
     planner->slots_left -= request->state == TD_REQUEST_WAITING;
-    planner->running += request->state == TD_REQUEST_WAITING;
+    planner->census.residents += request->state == TD_REQUEST_WAITING;
     planner->plan->entries[planner->plan->entry_count++] = entry;
 }
 
-/* Returns the victim. */
+/* Returns the victim; NULL if pages that are on the move or that the CPU reads must settle first.
+ */
 static const td_sched_request *preempt_newest(td_planner *planner)
 {
     const td_kv *kv = &planner->sched->kv;
     const td_sched_request *victim = planner->newest_running;
+    if (planner->plan->migration_count || victim->host_job > planner->sched->host_done)
+        return NULL;
     for (uint32_t group = 0; group < kv->group_count; group++) {
         const td_page_table *table = &victim->kv.tables[group];
         for (uint32_t i = table->first; i < table->end; i++)
@@ -82,40 +125,159 @@ static const td_sched_request *preempt_newest(td_planner *planner)
     return victim;
 }
 
+static bool is_moving(const td_planner *planner, const td_sched_request *request)
+{
+    for (uint32_t i = 0; i < planner->mover_count; i++) {
+        if (planner->movers[i] == request)
+            return true;
+    }
+    return false;
+}
+
+static bool may_use_host(const td_planner *planner, const td_sched_request *request)
+{
+    return planner->spills || td_is_giant(planner->sched, request);
+}
+
+/* The stages that visitors go through at their own pace. Under STRIDE, stage s is due once the main
+ * rows have done s * K layers, so a token takes K steps and ends with the last of them. */
+static void plan_side_stages(td_planner *planner)
+{
+    td_plan *plan = planner->plan;
+    td_tactic tactic = plan->course.tactic;
+    uint32_t layers = planner->sched->limits.layer_count;
+    plan->stride = tactic.stride;
+    plan->visitors_ride = td_tactic_rides(tactic, layers);
+    plan->side_first = 0;
+    plan->side_end = layers + 1;
+    if (tactic.schedule == TD_SCHEDULE_STRIDE && !plan->visitors_ride) {
+        plan->side_first = planner->census.side_stage;
+        uint32_t step = plan->side_first * tactic.stride / layers;
+        if (step + 1 < tactic.stride)
+            plan->side_end = TD_DIV_UP((step + 1) * layers, tactic.stride);
+    }
+    plan->course.side_stage = plan->side_end % (layers + 1);
+}
+
+/* The rows that visitors have in each stage, and in the fullest. */
+typedef struct seats {
+    uint16_t taken[COUNTED_STAGES];
+    uint32_t most, per_stage;
+} seats;
+
+/* Plans where the visitor parks. False if it has no part in this step. */
+static bool seat_visitor(td_planner *planner, seats *s, td_entry *entry)
+{
+    const td_plan *plan = planner->plan;
+    uint32_t stage = td_stage_after(entry->resume_layer),
+             layers = planner->sched->limits.layer_count;
+    uint32_t last = plan->visitors_ride ? stage : plan->side_end - 1;
+    uint16_t *taken = &s->taken[plan->visitors_ride ? stage % COUNTED_STAGES : 0];
+    bool joins_main = plan->visitors_ride || plan->side_first == 0 || last == layers;
+    bool is_wider = joins_main && *taken == s->most;
+    if (stage < plan->side_first || stage > last || *taken == s->per_stage ||
+        (is_wider && planner->rows_left == 0))
+        return false;
+    ++*taken;
+    s->most += is_wider;
+    planner->rows_left -= is_wider;
+    entry->is_visitor = true;
+    entry->park_layer = last == layers ? TD_NO_LAYER : last;
+    entry->tokens = (float)td_tokens_seen(planner->sched, entry->position);
+    planner->visitors.rows++;
+    planner->visitors.tokens += entry->tokens;
+    planner->plan->is_whole = false;
+    return true;
+}
+
+/* For a row between tokens, whose tiers are chosen. */
+static bool wants_to_visit(const td_planner *planner, const td_entry *entry)
+{
+    const td_sched *sched = planner->sched;
+    td_tactic tactic = planner->plan->course.tactic;
+    if (!td_tactic_has_visitors(tactic) || !td_is_all_on_host(sched, entry->request))
+        return false;
+    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
+        if (entry->tiers[group] != TD_TIER_HOST)
+            return false;
+    }
+    double with_half = planner->visitors.tokens + td_tokens_seen(sched, entry->position) / 2;
+    return tactic.schedule != TD_SCHEDULE_PIPELINE ||
+           with_half <= planner->side_share * planner->census.host.tokens;
+}
+
+typedef enum page_search {
+    PAGE_FOUND,
+    PAGE_COMING,  /* from a move that has begun */
+    PAGE_BLOCKED, /* so no newer request may go on */
+} page_search;
+
+static page_search find_page(td_planner *planner, td_entry *entry)
+{
+    const td_sched_request *request = entry->request;
+    td_tier tier = td_grows_on_host(planner->sched, request) ? TD_TIER_HOST : TD_TIER_DEVICE;
+    if (choose_tiers(planner, entry, tier, false))
+        return PAGE_FOUND;
+    if (planner->plan->migration_count)
+        return PAGE_COMING;
+
+    /* AUTO, with nobody on the host, has just found this request's rivals too large to go there. */
+    bool may_switch = td_is_giant(planner->sched, request) ||
+                      (planner->spills && (planner->census.on_host ||
+                                           planner->sched->limits.schedule != TD_SCHEDULE_AUTO));
+    while (choose_tiers(planner, entry, tier, may_switch) == 0) {
+        const td_sched_request *victim = preempt_newest(planner);
+        if (!victim || victim == request)
+            return PAGE_BLOCKED;
+    }
+    return PAGE_FOUND;
+}
+
 static void plan_decodes(td_planner *planner)
 {
     const td_sched *sched = planner->sched;
+    plan_side_stages(planner);
+
+    /* Visitors that ride would bunch up behind a late one, and make one stage's rows too many. */
+    uint32_t even = (uint32_t)planner->census.host.rows / (sched->limits.layer_count + 1);
+    seats s = {.per_stage = planner->plan->visitors_ride ? 2 * even + 4 : sched->limits.max_rows};
     td_sched_request *request = sched->oldest;
     for (uint32_t i = 0; request && i < planner->running; i++, request = request->newer) {
-        if (!is_decode(request))
+        if (!td_is_decode(request) || is_moving(planner, request))
             continue;
-        bool may_switch = td_may_use_host(sched, request);
-        bool stays = td_grows_on_host(sched, request);
         td_entry entry = entry_for(request);
-        while (choose_tiers(planner, &entry, stays ? TD_TIER_HOST : TD_TIER_DEVICE, may_switch) ==
-               0) {
-            if (preempt_newest(planner) == request)
-                return;
-        }
         entry.count = 1;
         entry.is_decode = true;
-        add_entry(planner, entry);
+        bool is_parked = entry.resume_layer != TD_NO_LAYER;
+        page_search search = is_parked ? PAGE_FOUND : find_page(planner, &entry);
+        if (search == PAGE_BLOCKED) {
+            planner->admits = false;
+            return;
+        }
+        if (search == PAGE_FOUND &&
+            (is_parked || wants_to_visit(planner, &entry) ? seat_visitor(planner, &s, &entry)
+                                                          : planner->rows_left > 0))
+            add_entry(planner, entry);
     }
 }
 
-/* All its tokens must fit, beside a page for each running request to grow into: otherwise it
- * would soon be preempted again. */
+/* All its tokens must fit, beside a page for each resident to grow into: otherwise it would soon be
+ * preempted again. */
 static bool can_admit(const td_planner *planner, const td_sched_request *request)
 {
-    bool may_use_host = td_may_use_host(planner->sched, request);
-    uint32_t pages = td_pages_for(request->issued + td_request_ready(request));
-    for (uint32_t group = 0; group < planner->sched->kv.group_count; group++) {
+    const td_sched *sched = planner->sched;
+    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
         const uint32_t *free = planner->free[group];
-        uint32_t needed = pages - request->kv.tables[group].end + planner->running;
-        if (needed > free[TD_TIER_DEVICE] + (may_use_host ? free[TD_TIER_HOST] : 0))
+        const td_page_table *table = &request->kv.tables[group];
+        uint32_t all =
+            TD_SUB_OR_ZERO(td_pages_needed(sched, request, group), table->end - table->first);
+        if (td_pages_to_admit(sched, request, group) + planner->census.residents >
+                free[TD_TIER_DEVICE] ||
+            (planner->running &&
+             all + planner->census.residents > free[TD_TIER_DEVICE] + free[TD_TIER_HOST]))
             return false;
     }
-    return planner->slots_left > 0;
+    return planner->admits && planner->slots_left > 0;
 }
 
 /* The rows that the step has left for the request; at least one if it has any. */
@@ -137,10 +299,11 @@ static uint32_t plan_chunk(td_planner *planner, td_sched_request *request)
     entry.count = TD_MIN(rows, room);
     if (entry.count)
         add_entry(planner, entry);
-    if (rows <= room || !td_may_use_host(planner->sched, request))
+    if (rows <= room || !may_use_host(planner, request))
         return entry.count;
 
-    td_plan_evictions(planner, request, entry.position + entry.count);
+    if (td_is_giant(planner->sched, request) && request->state == TD_REQUEST_RUNNING)
+        td_plan_spill(planner, request, entry.position + entry.count);
     if (plan->entry_count == 0 && plan->migration_count == 0) {
         /* Nothing will ever free a device page, so its own go on the host. */
         room = choose_tiers(planner, &entry, TD_TIER_DEVICE, true);
@@ -154,8 +317,16 @@ static uint32_t plan_chunk(td_planner *planner, td_sched_request *request)
 /* Returns whether any prefill is left that could use device pages. */
 static bool plan_prefills(td_planner *planner)
 {
-    for (td_sched_request *request = planner->sched->oldest; request; request = request->newer) {
-        if (is_decode(request) || td_request_ready(request) == 0)
+    const td_census *census = &planner->census;
+    if (!census->prefill_rows &&
+        (!census->first_waiting || !can_admit(planner, census->first_waiting)))
+        return census->first_waiting && planner->slots_left > 0;
+
+    planner->rows_left = planner->plan->course.chunk_rows = td_chunk_rows(planner);
+    td_sched_request *request =
+        census->prefill_rows ? planner->sched->oldest : census->first_waiting;
+    for (; request; request = request->newer) {
+        if (td_is_decode(request) || td_request_ready(request) == 0)
             continue;
         if (request->state == TD_REQUEST_WAITING && !can_admit(planner, request))
             return planner->slots_left > 0;
@@ -171,16 +342,10 @@ static bool plan_prefills(td_planner *planner)
 /* Behind a step in flight only plain device work is queued. Preempting or moving would touch pages
  * in use, and a step with host rows keeps its submitter busy, which would delay the tokens before.
  */
-static bool can_queue_behind(const td_sched *sched, const td_plan *plan)
+static bool can_queue_behind(const td_plan *plan)
 {
-    for (uint32_t i = 0; i < plan->entry_count; i++) {
-        const td_entry *entry = &plan->entries[i];
-        for (uint32_t group = 0; group < sched->kv.group_count; group++) {
-            if (entry->tiers[group] == TD_TIER_HOST || entry->request->kv.tables[group].on_host)
-                return false;
-        }
-    }
-    return plan->preemptions == 0 && plan->migration_count == 0;
+    return plan->is_whole && plan->main.streamed_pages <= 0 && plan->preemptions == 0 &&
+           plan->migration_count == 0;
 }
 
 /* Whether work is held up by pages that only waiting requests keep. */
@@ -194,10 +359,48 @@ static bool is_blocked_by_prefixes(const td_sched *sched)
     return has_work && has_prefixes;
 }
 
+td_step_shape td_shape_so_far(const td_planner *planner)
+{
+    const td_plan *plan = planner->plan;
+    td_step_shape shape = {plan->course.tactic, plan->main, .visitors = planner->visitors};
+    if (planner->visitors.rows <= 0)
+        shape.tactic = (td_tactic){plan->is_whole ? TD_SCHEDULE_DEVICE_ONLY : TD_SCHEDULE_SPLIT, 1};
+
+    /* The first stage and the last ride with the main rows. */
+    shape.side_stages = TD_SUB_OR_ZERO(TD_MIN(plan->side_end, planner->sched->limits.layer_count),
+                                       TD_MAX(plan->side_first, 1));
+    return shape;
+}
+
+static void predict(const td_planner *planner)
+{
+    const td_sched *sched = planner->sched;
+    td_plan *plan = planner->plan;
+    td_step_shape shape = td_shape_so_far(planner);
+    plan->schedule = shape.tactic.schedule;
+    if (!sched->has_costs)
+        return;
+    if (plan->entry_count)
+        plan->predicted = td_forecast_step(sched, &shape);
+    double moves_ns = 0;
+    for (uint32_t i = 0; i < plan->migration_count; i++)
+        moves_ns += sched->group_shares[plan->migrations[i].move.group];
+    moves_ns *= sched->limits.layer_count * td_page_move_ns(sched);
+    if (moves_ns > td_estimate_ns(&plan->predicted))
+        plan->predicted = (td_estimate){{[TD_COST_BUS] = moves_ns}};
+    if (sched->steps_in_flight == 0)
+        plan->predicted.ns[TD_COST_HAND_OFF] +=
+            sched->costs.tables.hand_off_ns * sched->costs.scales[TD_COST_HAND_OFF];
+    plan->predicted_ns = (uint64_t)td_estimate_ns(&plan->predicted);
+}
+
 bool td_sched_plan(const td_sched *sched, td_plan *plan)
 {
-    plan->preemptions = plan->entry_count = plan->migration_count = plan->copy_count = 0;
-    plan->drops_prefixes = false;
+    *plan = (td_plan){.is_whole = true,
+                      .course = sched->course,
+                      .entries = plan->entries,
+                      .migrations = plan->migrations,
+                      .copies = plan->copies};
     if (sched->must_drain || sched->steps_in_flight == TD_MAX_STEPS_IN_FLIGHT)
         return false;
 
@@ -212,16 +415,15 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan)
         for (td_tier tier = 0; tier < TD_TIERS; tier++)
             planner.free[group][tier] = td_pool_free(&sched->kv.pools[group][tier]);
     }
-    for (td_sched_request *r = sched->oldest; r && r->state == TD_REQUEST_RUNNING; r = r->newer) {
-        planner.newest_running = r;
-        planner.running++;
-    }
-
+    td_take_census(&planner);
+    td_choose(&planner);
+    td_plan_moves(&planner);
     plan_decodes(&planner);
     if (plan->preemptions == 0 && !plan_prefills(&planner) && plan->migration_count == 0)
-        td_plan_promotions(&planner);
-    if (sched->steps_in_flight && !can_queue_behind(sched, plan))
+        td_plan_refill(&planner);
+    if (sched->steps_in_flight && !can_queue_behind(plan))
         return false;
+    predict(&planner);
     if (plan->entry_count > 0 || plan->migration_count > 0 || plan->preemptions > 0)
         return true;
     plan->drops_prefixes = sched->steps_in_flight == 0 && is_blocked_by_prefixes(sched);

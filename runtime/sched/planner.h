@@ -1,30 +1,96 @@
-/* A plan being made, shared by plan.c (rows) and migrate.c (pages that change tier). */
+/* A plan being made. plan.c calls the other files in the order in which they appear here. */
 #ifndef TD_SCHED_PLANNER_H
 #define TD_SCHED_PLANNER_H
 
-#include "sched/sched.h"
+#include "sched/forecast.h"
+
+/* Whole requests that may change tier in one step. */
+#define TD_MAX_MOVERS 16U
+
+/* The running requests, summed. A *giant* is one that alone outgrows the device pool. */
+typedef struct td_census {
+    td_sched_request *first_waiting;
+    td_sched_request *oldest_on_host; /* that is no giant */
+    uint32_t residents;               /* that grow on the device */
+    uint32_t on_host;                 /* that grow on the host, giants aside */
+    uint32_t giants, strays;          /* a stray has pages away from its home */
+    uint32_t owed[TD_MAX_GROUPS];     /* device pages that residents need to go on */
+    uint32_t prefill_rows, prefill_position;
+
+    /* Decodes that are ready: what they read on the device; on the host if they are free to be
+     * visitors; and on the host otherwise. */
+    td_load device, host, pinned;
+    double growth;       /* host tokens still to come, at the peak, if nobody else is admitted */
+    uint32_t side_stage; /* the first from the cursor on that a visitor waits for */
+
+    /* Sums over all but the giants, and the first that waits. */
+    double count, tokens, pages[TD_MAX_GROUPS], prompt_tokens, output_tokens;
+} td_census;
 
 typedef struct td_planner {
     const td_sched *sched;
     td_plan *plan;
+    td_census census;
     uint32_t free[TD_MAX_GROUPS][TD_TIERS]; /* pages that the plan has left */
-    uint32_t rows_left, slots_left;
+    uint32_t rows_left, slots_left, moves_left;
     uint64_t attended_left;
     uint32_t running;                 /* requests, after the plan's preemptions and admissions */
     td_sched_request *newest_running; /* that is not preempted */
+
+    double gap_ns;     /* that AUTO keeps to; 0: any */
+    bool spills;       /* overflow goes to the host, and is not preempted */
+    bool admits;       /* false while device room is kept for a host request */
+    double side_share; /* see td_forecast_side_share() */
+    td_load visitors;
+    const td_sched_request *movers[TD_MAX_MOVERS];
+    uint32_t mover_count;
 } td_planner;
 
-bool td_outgrows_device(const td_sched *sched, const td_sched_request *request);
-bool td_may_use_host(const td_sched *sched, const td_sched_request *request);
+/* census.c */
 
-/* A request that is on the host anyway leaves device pages to those that are not. */
+void td_take_census(td_planner *planner);
+
+/* Pages that the request holds at once in a group, up to the tokens that it has now. */
+uint32_t td_pages_needed(const td_sched *sched, const td_sched_request *request, uint32_t group);
+bool td_is_giant(const td_sched *sched, const td_sched_request *request);
+bool td_is_all_on_host(const td_sched *sched, const td_sched_request *request);
 bool td_grows_on_host(const td_sched *sched, const td_sched_request *request);
 
-/* Sends pages to the host, so that the next step has room for the prefill of `blocked`, of which
- * `position` tokens are computed or planned. */
-void td_plan_evictions(td_planner *planner, td_sched_request *blocked, uint32_t position);
+/* What a row at `position` sees in a mean layer; and of that, about how much is on the host. */
+double td_tokens_seen(const td_sched *sched, uint32_t position);
+double td_host_tokens_seen(const td_sched *sched, const td_sched_request *request);
 
-/* Brings host pages back into spare room, oldest request first. */
-void td_plan_promotions(td_planner *planner);
+static inline bool td_is_decode(const td_sched_request *request)
+{
+    return request->state == TD_REQUEST_RUNNING && td_request_ready(request) == 1 &&
+           request->issued + 1 == request->known + request->promised;
+}
+
+/* choose.c: sets the plan's goal and tactic, and gap_ns, spills and side_share. */
+
+void td_choose(td_planner *planner);
+
+/* migrate.c */
+
+/* Decides which requests change tier, and whether any may be admitted. */
+void td_plan_moves(td_planner *planner);
+
+/* Device pages that a waiting request must find free in a group. */
+uint32_t td_pages_to_admit(const td_sched *sched, const td_sched_request *request, uint32_t group);
+
+/* Sends a giant's full pages to the host, so that the next step has room for its prefill from
+ * `position` on. */
+void td_plan_spill(td_planner *planner, td_sched_request *giant, uint32_t position);
+
+/* Brings giants' pages back into the room that the plan leaves spare. */
+void td_plan_refill(td_planner *planner);
+
+/* chunk.c: the prefill rows that the step should have, beside the decodes already planned. */
+
+uint32_t td_chunk_rows(const td_planner *planner);
+
+/* plan.c: the step as planned so far. */
+
+td_step_shape td_shape_so_far(const td_planner *planner);
 
 #endif

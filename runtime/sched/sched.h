@@ -14,8 +14,8 @@
 #define TD_MAX_STEPS_IN_FLIGHT 2U
 
 /* Tokens that a request computes after pages came back from the host, before any may go there
- * again. Without a wait, pages would go back and forth; without an end to it, a long request would
- * keep new ones off the device. */
+ * again; and on the host, before it takes device room from a request that waits. Without a wait,
+ * pages would go back and forth; without an end to it, a long request would keep new ones out. */
 #define TD_SETTLE_TOKENS 64U
 
 typedef enum td_request_state {
@@ -42,9 +42,9 @@ typedef struct td_sched_request {
     uint32_t resume_layer; /* where its next token is parked, or TD_NO_LAYER */
     uint64_t host_job;     /* the serial of its latest host attention as a visitor */
 
-    td_tier home;         /* where its pages are, or are going */
-    uint32_t promoted_at; /* `computed` when pages last came back; 0 once any go again */
-    uint32_t prompt;      /* `known` when it arrived */
+    td_tier home;      /* where its pages are, or are going */
+    uint32_t moved_at; /* `computed` when pages last moved there, or 0 */
+    uint32_t prompt;   /* `known` when it arrived */
     struct td_sched_request *older, *newer;
 } td_sched_request;
 
@@ -74,6 +74,7 @@ static inline bool td_entry_samples(const td_entry *entry)
 typedef struct td_migration {
     td_sched_request *request;
     td_page_move move; /* the page numbers are filled by commit */
+    bool is_whole;     /* all the request's pages follow, and it rests meanwhile */
 } td_migration;
 
 /* Attention in a mean layer. */
@@ -89,14 +90,40 @@ typedef struct td_work {
     double streamed_pages;
 } td_work;
 
+/* A way to run a step. */
+typedef struct td_tactic {
+    td_schedule schedule; /* neither AUTO nor APEX */
+    uint32_t stride;      /* the K of STRIDE, at most the layers; else 1 */
+} td_tactic;
+
+/* The steady state that admission steers towards. */
+typedef struct td_goal {
+    td_tactic tactic;
+    double host_tokens;  /* that the CPU can attend to in a mean layer without holding it up */
+    double prefill_rows; /* in a mean step */
+    double step_ns;      /* 0 without costs */
+} td_goal;
+
+/* What one plan leaves for the next to know. */
+typedef struct td_course {
+    td_goal goal;
+    td_tactic tactic;    /* the latest for host rows */
+    uint32_t side_stage; /* where the visitors' own cursor is */
+    uint32_t chunk_rows; /* the latest allowance for prefill */
+    bool is_inviting;    /* requests have left the device for one that still waits */
+} td_course;
+
 typedef struct td_plan {
     td_schedule schedule; /* neither AUTO nor APEX */
     bool is_whole;        /* the host attends to none of its rows */
-    uint32_t stride;      /* under STRIDE, the K that it stands for */
+    uint32_t stride;      /* under STRIDE, the K that it stands for; else 1 */
 
-    /* Under PIPELINE and STRIDE, visitors go through these layers at their own pace. */
+    /* Unless each visitor rides with the main rows for one stage, all go together through the
+     * stages [side_first, side_end), each from where it was parked. */
+    bool visitors_ride;
     uint32_t side_first, side_end;
 
+    td_course course;
     td_work main;
     td_estimate predicted; /* zero without costs */
     uint64_t predicted_ns;
@@ -108,7 +135,8 @@ typedef struct td_plan {
     td_entry *entries;
     uint32_t entry_count;
 
-    /* Full pages that change tier beside the step. It reads them in their old place. */
+    /* Pages that change tier beside the step. Either their request has no entry, or they are full
+     * and the step reads them in their old place. */
     td_migration *migrations;
     uint32_t migration_count;
 
@@ -121,8 +149,8 @@ typedef struct td_plan {
  * max_rows rows, visitors included, but a step may have max_running more. */
 typedef struct td_sched_limits {
     td_schedule schedule;
-    uint32_t max_running;    /* at most max_rows */
-    uint32_t max_rows;       /* in a step */
+    uint32_t max_running;
+    uint32_t max_rows;       /* in a stage */
     uint64_t max_attended;   /* rows x context of a step's prefill, which bounds its duration */
     uint32_t max_migrations; /* in a step */
 
@@ -131,21 +159,34 @@ typedef struct td_sched_limits {
     uint32_t layer_count;
     uint32_t group_layers[TD_MAX_GROUPS]; /* how many each group has; all 0: the same */
     bool streams_prefill;                 /* the machine has a ring for td_entry.streams */
+    bool never_plans_ahead;               /* the machine cannot queue a step behind another */
 
     /* Copied. Without them a named schedule puts all overflow on the host, AUTO only what outgrows
      * the device, and APEX is OVERLAP. */
     const td_costs *costs;
 } td_sched_limits;
 
+/* Sums over the requests that have ended, in which older ones fade. */
+typedef struct td_history {
+    double requests, prompt_tokens, output_tokens;
+} td_history;
+
 typedef struct td_sched {
     td_sched_limits limits;
     td_kv kv;
     td_cost_model costs;
+    bool has_costs;
+    double group_shares[TD_MAX_GROUPS]; /* of the layers */
+
     td_sched_request *oldest, *newest; /* the running ones come first */
+    td_sched_request *draining;        /* ENDING, and only the CPU still uses them */
+    uint32_t waiting_count;
     uint32_t *free_slots, free_slot_count;
     uint32_t steps_in_flight;
     uint64_t host_done; /* the serial of the latest host attention known to be complete */
     bool must_drain;    /* the next plan depends on how the step in flight ends */
+    td_course course;
+    td_history history;
 } td_sched;
 
 typedef enum td_event_kind {
@@ -175,6 +216,12 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan);
 /* The plan becomes a step in flight, and must stay as it is until TD_EVENT_STEP_DONE. */
 void td_sched_commit(td_sched *sched, td_plan *plan);
 void td_sched_apply(td_sched *sched, td_event event);
+
+/* The stage that a row parked at this layer enters next. Stage s ends with layer s's QKV. */
+static inline uint32_t td_stage_after(uint32_t resume_layer)
+{
+    return resume_layer == TD_NO_LAYER ? 0 : resume_layer + 1;
+}
 
 /* Tokens that it could compute now. */
 static inline uint32_t td_request_ready(const td_sched_request *request)

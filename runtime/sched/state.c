@@ -4,11 +4,29 @@
 #include "base/alloc.h"
 #include "sched/sched.h"
 
+/* A request's weight in the history falls by this factor whenever another ends. */
+#define HISTORY_FADE (1 - 1.0 / 256)
+
 bool td_sched_init(td_sched *sched, const td_sched_limits *limits, const td_kv_group *groups,
                    uint32_t group_count)
 {
-    *sched = (td_sched){.limits = *limits,
-                        .free_slots = td_calloc(limits->max_running, sizeof(uint32_t))};
+    const td_tactic device_only = {TD_SCHEDULE_DEVICE_ONLY, 1};
+    *sched = (td_sched){
+        .limits = *limits,
+        .has_costs = limits->costs != NULL,
+        .free_slots = td_calloc(limits->max_running, sizeof(uint32_t)),
+        .course = {.goal.tactic = device_only,
+                   .tactic = device_only,
+                   .chunk_rows = limits->max_rows},
+    };
+    sched->limits.layer_count = TD_MAX(limits->layer_count, 1);
+    sched->limits.costs = NULL;
+    if (limits->costs)
+        td_cost_model_init(&sched->costs, limits->costs);
+    for (uint32_t group = 0; group < group_count; group++)
+        sched->group_shares[group] = limits->group_layers[0] ? (double)limits->group_layers[group] /
+                                                                   sched->limits.layer_count
+                                                             : 1.0 / group_count;
     for (uint32_t slot = limits->max_running; sched->free_slots && slot-- > 0;)
         sched->free_slots[sched->free_slot_count++] = slot;
     return sched->free_slots && td_kv_init(&sched->kv, groups, group_count);
@@ -40,14 +58,15 @@ void td_plan_destroy(td_plan *plan)
 
 static void give_back(td_sched *sched, td_sched_request *request, td_request_state state)
 {
-    assert(request->uses == 0);
+    assert(request->uses == 0 && request->host_job <= sched->host_done);
     if (request->state != TD_REQUEST_WAITING)
         sched->free_slots[sched->free_slot_count++] = request->slot;
     td_kv_release(&sched->kv, &request->kv);
     request->state = state;
     request->computed = request->issued = 0;
     request->resume_layer = TD_NO_LAYER;
-    request->promoted_at = 0;
+    request->home = TD_TIER_DEVICE;
+    request->moved_at = 0;
 }
 
 static void preempt_newest(td_sched *sched, uint32_t count)
@@ -55,6 +74,7 @@ static void preempt_newest(td_sched *sched, uint32_t count)
     for (td_sched_request *request = sched->newest; count > 0; request = request->older) {
         if (request->state == TD_REQUEST_RUNNING) {
             give_back(sched, request, TD_REQUEST_WAITING);
+            sched->waiting_count++;
             count--;
         }
     }
@@ -66,6 +86,8 @@ static void commit_entry(td_sched *sched, td_plan *plan, const td_entry *entry)
     if (request->state == TD_REQUEST_WAITING) {
         request->state = TD_REQUEST_RUNNING;
         request->slot = sched->free_slots[--sched->free_slot_count];
+        sched->waiting_count--;
+        sched->course.is_inviting = false;
     }
     for (uint32_t group = 0; group < sched->kv.group_count; group++) {
         const td_page *shared = td_kv_shared_tail(&sched->kv, &request->kv, group, entry->position);
@@ -79,17 +101,30 @@ static void commit_entry(td_sched *sched, td_plan *plan, const td_entry *entry)
                      entry->tiers[group]);
     }
 
-    bool parks = entry->park_layer != TD_NO_LAYER;
+    /* How far a visitor gets is known only once the step is done. */
     request->uses++;
-    request->resume_layer = entry->park_layer;
-    request->issued += parks ? 0 : entry->count;
+    if (entry->is_visitor)
+        return;
+    request->issued += entry->count;
     request->promised += td_entry_samples(entry);
-    sched->must_drain |= parks || (td_entry_samples(entry) && request->samples_on_host);
+    sched->must_drain |= entry->streams || (td_entry_samples(entry) && request->samples_on_host);
+}
+
+static void commit_migration(td_sched *sched, td_migration *migration)
+{
+    td_sched_request *request = migration->request;
+    td_page_move *move = &migration->move;
+    *move = td_kv_begin_move(&sched->kv, &request->kv, move->group, move->index, move->to.tier);
+    request->uses++;
+    bool settles = migration->is_whole || move->to.tier == TD_TIER_DEVICE;
+    request->home = settles ? move->to.tier : request->home;
+    request->moved_at = settles ? request->computed : 0;
 }
 
 void td_sched_commit(td_sched *sched, td_plan *plan)
 {
     sched->steps_in_flight++;
+    sched->course = plan->course;
     preempt_newest(sched, plan->preemptions);
     for (td_sched_request *r = plan->drops_prefixes ? sched->oldest : NULL; r; r = r->newer) {
         if (r->state == TD_REQUEST_WAITING)
@@ -98,21 +133,56 @@ void td_sched_commit(td_sched *sched, td_plan *plan)
     plan->copy_count = 0;
     for (uint32_t i = 0; i < plan->entry_count; i++)
         commit_entry(sched, plan, &plan->entries[i]);
+    for (uint32_t i = 0; i < plan->migration_count; i++)
+        commit_migration(sched, &plan->migrations[i]);
+    sched->must_drain |= !plan->is_whole || plan->migration_count > 0 || plan->copy_count > 0 ||
+                         sched->limits.never_plans_ahead;
+}
 
-    for (uint32_t i = 0; i < plan->migration_count; i++) {
-        td_sched_request *request = plan->migrations[i].request;
-        td_page_move *move = &plan->migrations[i].move;
-        *move = td_kv_begin_move(&sched->kv, &request->kv, move->group, move->index, move->to.tier);
-        request->uses++;
-        request->promoted_at = move->to.tier == TD_TIER_DEVICE ? request->computed : 0;
+/* For an ended request that no step uses. */
+static void let_go(td_sched *sched, td_sched_request *request)
+{
+    if (request->host_job <= sched->host_done) {
+        give_back(sched, request, TD_REQUEST_GONE);
+        return;
     }
-    sched->must_drain |= plan->migration_count > 0 || plan->copy_count > 0;
+    request->state = TD_REQUEST_ENDING;
+    request->newer = sched->draining;
+    sched->draining = request;
 }
 
 static void end_use(td_sched *sched, td_sched_request *request)
 {
     if (--request->uses == 0 && request->state == TD_REQUEST_ENDING)
-        give_back(sched, request, TD_REQUEST_GONE);
+        let_go(sched, request);
+}
+
+static void complete_host_jobs(td_sched *sched, uint64_t serial)
+{
+    sched->host_done = serial;
+    td_sched_request *request = sched->draining;
+    sched->draining = NULL;
+    for (td_sched_request *next; request; request = next) {
+        next = request->newer;
+        let_go(sched, request);
+    }
+}
+
+static void complete_entry(td_sched *sched, const td_entry *entry)
+{
+    td_sched_request *request = entry->request;
+    if (entry->is_visitor) {
+        request->resume_layer = entry->park_layer;
+        request->host_job = entry->host_job;
+    }
+    if (entry->park_layer == TD_NO_LAYER) {
+        request->computed += entry->count;
+        request->known += entry->reaches_end;
+        request->issued += entry->is_visitor;
+        request->promised -= entry->reaches_end && !entry->is_visitor;
+        td_kv_trim(&sched->kv, &request->kv, request->computed);
+    }
+    end_use(sched, request);
 }
 
 static void complete_step(td_sched *sched, const td_plan *step)
@@ -125,15 +195,8 @@ static void complete_step(td_sched *sched, const td_plan *step)
         td_kv_end_move(&sched->kv, &migration->move);
         end_use(sched, migration->request);
     }
-    for (uint32_t i = 0; i < step->entry_count; i++) {
-        const td_entry *entry = &step->entries[i];
-        td_sched_request *request = entry->request;
-        request->computed += entry->park_layer == TD_NO_LAYER ? entry->count : 0;
-        request->known += td_entry_samples(entry);
-        request->promised -= td_entry_samples(entry);
-        td_kv_trim(&sched->kv, &request->kv, request->computed);
-        end_use(sched, request);
-    }
+    for (uint32_t i = 0; i < step->entry_count; i++)
+        complete_entry(sched, &step->entries[i]);
     if (--sched->steps_in_flight == 0)
         sched->must_drain = false;
 }
@@ -142,19 +205,33 @@ static void arrive(td_sched *sched, td_sched_request *request)
 {
     request->issued = request->computed;
     request->resume_layer = TD_NO_LAYER;
+    request->prompt = request->known;
+    request->home = td_kv_uses_host(&sched->kv, &request->kv) ? TD_TIER_HOST : TD_TIER_DEVICE;
+    sched->waiting_count++;
     request->older = sched->newest;
     *(sched->newest ? &sched->newest->newer : &sched->oldest) = request;
     sched->newest = request;
 }
 
+static void remember(td_history *history, const td_sched_request *request)
+{
+    history->requests = history->requests * HISTORY_FADE + 1;
+    history->prompt_tokens = history->prompt_tokens * HISTORY_FADE + request->prompt;
+    history->output_tokens =
+        history->output_tokens * HISTORY_FADE + (request->known - request->prompt);
+}
+
 static void end(td_sched *sched, td_sched_request *request)
 {
+    if (request->known > request->prompt)
+        remember(&sched->history, request);
+    sched->waiting_count -= request->state == TD_REQUEST_WAITING;
     *(request->older ? &request->older->newer : &sched->oldest) = request->newer;
     *(request->newer ? &request->newer->older : &sched->newest) = request->older;
     if (request->uses)
         request->state = TD_REQUEST_ENDING;
     else
-        give_back(sched, request, TD_REQUEST_GONE);
+        let_go(sched, request);
 }
 
 void td_sched_apply(td_sched *sched, td_event event)
@@ -170,7 +247,7 @@ void td_sched_apply(td_sched *sched, td_event event)
         complete_step(sched, event.step);
         break;
     case TD_EVENT_HOST_DONE:
-        sched->host_done = event.host_job;
+        complete_host_jobs(sched, event.host_job);
         break;
     }
 }

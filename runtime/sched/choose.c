@@ -1,0 +1,306 @@
+/* Choosing a schedule. Each step answers two questions. The goal: with the best load on the host,
+ * which schedule would give the most tokens? Admission steers towards that load. The tactic: which
+ * gives the most with the load that is there now? */
+#include <math.h>
+
+#include "sched/planner.h"
+
+/* A candidate must beat the one in use by this factor. */
+#define HYSTERESIS 1.02
+
+/* And by this one while visitors are halfway through a token, since they must regroup. */
+#define MID_TOKEN_HYSTERESIS 1.15
+
+/* Hybrid decode must promise this much over the device alone. */
+#define LEAST_GAIN 1.03
+
+/* Shares of the gap limit: the goal leaves room for loads and steps that vary around their mean. */
+#define GOAL_GAP_SHARE 0.9
+#define TACTIC_GAP_SHARE 0.94
+
+/* A limit that the device alone cannot meet is raised to this many of its steps. */
+#define LEAST_GAP_STEPS 1.25
+
+/* The decodes of a step, and the requests that come after them. */
+typedef struct situation {
+    td_load device, pinned;
+    double tokens; /* of a mean host request */
+    double prefill_per_token, pairs_per_row;
+    double stay;      /* tokens that a request makes on the host; 0: nobody moves */
+    double most_rows; /* on the host */
+} situation;
+
+typedef struct outlook {
+    td_goal goal;
+    double rate, gap_ns;
+} outlook;
+
+static td_step_shape shape_of(const td_sched *sched, const situation *s, td_tactic tactic,
+                              double device_rows, double host_rows)
+{
+    uint32_t layers = sched->limits.layer_count;
+    double tokens = device_rows + host_rows / td_steps_per_token(tactic, layers);
+    double prefill = tokens * s->prefill_per_token;
+    td_step_shape shape = {
+        .tactic = tactic,
+        .main = {.rows = (uint32_t)ceil(device_rows + prefill),
+                 .samples = (uint32_t)ceil(tokens),
+                 .attention = {{device_rows, s->device.tokens, prefill * s->pairs_per_row},
+                               s->pinned}},
+        .visitors = {host_rows, host_rows * s->tokens},
+        .side_stages = (layers - 1.0) / tactic.stride,
+    };
+    return shape;
+}
+
+static double step_ns(const td_sched *sched, const td_step_shape *shape)
+{
+    td_estimate estimate = td_forecast_step(sched, shape);
+    return TD_MAX(td_estimate_ns(&estimate), 1);
+}
+
+/* Moves the second sub-batch's excess into the first. */
+static void balance_pipeline(const td_sched *sched, td_step_shape *shape)
+{
+    double share = td_forecast_side_share(sched, shape);
+    double rows = floor(shape->visitors.rows * (1 - share) + 0.5);
+    double tokens = shape->visitors.tokens * rows / shape->visitors.rows;
+    shape->main.rows += (uint32_t)rows;
+    shape->main.attention[TD_TIER_HOST].rows += rows;
+    shape->main.attention[TD_TIER_HOST].tokens += tokens;
+    shape->visitors.rows -= rows;
+    shape->visitors.tokens -= tokens;
+}
+
+/* Steps that it takes to move one request. */
+static double move_steps(const td_sched *sched, const situation *s, double step)
+{
+    double pages = s->tokens / TD_PAGE_TOKENS + 1;
+    return TD_MAX(pages * sched->kv.group_count / sched->limits.max_migrations,
+                  pages * sched->limits.layer_count * td_page_move_ns(sched) / step);
+}
+
+static outlook predict(const td_sched *sched, const situation *s, td_tactic tactic,
+                       double host_rows)
+{
+    uint32_t layers = sched->limits.layer_count;
+    double steps = td_steps_per_token(tactic, layers);
+    td_step_shape shape = shape_of(sched, s, tactic, s->device.rows, host_rows);
+    if (tactic.schedule == TD_SCHEDULE_PIPELINE && host_rows > 0)
+        balance_pipeline(sched, &shape);
+    double step = step_ns(sched, &shape), device_rows = s->device.rows;
+    if (td_tactic_rides(tactic, layers))
+        steps = TD_MAX(steps,
+                       layers * td_decode_attention_ns(sched, TD_TIER_HOST, shape.visitors) / step);
+
+    /* A request that passes through the host rests while it moves, and so does its device room. */
+    double host_tokens = host_rows / steps, idle_steps = 0;
+    if (s->stay > 0 && host_rows > 0) {
+        idle_steps = 2 * ceil(move_steps(sched, s, step)) + 1;
+        device_rows = TD_MAX(device_rows - host_tokens / s->stay * idle_steps, 0);
+        host_tokens *= s->stay / (s->stay + 0.5 + idle_steps / 2 / steps);
+    }
+
+    /* Tokens that are not made need no prefill either. */
+    double tokens = device_rows + host_tokens,
+           planned = s->device.rows + host_rows / td_steps_per_token(tactic, layers);
+    double prefill = tokens * s->prefill_per_token;
+    if (tokens < planned) {
+        double rows = shape.main.rows, fewer = rows - (planned - tokens) * s->prefill_per_token;
+        step -= layers * (td_dense_ns(sched, rows) - td_dense_ns(sched, fewer)) / 2;
+    }
+    return (outlook){
+        .goal = {tactic, host_rows * s->tokens, prefill, step},
+        .rate = tokens / step,
+        .gap_ns = host_rows > 0 ? steps * step : step,
+    };
+}
+
+/* How many host rows the schedule hides. More rows make longer steps, so this takes some rounds. */
+static double rows_hidden(const td_sched *sched, const situation *s, td_tactic tactic)
+{
+    double rows = 1, layers = sched->limits.layer_count;
+    double steps = td_steps_per_token(tactic, sched->limits.layer_count);
+    double copies = s->stay > 0 ? 2 * (s->tokens / TD_PAGE_TOKENS + 1) *
+                                      sched->costs.tables.host_page_ns / s->stay
+                                : 0;
+    for (int round = 0; round < 3; round++) {
+        td_step_shape shape = shape_of(sched, s, tactic, s->device.rows, rows);
+        double row_ns = td_decode_attention_ns(sched, TD_TIER_HOST, shape.visitors) / rows + copies;
+        rows = td_forecast_window_ns(sched, &shape) / TD_MAX(row_ns, 1);
+        rows = TD_MAX(TD_MIN(rows, s->most_rows), 1);
+    }
+
+    /* Moves out and back share the bus. */
+    double step = layers * td_dense_ns(sched, s->device.rows + 1);
+    double movable = steps * s->stay / (2 * move_steps(sched, s, TD_MAX(step, 1)));
+    return s->stay > 0 ? TD_MAX(TD_MIN(rows, movable), 1) : rows;
+}
+
+/* SPLIT, PIPELINE, strides that rise by about an eighth, OVERLAP; then AUTO, for no more. */
+static td_tactic next_candidate(td_tactic tactic, uint32_t layers)
+{
+    if (tactic.schedule == TD_SCHEDULE_DEVICE_ONLY)
+        return (td_tactic){TD_SCHEDULE_SPLIT, 1};
+    if (tactic.schedule == TD_SCHEDULE_SPLIT)
+        return (td_tactic){TD_SCHEDULE_PIPELINE, 1};
+    if (tactic.schedule == TD_SCHEDULE_OVERLAP)
+        return (td_tactic){TD_SCHEDULE_AUTO, 1};
+    uint32_t stride = tactic.stride + TD_MAX(tactic.stride / 6, 1);
+    return stride < layers ? (td_tactic){TD_SCHEDULE_STRIDE, stride}
+                           : (td_tactic){TD_SCHEDULE_OVERLAP, 1};
+}
+
+static bool is_same(td_tactic a, td_tactic b)
+{
+    return a.schedule == b.schedule && a.stride == b.stride;
+}
+
+static const td_tactic device_only = {TD_SCHEDULE_DEVICE_ONLY, 1};
+
+static td_goal best_goal(const td_planner *planner, const situation *s, outlook best)
+{
+    const td_sched *sched = planner->sched;
+    td_tactic held = sched->course.goal.tactic, tactic = device_only;
+    double to_beat = best.rate * LEAST_GAIN * (is_same(held, device_only) ? HYSTERESIS : 1);
+    while (s->most_rows >= 1 &&
+           (tactic = next_candidate(tactic, sched->limits.layer_count)).schedule !=
+               TD_SCHEDULE_AUTO) {
+        outlook o = predict(sched, s, tactic, rows_hidden(sched, s, tactic));
+        double score =
+            o.rate * (is_same(held, tactic) || is_same(held, device_only) ? HYSTERESIS : 1);
+        if (score > to_beat &&
+            (planner->gap_ns <= 0 || o.gap_ns <= planner->gap_ns * GOAL_GAP_SHARE)) {
+            best = o;
+            to_beat = score;
+        }
+    }
+    return best.goal;
+}
+
+/* The most tokens within the gap limit; failing that, the shortest gap. */
+static td_tactic best_tactic(const td_planner *planner, const situation *s)
+{
+    const td_sched *sched = planner->sched;
+    td_tactic tactic = device_only, best = {TD_SCHEDULE_SPLIT, 1};
+    double to_beat = -INFINITY;
+    while ((tactic = next_candidate(tactic, sched->limits.layer_count)).schedule !=
+           TD_SCHEDULE_AUTO) {
+        outlook o = predict(sched, s, tactic, planner->census.host.rows);
+        double bonus = !is_same(tactic, sched->course.tactic) ? 1
+                       : sched->course.side_stage             ? MID_TOKEN_HYSTERESIS
+                                                              : HYSTERESIS;
+        bool meets = planner->gap_ns <= 0 || o.gap_ns <= planner->gap_ns * TACTIC_GAP_SHARE;
+        double score = meets ? o.rate * bonus : -o.gap_ns / TD_MIN(bonus, HYSTERESIS);
+        if (score > to_beat) {
+            best = tactic;
+            to_beat = score;
+        }
+    }
+    return best;
+}
+
+/* APEX's rule: pipeline if Ng/Nc < 2 Tl/Ta + 3 + Ta/Tl. */
+static td_tactic apex_tactic(const td_sched *sched, const situation *s)
+{
+    double linear = td_dense_ns(sched, s->device.rows);
+    double attention = td_decode_attention_ns(sched, TD_TIER_DEVICE, s->device);
+    double host = td_decode_attention_ns(sched, TD_TIER_HOST, s->device);
+    bool pipelines = !(linear > 0 && attention > 0) ||
+                     host / attention < 2 * linear / attention + 3 + attention / linear;
+    return (td_tactic){pipelines ? TD_SCHEDULE_PIPELINE : TD_SCHEDULE_OVERLAP, 1};
+}
+
+static situation situation_now(const td_planner *planner)
+{
+    const td_census *c = &planner->census;
+    bool is_fed = c->count > 0 && (c->first_waiting || c->prefill_rows);
+    return (situation){
+        .device = c->device,
+        .pinned = c->pinned,
+        .tokens = c->host.tokens / TD_MAX(c->host.rows, 1),
+        .prefill_per_token = is_fed ? c->prompt_tokens / TD_MAX(c->output_tokens, c->count) : 0,
+        .pairs_per_row =
+            is_fed ? td_tokens_seen(planner->sched, (uint32_t)(c->prompt_tokens / c->count / 2))
+                   : 0,
+    };
+}
+
+/* With the device as full of requests like these as they can make it. */
+static situation situation_ahead(const td_planner *planner)
+{
+    const td_sched *sched = planner->sched;
+    const td_census *c = &planner->census;
+    situation s = situation_now(planner);
+    s.pinned = (td_load){0};
+    if (c->count <= 0)
+        return s;
+
+    double fit[TD_TIERS] = {sched->limits.max_rows, INFINITY};
+    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
+        for (td_tier tier = 0; tier < TD_TIERS; tier++)
+            fit[tier] = TD_MIN(fit[tier], sched->kv.pools[group][tier].capacity * c->count /
+                                              (c->pages[group] + c->count));
+    }
+    double requests = TD_MIN(planner->running + sched->waiting_count, sched->limits.max_running);
+    double rows = TD_MIN(TD_MAX(fit[TD_TIER_DEVICE] - 0.5, 1), requests);
+    double output = TD_MAX(c->output_tokens / c->count, 1);
+    s.tokens = c->tokens / c->count;
+    s.device = (td_load){.rows = rows, .tokens = rows * s.tokens};
+    s.stay = TD_MIN(output, TD_MAX(TD_SETTLE_TOKENS, output / 2));
+    s.most_rows = TD_MIN(requests - rows, fit[TD_TIER_HOST]);
+    return s;
+}
+
+static td_tactic named_tactic(const td_sched_limits *limits)
+{
+    if (limits->schedule == TD_SCHEDULE_AUTO)
+        return device_only;
+    if (limits->schedule == TD_SCHEDULE_STRIDE)
+        return (td_tactic){TD_SCHEDULE_STRIDE,
+                           TD_MIN(TD_MAX(limits->stride, 1), limits->layer_count)};
+    return (td_tactic){
+        limits->schedule == TD_SCHEDULE_APEX ? TD_SCHEDULE_OVERLAP : limits->schedule, 1};
+}
+
+static void choose_by_costs(td_planner *planner, td_course *course)
+{
+    const td_sched *sched = planner->sched;
+    situation ahead = situation_ahead(planner), now = situation_now(planner);
+    outlook alone = predict(sched, &ahead, device_only, 0);
+    if (sched->limits.schedule == TD_SCHEDULE_AUTO) {
+        if (sched->limits.max_gap_ns)
+            planner->gap_ns =
+                TD_MAX((double)sched->limits.max_gap_ns, LEAST_GAP_STEPS * alone.gap_ns);
+        course->goal = best_goal(planner, &ahead, alone);
+        if (planner->census.host.rows > 0)
+            course->tactic = best_tactic(planner, &now);
+    } else if (sched->limits.schedule == TD_SCHEDULE_DEVICE_ONLY) {
+        course->goal = alone.goal;
+    } else {
+        if (sched->limits.schedule == TD_SCHEDULE_APEX)
+            course->tactic = apex_tactic(sched, &ahead);
+        course->goal =
+            predict(sched, &ahead, course->tactic, rows_hidden(sched, &ahead, course->tactic)).goal;
+    }
+    if (course->tactic.schedule == TD_SCHEDULE_PIPELINE) {
+        td_step_shape shape =
+            shape_of(sched, &now, course->tactic, now.device.rows, planner->census.host.rows);
+        planner->side_share = td_forecast_side_share(sched, &shape);
+    }
+}
+
+void td_choose(td_planner *planner)
+{
+    const td_sched *sched = planner->sched;
+    td_course *course = &planner->plan->course;
+    course->tactic = named_tactic(&sched->limits);
+    course->goal = (td_goal){.tactic = course->tactic,
+                             .host_tokens = is_same(course->tactic, device_only) ? 0 : INFINITY};
+    planner->side_share = 0.5;
+    if (sched->has_costs)
+        choose_by_costs(planner, course);
+    if (is_same(course->tactic, device_only))
+        course->tactic.schedule = TD_SCHEDULE_SPLIT;
+    planner->spills = !is_same(course->goal.tactic, device_only) || planner->census.on_host > 0;
+}
