@@ -26,9 +26,13 @@ typedef void tandem_log_fn(void *user, tandem_log_level level, const char *messa
 
 typedef struct tandem_engine_params {
     size_t size;
-    const char *device; /* "auto", "cpu", "vulkan", "cuda:1", or a list with commas */
-    const char
-        *schedule; /* "auto", "device-only", "split", "pipeline", "stride:K", "overlap" or "apex" */
+
+    /* "auto", "cpu", "vulkan", "cuda:1", or a list with commas. */
+    const char *device;
+
+    /* "auto", "device-only", "split", "pipeline", "stride:K", "overlap" or "apex". */
+    const char *schedule;
+
     uint32_t threads;             /* CPU workers; 0: one for each CPU that the process may use */
     uint32_t context;             /* tokens per request, prompt included; 0: the model's figure */
     uint32_t max_running;         /* most requests in a step; 0: 256, or 64 on the CPU */
@@ -85,6 +89,9 @@ typedef struct tandem_request_params {
     uint64_t seed;
 
     void *user; /* handed back in each event */
+
+    /* Scores the prompt's tokens from this index on, each given those before it; 0: none. */
+    uint32_t prompt_logprobs_from;
 } tandem_request_params;
 
 /* Queues a request; its tokens arrive through tandem_engine_poll().
@@ -124,6 +131,13 @@ typedef struct tandem_event {
     uint32_t logprob_count;
     tandem_finish finish;
     const tandem_error *error; /* with TANDEM_FINISH_ERROR, else NULL */
+
+    uint32_t reused_prompt_tokens; /* whose KV an earlier request left, and were not computed */
+
+    /* Only with a request's first token. For each token that was scored, 1 + logprob_count items:
+     * the prompt's own token, then the likeliest ones in its place. */
+    const tandem_logprob *prompt_logprobs;
+    size_t prompt_logprob_count; /* of tokens */
 } tandem_event;
 
 /* Takes the next event, which stays valid until the next call. One thread at a time.
