@@ -165,6 +165,7 @@ typedef struct tandem_stats {
     uint64_t pipeline_steps, stride_steps, overlap_steps;
     double prediction_error; /* negative if no step was predicted */
     uint64_t reused_prompt_tokens;
+    uint32_t context_tokens; /* the most that one request may hold, prompt and reply */
 } tandem_stats;
 
 /* Fills the first `stats->size` bytes. Callable from any thread. */

@@ -230,6 +230,7 @@ void td_runner_stats(const td_runner *runner, tandem_stats *stats)
     const td_exec_counters *counters = td_exec_counters_of(runner->exec);
     const uint64_t *reads = counters->decode_reads;
     stats->device = runner->device_id.text;
+    stats->context_tokens = runner->memory->shape.context;
     stats->host_attention_share =
         share(reads[TD_TIER_HOST], reads[TD_TIER_DEVICE] + reads[TD_TIER_HOST]);
     stats->host_overlap_share = share(counters->overlapped_layers, counters->shared_layers);

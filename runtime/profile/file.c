@@ -3,13 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/alloc.h"
 #include "base/arith.h"
+#include "formats/json.h"
 #include "formats/settings.h"
 #include "os/cache.h"
 
 #define VERSION 1U
-#define MAX_FILE_BYTES TD_MIB
 
 /* Far beyond any real time or count, and small enough that sums and products stay finite. */
 #define MAX_FIGURE 1e15
@@ -112,14 +111,9 @@ static void read_fields(td_settings *s, td_profile *out)
 tandem_status td_profile_read(const char *path, td_profile *out, tandem_error *err)
 {
     *out = (td_profile){0};
-    char *text;
-    size_t size;
     json_t *json;
-    TD_TRY(td_file_read_all(path, MAX_FILE_BYTES, &text, &size, err));
-    tandem_status status = td_json_parse(path, text, size, &json, err);
-    td_free(text);
-    if (status)
-        return status;
+    td_json_limits limits = TD_JSON_SETTINGS_LIMITS;
+    TD_TRY(td_json_load_within(path, &limits, &json, err));
     td_settings s = {.object = json, .path = path, .err = err};
     read_fields(&s, out);
     json_decref(json);
