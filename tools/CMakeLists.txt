@@ -11,6 +11,10 @@ file(GLOB diagnostic CONFIGURE_DEPENDS conform/*.c diagnostics/*.c simulate/*.c)
 add_library(td_diagnostics STATIC ${diagnostic})
 target_link_libraries(td_diagnostics PUBLIC td_cli td_internal)
 
+# Cases are tables in which zero is each field's plain choice.
+list(FILTER diagnostic INCLUDE REGEX "/conform/[^/]*$")
+set_source_files_properties(${diagnostic} PROPERTIES COMPILE_OPTIONS -Wno-missing-field-initializers)
+
 add_executable(tandem_command cli/main.c)
 target_link_libraries(tandem_command PRIVATE
     -Wl,--whole-archive td_diagnostics td_cli -Wl,--no-whole-archive)
