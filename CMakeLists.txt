@@ -2,6 +2,10 @@ cmake_minimum_required(VERSION 3.21)
 project(tandem VERSION 0.1.0 LANGUAGES C)
 
 option(TANDEM_VULKAN "Build the Vulkan backend, if glslang and the Vulkan headers are present" ON)
+option(TANDEM_OPENCL "Build the OpenCL backend, if the OpenCL headers are present" ON)
+option(TANDEM_CUDA "Build the CUDA backend, if nvcc 12 or later is present" ON)
+set(TANDEM_CUDA_ARCHITECTURES "75;80;86;87;89;90;120" CACHE STRING
+    "The sm_ numbers to make cubins for, where nvcc has them")
 option(TANDEM_TESTS "Build the tests, which need cmocka" OFF)
 option(TANDEM_FUZZ "Build the libFuzzer targets in place of the tests; needs Clang" OFF)
 option(TANDEM_WERROR "Treat warnings as errors" OFF)
@@ -12,7 +16,9 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
 endif()
 
 include(tools/cmake/toolchain.cmake)
+include(tools/cmake/backends.cmake)
 include(tools/cmake/modules.cmake)
+include(tools/cmake/kernels.cmake)
 
 add_subdirectory(kernels)
 if(TD_HAVE_VULKAN)

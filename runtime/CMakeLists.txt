@@ -1,6 +1,7 @@
 td_add_folders()
 target_compile_definitions(td_runtime_engine PRIVATE
-    TD_VERSION="${PROJECT_VERSION}" TD_HAVE_VULKAN=${TD_HAVE_VULKAN})
+    TD_VERSION="${PROJECT_VERSION}" TD_HAVE_VULKAN=${TD_HAVE_VULKAN}
+    TD_HAVE_OPENCL=${TD_HAVE_OPENCL} TD_HAVE_CUDA=${TD_HAVE_CUDA})
 
 # libtandem exports only the public API. The command and the tests link the same objects whole.
 get_property(modules GLOBAL PROPERTY TD_MODULES)

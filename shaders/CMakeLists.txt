@@ -1,15 +1,12 @@
-# Each entry point becomes spirv/NAME.h, which holds the array td_spirv_NAME.
-file(GLOB entry_points CONFIGURE_DEPENDS *.comp)
-file(GLOB included CONFIGURE_DEPENDS *.glsl ../kernels/gpu/*.h ../kernels/abi/*.h)
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated/spirv)
-
-foreach(source IN LISTS entry_points)
-    get_filename_component(name ${source} NAME_WE)
-    set(header ${PROJECT_BINARY_DIR}/generated/spirv/${name}.h)
-    add_custom_command(OUTPUT ${header} DEPENDS ${source} ${included} COMMENT "Compiling ${name}.comp"
-        COMMAND ${TANDEM_GLSLANG} --quiet --target-env vulkan1.2 -I${PROJECT_SOURCE_DIR}/kernels
-                --vn td_spirv_${name} -o ${header} ${source}
-        VERBATIM)
-    list(APPEND headers ${header})
+# Compiles each kernel to generated/vulkan/NAME.spv.
+file(GLOB included CONFIGURE_DEPENDS *.glsl)
+foreach(kernel IN LISTS TD_KERNELS)
+    set(stem ${PROJECT_BINARY_DIR}/generated/vulkan/${kernel})
+    td_configure_entry(${kernel} entry.comp.in ${stem}.comp)
+    add_custom_command(OUTPUT ${stem}.spv DEPENDS ${stem}.comp ${included} ${TD_KERNEL_SOURCES}
+        COMMAND ${TANDEM_GLSLANG} --quiet --target-env vulkan1.2 -I${CMAKE_CURRENT_SOURCE_DIR}
+                -I${PROJECT_SOURCE_DIR}/kernels -o ${stem}.spv ${stem}.comp
+        COMMENT "Compiling ${kernel}.spv" VERBATIM)
+    list(APPEND modules ${stem}.spv)
 endforeach()
-add_custom_target(td_shaders DEPENDS ${headers})
+td_embed(td_vk_spirv ${modules})

@@ -2,57 +2,56 @@
 #ifndef TD_GPU_DISPATCH_H
 #define TD_GPU_DISPATCH_H
 
-#include "abi/dispatch.h"
-#include "base/alloc.h"
-#include "base/error.h"
-#include "device/op.h"
-
-typedef enum td_kernel {
-    TD_KERNEL_EMBED,
-    TD_KERNEL_NORM,
-    TD_KERNEL_MATMUL,
-    TD_KERNEL_ROPE_KV,
-    TD_KERNEL_ATTENTION,
-    TD_KERNEL_ATTENTION_SUM,
-    TD_KERNEL_MERGE,
-    TD_KERNEL_ROUTE,
-    TD_KERNEL_COMBINE,
-    TD_KERNEL_MOVE_ROWS,
-    TD_KERNEL_SAMPLE,
-    TD_KERNELS,
-} td_kernel;
-
-/* One compiled form of a kernel. It has no padding, so it may be compared as bytes. */
-typedef struct td_form {
-    uint32_t kernel;
-    uint32_t constants[TD_CONSTANTS];
-} td_form;
+#include "gpu/gpu.h"
 
 typedef union td_kernel_args {
     struct td_embed_args embed;
     struct td_norm_args norm;
     struct td_matmul_args matmul;
+    struct td_blas_args blas;
     struct td_rope_kv_args rope_kv;
     struct td_attention_args attention;
     struct td_rows_args rows;
     struct td_choose_args choose;
 } td_kernel_args;
 
+/* out[i][j] = the sum over `depth` columns of in[i] times weights[j], all in rows that are a pitch
+ * of elements apart. `out` is f32; the others are f32 or f16. */
+typedef struct td_gemm {
+    td_span in, weights, out;
+    uint32_t in_rows, weight_rows, depth;
+    uint32_t in_pitch, weight_pitch, out_pitch;
+    bool is_f16;
+} td_gemm;
+
+typedef enum td_dispatch_kind {
+    TD_DISPATCH_KERNEL,
+    TD_DISPATCH_COPY,
+    TD_DISPATCH_GEMM, /* only where the backend lists a BLAS variant */
+} td_dispatch_kind;
+
 /* It may read whatever earlier dispatches wrote. */
 typedef struct td_dispatch {
-    td_form form;
-    td_kernel_args args;
-    td_span bindings[TD_MAX_BINDINGS]; /* absent from the first that the kernel does not declare */
-    uint32_t grid[3];                  /* in work-groups */
+    td_dispatch_kind kind;
+    union {
+        struct {
+            td_form form;
+            td_kernel_args args;
+            td_span bindings[TD_MAX_BINDINGS]; /* as many as the kernel declares */
+            uint32_t grid[3];                  /* in work-groups */
+        };
+        td_copy copy;
+        td_gemm gemm;
+    };
 } td_dispatch;
 
-typedef struct td_gpu_limits {
-    uint32_t max_grid[3];
-    uint32_t max_loop_rounds; /* over all loops of an invocation; 0: no limit */
-} td_gpu_limits;
+typedef struct td_dispatches {
+    td_dispatch *items; /* for td_free() */
+    size_t count;
+} td_dispatches;
 
-/* Appends td_dispatch records for ops that device.c has checked. */
-tandem_status td_gpu_lower(const td_op *ops, size_t count, const td_gpu_limits *limits,
-                           td_bytes *dispatches, tandem_error *err);
+/* For ops that device.c has checked. On failure there is nothing to free. */
+tandem_status td_gpu_lower(td_gpu *gpu, const td_op *ops, size_t count, td_dispatches *out,
+                           tandem_error *err);
 
 #endif

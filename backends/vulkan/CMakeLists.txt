@@ -1,7 +1,4 @@
-if(NOT TD_HAVE_VULKAN)
-    return()
+if(TD_HAVE_VULKAN)
+    td_module(USES runtime/base runtime/os runtime/device backends/gpu)
+    target_include_directories(td_backends_vulkan SYSTEM PUBLIC ${TANDEM_VULKAN_INCLUDE})
 endif()
-td_module(USES runtime/base runtime/os runtime/device backends/gpu generated/spirv)
-target_include_directories(td_backends_vulkan SYSTEM
-    PRIVATE ${PROJECT_BINARY_DIR}/generated PUBLIC ${TANDEM_VULKAN_INCLUDE})
-add_dependencies(td_backends_vulkan td_shaders)

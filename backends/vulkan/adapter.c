@@ -7,11 +7,6 @@
 #define MAX_PHYSICAL_DEVICES 32U
 #define MAX_FAMILIES 16U
 
-/* Drivers reset a GPU whose submission runs for about two seconds. These are estimates, not
- * measurements: about a second at 2 TFLOP/s, and at 0.13 TFLOP/s. */
-#define DISCRETE_SUBMISSION_MACS ((uint64_t)1 << 40)
-#define SMALL_SUBMISSION_MACS ((uint64_t)1 << 36)
-
 /* lavapipe silently ends an invocation's loops after this many rounds in all (seen in Mesa 22.3).
  */
 #define LAVAPIPE_LOOP_ROUNDS 65535U
@@ -105,13 +100,11 @@ static tandem_status describe(const td_vk *vk, td_vk_adapter *adapter, tandem_er
     td_device_info *info = &adapter->info;
     info->backend = &td_vulkan_backend;
     info->kind = device_kind(basic->deviceType);
-    info->max_submission_macs =
-        info->kind == TD_DEVICE_DISCRETE ? DISCRETE_SUBMISSION_MACS : SMALL_SUBMISSION_MACS;
-    info->tile_rows = TD_GPU_TILE_ROWS;
+    info->max_buffer_bytes = allocation.maxMemoryAllocationSize;
+    td_gpu_describe(info);
     info->limits.shared_bytes = basic->limits.maxComputeSharedMemorySize;
     info->limits.invocations = basic->limits.maxComputeWorkGroupInvocations;
-    info->variants = TD_VARIANT_BIT(TD_VARIANT_DIRECT) | TD_VARIANT_BIT(TD_VARIANT_BLOCKED);
-    info->max_buffer_bytes = TD_MIN(allocation.maxMemoryAllocationSize, TD_GIB);
+    info->variants |= TD_VARIANT_BIT(TD_VARIANT_DIRECT);
     info->max_binding_bytes = TD_MIN(basic->limits.maxStorageBufferRange, info->max_buffer_bytes);
     snprintf(info->name, sizeof(info->name), "%s", basic->deviceName);
     snprintf(info->driver, sizeof(info->driver), "%.100s %.100s", driver.driverName,
@@ -121,6 +114,7 @@ static tandem_status describe(const td_vk *vk, td_vk_adapter *adapter, tandem_er
     if (driver.driverID == VK_DRIVER_ID_MESA_LLVMPIPE)
         adapter->limits.max_loop_rounds = LAVAPIPE_LOOP_ROUNDS;
     adapter->timestamp_ns = basic->limits.timestampPeriod;
+    memcpy(adapter->cache_uuid, basic->pipelineCacheUUID, VK_UUID_SIZE);
     read_memory(vk, adapter);
     return TANDEM_OK;
 }

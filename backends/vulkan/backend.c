@@ -62,6 +62,7 @@ static tandem_status init_device(td_vk_device *gpu, uint32_t index, tandem_error
 {
     TD_TRY(td_vk_load(&gpu->vk, err));
     TD_TRY(td_vk_find_adapter(&gpu->vk, index, &gpu->adapter, err));
+    gpu->common.limits = gpu->adapter.limits;
     TD_TRY(create_device(gpu, err));
     TD_TRY(td_vk_queues_init(gpu, err));
     return td_vk_pipelines_init(gpu, err);
@@ -74,10 +75,10 @@ static tandem_status vulkan_open(const td_device_info *info, td_device **out, ta
         return td_fail_no_memory(err);
     tandem_status status = init_device(gpu, info->index, err);
     if (status) {
-        vulkan_close(&gpu->base);
+        vulkan_close(&gpu->common.base);
         return status;
     }
-    *out = &gpu->base;
+    *out = &gpu->common.base;
     return TANDEM_OK;
 }
 

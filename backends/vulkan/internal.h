@@ -17,6 +17,7 @@ typedef struct td_vk_adapter {
     uint32_t families[2];    /* by td_queue; equal if there is no family just for transfers */
     uint32_t timestamp_bits; /* of the compute queue; 0 if it has no clock */
     float timestamp_ns;
+    uint8_t cache_uuid[VK_UUID_SIZE];
 } td_vk_adapter;
 
 typedef struct td_vk_queue {
@@ -36,7 +37,7 @@ typedef struct td_vk_buffer {
 } td_vk_buffer;
 
 typedef struct td_vk_device {
-    td_device base;
+    td_gpu common;
     td_vk vk;
     td_vk_adapter adapter;
     VkDevice handle;
@@ -47,7 +48,9 @@ typedef struct td_vk_device {
 
     VkDescriptorSetLayout set_layout;
     VkPipelineLayout pipeline_layout;
-    td_bytes pipelines;
+    VkPipelineCache cache;
+    uint64_t cache_key;
+    size_t cache_bytes; /* as loaded */
 } td_vk_device;
 
 struct td_program {
@@ -93,7 +96,9 @@ tandem_status td_vk_commands_create(td_vk_device *gpu, td_queue queue, VkCommand
                                     tandem_error *err);
 tandem_status td_vk_commands_begin(td_vk_device *gpu, VkCommandBuffer commands, tandem_error *err);
 tandem_status td_vk_commands_end(td_vk_device *gpu, VkCommandBuffer commands, tandem_error *err);
-void td_vk_dispatch_barrier(td_vk_device *gpu, VkCommandBuffer commands);
+void td_vk_dispatch_barrier(td_vk_device *gpu, VkCommandBuffer commands, bool involves_copy);
+void td_vk_record_copies(td_vk_device *gpu, VkCommandBuffer commands, const td_copy *copies,
+                         size_t count);
 tandem_status td_vk_run(td_device *dev, td_program *program, td_ticket after, td_ticket ticket,
                         tandem_error *err);
 tandem_status td_vk_copy(td_device *dev, const td_copy *copies, size_t count, td_ticket after,

@@ -1,42 +1,47 @@
 /* Pipelines, compiled from the embedded SPIR-V when a program first needs them. All share one
  * layout: TD_MAX_BINDINGS storage buffers, and the kernel's arguments as push constants. */
-#include <string.h>
-
+#include "gpu/blob.h"
+#include "os/cache.h"
 #include "vulkan/internal.h"
 
-#include "spirv/attention.h"
-#include "spirv/attention_sum.h"
-#include "spirv/combine.h"
-#include "spirv/embed.h"
-#include "spirv/matmul.h"
-#include "spirv/merge.h"
-#include "spirv/move_rows.h"
-#include "spirv/norm.h"
-#include "spirv/rope_kv.h"
-#include "spirv/route.h"
-#include "spirv/sample.h"
+/* Entries of older builds stay in a cache for ever, so a large one is started anew. */
+#define MAX_CACHE_BYTES (64 * TD_MIB)
 
-static const struct {
-    const uint32_t *words;
-    size_t bytes;
-} spirv[TD_KERNELS] = {
-    [TD_KERNEL_EMBED] = {td_spirv_embed, sizeof(td_spirv_embed)},
-    [TD_KERNEL_NORM] = {td_spirv_norm, sizeof(td_spirv_norm)},
-    [TD_KERNEL_MATMUL] = {td_spirv_matmul, sizeof(td_spirv_matmul)},
-    [TD_KERNEL_ROPE_KV] = {td_spirv_rope_kv, sizeof(td_spirv_rope_kv)},
-    [TD_KERNEL_ATTENTION] = {td_spirv_attention, sizeof(td_spirv_attention)},
-    [TD_KERNEL_ATTENTION_SUM] = {td_spirv_attention_sum, sizeof(td_spirv_attention_sum)},
-    [TD_KERNEL_MERGE] = {td_spirv_merge, sizeof(td_spirv_merge)},
-    [TD_KERNEL_ROUTE] = {td_spirv_route, sizeof(td_spirv_route)},
-    [TD_KERNEL_COMBINE] = {td_spirv_combine, sizeof(td_spirv_combine)},
-    [TD_KERNEL_MOVE_ROWS] = {td_spirv_move_rows, sizeof(td_spirv_move_rows)},
-    [TD_KERNEL_SAMPLE] = {td_spirv_sample, sizeof(td_spirv_sample)},
-};
+extern const td_blob td_vk_spirv[];
 
-typedef struct entry {
-    td_form form;
-    VkPipeline pipeline;
-} entry;
+/* A driver ignores data that is not its own, but may crash on damaged data: hence the checksum. */
+static tandem_status load_cache(td_vk_device *gpu, tandem_error *err)
+{
+    gpu->cache_key = td_hash_bytes(td_hash_text(0, gpu->adapter.info.name), gpu->adapter.cache_uuid,
+                                   VK_UUID_SIZE);
+    size_t bytes = 0;
+    void *data = td_cache_load("vulkan", gpu->cache_key, &bytes);
+    gpu->cache_bytes = data && bytes < MAX_CACHE_BYTES ? bytes : 0;
+    VkPipelineCacheCreateInfo info = {
+        .sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
+        .initialDataSize = gpu->cache_bytes,
+        .pInitialData = data,
+    };
+    VkPipelineCache cache;
+    tandem_status status =
+        TD_VK_CALL(&gpu->vk, err, CreatePipelineCache, gpu->handle, &info, NULL, &cache);
+    gpu->cache = status ? VK_NULL_HANDLE : cache;
+    td_free(data);
+    return status;
+}
+
+static void store_cache(td_vk_device *gpu)
+{
+    size_t bytes = 0;
+    if (!gpu->cache ||
+        gpu->vk.GetPipelineCacheData(gpu->handle, gpu->cache, &bytes, NULL) != VK_SUCCESS ||
+        bytes <= gpu->cache_bytes)
+        return;
+    void *data = td_zalloc(bytes);
+    if (data && gpu->vk.GetPipelineCacheData(gpu->handle, gpu->cache, &bytes, data) == VK_SUCCESS)
+        td_cache_store("vulkan", gpu->cache_key, data, bytes);
+    td_free(data);
+}
 
 tandem_status td_vk_pipelines_init(td_vk_device *gpu, tandem_error *err)
 {
@@ -65,26 +70,32 @@ tandem_status td_vk_pipelines_init(td_vk_device *gpu, tandem_error *err)
     VkPipelineLayout layout;
     TD_TRY(TD_VK_CALL(&gpu->vk, err, CreatePipelineLayout, gpu->handle, &info, NULL, &layout));
     gpu->pipeline_layout = layout;
-    return TANDEM_OK;
+    return load_cache(gpu, err);
+}
+
+static void destroy(td_gpu *common, void *pipeline)
+{
+    td_vk_device *gpu = (td_vk_device *)common;
+    gpu->vk.DestroyPipeline(gpu->handle, pipeline, NULL);
 }
 
 void td_vk_pipelines_destroy(td_vk_device *gpu)
 {
-    const entry *entries = (const entry *)gpu->pipelines.data;
-    for (size_t i = 0; i < gpu->pipelines.size / sizeof(entry); i++)
-        gpu->vk.DestroyPipeline(gpu->handle, entries[i].pipeline, NULL);
-    td_bytes_free(&gpu->pipelines);
+    store_cache(gpu);
+    td_gpu_release(&gpu->common, destroy);
+    gpu->vk.DestroyPipelineCache(gpu->handle, gpu->cache, NULL);
     gpu->vk.DestroyPipelineLayout(gpu->handle, gpu->pipeline_layout, NULL);
     gpu->vk.DestroyDescriptorSetLayout(gpu->handle, gpu->set_layout, NULL);
 }
 
-static tandem_status compile(td_vk_device *gpu, const td_form *form, VkPipeline *out,
-                             tandem_error *err)
+static tandem_status compile(td_gpu *common, const td_form *form, void **out, tandem_error *err)
 {
+    td_vk_device *gpu = (td_vk_device *)common;
+    const td_blob *spirv = td_blob_find(td_vk_spirv, td_kernel_traits_of(form->kernel)->name);
     VkShaderModuleCreateInfo module_info = {
         .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-        .codeSize = spirv[form->kernel].bytes,
-        .pCode = spirv[form->kernel].words,
+        .codeSize = td_blob_bytes(spirv),
+        .pCode = (const uint32_t *)spirv->start,
     };
     VkShaderModule module;
     TD_TRY(TD_VK_CALL(&gpu->vk, err, CreateShaderModule, gpu->handle, &module_info, NULL, &module));
@@ -92,7 +103,7 @@ static tandem_status compile(td_vk_device *gpu, const td_form *form, VkPipeline 
     VkSpecializationMapEntry map[TD_CONSTANTS];
     for (uint32_t i = 0; i < TD_CONSTANTS; i++)
         map[i] = (VkSpecializationMapEntry){i, 4 * i, 4};
-    VkSpecializationInfo constants = {TD_CONSTANTS, map, sizeof(form->constants), form->constants};
+    VkSpecializationInfo constants = {TD_CONSTANTS, map, sizeof(form->constants), &form->constants};
     VkComputePipelineCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .stage =
@@ -105,25 +116,19 @@ static tandem_status compile(td_vk_device *gpu, const td_form *form, VkPipeline 
             },
         .layout = gpu->pipeline_layout,
     };
+    VkPipeline pipeline = VK_NULL_HANDLE;
     tandem_status status = TD_VK_CALL(&gpu->vk, err, CreateComputePipelines, gpu->handle,
-                                      VK_NULL_HANDLE, 1, &info, NULL, out);
+                                      gpu->cache, 1, &info, NULL, &pipeline);
     gpu->vk.DestroyShaderModule(gpu->handle, module, NULL);
+    *out = pipeline;
     return status;
 }
 
 tandem_status td_vk_pipeline(td_vk_device *gpu, const td_form *form, VkPipeline *out,
                              tandem_error *err)
 {
-    const entry *entries = (const entry *)gpu->pipelines.data;
-    for (size_t i = 0; i < gpu->pipelines.size / sizeof(entry); i++) {
-        if (memcmp(&entries[i].form, form, sizeof(*form)) == 0) {
-            *out = entries[i].pipeline;
-            return TANDEM_OK;
-        }
-    }
-    if (!td_bytes_reserve(&gpu->pipelines, sizeof(entry)))
-        return td_fail_no_memory(err);
-    TD_TRY(compile(gpu, form, out, err));
-    td_bytes_append(&gpu->pipelines, &(entry){*form, *out}, sizeof(entry));
+    void *pipeline;
+    TD_TRY(td_gpu_compile(&gpu->common, form, compile, &pipeline, err));
+    *out = pipeline;
     return TANDEM_OK;
 }

@@ -83,18 +83,24 @@ static tandem_status start_timing(td_vk_device *gpu, td_program *program, tandem
     return TANDEM_OK;
 }
 
-static tandem_status record(td_vk_device *gpu, td_program *program, const td_bytes *dispatches,
+static tandem_status record(td_vk_device *gpu, td_program *program, td_dispatches dispatches,
                             tandem_error *err)
 {
-    uint32_t count = (uint32_t)(dispatches->size / sizeof(td_dispatch));
+    uint32_t count = (uint32_t)dispatches.count;
     TD_TRY(create_descriptor_pool(gpu, program, TD_MAX(count, 1), err));
     TD_TRY(td_vk_commands_create(gpu, TD_QUEUE_COMPUTE, &program->commands, err));
     TD_TRY(td_vk_commands_begin(gpu, program->commands, err));
     TD_TRY(start_timing(gpu, program, err));
     for (uint32_t i = 0; i < count; i++) {
+        const td_dispatch *dispatch = &dispatches.items[i];
         if (i > 0)
-            td_vk_dispatch_barrier(gpu, program->commands);
-        TD_TRY(record_dispatch(gpu, program, (const td_dispatch *)dispatches->data + i, err));
+            td_vk_dispatch_barrier(gpu, program->commands,
+                                   dispatch[-1].kind == TD_DISPATCH_COPY ||
+                                       dispatch->kind == TD_DISPATCH_COPY);
+        if (dispatch->kind == TD_DISPATCH_COPY)
+            td_vk_record_copies(gpu, program->commands, &dispatch->copy, 1);
+        else
+            TD_TRY(record_dispatch(gpu, program, dispatch, err));
     }
     if (program->timestamps)
         gpu->vk.CmdWriteTimestamp(program->commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT,
@@ -110,11 +116,11 @@ tandem_status td_vk_program_create(td_device *dev, const td_op *ops, size_t coun
     if (!program)
         return td_fail_no_memory(err);
 
-    td_bytes dispatches = {0};
-    tandem_status status = td_gpu_lower(ops, count, &gpu->adapter.limits, &dispatches, err);
+    td_dispatches dispatches;
+    tandem_status status = td_gpu_lower(&gpu->common, ops, count, &dispatches, err);
     if (!status)
-        status = record(gpu, program, &dispatches, err);
-    td_bytes_free(&dispatches);
+        status = record(gpu, program, dispatches, err);
+    td_free(dispatches.items);
     if (status) {
         td_vk_program_destroy(dev, program);
         return status;

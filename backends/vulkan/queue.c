@@ -66,11 +66,16 @@ static void barrier(td_vk_device *gpu, VkCommandBuffer commands, VkPipelineStage
     gpu->vk.CmdPipelineBarrier(commands, from, to, 0, 1, &memory, 0, NULL, 0, NULL);
 }
 
-void td_vk_dispatch_barrier(td_vk_device *gpu, VkCommandBuffer commands)
+void td_vk_dispatch_barrier(td_vk_device *gpu, VkCommandBuffer commands, bool involves_copy)
 {
-    barrier(gpu, commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_ACCESS_SHADER_WRITE_BIT,
-            VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
-            VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT);
+    if (involves_copy)
+        barrier(gpu, commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, VK_ACCESS_MEMORY_WRITE_BIT,
+                VK_PIPELINE_STAGE_ALL_COMMANDS_BIT,
+                VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT);
+    else
+        barrier(gpu, commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_ACCESS_SHADER_WRITE_BIT,
+                VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
+                VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT);
 }
 
 /* Submissions to one queue may overlap unless a barrier orders them. */
@@ -78,9 +83,7 @@ tandem_status td_vk_commands_begin(td_vk_device *gpu, VkCommandBuffer commands, 
 {
     VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
     TD_TRY(TD_VK_CALL(&gpu->vk, err, BeginCommandBuffer, commands, &info));
-    barrier(gpu, commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, VK_ACCESS_MEMORY_WRITE_BIT,
-            VK_PIPELINE_STAGE_ALL_COMMANDS_BIT,
-            VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT);
+    td_vk_dispatch_barrier(gpu, commands, true);
     return TANDEM_OK;
 }
 
@@ -169,8 +172,8 @@ tandem_status td_vk_run(td_device *dev, td_program *program, td_ticket after, td
 }
 
 /* Neighbours between the same two buffers go into one command. */
-static void record_copies(td_vk_device *gpu, VkCommandBuffer commands, const td_copy *copies,
-                          size_t count)
+void td_vk_record_copies(td_vk_device *gpu, VkCommandBuffer commands, const td_copy *copies,
+                         size_t count)
 {
     for (const td_copy *first = copies, *end = copies + count; first < end;) {
         VkBufferCopy regions[REGIONS_PER_COMMAND];
@@ -195,7 +198,7 @@ tandem_status td_vk_copy(td_device *dev, const td_copy *copies, size_t count, td
     TD_TRY(wait_for(gpu, (td_ticket){queue->copy_serials[turn], ticket.queue}, UINT64_MAX, err));
 
     TD_TRY(td_vk_commands_begin(gpu, queue->copies[turn], err));
-    record_copies(gpu, queue->copies[turn], copies, count);
+    td_vk_record_copies(gpu, queue->copies[turn], copies, count);
     TD_TRY(td_vk_commands_end(gpu, queue->copies[turn], err));
     TD_TRY(submit(gpu, queue->copies[turn], after, ticket, err));
     queue->copy_serials[turn] = ticket.serial;

@@ -11,29 +11,38 @@
 #define TD_MAX_BINDINGS 8U /* the most that small boards allow; the step table is the first */
 #define TD_GPU_TILE_ROWS 16U
 
-/* Constants that a kernel is compiled for: a td_layout, its td_planes, and MATMUL's block. */
-#define TD_CONSTANT_KIND 0
-#define TD_CONSTANT_BLOCK 1
-#define TD_CONSTANT_GROUP 2
-#define TD_CONSTANT_LOW_BITS 3
-#define TD_CONSTANT_HIGH_BITS 4
-#define TD_CONSTANT_ZERO 5
-#define TD_CONSTANT_HAS_MIN 6
-#define TD_CONSTANT_DMIN_AT 7
-#define TD_CONSTANT_SCALES_AT 8
-#define TD_CONSTANT_MINS_AT 9
-#define TD_CONSTANT_LOW_AT 10
-#define TD_CONSTANT_HIGH_AT 11
-#define TD_CONSTANT_BLOCK_BYTES 12
-#define TD_CONSTANT_FACTORS 13
-#define TD_CONSTANT_HAS_LOOKUP 14
-#define TD_CONSTANT_LOOKUP_0 15 /* four entries to a word, the first lowest */
-#define TD_CONSTANT_LOOKUP_1 16
-#define TD_CONSTANT_LOOKUP_2 17
-#define TD_CONSTANT_LOOKUP_3 18
-#define TD_CONSTANT_INPUTS 19 /* rows that a work-group multiplies, */
-#define TD_CONSTANT_TILES 20  /* and tiles that it multiplies them by */
-#define TD_CONSTANTS 21
+/* Constants that a kernel is compiled for: X(number, in kernels, in td_constants). The first are a
+ * td_layout and its td_planes; the lookup table has four entries to a word, the first lowest. */
+/* clang-format off */
+#define TD_CONSTANT_LIST(X)                                                           \
+    X(0, KIND, kind)                                                                  \
+    X(1, BLOCK_SHIFT, block_shift)                                                    \
+    X(2, GROUP, group)                                                                \
+    X(3, LOW_BITS, low_bits)                                                          \
+    X(4, HIGH_BITS, high_bits)                                                        \
+    X(5, ZERO, zero)                                                                  \
+    X(6, HAS_MIN, has_min)                                                            \
+    X(7, DMIN_AT, dmin_at)                                                            \
+    X(8, SCALES_AT, scales_at)                                                        \
+    X(9, MINS_AT, mins_at)                                                            \
+    X(10, LOW_AT, low_at)                                                             \
+    X(11, HIGH_AT, high_at)                                                           \
+    X(12, BLOCK_BYTES, block_bytes)                                                   \
+    X(13, FACTORS, factors)                                                           \
+    X(14, HAS_LOOKUP, has_lookup)                                                     \
+    X(15, LOOKUP_0, lookup_0)                                                         \
+    X(16, LOOKUP_1, lookup_1)                                                         \
+    X(17, LOOKUP_2, lookup_2)                                                         \
+    X(18, LOOKUP_3, lookup_3)                                                         \
+    X(19, INPUTS, inputs) /* rows that a work-group multiplies, */                    \
+    X(20, TILES, tiles)   /* and tiles that it multiplies them by */                  \
+    X(21, KV_TYPE, kv_type)
+/* clang-format on */
+
+#define TD_CONSTANT_FIELD(number, NAME, name) uint32_t name;
+struct td_constants {
+    TD_CONSTANT_LIST(TD_CONSTANT_FIELD)
+};
 
 #define TD_GPU_MAX_INPUTS 8U
 #define TD_GPU_MAX_TILES 4U
@@ -59,6 +68,14 @@ struct td_matmul_args {
     uint32_t list, in_stride, out_stride, out_col;
     uint32_t rows, cols, tile_words, slice_first, slice_tiles;
     uint32_t has_bias, has_map, outputs_per_row, outputs_per_input, store;
+};
+
+/* The kernels around a vendor's GEMM. Rows of f16 or f32 for it are `pitch` elements apart. */
+struct td_blas_args {
+    uint32_t list, in_stride, out_stride, out_col;
+    uint32_t rows, cols, pitch, is_f16;
+    uint32_t tile_words, first_tile; /* within the slice */
+    uint32_t first_row, has_bias, store;
 };
 
 struct td_rope_kv_args {

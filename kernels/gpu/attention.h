@@ -3,56 +3,71 @@
  *
  * Tokens come in rounds, with an online softmax. In a round each invocation scores one token, and
  * then sums the values of one pair of dimensions over a share of the round's tokens. */
+#include "gpu/group.h"
 #include "gpu/pages.h"
 #include "gpu/splits.h"
 
-FUNCTION float2 load_pair(ENV, uint bank, uint at)
+FUNCTION uint load_word(ENV, uint bank, uint at)
 {
     if (bank == 0U)
-        return UNPACK_F16(bank0[at]);
+        return bank0[at];
     if (bank == 1U)
-        return UNPACK_F16(bank1[at]);
+        return bank1[at];
     if (bank == 2U)
-        return UNPACK_F16(bank2[at]);
-    return UNPACK_F16(bank3[at]);
+        return bank2[at];
+    return bank3[at];
 }
 
-FUNCTION float score_pair(ENV, uint bank, uint keys, uint pair)
+/* Two neighbouring dimensions of the key, or the value, of the round's token `t`. */
+FUNCTION float2 load_pair(ENV, uint t, uint place, uint pair, bool is_value)
 {
-    float2 key = load_pair(env, bank, keys + TD_KEY_WORD(0U, pair));
+    uint bundle = KV_TYPE == TD_KV_F16 ? pair : pair / 2U;
+    uint at = is_value ? TD_VALUE_WORD(bundles(env), place, bundle) : TD_KEY_WORD(place, bundle);
+    uint word = load_word(env, token_bank[t], token_head[t] + at);
+    if (KV_TYPE == TD_KV_F16)
+        return UNPACK_F16(word);
+
+    at = TD_SCALE_WORD(bundles(env), place, 2U * pair / TD_KV_BLOCK);
+    uint scales = load_word(env, token_bank[t], token_head[t] + at);
+    word >>= pair % 2U * 16U;
+    return FLOAT2(signed_byte(word), signed_byte(word >> 8)) *
+           BITS_TO_FLOAT(is_value ? scales & 0xffff0000U : scales << 16);
+}
+
+FUNCTION float score_pair(ENV, uint place, uint pair)
+{
+    float2 key = load_pair(env, THREAD, place, pair, false);
     return query[2U * pair] * key.x + query[2U * pair + 1U] * key.y;
 }
 
-/* Also notes where the token's values are. */
+/* Also notes where the token is. */
 FUNCTION float score_token(ENV, uint record, uint kv_head, uint token)
 {
     uint page = table[table[record + TD_KV_PAGES_AT] + token / TD_PAGE_TOKENS];
-    uint bank = bank_of(env, page), head = head_at(env, page, kv_head),
-         place = token % TD_PAGE_TOKENS;
-    value_bank[THREAD] = bank;
-    value_at[THREAD] = head + TD_VALUE_WORD(args.dim / 2U, place, 0U);
+    token_bank[THREAD] = bank_of(env, page);
+    token_head[THREAD] = head_at(env, page, kv_head);
 
-    uint keys = head + TD_KEY_WORD(place, 0U), pair = 0U;
+    uint place = token % TD_PAGE_TOKENS, pair = 0U;
     float score = 0.0F;
     for (; pair + 2U <= args.dim / 2U; pair += 2U)
-        score += score_pair(env, bank, keys, pair) + score_pair(env, bank, keys, pair + 1U);
+        score += score_pair(env, place, pair) + score_pair(env, place, pair + 1U);
     if (pair < args.dim / 2U)
-        score += score_pair(env, bank, keys, pair);
+        score += score_pair(env, place, pair);
     return score;
 }
 
-FUNCTION float2 weighted_value(ENV, uint t, uint pair)
+FUNCTION float2 weighted_value(ENV, uint first, uint t, uint pair)
 {
-    return load_pair(env, value_bank[t], value_at[t] + pair) * token_weight[t];
+    return load_pair(env, t, (first + t) % TD_PAGE_TOKENS, pair, true) * token_weight[t];
 }
 
-FUNCTION float2 blend(ENV, uint t, uint step, uint count, uint pair)
+FUNCTION float2 blend(ENV, uint first, uint t, uint step, uint count, uint pair)
 {
     float2 sum = FLOAT2(0.0F, 0.0F);
     for (; t + step < count; t += 2U * step)
-        sum += weighted_value(env, t, pair) + weighted_value(env, t + step, pair);
+        sum += weighted_value(env, first, t, pair) + weighted_value(env, first, t + step, pair);
     if (t < count)
-        sum += weighted_value(env, t, pair);
+        sum += weighted_value(env, first, t, pair);
     return sum;
 }
 
@@ -101,7 +116,7 @@ FUNCTION void run_kernel(ENV)
         total = total * fade + weight;
         BARRIER();
         if (share < shares)
-            sum = sum * fade + blend(env, share, shares, count, pair);
+            sum = sum * fade + blend(env, first, share, shares, count, pair);
     }
 
     total = group_sum(env, total);

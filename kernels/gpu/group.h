@@ -1,15 +1,4 @@
-/* The step table's lists, and reductions over a work-group.
- * Needs `table`, and `reduce_f` and `reduce_u` of TD_GROUP_SIZE elements. */
-
-FUNCTION uint list_count(ENV)
-{
-    return table[TD_LIST_COUNT(args.list)];
-}
-
-FUNCTION uint record_at(ENV, uint index, uint words)
-{
-    return table[TD_LIST_AT(args.list)] + index * words;
-}
+/* Reductions over a work-group. Needs TD_REDUCE_ARRAYS. */
 
 FUNCTION float group_reduce(ENV, float value, bool is_max)
 {

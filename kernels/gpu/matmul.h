@@ -3,6 +3,7 @@
  * Neighbouring invocations take the neighbouring rows of a tile, so their loads coalesce; LANES
  * such sets share out the columns. Each invocation keeps TILES x INPUTS sums in registers. With an
  * expert map, TILES and INPUTS are 1. `inputs` is a buffer of float4. */
+#include "gpu/store.h"
 #include "gpu/weights.h"
 
 #define LANES (TD_GROUP_SIZE / TD_GPU_TILE_ROWS)
@@ -84,23 +85,6 @@ FUNCTION block_sums multiply(ENV, operands at)
     return sums;
 }
 
-/* Both gates are x * sigmoid(y). The clamp keeps exp() finite. */
-FUNCTION float gate(ENV, float x)
-{
-    float y = args.store == TD_STORE_SILU ? x : 1.595769122F * (x + 0.044715F * x * x * x);
-    return x / (1.0F + expf(fminf(-y, 80.0F)));
-}
-
-FUNCTION void store(ENV, float sum, uint output_row, uint expert, uint row)
-{
-    uint at = output_row * args.out_stride + args.out_col + row;
-    if (args.has_bias != 0U)
-        sum += bias[expert * args.rows + row];
-    if (args.store != TD_STORE)
-        sum *= gate(env, outputs[at]);
-    outputs[at] = sum;
-}
-
 FUNCTION void run_kernel(ENV)
 {
     uint count = list_count(env) * args.outputs_per_row, first = GROUP_Y * INPUTS;
@@ -139,7 +123,7 @@ FUNCTION void run_kernel(ENV)
             float sum = 0.0F;
             for (uint other = 0U; other < LANES; other++)
                 sum += partial[lane * TD_GROUP_SIZE + other * TD_GPU_TILE_ROWS + row_in_tile];
-            store(env, sum, first + lane, expert, row);
+            store(env, sum, first + lane, row, expert * args.rows + row);
         }
     }
 }

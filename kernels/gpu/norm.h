@@ -1,4 +1,5 @@
 /* NORM. Grid: 1, rows. */
+#include "gpu/group.h"
 
 FUNCTION void run_kernel(ENV)
 {

@@ -1,5 +1,5 @@
-/* ROPE_KV. Grid: query heads and then KV heads, records. An invocation makes a pair of dimensions.
- */
+/* ROPE_KV. Grid: query heads and then KV heads, records. */
+#include "gpu/group.h"
 #include "gpu/pages.h"
 
 /* Rounds here, to nearest even and within f16's range: PACK_F16 may truncate, or overflow. */
@@ -13,9 +13,8 @@ FUNCTION float round_for_f16(float x)
     return BITS_TO_FLOAT((bits & 0x80000000U) | magnitude);
 }
 
-FUNCTION void store_pair(ENV, uint bank, uint at, float x, float y)
+FUNCTION void store_word(ENV, uint bank, uint at, uint word)
 {
-    uint word = PACK_F16(round_for_f16(x), round_for_f16(y));
     if (bank == 0U)
         bank0[at] = word;
     else if (bank == 1U)
@@ -56,30 +55,91 @@ FUNCTION float norm_scale(ENV, uint head)
     return rsqrtf(group_sum(env, squares) / TO_FLOAT(args.dim) + args.epsilon);
 }
 
+/* One dimension of the Walsh-Hadamard transform of `turned`. */
+FUNCTION float transformed(ENV, uint d)
+{
+    uint run = TD_SPREAD_RUN(args.dim);
+    float sum = 0.0F;
+    for (uint other = 0U; other < run; other++) {
+        bool is_odd = (0x96696996U >> (d & other) & 1U) != 0U; /* the parity of five bits */
+        float x = turned[d - d % run + other];
+        sum += is_odd ? -x : x;
+    }
+    return sum * rsqrtf(TO_FLOAT(run));
+}
+
+/* Dimension `d` of the finished key if `values` is TD_NONE, else of the value that starts there. */
+FUNCTION float element(ENV, uint values, uint d)
+{
+    if (d >= args.dim)
+        return 0.0F;
+    return values == TD_NONE ? spread[d] : inputs[values + d];
+}
+
+/* The bf16 scale of a block, rounded up so that no element exceeds 127 steps. */
+FUNCTION uint scale_of_block(ENV, uint values, uint block)
+{
+    uint largest = 0U; /* as bits, where NaN is above every number */
+    for (uint d = block * TD_KV_BLOCK; d < (block + 1U) * TD_KV_BLOCK; d++)
+        largest = max(largest, FLOAT_TO_BITS(element(env, values, d)) & 0x7fffffffU);
+    if (largest >= 0x7f800000U)
+        return 0x7fc0U;
+    if (BITS_TO_FLOAT(largest) < TD_KV_SMALLEST_MAX)
+        return 0U;
+    return (FLOAT_TO_BITS(BITS_TO_FLOAT(largest) / 127.0F) + 0xffffU) >> 16;
+}
+
+FUNCTION uint pack_bundle(ENV, uint values, uint bundle, uint scale)
+{
+    if (KV_TYPE == TD_KV_F16)
+        return PACK_F16(round_for_f16(element(env, values, 2U * bundle)),
+                        round_for_f16(element(env, values, 2U * bundle + 1U)));
+    uint word = 0U;
+    for (uint i = 0U; i < 4U && scale != 0U && scale != 0x7fc0U; i++) {
+        float x = element(env, values, 4U * bundle + i) / BITS_TO_FLOAT(scale << 16);
+        word |= (TO_UINT(TO_INT(x + (x < 0.0F ? -0.5F : 0.5F))) & 255U) << 8U * i;
+    }
+    return word;
+}
+
+FUNCTION void append_token(ENV, uint where, uint values)
+{
+    uint page = where / TD_PAGE_TOKENS, place = where % TD_PAGE_TOKENS;
+    uint bank = bank_of(env, page), at = head_at(env, page, GROUP_X - args.heads);
+    for (uint bundle = THREAD; bundle < bundles(env); bundle += TD_GROUP_SIZE) {
+        uint block = 4U * bundle / TD_KV_BLOCK, key_scale = 0U, value_scale = 0U;
+        if (KV_TYPE == TD_KV_Q8_0) {
+            key_scale = scale_of_block(env, TD_NONE, block);
+            value_scale = scale_of_block(env, values, block);
+            if (4U * bundle % TD_KV_BLOCK == 0U)
+                store_word(env, bank, at + TD_SCALE_WORD(bundles(env), place, block),
+                           key_scale | value_scale << 16);
+        }
+        store_word(env, bank, at + TD_KEY_WORD(place, bundle),
+                   pack_bundle(env, TD_NONE, bundle, key_scale));
+        store_word(env, bank, at + TD_VALUE_WORD(bundles(env), place, bundle),
+                   pack_bundle(env, values, bundle, value_scale));
+    }
+}
+
 FUNCTION void run_kernel(ENV)
 {
     if (GROUP_Y >= list_count(env))
         return;
     uint record = record_at(env, GROUP_Y, TD_KV_WORDS);
     uint row = table[record + TD_KV_ROW], angles = table[record + TD_KV_ANGLES_AT];
-    uint append = table[record + TD_KV_APPEND];
     uint head = row * args.in_stride + GROUP_X * args.dim;
     float scale = norm_scale(env, head);
 
-    for (uint pair = THREAD; pair < args.dim / 2U; pair += TD_GROUP_SIZE) {
-        float x = rotated(env, head, angles, 2U * pair) * scale;
-        float y = rotated(env, head, angles, 2U * pair + 1U) * scale;
-        if (GROUP_X < args.heads) {
-            uint at = row * args.out_stride + GROUP_X * args.dim + 2U * pair;
-            outputs[at] = x;
-            outputs[at + 1U] = y;
-        } else if (append != TD_NONE) {
-            uint page = append / TD_PAGE_TOKENS, place = append % TD_PAGE_TOKENS;
-            uint bank = bank_of(env, page), at = head_at(env, page, GROUP_X - args.heads);
-            uint value = head + args.kv_heads * args.dim + 2U * pair;
-            store_pair(env, bank, at + TD_KEY_WORD(place, pair), x, y);
-            store_pair(env, bank, at + TD_VALUE_WORD(args.dim / 2U, place, pair), inputs[value],
-                       inputs[value + 1U]);
-        }
+    for (uint d = THREAD; d < args.dim; d += TD_GROUP_SIZE)
+        turned[d] = rotated(env, head, angles, d) * scale;
+    BARRIER();
+    for (uint d = THREAD; d < args.dim; d += TD_GROUP_SIZE) {
+        spread[d] = KV_TYPE == TD_KV_Q8_0 ? transformed(env, d) : turned[d];
+        if (GROUP_X < args.heads)
+            outputs[row * args.out_stride + GROUP_X * args.dim + d] = spread[d];
     }
+    BARRIER();
+    if (GROUP_X >= args.heads && table[record + TD_KV_APPEND] != TD_NONE)
+        append_token(env, table[record + TD_KV_APPEND], head + args.kv_heads * args.dim);
 }

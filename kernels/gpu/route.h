@@ -1,4 +1,5 @@
 /* ROUTE. Grid: 1, rows. */
+#include "gpu/group.h"
 
 /* The expert that comes next after `last`; TD_NONE asks for the first. */
 FUNCTION uint next_expert(ENV, uint logits, uint last)

@@ -1,5 +1,6 @@
 /* SAMPLE. Grid: 1, rows. */
 #include "abi/noise.h"
+#include "gpu/group.h"
 
 FUNCTION void run_kernel(ENV)
 {

@@ -14,11 +14,6 @@ FUNCTION uint plane_element(ENV, uint block, uint plane_at, uint index, uint row
     return weights[block + at / 4U] >> (at % 4U * 8U);
 }
 
-FUNCTION float signed_byte(uint bits)
-{
-    return TO_FLOAT(TO_INT(bits << 24) >> 24);
-}
-
 /* Scales are often subnormal, and UNPACK_F16 may flush those to zero. */
 FUNCTION float f16_scale(uint bits)
 {
@@ -49,8 +44,8 @@ FUNCTION float group_min(ENV, uint block, uint group, uint row)
 
 FUNCTION weight_run read_run(ENV, uint tile, uint row, uint col)
 {
-    uint block = tile + col / BLOCK * (BLOCK_BYTES * TD_GPU_TILE_ROWS / 4U);
-    uint first = col % BLOCK;
+    uint block = tile + (col >> BLOCK_SHIFT) * (BLOCK_BYTES * TD_GPU_TILE_ROWS / 4U);
+    uint first = col & ((1U << BLOCK_SHIFT) - 1U);
     float d = block_scale(env, block, row);
     float dmin = HAS_MIN != 0U ? f16_scale(plane_element(env, block, DMIN_AT, 0U, row, 2U)) : 0.0F;
 
@@ -60,7 +55,7 @@ FUNCTION weight_run read_run(ENV, uint tile, uint row, uint col)
     run.scale = FLOAT2(d, d);
     run.offset = FLOAT2(dmin, dmin);
     if (GROUP != 0U) {
-        uint a = first / (GROUP == 16U ? 16U : 32U), b = GROUP == 16U ? a + 1U : a;
+        uint a = first >> (GROUP == 16U ? 4 : 5), b = GROUP == 16U ? a + 1U : a;
         run.scale.x *= group_scale(env, block, a, row);
         run.scale.y *= group_scale(env, block, b, row);
         if (HAS_MIN != 0U) {

@@ -56,7 +56,8 @@ typedef enum td_memory {
 struct td_buffer {
     td_device *device;
     uint64_t size;
-    void *mapped; /* of upload and readback memory */
+    void *mapped;      /* of upload and readback memory */
+    td_buffer *shadow; /* optional: device memory that kernels use in its place; it is owned */
 };
 
 typedef enum td_queue {

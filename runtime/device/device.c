@@ -1,6 +1,7 @@
 #include "device/device.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "device/check.h"
 
@@ -18,9 +19,12 @@ td_device_id td_device_id_of(const td_device_info *info)
 static tandem_status result(td_device *dev, tandem_status status, tandem_error *err)
 {
     dev->lost |= status == TANDEM_E_DEVICE_LOST;
-    if (status)
-        return td_context(err, status, "%s", td_device_id_of(&dev->info).text);
-    return TANDEM_OK;
+    if (!status || !err)
+        return status;
+    td_device_id id = td_device_id_of(&dev->info);
+    if (strncmp(err->message, id.text, strlen(id.text)) != 0) /* a backend may call back here */
+        td_error_prefix(err, "%s", id.text);
+    return status;
 }
 
 static tandem_status check_usable(td_device *dev, td_ticket ticket, tandem_error *err)
@@ -80,8 +84,11 @@ tandem_status td_buffer_borrow(td_device *cpu, td_span span, td_buffer **out, ta
 
 void td_buffer_destroy(td_buffer *buffer)
 {
-    if (buffer)
+    while (buffer) {
+        td_buffer *shadow = buffer->shadow;
         buffer->device->info.backend->buffer_destroy(buffer->device, buffer);
+        buffer = shadow;
+    }
 }
 
 tandem_status td_program_create(td_device *dev, const td_op *ops, size_t count, td_program **out,

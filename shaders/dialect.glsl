@@ -1,10 +1,4 @@
-/* The kernels in this folder are written in the common subset of GLSL, OpenCL C and CUDA, behind
- * these names. They assume no subgroup width, and no 8- or 16-bit types.
- *
- * An entry point declares `args`, the named buffers and the work-group's arrays, then includes its
- * kernel. Those are global in GLSL but not in OpenCL C, so a function that touches them takes ENV
- * first, and is passed `env`. There are no pointers. Barriers must be reached by all or none. */
-#ifndef TD_DIALECT
+/* GLSL's meaning of the names that kernels/gpu/ is written in. */
 #define TD_DIALECT
 
 #extension GL_EXT_control_flow_attributes : require
@@ -12,6 +6,9 @@
 #define uint32_t uint
 #define float2 vec2
 #define float4 vec4
+#define uint2 uvec2
+#define uint4 uvec4
+#define UINT4(x, y, z, w) uvec4(x, y, z, w)
 #define FLOAT2(x, y) vec2(x, y)
 #define FLOAT4(x, y, z, w) vec4(x, y, z, w)
 
@@ -28,6 +25,7 @@
 
 #define TO_FLOAT(x) float(x)
 #define TO_INT(x) int(x)
+#define TO_UINT(x) uint(x)
 #define BITS_TO_FLOAT(x) uintBitsToFloat(x)
 #define FLOAT_TO_BITS(x) floatBitsToUint(x)
 #define UNPACK_F16(word) unpackHalf2x16(word)
@@ -36,7 +34,6 @@
 #define expf exp
 #define logf log
 #define rsqrtf inversesqrt
+#define fabsf abs
 #define fminf min
 #define fmaxf max
-
-#endif

@@ -1,0 +1,69 @@
+/* Lowering ROPE_KV and ATTENTION, the ops that touch pages. */
+#include "gpu/lower.h"
+
+#define MAX_SPLITS 32U
+
+static void bind_banks(const td_pages *pages, td_span *bindings)
+{
+    for (size_t i = 0; i < TD_MAX_BANKS; i++)
+        bindings[i] = pages->banks[i].buffer ? pages->banks[i] : pages->banks[0];
+}
+
+tandem_status td_lower_rope_kv(td_lowering *l, const td_op *op)
+{
+    const td_rope_kv_op *rope = &op->rope_kv;
+    td_dispatch dispatch = {
+        .form = {TD_KERNEL_ROPE_KV, {.kv_type = rope->heads.kv_type}},
+        .args.rope_kv = {op->list, op->in.stride, op->out.stride, rope->heads.count,
+                         rope->heads.kv_count, rope->heads.dim, rope->pages.pages_per_bank,
+                         rope->rotated_dim, rope->split_halves, rope->norm_weights.buffer != NULL,
+                         rope->epsilon},
+        .bindings = {op->table, op->in.span, rope->norm_weights, op->out.span},
+        .grid = {rope->heads.count + rope->heads.kv_count, op->max_rows, 1},
+    };
+    bind_banks(&rope->pages, &dispatch.bindings[4]);
+    return td_lower_emit(l, dispatch);
+}
+
+/* The longest record that the attention kernel can finish within the driver's loop limit. */
+static uint64_t attention_token_limit(const td_gpu_limits *limits, uint32_t dim, uint32_t splits)
+{
+    if (!limits->max_loop_rounds)
+        return UINT64_MAX;
+    uint32_t rounds_per_group = dim / 4 + TD_MIN(dim / 2, TD_GROUP_SIZE / 2) + 16;
+    uint32_t groups = (limits->max_loop_rounds - 4 * TD_GROUP_SIZE) / rounds_per_group;
+    return (uint64_t)(groups - 1) * TD_GROUP_SIZE * splits;
+}
+
+tandem_status td_lower_attention(td_lowering *l, const td_op *op)
+{
+    const td_attention_op *attention = &op->attention;
+    td_heads heads = attention->heads;
+    uint64_t room = op->scratch.size / (td_part_floats(heads) * sizeof(float)) / op->max_rows;
+    uint32_t splits =
+        (uint32_t)TD_MIN(room, TD_MIN(MAX_SPLITS, attention->max_tokens / TD_GROUP_SIZE + 1));
+    uint64_t token_limit = attention_token_limit(&l->gpu->limits, heads.dim, splits);
+    if (attention->max_tokens > token_limit)
+        return td_fail(l->err, TANDEM_E_UNSUPPORTED,
+                       "this driver cuts long loops short; set --context to at most %" PRIu64,
+                       token_limit);
+
+    td_dispatch dispatch = {
+        .form = {TD_KERNEL_ATTENTION, {.kv_type = heads.kv_type}},
+        .args.attention = {op->list, op->in.stride, op->out.stride, heads.count, heads.kv_count,
+                           heads.dim, attention->pages.pages_per_bank, splits,
+                           td_part_floats(heads), attention->scale},
+        .bindings = {op->table, op->in.span, op->scratch},
+        .grid = {heads.count * TD_DIV_UP(heads.dim / 2, TD_GROUP_SIZE), op->max_rows, splits},
+    };
+    bind_banks(&attention->pages, &dispatch.bindings[3]);
+    TD_TRY(td_lower_emit(l, dispatch));
+
+    td_dispatch sum = {
+        .form = {.kernel = TD_KERNEL_ATTENTION_SUM},
+        .args = dispatch.args,
+        .bindings = {op->table, op->scratch, op->out.span},
+        .grid = {heads.count, op->max_rows, 1},
+    };
+    return td_lower_emit(l, sum);
+}

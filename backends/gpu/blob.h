@@ -1,0 +1,31 @@
+/* Files that the build embeds: SPIR-V, OpenCL source, cubins and PTX. */
+#ifndef TD_GPU_BLOB_H
+#define TD_GPU_BLOB_H
+
+#include <string.h>
+
+/* `start` is aligned to 16 bytes, and a zero byte lies at `end`. */
+typedef struct td_blob {
+    const char *name, *start, *end;
+} td_blob;
+
+/* NULL if the list has none of that name. */
+static inline const td_blob *td_blob_find(const td_blob *list, const char *name)
+{
+    while (list->name && strcmp(list->name, name) != 0)
+        list++;
+    return list->name ? list : NULL;
+}
+
+static inline size_t td_blob_bytes(const td_blob *blob)
+{
+    return (size_t)(blob->end - blob->start);
+}
+
+/* The assembler reads megabytes at once, where a C array of them would take minutes. */
+#define TD_BLOB(symbol, path)                                                                \
+    __asm__(".pushsection .rodata\n.balign 16\n" #symbol ":\n.incbin \"" path "\"\n" #symbol \
+            "_end:\n.byte 0\n.popsection");                                                  \
+    extern __attribute__((visibility("hidden"))) const char symbol[], symbol##_end[]
+
+#endif

@@ -1,0 +1,44 @@
+/* What the devices of every GPU backend have in common. */
+#ifndef TD_GPU_GPU_H
+#define TD_GPU_GPU_H
+
+#include "base/alloc.h"
+#include "device/device.h"
+#include "gpu/kernel.h"
+
+typedef struct td_gpu_limits {
+    uint32_t max_grid[3];
+    uint32_t max_loop_rounds; /* over all loops of an invocation; 0: no limit */
+} td_gpu_limits;
+
+/* A form, and the backend's handle for it. */
+typedef struct td_compiled {
+    td_form form;
+    void *handle;
+} td_compiled;
+
+/* A backend puts this first in its device, and fills `limits`. */
+typedef struct td_gpu {
+    td_device base;
+    td_gpu_limits limits;
+    td_buffer *workspace; /* for vendor BLAS, made when first needed */
+    td_bytes compiled;    /* td_compiled */
+} td_gpu;
+
+/* Fills what does not depend on the backend, once `kind` and `max_buffer_bytes` are set. */
+void td_gpu_describe(td_device_info *info);
+
+/* Frees what is common, passing each compiled handle to `destroy`. Call it first on closing. */
+void td_gpu_release(td_gpu *gpu, void (*destroy)(td_gpu *gpu, void *handle));
+
+/* The handle of a form, which is compiled only the first time. */
+typedef tandem_status td_compile_fn(td_gpu *gpu, const td_form *form, void **handle,
+                                    tandem_error *err);
+tandem_status td_gpu_compile(td_gpu *gpu, const td_form *form, td_compile_fn *compile,
+                             void **handle, tandem_error *err);
+
+/* For drivers whose waits have no time limit: true, after a short pause, if there is time left to
+ * poll again. `began_ns` is td_now_ns() at the first poll. */
+bool td_gpu_pause(uint64_t began_ns, uint64_t timeout_ns);
+
+#endif

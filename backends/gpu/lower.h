@@ -1,0 +1,41 @@
+/* What the files that lower ops share. */
+#ifndef TD_GPU_LOWER_H
+#define TD_GPU_LOWER_H
+
+#include "gpu/dispatch.h"
+
+typedef struct td_lowering {
+    td_gpu *gpu;
+    const td_op *op; /* the one in hand */
+    td_bytes dispatches;
+    tandem_error *err;
+} td_lowering;
+
+/* dispatch.c. A kernel's absent bindings get a span that it will not touch. */
+tandem_status td_lower_emit(td_lowering *l, td_dispatch dispatch);
+bool td_lower_may_use(const td_lowering *l, td_variant variant);
+
+/* matmul.c */
+td_form td_layout_form(td_kernel kernel, td_layout layout);
+tandem_status td_lower_embed(td_lowering *l, const td_op *op);
+tandem_status td_lower_matmul(td_lowering *l, const td_op *op);
+
+/* Where a part of a MATMUL goes in the output rows, and how: a TD_STORE constant. */
+typedef struct td_part_place {
+    uint32_t out_col, store;
+} td_part_place;
+
+td_part_place td_place_of_part(const td_matmul_op *matmul, uint32_t part);
+
+/* blas.c */
+bool td_blas_fits(const td_lowering *l, const td_op *op, bool is_f16);
+tandem_status td_lower_blas(td_lowering *l, const td_op *op, bool is_f16);
+
+/* attention.c */
+tandem_status td_lower_rope_kv(td_lowering *l, const td_op *op);
+tandem_status td_lower_attention(td_lowering *l, const td_op *op);
+
+/* staging.c: makes the finished dispatches use device memory alone, between copies. */
+tandem_status td_lower_staging(td_lowering *l);
+
+#endif

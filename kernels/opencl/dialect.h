@@ -1,0 +1,45 @@
+/* OpenCL C's meaning of the names that kernels/gpu/ is written in. ENV is in entry.cl.in. */
+#define TD_DIALECT
+
+#define uint32_t uint
+#define UINT4(x, y, z, w) ((uint4)(x, y, z, w))
+#define FLOAT2(x, y) ((float2)(x, y))
+#define FLOAT4(x, y, z, w) ((float4)(x, y, z, w))
+
+#define FUNCTION static inline __attribute__((always_inline))
+#define RECORD(name)          \
+    typedef struct name name; \
+    struct name
+#define UNROLL _Pragma("unroll")
+
+#define THREAD ((uint)get_local_id(0))
+#define GROUP_X ((uint)get_group_id(0))
+#define GROUP_Y ((uint)get_group_id(1))
+#define GROUP_Z ((uint)get_group_id(2))
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+
+#define TO_FLOAT(x) ((float)(x))
+#define TO_INT(x) ((int)(x))
+#define TO_UINT(x) ((uint)(x))
+#define BITS_TO_FLOAT(x) as_float(x)
+#define FLOAT_TO_BITS(x) as_uint(x)
+
+/* These two need no cl_khr_fp16. */
+FUNCTION float2 UNPACK_F16(uint word)
+{
+    return vload_half2(0, (const half *)&word);
+}
+
+FUNCTION uint PACK_F16(float x, float y)
+{
+    uint word;
+    vstore_half2_rte(FLOAT2(x, y), 0, (half *)&word);
+    return word;
+}
+
+#define expf exp
+#define logf log
+#define rsqrtf rsqrt
+#define fabsf fabs
+#define fminf fmin
+#define fmaxf fmax

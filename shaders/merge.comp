@@ -1,9 +1,0 @@
-#version 450
-#extension GL_GOOGLE_include_directive : require
-#define ARGS td_rows_args
-#include "entry.glsl"
-
-READS(1, float, inputs);
-WRITES(2, float, outputs);
-
-#include "gpu/merge.h"
