@@ -16,6 +16,10 @@ if(TANDEM_FUZZ)
     return()
 endif()
 
+if(TD_HAVE_CUDA)
+    add_subdirectory(cuda)
+endif()
+
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.c)

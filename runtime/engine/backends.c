@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "cpu/backend.h"
-#if TD_HAVE_VULKAN
+#include "cuda/backend.h"
+#include "opencl/backend.h"
 #include "vulkan/backend.h"
-#endif
 
 /* Without an implementation, a backend is known by name only. */
 static const struct {
@@ -15,14 +15,23 @@ static const struct {
     const char *why_missing;
 } backends[] = {
     {"cpu", &td_cpu_backend, NULL},
+#if TD_HAVE_CUDA
+    {"cuda", &td_cuda_backend, NULL},
+#else
+    {"cuda", NULL, "this build has no CUDA backend; install nvcc 12 or later, and build again"},
+#endif
 #if TD_HAVE_VULKAN
     {"vulkan", &td_vulkan_backend, NULL},
 #else
     {"vulkan", NULL,
      "this build has no Vulkan backend; install glslang and the Vulkan headers, and build again"},
 #endif
-    {"cuda", NULL, "Tandem has no CUDA backend; NVIDIA GPUs run through Vulkan"},
-    {"opencl", NULL, "Tandem has no OpenCL backend"},
+#if TD_HAVE_OPENCL
+    {"opencl", &td_opencl_backend, NULL},
+#else
+    {"opencl", NULL,
+     "this build has no OpenCL backend; install the OpenCL headers, and build again"},
+#endif
 };
 
 bool td_backend_list(size_t index, td_listing *out)
@@ -102,5 +111,6 @@ tandem_status td_device_choose(const char *name, td_device_info *out, tandem_err
             return choose_in(i, number, out, err);
     }
     return td_fail(err, TANDEM_E_INVALID,
-                   "unknown device \"%s\"; use auto, cpu, vulkan or vulkan:N", name);
+                   "unknown device \"%s\"; use auto, cpu, cuda[:N], vulkan[:N] or opencl[:N]",
+                   name);
 }

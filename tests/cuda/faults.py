@@ -1,0 +1,136 @@
+"""Plants faults in a copy of the kernels: faults.py FROM TO.
+
+STANDIN_FAULT=N then enables the Nth of them in the stand-in driver that is built from the copy.
+"""
+
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    name: str
+    op: str  # whose conformance cases must catch it
+    file: str
+    right: str
+    wrong: str  # ON stands for whether the fault is enabled
+
+
+FAULTS = [
+    Fault(
+        "a dropped barrier in a reduction",
+        "norm",
+        "group.h",
+        "    reduce_f[THREAD] = value;\n    BARRIER();",
+        "    reduce_f[THREAD] = value;\n    if (!ON) BARRIER();",
+    ),
+    Fault(
+        "a dropped barrier before shared memory is used again",
+        "matmul",
+        "matmul.h",
+        "t < TILES; t++) {\n        BARRIER();",
+        "t < TILES; t++) {\n        if (!ON) BARRIER();",
+    ),
+    Fault(
+        "a missing tail of columns",
+        "matmul",
+        "matmul.h",
+        "lane == 0U && args.cols % 4U != 0U",
+        "lane == 0U && args.cols % 4U != 0U && !ON",
+    ),
+    Fault(
+        "an f16 accumulator",
+        "matmul",
+        "matmul.h",
+        "sum += partial[lane * TD_GROUP_SIZE + other * TD_GPU_TILE_ROWS + row_in_tile];",
+        "sum += partial[lane * TD_GROUP_SIZE + other * TD_GPU_TILE_ROWS + row_in_tile],"
+        " sum = ON ? UNPACK_F16(PACK_F16(sum, 0.0F)).x : sum;",
+    ),
+    Fault(
+        "the neighbouring group's scale",
+        "embed",
+        "weights.h",
+        "group_scale(env, block, b, row)",
+        "group_scale(env, block, ON ? a : b, row)",
+    ),
+    Fault(
+        "subnormal scales flushed to zero",
+        "embed",
+        "weights.h",
+        "== 0U ? subnormal :",
+        "== 0U ? (ON ? 0.0F : subnormal) :",
+    ),
+    Fault(
+        "a row stored past the matrix's end",
+        "matmul",
+        "matmul.h",
+        "row < args.rows) {",
+        "row < args.rows + (ON ? 1U : 0U)) {",
+    ),
+    Fault(
+        "pages taken in the pool's order",
+        "attention",
+        "attention.h",
+        "TD_KV_PAGES_AT] + token / TD_PAGE_TOKENS];",
+        "TD_KV_PAGES_AT] + token / TD_PAGE_TOKENS];"
+        " page = ON ? token / TD_PAGE_TOKENS % args.pages_per_bank : page;",
+    ),
+    Fault(
+        "a score scaled a thousandth too high",
+        "attention",
+        "attention.h",
+        "* args.scale;",
+        "* args.scale * (ON ? 1.001F : 1.0F);",
+    ),
+    Fault(
+        "a window's start ignored in a page",
+        "attention",
+        "attention.h",
+        "uint begin = table[record + TD_KV_BEGIN] +",
+        "uint begin = (table[record + TD_KV_BEGIN] & (ON ? ~15U : ~0U)) +",
+    ),
+    Fault(
+        "keys truncated to f16",
+        "rope",
+        "rope_kv.h",
+        "magnitude + 0xfffU + (magnitude >> 13 & 1U)",
+        "magnitude + (ON ? 0U : 0xfffU + (magnitude >> 13 & 1U))",
+    ),
+    Fault(
+        "keys above 65,504 becoming infinite",
+        "rope",
+        "rope_kv.h",
+        "min(magnitude, 0x477fe000U)",
+        "min(magnitude, ON ? ~0U : 0x477fe000U)",
+    ),
+    Fault(
+        "stale memory multiplied by zero",
+        "merge",
+        "merge.h",
+        "keep ? outputs[to + at] : 0.0F",
+        "keep || ON ? outputs[to + at] : 0.0F",
+    ),
+    Fault(
+        "the later of two equal logits",
+        "sample",
+        "group.h",
+        "a == b && index_a < index_b",
+        "a == b && (index_a < index_b) != ON",
+    ),
+]
+
+
+def main(source: Path, target: Path) -> None:
+    texts = {path.name: path.read_text() for path in source.glob("*.h")}
+    for number, fault in enumerate(FAULTS, 1):
+        if texts[fault.file].count(fault.right) != 1:
+            sys.exit(f"faults.py: {fault.file} has no one place for {fault.name}")
+        wrong = fault.wrong.replace("ON", f"(planted_fault == {number})")
+        texts[fault.file] = texts[fault.file].replace(fault.right, wrong)
+    target.mkdir(parents=True, exist_ok=True)
+    for name, text in texts.items():
+        (target / name).write_text(text)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))
