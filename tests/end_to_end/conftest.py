@@ -1,9 +1,12 @@
+import contextlib
 import functools
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 from harness import data, skip, tandem
+from local_hub import LocalHub
 from tiny import Tiny
 
 
@@ -31,3 +34,9 @@ def smollm():
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     return Tiny().write_gguf(tmp_path_factory.mktemp("tiny") / "tiny.gguf")
+
+
+@pytest.fixture
+def hub(tmp_path: Path) -> Iterator[LocalHub]:
+    with contextlib.closing(LocalHub(tmp_path / "home")) as server:
+        yield server
