@@ -23,7 +23,7 @@ endif()
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.c)
-list(FILTER support EXCLUDE REGEX "/(keep_loaded|probe).c$")
+list(FILTER support EXCLUDE REGEX "/(keep_loaded|probe|text_probe).c$")
 add_library(td_test_support STATIC ${support})
 target_include_directories(td_test_support PUBLIC .)
 target_link_libraries(td_test_support PUBLIC td_diagnostics PkgConfig::CMOCKA)
@@ -34,8 +34,10 @@ if(TANDEM_SANITIZE)
     target_sources(tandem_command PRIVATE $<TARGET_OBJECTS:td_keep_loaded>)
 endif()
 
-add_executable(probe support/probe.c)
-target_link_libraries(probe PRIVATE td_test_support)
+foreach(probe probe text_probe)
+    add_executable(${probe} support/${probe}.c)
+    target_link_libraries(${probe} PRIVATE td_test_support)
+endforeach()
 
 # td_test(FOLDER/NAME [DEVICE...]) runs FOLDER/NAME_test.c once, or once on each device.
 # Vulkan's validation layer prints its findings but leaves the exit status alone.

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/arith.h"
+#include "text/dialect.h"
 #include "text/utf8.h"
 
 #define MAX_PATTERN_BYTES 16384U
@@ -19,40 +20,6 @@ struct td_matcher {
     pcre2_match_data *data;
     pcre2_match_context *limits;
 };
-
-/* The first construct that means something else to PCRE2 than to Oniguruma, or NULL. */
-static const char *foreign_construct(const char *source)
-{
-    bool in_class = false;
-    for (const char *at = source; *at; at++) {
-        if (at[0] == '\\' && at[1]) {
-            if (strchr("wWbBhHvVKQE", *++at))
-                return at - 1;
-        } else if (in_class ? *at == '[' || strncmp(at, "&&", 2) == 0
-                            : strncmp(at, "(?m", 3) == 0 || strncmp(at, "(*", 2) == 0) {
-            return at;
-        } else if (*at == '[' || *at == ']') {
-            in_class = *at == '[';
-        }
-    }
-    return NULL;
-}
-
-/* PCRE2's \s includes U+180E; Oniguruma's is Unicode's White_Space, which does not. */
-static bool spell_out_spaces(const char *source, td_bytes *out)
-{
-    bool stored = true;
-    for (const char *at = source; *at; at++) {
-        bool is_escape = at[0] == '\\' && at[1];
-        if (is_escape && (at[1] == 's' || at[1] == 'S'))
-            stored &=
-                td_bytes_append_text(out, at[1] == 's' ? "\\p{White_Space}" : "\\P{White_Space}");
-        else
-            stored &= td_bytes_append(out, at, is_escape ? 2 : 1);
-        at += is_escape;
-    }
-    return stored && td_bytes_append(out, "", 1);
-}
 
 static pcre2_code *compile(const char *source, uint32_t options, int *fault)
 {
@@ -67,7 +34,7 @@ static pcre2_code *compile_expression(const char *source, int *fault)
     td_bytes spelt = {0};
     *fault = PCRE2_ERROR_HEAP_FAILED;
     pcre2_code *code =
-        spell_out_spaces(source, &spelt) ? compile(spelt.data, options, fault) : NULL;
+        td_dialect_translate(source, &spelt) ? compile(spelt.data, options, fault) : NULL;
     td_bytes_free(&spelt);
     /* Before 10.40, PCRE2 does not know White_Space. */
     return *fault == PCRE2_ERROR_UNKNOWN_UNICODE_PROPERTY ? compile(source, options, fault) : code;
@@ -80,7 +47,7 @@ tandem_status td_pattern_create(const char *source, bool is_literal, td_pattern 
     if (strlen(source) > MAX_PATTERN_BYTES)
         return td_fail(err, TANDEM_E_UNSUPPORTED, "a pattern of over %u bytes is not supported",
                        MAX_PATTERN_BYTES);
-    const char *foreign = is_literal ? NULL : foreign_construct(source);
+    const char *foreign = is_literal ? NULL : td_dialect_foreign_construct(source);
     if (foreign)
         return td_fail(err, TANDEM_E_UNSUPPORTED,
                        "the pattern %.200s is not supported, because of what starts at %.8s",

@@ -46,6 +46,7 @@ static const char *configured_template(td_settings *s)
 
 static tandem_status read_tokenizer_config(td_tokenizer *tokenizer, td_settings s)
 {
+    TD_TRY(td_tokenizer_read_added(tokenizer, s));
     tokenizer->bos = named_token(tokenizer, s.object, "bos_token");
     if (!td_tokenizer_add_end(tokenizer, named_token(tokenizer, s.object, "eos_token")))
         return td_fail_no_memory(s.err);

@@ -1,4 +1,6 @@
 /* A tokenizer from GGUF metadata. */
+#include <math.h>
+
 #include "base/arith.h"
 #include "formats/gguf.h"
 #include "text/tokenizer.h"
@@ -56,11 +58,10 @@ static const struct pre_tokenizer *find_pre_tokenizer(td_settings *s)
             return &pre_tokenizers[i];
     }
     if (strcmp(name, "default") == 0)
-        td_settings_fail(
-            s, TANDEM_E_UNSUPPORTED,
-            "\"" KEY(
-                "pre") "\" is missing or \"default\", so the file does not say "
-                       "how text is split; use a newer GGUF, or the model's Hugging Face folder");
+        td_settings_fail(s, TANDEM_E_UNSUPPORTED,
+                         "\"%s\" is missing or \"default\", so the file does not say how text is "
+                         "split; use a newer GGUF, or the model's Hugging Face folder",
+                         KEY("pre"));
     td_settings_fail(
         s, TANDEM_E_UNSUPPORTED,
         "the pre-tokenizer \"%s\" is not supported; use the model's Hugging Face folder", name);
@@ -109,12 +110,33 @@ static tandem_status set_up_sentencepiece(td_tokenizer *tokenizer, td_settings *
     return td_splitter_add(&tokenizer->splitter, (td_split_step){.marks_spaces = true}, s->err);
 }
 
-static td_token_kind token_kind(uint32_t type)
+static td_token_kind next_kind(td_gguf_array *types, uint32_t id, td_settings *s)
 {
     static const td_token_kind kinds[] = {TD_TOKEN_NORMAL,  TD_TOKEN_NORMAL, TD_TOKEN_CONTROL,
                                           TD_TOKEN_CONTROL, TD_TOKEN_ADDED,  TD_TOKEN_UNUSED,
                                           TD_TOKEN_BYTE};
-    return type < TD_COUNT(kinds) ? kinds[type] : TD_TOKEN_UNUSED;
+    uint32_t type = td_gguf_next_word(types);
+    if (type < TD_COUNT(kinds))
+        return kinds[type];
+    td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" gives token %u the unknown type %u",
+                     KEY("token_type"), id, type);
+    return TD_TOKEN_UNUSED;
+}
+
+/* Converters respell added tokens, so a rule that names no token is not a sign of damage. */
+static tandem_status read_rules(td_vocab *vocab, td_gguf_array *merges, size_t count,
+                                td_settings *s)
+{
+    for (size_t i = 0, length; i < count && !s->status; i++) {
+        const char *rule = td_gguf_next_string(merges, &length);
+        td_pair pair;
+        if (!td_pair_parse(rule, length, &pair))
+            td_settings_fail(s, TANDEM_E_FORMAT, "entry %zu of \"" KEY("merges") "\" is not a pair",
+                             i);
+        else if (!td_vocab_add_rule(vocab, pair))
+            return td_fail_no_memory(s->err);
+    }
+    return s->status;
 }
 
 static tandem_status read_vocab(td_vocab *vocab, bool byte_level, const td_checkpoint *checkpoint,
@@ -138,24 +160,19 @@ static tandem_status read_vocab(td_vocab *vocab, bool byte_level, const td_check
     TD_TRY(s->status);
 
     size_t length, rules = byte_level ? merges.count : 0;
-    bool stored = td_vocab_init(vocab, byte_level, (uint32_t)tokens.count, rules),
-         well_formed = true;
+    bool stored = td_vocab_init(vocab, byte_level, (uint32_t)tokens.count, rules);
     for (uint32_t id = 0; stored && id < tokens.count; id++) {
         const char *spelling = td_gguf_next_string(&tokens, &length);
-        td_token_kind kind = types.count ? token_kind(td_gguf_next_word(&types)) : TD_TOKEN_BYTE;
+        td_token_kind kind = types.count ? next_kind(&types, id, s) : TD_TOKEN_BYTE;
         /* One that is spelt with U+2581 is not found in text, where that is still a space. */
         if (kind == TD_TOKEN_ADDED && !byte_level)
             stored = td_vocab_set(vocab, id, TD_TOKEN_NORMAL, spelling, length);
         stored = stored && td_vocab_set(vocab, id, kind, spelling, length);
         vocab->tokens[id].score = scores.count ? td_f32_from_bits(td_gguf_next_word(&scores)) : 0;
+        if (isnan(vocab->tokens[id].score))
+            td_settings_fail(s, TANDEM_E_FORMAT, "\"" KEY("scores") "\" gives token %u NaN", id);
     }
-    for (size_t i = 0; stored && well_formed && i < rules; i++) {
-        const char *rule = td_gguf_next_string(&merges, &length);
-        stored = td_vocab_add_joined_rule(vocab, rule, length, &well_formed);
-    }
-    if (!well_formed)
-        td_settings_fail(s, TANDEM_E_FORMAT, "an entry of \"" KEY("merges") "\" is not a pair");
-    return stored ? s->status : td_fail_no_memory(s->err);
+    return stored ? read_rules(vocab, &merges, rules, s) : td_fail_no_memory(s->err);
 }
 
 /* Writers mark a token that the model lacks with -1, signed or not. */
@@ -172,17 +189,10 @@ static int32_t read_id(const td_tokenizer *tokenizer, td_settings *s, const char
 
 static bool read_ends(td_tokenizer *tokenizer, td_settings *s)
 {
-    /* A GGUF has room for one EOS, where the families' generation configs list these too. */
-    static const char *const spellings[] = {"<|end_of_text|>", "<|eot_id|>", "<|eom_id|>",
-                                            "<|endoftext|>",   "<|end|>",    "<end_of_turn>"};
-    bool stored =
-        td_tokenizer_add_end(tokenizer, tokenizer->eos) &&
-        td_tokenizer_add_end(tokenizer, read_id(tokenizer, s, KEY("eot_token_id"), TD_NO_TOKEN)) &&
-        td_tokenizer_add_end(tokenizer, read_id(tokenizer, s, KEY("eom_token_id"), TD_NO_TOKEN));
-    for (size_t i = 0; stored && i < TD_COUNT(spellings); i++)
-        stored =
-            td_tokenizer_add_end(tokenizer, td_vocab_find_special(&tokenizer->vocab, spellings[i]));
-    return stored;
+    return td_tokenizer_add_end(tokenizer, tokenizer->eos) &&
+           td_tokenizer_add_end(tokenizer,
+                                read_id(tokenizer, s, KEY("eot_token_id"), TD_NO_TOKEN)) &&
+           td_tokenizer_add_end(tokenizer, read_id(tokenizer, s, KEY("eom_token_id"), TD_NO_TOKEN));
 }
 
 static void read_named_tokens(td_tokenizer *tokenizer, td_settings *s, bool adds_bos)

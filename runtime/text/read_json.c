@@ -30,23 +30,42 @@ static uint32_t count_tokens(td_json_reader *r, json_t *spellings, const json_t 
     return (uint32_t)count;
 }
 
-static void read_merges(td_json_reader *r, const json_t *merges)
+/* "left right", or ["left", "right"]. */
+static bool read_pair(const json_t *rule, td_pair *out)
 {
+    if (json_is_string(rule))
+        return td_pair_parse(json_string_value(rule), json_string_length(rule), out);
+    const json_t *left = json_array_get(rule, 0), *right = json_array_get(rule, 1);
+    *out = (td_pair){json_string_value(left), json_string_value(right), json_string_length(left),
+                     json_string_length(right)};
+    return out->left && out->right && json_array_size(rule) == 2;
+}
+
+static bool is_spelt(const json_t *spellings, td_pair pair)
+{
+    char both[2 * TD_MAX_TOKEN_BYTES + 1];
+    if (pair.left_length + pair.right_length >= sizeof(both))
+        return false;
+    snprintf(both, sizeof(both), "%.*s%s", (int)pair.left_length, pair.left, pair.right);
+    bool has_both = json_object_get(spellings, both) && json_object_get(spellings, pair.right);
+    both[pair.left_length] = '\0';
+    return has_both && json_object_get(spellings, both);
+}
+
+static void read_merges(td_json_reader *r, const json_t *merges, const json_t *spellings)
+{
+    td_vocab *vocab = &r->tokenizer->vocab;
     for (size_t i = 0; i < json_array_size(merges) && !r->s.status; i++) {
-        const json_t *rule = json_array_get(merges, i), *left = json_array_get(rule, 0),
-                     *right = json_array_get(rule, 1);
-        bool stored = true, well_formed = json_is_string(left) && json_is_string(right);
-        if (well_formed)
-            stored = td_vocab_add_rule(&r->tokenizer->vocab, json_string_value(left),
-                                       json_string_length(left), json_string_value(right),
-                                       json_string_length(right));
-        else if (json_is_string(rule))
-            stored = td_vocab_add_joined_rule(&r->tokenizer->vocab, json_string_value(rule),
-                                              json_string_length(rule), &well_formed);
-        if (!stored)
-            out_of_memory(&r->s);
-        if (!well_formed)
+        uint32_t before = vocab->rule_count;
+        td_pair pair;
+        if (!read_pair(json_array_get(merges, i), &pair))
             td_settings_fail(&r->s, TANDEM_E_FORMAT, "entry %zu of \"merges\" is not a pair", i);
+        else if (!td_vocab_add_rule(vocab, pair))
+            out_of_memory(&r->s);
+        else if (vocab->rule_count == before && !is_spelt(spellings, pair) &&
+                 strncmp(pair.left, "#version", 8) != 0)
+            td_settings_fail(&r->s, TANDEM_E_FORMAT,
+                             "entry %zu of \"merges\" names a token that is not in \"vocab\"", i);
     }
 }
 
@@ -113,6 +132,8 @@ static void read_model(td_json_reader *r, const json_t *root)
     json_t *spellings = td_settings_nested(&r->s, "vocab", JSON_OBJECT);
     const json_t *merges = td_settings_nested(&r->s, "merges", JSON_ARRAY);
     uint32_t count = count_tokens(r, spellings, added);
+    if (!merges)
+        td_settings_fail(&r->s, TANDEM_E_FORMAT, "\"merges\" is missing");
     if (!r->s.status &&
         !td_vocab_init(&tokenizer->vocab, r->byte_level, count, json_array_size(merges)))
         out_of_memory(&r->s);
@@ -129,7 +150,7 @@ static void read_model(td_json_reader *r, const json_t *root)
                    td_settings_flag(&r->s, "byte_fallback", false) ? TD_TOKEN_BYTE
                                                                    : TD_TOKEN_NORMAL);
     read_added_tokens(r, added);
-    read_merges(r, merges);
+    read_merges(r, merges, spellings);
 }
 
 tandem_status td_tokenizer_read_json(td_tokenizer *tokenizer, const char *path, tandem_error *err)
@@ -168,7 +189,7 @@ tandem_status td_tokenizer_read_added(td_tokenizer *tokenizer, td_settings confi
 
     json_object_foreach (added, key, token) {
         config.object = token;
-        if (!config.status && tokenizer->vocab.tokens[id_of_key(key)].kind == TD_TOKEN_UNUSED)
+        if (!config.status && tokenizer->vocab.tokens[id_of_key(key)].kind < TD_TOKEN_ADDED)
             read_added_token(&config, &tokenizer->vocab, id_of_key(key));
     }
     return config.status;

@@ -40,6 +40,19 @@ static tandem_status index_tokens(td_tokenizer *tokenizer, td_matcher *matcher, 
     return TANDEM_OK;
 }
 
+/* A GGUF has room for one EOS, and a fine-tuned model often keeps its base model's settings. */
+static bool add_usual_ends(td_tokenizer *tokenizer)
+{
+    static const char *const spellings[] = {"<|im_end|>",   "<|end_of_text|>", "<|eot_id|>",
+                                            "<|eom_id|>",   "<|endoftext|>",   "<|end|>",
+                                            "<end_of_turn>"};
+    bool stored = true;
+    for (size_t i = 0; i < TD_COUNT(spellings); i++)
+        stored &=
+            td_tokenizer_add_end(tokenizer, td_vocab_find_special(&tokenizer->vocab, spellings[i]));
+    return stored;
+}
+
 static tandem_status read_all(td_tokenizer *tokenizer, const td_checkpoint *checkpoint,
                               tandem_error *err)
 {
@@ -47,8 +60,7 @@ static tandem_status read_all(td_tokenizer *tokenizer, const td_checkpoint *chec
     tokenizer->bos = tokenizer->eos = tokenizer->unknown = tokenizer->pad = TD_NO_TOKEN;
     TD_TRY(checkpoint->is_gguf ? td_tokenizer_read_gguf(tokenizer, checkpoint, err)
                                : td_tokenizer_read_folder(tokenizer, checkpoint, err));
-    /* ChatML ends a turn with this, whatever the model's settings list. */
-    if (!td_tokenizer_add_end(tokenizer, td_vocab_find_special(&tokenizer->vocab, "<|im_end|>")))
+    if (!add_usual_ends(tokenizer))
         return td_fail_no_memory(err);
 
     td_drafts drafts = {0};

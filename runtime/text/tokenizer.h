@@ -52,7 +52,7 @@ tandem_status td_tokenizer_read_json(td_tokenizer *tokenizer, const char *path, 
 tandem_status td_tokenizer_read_folder(td_tokenizer *tokenizer, const td_checkpoint *checkpoint,
                                        tandem_error *err);
 
-/* Adds the tokens that tokenizer_config.json lists and tokenizer.json lacks. */
+/* Reads the added tokens that tokenizer_config.json lists and tokenizer.json lacks. */
 tandem_status td_tokenizer_read_added(td_tokenizer *tokenizer, td_settings config);
 
 /* Ignores TD_NO_TOKEN. False if memory runs out. */

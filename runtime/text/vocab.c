@@ -177,36 +177,36 @@ static td_merge_rule *rule_slot(const td_vocab *vocab, int32_t left, int32_t rig
     }
 }
 
-bool td_vocab_add_rule(td_vocab *vocab, const char *left, size_t left_length, const char *right,
-                       size_t right_length)
+bool td_pair_parse(const char *text, size_t length, td_pair *out)
+{
+    const char *space = length > 1 ? memchr(text + 1, ' ', length - 1) : NULL;
+    if (space)
+        *out =
+            (td_pair){text, space + 1, (size_t)(space - text), (size_t)(text + length - space) - 1};
+    return space != NULL;
+}
+
+bool td_vocab_add_rule(td_vocab *vocab, td_pair pair)
 {
     td_bytes *both = &vocab->spare;
     both->size = 0;
-    if (!td_bytes_reserve(both, left_length + right_length))
+    if (!td_bytes_reserve(both, pair.left_length + pair.right_length))
         return false;
-    append_decoded(vocab, left, left_length, both);
+    append_decoded(vocab, pair.left, pair.left_length, both);
     size_t cut = both->size;
-    append_decoded(vocab, right, right_length, both);
+    append_decoded(vocab, pair.right, pair.right_length, both);
 
     td_merge_rule rule = {
         .left = td_vocab_find(vocab, both->data, cut),
         .right = td_vocab_find(vocab, both->data + cut, both->size - cut),
         .result = td_vocab_find(vocab, both->data, both->size),
-        .rank = ++vocab->rule_count,
+        .rank = vocab->rule_count + 1,
     };
-    if (rule.left >= 0 && rule.right >= 0 && rule.result >= 0)
+    if (rule.left >= 0 && rule.right >= 0 && rule.result >= 0) {
         *rule_slot(vocab, rule.left, rule.right) = rule;
+        vocab->rule_count++;
+    }
     return true;
-}
-
-bool td_vocab_add_joined_rule(td_vocab *vocab, const char *rule, size_t length, bool *well_formed)
-{
-    const char *space = length > 1 ? memchr(rule + 1, ' ', length - 1) : NULL;
-    *well_formed = space != NULL;
-    if (!space)
-        return true;
-    size_t cut = (size_t)(space - rule);
-    return td_vocab_add_rule(vocab, rule, cut, space + 1, length - cut - 1);
 }
 
 const td_merge_rule *td_vocab_find_rule(const td_vocab *vocab, int32_t left, int32_t right)

@@ -63,13 +63,18 @@ bool td_vocab_grow(td_vocab *vocab, uint32_t tokens);
 bool td_vocab_set(td_vocab *vocab, uint32_t id, td_token_kind kind, const char *spelling,
                   size_t length);
 
-/* Adds the next of the rules that init allowed for, after all tokens. One that names an unknown
- * token can never apply, and is dropped. */
-bool td_vocab_add_rule(td_vocab *vocab, const char *left, size_t left_length, const char *right,
-                       size_t right_length);
+/* The spellings of two tokens that merge. */
+typedef struct td_pair {
+    const char *left, *right;
+    size_t left_length, right_length;
+} td_pair;
 
-/* The same for a rule written as "left right". *well_formed tells whether it has the space. */
-bool td_vocab_add_joined_rule(td_vocab *vocab, const char *rule, size_t length, bool *well_formed);
+/* From "left right". False if it has no such space. */
+bool td_pair_parse(const char *text, size_t length, td_pair *out);
+
+/* Adds the next of the rules that init allowed for, after all tokens. One that does not make a
+ * normal token of two others can never apply: it is dropped, and `rule_count` stays. */
+bool td_vocab_add_rule(td_vocab *vocab, td_pair pair);
 
 int32_t td_vocab_find(const td_vocab *vocab, const char *bytes, size_t length);
 const td_merge_rule *td_vocab_find_rule(const td_vocab *vocab, int32_t left, int32_t right);

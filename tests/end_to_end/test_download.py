@@ -250,7 +250,10 @@ def test_pull_repairs_the_cache(hub: LocalHub, damage: bytes) -> None:
 
 
 def test_an_index_must_name_files(hub: LocalHub) -> None:
-    for index, want in [(b"{", "weight_map"), (json.dumps({"weight_map": {"w": 1}}).encode(), '"w"')]:
+    for index, want in [
+        (b"{", "weight_map"),
+        (json.dumps({"weight_map": {"w": 1}}).encode(), '"w"'),
+    ]:
         hub.publish(named(*FOLDER) | {"model.safetensors.index.json": index})
         assert want in tandem("pull", NAME, status=1, env=hub.env).stderr
 

@@ -1,136 +1,221 @@
-"""Token ids against `tokenizers`, and against the ids published with real vocabularies."""
+"""Token ids and text against `tokenizers`, and against the ids published with real vocabularies."""
 
-import json
+import functools
+import itertools
 import random
+from pathlib import Path
+from typing import Any
 
-import gguf
 import pytest
-from harness import data, refusal, token_ids
-from tiny import Tiny
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
+from harness import data, refusal, tandem
+from text_probe import ask, assert_published_ids, assert_same_ids, encode
+from tokenizers import AddedToken, Regex, Tokenizer, normalizers, processors
 from tokenizers import pre_tokenizers as pre
-
-LLAMA3_PATTERN = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
-    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+from vocabularies import (
+    BYTE_LEVEL,
+    SENTENCEPIECE,
+    byte_level_keys,
+    long_words,
+    random_texts,
+    random_unicode,
+    spec_of,
+    trained,
+    write_folder,
+    write_gguf,
 )
-FRAGMENTS = (
-    "the|The|cat|cats|sat|don't|I'LL|we've|7|42|2024|3.14|½|٣|Ⅷ|é|e\u0301|naïve|ß|Жук|中文|한글|"
-    "ไทย|😀|👩\u200d🚀|!|?!|...|-|_|<s>|</s>|<mask>|[pad]|<|▁|Ġ| | | |  |    |\n|\n\n|\r\n|\t|\0|"
-    "\x04|\x1c|\x7f|\x85|\xa0|\xad|\u180e|\u2003|\u200b|\u2028|\u3000|\ufeff"
-)
-PIECES = FRAGMENTS.split("|") + ["<|im_start|>", "<|im_end|>"]
 
-
-def random_texts(seed, count, pieces=PIECES):
-    rng = random.Random(seed)
-    return ["".join(rng.choices(pieces, k=rng.randrange(30))) for _ in range(count)]
-
-
-def trained(normalizer=None, pre_tokenizer=None, alphabet=(), **options):
-    tokenizer = Tokenizer(models.BPE(**options))
-    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizer
-    specials = ["<unk>", "<s>", "</s>"]
-    trainer = trainers.BpeTrainer(
-        vocab_size=600, special_tokens=specials, initial_alphabet=alphabet
-    )
-    tokenizer.train_from_iterator(random_texts(1, 500, PIECES[::2]), trainer)
-    spec = json.loads(tokenizer.to_str())
-    vocab = spec["model"]["vocab"]
-    extra = [f"<0x{byte:02X}>" for byte in range(256)] if options.get("byte_fallback") else ["cats"]
-    for token in extra:  # no merge makes "cats", so only ignore_merges can
-        vocab.setdefault(token, len(vocab))
-    tokenizer = Tokenizer.from_str(json.dumps(spec))
-    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
-    return tokenizer
-
-
-def llama3_style():
-    steps = [pre.Split(Regex(LLAMA3_PATTERN), "isolated"), pre.ByteLevel(False, use_regex=False)]
-    return trained(None, pre.Sequence(steps), pre.ByteLevel.alphabet(), ignore_merges=True)
-
-
-FALLBACK = {"unk_token": "<unk>", "byte_fallback": True, "fuse_unk": True}
-MARK_SPACES = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
-KINDS = {
-    "llama3": llama3_style,
-    "byte level, some bytes missing": lambda: trained(None, pre.ByteLevel(True)),
-    "digits": lambda: trained(None, pre.Sequence([pre.Digits(False), pre.ByteLevel(False)])),
-    "llama2": lambda: trained(MARK_SPACES, **FALLBACK),
-    "metaspace first": lambda: trained(None, pre.Metaspace("▁", "first", False), **FALLBACK),
-    "metaspace split": lambda: trained(None, pre.Metaspace(), unk_token="<unk>", fuse_unk=True),
+TEXTS = ["", "cast", *random_texts(2, 400), *random_unicode(3, 400), *long_words(4, 1500)]
+FAMILIES = BYTE_LEVEL | SENTENCEPIECE
+KINDS = FAMILIES | {
+    "some bytes missing": lambda: trained(None, pre.ByteLevel(True), all_bytes=False),
+    "fused unknowns": lambda: trained(None, pre.Metaspace(), unk_token="<unk>", fuse_unk=True),
     "unfused unknowns": lambda: trained(None, pre.Metaspace("▁", "never"), unk_token="<unk>"),
 }
+BYTES = pre.ByteLevel(False, use_regex=False)
 
 
-def folder_with(tmp_path, spec):
-    folder = Tiny().write_folder(tmp_path / "model")
-    (folder / "tokenizer.json").write_text(json.dumps(spec))
-    return folder
+@functools.cache
+def saved(kind: str) -> str:
+    return str(KINDS[kind]().to_str())
 
 
-def assert_same_ids(model, tokenizer, texts):
-    for text, ids in zip(texts, token_ids(model, texts), strict=True):
-        assert ids == tokenizer.encode(text).ids, repr(text[:200])
+def tokenizer_of(kind: str) -> Any:
+    return Tokenizer.from_str(saved(kind))
 
 
-@pytest.mark.parametrize("joined_merges", [False, True])
+def check(folder: Path, tokenizer: Any, texts: list[str]) -> None:
+    assert_same_ids(write_folder(folder, spec_of(tokenizer)), tokenizer, texts)
+
+
 @pytest.mark.parametrize("kind", KINDS)
-def test_tokenizer_json(tmp_path, kind, joined_merges):
-    tokenizer = KINDS[kind]()
+def test_tokenizer_json(tmp_path: Path, kind: str) -> None:
+    check(tmp_path, tokenizer_of(kind), TEXTS)
+
+
+@pytest.mark.parametrize("kind", ["llama-bpe", "llama2"])
+def test_merges_as_strings(tmp_path: Path, kind: str) -> None:
+    spec = spec_of(tokenizer_of(kind))
+    spec["model"]["merges"] = [" ".join(pair) for pair in spec["model"]["merges"]]
+    assert_same_ids(write_folder(tmp_path, spec), tokenizer_of(kind), TEXTS)
+
+
+@pytest.mark.parametrize("kind", BYTE_LEVEL)
+def test_gguf(tmp_path: Path, kind: str) -> None:
+    tokenizer = tokenizer_of(kind)
     tokenizer.add_tokens([AddedToken("[pad]", normalized=False)])
-    tokenizer.add_special_tokens([AddedToken("<mask>", lstrip=True, rstrip=True)])
-    spec = json.loads(tokenizer.to_str())
-    if joined_merges:
-        spec["model"]["merges"] = [" ".join(pair) for pair in spec["model"]["merges"]]
-    assert_same_ids(folder_with(tmp_path, spec), tokenizer, ["cats", *random_texts(2, 1500)])
-
-
-def test_llama3_gguf(tmp_path):
-    tokenizer = llama3_style()
-    tokens = [tokenizer.id_to_token(index) for index in range(tokenizer.get_vocab_size())]
-    writer = gguf.GGUFWriter(tmp_path / "vocab.gguf", "llama")
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("llama-bpe")
-    writer.add_token_list(tokens)
-    writer.add_token_types([3] * 3 + [1] * (len(tokens) - 3))
-    writer.add_token_merges(
-        [" ".join(m) for m in json.loads(tokenizer.to_str())["model"]["merges"]]
+    assert_same_ids(
+        write_gguf(tmp_path / "v.gguf", byte_level_keys(tokenizer, kind)), tokenizer, TEXTS
     )
-    writer.add_bos_token_id(1)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.close()
-    assert_same_ids(tmp_path / "vocab.gguf", tokenizer, ["cats", *random_texts(3, 1500)])
 
 
 @pytest.mark.parametrize("name", ["llama-spm", "gpt-2", "starcoder", "deepseek-coder"])
-def test_published_ids(name):
-    path = data(f"vocab/ggml-vocab-{name}.gguf")
-    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
-    lines = path.with_suffix(".gguf.out").read_text().splitlines()
-    bos, *got = token_ids(path, [[text, True] for text in ["", *texts[: len(lines)]]])
-    assert got == [bos + [int(word) for word in line.split()] for line in lines]
-
-
-@pytest.mark.slow
-def test_smollm2(smollm):
-    book = data("text/war-and-peace-opening.txt").read_text()
-    texts = [book, "a" * 200000, " " * 200000 + "x", *random_texts(4, 5000)]
-    assert_same_ids(smollm, Tokenizer.from_file(str(smollm / "tokenizer.json")), texts)
+def test_published_ids(name: str) -> None:
+    assert_published_ids(data(f"vocab/ggml-vocab-{name}.gguf"), name)
 
 
 @pytest.mark.parametrize(
-    ("section", "value", "name"),
+    "normalizer",
     [
-        ("normalizer", {"type": "Precompiled"}, "Precompiled"),
-        ("pre_tokenizer", {"type": "Sequence", "pretokenizers": [{"type": "Novel"}]}, "Novel"),
-        ("post_processor", {"type": "BertProcessing"}, "BertProcessing"),
-        ("model", {"type": "Unigram"}, "Unigram"),
+        *(normalizers.NFD(), normalizers.NFKC(), normalizers.NFKD(), normalizers.Lowercase()),
+        *(normalizers.Strip(True, False), normalizers.Strip(False, True)),
+        *(normalizers.Replace(Regex(r"\s{2,}|^t"), "_"), normalizers.Replace("cat", "")),
     ],
+    ids=str,
 )
-def test_unknown_steps_are_refused_by_name(tmp_path, section, value, name):
-    folder = folder_with(tmp_path, {**json.loads(llama3_style().to_str()), section: value})
-    message = refusal("run", folder, "-p", "the cat")
-    assert "tokenizer.json" in message
-    assert f'"{name}" is not supported' in message
+def test_normalisers(tmp_path: Path, normalizer: Any) -> None:
+    tokenizer = tokenizer_of("gpt-2")
+    tokenizer.normalizer = normalizer
+    check(tmp_path, tokenizer, random_texts(5, 400))
+
+
+BEHAVIOURS = ["isolated", "removed", "merged_with_previous", "merged_with_next", "contiguous"]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [pre.Split(Regex(r"[a-t]|\s+"), b, invert) for b in BEHAVIOURS for invert in (False, True)]
+    + [pre.Punctuation(), pre.Digits(False), pre.Split(Regex("t*"), "isolated")],
+    ids=str,
+)
+def test_pre_tokenizers(tmp_path: Path, step: Any) -> None:
+    tokenizer = tokenizer_of("gpt-2")
+    tokenizer.pre_tokenizer = pre.Sequence([step, BYTES])
+    check(tmp_path, tokenizer, random_texts(6, 300))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "category", [r"\s", *(rf"\p{{{c}}}" for c in "L Lu Ll Lm Lo M N P".split())]
+)
+def test_every_character_is_classed_alike(tmp_path: Path, category: str) -> None:
+    points = itertools.chain(range(0xD800), range(0xE000, 0x40000), range(0xE0000, 0xE1000))
+    tokenizer = tokenizer_of("gpt-2")
+    tokenizer.normalizer = normalizers.Replace(Regex(f"[^{category}]+"), "")
+    check(tmp_path, tokenizer, ["".join(map(chr, points))])
+
+
+@pytest.mark.parametrize("kind", ["qwen2", "llama2", "mistral"])
+def test_added_tokens(tmp_path: Path, kind: str) -> None:
+    for flags in itertools.product([False, True], repeat=4):
+        options = dict(zip(["lstrip", "rstrip", "single_word", "normalized"], flags, strict=True))
+        tokenizer = tokenizer_of(kind)
+        tokenizer.add_tokens(
+            [AddedToken(text, **options) for text in ("[pad]", "cat", "cats", "é")]
+        )
+        tokenizer.add_special_tokens([AddedToken("<mask>", **options), "<|im_end|>"])
+        check(tmp_path, tokenizer, random_texts(7, 100))
+
+
+def test_tokens_that_only_the_configuration_lists(tmp_path: Path) -> None:
+    tokenizer = tokenizer_of("qwen2")
+    spec = spec_of(tokenizer)
+    tokens = [
+        AddedToken("[pad]", normalized=False),
+        AddedToken("<mask>", lstrip=True, special=True),
+    ]
+    tokenizer.add_tokens(tokens)
+    listed = {tokenizer.token_to_id(token.content): token.__getstate__() for token in tokens}
+    write_folder(tmp_path, spec, tokenizer_config={"added_tokens_decoder": listed})
+    assert_same_ids(tmp_path, tokenizer, random_texts(8, 300))
+
+
+@pytest.mark.parametrize("kind", ["llama-bpe", "qwen2", "llama2", "mistral", "gemma"])
+def test_a_control_token_in_plain_text_stays_text(tmp_path: Path, kind: str) -> None:
+    tokenizer = tokenizer_of(kind)
+    tokenizer.add_special_tokens(["<|im_start|>", AddedToken("<|im_end|>", normalized=True)])
+    tokenizer.add_tokens(["[pad]"])
+    write_folder(tmp_path, spec_of(tokenizer))
+    start = tokenizer.token_to_id("<|im_start|>")
+    ranges = [[12, 24], [12, 13], [23, 24], [12, 12], [11, 13]]
+    found = ask(tmp_path, ({"encode": "<|im_start|>" * 3, "plain": [r]} for r in ranges))
+    assert [ids.count(start) for ids in found] == [2, 2, 2, 3, 1]
+
+    tokenizer.encode_special_tokens = True
+    texts = random_texts(9, 300)
+    assert encode(tmp_path, texts, is_plain=True) == [tokenizer.encode(text).ids for text in texts]
+
+
+def test_merging_cannot_make_a_control_token(tmp_path: Path) -> None:
+    tokenizer = tokenizer_of("llama-bpe")
+    tokenizer.add_special_tokens(["cat"])
+    cat = tokenizer.token_to_id("cat")
+    write_folder(tmp_path, spec_of(tokenizer))
+    assert encode(tmp_path, ["cat"]) == [[1, cat]]
+    (ids,) = encode(tmp_path, ["cat"], is_plain=True)
+    assert cat not in ids
+    assert tokenizer.decode(ids) == "cat"
+
+
+@pytest.mark.parametrize("kind", ["llama-bpe", "gemma"])
+def test_streamed_text(tmp_path: Path, kind: str) -> None:
+    tokenizer = tokenizer_of(kind)
+    tokenizer.add_tokens(["[pad]"])
+    rows = [tokenizer.encode(text).ids for text in TEXTS]
+    if kind in BYTE_LEVEL:  # broken characters, and ids beyond the vocabulary
+        rng = random.Random(10)
+        rows += [rng.choices(range(tokenizer.get_vocab_size() + 99), k=20) for _ in range(400)]
+    got = ask(write_folder(tmp_path, spec_of(tokenizer)), ({"decode": ids} for ids in rows))
+    assert ["".join(pieces) for pieces in got] == tokenizer.decode_batch(rows)
+
+
+def test_a_character_is_released_by_its_last_byte(tmp_path: Path) -> None:
+    tokenizer = tokenizer_of("gemma")
+    ids = [tokenizer.token_to_id(f"<0x{byte:02X}>") for byte in "😀".encode() + b"\xffA\xe2"]
+    (pieces,) = ask(write_folder(tmp_path, spec_of(tokenizer)), [{"decode": ids}])
+    assert pieces == ["", "", "", "😀", "\ufffd", "A", "\ufffd"]
+
+
+def test_what_ends_a_text(tmp_path: Path) -> None:
+    tokenizer = tokenizer_of("llama-bpe")
+    count = tokenizer.get_vocab_size()
+    tokenizer.add_special_tokens(["<|eot_id|>", "<end_of_turn>", "<|end|>", "<|im_end|>", "<x>"])
+    usual, question = list(range(count, count + 4)), {"ends": list(range(count + 5))}
+    folder = write_folder(
+        tmp_path / "folder",
+        spec_of(tokenizer),
+        config={"eos_token_id": 7},
+        generation_config={"eos_token_id": [8, 9]},
+        tokenizer_config={"eos_token": {"content": "</s>"}},
+    )
+    assert ask(folder, [question]) == [[2, 7, 8, 9, *usual]]
+    keys = byte_level_keys(tokenizer, "llama-bpe") | {"eos_token_id": 7, "eot_token_id": 8}
+    assert ask(write_gguf(tmp_path / "v.gguf", keys), [question]) == [[7, 8, *usual]]
+
+
+def test_the_command(tmp_path: Path) -> None:
+    tokenizer = tokenizer_of("llama-bpe")
+    marks = [("<s>", 1), ("</s>", 2)]
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A </s>", special_tokens=marks)
+    write_folder(tmp_path, spec_of(tokenizer))
+    text = "\ufeffthe\r\n<s>\0cat\n" * 4000
+
+    def printed(*flags: str) -> list[int]:
+        output = tandem("tokenize", tmp_path, *flags, stdin=text.encode()).stdout
+        return [int(word) for word in output.removesuffix("\n").split(" ")]
+
+    assert printed() == tokenizer.encode(text).ids
+    assert printed("--no-bos") == tokenizer.encode(text).ids[1:]
+    tokenizer.encode_special_tokens = True
+    assert printed("--no-special") == tokenizer.encode(text).ids
+    assert tandem("tokenize", tmp_path).stdout == "1 2\n"
+    assert "not UTF-8 (byte 0xe9 at offset 3)" in refusal("tokenize", tmp_path, stdin=b"caf\xe9!")
