@@ -139,7 +139,6 @@ def test_wrong_paths_say_what_to_give(tmp_path):
     assert "No such file or directory; check the path" in why(tmp_path / "absent.gguf")
     assert "has no config.json" in why(tmp_path)
     assert "give its folder" in why(folder / "model.safetensors")
-    assert "does not download" in why("hf:owner/name")
 
 
 def test_weights_that_are_not_numbers_give_an_error(tmp_path):

@@ -1,4 +1,4 @@
-"""A tokenizer that is damaged, or that Tandem does not implement, is refused with file and fault."""
+"""A tokenizer that is damaged or not implemented is refused, with the file and the fault."""
 
 import functools
 import json

@@ -105,7 +105,7 @@ def test_pre_tokenizers(tmp_path: Path, step: Any) -> None:
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "category", [r"\s", *(rf"\p{{{c}}}" for c in "L Lu Ll Lm Lo M N P".split())]
+    "category", [r"\s", *(rf"\p{{{c}}}" for c in ["L", "Lu", "Ll", "Lm", "Lo", "M", "N", "P"])]
 )
 def test_every_character_is_classed_alike(tmp_path: Path, category: str) -> None:
     points = itertools.chain(range(0xD800), range(0xE000, 0x40000), range(0xE0000, 0xE1000))
