@@ -47,7 +47,8 @@ typedef struct td_weights {
 tandem_status td_weights_plan(const td_model *model, const td_device_info *info,
                               const td_share *share, td_weights **out, tandem_error *err);
 
-/* Allocates them, and fills them a few megabytes at a time: the file is never in memory whole. */
+/* Allocates them, and fills them in small pieces, on several threads: the file is never in memory
+ * whole. */
 tandem_status td_weights_load(td_weights *weights, td_device *dev, tandem_error *err);
 void td_weights_destroy(td_weights *weights);
 

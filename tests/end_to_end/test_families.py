@@ -249,6 +249,7 @@ VARIANTS: dict[str, tuple[str, Settings]] = {
         "mixtral",
         dict.fromkeys(["rope_theta", "sliding_window", "rms_norm_eps", "num_experts_per_tok"], ...),
     ),
+    "experts that load in several pieces": ("mixtral", {"intermediate_size": 2200}),
     "odd sizes": (
         "qwen3-moe",
         {
