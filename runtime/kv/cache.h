@@ -54,6 +54,11 @@ static inline uint32_t td_pages_for(uint32_t tokens)
     return TD_DIV_UP(tokens, TD_PAGE_TOKENS);
 }
 
+static inline uint32_t td_page_start(uint32_t position)
+{
+    return position - position % TD_PAGE_TOKENS;
+}
+
 /* The init functions return false if memory runs out; destroy the object all the same. */
 bool td_kv_init(td_kv *kv, const td_kv_group *groups, uint32_t group_count);
 void td_kv_destroy(td_kv *kv);

@@ -10,14 +10,16 @@ bool td_pool_init(td_pool *pool, uint32_t capacity)
         .capacity = capacity,
         .references = td_calloc(capacity, sizeof(uint32_t)),
         .freed = td_calloc(capacity, sizeof(uint32_t)),
+        .kept = td_calloc(capacity, sizeof(uint32_t)),
     };
-    return pool->references && pool->freed;
+    return pool->references && pool->freed && pool->kept;
 }
 
 void td_pool_destroy(td_pool *pool)
 {
     td_free(pool->references);
     td_free(pool->freed);
+    td_free(pool->kept);
     *pool = (td_pool){0};
 }
 
@@ -34,14 +36,25 @@ uint32_t td_pool_take(td_pool *pool)
 void td_pool_retain(td_pool *pool, uint32_t page)
 {
     assert(pool->references[page] > 0);
+    pool->idle -= td_pool_is_idle(pool, page);
     pool->references[page]++;
 }
 
 void td_pool_release(td_pool *pool, uint32_t page)
 {
-    assert(pool->references[page] > 0);
-    if (--pool->references[page] > 0)
+    assert(pool->references[page] > pool->kept[page]);
+    if (--pool->references[page] > 0) {
+        pool->idle += td_pool_is_idle(pool, page);
         return;
+    }
     pool->freed[pool->touched - pool->in_use] = page;
     pool->in_use--;
+}
+
+void td_pool_set_kept(td_pool *pool, uint32_t page, bool is_kept)
+{
+    pool->idle -= td_pool_is_idle(pool, page);
+    pool->kept[page] = is_kept ? pool->kept[page] + 1 : pool->kept[page] - 1;
+    assert(pool->kept[page] <= pool->references[page]);
+    pool->idle += td_pool_is_idle(pool, page);
 }

@@ -7,9 +7,10 @@
 
 typedef struct td_pool {
     uint32_t capacity, in_use;
-    uint32_t
-        touched; /* pages ever taken. Freed ones are reused first, so memory is committed late */
+    uint32_t idle;    /* of those in use: pages that only the prefix index holds */
+    uint32_t touched; /* ever taken. Freed pages are reused first, so memory is committed late */
     uint32_t *references, *freed;
+    uint32_t *kept; /* how many of a page's references are the index's */
 } td_pool;
 
 /* False if memory runs out; destroy it all the same. */
@@ -20,6 +21,14 @@ void td_pool_destroy(td_pool *pool);
 uint32_t td_pool_take(td_pool *pool);
 void td_pool_retain(td_pool *pool, uint32_t page);
 void td_pool_release(td_pool *pool, uint32_t page);
+
+/* Hands one of the page's references to the prefix index, or takes it back. */
+void td_pool_set_kept(td_pool *pool, uint32_t page, bool is_kept);
+
+static inline bool td_pool_is_idle(const td_pool *pool, uint32_t page)
+{
+    return pool->kept[page] > 0 && pool->kept[page] == pool->references[page];
+}
 
 static inline uint32_t td_pool_free(const td_pool *pool)
 {

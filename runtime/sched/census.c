@@ -11,7 +11,7 @@ uint32_t td_pages_needed(const td_sched *sched, const td_sched_request *request,
     if (window == 0)
         return pages;
     uint32_t rows = TD_MIN(td_request_ready(request), sched->limits.max_rows);
-    return TD_MIN(pages, td_pages_for(window + rows) + 1);
+    return TD_MIN(pages, td_pages_for(window + rows) + 1 + (sched->limits.max_kept > 0));
 }
 
 bool td_is_giant(const td_sched *sched, const td_sched_request *request)

@@ -39,10 +39,10 @@ static uint32_t move_pages(td_planner *planner, td_sched_request *request, uint3
         if (table->pages[index].tier == to)
             continue;
         plan->migrations[plan->migration_count++] =
-            (td_migration){request, {group, index, .to.tier = to}, is_whole};
+            (td_migration){request, NULL, {group, index, .to.tier = to}, is_whole};
         moved++;
     }
-    planner->free[group][to] -= moved;
+    td_planner_take(planner, group, to, moved);
     planner->moves_left -= moved;
     return moved;
 }
@@ -115,14 +115,13 @@ static void finish_moves(ledger *l)
     bool giants_leave = td_tactic_has_visitors(planner->plan->course.goal.tactic);
     for (td_sched_request *r = sched->oldest;
          r && r->state == TD_REQUEST_RUNNING && can_move_more(planner); r = r->newer) {
-        if (!can_move(r))
-            continue;
-        bool is_giant = td_is_giant(sched, r);
-        if (r->home == TD_TIER_HOST ||
-            (is_giant && giants_leave && !is_settling(r) && host_has_room(planner, r)))
-            send_down(l, r);
-        else if (!is_giant)
+        if (r->home == TD_TIER_DEVICE && !td_is_giant(sched, r)) {
             move_whole(planner, r, TD_TIER_DEVICE);
+            continue;
+        }
+        if (can_move(r) && (r->home == TD_TIER_HOST ||
+                            (giants_leave && !is_settling(r) && host_has_room(planner, r))))
+            send_down(l, r);
     }
 }
 
@@ -193,7 +192,7 @@ uint32_t td_pages_to_admit(const td_sched *sched, const td_sched_request *reques
     uint32_t ahead = td_pages_for(request->issued + td_request_ready(request)) - table->end;
     uint32_t pages = TD_MIN(ahead, td_pages_needed(sched, request, group));
     if (!td_is_giant(sched, request))
-        return pages;
+        return pages + (request->home == TD_TIER_DEVICE ? table->on_host : 0);
     uint32_t half = TD_DIV_UP(sched->kv.pools[group][TD_TIER_DEVICE].capacity, 2);
     return TD_MIN(pages, TD_MIN(half, td_pages_for(sched->limits.max_rows)));
 }
@@ -286,10 +285,11 @@ void td_plan_moves(td_planner *planner)
     planner->moves_left = moves_per_step(planner);
     planner->admits = true;
     course->is_inviting &= census->first_waiting != NULL;
+    ledger l = {planner, .host_tokens = census->host.tokens + census->pinned.tokens};
+    td_plan_idle_moves(planner, l.leaving);
     if (!planner->spills && !census->giants && !census->strays)
         return;
 
-    ledger l = {planner, .host_tokens = census->host.tokens + census->pinned.tokens};
     for (uint32_t group = 0; group < sched->kv.group_count; group++)
         l.spare[group] = (int64_t)planner->free[group][TD_TIER_DEVICE] - census->owed[group];
     if (census->strays || census->giants)

@@ -92,9 +92,9 @@ static void add_entry(td_planner *planner, td_entry entry)
          group++) {
         const td_page *shared = td_kv_shared_tail(kv, &request->kv, group, entry.position);
         if (shared)
-            planner->free[group][shared->tier]--;
-        planner->free[group][entry.tiers[group]] -=
-            td_pages_for(end) - request->kv.tables[group].end;
+            td_planner_take(planner, group, shared->tier, 1);
+        td_planner_take(planner, group, entry.tiers[group],
+                        td_pages_for(end) - request->kv.tables[group].end);
     }
     entry.reaches_end = end == request->known + request->promised;
     if (!entry.is_visitor)
@@ -115,9 +115,12 @@ static const td_sched_request *preempt_newest(td_planner *planner)
         return NULL;
     for (uint32_t group = 0; group < kv->group_count; group++) {
         const td_page_table *table = &victim->kv.tables[group];
-        for (uint32_t i = table->first; i < table->end; i++)
-            planner->free[group][table->pages[i].tier] +=
-                !td_kv_is_shared(kv, group, table->pages[i]);
+        for (const td_page *page = table->pages + table->first; page < table->pages + table->end;
+             page++) {
+            const td_pool *pool = &kv->pools[group][page->tier];
+            planner->free[group][page->tier] +=
+                pool->references[page->number] == pool->kept[page->number] + 1;
+        }
     }
     planner->newest_running = victim->older;
     planner->running--;
@@ -328,6 +331,8 @@ static bool plan_prefills(td_planner *planner)
     for (; request; request = request->newer) {
         if (td_is_decode(request) || td_request_ready(request) == 0)
             continue;
+        if (is_moving(planner, request))
+            return true;
         if (request->state == TD_REQUEST_WAITING && !can_admit(planner, request))
             return planner->slots_left > 0;
         uint32_t count = plan_chunk(planner, request);
@@ -413,7 +418,8 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan)
     };
     for (uint32_t group = 0; group < sched->kv.group_count; group++) {
         for (td_tier tier = 0; tier < TD_TIERS; tier++)
-            planner.free[group][tier] = td_pool_free(&sched->kv.pools[group][tier]);
+            planner.free[group][tier] =
+                td_pool_free(&sched->kv.pools[group][tier]) + sched->kv.pools[group][tier].idle;
     }
     td_take_census(&planner);
     td_choose(&planner);

@@ -31,7 +31,7 @@ typedef struct td_planner {
     const td_sched *sched;
     td_plan *plan;
     td_census census;
-    uint32_t free[TD_MAX_GROUPS][TD_TIERS]; /* pages that the plan has left */
+    uint32_t free[TD_MAX_GROUPS][TD_TIERS]; /* pages that the plan has left, idle ones included */
     uint32_t rows_left, slots_left, moves_left;
     uint64_t attended_left;
     uint32_t running;                 /* requests, after the plan's preemptions and admissions */
@@ -84,6 +84,18 @@ void td_plan_spill(td_planner *planner, td_sched_request *giant, uint32_t positi
 
 /* Brings giants' pages back into the room that the plan leaves spare. */
 void td_plan_refill(td_planner *planner);
+
+static inline void td_planner_take(td_planner *planner, uint32_t group, td_tier tier,
+                                   uint32_t pages)
+{
+    planner->free[group][tier] -= pages;
+    planner->plan->takes[group][tier] += pages;
+}
+
+/* idle.c: moves idle pages to the host if the device is about to need their room. If it does, the
+ * plan gives up no idle page, and `coming` gets how many there are on the device. */
+
+void td_plan_idle_moves(td_planner *planner, uint32_t *coming);
 
 /* chunk.c: the prefill rows that the step should have, beside the decodes already planned. */
 

@@ -6,7 +6,7 @@
 #ifndef TD_SCHED_SCHED_H
 #define TD_SCHED_SCHED_H
 
-#include "kv/cache.h"
+#include "kv/prefix.h"
 #include "sched/costs.h"
 #include "sched/schedule.h"
 
@@ -25,13 +25,20 @@ typedef enum td_request_state {
     TD_REQUEST_GONE,   /* the owner may free it */
 } td_request_state;
 
-/* The owner allocates it zeroed and sets the first four fields. If it starts with shared pages,
+/* The owner allocates it zeroed and sets the fields before `state`. If it starts with shared pages,
  * the owner also sets `computed` to the tokens that they hold. */
 typedef struct td_sched_request {
     td_kv_sequence kv;
     uint32_t known;       /* tokens whose ids the host has */
     uint32_t limit;       /* positions to compute, which the pools can hold; then it idles */
     bool samples_on_host; /* so its next step cannot be planned before this one ends */
+
+    /* For sharing a prefix with other requests, running or ended. NULL: it neither takes nor gives.
+     * The ids are read until TD_EVENT_ENDED has been applied. */
+    const int32_t *tokens;
+    uint32_t
+        reuse_limit;  /* the most tokens to take; the scheduler clears it once that is settled */
+    uint32_t variant; /* see td_text */
 
     td_request_state state;
     uint32_t promised; /* tokens that steps in flight will sample */
@@ -42,9 +49,11 @@ typedef struct td_sched_request {
     uint32_t resume_layer; /* where its next token is parked, or TD_NO_LAYER */
     uint64_t host_job;     /* the serial of its latest host attention as a visitor */
 
-    td_tier home;      /* where its pages are, or are going */
-    uint32_t moved_at; /* `computed` when pages last moved there, or 0 */
-    uint32_t prompt;   /* `known` when it arrived */
+    td_tier home;        /* where its pages are, or are going */
+    uint32_t moved_at;   /* `computed` when pages last moved there, or 0 */
+    uint32_t prompt;     /* `known` when it arrived */
+    uint32_t reused;     /* tokens that it has taken from others while it waits */
+    uint64_t matched_at; /* `prefix_version` when it last looked */
     struct td_sched_request *older, *newer;
 } td_sched_request;
 
@@ -72,7 +81,8 @@ static inline bool td_entry_samples(const td_entry *entry)
 }
 
 typedef struct td_migration {
-    td_sched_request *request;
+    td_sched_request *request; /* whose page it is; or NULL, and it is this prefix's */
+    td_prefix *prefix;
     td_page_move move; /* the page numbers are filled by commit */
     bool is_whole;     /* all the request's pages follow, and it rests meanwhile */
 } td_migration;
@@ -132,6 +142,7 @@ typedef struct td_plan {
 
     uint32_t preemptions; /* the newest running requests give up their pages and wait again */
     bool drops_prefixes;  /* waiting requests give up the shared pages that they arrived with */
+    uint32_t takes[TD_MAX_GROUPS][TD_TIERS]; /* pages, for which idle ones may be given up */
     td_entry *entries;
     uint32_t entry_count;
 
@@ -160,6 +171,7 @@ typedef struct td_sched_limits {
     uint32_t group_layers[TD_MAX_GROUPS]; /* how many each group has; all 0: the same */
     bool streams_prefill;                 /* the machine has a ring for td_entry.streams */
     bool never_plans_ahead;               /* the machine cannot queue a step behind another */
+    uint32_t max_kept; /* ended requests whose pages stay for reuse, while there is room */
 
     /* Copied. Without them a named schedule puts all overflow on the host, AUTO only what outgrows
      * the device, and APEX is OVERLAP. */
@@ -187,6 +199,10 @@ typedef struct td_sched {
     bool must_drain;    /* the next plan depends on how the step in flight ends */
     td_course course;
     td_history history;
+
+    td_prefix_index prefixes;
+    uint64_t prefix_version; /* rises when there may be more to share */
+    uint64_t reused_tokens;  /* by all requests admitted so far */
 } td_sched;
 
 typedef enum td_event_kind {

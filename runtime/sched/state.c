@@ -2,7 +2,7 @@
 #include <assert.h>
 
 #include "base/alloc.h"
-#include "sched/sched.h"
+#include "sched/reuse.h"
 
 /* A request's weight in the history falls by this factor whenever another ends. */
 #define HISTORY_FADE (1 - 1.0 / 256)
@@ -15,6 +15,8 @@ bool td_sched_init(td_sched *sched, const td_sched_limits *limits, const td_kv_g
         .limits = *limits,
         .has_costs = limits->costs != NULL,
         .free_slots = td_calloc(limits->max_running, sizeof(uint32_t)),
+        .prefixes.capacity = limits->max_kept,
+        .prefix_version = 1,
         .course = {.goal.tactic = device_only,
                    .tactic = device_only,
                    .chunk_rows = limits->max_rows},
@@ -34,6 +36,7 @@ bool td_sched_init(td_sched *sched, const td_sched_limits *limits, const td_kv_g
 
 void td_sched_destroy(td_sched *sched)
 {
+    td_prefix_index_destroy(&sched->prefixes, &sched->kv);
     td_kv_destroy(&sched->kv);
     td_free(sched->free_slots);
 }
@@ -63,7 +66,8 @@ static void give_back(td_sched *sched, td_sched_request *request, td_request_sta
         sched->free_slots[sched->free_slot_count++] = request->slot;
     td_kv_release(&sched->kv, &request->kv);
     request->state = state;
-    request->computed = request->issued = 0;
+    request->reuse_limit = request->computed ? 0 : request->reuse_limit;
+    request->computed = request->issued = request->reused = 0;
     request->resume_layer = TD_NO_LAYER;
     request->home = TD_TIER_DEVICE;
     request->moved_at = 0;
@@ -88,6 +92,7 @@ static void commit_entry(td_sched *sched, td_plan *plan, const td_entry *entry)
         request->slot = sched->free_slots[--sched->free_slot_count];
         sched->waiting_count--;
         sched->course.is_inviting = false;
+        sched->reused_tokens += request->reused;
     }
     for (uint32_t group = 0; group < sched->kv.group_count; group++) {
         const td_page *shared = td_kv_shared_tail(&sched->kv, &request->kv, group, entry->position);
@@ -114,6 +119,10 @@ static void commit_migration(td_sched *sched, td_migration *migration)
 {
     td_sched_request *request = migration->request;
     td_page_move *move = &migration->move;
+    if (!request) {
+        *move = td_prefix_begin_move(&sched->kv, migration->prefix, move->group, move->index);
+        return;
+    }
     *move = td_kv_begin_move(&sched->kv, &request->kv, move->group, move->index, move->to.tier);
     request->uses++;
     bool settles = migration->is_whole || move->to.tier == TD_TIER_DEVICE;
@@ -129,6 +138,10 @@ void td_sched_commit(td_sched *sched, td_plan *plan)
     for (td_sched_request *r = plan->drops_prefixes ? sched->oldest : NULL; r; r = r->newer) {
         if (r->state == TD_REQUEST_WAITING)
             give_back(sched, r, TD_REQUEST_WAITING);
+    }
+    for (uint32_t group = 0; sched->prefixes.count && group < sched->kv.group_count; group++) {
+        for (td_tier tier = 0; tier < TD_TIERS; tier++)
+            td_prefix_reclaim(&sched->prefixes, &sched->kv, group, tier, plan->takes[group][tier]);
     }
     plan->copy_count = 0;
     for (uint32_t i = 0; i < plan->entry_count; i++)
@@ -180,7 +193,11 @@ static void complete_entry(td_sched *sched, const td_entry *entry)
         request->known += entry->reaches_end;
         request->issued += entry->is_visitor;
         request->promised -= entry->reaches_end && !entry->is_visitor;
-        td_kv_trim(&sched->kv, &request->kv, request->computed);
+        sched->prefix_version += !entry->is_decode;
+
+        /* A kept prefix ends with a full page, and needs the window as it was there. */
+        td_kv_trim(&sched->kv, &request->kv,
+                   sched->limits.max_kept ? td_page_start(request->computed) : request->computed);
     }
     end_use(sched, request);
 }
@@ -191,6 +208,10 @@ static void complete_step(td_sched *sched, const td_plan *step)
         td_kv_end_move(&sched->kv, &step->copies[i]);
     for (uint32_t i = 0; i < step->migration_count; i++) {
         const td_migration *migration = &step->migrations[i];
+        if (!migration->request) {
+            td_prefix_end_move(&sched->kv, migration->prefix, &migration->move);
+            continue;
+        }
         td_kv_switch_page(&migration->request->kv, &migration->move);
         td_kv_end_move(&sched->kv, &migration->move);
         end_use(sched, migration->request);
@@ -225,6 +246,7 @@ static void end(td_sched *sched, td_sched_request *request)
 {
     if (request->known > request->prompt)
         remember(&sched->history, request);
+    td_reuse_keep(sched, request);
     sched->waiting_count -= request->state == TD_REQUEST_WAITING;
     *(request->older ? &request->older->newer : &sched->oldest) = request->newer;
     *(request->newer ? &request->newer->older : &sched->newest) = request->older;
@@ -239,12 +261,14 @@ void td_sched_apply(td_sched *sched, td_event event)
     switch (event.kind) {
     case TD_EVENT_ARRIVED:
         arrive(sched, event.request);
+        td_reuse_match(sched);
         break;
     case TD_EVENT_ENDED:
         end(sched, event.request);
         break;
     case TD_EVENT_STEP_DONE:
         complete_step(sched, event.step);
+        td_reuse_match(sched);
         break;
     case TD_EVENT_HOST_DONE:
         complete_host_jobs(sched, event.host_job);

@@ -1,232 +1,275 @@
-/* Random workloads with cancellations, shared prefixes and two steps in flight. Pages hold labels
- * in place of keys, so a page that is lost, reused too early or moved wrongly shows as a wrong
- * label. */
-#include "sched/sched.h"
+/* The scheduler and the ordering code in random worlds: any schedule, which may change at any time,
+ * senseless costs, tiny pools, windows, cancellations and shared prefixes. */
+#include "support/labels.h"
 #include "support/test.h"
 
-#define WORLDS 1500
-#define REQUESTS 24
-#define MAX_PAGES 40
-#define MAX_TOKENS (MAX_PAGES * TD_PAGE_TOKENS)
+#define WORLDS 700
 #define GROUPS 2
 
-typedef struct request {
-    td_sched_request sched;
-    uint32_t labels[MAX_TOKENS];
-    uint32_t came_back_at[GROUPS][MAX_PAGES]; /* tokens computed then; 0: it has not */
-    bool has_ended;
-} request;
+/* Steps in which the oldest request must compute something, or move. */
+#define PATIENCE 400
 
-typedef struct world {
+static struct world {
     td_sched sched;
-    td_plan plans[TD_MAX_STEPS_IN_FLIGHT];
-    uint32_t committed, completed, arrived, capacity;
-    request requests[REQUESTS];
-    uint32_t memory[GROUPS][TD_TIERS][MAX_PAGES][TD_PAGE_TOKENS];
-} world;
+    label_machine machine;
+    label_request requests[LABEL_REQUESTS];
+    bool has_ended[LABEL_REQUESTS];
+    uint32_t came_back_at[LABEL_REQUESTS]; /* tokens computed then; 0: it has not */
+    uint32_t arrived, capacity;
+    const td_plan *flying[TD_MAX_STEPS_IN_FLIGHT];
+} w;
 
 static struct {
-    uint64_t preemptions, migrations[TD_TIERS], copies, queued_behind, ended_in_flight;
+    uint64_t steps[TD_SCHEDULES], migrations[TD_TIERS];
+    uint64_t preemptions, copies, queued_behind, ended_in_flight, ended_parked, late, streams;
+    uint64_t resumed_elsewhere, reused, saved, trimmed_visitors;
 } seen;
 
-static uint32_t *page_of(world *w, uint32_t group, td_page page)
+typedef uint32_t page_counts[GROUPS][TD_TIERS][LABEL_PAGES];
+
+static void count_sequence(page_counts counts, const td_kv_sequence *sequence)
 {
-    return w->memory[group][page.tier][page.number];
+    for (uint32_t group = 0; group < w.sched.kv.group_count; group++) {
+        const td_page_table *table = &sequence->tables[group];
+        uint32_t on_host = 0;
+        for (uint32_t i = table->first; i < table->end; i++) {
+            counts[group][table->pages[i].tier][table->pages[i].number]++;
+            on_host += table->pages[i].tier == TD_TIER_HOST;
+        }
+        assert_int_equal(on_host, table->on_host);
+    }
 }
 
-static void check_pages_are_conserved(const world *w)
+static void check_pages_are_conserved(void)
 {
-    const td_kv *kv = &w->sched.kv;
-    uint32_t references[GROUPS][TD_TIERS][MAX_PAGES] = {{{0}}};
-    for (const request *r = w->requests; r < w->requests + w->arrived; r++) {
-        for (uint32_t group = 0; group < kv->group_count; group++) {
-            const td_page_table *table = &r->sched.kv.tables[group];
-            uint32_t on_host = 0;
-            for (uint32_t i = table->first; i < table->end; i++) {
-                references[group][table->pages[i].tier][table->pages[i].number]++;
-                on_host += table->pages[i].tier == TD_TIER_HOST;
-            }
-            assert_int_equal(on_host, table->on_host);
-        }
-    }
-    for (uint32_t step = w->completed; step < w->committed; step++) {
-        const td_plan *plan = &w->plans[step % 2];
+    page_counts used = {{{0}}}, kept = {{{0}}};
+    for (uint32_t i = 0; i < w.arrived; i++)
+        count_sequence(used, &w.requests[i].sched.kv);
+    for (const td_prefix *prefix = w.sched.prefixes.oldest; prefix; prefix = prefix->newer)
+        count_sequence(kept, &prefix->kv);
+    for (size_t turn = 0; turn < TD_COUNT(w.flying) && w.flying[turn]; turn++) {
+        const td_plan *plan = w.flying[turn];
         for (const td_migration *m = plan->migrations; m < plan->migrations + plan->migration_count;
              m++)
-            references[m->move.group][m->move.to.tier][m->move.to.number]++;
+            used[m->move.group][m->move.to.tier][m->move.to.number]++;
         for (const td_page_move *m = plan->copies; m < plan->copies + plan->copy_count; m++)
-            references[m->group][m->from.tier][m->from.number]++;
+            used[m->group][m->from.tier][m->from.number]++;
     }
-    for (uint32_t i = 0; i < kv->group_count * TD_TIERS; i++) {
-        const td_pool *pool = &kv->pools[i / 2][i % 2];
-        uint32_t held = 0;
+    for (uint32_t i = 0; i < w.sched.kv.group_count * TD_TIERS; i++) {
+        const td_pool *pool = &w.sched.kv.pools[i / 2][i % 2];
+        const uint32_t *uses = used[i / 2][i % 2], *keeps = kept[i / 2][i % 2];
+        uint32_t held = 0, idle = 0;
         for (uint32_t page = 0; page < pool->capacity; page++) {
-            assert_int_equal(references[i / 2][i % 2][page], pool->references[page]);
+            CHECK(uses[page] + keeps[page] == pool->references[page], "page %u is miscounted",
+                  page);
             held += pool->references[page] > 0;
+            idle += keeps[page] && !uses[page];
         }
         assert_int_equal(held, pool->in_use);
+        assert_int_equal(idle, pool->idle);
     }
 }
 
-/* The work happens as late as it can: just before the step is reported done. */
-static void execute(world *w, const td_plan *plan)
+static void check_windows_give_pages_back(const td_entry *entry)
 {
-    const td_kv *kv = &w->sched.kv;
-    for (const td_page_move *m = plan->copies; m < plan->copies + plan->copy_count; m++)
-        memcpy(page_of(w, m->group, m->to), page_of(w, m->group, m->from),
-               sizeof(w->memory[0][0][0]));
+    const td_kv *kv = &w.sched.kv;
+    const td_page_table *table = &entry->request->kv.tables[1];
+    if (kv->group_count < 2 || entry->request->state != TD_REQUEST_RUNNING)
+        return;
+    uint32_t start = td_kv_window_start(kv, 1, entry->request->computed) / TD_PAGE_TOKENS;
+    CHECK(table->first + (w.sched.limits.max_kept > 0) >= start, "a window keeps old pages");
+    seen.trimmed_visitors += entry->is_visitor && table->first > 0;
+}
+
+static void on_begin(const td_plan *plan)
+{
+    seen.queued_behind += w.flying[0] != NULL;
+    w.flying[w.flying[0] != NULL] = plan;
+    check_pages_are_conserved();
+    for (uint32_t i = 0; i < w.arrived; i++)
+        w.came_back_at[i] = w.requests[i].sched.computed ? w.came_back_at[i] : 0;
     for (const td_migration *m = plan->migrations; m < plan->migrations + plan->migration_count;
          m++) {
-        memcpy(page_of(w, m->move.group, m->move.to), page_of(w, m->move.group, m->move.from),
-               sizeof(w->memory[0][0][0]));
-        uint32_t *came_back_at =
-            &((request *)m->request)->came_back_at[m->move.group][m->move.index];
-        CHECK(!*came_back_at || m->request->computed >= *came_back_at + 64,
-              "a page goes back and forth");
-        *came_back_at = m->move.to.tier == TD_TIER_DEVICE ? m->request->computed : 0;
         seen.migrations[m->move.to.tier]++;
+        seen.saved += !m->request;
+        if (!m->request)
+            continue;
+        uint32_t *came_back_at = &w.came_back_at[(label_request *)m->request - w.requests];
+        bool leaves = m->move.to.tier == TD_TIER_HOST;
+        CHECK(!leaves || !*came_back_at || m->request->computed >= *came_back_at + 64,
+              "a request goes back and forth");
+        *came_back_at = leaves ? 0 : m->request->computed;
     }
-    for (const td_entry *e = plan->entries; e < plan->entries + plan->entry_count; e++) {
-        const request *r = (const request *)e->request;
-        for (uint32_t group = 0; group < kv->group_count; group++) {
-            const td_page_table *table = &r->sched.kv.tables[group];
-            for (uint32_t at = td_kv_window_start(kv, group, e->position);
-                 at < e->position + e->count; at++) {
-                assert_in_range(at / TD_PAGE_TOKENS, table->first, table->end - 1);
-                uint32_t *place =
-                    &page_of(w, group, table->pages[at / TD_PAGE_TOKENS])[at % TD_PAGE_TOKENS];
-                if (at >= e->position)
-                    *place = r->labels[at];
-                CHECK(*place == r->labels[at], "position %u holds another token", at);
-            }
-        }
-    }
+    seen.steps[plan->schedule]++;
+    seen.preemptions += plan->preemptions;
+    seen.copies += plan->copy_count;
 }
 
-static void end(world *w, request *r)
+static void end(label_request *r)
 {
-    if (r->has_ended)
+    if (w.has_ended[r - w.requests])
         return;
-    r->has_ended = true;
-    td_sched_apply(&w->sched, (td_event){TD_EVENT_ENDED, .request = &r->sched});
+    w.has_ended[r - w.requests] = true;
+    seen.ended_parked += r->sched.host_job > w.sched.host_done;
+    td_sched_apply(&w.sched, (td_event){TD_EVENT_ENDED, .request = &r->sched});
     seen.ended_in_flight += r->sched.state == TD_REQUEST_ENDING;
 }
 
-static void complete(world *w)
+static bool advance(td_order *order)
 {
-    const td_plan *plan = &w->plans[w->completed++ % 2];
-    execute(w, plan);
-    td_sched_apply(&w->sched, (td_event){TD_EVENT_STEP_DONE, .step = plan});
-    for (const td_entry *e = plan->entries; e < plan->entries + plan->entry_count; e++) {
-        if (e->request->computed == e->request->limit)
-            end(w, (request *)e->request);
-    }
-}
-
-static bool commit(world *w)
-{
-    td_plan spare = {0},
-            *plan = w->committed - w->completed < 2 ? &w->plans[w->committed % 2] : &spare;
-    if (!td_sched_plan(&w->sched, plan))
+    const td_plan *step;
+    CHECK_OK(td_order_advance(order, &step, &err));
+    if (!step)
         return false;
-    uint32_t rows = 0;
-    for (const td_entry *e = plan->entries; e < plan->entries + plan->entry_count; e++)
-        rows += e->count;
-    assert_in_range(rows, 0, w->sched.limits.max_rows);
-    seen.queued_behind += w->committed++ > w->completed;
-    td_sched_commit(&w->sched, plan);
-    seen.preemptions += plan->preemptions;
-    seen.copies += plan->copy_count;
-    for (request *r = w->requests; r < w->requests + w->arrived; r++) {
-        if (r->sched.state == TD_REQUEST_WAITING)
-            memset(r->came_back_at, 0, sizeof(r->came_back_at));
+    assert_ptr_equal(step, w.flying[0]);
+    w.flying[0] = w.flying[1];
+    w.flying[1] = NULL;
+    for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++) {
+        seen.late +=
+            e->is_visitor && e->park_layer == e->resume_layer && e->park_layer != TD_NO_LAYER;
+        seen.resumed_elsewhere += e->is_visitor && step->schedule == TD_SCHEDULE_SPLIT;
+        seen.streams += e->streams;
+        check_windows_give_pages_back(e);
+        if (e->request->computed == e->request->limit)
+            end((label_request *)e->request);
     }
     return true;
 }
 
-static void arrive(world *w, bool may_share)
+/* It may start like an earlier request, and leave finding that out to the scheduler; or share all
+ * that the latest has computed, which makes one of them copy a page. */
+static void arrive(void)
 {
-    const request *parent = w->arrived ? &w->requests[w->arrived - 1] : NULL;
-    request *r = &w->requests[w->arrived++];
-    r->sched = (td_sched_request){.limit = 1 + test_below(w->capacity),
-                                  .samples_on_host = test_below(8) == 0};
+    const label_request *parent = w.arrived ? &w.requests[test_below(w.arrived)] : NULL;
+    label_request *r = &w.requests[w.arrived++];
+    r->sched = (td_sched_request){.limit = 1 + test_below(1 + test_below(w.capacity)),
+                                  .samples_on_host = test_below(8) == 0,
+                                  .tokens = r->tokens,
+                                  .reuse_limit = test_below(4) ? UINT32_MAX : test_below(40),
+                                  .variant = test_below(8) == 0};
     r->sched.known = 1 + test_below(r->sched.limit);
-    assert_true(td_kv_sequence_init(&r->sched.kv, w->sched.kv.group_count, MAX_TOKENS));
-    for (uint32_t at = 0; at < MAX_TOKENS; at++)
-        r->labels[at] = w->arrived << 16 | at;
+    assert_true(td_kv_sequence_init(&r->sched.kv, w.sched.kv.group_count, r->sched.limit));
 
-    if (may_share && parent && !parent->has_ended && parent->sched.uses == 0 &&
+    uint32_t common = parent && test_below(2) ? test_below(parent->sched.limit + 1) : 0;
+    if (parent && test_below(4) == 0 && parent->sched.state == TD_REQUEST_RUNNING &&
+        parent->sched.uses == 0 && parent->sched.resume_layer == TD_NO_LAYER &&
         parent->sched.computed < r->sched.known) {
-        r->sched.computed = parent->sched.computed;
-        memcpy(r->labels, parent->labels, r->sched.computed * sizeof(uint32_t));
-        td_kv_share(&w->sched.kv, &parent->sched.kv, r->sched.computed, &r->sched.kv);
+        common = r->sched.computed = parent->sched.computed;
+        r->sched.variant = parent->sched.variant;
+        td_kv_share(&w.sched.kv, &parent->sched.kv, common, &r->sched.kv);
     }
-    td_sched_apply(&w->sched, (td_event){TD_EVENT_ARRIVED, .request = &r->sched});
+    for (uint32_t at = 0, label = r->sched.variant; at < r->sched.limit; at++) {
+        r->tokens[at] = at < common ? parent->tokens[at] : (int32_t)test_below(1000);
+        r->labels[at] = label =
+            (uint32_t)td_mix_u64((uint64_t)label << 32 | (uint32_t)(r->tokens[at] + 1));
+    }
+    td_sched_apply(&w.sched, (td_event){TD_EVENT_ARRIVED, .request = &r->sched});
 }
 
-static void create(world *w)
+static void pick_schedule(td_sched_limits *limits)
 {
-    td_sched_limits limits = {.schedule = (td_schedule)test_below(3),
-                              1 + test_below(12),
-                              0,
-                              1 + test_below(20000),
-                              1 + test_below(6)};
-    limits.max_rows = limits.max_running + test_below(100);
-    td_kv_group groups[GROUPS];
-    w->capacity = MAX_TOKENS;
-    for (size_t i = 0; i < GROUPS; i++) {
-        uint32_t host =
-            limits.schedule == TD_SCHEDULE_DEVICE_ONLY ? 0 : 1 + test_below(MAX_PAGES / 2);
-        groups[i] =
-            (td_kv_group){i ? 1 + test_below(70) : 0, {1 + test_below(MAX_PAGES / 2), host}};
-        w->capacity =
-            TD_MIN(w->capacity, (groups[i].pages[TD_TIER_DEVICE] + host) * TD_PAGE_TOKENS);
-    }
-    assert_true(td_sched_init(&w->sched, &limits, groups, 1 + test_below(GROUPS)));
-    assert_true(td_plan_init(&w->plans[0], &w->sched) && td_plan_init(&w->plans[1], &w->sched));
+    limits->schedule = (td_schedule)test_below(TD_SCHEDULES);
+    limits->stride = 1 + test_below(LABEL_LAYERS);
+    limits->max_gap_ns = test_below(2) ? 0 : 1 + test_below(100000000);
 }
 
-static void run_world(world *w, bool shares)
+static td_curve random_line(double ns)
 {
-    create(w);
-    for (uint32_t turn = 0; w->arrived < REQUESTS || w->sched.oldest || w->committed > w->completed;
-         turn++) {
-        CHECK(turn < 200000, "the requests never finish");
-        if (w->arrived < REQUESTS && test_below(12) == 0)
-            arrive(w, shares);
-        if (w->arrived && test_below(300) == 0)
-            end(w, &w->requests[test_below(w->arrived)]);
-        bool advanced = commit(w);
-        check_pages_are_conserved(w);
-        if (w->committed > w->completed && (!advanced || test_below(2)))
-            complete(w);
-        else
-            CHECK(advanced || !w->sched.oldest, "there is work, but no plan");
-        check_pages_are_conserved(w);
+    double first = ns * exp(test_uniform(-3, 3));
+    return (td_curve){2, {1, 1000}, {first, first * exp(test_uniform(0, 7))}};
+}
+
+static void create(void)
+{
+    td_costs costs = {.dense = random_line(1e6),
+                      .head = random_line(1e5),
+                      .prefill = random_line(10),
+                      .device_attention.by_tokens = random_line(1e3),
+                      .host_attention.by_tokens = random_line(1e3),
+                      .bus_page_ns = test_below(50000),
+                      .hand_off_ns = test_below(300000)};
+    uint32_t groups = 1 + test_below(GROUPS);
+    td_sched_limits limits = {.max_running = 1 + test_below(LABEL_REQUESTS),
+                              .max_rows = 1 + test_below(100),
+                              .max_attended = 1 + test_below(20000),
+                              .max_migrations = 1 + test_below(LABEL_MOVES),
+                              .layer_count = groups + test_below(LABEL_LAYERS - groups + 1),
+                              .streams_prefill = test_below(2),
+                              .never_plans_ahead = test_below(8) == 0,
+                              .max_kept = test_below(2) * test_below(8),
+                              .costs = test_below(3) ? &costs : NULL};
+    pick_schedule(&limits);
+    td_kv_group pools[GROUPS];
+    bool has_host = test_below(8);
+    w.capacity = LABEL_TOKENS;
+    for (uint32_t i = 0; i < groups; i++) {
+        pools[i] = (td_kv_group){
+            i ? 1 + test_below(70) : 0,
+            {1 + test_below(LABEL_PAGES / 2), has_host * (1 + test_below(LABEL_PAGES))}};
+        uint32_t pages = pools[i].pages[TD_TIER_DEVICE] + pools[i].pages[TD_TIER_HOST];
+        if (i == 0 || pages < td_pages_for(pools[i].window + limits.max_rows) + 2)
+            w.capacity = TD_MIN(w.capacity, pages * TD_PAGE_TOKENS);
     }
-    assert_int_equal(w->sched.free_slot_count, w->sched.limits.max_running);
-    for (request *r = w->requests; r < w->requests + REQUESTS; r++) {
-        assert_int_equal(r->sched.state, TD_REQUEST_GONE);
-        assert_int_equal(r->sched.kv.tables[0].end, 0);
-        td_kv_sequence_destroy(&r->sched.kv);
+    assert_true(td_sched_init(&w.sched, &limits, pools, groups));
+    w.machine.sched = &w.sched;
+    w.machine.haste = test_below(14);
+    w.machine.on_begin = on_begin;
+}
+
+static void run_world(td_order *order)
+{
+    bool changes = test_below(2);
+    uint32_t pace = 1 + test_below(30), stuck = 0, was_at = 0;
+    for (uint32_t turn = 0; w.arrived < LABEL_REQUESTS || w.sched.oldest || w.flying[0]; turn++) {
+        CHECK(turn < 300000, "the requests never finish");
+        if (w.arrived < LABEL_REQUESTS && test_below(pace) == 0)
+            arrive();
+        if (w.arrived && test_below(150) == 0)
+            end(&w.requests[test_below(w.arrived)]);
+        if (changes && test_below(25) == 0)
+            pick_schedule(&w.sched.limits);
+        CHECK(advance(order) || !w.sched.oldest, "there is work, but no plan");
+        check_pages_are_conserved();
+
+        const label_request *oldest = (const label_request *)w.sched.oldest;
+        uint32_t at =
+            oldest ? (uint32_t)(oldest - w.requests) * LABEL_TOKENS + oldest->sched.computed : 0;
+        stuck = oldest && at == was_at ? stuck + 1 : 0;
+        was_at = at;
+        CHECK(stuck < PATIENCE, "the oldest request starves");
     }
-    td_plan_destroy(&w->plans[0]);
-    td_plan_destroy(&w->plans[1]);
-    td_sched_destroy(&w->sched);
+    assert_false(advance(order));
+    check_pages_are_conserved();
+    assert_int_equal(w.sched.free_slot_count, w.sched.limits.max_running);
+    assert_int_equal(w.sched.waiting_count, 0);
 }
 
 static void test_random_worlds(void **state)
 {
     (void)state;
-    static world w;
     for (int i = 0; i < WORLDS; i++) {
         memset(&w, 0, sizeof(w));
-        run_world(&w, i % 2);
+        create();
+        td_order *order = td_order_create(&w.sched, &label_machine_calls, &w.machine);
+        assert_non_null(order);
+        run_world(order);
+        for (label_request *r = w.requests; r < w.requests + LABEL_REQUESTS; r++) {
+            assert_int_equal(r->sched.state, TD_REQUEST_GONE);
+            assert_int_equal(r->sched.kv.tables[0].end, 0);
+            td_kv_sequence_destroy(&r->sched.kv);
+        }
+        seen.reused += w.sched.reused_tokens;
+        td_order_destroy(order);
+        td_sched_destroy(&w.sched);
     }
-    /* The workloads must reach every mechanism that they are meant to check. */
+    /* The worlds must reach every mechanism that they are meant to check. */
+    for (td_schedule s = TD_SCHEDULE_DEVICE_ONLY; s <= TD_SCHEDULE_OVERLAP; s++)
+        CHECK(seen.steps[s], "no step was %s", td_schedule_name(s));
     assert_true(seen.preemptions && seen.migrations[TD_TIER_HOST] &&
                 seen.migrations[TD_TIER_DEVICE]);
-    assert_true(seen.copies && seen.queued_behind && seen.ended_in_flight);
+    assert_true(seen.copies && seen.queued_behind && seen.ended_in_flight && seen.ended_parked);
+    assert_true(seen.late && seen.streams && seen.resumed_elsewhere && seen.trimmed_visitors);
+    assert_true(seen.reused && seen.saved);
 }
 
 int main(void)

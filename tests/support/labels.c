@@ -1,0 +1,235 @@
+#include "support/labels.h"
+
+#include "support/test.h"
+
+static uint32_t layers_of(const label_machine *m)
+{
+    return m->sched->limits.layer_count;
+}
+
+static uint32_t *page_of(label_machine *m, uint32_t layer, td_page page)
+{
+    return m->pages[layer][page.tier][page.number];
+}
+
+static bool needs_host(const label_machine *m, const td_entry *e)
+{
+    return !e->streams && td_kv_uses_host(&m->sched->kv, &e->request->kv);
+}
+
+/* Appends to, and reads, the pages that this tier's processor is responsible for. */
+static void attend_to(label_machine *m, const td_entry *e, uint32_t layer, td_tier tier)
+{
+    const label_request *r = (const label_request *)e->request;
+    uint32_t group = layer % m->sched->kv.group_count;
+    const td_page_table *table = &r->sched.kv.tables[group];
+    for (uint32_t at = td_kv_window_start(&m->sched->kv, group, e->position);
+         at < e->position + e->count; at++) {
+        CHECK(at / TD_PAGE_TOKENS >= table->first && at / TD_PAGE_TOKENS < table->end,
+              "position %u has no page", at);
+        td_page page = table->pages[at / TD_PAGE_TOKENS];
+        CHECK(!e->is_visitor || page.tier == TD_TIER_HOST, "a visitor has a device page");
+        CHECK(!e->streams || at < e->position || page.tier == TD_TIER_DEVICE,
+              "a streaming row appends on the host");
+        if ((e->streams ? TD_TIER_DEVICE : page.tier) != tier)
+            continue;
+        uint32_t *place = &page_of(m, layer, page)[at % TD_PAGE_TOKENS];
+        *place = at >= e->position ? r->labels[at] : *place;
+        CHECK(*place == r->labels[at], "position %u holds another token", at);
+    }
+}
+
+static void copy_pages(label_machine *m, const label_work *w, td_track track)
+{
+    const td_plan *step = w->step;
+    size_t bytes = sizeof(m->staging[0][0]);
+    td_tier side = track == TD_TRACK_BUS ? TD_TIER_DEVICE : TD_TIER_HOST;
+    for (uint32_t layer = 0; layer < layers_of(m); layer++) {
+        uint32_t group = layer % m->sched->kv.group_count;
+        for (uint32_t i = 0; w->kind == LABEL_COPY && i < step->copy_count; i++) {
+            const td_page_move *c = &step->copies[i];
+            if (c->group == group && c->to.tier == w->to)
+                memcpy(page_of(m, layer, c->to), page_of(m, layer, c->from), bytes);
+        }
+        for (uint32_t i = 0; w->kind == LABEL_MOVE && i < step->migration_count; i++) {
+            const td_page_move *c = &step->migrations[i].move;
+            if (c->group == group && c->to.tier == w->to && side == w->to)
+                memcpy(page_of(m, layer, c->to), m->staging[layer][i], bytes);
+            else if (c->group == group && c->to.tier == w->to)
+                memcpy(m->staging[layer][i], page_of(m, layer, c->from), bytes);
+        }
+    }
+}
+
+static void do_next(label_machine *m, td_track track)
+{
+    const label_work *w = &m->queues[track][m->done[track]++ % LABEL_QUEUE];
+    m->now_ns += test_below(200000);
+    if (w->kind == LABEL_COPY || w->kind == LABEL_MOVE)
+        copy_pages(m, w, track);
+    for (const td_entry *e = w->rows; e < w->rows + w->count; e++) {
+        label_request *r = (label_request *)e->request;
+        for (uint32_t layer = 0; w->kind == LABEL_WHOLE && layer < layers_of(m); layer++)
+            attend_to(m, e, layer, TD_TIER_DEVICE);
+        if (w->kind == LABEL_DENSE)
+            r->dense_done = w->stage + 1;
+        if (w->kind == LABEL_ATTEND)
+            attend_to(m, e, w->stage, track == TD_TRACK_HOST ? TD_TIER_HOST : TD_TIER_DEVICE);
+        if (track == TD_TRACK_HOST)
+            r->host_done = w->stage + 1;
+    }
+}
+
+static label_work *queue(label_machine *m, td_track track, label_work work, uint64_t *serial)
+{
+    if (m->queued[track] - m->done[track] == LABEL_QUEUE)
+        do_next(m, track);
+    label_work *w = &m->queues[track][m->queued[track]++ % LABEL_QUEUE];
+    *w = work;
+    if (serial)
+        *serial = m->queued[track];
+    return w;
+}
+
+static void add_rows(label_work *w, const td_piece *piece)
+{
+    const td_plan *step = piece->step;
+    for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++) {
+        bool is_in = !e->is_visitor && piece->has_main;
+        for (uint32_t i = 0; i < piece->visitor_count; i++)
+            is_in |= piece->visitors[i] == e->request;
+        if (is_in)
+            w->rows[w->count++] = *e;
+    }
+}
+
+static tandem_status begin(void *self, const td_plan *step, tandem_error *err)
+{
+    (void)err;
+    label_machine *m = self;
+    CHECK(!m->cut_step, "a step begins behind one that is cut");
+    m->cut_step = step->is_whole ? NULL : step;
+    m->on_begin(step);
+    for (td_tier tier = 0; step->copy_count && tier < TD_TIERS; tier++)
+        queue(m, tier == TD_TIER_HOST ? TD_TRACK_HOST : TD_TRACK_DEVICE,
+              (label_work){LABEL_COPY, step, .to = tier}, NULL);
+    return TANDEM_OK;
+}
+
+static tandem_status whole(void *self, const td_plan *step, uint64_t *serial, tandem_error *err)
+{
+    (void)err;
+    label_work *w = queue(self, TD_TRACK_DEVICE, (label_work){LABEL_WHOLE, .step = step}, serial);
+    add_rows(w, &(td_piece){step, .has_main = true});
+    CHECK(w->count == step->entry_count, "a whole step has visitors");
+    for (const td_entry *e = w->rows; e < w->rows + w->count; e++)
+        CHECK(!needs_host(self, e), "a whole step has host rows");
+    return TANDEM_OK;
+}
+
+static tandem_status dense(void *self, const td_piece *piece, uint64_t *serial, tandem_error *err)
+{
+    (void)err;
+    label_machine *m = self;
+    label_work *w =
+        queue(m, TD_TRACK_DEVICE, (label_work){LABEL_DENSE, .stage = piece->stage}, serial);
+    add_rows(w, piece);
+    uint32_t rows = 0;
+    for (const td_entry *e = w->rows; e < w->rows + w->count; e++) {
+        label_request *r = (label_request *)e->request;
+        if (piece->stage == 0 && e->resume_layer == TD_NO_LAYER)
+            r->next_stage = r->dense_done = r->host_done = 0;
+        CHECK(r->next_stage++ == piece->stage, "a row enters stage %u out of turn", piece->stage);
+        CHECK(!needs_host(m, e) || r->host_done == piece->stage, "a row does not wait for the CPU");
+        rows += e->count;
+    }
+    CHECK(rows > 0 && rows <= m->sched->limits.max_rows, "a stage has %u rows", rows);
+    return TANDEM_OK;
+}
+
+static tandem_status attend(void *self, const td_plan *step, uint32_t layer, tandem_error *err)
+{
+    (void)err;
+    add_rows(queue(self, TD_TRACK_DEVICE, (label_work){LABEL_ATTEND, .stage = layer}, NULL),
+             &(td_piece){step, .has_main = true});
+    return TANDEM_OK;
+}
+
+static tandem_status host_attend(void *self, const td_piece *piece, uint64_t *serial,
+                                 tandem_error *err)
+{
+    (void)err;
+    label_work all = {0};
+    label_work *w =
+        queue(self, TD_TRACK_HOST, (label_work){LABEL_ATTEND, .stage = piece->stage}, serial);
+    add_rows(&all, piece);
+    for (const td_entry *e = all.rows; e < all.rows + all.count; e++) {
+        if (!needs_host(self, e))
+            continue;
+        CHECK(((label_request *)e->request)->dense_done == piece->stage + 1,
+              "the CPU does not wait for Q, K and V");
+        w->rows[w->count++] = *e;
+    }
+    return TANDEM_OK;
+}
+
+static tandem_status head(void *self, const td_plan *step, uint64_t *serial, tandem_error *err)
+{
+    (void)err;
+    for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++) {
+        uint32_t last = TD_MIN(e->park_layer, layers_of(self));
+        CHECK(((label_request *)e->request)->next_stage == last + 1, "a row is not where it says");
+    }
+    queue(self, TD_TRACK_DEVICE, (label_work){.kind = LABEL_HEAD}, serial);
+    return TANDEM_OK;
+}
+
+static tandem_status move(void *self, const td_plan *step, td_tier side, td_tier to,
+                          uint64_t *serial, tandem_error *err)
+{
+    (void)err;
+    queue(self, side == TD_TIER_DEVICE ? TD_TRACK_BUS : TD_TRACK_HOST_COPY,
+          (label_work){LABEL_MOVE, step, .to = to}, serial);
+    return TANDEM_OK;
+}
+
+static tandem_status end(void *self, const td_plan *step, tandem_error *err)
+{
+    (void)step, (void)err;
+    label_machine *m = self;
+    m->cut_step = NULL;
+    CHECK(m->done[TD_TRACK_BUS] == m->queued[TD_TRACK_BUS] &&
+              m->done[TD_TRACK_HOST_COPY] == m->queued[TD_TRACK_HOST_COPY],
+          "a step ends before its moves");
+    return TANDEM_OK;
+}
+
+static tandem_status wait_for(void *self, td_mark mark, bool blocks, uint64_t *busy_ns,
+                              tandem_error *err)
+{
+    (void)err;
+    label_machine *m = self;
+    for (td_track track = 0; track < TD_TRACKS; track++) {
+        while (m->done[track] < m->queued[track] && test_below(16) < m->haste)
+            do_next(m, track);
+    }
+    const td_plan *step = m->cut_step;
+    if (m->done[mark.track] < mark.serial && blocks && mark.track == TD_TRACK_HOST && step &&
+        step->schedule == TD_SCHEDULE_OVERLAP) {
+        const td_load *load = &step->main.attention[TD_TIER_HOST];
+        CHECK(step->main.rows == 0 || load->tokens + load->pairs > 0, "a late CPU stalls overlap");
+    }
+    while (blocks && m->done[mark.track] < mark.serial)
+        do_next(m, mark.track);
+    if (busy_ns)
+        *busy_ns = test_below(100000);
+    return m->done[mark.track] < mark.serial ? TANDEM_E_TIMEOUT : TANDEM_OK;
+}
+
+static uint64_t now_ns(void *self)
+{
+    return ((label_machine *)self)->now_ns;
+}
+
+const td_machine label_machine_calls = {begin, whole, dense, attend,   host_attend,
+                                        head,  move,  end,   wait_for, now_ns};
