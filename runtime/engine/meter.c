@@ -8,7 +8,7 @@
 #define BIN_RATIO 1.02
 #define FIRST_BIN_NS 1000.0
 
-static void record(td_histogram *histogram, uint64_t ns)
+void td_histogram_add(td_histogram *histogram, uint64_t ns)
 {
     double bin = log(fmax((double)ns / FIRST_BIN_NS, 1)) / log(BIN_RATIO);
     histogram->counts[(size_t)fmin(bin, TD_HISTOGRAM_BINS - 1)]++;
@@ -25,7 +25,7 @@ static double percentile_ms(const td_histogram *histogram, uint64_t percent)
     return fmin(FIRST_BIN_NS * pow(BIN_RATIO, (double)bin + 0.5), (double)histogram->max_ns) / 1e6;
 }
 
-static tandem_percentiles percentiles(const td_histogram *histogram)
+tandem_percentiles td_histogram_percentiles(const td_histogram *histogram)
 {
     return (tandem_percentiles){percentile_ms(histogram, 50), percentile_ms(histogram, 99),
                                 (double)histogram->max_ns / 1e6};
@@ -42,7 +42,7 @@ void td_meter_token(td_meter *meter, uint64_t now_ns, uint64_t since_ns, bool is
 {
     meter->generated_tokens++;
     meter->latest_ns = now_ns;
-    record(is_first ? &meter->first_token : &meter->token_gap, now_ns - since_ns);
+    td_histogram_add(is_first ? &meter->first_token : &meter->token_gap, now_ns - since_ns);
 }
 
 void td_meter_completion(td_meter *meter, uint64_t now_ns)
@@ -64,7 +64,7 @@ void td_meter_step(td_meter *meter, uint64_t predicted_ns, uint64_t actual_ns)
     if (predicted_ns == 0 || actual_ns == 0)
         return;
     double error = fabs((double)predicted_ns / (double)actual_ns - 1);
-    record(&meter->prediction_error, (uint64_t)(fmin(error, 1e4) * 1e9));
+    td_histogram_add(&meter->prediction_error, (uint64_t)(fmin(error, 1e4) * 1e9));
 }
 
 double td_meter_prediction_error(const td_meter *meter)
@@ -82,8 +82,8 @@ void td_meter_read(const td_meter *meter, tandem_stats *stats)
     stats->requests = meter->requests;
     stats->prompt_tokens = meter->prompt_tokens;
     stats->generated_tokens = meter->generated_tokens;
-    stats->first_token_ms = percentiles(&meter->first_token);
-    stats->token_gap_ms = percentiles(&meter->token_gap);
+    stats->first_token_ms = td_histogram_percentiles(&meter->first_token);
+    stats->token_gap_ms = td_histogram_percentiles(&meter->token_gap);
     stats->tokens_per_s = rate(meter->generated_tokens, meter->latest_ns - meter->start_ns);
 
     /* Requests that end in one step leave no interval to measure. */

@@ -12,6 +12,11 @@ typedef struct td_histogram {
     uint64_t counts[TD_HISTOGRAM_BINS], total, max_ns;
 } td_histogram;
 
+void td_histogram_add(td_histogram *histogram, uint64_t ns);
+
+/* In milliseconds. */
+tandem_percentiles td_histogram_percentiles(const td_histogram *histogram);
+
 typedef struct td_meter {
     uint64_t requests, prompt_tokens, generated_tokens, completed;
     uint64_t start_ns, latest_ns;

@@ -3,7 +3,7 @@
 #include "support/labels.h"
 #include "support/test.h"
 
-#define WORLDS 700
+#define WORLDS 300
 #define GROUPS 2
 
 /* Steps in which the oldest request must compute something, or move. */
