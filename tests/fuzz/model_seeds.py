@@ -4,32 +4,36 @@ import tempfile
 from pathlib import Path
 
 import gguf
+from families import FAMILIES, Member, longrope
 from files import write_seed
-from tiny import Tiny
 
-SHAPE = {"hidden_size": 2, "intermediate_size": 2, "num_hidden_layers": 1, "head_dim": 4}
-YARN = {"rope_type": "yarn", "factor": 2, "original_max_position_embeddings": 16}
-VARIANTS = {
-    "llama": {"attention_bias": True, "rope_scaling": YARN},
-    "mistral": {"model_type": "mistral", "sliding_window": 4, "rope_theta": 1e6},
-    "qwen2": {"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 0},
+SHAPE = {
+    "hidden_size": 4,
+    "intermediate_size": 2,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "num_key_value_heads": 1,
+    "head_dim": 4,
+    "tie_word_embeddings": True,
+}
+CHANGES = {
+    "qwen3-moe": {"num_experts": 3, "moe_intermediate_size": 2},
+    "gemma3": {"num_hidden_layers": 2, "sliding_window_pattern": 2, "sliding_window": 2},
+    "phi3": {"rope_scaling": longrope(2)},
+    "phi4": {"rope_scaling": longrope(1), "partial_rotary_factor": 0.5},
 }
 
 
-def add_scaling(writer: gguf.GGUFWriter) -> None:
-    writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
-    writer.add_rope_scaling_factor(2)
-    writer.add_rope_dimension_count(4)
+def add_text_settings(writer: gguf.GGUFWriter) -> None:
     writer.add_bos_token_id(1)
     writer.add_eos_token_id(2)
     writer.add_chat_template("{{ messages[0].content }}")
 
 
 with tempfile.TemporaryDirectory() as scratch:
-    for name, settings in VARIANTS.items():
-        folder = Tiny(**SHAPE, **settings, tie_word_embeddings=True).write_folder(
-            Path(scratch) / name
-        )
+    for name in FAMILIES:
+        model = Member(name, **{**SHAPE, **CHANGES.get(name, {})})
+        folder = model.write_folder(Path(scratch) / name)
         config, tokenizer, weights = (
             (folder / file).read_bytes()
             for file in ("config.json", "tokenizer.json", "model.safetensors")
@@ -37,5 +41,5 @@ with tempfile.TemporaryDirectory() as scratch:
         options = b'{"bos_token": "<s>", "add_bos_token": true, "chat_template": "{{ 1 }}"}'
         compact = b"".join(line.strip() for line in tokenizer.splitlines())
         write_seed(name, b"", config, b'{"eos_token_id": [2]}', options, compact, weights)
-    path = Tiny(**SHAPE).write_gguf(Path(scratch) / "m.gguf", change=add_scaling)
-    write_seed("gguf", path.read_bytes())
+        path = model.convert(Path(scratch) / "m.gguf", change=add_text_settings)
+        write_seed(f"{name}-gguf", path.read_bytes())
