@@ -11,13 +11,14 @@ from tiny import Tiny
 
 
 @functools.cache
-def why_no_vulkan():
-    return json.loads(tandem("devices", "--json").stdout)["unavailable"].get("vulkan")
+def why_not(backend: str) -> str | None:
+    return json.loads(tandem("devices", "--json").stdout)["unavailable"].get(backend)
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("vulkan") and why_no_vulkan():
-        skip(why_no_vulkan())
+    for backend in ("vulkan", "opencl", "cuda"):
+        if item.get_closest_marker(backend) and why_not(backend):
+            skip(why_not(backend))
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from llama_server import llama_cpp
 
 pytestmark = pytest.mark.slow
 
-GPUS = ["vulkan"]
+GPUS = ["vulkan", "opencl"]
 SCHEDULES = ["device-only", "split"]
 
 Record = Callable[[str, object], None]
@@ -107,7 +107,7 @@ def placements() -> Iterator[Any]:
         for (g, gpu), (s, schedule) in itertools.product(enumerate(GPUS), enumerate(SCHEDULES)):
             for f, source in enumerate(("safetensors", "gguf")):
                 marks = [getattr(pytest.mark, gpu)]
-                if (row + s) % len(GPUS) != g or (row + s + g) % 2 != f:
+                if (row + s) % len(GPUS) != g or (row + s) // len(GPUS) % 2 != f:
                     marks.append(pytest.mark.exhaustive)
                 yield pytest.param(family, source, gpu, schedule, marks=marks)
 

@@ -1,5 +1,5 @@
 /* Shares of a model, and what loading leaves on a device. */
-/* Devices: cpu vulkan. */
+/* Devices: cpu vulkan opencl. */
 #include <unistd.h>
 
 #include "model/weights.h"
