@@ -33,8 +33,8 @@ double td_int8_variance(const float *values, size_t count)
 bool td_is_near(td_rig *rig, double got, double want, double tolerance)
 {
     double error = fabs(got - want);
-    if (error > rig->trial->worst * tolerance && tolerance > 0 && isfinite(error))
-        rig->trial->worst = error / tolerance;
+    if (error > rig->outcome->worst * tolerance && tolerance > 0 && isfinite(error))
+        rig->outcome->worst = error / tolerance;
     return error <= tolerance;
 }
 
@@ -109,7 +109,7 @@ void td_judge_result(td_rig *rig, const td_op *ops, size_t count)
 void td_judge_step(td_rig *rig, td_program *program, const td_op *ops, size_t count)
 {
     td_ticket ticket = td_rig_upload(rig);
-    td_rig_must(rig, td_device_run(rig->dev, program, ticket, &ticket, &rig->trial->why));
+    td_rig_must(rig, td_device_run(rig->dev, program, ticket, &ticket, &rig->outcome->why));
     td_rig_download(rig, ticket);
     td_judge_result(rig, ops, count);
 }

@@ -23,6 +23,11 @@ typedef struct region {
     bool is_loose;
 } region;
 
+typedef struct possession {
+    void *object;
+    void (*release)(void *object);
+} possession;
+
 /* Apart from td_rig_try(), whose own variables would be indeterminate after the jump. */
 static void play_scene(td_rig *rig, td_scene_fn *play, const void *scene)
 {
@@ -34,10 +39,10 @@ static void play_scene(td_rig *rig, td_scene_fn *play, const void *scene)
 }
 
 void td_rig_try(td_device *dev, uint64_t seed, td_scene_fn *play, const void *scene,
-                td_trial *trial)
+                td_outcome *outcome)
 {
-    *trial = (td_trial){0};
-    td_rig rig = {.dev = dev, .random = td_mix_u64(seed), .trial = trial};
+    *outcome = (td_outcome){0};
+    td_rig rig = {.dev = dev, .random = td_mix_u64(seed), .outcome = outcome};
     play_scene(&rig, play, scene);
 
     td_device_drain(dev);
@@ -45,14 +50,16 @@ void td_rig_try(td_device *dev, uint64_t seed, td_scene_fn *play, const void *sc
         td_program_destroy(dev, ((td_program **)rig.programs.data)[i]);
     for (size_t i = 0; i < rig.blocks.size / sizeof(block); i++)
         td_buffer_destroy(((block *)rig.blocks.data)[i].buffer);
-    for (size_t i = 0; i < rig.allocations.size / sizeof(void *); i++)
-        td_free(((void **)rig.allocations.data)[i]);
+    for (size_t i = rig.owned.size / sizeof(possession); i-- > 0;) {
+        const possession *p = (const possession *)rig.owned.data + i;
+        p->release(p->object);
+    }
     td_buffer_destroy(rig.upload);
     td_buffer_destroy(rig.readback);
     td_bytes_free(&rig.programs);
     td_bytes_free(&rig.blocks);
     td_bytes_free(&rig.regions);
-    td_bytes_free(&rig.allocations);
+    td_bytes_free(&rig.owned);
     td_bytes_free(&rig.words);
 }
 
@@ -60,10 +67,10 @@ _Noreturn void td_rig_end(td_rig *rig, td_verdict verdict, const char *format, .
 {
     va_list args;
     va_start(args, format);
-    vsnprintf(rig->trial->why.message, sizeof(rig->trial->why.message), format, args);
+    vsnprintf(rig->outcome->why.message, sizeof(rig->outcome->why.message), format, args);
     va_end(args);
-    rig->trial->why.status = TANDEM_E_DEVICE;
-    rig->trial->verdict = verdict;
+    rig->outcome->why.status = TANDEM_E_DEVICE;
+    rig->outcome->verdict = verdict;
     longjmp(rig->end, 1);
 }
 
@@ -71,7 +78,7 @@ void td_rig_must(td_rig *rig, tandem_status status)
 {
     if (!status)
         return;
-    rig->trial->verdict = TD_VERDICT_ERROR;
+    rig->outcome->verdict = TD_VERDICT_ERROR;
     longjmp(rig->end, 1);
 }
 
@@ -79,16 +86,23 @@ void td_rig_must(td_rig *rig, tandem_status status)
 static void reserve(td_rig *rig, td_bytes *list, size_t bytes)
 {
     if (!td_bytes_reserve(list, bytes))
-        td_rig_must(rig, td_fail_no_memory(&rig->trial->why));
+        td_rig_must(rig, td_fail_no_memory(&rig->outcome->why));
+}
+
+void td_rig_own(td_rig *rig, void *object, void (*release)(void *object))
+{
+    if (td_bytes_append(&rig->owned, &(possession){object, release}, sizeof(possession)))
+        return;
+    release(object);
+    td_rig_must(rig, td_fail_no_memory(&rig->outcome->why));
 }
 
 void *td_rig_alloc(td_rig *rig, size_t count, size_t size)
 {
-    reserve(rig, &rig->allocations, sizeof(void *));
     void *memory = td_calloc(count, size);
     if (!memory)
-        td_rig_must(rig, td_fail_no_memory(&rig->trial->why));
-    td_bytes_append(&rig->allocations, &memory, sizeof(memory));
+        td_rig_must(rig, td_fail_no_memory(&rig->outcome->why));
+    td_rig_own(rig, memory, td_free);
     return memory;
 }
 
@@ -132,7 +146,7 @@ static block *add_block(td_rig *rig, td_memory kind, uint64_t bytes)
     for (size_t i = 0; i < words; i++)
         b.image[i] = TD_POISON;
     reserve(rig, &rig->blocks, sizeof(b));
-    td_rig_must(rig, td_buffer_create(rig->dev, kind, 4 * words, &b.buffer, &rig->trial->why));
+    td_rig_must(rig, td_buffer_create(rig->dev, kind, 4 * words, &b.buffer, &rig->outcome->why));
     td_bytes_append(&rig->blocks, &b, sizeof(b));
     return block_at(rig, block_count(rig) - 1);
 }
@@ -230,15 +244,17 @@ void td_rig_list(td_rig *rig, uint32_t list, const uint32_t *records, uint32_t c
 
 td_program *td_rig_program(td_rig *rig, td_op *ops, size_t count)
 {
-    if (!rig->table.buffer)
-        rig->table = td_rig_span(rig, "the step table", TD_MEMORY_DEVICE, 2 * rig->words.size);
     for (td_op *op = ops; op < ops + count; op++) {
+        if (op->table.buffer)
+            continue;
+        if (!rig->table.buffer)
+            rig->table = td_rig_span(rig, "the step table", TD_MEMORY_DEVICE, 2 * rig->words.size);
         op->table = rig->table;
         op->list = op->list ? op->list : 1;
     }
     td_program *program;
     reserve(rig, &rig->programs, sizeof(td_program *));
-    td_rig_must(rig, td_program_create(rig->dev, ops, count, &program, &rig->trial->why));
+    td_rig_must(rig, td_program_create(rig->dev, ops, count, &program, &rig->outcome->why));
     td_bytes_append(&rig->programs, &program, sizeof(td_program *));
     return program;
 }
@@ -257,7 +273,7 @@ static void make_staging(td_rig *rig)
         up += b->kind == TD_MEMORY_UPLOAD ? 0 : b->buffer->size;
         down += b->kind == TD_MEMORY_DEVICE ? b->buffer->size : 0;
     }
-    tandem_error *err = &rig->trial->why;
+    tandem_error *err = &rig->outcome->why;
     td_rig_must(rig, td_buffer_create(rig->dev, TD_MEMORY_UPLOAD, up, &rig->upload, err));
     td_rig_must(rig, td_buffer_create(rig->dev, TD_MEMORY_READBACK, down, &rig->readback, err));
 }
@@ -266,7 +282,7 @@ static td_ticket transfer(td_rig *rig, const td_copy *copies, size_t count, td_t
 {
     td_ticket ticket;
     td_rig_must(rig, td_device_copy(rig->dev, TD_QUEUE_TRANSFER, copies, count, after, &ticket,
-                                    &rig->trial->why));
+                                    &rig->outcome->why));
     return ticket;
 }
 
@@ -309,8 +325,8 @@ void td_rig_download(td_rig *rig, td_ticket after)
         }
     }
     td_ticket copied = transfer(rig, copies, count, after);
-    td_rig_must(rig, td_device_wait(rig->dev, after, UINT64_MAX, &rig->trial->why));
-    td_rig_must(rig, td_device_wait(rig->dev, copied, UINT64_MAX, &rig->trial->why));
+    td_rig_must(rig, td_device_wait(rig->dev, after, UINT64_MAX, &rig->outcome->why));
+    td_rig_must(rig, td_device_wait(rig->dev, copied, UINT64_MAX, &rig->outcome->why));
 }
 
 /* Names the word by the last span that starts at or before it, or else by the first. */

@@ -24,19 +24,19 @@ typedef enum td_verdict {
     TD_VERDICT_SKIPPED, /* the scene does not apply to the device */
 } td_verdict;
 
-typedef struct td_trial {
+typedef struct td_outcome {
     td_verdict verdict;
     double worst;     /* the largest error seen, as a share of its tolerance */
     tandem_error why; /* unless it is right */
-} td_trial;
+} td_outcome;
 
 typedef struct td_rig {
     td_device *dev;
     uint64_t random;
-    td_trial *trial;
+    td_outcome *outcome;
     jmp_buf end;
 
-    td_bytes allocations, blocks, regions, programs;
+    td_bytes owned, blocks, regions, programs;
     size_t packs[TD_MEMORY_READBACK + 1]; /* by kind: 1 + the block that takes new spans, or 0 */
     td_bytes words;                       /* of the step table */
     td_span table;
@@ -47,12 +47,15 @@ typedef void td_scene_fn(td_rig *rig, const void *scene);
 
 /* `dev` may be NULL for a scene that makes no span. */
 void td_rig_try(td_device *dev, uint64_t seed, td_scene_fn *play, const void *scene,
-                td_trial *trial);
+                td_outcome *outcome);
 
 TD_PRINTF(3) _Noreturn void td_rig_end(td_rig *rig, td_verdict verdict, const char *format, ...);
 
-/* Ends the trial if a call failed that was given `&rig->trial->why` as its error. */
+/* Ends the trial if a call failed that was given `&rig->outcome->why` as its error. */
 void td_rig_must(td_rig *rig, tandem_status status);
+
+/* Has `release` called when the trial ends, the latest first; or at once, if memory runs out. */
+void td_rig_own(td_rig *rig, void *object, void (*release)(void *object));
 
 /* Zeroed host memory. */
 void *td_rig_alloc(td_rig *rig, size_t count, size_t size);
@@ -89,7 +92,7 @@ uint32_t td_rig_words(td_rig *rig, const void *words, size_t count);
 void td_rig_list(td_rig *rig, uint32_t list, const uint32_t *records, uint32_t count,
                  uint32_t words_each);
 
-/* Gives the ops the step table, which may still double in size, and list 1 if they name none. */
+/* Ops without a table get the rig's, which may still double in size, and by default list 1. */
 td_program *td_rig_program(td_rig *rig, td_op *ops, size_t count);
 
 /* The parts of a step. The copies go on the transfer queue, so every step crosses between the

@@ -22,14 +22,14 @@ static td_ticket copy(td_rig *rig, td_queue queue, const td_copy *copies, size_t
 {
     td_ticket ticket;
     td_rig_must(rig,
-                td_device_copy(rig->dev, queue, copies, count, after, &ticket, &rig->trial->why));
+                td_device_copy(rig->dev, queue, copies, count, after, &ticket, &rig->outcome->why));
     return ticket;
 }
 
 static td_ticket run(td_rig *rig, td_program *program, td_ticket after)
 {
     td_ticket ticket;
-    td_rig_must(rig, td_device_run(rig->dev, program, after, &ticket, &rig->trial->why));
+    td_rig_must(rig, td_device_run(rig->dev, program, after, &ticket, &rig->outcome->why));
     return ticket;
 }
 

@@ -10,17 +10,18 @@
 
 static bool has_failed(const conform_result *result)
 {
-    return result->trial.verdict == TD_VERDICT_WRONG || result->trial.verdict == TD_VERDICT_ERROR;
+    return result->outcome.verdict == TD_VERDICT_WRONG ||
+           result->outcome.verdict == TD_VERDICT_ERROR;
 }
 
 static conform_tally tally(const conform_report *report, size_t first, size_t end)
 {
     conform_tally sum = {0};
     for (const conform_result *r = report->results + first; r < report->results + end; r++) {
-        sum.passed += r->trial.verdict == TD_VERDICT_RIGHT;
+        sum.passed += r->outcome.verdict == TD_VERDICT_RIGHT;
         sum.failed += has_failed(r);
-        sum.skipped += r->trial.verdict == TD_VERDICT_SKIPPED;
-        sum.worst = fmax(sum.worst, r->trial.worst);
+        sum.skipped += r->outcome.verdict == TD_VERDICT_SKIPPED;
+        sum.worst = fmax(sum.worst, r->outcome.worst);
         sum.seconds += r->seconds;
     }
     return sum;
@@ -91,14 +92,14 @@ void conform_report_add(void *user, size_t index, const conform_result *result)
     print_tally(report->table, c->name, length, tally(report, report->group_start, index + 1));
     const char *last_reason = "";
     for (size_t i = report->group_start; i <= index; i++) {
-        const td_trial *trial = &report->results[i].trial;
+        const td_outcome *outcome = &report->results[i].outcome;
         const char *name = report->suite->cases[i].name;
         if (has_failed(&report->results[i]))
-            fprintf(report->table, "  FAILED %s\n    %s\n    %s\n", name, trial->why.message,
+            fprintf(report->table, "  FAILED %s\n    %s\n    %s\n", name, outcome->why.message,
                     repeat_command(report, i).text);
-        else if (trial->verdict == TD_VERDICT_SKIPPED &&
-                 strcmp(trial->why.message, last_reason) != 0)
-            fprintf(report->table, "  skipped %s: %s\n", name, last_reason = trial->why.message);
+        else if (outcome->verdict == TD_VERDICT_SKIPPED &&
+                 strcmp(outcome->why.message, last_reason) != 0)
+            fprintf(report->table, "  skipped %s: %s\n", name, last_reason = outcome->why.message);
     }
     report->group_start = index + 1;
     fflush(report->table);
@@ -134,11 +135,11 @@ json_t *conform_report_json(const conform_report *report)
     json_t *cases = json_array();
     for (size_t i = 0; i < suite->count; i++) {
         const conform_result *r = &report->results[i];
-        const char *result = has_failed(r) ? "failed" : r->trial.verdict ? "skipped" : "passed";
+        const char *result = has_failed(r) ? "failed" : r->outcome.verdict ? "skipped" : "passed";
         json_t *item = json_pack("{sssssfsf}", "name", suite->cases[i].name, "result", result,
-                                 "worst", fmin(r->trial.worst, 1e30), "seconds", r->seconds);
-        if (r->trial.verdict)
-            json_object_set_new(item, "message", cli_json_text(r->trial.why.message));
+                                 "worst", fmin(r->outcome.worst, 1e30), "seconds", r->seconds);
+        if (r->outcome.verdict)
+            json_object_set_new(item, "message", cli_json_text(r->outcome.why.message));
         if (has_failed(r))
             json_object_set_new(item, "repeat", cli_json_text(repeat_command(report, i).text));
         json_array_append_new(cases, item);
@@ -189,10 +190,10 @@ void conform_report_junit(const conform_report *report, FILE *to)
         int length = group_length(name);
         fprintf(to, "    <testcase classname=\"%.*s\" name=\"%s\" time=\"%.3f\">", length, name,
                 name + length + 1, r->seconds);
-        if (r->trial.verdict) {
+        if (r->outcome.verdict) {
             const char *element = has_failed(r) ? "failure" : "skipped";
             fprintf(to, "<%s message=\"", element);
-            print_escaped(to, r->trial.why.message);
+            print_escaped(to, r->outcome.why.message);
             fputs("\">", to);
             print_escaped(to, has_failed(r) ? repeat_command(report, i).text : "");
             fprintf(to, "</%s>", element);

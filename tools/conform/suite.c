@@ -67,6 +67,7 @@ static void add_setup(conform_suite *suite, const char *name, const td_device_in
     conform_list_matmul(suite);
     conform_list_attention(suite);
     conform_list_layers(suite);
+    conform_list_models(suite);
 }
 
 static void add_instruction_sets(conform_suite *suite)

@@ -53,6 +53,7 @@ void conform_list_attention(conform_suite *suite); /* and ROPE_KV and MERGE */
 void conform_list_rows(conform_suite *suite);      /* the other ops */
 void conform_list_copies(conform_suite *suite);
 void conform_list_layers(conform_suite *suite);
+void conform_list_models(conform_suite *suite);
 
 static inline const char *conform_kv_name(uint32_t kv_type)
 {

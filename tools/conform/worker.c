@@ -138,9 +138,9 @@ tandem_status conform_find_device(const char *name, double seconds, td_device_in
 }
 
 /* After a failed call the driver's state is unknown, and CUDA's errors stick to the process. */
-static bool ends_worker(const conform_suite *suite, size_t index, const td_trial *trial)
+static bool ends_worker(const conform_suite *suite, size_t index, const td_outcome *outcome)
 {
-    return index + 1 == suite->count || trial->verdict == TD_VERDICT_ERROR;
+    return index + 1 == suite->count || outcome->verdict == TD_VERDICT_ERROR;
 }
 
 static _Noreturn void work(const conform_run *run, const child *self, size_t index)
@@ -148,36 +148,36 @@ static _Noreturn void work(const conform_run *run, const child *self, size_t ind
     const conform_suite *suite = run->suite;
     for (td_device *dev = NULL;; index++) {
         const conform_case *c = &suite->cases[index];
-        td_trial trial = {TD_VERDICT_ERROR};
-        if (dev || !td_device_open(&suite->setups[c->setup].info, &dev, &trial.why))
-            td_rig_try(dev, conform_case_seed(c, run->seed), c->play, c->scene, &trial);
-        bool is_last = ends_worker(suite, index, &trial);
+        td_outcome outcome = {TD_VERDICT_ERROR};
+        if (dev || !td_device_open(&suite->setups[c->setup].info, &dev, &outcome.why))
+            td_rig_try(dev, conform_case_seed(c, run->seed), c->play, c->scene, &outcome);
+        bool is_last = ends_worker(suite, index, &outcome);
         if (is_last || c[1].setup != c->setup) {
             td_device_close(dev);
             dev = NULL;
         }
-        send_to_parent(self, &trial, sizeof(trial));
+        send_to_parent(self, &outcome, sizeof(outcome));
         if (is_last)
             exit(EXIT_SUCCESS);
     }
 }
 
-static void run_case(const conform_run *run, child *worker, size_t index, td_trial *trial)
+static void run_case(const conform_run *run, child *worker, size_t index, td_outcome *outcome)
 {
-    *trial = (td_trial){TD_VERDICT_ERROR};
-    if (!worker->pid && start_child(worker, &trial->why))
+    *outcome = (td_outcome){TD_VERDICT_ERROR};
+    if (!worker->pid && start_child(worker, &outcome->why))
         return;
     if (!worker->pid)
         work(run, worker, index);
 
     uint64_t deadline_ns = deadline_in(run->case_seconds);
-    bool has_answered = receive(worker, trial, sizeof(*trial), deadline_ns);
-    if (has_answered && !ends_worker(run->suite, index, trial))
+    bool has_answered = receive(worker, outcome, sizeof(*outcome), deadline_ns);
+    if (has_answered && !ends_worker(run->suite, index, outcome))
         return;
     tandem_error how;
     if (end_child(worker, has_answered, deadline_ns, run->case_seconds, &how) &&
-        (!has_answered || trial->verdict == TD_VERDICT_RIGHT))
-        *trial = (td_trial){TD_VERDICT_ERROR, .why = how};
+        (!has_answered || outcome->verdict == TD_VERDICT_RIGHT))
+        *outcome = (td_outcome){TD_VERDICT_ERROR, .why = how};
 }
 
 bool conform_run_cases(const conform_run *run)
@@ -190,7 +190,7 @@ bool conform_run_cases(const conform_run *run)
         conform_result result = {{TD_VERDICT_SKIPPED, .why.message = "the time limit was reached"}};
         in_time = start_ns < end_ns;
         if (in_time)
-            run_case(run, &worker, index, &result.trial);
+            run_case(run, &worker, index, &result.outcome);
         result.seconds = (double)(td_now_ns() - start_ns) * 1e-9;
         run->report(run->user, index, &result);
     }

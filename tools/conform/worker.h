@@ -6,7 +6,7 @@
 #include "conform/suite.h"
 
 typedef struct conform_result {
-    td_trial trial;
+    td_outcome outcome;
     double seconds;
 } conform_result;
 
