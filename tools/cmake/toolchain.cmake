@@ -20,6 +20,7 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wvla -Wstric
                     -Wmissing-prototypes -ffp-contract=off
                     $<$<C_COMPILER_ID:GNU>:-Wno-format-truncation>)
 add_compile_definitions(_GNU_SOURCE)
+add_link_options(LINKER:--build-id) # runtime/os/build.c
 if(TANDEM_WERROR)
     add_compile_options(-Werror)
 endif()

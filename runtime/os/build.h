@@ -1,0 +1,10 @@
+/* Which build of Tandem this is. */
+#ifndef TD_OS_BUILD_H
+#define TD_OS_BUILD_H
+
+#include <stdint.h>
+
+/* Of the linker's build ID, so it changes with any code or embedded kernel. */
+uint64_t td_build_hash(void);
+
+#endif
