@@ -53,7 +53,7 @@ td_device_info td_cpu_info(void)
     return info;
 }
 
-static const td_device_info *best_of(const td_listing *listing)
+const td_device_info *td_listing_best(const td_listing *listing)
 {
     const td_device_info *best = listing->devices;
     for (const td_device_info *info = best; info < listing->devices + listing->count; info++) {
@@ -68,8 +68,8 @@ static td_device_info choose_automatically(void)
 {
     td_listing listing;
     for (size_t i = 1; td_backend_list(i, &listing); i++) {
-        if (listing.count && best_of(&listing)->kind == TD_DEVICE_DISCRETE)
-            return *best_of(&listing);
+        if (listing.count && td_listing_best(&listing)->kind == TD_DEVICE_DISCRETE)
+            return *td_listing_best(&listing);
     }
     return td_cpu_info();
 }
@@ -88,7 +88,7 @@ static tandem_status choose_in(size_t backend, const char *number, td_device_inf
         return td_fail(err, TANDEM_E_DEVICE,
                        "there is no %s:%s; `tandem devices` lists those there are", listing.backend,
                        number);
-    *out = number ? listing.devices[index] : *best_of(&listing);
+    *out = number ? listing.devices[index] : *td_listing_best(&listing);
     return TANDEM_OK;
 }
 
@@ -98,11 +98,6 @@ tandem_status td_device_choose(const char *name, td_device_info *out, tandem_err
         *out = choose_automatically();
         return TANDEM_OK;
     }
-    if (strchr(name, ','))
-        return td_fail(err, TANDEM_E_UNSUPPORTED,
-                       "spreading layers over devices (%s) is not supported; name one device",
-                       name);
-
     size_t length = strcspn(name, ":");
     const char *number = name[length] ? name + length + 1 : NULL;
     bool is_well_formed = !number || (*number && !number[strspn(number, "0123456789")]);

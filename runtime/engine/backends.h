@@ -18,8 +18,11 @@ bool td_backend_list(size_t index, td_listing *out);
 
 td_device_info td_cpu_info(void);
 
-/* `name` is as for --device. "auto" is the discrete GPU with the most free memory, else the CPU:
- * without a profile nothing says that an integrated GPU is faster, and a software one is not. */
+/* Of a listing that is not empty: by kind, then by free memory. */
+const td_device_info *td_listing_best(const td_listing *listing);
+
+/* `name` is one device, as for --device. With no model to profile, "auto" is the discrete GPU with
+ * the most free memory, else the CPU. */
 tandem_status td_device_choose(const char *name, td_device_info *out, tandem_error *err);
 
 #endif

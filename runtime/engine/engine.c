@@ -78,6 +78,7 @@ static void take_arrivals_and_cancels(tandem_engine *engine)
         td_request *request = engine->arrived.first;
         list_remove(&engine->arrived, request);
         list_append(&engine->live, request);
+        request->sampler = engine->sampler;
         td_sched_apply(&engine->runner->sched,
                        (td_event){TD_EVENT_ARRIVED, .request = &request->sequence.request});
     }
@@ -124,7 +125,7 @@ static void deliver(tandem_engine *engine, const td_plan *step)
             continue;
         td_request *request = (td_request *)td_sequence_of(entry);
         tandem_error err;
-        tandem_event event = td_request_accept(request, engine->sampler, &err);
+        tandem_event event = td_request_accept(request, &err);
         td_monitor_lock(&engine->monitor);
         publish(engine, request, event, now_ns);
         td_monitor_unlock(&engine->monitor);
@@ -140,12 +141,15 @@ static void run_step(tandem_engine *engine)
     tandem_status status = td_runner_advance(engine->runner, &step, &err);
     if (step)
         deliver(engine, step);
-    else if (!status)
+    else if (!status && engine->live.first)
         status = td_fail(&err, TANDEM_E_INVALID,
                          "the scheduler found nothing to run; please report this as a bug");
     td_monitor_lock(&engine->monitor);
 
-    engine->stats.preemptions += step ? step->preemptions : 0;
+    if (step) {
+        engine->stats.preemptions += step->preemptions;
+        td_meter_step(&engine->meter, step->predicted_ns, step->actual_ns);
+    }
     if (engine->lost_events)
         status = td_fail_no_memory(&err);
     if (status)
@@ -189,7 +193,7 @@ static tandem_status copy_sized(void *to, size_t size, const void *from, const c
 }
 
 static tandem_status start(tandem_engine *engine, const tandem_engine_params *given,
-                           const td_device_info *device, tandem_error *err)
+                           const td_override *override, tandem_error *err)
 {
     const td_model *network = engine->model->network;
     if (!network)
@@ -198,8 +202,8 @@ static tandem_status start(tandem_engine *engine, const tandem_engine_params *gi
             "the model was opened with tandem_model_open_text(); use tandem_model_open()");
     tandem_engine_params params;
     TD_TRY(copy_sized(&params, sizeof(params), given, "tandem_engine_params", err));
-    TD_TRY(td_runner_create(network, &params, device, &engine->runner, err));
-    engine->context = engine->runner->memory->shape.context;
+    TD_TRY(td_runner_create(network, &params, override, &engine->runner, err));
+    engine->context = engine->runner->memory->placement.shape.context;
     engine->wanted_context = params.context ? params.context : network->spec.context;
     engine->sampler = td_sampler_create(network->spec.vocab);
     if (!engine->sampler)
@@ -208,8 +212,9 @@ static tandem_status start(tandem_engine *engine, const tandem_engine_params *gi
     return td_thread_start(&engine->thread, run, engine, err);
 }
 
-tandem_status td_engine_create(const tandem_model *model, const tandem_engine_params *params,
-                               const td_device_info *device, tandem_engine **out, tandem_error *err)
+tandem_status td_engine_create_with(const tandem_model *model, const tandem_engine_params *params,
+                                    const td_override *override, tandem_engine **out,
+                                    tandem_error *err)
 {
     *out = NULL;
     tandem_engine *engine = td_zalloc(sizeof(*engine));
@@ -217,7 +222,7 @@ tandem_status td_engine_create(const tandem_model *model, const tandem_engine_pa
         return td_fail_no_memory(err);
     td_monitor_init(&engine->monitor);
     engine->model = model;
-    tandem_status status = start(engine, params, device, err);
+    tandem_status status = start(engine, params, override, err);
     if (status) {
         tandem_engine_destroy(engine);
         return status;
@@ -226,10 +231,17 @@ tandem_status td_engine_create(const tandem_model *model, const tandem_engine_pa
     return TANDEM_OK;
 }
 
+tandem_status td_engine_create(const tandem_model *model, const tandem_engine_params *params,
+                               const td_device_info *device, tandem_engine **out, tandem_error *err)
+{
+    td_override override = {.devices = td_device_list_of(device)};
+    return td_engine_create_with(model, params, &override, out, err);
+}
+
 tandem_status tandem_engine_create(const tandem_model *model, const tandem_engine_params *params,
                                    tandem_engine **out, tandem_error *err)
 {
-    return td_engine_create(model, params, NULL, out, err);
+    return td_engine_create_with(model, params, NULL, out, err);
 }
 
 void tandem_engine_destroy(tandem_engine *engine)
@@ -319,6 +331,7 @@ void tandem_engine_stats(tandem_engine *engine, tandem_stats *stats)
     td_monitor_lock(&engine->monitor);
     tandem_stats all = engine->stats;
     td_meter_read(&engine->meter, &all);
+    all.prediction_error = td_meter_prediction_error(&engine->meter);
     td_monitor_unlock(&engine->monitor);
     all.size = stats->size;
     memcpy(stats, &all, TD_MIN(stats->size, sizeof(all)));

@@ -4,16 +4,17 @@
 
 #include "base/arith.h"
 
-/* A record is the event, its error if it has one, its log-probabilities, then its text and a NUL.
- */
+/* A record is the event, any error, its two lists of log-probabilities, its text and a NUL. */
 typedef struct extents {
-    size_t logprobs_at, text_at, size;
+    size_t logprobs_at, scores_at, text_at, size;
 } extents;
 
 static extents extents_of(const tandem_event *event)
 {
     extents e = {.logprobs_at = sizeof(*event) + (event->error ? sizeof(tandem_error) : 0)};
-    e.text_at = e.logprobs_at + event->logprob_count * sizeof(tandem_logprob);
+    e.scores_at = e.logprobs_at + event->logprob_count * sizeof(tandem_logprob);
+    e.text_at = e.scores_at +
+                event->prompt_logprob_count * (1 + event->logprob_count) * sizeof(tandem_logprob);
     e.size = TD_ROUND_UP(e.text_at + event->text_len + 1, _Alignof(tandem_event));
     return e;
 }
@@ -30,7 +31,9 @@ bool td_events_add(td_events *events, const tandem_event *event)
     if (event->error)
         memcpy(record + sizeof(*event), event->error, sizeof(tandem_error));
     if (event->logprob_count)
-        memcpy(record + e.logprobs_at, event->logprobs, e.text_at - e.logprobs_at);
+        memcpy(record + e.logprobs_at, event->logprobs, e.scores_at - e.logprobs_at);
+    if (event->prompt_logprob_count)
+        memcpy(record + e.scores_at, event->prompt_logprobs, e.text_at - e.scores_at);
     memcpy(record + e.text_at, event->text, event->text_len);
     record[e.text_at + event->text_len] = '\0';
     return true;
@@ -52,6 +55,7 @@ const tandem_event *td_events_take(td_events *events)
     extents e = extents_of(event);
     event->error = event->error ? (const tandem_error *)(record + sizeof(*event)) : NULL;
     event->logprobs = (const tandem_logprob *)(record + e.logprobs_at);
+    event->prompt_logprobs = (const tandem_logprob *)(record + e.scores_at);
     event->text = record + e.text_at;
     events->read += e.size;
     return event;

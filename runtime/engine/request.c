@@ -1,5 +1,6 @@
 #include "engine/request.h"
 
+#include "model/rope.h"
 #include "text/utf8.h"
 
 #define MAX_STOPS 64U
@@ -40,6 +41,10 @@ static tandem_status check_prompt(const tandem_request_params *p, uint32_t vocab
                        "reply; shorten the prompt, or give the cache more room "
                        "(--device-kv-tokens, --host-kv-tokens or the memory budgets)",
                        p->prompt_len, context);
+    if (p->prompt_logprobs_from > p->prompt_len)
+        return td_fail(err, TANDEM_E_INVALID,
+                       "prompt_logprobs_from is %u, but the prompt has %zu tokens",
+                       p->prompt_logprobs_from, p->prompt_len);
     for (size_t i = 0; i < p->prompt_len; i++)
         TD_TRY(check_token("the prompt", p->prompt[i], vocab, err));
     return TANDEM_OK;
@@ -73,6 +78,26 @@ static tandem_status check_sampling(const tandem_request_params *p, uint32_t voc
     return TANDEM_OK;
 }
 
+static size_t scored_tokens(const tandem_request_params *p)
+{
+    return p->prompt_logprobs_from ? p->prompt_len - p->prompt_logprobs_from : 0;
+}
+
+static void take_score(td_sequence *sequence, const float *logits)
+{
+    td_request *request = (td_request *)sequence;
+    const tandem_request_params *p = &request->params;
+    size_t index = sequence->score_at + 1 - p->prompt_logprobs_from;
+    tandem_logprob *out = request->prompt_logprobs + index * (1 + p->logprobs);
+    request->has_bad_score |= !logits;
+    if (!logits)
+        return;
+    out->token = sequence->tokens[sequence->score_at + 1];
+    out->logprob = td_logprob_of(logits, request->model->network->spec.vocab, out->token);
+    if (p->logprobs)
+        td_sampler_logprobs(request->sampler, logits, p->logprobs, out + 1);
+}
+
 static bool init(td_request *request, const tandem_request_params *p, uint32_t context)
 {
     const td_spec *spec = &request->model->network->spec;
@@ -86,6 +111,9 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
         .tokens = td_calloc(length, sizeof(int32_t)),
         .temperature = p->temperature,
         .seed = p->seed,
+        .score_at = (uint32_t)(p->prompt_len - 1 - scored_tokens(p)),
+        .score_end = (uint32_t)p->prompt_len - 1,
+        .score = take_score,
     };
     tandem_logit_bias *biases = td_calloc(p->logit_bias_count, sizeof(*biases));
     request->params = *p;
@@ -94,9 +122,15 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
     request->params.logit_bias = biases;
     request->params.logprobs = TD_MIN(p->logprobs, spec->vocab);
     request->logprobs = td_calloc(p->logprobs, sizeof(tandem_logprob));
-    if (!sequence->tokens || !biases || !request->logprobs)
+    request->prompt_logprobs =
+        td_calloc(scored_tokens(p), (1 + p->logprobs) * sizeof(tandem_logprob));
+    if (!sequence->tokens || !biases || !request->logprobs || !request->prompt_logprobs)
         return false;
 
+    /* A position that is to be scored has to be computed. */
+    sequence->request.tokens = sequence->tokens;
+    sequence->request.reuse_limit = sequence->score_at;
+    sequence->request.variant = td_rope_is_long(spec, sequence->request.limit);
     memcpy(sequence->tokens, p->prompt, p->prompt_len * sizeof(int32_t));
     for (size_t i = 0; i < p->logit_bias_count; i++)
         biases[i] = p->logit_bias[i];
@@ -133,6 +167,7 @@ void td_request_destroy(td_request *request)
     td_free(request->sequence.tokens);
     td_free((void *)request->params.logit_bias);
     td_free(request->logprobs);
+    td_free(request->prompt_logprobs);
     td_free(request);
 }
 
@@ -145,6 +180,7 @@ static tandem_event event_of(const td_request *request, int32_t token, tandem_fi
         .text = request->stream.text.data,
         .text_len = request->stream.released,
         .finish = finish,
+        .reused_prompt_tokens = request->reused,
     };
 }
 
@@ -156,12 +192,13 @@ tandem_event td_request_abort(td_request *request, tandem_finish finish, const t
     return event;
 }
 
-tandem_event td_request_accept(td_request *request, td_sampler *sampler, tandem_error *err)
+tandem_event td_request_accept(td_request *request, tandem_error *err)
 {
+    td_sampler *sampler = request->sampler;
     td_sequence *sequence = &request->sequence;
     const tandem_request_params *params = &request->params;
     uint32_t position = sequence->request.known - 1;
-    if (sequence->sampled >= request->model->network->spec.vocab) {
+    if (sequence->sampled >= request->model->network->spec.vocab || request->has_bad_score) {
         td_error_set(err, TANDEM_E_DEVICE,
                      "the model's output at position %u is not a number; its file may be damaged, "
                      "or the driver faulty (compare with --device cpu)",
@@ -169,6 +206,8 @@ tandem_event td_request_accept(td_request *request, td_sampler *sampler, tandem_
         return td_request_abort(request, TANDEM_FINISH_ERROR, err);
     }
 
+    if (position == params->prompt_len)
+        request->reused = sequence->request.reused;
     int32_t token = (int32_t)sequence->sampled;
     if (params->logprobs)
         td_sampler_logprobs(sampler, sequence->logits, params->logprobs, request->logprobs);
@@ -190,5 +229,7 @@ tandem_event td_request_accept(td_request *request, td_sampler *sampler, tandem_
                                                                        : TANDEM_FINISH_NONE);
     event.logprobs = request->logprobs;
     event.logprob_count = params->logprobs;
+    event.prompt_logprobs = request->prompt_logprobs;
+    event.prompt_logprob_count = position == params->prompt_len ? scored_tokens(params) : 0;
     return event;
 }

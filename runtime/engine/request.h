@@ -4,7 +4,7 @@
 
 #include "engine/model.h"
 #include "engine/sampler.h"
-#include "exec/exec.h"
+#include "exec/sequence.h"
 #include "text/stream.h"
 
 typedef struct td_request {
@@ -12,9 +12,12 @@ typedef struct td_request {
     const tandem_model *model;
     tandem_request_params params; /* of its pointers, only logit_bias and user are kept */
     td_stream stream;
-    tandem_logprob *logprobs;
+    tandem_logprob *logprobs, *prompt_logprobs;
+    bool has_bad_score;
+    uint32_t reused; /* tokens of the prompt; known with the first of the reply */
 
     /* The engine's. */
+    td_sampler *sampler;
     tandem_request_id id;
     uint64_t last_ns; /* of its submission, or its latest token */
     bool cancel_wanted;
@@ -30,7 +33,7 @@ void td_request_destroy(td_request *request);
 
 /* Takes the token of a step that has sampled for the request, and describes it. The event points
  * into the request and into `err`. */
-tandem_event td_request_accept(td_request *request, td_sampler *sampler, tandem_error *err);
+tandem_event td_request_accept(td_request *request, tandem_error *err);
 
 /* The last event of a request that ends without a token. */
 tandem_event td_request_abort(td_request *request, tandem_finish finish, const tandem_error *why);

@@ -3,31 +3,42 @@
 #ifndef TD_ENGINE_RUNNER_H
 #define TD_ENGINE_RUNNER_H
 
+#include "engine/report.h"
 #include "exec/exec.h"
-#include "tandem/engine.h"
+
+/* For tests and stand-in devices. No profile is measured or taken from the cache. */
+typedef struct td_override {
+    td_device_list devices; /* in place of params->device */
+    const td_costs *costs;  /* the last device's; may be NULL */
+
+    /* NULL, or called once to put a machine in front of the executor's. */
+    void (*wrap)(void *user, const td_machine **machine, void **self);
+    void *user;
+} td_override;
 
 typedef struct td_runner {
-    td_device_id device_id;
-    td_device *device;
-    td_device *cpu; /* for host pages; NULL if there are none */
-    td_weights *weights, *host_weights;
+    td_setup setup; /* its parameters' pointers are valid only while the runner is created */
+    td_ids_text device_ids;
+    td_device *devices[TD_MAX_SITES];
+    const td_site *main; /* the site with the most layers */
     td_exec_memory *memory;
+    td_trace *trace;
     td_exec *exec;
     td_sched sched; /* callers apply their requests' events to it */
-    td_plan plans[TD_MAX_STEPS_IN_FLIGHT];
-    uint32_t oldest_plan;
+    td_order *order;
+
+    uint64_t steps[TD_SCHEDULES];
+    double decode_reads[TD_TIERS];
 } td_runner;
 
-/* `params` is complete: of this version's size. `device` overrides params->device unless NULL. */
+/* `params` is complete: of this version's size. `override` may be NULL. */
 tandem_status td_runner_create(const td_model *model, const tandem_engine_params *params,
-                               const td_device_info *device, td_runner **out, tandem_error *err);
+                               const td_override *override, td_runner **out, tandem_error *err);
 
 /* Waits for the devices, and touches no request. */
 void td_runner_destroy(td_runner *runner);
 
-/* Queues what can be queued, then completes the oldest step; *out is NULL if there was none.
- * Before the next call, the caller stores a token for each entry that samples. A failure is final.
- */
+/* As td_order_advance(). */
 tandem_status td_runner_advance(td_runner *runner, const td_plan **out, tandem_error *err);
 
 /* Fills the fields that come from steps, pages and memory. */

@@ -188,3 +188,14 @@ int32_t td_sampler_draw(td_sampler *sampler, const float *logits, const tandem_r
     }
     return best.token;
 }
+
+float td_logprob_of(const float *logits, uint32_t vocab, int32_t token)
+{
+    float largest = logits[0];
+    for (uint32_t i = 1; i < vocab; i++)
+        largest = TD_MAX(largest, logits[i]);
+    double total = 0;
+    for (uint32_t i = 0; i < vocab; i++)
+        total += expf(logits[i] - largest);
+    return (float)((double)logits[token] - largest - log(total));
+}

@@ -18,6 +18,9 @@ bool td_sampling_needs_host(const tandem_request_params *params);
 void td_sampler_logprobs(td_sampler *sampler, const float *logits, uint32_t count,
                          tandem_logprob *out);
 
+/* One token's log-probability. The logits are finite. */
+float td_logprob_of(const float *logits, uint32_t vocab, int32_t token);
+
 /* `tokens` has the prompt, then the output so far. The logits are finite. */
 int32_t td_sampler_draw(td_sampler *sampler, const float *logits,
                         const tandem_request_params *params, const int32_t *tokens,

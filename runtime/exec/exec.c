@@ -1,42 +1,61 @@
-/* The order of a step's pieces. */
-#include "exec/exec.h"
+/* The machine's calls. Their order is the scheduler's. */
+#include "exec/internal.h"
+#include "os/thread.h"
 
-#include "exec/mover.h"
-#include "exec/programs.h"
+static void name_tracks(const td_exec *exec)
+{
+    const td_placement *placement = &exec->memory->placement;
+    td_trace_name_track(exec->trace, TD_TRACE_STEPS, "", "steps");
+    td_trace_name_track(exec->trace, TD_TRACE_ENGINE, "", "engine");
+    for (uint32_t site = 0; site < placement->site_count; site++) {
+        td_device_id id = td_device_id_of(&placement->devices[site]);
+        if (!td_share_runs(&placement->shares[site]))
+            continue;
+        td_trace_name_track(exec->trace, td_kernel_track(site), site ? id.text : "",
+                            site ? "GPU" : "CPU layers");
+        td_trace_name_track(exec->trace, td_copy_track(site), id.text, "copy");
+    }
+    if (!td_has_host_pool(&placement->shape))
+        return;
+    td_trace_name_track(exec->trace, TD_TRACE_HOST_ATTENTION, "", "CPU attention");
+    td_trace_name_track(exec->trace, TD_TRACE_HOST_COPIES, "", "CPU copy");
+}
 
-struct td_exec {
-    const td_exec_memory *memory;
-    td_device *device, *cpu;
-    td_table_writer *writer;
-    td_programs programs;
-    td_mover mover;
-    uint32_t submitted, finished; /* steps; each uses the buffers of its number's parity */
-    td_ticket ends[TD_MAX_STEPS_IN_FLIGHT];
-    td_exec_counters counters;
-};
+static bool init(td_exec *exec)
+{
+    const td_placement *placement = &exec->memory->placement;
+    const td_exec_shape *shape = &placement->shape;
+    for (td_track track = 0; track < TD_TRACKS; track++)
+        exec->lines[track].trace = exec->trace;
+    exec->lines[TD_TRACK_HOST_COPY].queue = exec->lines[TD_TRACK_BUS].queue = TD_QUEUE_TRANSFER;
+    exec->lines[TD_TRACK_HOST].is_timed = true;
 
-tandem_status td_exec_create(td_weights *const weights[TD_TIERS], const td_exec_memory *memory,
-                             const td_kv *kv, td_device *device, td_device *cpu, td_exec **out,
+    exec->jobs = td_jobs_in(exec->memory->job_table, exec->spec, shape);
+    exec->piece.words = td_zalloc(TD_MAX(td_piece_table_bytes(shape), td_ring_table_bytes(shape)));
+    exec->uploads_read = td_calloc(td_piece_uploads(placement), sizeof(uint64_t));
+    exec->visitors = td_calloc(shape->max_running, sizeof(td_row));
+    exec->slot_jobs = td_calloc(shape->max_running, sizeof(uint64_t));
+    return exec->piece.words && exec->uploads_read && exec->visitors && exec->slot_jobs &&
+           td_step_init(&exec->step, exec->spec, shape) &&
+           td_programs_init(&exec->programs, exec->memory);
+}
+
+tandem_status td_exec_create(const td_exec_memory *memory, td_trace *trace, td_exec **out,
                              tandem_error *err)
 {
     *out = NULL;
     td_exec *exec = td_zalloc(sizeof(*exec));
     if (!exec)
         return td_fail_no_memory(err);
-    *exec = (td_exec){
-        .memory = memory,
-        .device = device,
-        .cpu = cpu,
-        .writer = td_table_writer_create(memory->spec, &memory->shape, kv),
-        .programs = {.weights = {weights[TD_TIER_DEVICE], weights[TD_TIER_HOST]},
-                     .memory = memory,
-                     .devices = {device, cpu}},
-        .mover = {.memory = memory, .devices = {device, cpu}},
-    };
-    if (!exec->writer || !td_programs_init(&exec->programs)) {
+    exec->memory = memory;
+    exec->spec = memory->spec;
+    exec->trace = trace;
+    if (!init(exec)) {
         td_exec_destroy(exec);
         return td_fail_no_memory(err);
     }
+    if (trace)
+        name_tracks(exec);
     *out = exec;
     return TANDEM_OK;
 }
@@ -46,106 +65,285 @@ void td_exec_destroy(td_exec *exec)
     if (!exec)
         return;
     td_programs_destroy(&exec->programs);
-    td_bytes_free(&exec->mover.copies);
-    td_free(exec->writer);
+    td_step_destroy(&exec->step);
+    td_bytes_free(&exec->copies.list);
+    td_free(exec->piece.words);
+    td_free(exec->uploads_read);
+    td_free(exec->visitors);
+    td_free(exec->slot_jobs);
     td_free(exec);
-}
-
-/* The device's attention is queued before anything waits, so it runs while the CPU attends. */
-static tandem_status run_layer(td_exec *exec, const td_step_summary *step, uint32_t layer,
-                               tandem_error *err)
-{
-    const td_ticket none = {0};
-    const uint32_t *rows = step->attending[layer];
-    td_ticket dense, attend, host;
-    TD_TRY(td_programs_run(&exec->programs, (td_piece){TD_PIECE_DENSE, .stage = layer}, step, none,
-                           &dense, err));
-    if (rows[TD_TIER_DEVICE])
-        TD_TRY(td_programs_run(&exec->programs, (td_piece){TD_PIECE_ATTEND, .stage = layer}, step,
-                               none, &attend, err));
-    if (!rows[TD_TIER_HOST])
-        return TANDEM_OK;
-
-    TD_TRY(td_device_wait(exec->device, dense, UINT64_MAX, err));
-    bool overlaps =
-        rows[TD_TIER_DEVICE] && td_device_wait(exec->device, attend, 0, NULL) == TANDEM_E_TIMEOUT;
-    TD_TRY(td_programs_run(&exec->programs, (td_piece){TD_PIECE_HOST_ATTEND, .stage = layer}, step,
-                           none, &host, err));
-    exec->counters.shared_layers += rows[TD_TIER_DEVICE] > 0;
-    exec->counters.overlapped_layers += overlaps;
-    return td_device_wait(exec->cpu, host, UINT64_MAX, err);
-}
-
-static tandem_status run_by_layer(td_exec *exec, const td_step_summary *step, uint32_t turn,
-                                  td_ticket after, tandem_error *err)
-{
-    const td_ticket none = {0};
-    uint32_t layers = exec->memory->spec->layer_count;
-    td_ticket *end = &exec->ends[turn];
-    TD_TRY(td_programs_run(&exec->programs, (td_piece){TD_PIECE_LOAD, .turn = turn}, step, after,
-                           end, err));
-    for (uint32_t layer = 0; layer < layers; layer++)
-        TD_TRY(run_layer(exec, step, layer, err));
-    TD_TRY(td_programs_run(&exec->programs, (td_piece){TD_PIECE_DENSE, .stage = layers}, step, none,
-                           end, err));
-    return td_programs_run(&exec->programs, (td_piece){TD_PIECE_HEAD, .turn = turn}, step, none,
-                           end, err);
-}
-
-tandem_status td_exec_submit(td_exec *exec, const td_plan *step, tandem_error *err)
-{
-    const td_exec_memory *memory = exec->memory;
-    uint32_t turn = exec->submitted++ % TD_MAX_STEPS_IN_FLIGHT;
-
-    /* Earlier migrations are complete, but only this makes their pages visible to the other queue.
-     */
-    td_ticket migrated = td_device_latest(exec->device, TD_QUEUE_TRANSFER);
-    TD_TRY(td_mover_begin(&exec->mover, step, err));
-    exec->ends[turn] = (td_ticket){0};
-    if (step->entry_count == 0)
-        return TANDEM_OK;
-
-    const td_step_summary *summary =
-        td_table_write(exec->writer, step, td_span_mapped(memory->table_uploads[turn]),
-                       exec->cpu ? td_span_mapped(memory->tables[TD_TIER_HOST]) : NULL);
-    for (td_tier tier = 0; tier < TD_TIERS; tier++)
-        exec->counters.decode_reads[tier] += summary->decode_reads[tier];
-    exec->counters.split_steps += summary->uses_host;
-    exec->counters.device_only_steps += !summary->uses_host;
-    uint64_t limit = exec->device->info.max_submission_macs;
-    uint64_t macs =
-        td_step_macs(memory->spec, summary->rows, summary->samples, summary->device_reads);
-    if (summary->uses_host || (limit && macs > limit))
-        return run_by_layer(exec, summary, turn, migrated, err);
-    return td_programs_run(&exec->programs, (td_piece){TD_PIECE_WHOLE, .turn = turn}, summary,
-                           migrated, &exec->ends[turn], err);
-}
-
-tandem_status td_exec_finish(td_exec *exec, const td_plan *step, tandem_error *err)
-{
-    const td_exec_memory *memory = exec->memory;
-    uint32_t turn = exec->finished++ % TD_MAX_STEPS_IN_FLIGHT;
-    TD_TRY(td_mover_finish(&exec->mover, step, err));
-    TD_TRY(td_device_wait(exec->device, exec->ends[turn], UINT64_MAX, err));
-    for (uint32_t i = 0; i < step->migration_count; i++)
-        exec->counters.pages_moved_to[step->migrations[i].move.to.tier]++;
-
-    const uint32_t *sampled = td_span_mapped(memory->sampled[turn]);
-    td_rows rows =
-        memory->host_logits.span.buffer ? memory->host_logits : memory->at[TD_TIER_DEVICE].logits;
-    const float *logits = td_span_mapped(rows.span);
-    for (const td_entry *entry = step->entries; entry < step->entries + step->entry_count;
-         entry++) {
-        if (!td_entry_samples(entry))
-            continue;
-        td_sequence_of(entry)->sampled = *sampled++;
-        td_sequence_of(entry)->logits = logits;
-        logits += rows.stride;
-    }
-    return TANDEM_OK;
 }
 
 const td_exec_counters *td_exec_counters_of(const td_exec *exec)
 {
     return &exec->counters;
 }
+
+/* Every call gives a new serial, even if it had nothing to submit. */
+static tandem_status close_call(td_line *line, uint64_t *serial, tandem_error *err)
+{
+    TD_TRY(td_line_skip(line, err));
+    *serial = line->issued;
+    return TANDEM_OK;
+}
+
+/* A request that was preempted may have left a job behind in the slot. */
+static tandem_status prepare_host(td_exec *exec, const td_row *rows, uint32_t count,
+                                  tandem_error *err)
+{
+    uint64_t job = exec->slot_jobs[rows->sequence->request.slot];
+    TD_TRY(td_line_wait(&exec->lines[TD_TRACK_HOST], job, true, err));
+    td_jobs_prepare(&exec->jobs, rows, count);
+    return TANDEM_OK;
+}
+
+static tandem_status prepare_main_rows(td_exec *exec, const td_plan *plan, tandem_error *err)
+{
+    const td_row *rows = exec->step.rows;
+    for (const td_entry *entry = plan->entries; entry < plan->entries + plan->entry_count;
+         entry++) {
+        uint32_t on_host = 0;
+        for (uint32_t group = 0; group < exec->spec->group_count; group++)
+            on_host += entry->request->kv.tables[group].on_host;
+        if (!entry->is_visitor && !entry->streams && on_host)
+            TD_TRY(prepare_host(exec, rows, entry->count, err));
+        rows += entry->is_visitor ? 0 : entry->count;
+    }
+    return TANDEM_OK;
+}
+
+static tandem_status begin(void *self, const td_plan *plan, tandem_error *err)
+{
+    td_exec *exec = self;
+    exec->begun++;
+    for (uint32_t i = 0; i < exec->memory->placement.site_count; i++) {
+        const td_device *device = exec->memory->sites[i].device;
+        exec->has_step_table[i] = false;
+        if (!device || !td_share_runs(exec->memory->sites[i].share))
+            continue;
+        exec->sites[i].earlier_steps = td_device_latest(device, TD_QUEUE_COMPUTE);
+        exec->sites[i].moved = td_device_latest(device, TD_QUEUE_TRANSFER);
+    }
+    TD_TRY(td_copy_on_write(exec, plan, err));
+    td_step_write(&exec->step, plan);
+    return exec->step.has_host_rows ? prepare_main_rows(exec, plan, err) : TANDEM_OK;
+}
+
+/* For the main rows. */
+static td_program_key step_key(const td_exec *exec, uint32_t first, uint32_t end)
+{
+    return (td_program_key){TD_PROGRAM_STEP,
+                            first,
+                            end,
+                            .rows = exec->step.row_count,
+                            .samples = *td_table_count(&exec->step.table, TD_LIST_SAMPLE),
+                            .turn = td_turn(exec),
+                            .upload = 1 + td_turn(exec)};
+}
+
+static td_program_key stage_key(const td_exec *exec, uint32_t stage)
+{
+    return step_key(exec, stage ? td_part(stage - 1, TD_PART_LEAVE) : TD_PART_EMBED,
+                    td_part(stage, TD_PART_ENTER) + 1);
+}
+
+static tandem_status attend(void *self, const td_plan *plan, uint32_t layer, tandem_error *err)
+{
+    (void)plan;
+    td_exec *exec = self;
+    uint32_t part = td_part(layer, TD_PART_ATTEND);
+    td_program_key key = step_key(exec, part, part + 1);
+    key.rows = *td_table_count(&exec->step.table, TD_LIST_KV + exec->spec->layers[layer].group);
+    if (key.rows)
+        TD_TRY(td_run_pass(exec, key, "attend", layer, err));
+    return td_stream_layer(exec, layer, err);
+}
+
+static bool may_trip_a_watchdog(const td_exec *exec)
+{
+    const td_placement *placement = &exec->memory->placement;
+    const td_step *step = &exec->step;
+    uint64_t macs = td_step_macs(exec->spec, step->row_count,
+                                 *td_table_count(&step->table, TD_LIST_SAMPLE), step->device_reads);
+    for (uint32_t site = 0; site < placement->site_count; site++) {
+        uint64_t limit = placement->devices[site].max_submission_macs;
+        if (limit && macs > limit)
+            return true;
+    }
+    return false;
+}
+
+static tandem_status run_by_layer(td_exec *exec, const td_plan *plan, tandem_error *err)
+{
+    for (uint32_t stage = 0; stage <= exec->spec->layer_count; stage++) {
+        TD_TRY(td_run_pass(exec, stage_key(exec, stage), "dense", stage, err));
+        if (stage < exec->spec->layer_count)
+            TD_TRY(attend(exec, plan, stage, err));
+    }
+    TD_TRY(td_score_rows(exec, err));
+    return td_run_head(exec, TD_PROGRAM_STEP, err);
+}
+
+static tandem_status whole(void *self, const td_plan *plan, uint64_t *serial, tandem_error *err)
+{
+    td_exec *exec = self;
+    if (exec->step.streams || exec->step.scores || may_trip_a_watchdog(exec))
+        TD_TRY(run_by_layer(exec, plan, err));
+    else
+        TD_TRY(td_run_pass(exec, step_key(exec, TD_PART_EMBED, td_head_part(exec->spec) + 1),
+                           "whole step", 0, err));
+    TD_TRY(td_fetch_logits(exec, plan, err));
+    return close_call(&exec->lines[TD_TRACK_DEVICE], serial, err);
+}
+
+static tandem_status admit_visitors(td_exec *exec, const td_piece *piece, tandem_error *err)
+{
+    for (uint32_t i = 0; i < piece->visitor_count; i++) {
+        td_sched_request *request = piece->visitors[i];
+        td_row *row = &exec->visitors[request->slot];
+        td_rows_describe(exec->spec, (td_sequence *)request, request->computed, 1, row);
+        row->hand_off = exec->step.shape->max_rows + request->slot;
+        TD_TRY(prepare_host(exec, row, 1, err));
+    }
+    return TANDEM_OK;
+}
+
+static tandem_status dense(void *self, const td_piece *piece, uint64_t *serial, tandem_error *err)
+{
+    td_exec *exec = self;
+    if (piece->stage == 0)
+        TD_TRY(admit_visitors(exec, piece, err));
+    td_piece_write(piece, &exec->step, exec->visitors, &exec->piece);
+
+    td_program_key key = stage_key(exec, piece->stage);
+    key.kind = piece->has_main ? TD_PROGRAM_PIECE : TD_PROGRAM_EXTRA;
+    key.rows = *td_table_count(&exec->piece, TD_LIST_ROWS);
+    key.upload = 1 + td_piece_upload(piece->stage, piece->has_main);
+    for (td_list_id list = TD_LIST_UNPARK; list <= TD_LIST_PARK; list++)
+        key.lists |= *td_table_count(&exec->piece, list) ? 1U << list : 0;
+    if (key.rows)
+        TD_TRY(
+            td_run_pass(exec, key, piece->has_main ? "dense" : "extra dense", piece->stage, err));
+    if (piece->has_main && piece->stage == exec->spec->layer_count)
+        TD_TRY(td_score_rows(exec, err));
+    return close_call(&exec->lines[TD_TRACK_DEVICE], serial, err);
+}
+
+static uint32_t write_job(td_exec *exec, const td_piece *piece, td_copy *out)
+{
+    uint32_t group = exec->spec->layers[piece->stage].group;
+    const td_step *step = &exec->step;
+    td_job_begin(&exec->jobs);
+    for (uint32_t i = 0; piece->has_main && step->has_host_rows && i < step->row_count; i++) {
+        if (td_host_attends(&step->rows[i], group))
+            td_job_add(&exec->jobs, &step->rows[i], group);
+    }
+    for (uint32_t i = 0; i < piece->visitor_count; i++)
+        td_job_add(&exec->jobs, &exec->visitors[piece->visitors[i]->slot], group);
+    return td_job_end(&exec->jobs, out);
+}
+
+static tandem_status run_job(td_exec *exec, uint32_t layer, uint32_t rows, const td_copy *select,
+                             tandem_error *err)
+{
+    td_device *cpu = exec->memory->sites[TD_CPU_SITE].device;
+    uint32_t part = td_part(layer, TD_PART_ATTEND);
+    td_program *program;
+    td_ticket selected;
+    TD_TRY(td_programs_get(
+        &exec->programs, (td_program_key){TD_PROGRAM_HOST, part, .end = part + 1}, &program, err));
+    TD_TRY(td_device_copy(cpu, TD_QUEUE_COMPUTE, select, 1, (td_ticket){0}, &selected, err));
+    TD_TRY(td_line_run(&exec->lines[TD_TRACK_HOST], cpu, program, selected,
+                       (td_label){"attend", TD_TRACE_HOST_ATTENTION, layer, rows}, err));
+
+    td_line *device = &exec->lines[TD_TRACK_DEVICE];
+    exec->counters.host_jobs++;
+    exec->counters.overlapped_jobs +=
+        td_line_wait(device, device->issued, false, NULL) == TANDEM_E_TIMEOUT;
+    return TANDEM_OK;
+}
+
+static tandem_status host_attend(void *self, const td_piece *piece, uint64_t *serial,
+                                 tandem_error *err)
+{
+    td_exec *exec = self;
+    td_line *line = &exec->lines[TD_TRACK_HOST];
+    td_copy select;
+    uint32_t rows = write_job(exec, piece, &select);
+    TD_TRY(rows ? run_job(exec, piece->stage, rows, &select, err) : td_line_skip(line, err));
+    for (uint32_t i = 0; i < piece->visitor_count; i++)
+        exec->slot_jobs[piece->visitors[i]->slot] = line->issued;
+    *serial = line->issued;
+    return TANDEM_OK;
+}
+
+static tandem_status head(void *self, const td_plan *plan, uint64_t *serial, tandem_error *err)
+{
+    td_exec *exec = self;
+    td_table_clear(&exec->piece);
+    td_samples_write(plan, &exec->piece);
+    TD_TRY(td_run_head(exec, TD_PROGRAM_PIECE, err));
+    TD_TRY(td_fetch_logits(exec, plan, err));
+    return close_call(&exec->lines[TD_TRACK_DEVICE], serial, err);
+}
+
+static tandem_status move(void *self, const td_plan *plan, td_tier side, td_tier to,
+                          uint64_t *serial, tandem_error *err)
+{
+    td_exec *exec = self;
+    TD_TRY(td_migrate(exec, plan, side, to, err));
+    return close_call(&exec->lines[side == TD_TIER_DEVICE ? TD_TRACK_BUS : TD_TRACK_HOST_COPY],
+                      serial, err);
+}
+
+static tandem_status end(void *self, const td_plan *plan, tandem_error *err)
+{
+    (void)err;
+    td_exec *exec = self;
+    td_read_samples(exec, plan, exec->ended++ % TD_MAX_STEPS_IN_FLIGHT);
+    for (uint32_t i = 0; i < plan->migration_count; i++)
+        exec->counters.pages_moved_to[plan->migrations[i].move.to.tier]++;
+    if (!exec->trace)
+        return TANDEM_OK;
+    td_trace_add(exec->trace, &(td_slice){td_schedule_name(plan->schedule),
+                                          TD_TRACE_STEPS,
+                                          plan->started_ns,
+                                          plan->started_ns + plan->actual_ns,
+                                          {{"predicted_ns", plan->predicted_ns},
+                                           {"actual_ns", plan->actual_ns},
+                                           {"requests", plan->entry_count},
+                                           {"main_rows", plan->main.rows},
+                                           {"migrations", plan->migration_count}}});
+    return TANDEM_OK;
+}
+
+static tandem_status wait(void *self, td_mark mark, bool blocks, uint64_t *busy_ns,
+                          tandem_error *err)
+{
+    td_exec *exec = self;
+    if (exec->trace)
+        td_line_poll(&exec->lines[TD_TRACK_BUS]);
+    TD_TRY(td_line_wait(&exec->lines[mark.track], mark.serial, blocks, err));
+    if (busy_ns)
+        *busy_ns = td_line_busy_ns(&exec->lines[mark.track], mark.serial);
+    return TANDEM_OK;
+}
+
+static uint64_t now_ns(void *self)
+{
+    (void)self;
+    return td_now_ns();
+}
+
+const td_machine td_exec_machine = {
+    .begin = begin,
+    .whole = whole,
+    .dense = dense,
+    .attend = attend,
+    .host_attend = host_attend,
+    .head = head,
+    .move = move,
+    .end = end,
+    .wait = wait,
+    .now_ns = now_ns,
+};

@@ -1,72 +1,109 @@
-/* All that steps need beside the weights: activations, step tables, staging and the KV pools.
- * It is laid out without a device, so budgets are checked against the very bytes to be allocated.
- */
+/* All the buffers of a placement: weights, activations, tables, staging and KV pools. They are laid
+ * out without a device, so budgets and `tandem plan` count the very bytes to be allocated. */
 #ifndef TD_EXEC_MEMORY_H
 #define TD_EXEC_MEMORY_H
 
-#include "kv/cache.h"
-#include "model/graph.h"
-
-#define TD_MAX_ROWS 1024U
-
-/* The step table reaches the device in rows of this many words. */
-#define TD_TABLE_ROW_WORDS 1024U
-
-typedef struct td_exec_shape {
-    uint32_t max_rows, max_running;
-    uint32_t context;
-    uint32_t pages[TD_TIERS]; /* in each group's pools; without host pages, no CPU is involved */
-    uint32_t max_migrations;
-} td_exec_shape;
+#include "exec/placement.h"
+#include "model/activations.h"
 
 typedef enum td_region {
-    TD_REGION_DEVICE_SCRATCH,
-    TD_REGION_DEVICE_KV,
+    TD_REGION_SCRATCH,
+    TD_REGION_KV,
     TD_REGION_UPLOAD,
     TD_REGION_READBACK,
-    TD_REGION_HOST_SCRATCH,
-    TD_REGION_HOST_KV,
+    TD_REGION_SAMPLES, /* readback memory that ops name even on a device that is not direct */
+    TD_REGION_HOST_KV, /* only the CPU has it */
     TD_REGIONS,
 } td_region;
 
-/* Staging that both sides use: a span of the device's, and the CPU's view of the same bytes. */
+/* Staging that both sides use: a span of the site's, and the CPU's view of the same bytes. */
 typedef struct td_staging {
     td_span on[TD_TIERS];
 } td_staging;
 
-typedef struct td_exec_memory {
-    const td_spec *spec;
-    td_exec_shape shape;
+/* Rows pass between sites at most this many kinds at a time. */
+#define TD_MAILBOXES 2U
+
+typedef struct td_site {
+    const td_device_info *info;
+    const td_share *share;
+    td_device *device; /* NULL until it is allocated, and for a CPU with nothing to do */
+    td_weights *weights;
     td_arena regions[TD_REGIONS];
-    uint64_t largest_binding;
+    bool fits_bindings;
 
-    td_activations at[TD_TIERS];
-    td_pages *pools[TD_TIERS]; /* by layer */
-    td_span tables[TD_TIERS];
-    td_rows parked; /* residuals, by slot */
+    /* Kernels read tables and the CPU's results, and write its rows, in host memory. Otherwise all
+     * of those are copied. */
+    bool is_direct;
 
-    /* Two of each, so that one step is prepared while the other runs. */
-    td_span table_uploads[2], sampled[2];
+    td_activations at;
+    td_span step_table, step_uploads[2]; /* one step is prepared while another runs */
+    td_span piece_table, *piece_uploads; /* by td_piece_upload() */
+    td_span inboxes[TD_MAILBOXES], outboxes[TD_MAILBOXES];
+
+    /* With the head. */
+    td_span sampled[2], spare_slots;
     td_rows host_logits; /* absent on the CPU, whose logits are read in place */
 
-    /* Hand-off rows: max_rows for a step's own use, then one for each slot's parked row. */
-    td_staging qkv_down, parts_up;
+    /* With a host pool. */
+    td_activations side; /* for an extra piece: what main rows keep between pieces is separate */
+    td_rows parked;      /* by slot */
+    td_rows spare_parts;
+    td_staging qkv_down, parts_up; /* max_rows for the main rows, then a row for each slot */
     td_staging pages_down, pages_up;
+    td_staging ring_uploads[2]; /* a table, then ring_pages pages */
+    td_span rings[2];
+} td_site;
+
+typedef struct td_exec_memory {
+    td_placement placement;
+    const td_spec *spec;
+    td_site sites[TD_MAX_SITES];
+    td_pages *pools[TD_TIERS]; /* by layer */
+
+    /* The CPU's, for attention to host pages. */
+    td_activations host;
+    td_span job_table;
 } td_exec_memory;
 
-tandem_status td_exec_memory_plan(const td_spec *spec, const td_exec_shape *shape,
-                                  const td_device_info *device, const td_device_info *cpu,
-                                  td_exec_memory **out, tandem_error *err);
+#define TD_HEAD_UPLOAD 0U
 
-/* `cpu` is NULL if the shape has no host pages. */
-tandem_status td_exec_memory_allocate(td_exec_memory *memory, td_device *device, td_device *cpu,
+static inline uint32_t td_piece_upload(uint32_t stage, bool has_main)
+{
+    return 1 + 2 * stage + has_main;
+}
+
+static inline uint32_t td_piece_uploads(const td_placement *placement)
+{
+    uint32_t stages = placement->model->spec.layer_count + 1;
+    return td_has_host_pool(&placement->shape) ? td_piece_upload(stages, false) : 1;
+}
+
+/* Of the table at the start of a ring. */
+uint64_t td_ring_table_bytes(const td_exec_shape *shape);
+
+tandem_status td_exec_memory_plan(const td_placement *placement, td_exec_memory **out,
+                                  tandem_error *err);
+
+/* Whether the site has anything to do. Only the CPU may not. */
+bool td_site_is_used(const td_placement *placement, uint32_t site);
+
+/* Allocates it all and loads the weights. Borrows `devices`, which has one for each used site. */
+tandem_status td_exec_memory_allocate(td_exec_memory *memory, td_device *const *devices,
                                       tandem_error *err);
 void td_exec_memory_destroy(td_exec_memory *memory);
 
-/* One page in every layer. */
-static inline uint64_t td_model_page_bytes(const td_spec *spec)
+typedef struct td_site_bytes {
+    uint64_t weights, kv, scratch; /* in the site's own memory */
+    uint64_t backend;              /* there too: what its backend may take for itself */
+    uint64_t staging, host_kv;     /* in the host's */
+} td_site_bytes;
+
+td_site_bytes td_site_bytes_of(const td_site *site);
+
+static inline uint64_t td_own_bytes(td_site_bytes bytes)
 {
-    return td_page_bytes(spec->heads) * spec->layer_count;
+    return bytes.weights + bytes.kv + bytes.scratch + bytes.backend;
 }
 
 #endif

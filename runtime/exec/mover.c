@@ -1,117 +1,80 @@
-#include "exec/mover.h"
+/* Copying KV pages. Between tiers they pass through staging, a whole step's worth in one submission
+ * on the device's transfer queue, beside the step's kernels. */
+#include "exec/internal.h"
 
-/* A page, or a place in staging. */
-typedef struct place {
-    td_buffer *buffer;
-    uint64_t offset;
-} place;
-
-static place page_place(const td_exec_memory *memory, uint32_t layer, td_page page)
+td_span td_page_span(const td_exec_memory *memory, uint32_t layer, td_page page)
 {
     const td_pages *pool = &memory->pools[page.tier][layer];
-    td_span bank = pool->banks[page.number / pool->pages_per_bank];
-    return (place){bank.buffer, bank.offset + page.number % pool->pages_per_bank *
-                                                  td_page_bytes(memory->spec->heads)};
+    uint64_t bytes = td_page_bytes(memory->spec->heads);
+    return td_span_part(pool->banks[page.number / pool->pages_per_bank],
+                        page.number % pool->pages_per_bank * bytes, bytes);
 }
 
-/* Where the step's index-th migration passes through, as `side` sees it. */
-static place staging_place(const td_exec_memory *memory, const td_plan *step, uint32_t index,
-                           uint32_t layer, td_tier side)
+tandem_status td_copy_on_host(td_exec *exec, const char *name, tandem_error *err)
 {
-    bool goes_down = step->migrations[index].move.to.tier == TD_TIER_HOST;
-    td_span ring = (goes_down ? memory->pages_down : memory->pages_up).on[side];
-    uint64_t slot = (uint64_t)layer * step->migration_count + index;
-    return (place){ring.buffer, ring.offset + slot * td_page_bytes(memory->spec->heads)};
+    return td_line_copy(&exec->lines[TD_TRACK_HOST_COPY], exec->memory->sites[TD_CPU_SITE].device,
+                        &exec->copies, (td_ticket){0},
+                        (td_label){name, .track = TD_TRACE_HOST_COPIES}, err);
 }
 
-/* Pages that are neighbours at both ends become one copy. */
-static bool add_copy(td_mover *mover, place from, place to)
+static void add_copies_on_write(td_exec *exec, const td_plan *plan, const td_share *share,
+                                td_tier tier)
 {
-    td_copy copy = {from.buffer, to.buffer, from.offset, to.offset,
-                    td_page_bytes(mover->memory->spec->heads)};
-    td_copy *last =
-        mover->copies.size ? (td_copy *)(mover->copies.data + mover->copies.size) - 1 : NULL;
-    if (last && last->from == copy.from && last->to == copy.to &&
-        last->from_offset + last->size == copy.from_offset &&
-        last->to_offset + last->size == copy.to_offset) {
-        last->size += copy.size;
-        return true;
-    }
-    return td_bytes_append(&mover->copies, &copy, sizeof(copy));
-}
-
-static tandem_status submit(td_mover *mover, td_tier side, td_queue queue, tandem_error *err)
-{
-    size_t count = mover->copies.size / sizeof(td_copy);
-    mover->copies.size = 0;
-    if (count == 0)
-        return TANDEM_OK;
-    td_device *dev = mover->devices[side];
-    td_ticket ticket;
-    return td_device_copy(dev, queue, (const td_copy *)mover->copies.data, count,
-                          td_device_latest(dev, TD_QUEUE_COMPUTE), &ticket, err);
-}
-
-static tandem_status copy_on_write(td_mover *mover, const td_plan *step, td_tier tier,
-                                   tandem_error *err)
-{
-    const td_exec_memory *memory = mover->memory;
-    for (uint32_t layer = 0; layer < memory->spec->layer_count; layer++) {
-        for (const td_page_move *move = step->copies; move < step->copies + step->copy_count;
+    for (uint32_t layer = share->first_layer; layer < share->end_layer; layer++) {
+        for (const td_page_move *move = plan->copies; move < plan->copies + plan->copy_count;
              move++) {
-            if (move->group == memory->spec->layers[layer].group && move->to.tier == tier &&
-                !add_copy(mover, page_place(memory, layer, move->from),
-                          page_place(memory, layer, move->to)))
-                return td_fail_no_memory(err);
+            if (move->group == exec->spec->layers[layer].group && move->to.tier == tier)
+                td_copies_add(&exec->copies, td_page_span(exec->memory, layer, move->from),
+                              td_page_span(exec->memory, layer, move->to));
         }
     }
-    return submit(mover, tier, TD_QUEUE_COMPUTE, err);
 }
 
-/* Queues one side's half of the migrations that go to tier `to`. */
-static tandem_status migrate(td_mover *mover, const td_plan *step, td_tier side, td_tier to,
-                             tandem_error *err)
+/* The CPU's attention is on its other queue, so its copies are waited for. */
+tandem_status td_copy_on_write(td_exec *exec, const td_plan *plan, tandem_error *err)
 {
-    const td_exec_memory *memory = mover->memory;
-    for (uint32_t layer = 0; layer < memory->spec->layer_count; layer++) {
-        for (uint32_t i = 0; i < step->migration_count; i++) {
-            const td_page_move *move = &step->migrations[i].move;
-            if (move->group != memory->spec->layers[layer].group || move->to.tier != to)
+    const td_placement *placement = &exec->memory->placement;
+    for (uint32_t site = 0; plan->copy_count && site < placement->site_count; site++) {
+        add_copies_on_write(exec, plan, &placement->shares[site], TD_TIER_DEVICE);
+        TD_TRY(td_copy_on_site(exec, site, "copy on write", err));
+        add_copies_on_write(exec, plan, &placement->shares[site], TD_TIER_HOST);
+        TD_TRY(td_copy_on_host(exec, "copy on write", err));
+        TD_TRY(td_line_drain(&exec->lines[TD_TRACK_HOST_COPY], err));
+    }
+    return TANDEM_OK;
+}
+
+static void add_migrations(td_exec *exec, const td_plan *plan, const td_site *site, td_tier side,
+                           td_tier to)
+{
+    td_span staging = (to == TD_TIER_HOST ? site->pages_down : site->pages_up).on[side];
+    uint64_t bytes = td_page_bytes(exec->spec->heads), used = 0;
+    for (uint32_t layer = site->share->first_layer; layer < site->share->end_layer; layer++) {
+        for (uint32_t i = 0; i < plan->migration_count; i++) {
+            const td_page_move *move = &plan->migrations[i].move;
+            if (move->group != exec->spec->layers[layer].group || move->to.tier != to)
                 continue;
-            place staged = staging_place(memory, step, i, layer, side);
-            bool stored = side == to
-                              ? add_copy(mover, staged, page_place(memory, layer, move->to))
-                              : add_copy(mover, page_place(memory, layer, move->from), staged);
-            if (!stored)
-                return td_fail_no_memory(err);
+            td_span staged = td_span_part(staging, used, bytes);
+            used += bytes;
+            if (side == to)
+                td_copies_add(&exec->copies, staged, td_page_span(exec->memory, layer, move->to));
+            else
+                td_copies_add(&exec->copies, td_page_span(exec->memory, layer, move->from), staged);
         }
     }
-    return submit(mover, side, TD_QUEUE_TRANSFER, err);
 }
 
-static tandem_status wait_for(td_mover *mover, td_tier side, tandem_error *err)
+tandem_status td_migrate(td_exec *exec, const td_plan *plan, td_tier side, td_tier to,
+                         tandem_error *err)
 {
-    td_device *dev = mover->devices[side];
-    return td_device_wait(dev, td_device_latest(dev, TD_QUEUE_TRANSFER), UINT64_MAX, err);
-}
-
-tandem_status td_mover_begin(td_mover *mover, const td_plan *step, tandem_error *err)
-{
-    for (td_tier tier = 0; step->copy_count && tier < TD_TIERS; tier++)
-        TD_TRY(copy_on_write(mover, step, tier, err));
-    if (step->migration_count == 0)
-        return TANDEM_OK;
-    TD_TRY(migrate(mover, step, TD_TIER_DEVICE, TD_TIER_HOST, err));
-    TD_TRY(migrate(mover, step, TD_TIER_HOST, TD_TIER_DEVICE, err));
-    TD_TRY(wait_for(mover, TD_TIER_HOST, err));
-    return migrate(mover, step, TD_TIER_DEVICE, TD_TIER_DEVICE, err);
-}
-
-tandem_status td_mover_finish(td_mover *mover, const td_plan *step, tandem_error *err)
-{
-    if (step->migration_count == 0)
-        return TANDEM_OK;
-    TD_TRY(wait_for(mover, TD_TIER_DEVICE, err));
-    TD_TRY(migrate(mover, step, TD_TIER_HOST, TD_TIER_HOST, err));
-    return wait_for(mover, TD_TIER_HOST, err);
+    const char *name = to == TD_TIER_HOST ? "pages to host" : "pages to device";
+    for (uint32_t i = 0; i < exec->memory->placement.site_count; i++) {
+        const td_site *site = &exec->memory->sites[i];
+        add_migrations(exec, plan, site, side, to);
+        if (side == TD_TIER_DEVICE)
+            TD_TRY(td_line_copy(&exec->lines[TD_TRACK_BUS], site->device, &exec->copies,
+                                exec->sites[i].earlier_steps,
+                                (td_label){name, .track = td_copy_track(i)}, err));
+    }
+    return td_copy_on_host(exec, name, err);
 }

@@ -3,36 +3,38 @@
 #ifndef TD_EXEC_PROGRAMS_H
 #define TD_EXEC_PROGRAMS_H
 
-#include "exec/table.h"
+#include "exec/memory.h"
 
-typedef enum td_piece_kind {
-    TD_PIECE_WHOLE,       /* a step without host rows, unless it is too long for one submission */
-    TD_PIECE_LOAD,        /* the step table, to the device */
-    TD_PIECE_HEAD,        /* logits and samples */
-    TD_PIECE_DENSE,       /* one stage, from the CPU's parts to the hand-off of the next rows */
-    TD_PIECE_ATTEND,      /* one layer's attention on the device */
-    TD_PIECE_HOST_ATTEND, /* and on the CPU */
-} td_piece_kind;
+typedef enum td_program_kind {
+    TD_PROGRAM_STEP,  /* parts for the main rows, from the step table */
+    TD_PROGRAM_PIECE, /* a stage's parts, or the head, from a piece table */
+    TD_PROGRAM_EXTRA, /* the same, in the side activations */
+    TD_PROGRAM_SCORE, /* the head, for rows of a prompt; it leaves the slots alone */
+    TD_PROGRAM_RING,  /* adds a ring's pages to the attention of part `first` */
+    TD_PROGRAM_HOST,  /* part `first` for the current job, on the CPU */
+} td_program_kind;
 
-typedef struct td_piece {
-    td_piece_kind kind;
-    uint32_t stage; /* or layer; for the last three kinds */
-    uint32_t turn;  /* which of the doubled buffers the first three use */
-} td_piece;
+/* All that a program depends on. It has no padding. */
+typedef struct td_program_key {
+    uint32_t kind;
+    uint32_t first, end; /* parts, which are on one site */
+    uint32_t rows, samples;
+    uint32_t turn;   /* which of a pair: of buffers for samples, or of rings */
+    uint32_t upload; /* 1 + the step's turn or td_piece_upload(), if it loads its table; else 0 */
+    uint32_t lists;  /* a bit for each of UNPARK, MERGE, HAND_OFF and PARK that it has an op for */
+} td_program_key;
 
 typedef struct td_programs {
-    const td_weights *weights[TD_TIERS];
     const td_exec_memory *memory;
-    td_device *devices[TD_TIERS];
-    td_program **cache[TD_TIERS];
+    td_bytes *by_part; /* those that start there */
 } td_programs;
 
-/* Call it with the first three fields set. False if memory runs out; destroy it all the same. */
-bool td_programs_init(td_programs *programs);
+/* False if memory runs out; destroy it all the same. */
+bool td_programs_init(td_programs *programs, const td_exec_memory *memory);
 void td_programs_destroy(td_programs *programs);
 
-/* Queues the piece, sized for the step, on the device that runs it. */
-tandem_status td_programs_run(td_programs *programs, td_piece piece, const td_step_summary *step,
-                              td_ticket after, td_ticket *out, tandem_error *err);
+/* The key's counts are rounded up, and what the program does not depend on is ignored. */
+tandem_status td_programs_get(td_programs *programs, td_program_key key, td_program **out,
+                              tandem_error *err);
 
 #endif

@@ -1,58 +1,87 @@
-/* From a plan to step tables (abi/table.h): one for the device, and one for the CPU.
- *
- * Entries that run the whole model take the first rows, and keep them from stage to stage. A
- * *visitor*, which resumes or parks, takes a row after those in each stage that it is part of; its
- * residual waits in its slot in between. */
+/* Writing tables (abi/table.h). A *step table* has what a step's main rows need in every layer. A
+ * *piece table* has what changes from one piece to the next, since visitors come and go. */
 #ifndef TD_EXEC_TABLE_H
 #define TD_EXEC_TABLE_H
 
-#include "exec/exec.h"
+#include <string.h>
 
-typedef enum td_step_list {
+#include "exec/placement.h"
+
+/* A table reaches the device in rows of this many words. */
+#define TD_TABLE_ROW_WORDS 1024U
+
+typedef enum td_list_id {
     TD_LIST_LOAD, /* the table's own rows, to be copied to the device */
     TD_LIST_EMBED,
+    TD_LIST_ROWS,   /* only a count */
     TD_LIST_GATHER, /* rows that give a token, to their place among the samples */
     TD_LIST_SAMPLE,
-    TD_LIST_LOGITS, /* samples whose logits go to the host */
-    TD_STEP_LISTS,
-} td_step_list;
-
-/* Stage s ends with layer s's QKV; see model/graph.h. */
-typedef enum td_stage_list {
     TD_LIST_UNPARK,
     TD_LIST_MERGE,
-    TD_LIST_ROWS, /* only a count */
     TD_LIST_HAND_OFF,
     TD_LIST_PARK,
-    TD_LIST_KV, /* the only list in the CPU's table */
-    TD_STAGE_LISTS,
-} td_stage_list;
+    TD_LIST_KV, /* the first layer group's; the others follow */
+    TD_LISTS = TD_LIST_KV + TD_MAX_GROUPS,
+} td_list_id;
 
-static inline uint32_t td_stage_list_id(uint32_t stage, td_stage_list list)
+#define TD_DIRECTORY_WORDS TD_LIST_AT(TD_LISTS)
+
+/* In ordinary memory, since it is read while it is written. */
+typedef struct td_table {
+    uint32_t *words;
+    uint32_t used;
+} td_table;
+
+/* The size of a table with `words` after its directory. */
+static inline uint64_t td_table_bytes(uint64_t words)
 {
-    return TD_STEP_LISTS + stage * TD_STAGE_LISTS + list;
+    return TD_ROUND_UP(TD_DIRECTORY_WORDS + words, TD_TABLE_ROW_WORDS) * sizeof(uint32_t);
 }
 
-/* Enough for any step, in either table; a multiple of TD_TABLE_ROW_WORDS. */
-uint64_t td_table_words(const td_spec *spec, const td_exec_shape *shape);
+static inline void td_table_clear(td_table *table)
+{
+    memset(table->words, 0, TD_DIRECTORY_WORDS * sizeof(uint32_t));
+    table->used = TD_DIRECTORY_WORDS;
+}
 
-typedef struct td_step_summary {
-    uint32_t rows, samples;
-    bool uses_host, has_visitors;
-    uint32_t attending[TD_MAX_LAYERS][TD_TIERS]; /* rows */
-    uint64_t device_reads;                       /* KV of one token in one layer, for all rows */
-    uint64_t decode_reads[TD_TIERS];
-} td_step_summary;
+static inline uint32_t *td_table_count(const td_table *table, uint32_t list)
+{
+    return &table->words[TD_LIST_COUNT(list)];
+}
 
-typedef struct td_table_writer td_table_writer;
+static inline uint32_t *td_table_records(const td_table *table, uint32_t list)
+{
+    return table->words + table->words[TD_LIST_AT((size_t)list)];
+}
 
-/* NULL if memory runs out. Freed with td_free(). */
-td_table_writer *td_table_writer_create(const td_spec *spec, const td_exec_shape *shape,
-                                        const td_kv *kv);
+/* Returns where the words are. */
+static inline uint32_t td_table_put(td_table *table, const void *words, uint32_t count)
+{
+    memcpy(table->words + table->used, words, count * sizeof(uint32_t));
+    table->used += count;
+    return table->used - count;
+}
 
-/* Never reads the tables, which may be uncached. The host's is written only if the step uses it.
- * The summary is valid until the next call. */
-const td_step_summary *td_table_write(td_table_writer *writer, const td_plan *step,
-                                      uint32_t *device_table, uint32_t *host_table);
+/* A list's records are added one after another, with nothing else in between. */
+static inline void td_table_add(td_table *table, uint32_t list, const uint32_t *record,
+                                uint32_t words)
+{
+    uint32_t at = td_table_put(table, record, words);
+    if ((*td_table_count(table, list))++ == 0)
+        table->words[TD_LIST_AT((size_t)list)] = at;
+}
+
+static inline void td_table_add_move(td_table *table, uint32_t list, uint32_t from, uint32_t to)
+{
+    uint32_t record[TD_MOVE_WORDS] = {[TD_MOVE_FROM] = from, [TD_MOVE_TO] = to};
+    td_table_add(table, list, record, TD_MOVE_WORDS);
+}
+
+static inline void td_table_add_merge(td_table *table, uint32_t from, uint32_t to, bool keeps)
+{
+    uint32_t record[TD_MERGE_WORDS] = {
+        [TD_MERGE_FROM] = from, [TD_MERGE_TO] = to, [TD_MERGE_KEEP] = keeps};
+    td_table_add(table, TD_LIST_MERGE, record, TD_MERGE_WORDS);
+}
 
 #endif

@@ -150,6 +150,19 @@ static json_t *describe(const td_profile *profile)
     return failed ? NULL : json;
 }
 
+bool td_profile_may_replace(const char *path)
+{
+    td_file *file;
+    if (td_file_open(path, &file, NULL))
+        return !td_path_exists(path);
+    char start[32] = {0};
+    bool may = file->size == 0 ||
+               (!td_file_read(file, 0, start, TD_MIN(file->size, sizeof(start) - 1), NULL) &&
+                strstr(start, "\"tandem_profile\""));
+    td_file_close(file);
+    return may;
+}
+
 tandem_status td_profile_write(const char *path, const td_profile *profile, tandem_error *err)
 {
     json_t *json = describe(profile);

@@ -26,6 +26,9 @@ const char *td_profile_key_difference(const td_profile_key *a, const td_profile_
 /* Checks every figure. The error names the file and the fault. */
 tandem_status td_profile_read(const char *path, td_profile *out, tandem_error *err);
 
+/* False if the file holds something other than a profile, of whatever version. */
+bool td_profile_may_replace(const char *path);
+
 /* Readers see the old file or the new one. */
 tandem_status td_profile_write(const char *path, const td_profile *profile, tandem_error *err);
 

@@ -12,6 +12,7 @@ static tandem_status spy_buffer_create(td_device *dev, td_memory kind, uint64_t 
                                        td_buffer **out, tandem_error *err)
 {
     spy.creations++;
+    spy.bytes[kind] += borrow ? 0 : bytes;
     TD_TRY(count_call(err));
     return real.buffer_create(dev, kind, bytes, borrow, out, err);
 }
@@ -62,6 +63,7 @@ td_device_info spy_on(td_device_info info)
     spying.copy = spy_copy;
     spying.wait = spy_wait;
     info.backend = &spying;
+    info.variants |= info.kind == TD_DEVICE_CPU ? TD_VARIANT_BIT(TD_VARIANT_DIRECT) : 0;
     info.kind = TD_DEVICE_DISCRETE;
     return info;
 }

@@ -11,11 +11,12 @@ typedef struct spy_state {
     uint64_t queued_behind_waits; /* waits that left a later submission running */
     uint64_t fail_at;             /* this call fails, counting from 1; 0: none */
     tandem_status failure;
+    uint64_t bytes[TD_MEMORY_READBACK + 1]; /* of the buffers created, by kind */
 } spy_state;
 
 extern spy_state spy;
 
-/* Also resets `spy`. */
+/* Also resets `spy`. A CPU is taken to be direct; clear that variant to make it like OpenCL. */
 td_device_info spy_on(td_device_info info);
 
 #endif

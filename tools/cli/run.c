@@ -212,7 +212,8 @@ static int run(batch *b)
                 "--top-k, --top-p and --min-p change nothing at temperature 0; set --temperature");
 
     tandem_engine_params params = options->engine.params;
-    params.max_running = b->count <= SMALL_BATCH ? (uint32_t)b->count : 0;
+    if (!params.max_running && b->count <= SMALL_BATCH)
+        params.max_running = (uint32_t)b->count;
     if (tandem_engine_create(b->model, &params, &b->engine, &err))
         return cli_fail_engine(&err);
     FILE *stats =

@@ -4,6 +4,7 @@
 
 #include "cli.h"
 #include "engine/model.h"
+#include "engine/report.h"
 #include "engine/runner.h"
 #include "engine_flags.h"
 #include "model.h"
@@ -103,7 +104,7 @@ static tandem_status measure(bench *b, bool is_decode, uint32_t count, double *o
                              tandem_error *err)
 {
     const bench_options *o = b->options;
-    bool warms_briefly = is_decode || b->runner->device->info.kind == TD_DEVICE_CPU;
+    bool warms_briefly = is_decode || b->runner->main->info->kind == TD_DEVICE_CPU;
     double *rates = cli_calloc(o->repeat + 1, sizeof(double));
     tandem_status status = TANDEM_OK;
     for (uint32_t run = 0; run <= o->repeat && !status; run++) {
@@ -146,11 +147,12 @@ static tandem_status start(bench *b, tandem_error *err)
                        "the benchmark needs a context of %u tokens; raise --context", b->length);
     TD_TRY(td_runner_create(b->model->network, &params, NULL, &b->runner, err));
 
-    const td_exec_shape *shape = &b->runner->memory->shape;
-    uint64_t pages = shape->pages[TD_TIER_DEVICE],
+    const td_placement *placement = &b->runner->memory->placement;
+    const td_exec_shape *shape = &placement->shape;
+    uint64_t pages = td_pool_tokens(placement, TD_TIER_DEVICE) / TD_PAGE_TOKENS,
              needed = (uint64_t)o->batch * (td_pages_for(b->length - 1) + 1) - 1;
-    if (b->runner->sched.limits.schedule == TD_SCHEDULE_SPLIT || o->batch == 1)
-        pages += shape->pages[TD_TIER_HOST];
+    if (b->runner->sched.limits.schedule != TD_SCHEDULE_AUTO || o->batch == 1)
+        pages += td_pool_tokens(placement, TD_TIER_HOST) / TD_PAGE_TOKENS;
     if (pages < needed || shape->max_running < o->batch)
         return td_fail(err, TANDEM_E_NO_MEMORY,
                        "the batch needs room for %u requests and %" PRIu64
@@ -158,7 +160,7 @@ static tandem_status start(bench *b, tandem_error *err)
                        "; lower --batch or --depth, allow more memory, or use --schedule split",
                        o->batch, needed * TD_PAGE_TOKENS, shape->max_running,
                        pages * TD_PAGE_TOKENS);
-    if (o->read_rate && b->runner->device->info.kind != TD_DEVICE_CPU)
+    if (o->read_rate && b->runner->main->info->kind != TD_DEVICE_CPU)
         return td_fail(err, TANDEM_E_INVALID, "--read-rate is the CPU's limit; add --device cpu");
     create_sequences(b);
     return TANDEM_OK;
@@ -174,14 +176,14 @@ static tandem_status run_all(bench *b, tandem_error *err)
         TD_TRY(measure(b, false, o->prompt, &b->prefill, err));
     if (o->generate)
         TD_TRY(measure(b, true, o->generate, &b->decode, err));
-    return o->read_rate ? td_measure_read_rate(b->runner->device->info.threads, &b->read_rate, err)
+    return o->read_rate ? td_measure_read_rate(b->runner->main->info->threads, &b->read_rate, err)
                         : TANDEM_OK;
 }
 
 /* A decode step reads every weight once, except an embedding that is not also the output. */
 static double weight_read_rate(const bench *b)
 {
-    const td_weights *weights = b->runner->weights;
+    const td_weights *weights = b->runner->main->weights;
     const td_weight *embedding = td_weights_find(weights, TD_ROLE_EMBEDDING, 0);
     uint64_t bytes = weights->arena.bytes;
     if (embedding != td_weights_find(weights, TD_ROLE_OUTPUT, 0))
@@ -214,8 +216,8 @@ static void report(const bench *b)
             stdout);
         return;
     }
-    printf("%s (%s), batch %u, depth %u, median of %u\n", stats.device,
-           b->runner->device->info.name, o->batch, o->depth, o->repeat);
+    printf("%s (%s), batch %u, depth %u, median of %u\n", stats.device, b->runner->main->info->name,
+           o->batch, o->depth, o->repeat);
     if (o->prompt)
         printf("prefill %5u tokens  %9.1f tokens/s\n", o->prompt, b->prefill);
     if (o->generate)

@@ -26,7 +26,7 @@ static void print_table(const char *automatic)
         if (listing.count == 0)
             printf("%-9s none: %s\n", listing.backend, listing.why_none.message);
     }
-    printf("\n--device auto takes %s.\n", automatic);
+    printf("\n--device auto takes %s, unless a model's profile finds another faster.\n", automatic);
 }
 
 static void print_json(const char *automatic)

@@ -1,0 +1,63 @@
+/* From an engine's parameters to its devices and their costs: all that is settled before memory is
+ * fitted. The engine, `tandem plan` and `tandem profile` start here. */
+#ifndef TD_ENGINE_SETUP_H
+#define TD_ENGINE_SETUP_H
+
+#include "placement/budget.h"
+#include "placement/speed.h"
+#include "profile/profile.h"
+#include "sched/schedule.h"
+
+typedef enum td_profiling {
+    TD_PROFILING_NONE,   /* only params->profile_path is read */
+    TD_PROFILING_STORED, /* no device is opened */
+    TD_PROFILING_QUICK,  /* what is needed and not stored is measured, and stored */
+    TD_PROFILING_FULL,   /* every device that runs a part is measured afresh, and stored */
+} td_profiling;
+
+typedef struct td_setup {
+    tandem_engine_params params;
+    td_profiling profiling;
+    td_model *model; /* with the KV type */
+    const td_format *quantize;
+    td_schedule schedule;
+    uint32_t stride;
+
+    td_device_list devices;
+    char why[1024]; /* those */
+    bool has_costs[TD_MAX_SITES];
+    td_costs costs[TD_MAX_SITES];
+} td_setup;
+
+/* Checks the parameters, which are of this version's size. Destroy it whatever the outcome. */
+tandem_status td_setup_init(td_setup *setup, const td_model *model,
+                            const tandem_engine_params *params, td_profiling profiling,
+                            tandem_error *err);
+void td_setup_destroy(td_setup *setup);
+
+/* One device, and if it is a GPU the CPU beside it. */
+td_device_list td_device_list_of(const td_device_info *device);
+
+/* Whether params->device leaves the choice to Tandem. */
+bool td_setup_is_auto(const td_setup *setup);
+
+/* The devices that params->device names, or for "auto" those worth comparing. */
+tandem_status td_setup_list(const td_setup *setup, td_device_list *out, tandem_error *err);
+
+/* These settle the devices: all of the list; its fastest alone; or what params->device asks for. */
+tandem_status td_setup_use(td_setup *setup, const td_device_list *list, tandem_error *err);
+tandem_status td_setup_use_fastest(td_setup *setup, const td_device_list *list, tandem_error *err);
+tandem_status td_setup_choose(td_setup *setup, tandem_error *err);
+
+/* Gives up the GPUs, with a warning that names the cause. */
+tandem_status td_setup_fall_back(td_setup *setup, const tandem_error *cause, tandem_error *err);
+
+/* With the memory that is free now. The fit borrows the setup's model. */
+tandem_status td_setup_fit(const td_setup *setup, td_fit *out, tandem_error *err);
+
+td_subject td_setup_subject(const td_setup *setup, uint32_t site);
+
+/* False unless there are costs for every site that runs a part. */
+bool td_setup_predict(const td_setup *setup, const td_placement *placement, td_speed *out);
+
+#endif

@@ -1,0 +1,99 @@
+#include "exec/jobs.h"
+
+#include "model/rope.h"
+
+#define ENTRY_WORDS 2U
+
+static uint32_t largest_job_words(const td_exec_shape *shape)
+{
+    return ENTRY_WORDS + shape->max_rows * TD_KV_WORDS;
+}
+
+static uint32_t angle_words(const td_spec *spec)
+{
+    return td_rope_count(spec) * spec->rotated_dim;
+}
+
+/* Jobs end in order. Unfinished ones hold each slot's visitor and the main rows at most once, so
+ * with one job being written and one's room skipped at the end, the ring never laps them. */
+td_jobs td_jobs_in(td_span table, const td_spec *spec, const td_exec_shape *shape)
+{
+    td_jobs jobs = {.spec = spec, .shape = shape, .table = table, .next = ENTRY_WORDS};
+    jobs.ring_end = ENTRY_WORDS + shape->max_running * (ENTRY_WORDS + TD_KV_WORDS) +
+                    3 * largest_job_words(shape);
+    jobs.angles_at = jobs.ring_end;
+    jobs.pages_at =
+        jobs.angles_at + (uint64_t)(shape->max_rows + shape->max_running) * angle_words(spec);
+    for (uint32_t group = 0; group < spec->group_count; group++)
+        jobs.slot_words += td_pages_listed(shape, group, TD_TIER_HOST);
+    return jobs;
+}
+
+uint64_t td_job_table_bytes(const td_spec *spec, const td_exec_shape *shape)
+{
+    td_jobs jobs = td_jobs_in((td_span){0}, spec, shape);
+    return (jobs.pages_at + jobs.slot_words * shape->max_running) * sizeof(uint32_t);
+}
+
+static uint32_t angles_at(const td_jobs *jobs, const td_row *row)
+{
+    return (uint32_t)jobs->angles_at + row->hand_off * angle_words(jobs->spec);
+}
+
+static uint32_t pages_at(const td_jobs *jobs, const td_row *row, uint32_t group)
+{
+    uint64_t at = jobs->pages_at + row->sequence->request.slot * jobs->slot_words;
+    for (uint32_t earlier = 0; earlier < group; earlier++)
+        at += td_pages_listed(jobs->shape, earlier, TD_TIER_HOST);
+    return (uint32_t)at;
+}
+
+void td_jobs_prepare(td_jobs *jobs, const td_row *rows, uint32_t count)
+{
+    uint32_t *words = td_span_mapped(jobs->table);
+    for (uint32_t group = 0; group < jobs->spec->group_count; group++)
+        td_pages_list(&rows->sequence->request.kv.tables[group], TD_TIER_HOST,
+                      words + pages_at(jobs, rows, group));
+    for (const td_row *row = rows; row < rows + count; row++) {
+        float angles[TD_MAX_ROPES * TD_MAX_HEAD_DIM];
+        uint32_t floats =
+            td_rope_angles(jobs->spec, row->sequence->request.limit, row->position, angles);
+        memcpy(words + angles_at(jobs, row), angles, floats * sizeof(float));
+    }
+}
+
+void td_job_begin(td_jobs *jobs)
+{
+    bool fits = jobs->next + largest_job_words(jobs->shape) <= jobs->ring_end;
+    jobs->job_at = fits ? jobs->next : ENTRY_WORDS;
+    jobs->next = jobs->job_at + ENTRY_WORDS;
+}
+
+void td_job_add(td_jobs *jobs, const td_row *row, uint32_t group)
+{
+    const td_view *view = &row->views[group][TD_TIER_HOST];
+    uint32_t *record = (uint32_t *)td_span_mapped(jobs->table) + jobs->next;
+    record[TD_KV_ROW] = row->hand_off;
+    record[TD_KV_ANGLES_AT] = angles_at(jobs, row) + td_rope_offset(jobs->spec, group);
+    record[TD_KV_APPEND] = view->append;
+    record[TD_KV_PAGES_AT] = pages_at(jobs, row, group);
+    record[TD_KV_BEGIN] = view->begin;
+    record[TD_KV_END] = view->end;
+    jobs->next += TD_KV_WORDS;
+}
+
+uint32_t td_job_end(td_jobs *jobs, td_copy *out)
+{
+    uint32_t first = jobs->job_at + ENTRY_WORDS, rows = (jobs->next - first) / TD_KV_WORDS;
+    if (rows == 0) {
+        jobs->next = jobs->job_at;
+        return 0;
+    }
+    uint32_t *entry = (uint32_t *)td_span_mapped(jobs->table) + jobs->job_at;
+    entry[TD_LIST_AT((size_t)TD_JOB_LIST)] = first;
+    entry[TD_LIST_COUNT(TD_JOB_LIST)] = rows;
+    *out = (td_copy){jobs->table.buffer, jobs->table.buffer,
+                     jobs->table.offset + jobs->job_at * sizeof(uint32_t), jobs->table.offset,
+                     ENTRY_WORDS * sizeof(uint32_t)};
+    return rows;
+}

@@ -1,0 +1,38 @@
+/* The CPU's table for attention to host pages.
+ *
+ * The CPU may be many jobs behind, and reads the table while more are written.
+ * Each slot has a place for its page
+ * numbers and each hand-off row one for its angles, written once for a token. A job's records go in
+ * a ring. The CPU itself copies the job's directory entry to the front, just before it runs it. */
+#ifndef TD_EXEC_JOBS_H
+#define TD_EXEC_JOBS_H
+
+#include "exec/row.h"
+
+/* The list that the CPU's programs name. */
+#define TD_JOB_LIST 0U
+
+typedef struct td_jobs {
+    const td_spec *spec;
+    const td_exec_shape *shape;
+    td_span table;
+    uint64_t angles_at, pages_at, slot_words;
+    uint32_t ring_end, next, job_at;
+} td_jobs;
+
+uint64_t td_job_table_bytes(const td_spec *spec, const td_exec_shape *shape);
+
+/* `table` is the CPU's. */
+td_jobs td_jobs_in(td_span table, const td_spec *spec, const td_exec_shape *shape);
+
+/* Prepares for consecutive rows of one request. No job may be left for its slot. */
+void td_jobs_prepare(td_jobs *jobs, const td_row *rows, uint32_t count);
+
+/* A job is begun, given up to max_rows rows, and ended. No row may be in two unfinished jobs. */
+void td_job_begin(td_jobs *jobs);
+void td_job_add(td_jobs *jobs, const td_row *row, uint32_t group);
+
+/* Returns its rows, and unless there are none, the copy that makes it the current one. */
+uint32_t td_job_end(td_jobs *jobs, td_copy *out);
+
+#endif

@@ -1,0 +1,17 @@
+/* The piece table of one stage. The main rows, if it has them, come first, and stay in place from
+ * stage to stage. Visitors follow; between stages their residuals are parked in their slots. After
+ * the last stage, every row that gives a token waits in its slot for the head. */
+#ifndef TD_EXEC_PIECE_H
+#define TD_EXEC_PIECE_H
+
+#include "exec/step.h"
+#include "sched/order.h"
+
+/* Enough for any piece, and for the head. */
+uint64_t td_piece_table_bytes(const td_exec_shape *shape);
+
+/* `visitors` has the rows of the piece's visitors, by slot. */
+void td_piece_write(const td_piece *piece, const td_step *step, const td_row *visitors,
+                    td_table *table);
+
+#endif

@@ -1,0 +1,67 @@
+#include "exec/row.h"
+
+/* Counts the tokens that one tier holds below a position, for positions that never decrease. */
+typedef struct cursor {
+    const td_page_table *table;
+    td_tier tier;
+    uint32_t index, pages;
+} cursor;
+
+static uint32_t tokens_below(cursor *c, uint32_t position)
+{
+    for (; c->index < position / TD_PAGE_TOKENS; c->index++)
+        c->pages += c->table->pages[c->index].tier == c->tier;
+    uint32_t rest = position % TD_PAGE_TOKENS;
+    return c->pages * TD_PAGE_TOKENS +
+           (rest && c->table->pages[c->index].tier == c->tier ? rest : 0);
+}
+
+static void describe_views(const td_spec *spec, uint32_t group, td_tier tier, td_row *rows,
+                           uint32_t count)
+{
+    const td_page_table *pages = &rows->sequence->request.kv.tables[group];
+    uint32_t window = spec->windows[group];
+    cursor begin = {pages, tier, pages->first, 0}, end = begin;
+    for (td_row *row = rows; row < rows + count; row++) {
+        td_page page = pages->pages[row->position / TD_PAGE_TOKENS];
+        uint32_t place = page.number * TD_PAGE_TOKENS + row->position % TD_PAGE_TOKENS;
+        row->views[group][tier] = (td_view){
+            .append = page.tier == tier ? place : TD_NONE,
+            .begin = tokens_below(&begin, window ? TD_SUB_OR_ZERO(row->position + 1, window) : 0),
+            .end = tokens_below(&end, row->position + 1),
+        };
+    }
+}
+
+void td_rows_describe(const td_spec *spec, td_sequence *sequence, uint32_t position, uint32_t count,
+                      td_row *rows)
+{
+    for (uint32_t i = 0; i < count; i++)
+        rows[i] = (td_row){.sequence = sequence, .position = position + i};
+    for (uint32_t group = 0; group < spec->group_count; group++) {
+        describe_views(spec, group, TD_TIER_DEVICE, rows, count);
+        if (sequence->request.kv.tables[group].on_host)
+            describe_views(spec, group, TD_TIER_HOST, rows, count);
+    }
+}
+
+uint32_t td_pages_list(const td_page_table *pages, td_tier tier, uint32_t *out)
+{
+    uint32_t count = 0;
+    for (uint32_t i = pages->first; i < pages->end; i++) {
+        if (pages->pages[i].tier == tier)
+            out[count++] = pages->pages[i].number;
+    }
+    return count;
+}
+
+void td_row_add_embed(const td_row *row, td_table *table)
+{
+    const td_sequence *sequence = row->sequence;
+    bool is_known = row->position < sequence->request.known;
+    uint32_t record[TD_EMBED_WORDS] = {
+        [TD_EMBED_TOKEN] = is_known ? (uint32_t)sequence->tokens[row->position] : TD_NONE,
+        [TD_EMBED_SLOT] = sequence->request.slot,
+    };
+    td_table_add(table, TD_LIST_EMBED, record, TD_EMBED_WORDS);
+}

@@ -1,0 +1,46 @@
+/* One token on its way through the model, and what each pool holds of its context. */
+#ifndef TD_EXEC_ROW_H
+#define TD_EXEC_ROW_H
+
+#include "exec/sequence.h"
+#include "exec/table.h"
+
+/* As a TD_KV record needs it: tokens are counted along the pages that the pool holds. */
+typedef struct td_view {
+    uint32_t append, begin, end;
+} td_view;
+
+typedef struct td_row {
+    td_sequence *sequence;
+    uint32_t position;
+    bool streams;      /* the device attends to its host pages too */
+    uint32_t hand_off; /* its row in the buffers that the CPU sees */
+    td_view views[TD_MAX_GROUPS][TD_TIERS];
+} td_row;
+
+static inline bool td_row_sees(const td_row *row, uint32_t group, td_tier tier)
+{
+    return row->views[group][tier].end > row->views[group][tier].begin;
+}
+
+static inline bool td_host_attends(const td_row *row, uint32_t group)
+{
+    return !row->streams && td_row_sees(row, group, TD_TIER_HOST);
+}
+
+/* Describes the rows of `count` tokens from `position` on, whose pages the request has. */
+void td_rows_describe(const td_spec *spec, td_sequence *sequence, uint32_t position, uint32_t count,
+                      td_row *rows);
+
+/* Writes the numbers of the pages that a tier holds, oldest first, and returns how many. */
+uint32_t td_pages_list(const td_page_table *pages, td_tier tier, uint32_t *out);
+
+/* The most that this can be. */
+static inline uint32_t td_pages_listed(const td_exec_shape *shape, uint32_t group, td_tier tier)
+{
+    return TD_MIN(td_pages_for(shape->context), shape->pages[group][tier]);
+}
+
+void td_row_add_embed(const td_row *row, td_table *table);
+
+#endif

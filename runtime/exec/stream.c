@@ -1,0 +1,120 @@
+/* Prefill reads host pages on the device, since the CPU is far too slow for many rows. They go
+ * there a ring at a time: the CPU gathers them in staging behind their table, one copy takes both
+ * over, and the device attends to them and merges the result. Two rings take turns, so one is
+ * filled while the other is read. */
+#include "exec/internal.h"
+
+/* The rows of one request in one layer. */
+typedef struct streamer {
+    td_exec *exec;
+    uint32_t layer, group, site;
+    uint32_t first_row, end_row;
+    uint32_t next; /* in the page table */
+    uint32_t base; /* host tokens before it */
+} streamer;
+
+/* Adds the copies of the next host pages, and returns their number. */
+static uint32_t gather(streamer *s, td_span to)
+{
+    td_exec *exec = s->exec;
+    const td_exec_shape *shape = exec->step.shape;
+    const td_page_table *table =
+        &exec->step.rows[s->first_row].sequence->request.kv.tables[s->group];
+    uint32_t count = 0;
+    for (; s->next < table->end && count < shape->ring_pages; s->next++) {
+        if (table->pages[s->next].tier != TD_TIER_HOST)
+            continue;
+        td_span page = td_page_span(exec->memory, s->layer, table->pages[s->next]);
+        td_copies_add(&exec->copies, page,
+                      td_span_part(to, td_ring_table_bytes(shape) + count++ * page.size, 0));
+    }
+    return count;
+}
+
+static void write_table(const streamer *s, uint32_t pages)
+{
+    td_table *table = &s->exec->piece;
+    td_table_clear(table);
+    uint32_t pages_at = table->used, tokens = pages * TD_PAGE_TOKENS;
+    for (uint32_t page = 0; page < pages; page++)
+        td_table_put(table, &page, 1);
+    for (uint32_t i = s->first_row; i < s->end_row; i++) {
+        const td_view *view = &s->exec->step.rows[i].views[s->group][TD_TIER_HOST];
+        uint32_t record[TD_KV_WORDS] = {
+            [TD_KV_ROW] = i,
+            [TD_KV_APPEND] = TD_NONE,
+            [TD_KV_PAGES_AT] = pages_at,
+            [TD_KV_BEGIN] = TD_SUB_OR_ZERO(view->begin, s->base),
+            [TD_KV_END] = TD_MIN(TD_SUB_OR_ZERO(view->end, s->base), tokens),
+        };
+        if (record[TD_KV_BEGIN] < record[TD_KV_END])
+            td_table_add(table, TD_LIST_KV, record, TD_KV_WORDS);
+    }
+    const uint32_t *record = td_table_records(table, TD_LIST_KV);
+    for (uint32_t i = 0; i < *td_table_count(table, TD_LIST_KV); i++, record += TD_KV_WORDS)
+        td_table_add_merge(table, record[TD_KV_ROW], record[TD_KV_ROW], true);
+}
+
+static tandem_status attend(const streamer *s, uint32_t half, uint32_t pages, tandem_error *err)
+{
+    td_exec *exec = s->exec;
+    const td_site *site = &exec->memory->sites[s->site];
+    td_line *line = &exec->lines[TD_TRACK_DEVICE];
+    td_ticket *reader = &exec->sites[s->site].ring_readers[half];
+    uint32_t rows = s->end_row - s->first_row, part = td_part(s->layer, TD_PART_ATTEND);
+    td_span staged = site->ring_uploads[half].on[TD_TIER_DEVICE];
+    staged.size = td_ring_table_bytes(exec->step.shape) + pages * td_page_bytes(exec->spec->heads);
+    td_copies_add(&exec->copies, staged, site->rings[half]);
+    TD_TRY(td_line_copy(&exec->lines[TD_TRACK_BUS], site->device, &exec->copies, *reader,
+                        (td_label){"stream", td_copy_track(s->site), s->layer, rows}, err));
+
+    td_program *program;
+    td_program_key key = {TD_PROGRAM_RING, part, part, .rows = rows, .turn = half};
+    TD_TRY(td_programs_get(&exec->programs, key, &program, err));
+    TD_TRY(
+        td_line_run(line, site->device, program, td_device_latest(site->device, TD_QUEUE_TRANSFER),
+                    (td_label){"attend to ring", td_kernel_track(s->site), s->layer, rows}, err));
+    *reader = td_device_latest(site->device, TD_QUEUE_COMPUTE);
+    exec->rings_read[half] = line->issued;
+    exec->counters.pages_streamed += pages;
+    return TANDEM_OK;
+}
+
+static tandem_status stream_request(streamer *s, tandem_error *err)
+{
+    td_exec *exec = s->exec;
+    for (;;) {
+        uint32_t half = exec->next_ring;
+        const td_staging *staging = &exec->memory->sites[s->site].ring_uploads[half];
+        uint32_t pages = gather(s, staging->on[TD_TIER_HOST]);
+        if (pages == 0)
+            return TANDEM_OK;
+        exec->next_ring = !half;
+        TD_TRY(td_line_wait(&exec->lines[TD_TRACK_DEVICE], exec->rings_read[half], true, err));
+        td_line_poll(&exec->lines[TD_TRACK_BUS]);
+        TD_TRY(td_copy_on_host(exec, "gather", err));
+        write_table(s, pages);
+        memcpy(td_span_mapped(staging->on[TD_TIER_DEVICE]), exec->piece.words,
+               exec->piece.used * sizeof(uint32_t));
+        TD_TRY(td_line_drain(&exec->lines[TD_TRACK_HOST_COPY], err));
+        TD_TRY(attend(s, half, pages, err));
+        s->base += pages * TD_PAGE_TOKENS;
+    }
+}
+
+tandem_status td_stream_layer(td_exec *exec, uint32_t layer, tandem_error *err)
+{
+    const td_step *step = &exec->step;
+    uint32_t group = exec->spec->layers[layer].group;
+    uint32_t site = td_site_of(&exec->memory->placement, td_part(layer, TD_PART_ATTEND));
+    for (uint32_t first = 0, end = 0; step->streams && first < step->row_count; first = end) {
+        const td_sequence *sequence = step->rows[first].sequence;
+        while (end < step->row_count && step->rows[end].sequence == sequence)
+            end++;
+        streamer s = {
+            exec, layer, group, site, first, end, sequence->request.kv.tables[group].first, 0};
+        if (step->rows[first].streams)
+            TD_TRY(stream_request(&s, err));
+    }
+    return TANDEM_OK;
+}

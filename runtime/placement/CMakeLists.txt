@@ -1,0 +1,1 @@
+td_module(USES runtime/base runtime/os runtime/device runtime/model runtime/sched runtime/exec)

@@ -1,0 +1,165 @@
+/* The search for a fit: the step's size and the weights' places first, then the pools. */
+#include "placement/fitter.h"
+
+#define DEFAULT_ROWS 512U
+#define MIN_ROWS 16U
+
+/* Steps shrink this far before any weight leaves a GPU. */
+#define FAIR_ROWS 64U
+
+#define DEFAULT_RUNNING 256U
+
+/* Each request takes a row of logits, and the CPU is bound by arithmetic well before this many. */
+#define DEFAULT_RUNNING_ON_CPU 64U
+
+/* Weights leave a GPU until it has room for this much KV. */
+#define FAIR_KV_TOKENS 2048U
+
+/* Scratch under this share of a room is not worth smaller steps. */
+#define SMALL_SCRATCH_SHARE 16U
+
+typedef struct attempt {
+    uint32_t rows, kv_tokens;
+    uint32_t level;
+    bool head_on_cpu;
+} attempt;
+
+static uint32_t running_for(const td_fitter *f, attempt a)
+{
+    const td_device_list *devices = f->in->devices;
+    bool cpu_runs = devices->count == 1 || devices->names_cpu || a.level > 0 || a.head_on_cpu;
+    uint32_t usual = cpu_runs ? DEFAULT_RUNNING_ON_CPU : DEFAULT_RUNNING;
+    uint32_t running = f->in->params->max_running ? f->in->params->max_running : usual;
+    uint64_t logit_rows = devices->of[devices->count - 1].max_binding_bytes /
+                          (TD_ROUND_UP(f->spec->vocab, 4) * sizeof(float));
+    return (uint32_t)TD_MIN(TD_MIN(running, a.rows), TD_MAX(logit_rows, 1));
+}
+
+static tandem_status try(td_fitter *f, attempt a)
+{
+    f->fit.placement.shape = (td_exec_shape){
+        .max_rows = a.rows, .max_running = running_for(f, a), .context = f->fit.wanted_context};
+    uint64_t asked = f->asked_pages[TD_TIER_DEVICE];
+    td_set_pools(f, TD_TIER_DEVICE,
+                 asked ? asked : td_pages_for(TD_MIN(a.kv_tokens, f->fit.wanted_context)));
+    if (f->has_host_pool)
+        td_set_pools(f, TD_TIER_HOST, TD_MAX(f->asked_pages[TD_TIER_HOST], 1));
+    td_set_shares(f, a.level, a.head_on_cpu);
+    return td_fitter_measure(f);
+}
+
+/* Tries the lowest level at which the GPUs have room, or else the last. */
+static tandem_status try_levels(td_fitter *f, attempt a)
+{
+    uint32_t low = 0, high = td_last_level(f);
+    for (a.level = 0; low < high; a.level = (low + high) / 2) {
+        TD_TRY(try(f, a));
+        if (td_gpus_fit(f))
+            high = a.level;
+        else
+            low = a.level + 1;
+    }
+    TD_TRY(try(f, a));
+    if (td_gpus_fit(f) || a.head_on_cpu || td_last_level(f) == 0)
+        return TANDEM_OK;
+    a.head_on_cpu = true;
+    return try_levels(f, a);
+}
+
+/* Whether smaller steps would give the pools little more. */
+static bool scratch_is_modest(const td_fitter *f)
+{
+    for (uint32_t site = 0; site < f->fit.placement.site_count; site++) {
+        const td_room *room = &f->fit.rooms[site];
+        if (f->scratch[site] > room->bytes / SMALL_SCRATCH_SHARE &&
+            td_room_left(room) < 2 * f->scratch[site])
+            return false;
+    }
+    return true;
+}
+
+static tandem_status fit_weights(td_fitter *f)
+{
+    const uint32_t most_rows = TD_MAX(DEFAULT_ROWS, f->in->params->max_running);
+    bool sizes_pools =
+        !f->asked_pages[TD_TIER_DEVICE] || (f->has_host_pool && !f->asked_pages[TD_TIER_HOST]);
+    attempt a = {.kv_tokens = FAIR_KV_TOKENS};
+    for (a.rows = most_rows; a.rows >= FAIR_ROWS; a.rows /= 2) {
+        TD_TRY(try(f, a));
+        if (td_all_fits(f) && (!sizes_pools || scratch_is_modest(f) || a.rows / 2 < FAIR_ROWS))
+            return TANDEM_OK;
+    }
+    for (a.rows = most_rows; a.rows >= MIN_ROWS; a.rows /= 2) {
+        TD_TRY(try_levels(f, a));
+        if (td_all_fits(f) && (scratch_is_modest(f) || a.rows / 2 < MIN_ROWS))
+            return TANDEM_OK;
+    }
+    TD_TRY(try_levels(f, (attempt){.rows = MIN_ROWS, .kv_tokens = 1}));
+    return td_all_fits(f) ? TANDEM_OK : td_fitter_refuse(f);
+}
+
+static tandem_status fit(td_fitter *f, bool has_host_pool, td_pool_limit *limit)
+{
+    f->has_host_pool = has_host_pool;
+    TD_TRY(fit_weights(f));
+    return td_grow_pools(f, limit);
+}
+
+/* The staging for a host pool takes device memory too. That may push weights out only if the pool
+ * is what lets a request reach its context. */
+static tandem_status add_host_pool(td_fitter *f, td_fit *out)
+{
+    tandem_error *err = f->err;
+    bool is_asked = f->asked_pages[TD_TIER_HOST] > 0;
+    td_pool_limit limit;
+    f->err = is_asked ? err : NULL;
+    tandem_status status = fit(f, true, &limit);
+    if (status && is_asked)
+        return status;
+    bool is_longer = f->fit.placement.shape.context > out->placement.shape.context;
+    if (status || (!is_asked && !is_longer && f->fit.is_short && !out->is_short)) {
+        out->host_pool_why = "there is no room for one";
+        return TANDEM_OK;
+    }
+    *out = f->fit;
+    out->host_pool_why = "requests can fill the device's";
+    return TANDEM_OK;
+}
+
+tandem_status td_budget_fit(const td_budget_input *in, td_fit *out, tandem_error *err)
+{
+    const td_spec *spec = &in->model->spec;
+    td_fitter f = {
+        .in = in,
+        .spec = spec,
+        .asked_pages = {TD_DIV_UP(in->params->device_kv_tokens, TD_PAGE_TOKENS),
+                        TD_DIV_UP(in->params->host_kv_tokens, TD_PAGE_TOKENS)},
+        .err = err,
+        .fit = {.placement = {in->model, in->devices->count},
+                .wanted_context = in->params->context ? in->params->context : spec->context},
+    };
+    uint32_t listed = in->devices->count - !in->devices->names_cpu;
+    if (listed > spec->layer_count)
+        return td_fail(err, TANDEM_E_INVALID,
+                       "the model's %u layers cannot be spread over %u devices; list fewer",
+                       spec->layer_count, listed);
+    memcpy(f.fit.placement.devices, in->devices->of, sizeof(in->devices->of));
+    td_fitter_find_rooms(&f);
+    TD_TRY(td_check_asked_pools(&f));
+
+    td_pool_limit limit;
+    TD_TRY(fit(&f, in->host_pool == TD_HOST_POOL_ALWAYS, &limit));
+    *out = f.fit;
+    if (in->host_pool == TD_HOST_POOL_ALWAYS)
+        out->host_pool_why = "the schedule needs one";
+    else if (in->host_pool == TD_HOST_POOL_NEVER)
+        out->host_pool_why =
+            in->devices->count == 1 ? "the CPU has one pool" : "the schedule is device-only";
+    else if (limit == TD_POOL_IS_AMPLE)
+        out->host_pool_why = "the device's holds every request at its full context";
+    else if (limit == TD_POOL_FILLS_HOST && !f.asked_pages[TD_TIER_HOST])
+        out->host_pool_why = "the device's is in the same RAM, so there is nothing to gain";
+    else
+        return add_host_pool(&f, out);
+    return TANDEM_OK;
+}

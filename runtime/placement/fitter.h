@@ -1,0 +1,53 @@
+/* What the files that make a fit share. */
+#ifndef TD_PLACEMENT_FITTER_H
+#define TD_PLACEMENT_FITTER_H
+
+#include "placement/budget.h"
+
+typedef struct td_fitter {
+    const td_budget_input *in;
+    const td_spec *spec;
+    uint64_t asked_pages[TD_TIERS];
+    bool has_host_pool;
+    tandem_error *err;
+    td_fit fit; /* the one being tried */
+
+    /* Set by td_fitter_measure(), with each room's `used`. */
+    uint64_t weights[TD_MAX_SITES], kv[TD_MAX_SITES], scratch[TD_MAX_SITES]; /* by room */
+    uint32_t overbound_site; /* TD_NONE, or one whose binding limit is exceeded */
+} td_fitter;
+
+/* rooms.c */
+void td_fitter_find_rooms(td_fitter *f);
+tandem_status td_fitter_measure(td_fitter *f);
+bool td_gpus_fit(const td_fitter *f);
+bool td_all_fits(const td_fitter *f);
+
+static inline uint64_t td_room_left(const td_room *room)
+{
+    return TD_SUB_OR_ZERO(room->bytes, room->used);
+}
+
+/* The error for what was last measured, which does not fit. */
+tandem_status td_fitter_refuse(const td_fitter *f);
+
+/* shares.c: the higher the level, from 0 to td_last_level(), the more weights are on the CPU. The
+ * shape must be set. */
+uint32_t td_last_level(const td_fitter *f);
+void td_set_shares(td_fitter *f, uint32_t level, bool head_on_cpu);
+
+/* pools.c: gives a tier `pages` pages in the layers without a window, and the others their due. */
+void td_set_pools(td_fitter *f, td_tier tier, uint64_t pages);
+tandem_status td_check_asked_pools(const td_fitter *f);
+
+/* What limits the device pools once they have grown. */
+typedef enum td_pool_limit {
+    TD_POOL_IS_AMPLE,
+    TD_POOL_FILLS_DEVICE,
+    TD_POOL_FILLS_HOST,
+} td_pool_limit;
+
+/* Gives the pools the room that is left, and cuts the context to what they hold. */
+tandem_status td_grow_pools(td_fitter *f, td_pool_limit *out);
+
+#endif

@@ -1,0 +1,35 @@
+#include "placement/model.h"
+
+#include <string.h>
+
+static td_model *copy_of(const td_model *model, size_t source_count)
+{
+    size_t bytes = sizeof(*model) + source_count * sizeof(td_source);
+    td_model *copy = td_zalloc(bytes);
+    if (copy) {
+        memcpy(copy, model, bytes);
+        copy->source_count = source_count;
+    }
+    return copy;
+}
+
+td_model *td_model_with_kv_type(const td_model *model, uint32_t kv_type)
+{
+    td_model *copy = copy_of(model, model->source_count);
+    if (copy)
+        copy->spec.heads.kv_type = kv_type;
+    return copy;
+}
+
+td_model *td_model_sample(const td_model *model, uint32_t layers)
+{
+    td_model *copy = copy_of(model, td_role_index(0, layers));
+    if (!copy)
+        return NULL;
+    copy->spec.layer_count = layers;
+    copy->spec.group_count = 1;
+    copy->spec.windows[0] = 0;
+    for (uint32_t layer = 0; layer < layers; layer++)
+        copy->spec.layers[layer].group = 0;
+    return copy;
+}

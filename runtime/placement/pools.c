@@ -1,0 +1,154 @@
+/* Sizing the KV pools, and the staging that goes with them. */
+#include "placement/fitter.h"
+
+#define MAX_STAGING_BYTES (128 * TD_MIB)
+#define MAX_RING_PAGES 64U
+
+/* Beside layers that see everything, those with a window get at least this share of their pages:
+ * requests shorter than the window need as many in both. */
+#define LEAST_WINDOW_SHARE 4U
+
+/* What one request can hold at once: with a window, that and two steps in flight. */
+static uint64_t pages_for_one(const td_fitter *f, uint32_t group)
+{
+    uint32_t window = f->spec->windows[group], all = td_pages_for(f->fit.wanted_context);
+    return window ? TD_MIN(td_pages_for(window + 2 * f->fit.placement.shape.max_rows) + 2, all)
+                  : all;
+}
+
+/* More could never be filled. */
+static uint64_t pages_for_all(const td_fitter *f, uint32_t group)
+{
+    const td_exec_shape *shape = &f->fit.placement.shape;
+    uint32_t window = f->spec->windows[group], context = f->fit.wanted_context;
+    uint64_t each = td_pages_for(window ? TD_MIN(window + TD_PAGE_TOKENS, context) : context) + 1;
+    return shape->max_running * each + (window ? pages_for_one(f, group) : 0);
+}
+
+/* Of the group that needs the most. */
+static uint64_t most_of(const td_fitter *f, uint64_t (*pages)(const td_fitter *, uint32_t))
+{
+    uint64_t most = 0;
+    for (uint32_t group = 0; group < f->spec->group_count; group++)
+        most = TD_MAX(most, pages(f, group));
+    return most;
+}
+
+static uint64_t least_binding_pages(const td_fitter *f)
+{
+    const td_device_list *devices = f->in->devices;
+    uint64_t least = UINT64_MAX;
+    for (uint32_t site = 0; site < devices->count; site++)
+        least = TD_MIN(least, devices->of[site].max_binding_bytes / td_page_bytes(f->spec->heads));
+    return least;
+}
+
+static void set_staging(td_fitter *f)
+{
+    td_exec_shape *shape = &f->fit.placement.shape;
+    uint32_t on_device = 0;
+    for (uint32_t group = 0; group < f->spec->group_count; group++)
+        on_device = TD_MAX(on_device, shape->pages[group][TD_TIER_DEVICE]);
+    uint64_t staged = MAX_STAGING_BYTES / (td_page_bytes(f->spec->heads) * f->spec->layer_count);
+    uint32_t wanted = TD_MIN(td_pages_for(shape->max_rows) * f->spec->group_count, on_device);
+    uint64_t ring = TD_MIN(TD_MIN(MAX_RING_PAGES, on_device), least_binding_pages(f));
+    shape->max_migrations = f->has_host_pool ? (uint32_t)TD_MIN(wanted, TD_MAX(staged, 1)) : 0;
+    shape->ring_pages = f->has_host_pool ? (uint32_t)ring : 0;
+}
+
+/* A group with a window does without the pages that the longest request would have given back. */
+void td_set_pools(td_fitter *f, td_tier tier, uint64_t pages)
+{
+    uint64_t longest = most_of(f, pages_for_one);
+    for (uint32_t group = 0; group < f->spec->group_count; group++) {
+        uint64_t one = pages_for_one(f, group), due = pages;
+        if (one < longest) {
+            due = TD_MAX(TD_SUB_OR_ZERO(pages, longest - one), pages / LEAST_WINDOW_SHARE);
+            due = TD_MIN(TD_MAX(due, one), TD_MIN(pages, pages_for_all(f, group)));
+        }
+        f->fit.placement.shape.pages[group][tier] = (uint32_t)due;
+    }
+    set_staging(f);
+}
+
+/* The device that can have the fewest pages in a pool of the tier. */
+static const td_device_info *narrowest(const td_fitter *f, td_tier tier)
+{
+    const td_device_list *devices = f->in->devices;
+    const td_device_info *least = &devices->of[TD_CPU_SITE];
+    for (uint32_t site = 1; tier == TD_TIER_DEVICE && site < devices->count; site++) {
+        if (devices->of[site].max_binding_bytes <= least->max_binding_bytes)
+            least = &devices->of[site];
+    }
+    return least;
+}
+
+static uint64_t most_pages(const td_fitter *f, td_tier tier)
+{
+    return td_max_pool_pages(narrowest(f, tier), td_page_bytes(f->spec->heads));
+}
+
+tandem_status td_check_asked_pools(const td_fitter *f)
+{
+    for (td_tier tier = 0; tier < TD_TIERS; tier++) {
+        uint64_t most = most_pages(f, tier);
+        if (f->asked_pages[tier] > most || most == 0)
+            return td_fail(f->err, TANDEM_E_NO_MEMORY,
+                           "a pool on %s holds at most %" PRIu64 " tokens of this model; lower %s",
+                           td_device_id_of(narrowest(f, tier)).text, most * TD_PAGE_TOKENS,
+                           tier == TD_TIER_HOST ? "--host-kv-tokens" : "--device-kv-tokens");
+    }
+    return TANDEM_OK;
+}
+
+/* The largest pool that fits with at most `host_bytes` more of the host's memory. */
+static tandem_status grow(td_fitter *f, td_tier tier, uint64_t host_bytes, td_pool_limit *limit)
+{
+    const td_room *host = &f->fit.rooms[TD_CPU_SITE];
+    uint64_t host_end = host->used + host_bytes, ample = most_of(f, pages_for_all);
+    uint64_t fitting = 1, too_many = TD_MIN(ample, most_pages(f, tier)) + 1;
+    *limit = too_many > ample ? TD_POOL_IS_AMPLE : TD_POOL_FILLS_DEVICE;
+    for (uint64_t pages = too_many - 1; pages > fitting; pages = (fitting + too_many) / 2) {
+        td_set_pools(f, tier, pages);
+        TD_TRY(td_fitter_measure(f));
+        if (td_all_fits(f) && host->used <= host_end) {
+            fitting = pages;
+        } else {
+            too_many = pages;
+            *limit = host->used > host_end ? TD_POOL_FILLS_HOST : TD_POOL_FILLS_DEVICE;
+        }
+    }
+    td_set_pools(f, tier, fitting);
+    return td_fitter_measure(f);
+}
+
+/* What a pool may take of the host's room. Unless that is a budget, some stays with the system. */
+static uint64_t host_share(const td_fitter *f)
+{
+    const td_room *host = &f->fit.rooms[TD_CPU_SITE];
+    return host->is_budget ? td_room_left(host) : td_room_left(host) / 4 * 3;
+}
+
+static void cut_context(td_fitter *f)
+{
+    td_exec_shape *shape = &f->fit.placement.shape;
+    for (uint32_t group = 0; group < f->spec->group_count; group++) {
+        uint32_t pages = shape->pages[group][TD_TIER_DEVICE] + shape->pages[group][TD_TIER_HOST];
+        if (pages < pages_for_one(f, group))
+            shape->context = TD_MIN(shape->context, pages * TD_PAGE_TOKENS);
+    }
+}
+
+tandem_status td_grow_pools(td_fitter *f, td_pool_limit *out)
+{
+    bool sizes_host = f->has_host_pool && !f->asked_pages[TD_TIER_HOST];
+    *out = f->asked_pages[TD_TIER_DEVICE] >= most_of(f, pages_for_all) ? TD_POOL_IS_AMPLE
+                                                                       : TD_POOL_FILLS_DEVICE;
+    td_pool_limit unused;
+    if (!f->asked_pages[TD_TIER_DEVICE])
+        TD_TRY(grow(f, TD_TIER_DEVICE, host_share(f) / (sizes_host ? 2 : 1), out));
+    if (sizes_host)
+        TD_TRY(grow(f, TD_TIER_HOST, host_share(f), &unused));
+    cut_context(f);
+    return td_fitter_measure(f);
+}

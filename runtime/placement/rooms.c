@@ -1,0 +1,111 @@
+/* How much memory there is, and how much of it a placement uses. */
+#include "os/thread.h"
+#include "placement/fitter.h"
+
+/* For what is not planned here: requests, programs, and the buffers that loading uses. */
+#define HOST_RESERVE_BYTES (24 * TD_MIB)
+
+static void apply_budget(td_room *room, uint64_t budget, uint64_t free_bytes, const char *flag)
+{
+    if (budget && budget <= free_bytes)
+        *room = (td_room){budget, 0, flag, "raise it", true};
+}
+
+void td_fitter_find_rooms(td_fitter *f)
+{
+    const td_device_list *devices = f->in->devices;
+    const tandem_engine_params *params = f->in->params;
+    uint64_t reserve =
+        HOST_RESERVE_BYTES + (devices->of[TD_CPU_SITE].threads + 2) * TD_THREAD_STACK_BYTES;
+    td_room *host = &f->fit.rooms[TD_CPU_SITE];
+    *host = (td_room){TD_SUB_OR_ZERO(f->in->host.free_bytes, reserve), 0, f->in->host.limited_by,
+                      "allow more memory", false};
+    apply_budget(host, params->host_memory_bytes, host->bytes, "--host-memory");
+    if (devices->count == 1)
+        apply_budget(host, params->device_memory_bytes, host->bytes, "--device-memory");
+
+    /* A tenth is left to the driver and to other programs. */
+    for (uint32_t site = 1; site < devices->count; site++) {
+        uint64_t free = devices->of[site].free_bytes;
+        td_room *room = &f->fit.rooms[site];
+        *room =
+            (td_room){free - free / 10, 0, "the device's free memory", "use --device cpu", false};
+        apply_budget(room, params->device_memory_bytes, free, "--device-memory");
+    }
+}
+
+static void charge(td_fitter *f, uint32_t room, uint64_t weights, uint64_t kv, uint64_t scratch)
+{
+    f->weights[room] += weights;
+    f->kv[room] += kv;
+    f->scratch[room] += scratch;
+    f->fit.rooms[room].used = f->weights[room] + f->kv[room] + f->scratch[room];
+}
+
+tandem_status td_fitter_measure(td_fitter *f)
+{
+    td_exec_memory *memory;
+    TD_TRY(td_exec_memory_plan(&f->fit.placement, &memory, f->err));
+    f->overbound_site = TD_NONE;
+    for (uint32_t i = 0; i < f->fit.placement.site_count; i++) {
+        const td_site *site = &memory->sites[i];
+        td_site_bytes bytes = td_site_bytes_of(site);
+        f->weights[i] = f->kv[i] = f->scratch[i] = 0;
+        charge(f, i, bytes.weights, bytes.kv, bytes.scratch + bytes.backend);
+        charge(f, TD_CPU_SITE, 0, bytes.host_kv, bytes.staging);
+        if (i != TD_CPU_SITE && site->info->kind != TD_DEVICE_DISCRETE)
+            charge(f, TD_CPU_SITE, bytes.weights, bytes.kv, bytes.scratch + bytes.backend);
+        if (!site->fits_bindings)
+            f->overbound_site = i;
+    }
+    td_exec_memory_destroy(memory);
+    return TANDEM_OK;
+}
+
+/* The last GPU that is overfull, else the host's. */
+static uint32_t tightest_room(const td_fitter *f)
+{
+    uint32_t site = f->fit.placement.site_count - 1;
+    while (site > 0 && f->fit.rooms[site].used <= f->fit.rooms[site].bytes)
+        site--;
+    return site;
+}
+
+bool td_gpus_fit(const td_fitter *f)
+{
+    return tightest_room(f) == TD_CPU_SITE;
+}
+
+bool td_all_fits(const td_fitter *f)
+{
+    const td_room *host = &f->fit.rooms[TD_CPU_SITE];
+    return td_gpus_fit(f) && host->used <= host->bytes && f->overbound_site == TD_NONE;
+}
+
+tandem_status td_fitter_refuse(const td_fitter *f)
+{
+    uint32_t site = tightest_room(f);
+    const td_room *room = &f->fit.rooms[site];
+    const td_placement *placement = &f->fit.placement;
+    if (room->used <= room->bytes)
+        return td_fail(f->err, TANDEM_E_NO_MEMORY,
+                       "a step's buffers exceed the device's binding limit of %s; lower --context, "
+                       "or use --device cpu",
+                       td_size(placement->devices[f->overbound_site].max_binding_bytes).text);
+    if (room->bytes == 0)
+        return td_fail(f->err, TANDEM_E_NO_MEMORY, "%s is used up before the model is loaded; %s%s",
+                       room->limited_by, room->remedy,
+                       site == TD_CPU_SITE && placement->site_count > 1 ? ", or use --device cpu"
+                                                                        : "");
+
+    uint64_t enough = room->used + room->used / 20; /* even when it is rounded down */
+    bool asks_for_pool = f->asked_pages[TD_TIER_DEVICE] || f->asked_pages[TD_TIER_HOST];
+    return td_fail(f->err, TANDEM_E_NO_MEMORY,
+                   "%s allows %s, but about %s is needed (weights %s, KV cache %s, scratch %s)%s; "
+                   "%s, or use %sa smaller or quantised model",
+                   room->limited_by, td_size(room->bytes).text, td_size(enough).text,
+                   td_size(f->weights[site]).text, td_size(f->kv[site]).text,
+                   td_size(f->scratch[site]).text,
+                   site != TD_CPU_SITE && f->fit.is_short ? ", even with only one layer there" : "",
+                   room->remedy, asks_for_pool ? "a smaller KV pool or " : "");
+}

@@ -1,0 +1,283 @@
+/* Fitting large models, which are only described, to cards that this machine need not have. */
+#include "engine/backends.h"
+#include "placement/budget.h"
+#include "support/test.h"
+
+static const td_spec dense = {.layer_count = 32,
+                              .width = 4096,
+                              .ffn_width = 14336,
+                              .vocab = 128256,
+                              .context = 131072,
+                              .heads = {32, 8, 128, TD_KV_F16},
+                              .rotated_dim = 128,
+                              .group_count = 1};
+
+/* Its matrices take 4.5 bits a weight: 4.2 GiB for `dense`, whose pages take 2 MiB. */
+static const td_model *describe(td_spec spec)
+{
+    static td_tensor tensor;
+    static const td_strip strip = {&tensor, 0};
+    tensor.format = td_format_by_name("Q4_0");
+    size_t count = td_role_index(0, spec.layer_count);
+    td_model *model = test_alloc(1, sizeof(*model) + count * sizeof(td_source));
+    model->spec = spec;
+    model->source_count = count;
+    for (uint32_t layer = 0; layer < spec.layer_count; layer++) {
+        for (td_role role = 0; role < TD_ROLES; role++) {
+            td_role_shape shape = td_shape_of(&spec, role);
+            if (td_role_exists(&spec, role, layer) && shape.rows.size > 1)
+                model->sources[td_role_index(role, layer)] = (td_source){role,
+                                                                         layer,
+                                                                         shape.rows.size,
+                                                                         shape.cols.size,
+                                                                         shape.experts.size,
+                                                                         .matrices = &strip};
+        }
+    }
+    return model;
+}
+
+/* Shaped like Mixtral: 24.5 GiB, of which all but 0.9 are experts. */
+static const td_model *mixture(void)
+{
+    td_spec spec = dense;
+    spec.vocab = 32000;
+    spec.experts = (td_experts){8, 2, 14336, true};
+    for (uint32_t layer = 0; layer < spec.layer_count; layer++)
+        spec.layers[layer].has_experts = true;
+    return describe(spec);
+}
+
+typedef struct machine {
+    td_device_kind kind;
+    uint64_t host_mib, gpu_mib[3];
+} machine;
+
+static td_device_list devices_of(machine m)
+{
+    td_device_list list = {.count = 1, .of = {td_cpu_info()}};
+    for (size_t i = 0; m.kind != TD_DEVICE_CPU && i < TD_COUNT(m.gpu_mib) && m.gpu_mib[i]; i++) {
+        td_device_info *card = &list.of[list.count++];
+        *card = list.of[TD_CPU_SITE];
+        card->kind = m.kind;
+        card->free_bytes = m.gpu_mib[i] * TD_MIB;
+        card->max_binding_bytes = 128 * TD_MIB;
+    }
+    return list;
+}
+
+static void check_limits(const td_placement *placement, machine m, const tandem_engine_params *p)
+{
+    td_exec_memory *memory;
+    CHECK_OK(td_exec_memory_plan(placement, &memory, &err));
+    uint64_t host = 0;
+    uint32_t layers = 0, expert_layers = 0, ends = 0;
+    for (uint32_t i = 0; i < placement->site_count; i++) {
+        const td_site *site = &memory->sites[i];
+        td_site_bytes bytes = td_site_bytes_of(site);
+        uint64_t own = td_own_bytes(bytes);
+        host += bytes.staging + bytes.host_kv + (site->info->kind == TD_DEVICE_DISCRETE ? 0 : own);
+        assert_true(site->fits_bindings);
+        assert_true(i == TD_CPU_SITE || (own <= site->info->free_bytes && own > 0));
+        if (p->device_memory_bytes && (i > 0 || placement->site_count == 1))
+            assert_true(own <= p->device_memory_bytes);
+        assert_int_equal(site->share->first_layer, layers);
+        layers = site->share->end_layer;
+        expert_layers += site->share->end_expert_layer - site->share->first_expert_layer;
+        ends += (uint32_t)site->share->embedding + site->share->head;
+    }
+    assert_true(layers == 32 && expert_layers == 32 && ends == 2);
+    assert_true(host <= m.host_mib * TD_MIB &&
+                (!p->host_memory_bytes || host <= p->host_memory_bytes));
+    td_exec_memory_destroy(memory);
+}
+
+/* Checks that a fit stays within every limit, and returns it; all zero if there is none. */
+static td_fit fit_with(const td_model *model, machine m, tandem_engine_params params,
+                       td_host_pool host_pool, tandem_error *err)
+{
+    td_device_list devices = devices_of(m);
+    td_budget_input in = {.model = model,
+                          .devices = &devices,
+                          .host = {m.host_mib * TD_MIB, "free RAM"},
+                          .params = &params,
+                          .host_pool = devices.count == 1 ? TD_HOST_POOL_NEVER : host_pool};
+    td_fit out;
+    if (td_budget_fit(&in, &out, err))
+        return (td_fit){0};
+    check_limits(&out.placement, m, &params);
+    return out;
+}
+
+static td_placement fit(const td_model *model, machine m, tandem_engine_params params)
+{
+    tandem_error err;
+    td_fit out = fit_with(model, m, params, TD_HOST_POOL_IF_USEFUL, &err);
+    CHECK(out.placement.model, "%s", err.message);
+    return out.placement;
+}
+
+static void test_budgets_are_never_exceeded(void **state)
+{
+    (void)state;
+    const td_model *models[] = {describe(dense), mixture()};
+    int fits = 0;
+    for (int i = 0; i < 150; i++) {
+        tandem_engine_params params = {
+            .device_memory_bytes = test_below(2) ? 0 : test_below(12000) * TD_MIB,
+            .host_memory_bytes = test_below(2) ? 0 : test_below(40000) * TD_MIB,
+            .device_kv_tokens = test_below(3) ? 0 : test_below(30000),
+            .host_kv_tokens = test_below(3) ? 0 : test_below(30000),
+            .max_running = test_below(3) ? 0 : test_below(1025),
+        };
+        machine m = {(td_device_kind)test_below(4), test_below(64000), {0}};
+        for (uint32_t gpu = test_below(3) + 1; gpu-- > 0;)
+            m.gpu_mib[gpu] = 1 + test_below(16000);
+        td_fit out = fit_with(models[i % 2], m, params, (td_host_pool)test_below(3), NULL);
+        fits += out.placement.model != NULL;
+    }
+    assert_in_range(fits, 50, 145);
+}
+
+static void test_a_card_is_filled_and_the_host_takes_the_rest(void **state)
+{
+    (void)state;
+    td_placement p = fit(describe(dense), (machine){TD_DEVICE_DISCRETE, 65536, {10240}},
+                         (tandem_engine_params){0});
+
+    /* 9 GiB may be used; the weights take 4.2, and scratch under 0.3. */
+    assert_in_range(p.shape.pages[0][TD_TIER_DEVICE], 2300, 2458);
+    assert_true(p.shape.max_rows == 512 && p.shape.context == 131072 && !td_is_spread(&p));
+    assert_true(p.shape.pages[0][TD_TIER_HOST] > 20000);
+
+    p = fit(describe(dense), (machine){TD_DEVICE_DISCRETE, 65536, {10240}},
+            (tandem_engine_params){.context = 8192, .max_running = 2});
+    assert_true(!td_has_host_pool(&p.shape) && p.shape.pages[0][TD_TIER_DEVICE] == 2 * 513);
+}
+
+/* Of 10 GiB, the weights leave 5.5, and a quarter of that stays free. */
+static void test_unified_memory_counts_once(void **state)
+{
+    (void)state;
+    td_placement p = fit(describe(dense), (machine){TD_DEVICE_INTEGRATED, 10240, {10240}},
+                         (tandem_engine_params){0});
+    assert_false(td_has_host_pool(&p.shape));
+    assert_in_range(p.shape.pages[0][TD_TIER_DEVICE], 1950, 2200);
+}
+
+/* A layer takes 117 MiB, and the output 282. */
+static void test_layers_that_do_not_fit_stay_on_the_cpu(void **state)
+{
+    (void)state;
+    static const struct {
+        uint64_t mib;
+        uint32_t fewest, most; /* layers on the card */
+        bool has_embedding, has_head;
+    } cases[] = {
+        {4800, 32, 32, true, true}, {4450, 32, 32, false, true}, {2048, 13, 14, false, true},
+        {500, 1, 1, false, true},   {300, 2, 2, false, false},
+    };
+    for (size_t c = 0; c < TD_COUNT(cases); c++) {
+        td_placement p = fit(describe(dense), (machine){TD_DEVICE_DISCRETE, 16384, {8192}},
+                             (tandem_engine_params){.device_memory_bytes = cases[c].mib * TD_MIB});
+        assert_in_range(td_share_layers(&p.shares[1]), cases[c].fewest, cases[c].most);
+        CHECK(p.shares[1].embedding == cases[c].has_embedding &&
+                  p.shares[1].head == cases[c].has_head,
+              "with %" PRIu64 " MiB", cases[c].mib);
+    }
+}
+
+/* A layer's experts take 756 MiB, and 7.2 GiB may be used. */
+static void test_experts_go_to_the_cpu_first(void **state)
+{
+    (void)state;
+    td_placement p =
+        fit(mixture(), (machine){TD_DEVICE_DISCRETE, 65536, {8192}}, (tandem_engine_params){0});
+    assert_true(td_share_layers(&p.shares[1]) == 32 && p.shares[1].embedding && p.shares[1].head);
+    assert_in_range(p.shares[TD_CPU_SITE].end_expert_layer, 24, 25);
+
+    p = fit(mixture(), (machine){TD_DEVICE_DISCRETE, 65536, {700}}, (tandem_engine_params){0});
+    assert_int_equal(p.shares[TD_CPU_SITE].end_expert_layer, 32);
+    assert_in_range(td_share_layers(&p.shares[1]), 12, 24);
+}
+
+static void test_layers_spread_by_room(void **state)
+{
+    (void)state;
+    td_placement p = fit(describe(dense), (machine){TD_DEVICE_DISCRETE, 65536, {2048, 6144}},
+                         (tandem_engine_params){0});
+    assert_false(td_share_runs(&p.shares[TD_CPU_SITE]));
+    assert_in_range(td_share_layers(&p.shares[1]), 7, 8);
+    assert_true(p.shares[1].embedding && p.shares[2].head);
+}
+
+/* Five layers in six slide, as in Gemma 3. */
+static void test_window_layers_get_smaller_pools(void **state)
+{
+    (void)state;
+    const machine m = {TD_DEVICE_DISCRETE, 65536, {8192}};
+    td_spec spec = dense;
+    spec.group_count = 2;
+    spec.windows[1] = 1024;
+    for (uint32_t layer = 0; layer < spec.layer_count; layer++)
+        spec.layers[layer].group = layer % 6 != 5;
+    td_exec_shape even = fit(describe(dense), m, (tandem_engine_params){0}).shape;
+    td_exec_shape mixed = fit(describe(spec), m, (tandem_engine_params){0}).shape;
+    assert_true(mixed.pages[0][TD_TIER_DEVICE] > 5 * even.pages[0][TD_TIER_DEVICE] / 2);
+    assert_int_equal(mixed.pages[1][TD_TIER_DEVICE], mixed.pages[0][TD_TIER_DEVICE] / 4);
+}
+
+static uint64_t scratch_for(uint32_t context)
+{
+    td_placement p = fit(describe(dense), (machine){TD_DEVICE_DISCRETE, 262144, {8192}},
+                         (tandem_engine_params){.context = context, .device_kv_tokens = 4096});
+    td_exec_memory *memory;
+    CHECK_OK(td_exec_memory_plan(&p, &memory, &err));
+    uint64_t bytes = td_site_bytes_of(&memory->sites[1]).scratch;
+    td_exec_memory_destroy(memory);
+    assert_int_equal(p.shape.context, context);
+    return bytes;
+}
+
+static void test_device_scratch_does_not_grow_with_context(void **state)
+{
+    (void)state;
+    assert_int_equal(scratch_for(1000000), scratch_for(4096));
+}
+
+static void test_a_refusal_names_the_limit(void **state)
+{
+    (void)state;
+    static const struct {
+        machine m;
+        const char *said[2];
+    } cases[] = {
+        {{TD_DEVICE_DISCRETE, 65536, {100}}, {"the device's free memory allows 90", "one layer"}},
+        {{TD_DEVICE_DISCRETE, 1024, {2048}}, {"free RAM allows", "weights 2."}},
+        {{TD_DEVICE_INTEGRATED, 3072, {16384}}, {"free RAM allows", "weights 4.2 GiB"}},
+    };
+    for (size_t c = 0; c < TD_COUNT(cases); c++) {
+        tandem_error err;
+        td_fit out = fit_with(describe(dense), cases[c].m, (tandem_engine_params){0},
+                              TD_HOST_POOL_IF_USEFUL, &err);
+        assert_null(out.placement.model);
+        CHECK(strstr(err.message, cases[c].said[0]) && strstr(err.message, cases[c].said[1]), "%s",
+              err.message);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_budgets_are_never_exceeded),
+        cmocka_unit_test(test_a_card_is_filled_and_the_host_takes_the_rest),
+        cmocka_unit_test(test_unified_memory_counts_once),
+        cmocka_unit_test(test_layers_that_do_not_fit_stay_on_the_cpu),
+        cmocka_unit_test(test_experts_go_to_the_cpu_first),
+        cmocka_unit_test(test_layers_spread_by_room),
+        cmocka_unit_test(test_window_layers_get_smaller_pools),
+        cmocka_unit_test(test_device_scratch_does_not_grow_with_context),
+        cmocka_unit_test(test_a_refusal_names_the_limit),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
