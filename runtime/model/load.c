@@ -104,8 +104,8 @@ tandem_status td_weights_load(td_weights *weights, td_device *dev, tandem_error 
     if (weights->arena.bytes == 0)
         return TANDEM_OK;
     uint32_t cpus = dev->info.threads ? dev->info.threads : td_host_cpu_count("");
-    uint32_t count = (uint32_t)TD_MIN(TD_MIN(cpus, MAX_WORKERS),
-                                      TD_DIV_UP(weights->arena.bytes, MIN_WORKER_BYTES));
+    uint64_t useful = TD_MIN(weights->arena.bytes / MIN_WORKER_BYTES, MAX_WORKERS);
+    uint32_t count = (uint32_t)TD_MAX(TD_MIN(cpus, useful), 1);
 
     loader l = {weights, dev, dev->info.kind == TD_DEVICE_CPU, .err = err};
     worker workers[MAX_WORKERS] = {0};

@@ -39,7 +39,7 @@ bool td_rope_owns_tensor(const char *name)
 
 static draft unscaled(const td_spec *spec, double theta)
 {
-    return (draft){.scaling = {spec->rotated_dim, theta, 1, spec->context},
+    return (draft){.scaling = {spec->rotated_dim, theta, .factor = 1, .context = spec->context},
                    .divisors = {td_divisors_linear(1)},
                    .magnitude = 1};
 }

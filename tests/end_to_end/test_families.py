@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gguf
 import pytest
 from agreement import CANDIDATES, F32_TOLERANCE, PROMPTS, TOLERANCE, Reference, difference, run
 from families import FAMILIES, YARN, Member, Settings, longrope
+from gguf import GGMLQuantizationType as Format
 from llama_server import llama_cpp
 
 pytestmark = pytest.mark.slow
@@ -250,6 +252,10 @@ VARIANTS: dict[str, tuple[str, Settings]] = {
         dict.fromkeys(["rope_theta", "sliding_window", "rms_norm_eps", "num_experts_per_tok"], ...),
     ),
     "experts that load in several pieces": ("mixtral", {"intermediate_size": 2200}),
+    "gemma's heads": ("gemma3", {"head_dim": 256, "query_pre_attn_scalar": 256}),
+    "phi's heads": ("phi3", {"hidden_size": 384, "rope_scaling": longrope(48)}),
+    "qwen's groups": ("qwen2", {"hidden_size": 224, "num_attention_heads": 14}),
+    "qwen's experts": ("qwen3-moe", {"num_experts": 128, "num_experts_per_tok": 8}),
     "odd sizes": (
         "qwen3-moe",
         {
@@ -270,6 +276,23 @@ def test_variants(tmp_path: Path, variant: str, record_property: Record) -> None
     results, _ = run(folder, "--device", "cpu")
     record_property("difference", worst := difference(as_reference(load(folder)), results))
     assert worst < tolerance(family)
+
+
+@pytest.mark.parametrize(
+    "device", ["cpu", *(pytest.param(gpu, marks=getattr(pytest.mark, gpu)) for gpu in GPUS)]
+)
+def test_quantised_experts(tmp_path: Path, device: str, record_property: Record) -> None:
+    """Each row picks every expert, in its own order, so rounding cannot change the choice."""
+    model = Member("mixtral", num_experts_per_tok=4)
+    path = model.convert(
+        tmp_path / "model.gguf", lambda name: Format.Q4_0 if "_exps" in name else Format.F32
+    )
+    for name, values in model.weights.items():
+        if ".experts." in name:
+            values[:] = gguf.dequantize(gguf.quantize(values, Format.Q4_0), Format.Q4_0)
+    reference = as_reference(load(model.write_folder(tmp_path / "decoded")))
+    record_property("difference", worst := difference(reference, run(path, "--device", device)[0]))
+    assert worst < TOLERANCE
 
 
 @pytest.mark.parametrize("family", ["mixtral", "qwen3-moe"])

@@ -38,7 +38,7 @@ static const void *read_back(td_span span)
 
 static void expect_matrix(const td_source *source, const td_matrix *m)
 {
-    const uint8_t *slices[TD_MAX_SLICES] = {0};
+    const uint8_t **slices = test_alloc(TD_MAX_SLICES, sizeof(*slices));
     for (uint32_t i = 0; i < td_matrix_slices(m); i++)
         slices[i] = read_back(m->slices[i]);
     size_t row_bytes = m->cols * sizeof(float);
