@@ -1,0 +1,1 @@
+td_module(USES runtime/base LIBRARIES PkgConfig::JANSSON PkgConfig::UTF8PROC m)
