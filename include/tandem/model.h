@@ -26,8 +26,6 @@ TANDEM_API tandem_status tandem_model_open_text(const char *path, tandem_model *
 /* Destroy the model's engines first. Takes NULL. */
 TANDEM_API void tandem_model_close(tandem_model *model);
 
-TANDEM_API bool tandem_model_has_chat_template(const tandem_model *model);
-
 /* Owned by the caller, who passes it to tandem_tokens_free(). Empty after a failure. */
 typedef struct tandem_tokens {
     int32_t *ids;
@@ -45,21 +43,6 @@ enum {
 TANDEM_API tandem_status tandem_model_tokenize(const tandem_model *model, const char *text,
                                                size_t text_len, unsigned flags, tandem_tokens *out,
                                                tandem_error *err);
-
-typedef struct tandem_message {
-    const char *role; /* "system", "developer", "user", "assistant" or "tool" */
-    const char *content;
-} tandem_message;
-
-/* The prompt that makes the model write the next assistant message. A control token's spelling
- * inside a message stays text.
- *
- * `chat_template` is "chatml", or NULL for the model's own. Fails with TANDEM_E_UNSUPPORTED if
- * that is missing or is not a form of ChatML. */
-TANDEM_API tandem_status tandem_model_tokenize_chat(const tandem_model *model,
-                                                    const char *chat_template,
-                                                    const tandem_message *messages, size_t count,
-                                                    tandem_tokens *out, tandem_error *err);
 
 #ifdef __cplusplus
 }

@@ -2,6 +2,7 @@
 #ifndef TANDEM_TANDEM_H
 #define TANDEM_TANDEM_H
 
+#include "tandem/chat.h"
 #include "tandem/engine.h"
 #include "tandem/model.h"
 #include "tandem/status.h"

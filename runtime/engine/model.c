@@ -1,7 +1,6 @@
 #include "engine/model.h"
 
 #include "formats/gguf.h"
-#include "text/chat.h"
 
 const char *tandem_version(void)
 {
@@ -95,11 +94,6 @@ void tandem_model_close(tandem_model *model)
     td_free(model);
 }
 
-bool tandem_model_has_chat_template(const tandem_model *model)
-{
-    return model->tokenizer->chat_template && *model->tokenizer->chat_template;
-}
-
 void tandem_tokens_free(tandem_tokens *tokens)
 {
     td_free(tokens->ids);
@@ -135,13 +129,4 @@ tandem_status tandem_model_tokenize(const tandem_model *model, const char *text,
 {
     td_bytes ids = {0};
     return hand_over(tokenize(model->tokenizer, text, text_len, flags, &ids, err), &ids, out);
-}
-
-tandem_status tandem_model_tokenize_chat(const tandem_model *model, const char *chat_template,
-                                         const tandem_message *messages, size_t count,
-                                         tandem_tokens *out, tandem_error *err)
-{
-    td_bytes ids = {0};
-    return hand_over(td_chat_encode(model->tokenizer, chat_template, messages, count, &ids, err),
-                     &ids, out);
 }

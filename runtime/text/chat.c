@@ -1,110 +1,126 @@
+/* From a chat request to its text and tokens. */
 #include "text/chat.h"
 
-#include "base/arith.h"
+#include "text/chat_request.h"
 
-#define TURN_START "<|im_start|>"
-#define TURN_END "<|im_end|>"
-
-typedef struct prompt {
-    td_bytes text;
-    td_bytes contents; /* td_range */
-    bool failed;
-} prompt;
-
-static void add_text(prompt *p, const char *text)
+bool tandem_chat_uses(const tandem_chat *chat, const char *variable)
 {
-    p->failed |= !td_bytes_append_text(&p->text, text);
+    return (chat->plain.jinja && td_jinja_mentions(chat->plain.jinja, variable)) ||
+           (chat->with_tools.jinja && td_jinja_mentions(chat->with_tools.jinja, variable));
 }
 
-static void add_turn(prompt *p, const char *role, const char *content, size_t length)
+static void free_output(td_jinja_output *output)
 {
-    add_text(p, TURN_START);
-    add_text(p, role);
-    add_text(p, "\n");
-    td_range range = {p->text.size, p->text.size + length};
-    p->failed |= !td_bytes_append(&p->text, content, length) ||
-                 !td_bytes_append(&p->contents, &range, sizeof(range));
-    add_text(p, TURN_END "\n");
+    td_bytes_free(&output->text);
+    td_bytes_free(&output->foreign);
 }
 
-/* ChatML templates differ mainly in the system turn that they supply when a conversation has none.
- * They hold it as a literal: a whole turn with no quote, brace or further escape in it. */
-static void add_default_system_turn(prompt *p, const char *source)
+/* Roles count as the template's own text, since some build control tokens from them. */
+static tandem_status run(const tandem_chat *chat, const td_jinja *jinja, const json_t *variables,
+                         td_jinja_output *out, tandem_error *err)
 {
-    static const char opening[] = TURN_START "system";
-    for (const char *at = source; (at = strstr(at, opening)) != NULL;) {
-        at += strlen(opening);
-        size_t newline = at[0] == '\n' ? 1 : strncmp(at, "\\n", 2) == 0 ? 2 : 0;
-        const char *end = strstr(at, TURN_END);
-        if (newline && end && end <= at + newline + strcspn(at + newline, "'\"{}\\")) {
-            add_turn(p, "system", at + newline, (size_t)(end - at) - newline);
-            return;
-        }
+    free_output(out);
+    return td_jinja_render(
+        jinja, &(td_jinja_input){chat->tokens, variables, td_chat_roles, TD_JINJA_LIMITS}, out,
+        err);
+}
+
+/* A template may fail for want of a field that the specification makes optional. It then gets
+ * empty values for as few kinds of these as will do. */
+static tandem_status run_filled(const tandem_chat *chat, const td_jinja *jinja,
+                                const json_t *variables, td_jinja_output *out, tandem_error *err)
+{
+    tandem_status status = run(chat, jinja, variables, out, err);
+    for (unsigned what = 1, filled;
+         status == TANDEM_E_FORMAT && what <= (TD_CHAT_FILL_CONTENT | TD_CHAT_FILL_TOOLS); what++) {
+        json_t *copy = json_deep_copy(variables);
+        if (!copy || td_chat_fill(copy, what, &filled, err))
+            status = td_fail_no_memory(err);
+        else if (filled == what)
+            status = run(chat, jinja, copy, out, err);
+        json_decref(copy);
     }
-}
-
-static const char *canonical_role(const char *role)
-{
-    static const char *const roles[] = {"system", "user", "assistant", "tool"};
-    for (size_t i = 0; role && i < TD_COUNT(roles); i++) {
-        if (strcmp(role, roles[i]) == 0)
-            return roles[i];
-    }
-    return role && strcmp(role, "developer") == 0 ? "system" : NULL;
-}
-
-static tandem_status check(const td_tokenizer *tokenizer, const char *chat_template,
-                           const tandem_message *messages, size_t count, tandem_error *err)
-{
-    if (chat_template && strcmp(chat_template, "chatml") != 0)
-        return td_fail(err, TANDEM_E_UNSUPPORTED,
-                       "the chat template \"%s\" is not built in; use chatml", chat_template);
-    if (!chat_template && !tokenizer->chat_template)
-        return td_fail(
-            err, TANDEM_E_UNSUPPORTED,
-            "the model has no chat template; give a plain prompt, or use --chat-template chatml");
-    if (!chat_template && !strstr(tokenizer->chat_template, TURN_START))
-        return td_fail(err, TANDEM_E_UNSUPPORTED,
-                       "the model's chat template is not ChatML, the only one built in; format the "
-                       "prompt yourself and use --raw, or use --chat-template chatml");
-    if (count == 0 || !messages)
-        return td_fail(err, TANDEM_E_INVALID, "there are no messages; give at least one");
-    for (size_t i = 0; i < count; i++) {
-        if (!canonical_role(messages[i].role) || !messages[i].content)
-            return td_fail(err, TANDEM_E_INVALID,
-                           "message %zu needs content, and a role of system, developer, user, "
-                           "assistant or tool",
-                           i);
-    }
-    return TANDEM_OK;
-}
-
-tandem_status td_chat_encode(const td_tokenizer *tokenizer, const char *chat_template,
-                             const tandem_message *messages, size_t count, td_bytes *ids,
-                             tandem_error *err)
-{
-    TD_TRY(check(tokenizer, chat_template, messages, count, err));
-    const char *source = chat_template ? NULL : tokenizer->chat_template;
-    prompt p = {0};
-    int32_t bos = !source                       ? tokenizer->first
-                  : strstr(source, "bos_token") ? tokenizer->bos
-                                                : TD_NO_TOKEN;
-    if (bos != TD_NO_TOKEN && bos != td_vocab_find_special(&tokenizer->vocab, TURN_START))
-        p.failed = !td_bytes_append(ids, &bos, sizeof(bos));
-
-    if (source && strcmp(canonical_role(messages[0].role), "system") != 0)
-        add_default_system_turn(&p, source);
-    for (size_t i = 0; i < count; i++)
-        add_turn(&p, canonical_role(messages[i].role), messages[i].content,
-                 strlen(messages[i].content));
-    add_text(&p, TURN_START "assistant\n");
-
-    tandem_status status = p.failed
-                               ? td_fail_no_memory(err)
-                               : td_tokenizer_encode(tokenizer, p.text.data, p.text.size,
-                                                     (const td_range *)p.contents.data,
-                                                     p.contents.size / sizeof(td_range), ids, err);
-    td_bytes_free(&p.text);
-    td_bytes_free(&p.contents);
     return status;
+}
+
+static tandem_status render(const tandem_chat *chat, const json_t *variables, td_jinja_output *out,
+                            tandem_error *err)
+{
+    bool has_tools = json_is_array(json_object_get(variables, "tools"));
+    const td_chat_template *chosen =
+        has_tools && chat->with_tools.jinja ? &chat->with_tools : &chat->plain;
+    if (!chosen->jinja)
+        return td_fail(err, TANDEM_E_INVALID,
+                       "tools must be given, as the only template is %s; or use --chat-template",
+                       chat->with_tools.name);
+    tandem_error cause; /* an attempt that fails must not touch `err` */
+    tandem_status status = run_filled(chat, chosen->jinja, variables, out, &cause);
+    if (!status)
+        return TANDEM_OK;
+    status = status == TANDEM_E_NO_MEMORY ? status : TANDEM_E_INVALID;
+    return td_fail(err, status, "%s: %s", chosen->name, cause.message);
+}
+
+static bool list_foreign_ranges(const td_bytes *foreign, td_bytes *ranges)
+{
+    for (td_range range = {0, 0}; range.end < foreign->size;) {
+        range.begin = range.end;
+        while (range.end < foreign->size && foreign->data[range.end] == foreign->data[range.begin])
+            range.end++;
+        if (foreign->data[range.begin] && !td_bytes_append(ranges, &range, sizeof(range)))
+            return false;
+    }
+    return true;
+}
+
+static bool lacks_first(const td_tokenizer *tokenizer, const td_jinja_output *text)
+{
+    size_t length, at = strspn(text->text.data, " \t\n");
+    const char *spelling = td_tokenizer_spelling(tokenizer, tokenizer->first, &length);
+    return tokenizer->first != TD_NO_TOKEN &&
+           (length > text->text.size - at || memcmp(text->text.data + at, spelling, length) != 0 ||
+            memchr(text->foreign.data + at, 1, length));
+}
+
+static tandem_status encode(const td_tokenizer *tokenizer, const td_jinja_output *text,
+                            td_bytes *ids, tandem_error *err)
+{
+    td_bytes ranges = {0};
+    bool has_room = list_foreign_ranges(&text->foreign, &ranges) &&
+                    (!lacks_first(tokenizer, text) ||
+                     td_bytes_append(ids, &tokenizer->first, sizeof(tokenizer->first)));
+    tandem_status status = has_room
+                               ? td_tokenizer_encode(tokenizer, text->text.data, text->text.size,
+                                                     (const td_range *)ranges.data,
+                                                     ranges.size / sizeof(td_range), ids, err)
+                               : td_fail_no_memory(err);
+    td_bytes_free(&ranges);
+    return status;
+}
+
+tandem_status tandem_chat_render(const tandem_chat *chat, const char *request, size_t request_len,
+                                 tandem_prompt *out, tandem_error *err)
+{
+    *out = (tandem_prompt){0};
+    json_t *variables;
+    TD_TRY(td_chat_variables(request, request_len, &variables, err));
+    td_jinja_output text = {0};
+    td_bytes ids = {0};
+    tandem_status status = render(chat, variables, &text, err);
+    if (!status && chat->tokenizer)
+        status = encode(chat->tokenizer, &text, &ids, err);
+    json_decref(variables);
+    td_bytes_free(&text.foreign);
+    *out = (tandem_prompt){
+        text.text.data, text.text.size, {(int32_t *)ids.data, ids.size / sizeof(int32_t)}};
+    if (status)
+        tandem_prompt_free(out);
+    return status;
+}
+
+void tandem_prompt_free(tandem_prompt *prompt)
+{
+    td_free(prompt->text);
+    td_free(prompt->tokens.ids);
+    *prompt = (tandem_prompt){0};
 }

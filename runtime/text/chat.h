@@ -1,13 +1,29 @@
-/* Conversations to prompts, through the built-in ChatML template. */
+/* What stands behind the public tandem_chat. */
 #ifndef TD_TEXT_CHAT_H
 #define TD_TEXT_CHAT_H
 
-#include "tandem/model.h"
+#include "jinja/jinja.h"
+#include "tandem/chat.h"
 #include "text/tokenizer.h"
 
-/* Appends int32_t ids; see tandem_model_tokenize_chat(). */
-tandem_status td_chat_encode(const td_tokenizer *tokenizer, const char *chat_template,
-                             const tandem_message *messages, size_t count, td_bytes *ids,
-                             tandem_error *err);
+typedef struct td_chat_template {
+    td_jinja *jinja; /* NULL if there is none */
+    char *name;
+} td_chat_template;
+
+struct tandem_chat {
+    const td_tokenizer *tokenizer; /* may be NULL */
+    td_chat_template plain, with_tools;
+    json_t *tokens; /* the variables bos_token, eos_token and their like */
+};
+
+typedef struct td_chat_text {
+    const char *name, *source; /* a NULL source is ChatML */
+    size_t size;
+} td_chat_text;
+
+/* Without `given`, the checkpoint's own template. With it, the first two may be NULL. */
+tandem_status td_chat_create(const td_checkpoint *checkpoint, const td_tokenizer *tokenizer,
+                             const td_chat_text *given, tandem_chat **out, tandem_error *err);
 
 #endif

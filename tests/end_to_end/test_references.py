@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Format
 from harness import CPU, VULKAN, batch, data, split, tandem, token_ids
+from rendering import by_tandem
 from tiny import Tiny
 
 pytestmark = pytest.mark.slow
@@ -74,7 +75,7 @@ def test_smollm2_chats_as_transformers_does(smollm):
         tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
         for chat in chats
     ]
-    got = token_ids(smollm, [{"messages": chat} for chat in chats])
+    got = [r["tokens"] for r in by_tandem([(None, {"messages": chat}) for chat in chats], smollm)]
     assert got == [prompt["input_ids"][0].tolist() for prompt in prompts]
 
     want = load(smollm).generate(**prompts[0], max_new_tokens=40, do_sample=False)[0, len(got[0]) :]

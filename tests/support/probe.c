@@ -4,11 +4,13 @@
  *   probe sizes MODEL NAME     its bytes in the file, and in tiles
  *   probe Q8_0 MODEL NAME      its blocks once encoded as that format, or as Q4_0
  *   probe tokenize MODEL       a line of ids for each line of JSON on stdin: a text, a pair of a
- * text and true if control tokens stay text, or an object with "messages" */
+ *                              text and true if control tokens stay text
+ *   probe chat [MODEL]         see chat_probe.h */
 #include "cpu/matmul.h"
 #include "quant/repack.h"
+#include "support/chat_probe.h"
 #include "support/test.h"
-#include "text/chat.h"
+#include "text/tokenizer.h"
 
 static void print_tensor(const td_checkpoint *checkpoint, const char *what, const char *name)
 {
@@ -40,20 +42,12 @@ static void print_tensor(const td_checkpoint *checkpoint, const char *what, cons
 static tandem_status encode(const td_tokenizer *tokenizer, const json_t *input, td_bytes *ids,
                             tandem_error *err)
 {
-    const json_t *list = json_object_get(input, "messages"),
-                 *text = json_is_array(input) ? json_array_get(input, 0) : input;
-    if (!list) {
-        td_range all = {0, json_string_length(text)};
-        if (tokenizer->first != TD_NO_TOKEN)
-            td_bytes_append(ids, &tokenizer->first, sizeof(int32_t));
-        return td_tokenizer_encode(tokenizer, json_string_value(text), all.end, &all,
-                                   json_is_true(json_array_get(input, 1)), ids, err);
-    }
-    tandem_message *messages = test_alloc(json_array_size(list), sizeof(*messages));
-    for (size_t i = 0; i < json_array_size(list); i++)
-        json_unpack(json_array_get(list, i), "{ssss}", "role", &messages[i].role, "content",
-                    &messages[i].content);
-    return td_chat_encode(tokenizer, NULL, messages, json_array_size(list), ids, err);
+    const json_t *text = json_is_array(input) ? json_array_get(input, 0) : input;
+    td_range all = {0, json_string_length(text)};
+    if (tokenizer->first != TD_NO_TOKEN)
+        td_bytes_append(ids, &tokenizer->first, sizeof(int32_t));
+    return td_tokenizer_encode(tokenizer, json_string_value(text), all.end, &all,
+                               json_is_true(json_array_get(input, 1)), ids, err);
 }
 
 static void print_tokens(const td_checkpoint *checkpoint)
@@ -76,6 +70,10 @@ static void print_tokens(const td_checkpoint *checkpoint)
 
 int main(int argc, char **argv)
 {
+    if (argc > 1 && strcmp(argv[1], "chat") == 0) {
+        chat_probe(argv[2]);
+        return 0;
+    }
     td_checkpoint *checkpoint;
     CHECK(argc >= 3, "see the top of probe.c");
     CHECK_OK(td_checkpoint_open(argv[2], &checkpoint, &err));

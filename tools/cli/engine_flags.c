@@ -36,6 +36,8 @@ static const cli_flag flags[] = {
      "take costs from this file (from the cache, or measured)"},
     {"--trace", "FILE", cli_store_text, AT(params.trace_path), 0, 0,
      "write a trace for Perfetto or chrome://tracing"},
+    {"--chat-template", "FILE|chatml", cli_store_text, AT(chat_template), 0, 0,
+     "a Jinja template, or plain ChatML (the model's own)"},
     {0},
 };
 /* clang-format on */

@@ -7,7 +7,7 @@
 
 typedef struct cli_engine_options {
     tandem_engine_params params;
-    const char *max_token_gap;
+    const char *max_token_gap, *chat_template;
 } cli_engine_options;
 
 /* Sets the defaults, and gives the group that fills them in. */

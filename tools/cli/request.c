@@ -20,9 +20,11 @@ __attribute__((format(printf, 2, 3))) static bool refuse(cli_request *request, c
     return false;
 }
 
-cli_request cli_request_start(const tandem_model *model, const cli_options *options)
+cli_request cli_request_start(const tandem_model *model, const cli_template *template,
+                              const cli_options *options)
 {
-    cli_request request = {.params = options->request, .model = model, .options = options};
+    cli_request request = {
+        .params = options->request, .model = model, .template = template, .options = options};
     if (!options->has_seed && getentropy(&request.params.seed, sizeof(request.params.seed)) != 0)
         request.params.seed = (uintptr_t)&request;
     return request;
@@ -31,43 +33,84 @@ cli_request cli_request_start(const tandem_model *model, const cli_options *opti
 void cli_request_free(cli_request *request)
 {
     json_decref(request->json);
-    tandem_tokens_free(&request->tokens);
+    tandem_prompt_free(&request->prompt);
     free(request->ids);
     free(request->stops);
     free(request->biases);
 }
 
-static bool use_tokens(cli_request *request, tandem_status status)
+static bool use_tokens(cli_request *request, bool is_valid)
 {
-    request->params.prompt = request->tokens.ids;
-    request->params.prompt_len = request->tokens.count;
-    return status == TANDEM_OK;
+    request->params.prompt = request->prompt.tokens.ids;
+    request->params.prompt_len = request->prompt.tokens.count;
+    return is_valid;
 }
 
 static bool tokenize(cli_request *request, const char *text, size_t length)
 {
-    return use_tokens(request, tandem_model_tokenize(request->model, text, length, 0,
-                                                     &request->tokens, &request->err));
+    return use_tokens(request,
+                      tandem_model_tokenize(request->model, text, length, 0,
+                                            &request->prompt.tokens, &request->err) == TANDEM_OK);
 }
 
-static bool tokenize_chat(cli_request *request, const tandem_message *messages, size_t count)
+/* From the chat request in request->json. */
+static bool render(cli_request *request)
 {
-    return use_tokens(request,
-                      tandem_model_tokenize_chat(request->model, request->options->chat_template,
-                                                 messages, count, &request->tokens, &request->err));
+    if (request->options->raw)
+        return refuse(request,
+                      "\"messages\" need a chat template; leave out --raw, or give a \"prompt\"");
+    if (cli_template_drops_tools(request->template, request->json))
+        return refuse(request, "the chat template has no place for \"tools\"; leave them out, or "
+                               "give --chat-template one that has");
+    return use_tokens(request, cli_template_render(request->template, request->json,
+                                                   &request->prompt, &request->err));
+}
+
+json_t *cli_message(const char *role, cli_text content)
+{
+    return json_pack("{ssss%}", "role", role, "content", content.data, content.size);
+}
+
+bool cli_request_from_messages(cli_request *request, json_t *messages)
+{
+    request->json = json_pack("{so}", "messages", json_copy(messages));
+    if (!request->json)
+        cli_out_of_memory();
+    return render(request);
+}
+
+bool cli_is_raw(const cli_template *template, const cli_options *options)
+{
+    return options->raw || (!template->chat && template->absence.status == TANDEM_E_UNSUPPORTED);
+}
+
+json_t *cli_conversation_start(const cli_options *options)
+{
+    json_t *messages = options->system
+                           ? json_pack("[{ssss}]", "role", "system", "content", options->system)
+                           : json_array();
+    if (!messages)
+        cli_out_of_memory();
+    return messages;
 }
 
 bool cli_request_from_prompt(cli_request *request, cli_text prompt)
 {
-    const cli_options *options = request->options;
-    if (options->raw ||
-        (!options->chat_template && !tandem_model_has_chat_template(request->model)))
+    if (cli_is_raw(request->template, request->options))
         return tokenize(request, prompt.data, prompt.size);
     if (prompt.size == 0)
         return refuse(request, "the prompt is empty; give one with -p, or pipe it in");
     if (strlen(prompt.data) < prompt.size)
         return refuse(request, "the prompt holds a NUL byte; remove it, or use --raw");
-    return tokenize_chat(request, &(tandem_message){"user", prompt.data}, 1);
+    json_t *message = cli_message("user", prompt);
+    if (!message && !tokenize(request, prompt.data, prompt.size))
+        return false; /* it has said where the text is not UTF-8 */
+    json_t *messages = cli_conversation_start(request->options);
+    if (json_array_append_new(messages, message) != 0)
+        cli_out_of_memory();
+    bool is_valid = cli_request_from_messages(request, messages);
+    json_decref(messages);
+    return is_valid;
 }
 
 /* 16.0 counts: some writers have only one kind of number. */
@@ -97,52 +140,30 @@ static bool read_prompt(cli_request *request, const json_t *prompt)
     return are_ids || refuse(request, "\"prompt\" must be a string or a list of token ids");
 }
 
-/* A string, or a list of text parts, which the message then holds joined. NULL if it is neither. */
-static const char *message_content(json_t *message)
+static bool is_among(const char *key, const char *const *keys)
 {
-    const json_t *content = json_object_get(message, "content");
-    if (!json_is_array(content))
-        return is_plain_text(content) ? json_string_value(content) : NULL;
-    cli_text joined = {0};
-    cli_text_append(&joined, "", 0);
-    bool is_text = true;
-    for (size_t i = 0; is_text && i < json_array_size(content); i++) {
-        const json_t *text = json_object_get(json_array_get(content, i), "text");
-        is_text = is_plain_text(text);
-        if (is_text)
-            cli_text_append(&joined, json_string_value(text), json_string_length(text));
-    }
-    if (json_object_set_new(message, "content", json_string(joined.data)) != 0)
-        cli_out_of_memory();
-    free(joined.data);
-    return is_text ? json_string_value(json_object_get(message, "content")) : NULL;
+    while (*keys && strcmp(key, *keys) != 0)
+        keys++;
+    return *keys != NULL;
 }
 
-static bool read_messages(cli_request *request, const json_t *list)
+/* The library reads these. */
+static bool is_for_template(const char *key)
 {
-    if (request->options->raw)
-        return refuse(request,
-                      "\"messages\" need a chat template; leave out --raw, or give a \"prompt\"");
-    if (!json_is_array(list))
-        return refuse(request, "\"messages\" must be a list");
-    size_t count = json_array_size(list);
-    tandem_message *messages = cli_calloc(count, sizeof(*messages));
-    bool valid = true;
-    for (size_t i = 0; valid && i < count; i++) {
-        json_t *message = json_array_get(list, i);
-        messages[i] = (tandem_message){json_string_value(json_object_get(message, "role")),
-                                       message_content(message)};
-        if (!messages[i].role || !messages[i].content)
-            valid = refuse(request,
-                           "message %zu must have a \"role\" and a text as its \"content\"", i);
-        else if (json_array_size(json_object_get(message, "tool_calls")))
-            valid = refuse(
-                request,
-                "message %zu has \"tool_calls\", which are not supported; put them in its text", i);
-    }
-    valid = valid && tokenize_chat(request, messages, count);
-    free(messages);
-    return valid;
+    return is_among(key, (const char *const[]){"tools", "documents", "chat_template_kwargs",
+                                               "add_generation_prompt", "reasoning_effort",
+                                               "enable_thinking", NULL});
+}
+
+static bool read_messages(cli_request *request, json_t *messages)
+{
+    const char *role = json_string_value(json_object_get(json_array_get(messages, 0), "role"));
+    const char *system = request->options->system;
+    if (system && role && !is_among(role, (const char *const[]){"system", "developer", NULL}) &&
+        json_array_insert_new(messages, 0,
+                              json_pack("{ssss}", "role", "system", "content", system)))
+        cli_out_of_memory();
+    return render(request);
 }
 
 static bool read_stops(cli_request *request, const json_t *value)
@@ -201,14 +222,13 @@ static bool read_number(cli_request *request, const char *key, const json_t *val
 /* Fields that label a request, or that have the one value that asks for nothing. */
 static bool is_harmless(const char *key, const json_t *value)
 {
-    static const char *const labels[] = {"model",  "user",          "id", "custom_id", "metadata",
-                                         "stream", "stream_options"};
-    for (size_t i = 0; i < sizeof(labels) / sizeof(labels[0]); i++) {
-        if (strcmp(key, labels[i]) == 0)
-            return true;
-    }
-    return ((strcmp(key, "n") == 0 || strcmp(key, "best_of") == 0) &&
+    static const char *const labels[] = {"model",  "user",           "id", "custom_id", "metadata",
+                                         "stream", "stream_options", NULL};
+    return is_among(key, labels) ||
+           ((strcmp(key, "n") == 0 || strcmp(key, "best_of") == 0) &&
             json_number_value(value) == 1) ||
+           (strcmp(key, "tool_choice") == 0 && json_is_string(value) &&
+            strcmp(json_string_value(value), "auto") == 0) ||
            (strcmp(key, "echo") == 0 && json_is_false(value));
 }
 
@@ -273,9 +293,8 @@ bool cli_request_from_line(cli_request *request, cli_text line)
         return refuse(request, "bad JSON at column %d (%s); write one UTF-8 object on each line",
                       fault.column, fault.text);
 
-    const json_t *prompt = NULL, *messages = NULL;
-    const char *key;
-    json_t *value;
+    const char *key, *template_key = NULL;
+    json_t *value, *prompt = NULL, *messages = NULL;
     json_object_foreach (request->json, key, value) {
         if (json_is_null(value))
             continue;
@@ -283,9 +302,13 @@ bool cli_request_from_line(cli_request *request, cli_text line)
             prompt = value;
         else if (strcmp(key, "messages") == 0)
             messages = value;
+        else if (is_for_template(key))
+            template_key = key;
         else if (!read_field(request, key, value))
             return false;
     }
+    if (prompt && template_key)
+        return refuse(request, "\"%s\" goes with \"messages\", not with \"prompt\"", template_key);
     if (!prompt == !messages)
         return refuse(request, "a line must be an object with either \"prompt\" or \"messages\"");
     return prompt ? read_prompt(request, prompt) : read_messages(request, messages);

@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "chat_template.h"
 #include "input.h"
 #include "run_flags.h"
 
@@ -11,9 +12,10 @@
 typedef struct cli_request {
     tandem_request_params params;
     const tandem_model *model;
+    const cli_template *template;
     const cli_options *options;
     json_t *json;
-    tandem_tokens tokens;
+    tandem_prompt prompt;
     int32_t *ids;
     const char **stops;
     tandem_logit_bias *biases;
@@ -21,9 +23,20 @@ typedef struct cli_request {
 } cli_request;
 
 /* Starts from the command line's settings. */
-cli_request cli_request_start(const tandem_model *model, const cli_options *options);
+cli_request cli_request_start(const tandem_model *model, const cli_template *template,
+                              const cli_options *options);
 bool cli_request_from_prompt(cli_request *request, cli_text prompt);
 bool cli_request_from_line(cli_request *request, cli_text line);
+bool cli_request_from_messages(cli_request *request, json_t *messages);
 void cli_request_free(cli_request *request);
+
+/* Whether prompts are continued as they are: with --raw, or for a model that has no template. */
+bool cli_is_raw(const cli_template *template, const cli_options *options);
+
+/* A list of messages that holds that of --system, if any. */
+json_t *cli_conversation_start(const cli_options *options);
+
+/* NULL unless the content is UTF-8. */
+json_t *cli_message(const char *role, cli_text content);
 
 #endif

@@ -4,15 +4,23 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "chat_template.h"
 #include "cli.h"
 
-static bool is_stop_text(const char *text)
+static bool is_utf8(const char *text)
 {
     json_t *if_utf8 = json_string(text);
-    bool is_utf8 = if_utf8 != NULL;
+    bool is_valid = if_utf8 != NULL;
     json_decref(if_utf8);
-    return is_utf8 && *text && strlen(text) <= 1024;
+    return is_valid;
+}
+
+static const char *store_system(const cli_flag *flag, const char *value, void *field,
+                                char wanted[96])
+{
+    return is_utf8(value) ? cli_store_text(flag, value, field, wanted) : "UTF-8 text";
 }
 
 static const char *store_stop(const cli_flag *flag, const char *value, void *field, char wanted[96])
@@ -20,7 +28,8 @@ static const char *store_stop(const cli_flag *flag, const char *value, void *fie
     (void)flag;
     cli_options *options = field;
     snprintf(wanted, 96, "1 to 1,024 bytes of UTF-8, at most %d times", CLI_MAX_STOPS);
-    if (!is_stop_text(value) || options->request.stop_count == CLI_MAX_STOPS)
+    if (!is_utf8(value) || !*value || strlen(value) > 1024 ||
+        options->request.stop_count == CLI_MAX_STOPS)
         return wanted;
     options->stops[options->request.stop_count++] = value;
     return NULL;
@@ -40,8 +49,9 @@ static const cli_flag flags[] = {
     {"--prompt", "TEXT", cli_store_text, AT(prompt), 0, 0, "the prompt; also -p"},
     {"--input", "FILE", cli_store_text, AT(input), 0, 0, "a batch in JSON Lines; - is stdin"},
     {"--raw", NULL, cli_store_switch, AT(raw), 0, 0, "continue the prompt, with no chat template"},
-    {"--chat-template", "chatml", cli_store_text, AT(chat_template), 0, 0,
-     "use plain ChatML, whatever the model has"},
+    {"--system", "TEXT", store_system, AT(system), 0, 0, "the system message, unless one is given"},
+    {"--chat-template-kwargs", "JSON", cli_store_json_object, AT(template_variables), 0, 0,
+     "further variables for the chat template"},
     {"--max-tokens", "N", cli_store_u32, AT(request.max_tokens), 1, UINT32_MAX,
      "most tokens to generate (until the context is full)"},
     {"--temperature", "T", cli_store_float, AT(request.temperature), 0, 100,
@@ -64,16 +74,24 @@ static const cli_flag flags[] = {
 };
 /* clang-format on */
 
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat x, y;
+    return a && b && stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev &&
+           x.st_ino == y.st_ino;
+}
+
 /* NULL if the flags make sense together. */
 static const char *find_conflict(const cli_options *o)
 {
     if (o->prompt && o->input)
         return "give -p or --input, not both";
-    if (o->raw && o->chat_template)
+    if (o->raw && o->engine.chat_template)
         return "give --raw or --chat-template, not both";
-    if (o->chat_template && strcmp(o->chat_template, "chatml") != 0)
-        return "--chat-template takes only chatml; for another format, write the prompt out and "
-               "use --raw";
+    if (o->raw && (o->system || o->template_variables))
+        return "--system and --chat-template-kwargs need a chat template; leave out --raw";
+    if (is_same_file(o->stats, o->engine.chat_template))
+        return "--stats would overwrite the chat template; name another file";
     if (o->request.logprobs && !o->json && !o->input)
         return "--logprobs are only written as JSON; add --json";
     return NULL;
@@ -88,5 +106,9 @@ bool cli_run_parse(const cli_command *command, int argc, char **argv, cli_option
     if (out->request.top_p == 0) /* in the API a zero asks for the default */
         out->request.top_p = FLT_MIN;
     const char *conflict = find_conflict(out);
-    return conflict ? !cli_fail(CLI_USAGE, "%s", conflict) : cli_engine_settle(&out->engine);
+    if (conflict)
+        return !cli_fail(CLI_USAGE, "%s", conflict);
+    if (out->input && !out->engine.max_token_gap)
+        out->engine.max_token_gap = "none";
+    return cli_engine_settle(&out->engine);
 }

@@ -10,7 +10,7 @@
 typedef struct cli_options {
     const char *model;
     cli_engine_options engine;
-    const char *prompt, *input, *chat_template, *stats;
+    const char *prompt, *input, *system, *template_variables, *stats;
     bool json, raw, has_seed;
     tandem_request_params request; /* what a line of a batch starts from */
     const char *stops[CLI_MAX_STOPS];

@@ -1,0 +1,257 @@
+#include "text/chat_request.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/arith.h"
+
+#define refuse(err, ...) td_fail((err), TANDEM_E_INVALID, __VA_ARGS__)
+
+const char *const td_chat_roles[] = {"system", "developer", "user",    "assistant",
+                                     "tool",   "function",  "ipython", NULL};
+
+/* Takes over `value`, which is NULL if making it failed. */
+static tandem_status put(json_t *object, const char *key, json_t *value, tandem_error *err)
+{
+    return json_object_set_new(object, key, value) == 0 ? TANDEM_OK : td_fail_no_memory(err);
+}
+
+/* NULL for null too. */
+static json_t *field(const json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+static bool is_text(const json_t *value, const char *text)
+{
+    return json_is_string(value) && json_string_length(value) == strlen(text) &&
+           strcmp(json_string_value(value), text) == 0;
+}
+
+/* A tool or a call has its name and the rest in "function", or else beside its type. */
+static json_t *function_of(json_t *item)
+{
+    return field(item, "function") ? field(item, "function") : item;
+}
+
+static tandem_status read_role(json_t *message, size_t index, tandem_error *err)
+{
+    const json_t *role = field(message, "role");
+    if (is_text(role, "developer"))
+        return put(message, "role", json_string("system"), err);
+    for (const char *const *known = td_chat_roles; *known; known++) {
+        if (is_text(role, *known))
+            return TANDEM_OK;
+    }
+    return refuse(err,
+                  "messages[%zu].role must be system, developer, user, assistant, tool, function "
+                  "or ipython",
+                  index);
+}
+
+static tandem_status join_parts(const json_t *parts, size_t index, td_bytes *joined,
+                                tandem_error *err)
+{
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        const json_t *part = json_array_get(parts, i), *type = field(part, "type");
+        bool is_refusal = is_text(type, "refusal");
+        const json_t *text = field(part, is_refusal ? "refusal" : "text");
+        if (json_is_string(type) && !is_refusal && !is_text(type, "text"))
+            return refuse(err,
+                          "messages[%zu].content[%zu].type is \"%.40s\"; only text is supported",
+                          index, i, json_string_value(type));
+        if (!json_is_string(text))
+            return refuse(err, "messages[%zu].content[%zu].text must be a string", index, i);
+        if (!td_bytes_append(joined, json_string_value(text), json_string_length(text)))
+            return td_fail_no_memory(err);
+    }
+    return TANDEM_OK;
+}
+
+static tandem_status read_content(json_t *message, size_t index, tandem_error *err)
+{
+    const json_t *content = field(message, "content"), *role = field(message, "role");
+    if (json_is_string(content) ||
+        (!content && (is_text(role, "assistant") || is_text(role, "function"))))
+        return TANDEM_OK;
+    if (!json_is_array(content))
+        return refuse(err, "messages[%zu].content must be a string or a list of text parts", index);
+    td_bytes joined = {0};
+    tandem_status status = join_parts(content, index, &joined, err);
+    if (!status)
+        status =
+            put(message, "content", json_stringn(joined.size ? joined.data : "", joined.size), err);
+    td_bytes_free(&joined);
+    return status;
+}
+
+/* Templates take arguments as an object. A model may have written some that are none, and those
+ * stay a string. */
+static tandem_status parse_arguments(json_t *function, tandem_error *err)
+{
+    const json_t *text = field(function, "arguments");
+    if (text && !json_is_string(text))
+        return TANDEM_OK;
+    json_t *parsed =
+        json_string_length(text) == 0
+            ? json_object()
+            : json_loadb(json_string_value(text), json_string_length(text), JSON_ALLOW_NUL, NULL);
+    if (json_is_object(parsed))
+        return put(function, "arguments", parsed, err);
+    json_decref(parsed);
+    return TANDEM_OK;
+}
+
+static tandem_status read_calls(json_t *message, size_t index, tandem_error *err)
+{
+    const json_t *calls = field(message, "tool_calls");
+    if (calls && !json_is_array(calls))
+        return refuse(err, "messages[%zu].tool_calls must be a list", index);
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        json_t *function = function_of(json_array_get(calls, i));
+        if (!json_is_string(field(function, "name")))
+            return refuse(err, "messages[%zu].tool_calls[%zu].function.name must be a string",
+                          index, i);
+        TD_TRY(parse_arguments(function, err));
+    }
+    if (json_array_size(calls) == 0) /* templates ask only whether the key is there */
+        json_object_del(message, "tool_calls");
+    return TANDEM_OK;
+}
+
+/* As in `transformers`, a template finds reasoning under either of the names that it may know. */
+static tandem_status alias_reasoning(json_t *message, tandem_error *err)
+{
+    json_t *thinking = field(message, "thinking"), *text = field(message, "reasoning_content");
+    text = text ? text : thinking ? thinking : field(message, "reasoning");
+    if (text && !thinking)
+        TD_TRY(put(message, "thinking", json_incref(text), err));
+    return text ? put(message, "reasoning_content", json_incref(text), err) : TANDEM_OK;
+}
+
+static tandem_status read_message(json_t *message, size_t index, tandem_error *err)
+{
+    if (!json_is_object(message))
+        return refuse(err, "messages[%zu] must be an object", index);
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(message, next, key, value)
+    {
+        if (json_is_null(value))
+            json_object_del(message, key);
+    }
+    TD_TRY(read_role(message, index, err));
+    TD_TRY(read_content(message, index, err));
+    TD_TRY(read_calls(message, index, err));
+    return alias_reasoning(message, err);
+}
+
+static tandem_status read_messages(json_t *messages, json_t *variables, tandem_error *err)
+{
+    if (json_array_size(messages) == 0)
+        return refuse(err, "messages must be a list of at least one message");
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        TD_TRY(read_message(json_array_get(messages, i), i, err));
+    return put(variables, "messages", json_incref(messages), err);
+}
+
+static tandem_status read_tools(json_t *tools, json_t *variables, tandem_error *err)
+{
+    if (tools && !json_is_array(tools))
+        return refuse(err, "tools must be a list");
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        if (!json_is_string(field(function_of(json_array_get(tools, i)), "name")))
+            return refuse(err, "tools[%zu].function.name must be a string", i);
+    }
+    return put(variables, "tools", json_array_size(tools) ? json_incref(tools) : json_null(), err);
+}
+
+static tandem_status read_extras(const json_t *request, json_t *variables, tandem_error *err)
+{
+    static const char *const passed[] = {"documents", "reasoning_effort", "enable_thinking",
+                                         "add_generation_prompt"};
+    json_t *extras = field(request, "chat_template_kwargs");
+    if (extras && !json_is_object(extras))
+        return refuse(err, "chat_template_kwargs must be an object");
+    if (json_object_get(extras, "messages") || json_object_get(extras, "tools"))
+        return refuse(err, "chat_template_kwargs must not hold messages or tools");
+    if (extras && json_object_update(variables, extras) != 0)
+        return td_fail_no_memory(err);
+    for (size_t i = 0; i < TD_COUNT(passed); i++) {
+        if (field(request, passed[i]))
+            TD_TRY(put(variables, passed[i], json_incref(field(request, passed[i])), err));
+    }
+    if (!json_is_boolean(json_object_get(variables, "add_generation_prompt")))
+        return refuse(err, "add_generation_prompt must be true or false");
+    if (json_is_true(field(request, "continue_final_message")))
+        return refuse(err, "continue_final_message is not supported; give the text as a prompt");
+    return TANDEM_OK;
+}
+
+static tandem_status read_request(const json_t *request, json_t *variables, tandem_error *err)
+{
+    if (!variables)
+        return td_fail_no_memory(err);
+    if (!json_is_object(request))
+        return refuse(err, "a chat request must be an object with \"messages\"");
+    TD_TRY(read_messages(field(request, "messages"), variables, err));
+    TD_TRY(read_tools(field(request, "tools"), variables, err));
+    return read_extras(request, variables, err);
+}
+
+tandem_status td_chat_variables(const char *request, size_t size, json_t **out, tandem_error *err)
+{
+    *out = NULL;
+    json_error_t fault;
+    json_t *root = json_loadb(request, size, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+    if (!root)
+        return refuse(err, "the chat request is not JSON at line %d, column %d (%s)", fault.line,
+                      fault.column, fault.text);
+    json_t *variables = json_pack("{snsb}", "documents", "add_generation_prompt", true);
+    tandem_status status = read_request(root, variables, err);
+    json_decref(root);
+    if (status)
+        json_decref(variables);
+    else
+        *out = variables;
+    return status;
+}
+
+/* Sets a missing field to `empty`, which is JSON. */
+static tandem_status fill(json_t *object, const char *key, const char *empty, bool *has_filled,
+                          tandem_error *err)
+{
+    if (field(object, key))
+        return TANDEM_OK;
+    *has_filled = true;
+    return put(object, key, json_loads(empty, JSON_DECODE_ANY, NULL), err);
+}
+
+static tandem_status fill_tools(json_t *variables, bool *has_filled, tandem_error *err)
+{
+    TD_TRY(fill(variables, "tools", "[]", has_filled, err));
+    const json_t *tools = field(variables, "tools");
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        json_t *function = function_of(json_array_get(tools, i));
+        TD_TRY(fill(function, "description", "\"\"", has_filled, err));
+        TD_TRY(fill(function, "parameters", "{\"type\": \"object\"}", has_filled, err));
+        if (json_is_object(field(function, "parameters")))
+            TD_TRY(fill(field(function, "parameters"), "properties", "{}", has_filled, err));
+    }
+    return TANDEM_OK;
+}
+
+tandem_status td_chat_fill(json_t *variables, unsigned what, unsigned *filled, tandem_error *err)
+{
+    const json_t *messages = field(variables, "messages");
+    bool content = false, tools = false;
+    *filled = 0;
+    for (size_t i = 0; (what & TD_CHAT_FILL_CONTENT) && i < json_array_size(messages); i++)
+        TD_TRY(fill(json_array_get(messages, i), "content", "\"\"", &content, err));
+    if (what & TD_CHAT_FILL_TOOLS)
+        TD_TRY(fill_tools(variables, &tools, err));
+    *filled = (content ? TD_CHAT_FILL_CONTENT : 0U) | (tools ? TD_CHAT_FILL_TOOLS : 0U);
+    return TANDEM_OK;
+}
