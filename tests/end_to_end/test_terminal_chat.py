@@ -1,0 +1,156 @@
+"""`tandem run` as a chat. What a reply should be comes from a batch with the same messages."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import pytest
+from conversations import message
+from harness import batch, parse
+from terminal import PROMPT, Terminal
+
+CTRL_A, CTRL_C, CTRL_D, CTRL_W, UP, LEFT, RUBOUT = "\1", "\3", "\4", "\27", "\33[A", "\33[D", "\177"
+CHATML = ["--chat-template", "chatml", "--device", "cpu"]
+
+# Log-probabilities tell any two prompts apart.
+EXACT = [*CHATML, "--max-tokens", 6, "--ignore-eos", "--logprobs", 1, "--json"]
+
+
+def start(model: Path, *flags: Any, **options: Any) -> Terminal:
+    terminal = Terminal("run", model, *flags, **options)
+    terminal.read_until(PROMPT)
+    return terminal
+
+
+def reply_in(shown: str) -> dict[str, Any]:
+    (line,) = (line for line in shown.split("\n") if line.startswith("{"))
+    return {**json.loads(line), "index": 0}
+
+
+def reply_to(terminal: Terminal, keys: str) -> dict[str, Any]:
+    return reply_in(terminal.say(keys))
+
+
+def expected(model: Path, *texts: str, system: str | None = None) -> dict[str, Any]:
+    messages = [message("system", system)] if system else []
+    messages += [message("assistant" if i % 2 else "user", text) for i, text in enumerate(texts)]
+    return batch(model, [{"messages": messages}], *EXACT)[0][0]
+
+
+def test_each_turn_sees_the_conversation(tiny: Path) -> None:
+    with start(tiny, *EXACT, "--system", "Be a") as terminal:
+        first = reply_to(terminal, "é a")
+        assert first == expected(tiny, "é a", system="Be a")
+        assert terminal.say("  ") == ""
+        assert reply_to(terminal, "b") == expected(tiny, "é a", first["text"], "b", system="Be a")
+        terminal.say("/clear")
+        assert reply_to(terminal, "/a/b") == expected(tiny, "/a/b", system="Be a")
+        assert "/exit" in terminal.say("/help")
+        assert "no command" in terminal.say("/hlep")
+        terminal.say("/clear")
+        terminal.say("/system  Be b")
+        assert reply_to(terminal, "a") == expected(tiny, "a", system="Be b")
+        terminal.press("/exit\r")
+        assert terminal.wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("keys", "text"),
+    [
+        (f"b東😀{RUBOUT}d{LEFT}c{CTRL_A}a", "ab東cd"),
+        (f"one two{CTRL_W}\tthree", "one \tthree"),
+        (f"{UP}{UP}!", "/system!"),
+        ("a\\\rb", "a\nb"),
+        ("<\33[200~a\r\n\r\n\tb\rc\n\33[201~>", "<a\n\n\tb\nc\n>"),
+        ("a\udcffb", "a\ufffdb"),
+    ],
+    ids=["editing", "words", "history", "continued", "pasted", "not UTF-8"],
+)
+def test_keys(tiny: Path, keys: str, text: str) -> None:
+    with start(tiny, *EXACT) as terminal:
+        terminal.say("/system")
+        terminal.say("/clear")
+        assert reply_to(terminal, keys) == expected(tiny, text)
+
+
+def test_ctrl_c_stops_a_reply_and_keeps_it(tiny: Path, tmp_path: Path) -> None:
+    template = tmp_path / "telling.jinja"
+    template.write_text(
+        "{{ raise_exception(messages | join('|', 'role') ~ messages[1].content[:3]) "
+        "if messages[1] }}{{ messages[0].content }}"
+    )
+    flags = ["--chat-template", template, "--ignore-eos", "--context", 10**6, "--device", "cpu"]
+    with start(tiny, *flags) as terminal:
+        terminal.press("a\r")
+        terminal.read_until("\x1b[?2004l")
+        terminal.read_until("\ufffd")  # most of this model's tokens are bytes
+        terminal.press(CTRL_C)
+        terminal.read_until(PROMPT)
+        assert 'raised "user|assistant|user' in terminal.say("b")
+        terminal.say("/clear")
+        terminal.press("a\r")
+        terminal.read_until("\ufffd")
+        terminal.press(CTRL_C)
+        terminal.read_until(PROMPT)
+        terminal.press(CTRL_D)
+        assert terminal.wait() == 0
+
+
+def test_ctrl_c_drops_a_line_and_twice_leaves(tiny: Path) -> None:
+    with start(tiny, *EXACT) as terminal:
+        terminal.press("wrong")
+        terminal.read_until("wrong")
+        terminal.press(CTRL_C)
+        terminal.read_until(PROMPT)
+        assert reply_to(terminal, "a") == expected(tiny, "a")
+        terminal.press(CTRL_C)
+        assert "Ctrl-C again" in terminal.read_until(PROMPT)
+        terminal.press(CTRL_C)
+        assert terminal.wait() == 0
+
+
+def test_a_signal_restores_the_terminal_and_writes_the_statistics(
+    tiny: Path, tmp_path: Path
+) -> None:
+    with start(tiny, *EXACT, "--stats", tmp_path / "stats.json") as terminal:
+        terminal.say("a")
+        terminal.process.send_signal(signal.SIGTERM)
+        assert terminal.wait() == 1
+    assert json.loads((tmp_path / "stats.json").read_text())["requests"] == 1
+
+
+def test_a_full_context_forgets_the_oldest_turns(tiny: Path) -> None:
+    with start(tiny, *EXACT, "--system", "S", "--context", 250) as terminal:
+        first = reply_to(terminal, "a")
+        assert "the context of 250 must also hold" in terminal.say("b" * 250)
+        second = reply_to(terminal, "b")
+        assert second == expected(tiny, "a", first["text"], "b", system="S")
+        shown = terminal.say("c" * 60)
+        assert "the oldest 4 messages are forgotten" in shown
+        assert reply_in(shown) == expected(tiny, "c" * 60, system="S")
+
+
+def test_a_reply_that_fills_the_context_does_not_end_the_chat(tiny: Path) -> None:
+    with start(tiny, *CHATML, "--ignore-eos", "--device-kv-tokens", 208) as terminal:
+        shown = terminal.say("a") + terminal.say("b")
+        assert shown.count("the reply ended where the context is full") == 2
+        assert "messages are forgotten" in shown
+        assert [c for c in shown if c < " " and c not in "\n\t" or "\x7f" <= c <= "\x9f"] == []
+
+
+def test_without_a_template_messages_are_continued(stories: Path) -> None:
+    flags = ["--max-tokens", 12, "--device", "cpu"]
+    (want,), _ = batch(stories, [{"prompt": "Once upon a time"}], *flags)
+    with start(stories, *flags) as terminal:
+        for _ in range(2):
+            assert terminal.say("Once upon a time").startswith(want["text"] + "\n")
+
+
+def test_only_replies_go_to_a_pipe(tiny: Path) -> None:
+    with start(tiny, *EXACT, stdout=subprocess.PIPE) as terminal:
+        terminal.say("a")
+        terminal.press(CTRL_D)
+        assert terminal.wait() == 0
+        assert parse(terminal.process.communicate()[0].decode()) == [expected(tiny, "a")]
