@@ -4,6 +4,9 @@
 /* Fewer ended requests than this say nothing about lengths. */
 #define ENOUGH_HISTORY 4
 
+/* Requests from which the load ahead is worked out. */
+#define DRAIN_SAMPLES 128U
+
 uint32_t td_pages_needed(const td_sched *sched, const td_sched_request *request, uint32_t group)
 {
     uint32_t pages = td_pages_for(request->issued + td_request_ready(request));
@@ -84,6 +87,33 @@ static void count_lengths(td_census *census, const td_sched *sched, const td_sch
         census->pages[group] += td_pages_needed(sched, request, group);
 }
 
+static void count_visitor(td_census *census, const td_sched *sched, const td_sched_request *request,
+                          double tokens)
+{
+    uint32_t stages = sched->limits.layer_count + 1, cursor = sched->course.side_stage;
+    uint32_t stage = td_stage_after(request->resume_layer);
+    census->side_stage = TD_MIN(census->side_stage, stage < cursor ? stage + stages : stage);
+    add_load(&census->host, tokens);
+}
+
+/* Most of a thousand requests are parked, and much is known of those without looking. */
+static bool count_parked(td_census *census, const td_sched *sched, td_sched_request *request)
+{
+    const td_page_table *tables = request->kv.tables;
+    if (request->resume_layer == TD_NO_LAYER || request->issued >= census->least_giant)
+        return false;
+    census->count++;
+    census->tokens += request->parked_tokens;
+    census->prompt_tokens += request->prompt;
+    census->output_tokens += request->limit - request->prompt + 1;
+    for (uint32_t group = 0; group < sched->kv.group_count; group++)
+        census->pages[group] += tables[group].on_host;
+    census->on_host++;
+    census->oldest_on_host = census->oldest_on_host ? census->oldest_on_host : request;
+    count_visitor(census, sched, request, request->parked_tokens);
+    return true;
+}
+
 static void count_resident(td_census *census, const td_sched *sched,
                            const td_sched_request *request, bool is_giant)
 {
@@ -100,10 +130,7 @@ static void count_decode(td_census *census, const td_sched *sched, const td_sche
                          double tokens)
 {
     if (td_is_all_on_host(sched, request)) {
-        uint32_t stages = sched->limits.layer_count + 1, cursor = sched->course.side_stage;
-        uint32_t stage = td_stage_after(request->resume_layer);
-        census->side_stage = TD_MIN(census->side_stage, stage < cursor ? stage + stages : stage);
-        add_load(&census->host, tokens);
+        count_visitor(census, sched, request, tokens);
     } else if (!td_kv_uses_host(&sched->kv, &request->kv)) {
         add_load(&census->device, tokens);
     } else if (!td_is_giant(sched, request)) {
@@ -115,8 +142,7 @@ static void count_decode(td_census *census, const td_sched *sched, const td_sche
     }
 }
 
-static void count_running(td_census *census, const td_sched *sched, td_sched_request *request,
-                          double tokens)
+static void count_running(td_census *census, const td_sched *sched, td_sched_request *request)
 {
     bool is_giant = td_is_giant(sched, request), is_decode = td_is_decode(request);
     if (is_giant)
@@ -134,7 +160,7 @@ static void count_running(td_census *census, const td_sched *sched, td_sched_req
     census->strays += request->home == TD_TIER_HOST ? !td_is_all_on_host(sched, request)
                                                     : td_kv_uses_host(&sched->kv, &request->kv);
     if (is_decode) {
-        count_decode(census, sched, request, tokens);
+        count_decode(census, sched, request, td_tokens_seen(sched, request->issued));
     } else if (td_request_ready(request)) {
         census->prefill_position =
             census->prefill_rows ? census->prefill_position : request->issued;
@@ -146,20 +172,32 @@ static void count_running(td_census *census, const td_sched *sched, td_sched_req
  * first; admitting by today's load alone would overload the CPU later. Time is counted in a host
  * request's tokens. */
 typedef struct drain {
-    double device_reads; /* in that unit of time */
+    double device_tokens, host_tokens;
+    double most_steps; /* in that unit of time */
+    double
+        steps_per_token; /* of host load: AUTO keeps the CPU busy, so a light load grows faster */
     double longest_output, left, time, finished_tokens;
 } drain;
 
 static drain start_drain(const td_sched *sched)
 {
-    double tokens = 0;
-    for (uint32_t group = 0; group < sched->kv.group_count; group++)
-        tokens += sched->group_shares[group] * sched->kv.pools[group][TD_TIER_DEVICE].capacity *
-                  TD_PAGE_TOKENS;
+    double device = 0, host = 0;
+    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
+        const td_pool *pools = sched->kv.pools[group];
+        device += sched->group_shares[group] * pools[TD_TIER_DEVICE].capacity;
+        host +=
+            sched->group_shares[group] * (pools[TD_TIER_HOST].in_use - pools[TD_TIER_HOST].idle);
+    }
     const td_history *history = &sched->history;
+    const td_goal *goal = &sched->course.goal;
+    double steps = td_steps_per_token(goal->tactic, sched->limits.layer_count);
     return (drain){
-        .device_reads =
-            tokens * td_steps_per_token(sched->course.goal.tactic, sched->limits.layer_count),
+        .device_tokens = device * TD_PAGE_TOKENS,
+        .host_tokens = host * TD_PAGE_TOKENS,
+        .most_steps = steps,
+        .steps_per_token = sched->limits.schedule == TD_SCHEDULE_AUTO
+                               ? steps / TD_MAX(goal->hidden_tokens, 1)
+                               : steps,
         .longest_output = history->requests >= ENOUGH_HISTORY
                               ? 2 * history->output_tokens / history->requests
                               : UINT32_MAX,
@@ -167,33 +205,44 @@ static drain start_drain(const td_sched *sched)
     };
 }
 
+/* The request stands for `weight` of its age. */
 static void drain_request(drain *d, td_census *census, const td_sched *sched,
-                          const td_sched_request *request, double tokens)
+                          const td_sched_request *request, double weight)
 {
-    census->growth = TD_MAX(census->growth, d->time * d->left - d->finished_tokens);
+    double tokens = td_tokens_seen(sched, request->issued);
+    double growth = d->time * d->left - d->finished_tokens;
+    double steps = TD_MAX(TD_MIN((d->host_tokens + growth) * d->steps_per_token, d->most_steps), 1);
+    census->growth = TD_MAX(census->growth, growth);
     double rest = TD_MIN(request->limit - request->issued, d->longest_output);
     double last = td_tokens_seen(sched, request->issued + (uint32_t)rest);
     double then = TD_MIN(tokens + d->time, last);
-    d->time += TD_MAX(rest - d->time, 0) * (then + last) / 2 / d->device_reads;
-    d->finished_tokens += tokens;
-    d->left--;
+    d->time += TD_MAX(rest - d->time, 0) *
+               TD_MIN(weight * (then + last) / (2 * steps * d->device_tokens), 1);
+    d->finished_tokens += weight * tokens;
+    d->left -= weight;
 }
 
 void td_take_census(td_planner *planner)
 {
     const td_sched *sched = planner->sched;
     td_census *census = &planner->census;
-    *census = (td_census){.side_stage = UINT32_MAX};
+    *census = (td_census){.side_stage = UINT32_MAX, .least_giant = UINT32_MAX};
+    for (uint32_t group = 0; group < sched->kv.group_count; group++)
+        census->least_giant = TD_MIN(
+            census->least_giant, sched->kv.pools[group][TD_TIER_DEVICE].capacity * TD_PAGE_TOKENS);
     bool looks_ahead = sched->has_costs && sched->waiting_count > 0 &&
                        sched->course.goal.tactic.schedule != TD_SCHEDULE_DEVICE_ONLY;
     drain d = start_drain(sched);
+    uint32_t every = (uint32_t)d.left / DRAIN_SAMPLES + 1, until_sample = every / 2 + 1;
 
     td_sched_request *request = sched->oldest;
     for (; request && request->state == TD_REQUEST_RUNNING; request = request->newer) {
-        double tokens = td_tokens_seen(sched, request->issued);
-        count_running(census, sched, request, tokens);
-        if (looks_ahead)
-            drain_request(&d, census, sched, request, tokens);
+        if (!count_parked(census, sched, request))
+            count_running(census, sched, request);
+        if (looks_ahead && --until_sample == 0) {
+            drain_request(&d, census, sched, request, every);
+            until_sample = every;
+        }
         planner->newest_running = request;
         planner->running++;
     }

@@ -21,6 +21,10 @@
 /* A limit that the device alone cannot meet is raised to this many of its steps. */
 #define LEAST_GAP_STEPS 1.25
 
+/* Of a stage's rows, and of the host pool, that the goal may fill. */
+#define COHORT_SHARE 0.8
+#define HOST_POOL_SHARE 0.88
+
 /* The decodes of a step, and the requests that come after them. */
 typedef struct situation {
     td_load device, pinned;
@@ -32,7 +36,11 @@ typedef struct situation {
 
 typedef struct outlook {
     td_goal goal;
-    double rate, gap_ns;
+
+    /* Of tokens, each weighted by its context. Counted plainly, short requests on the host would
+     * look like a reason to leave the device waiting. */
+    double rate;
+    double gap_ns;
 } outlook;
 
 static td_step_shape shape_of(const td_sched *sched, const situation *s, td_tactic tactic,
@@ -110,31 +118,45 @@ static outlook predict(const td_sched *sched, const situation *s, td_tactic tact
         step -= layers * (td_dense_ns(sched, rows) - td_dense_ns(sched, fewer)) / 2;
     }
     return (outlook){
-        .goal = {tactic, host_rows * s->tokens, prefill, step},
-        .rate = tokens / step,
+        .goal = {tactic, host_rows * s->tokens, 0, prefill, step},
+        .rate =
+            (device_rows * s->device.tokens / TD_MAX(s->device.rows, 1) + host_tokens * s->tokens) /
+            step,
         .gap_ns = host_rows > 0 ? steps * step : step,
     };
 }
 
-/* How many host rows the schedule hides. More rows make longer steps, so this takes some rounds. */
-static double rows_hidden(const td_sched *sched, const situation *s, td_tactic tactic)
+/* Visitors that go together share a stage with the main rows, and must leave those room. */
+static double most_together(const td_sched *sched, td_tactic tactic)
 {
-    double rows = 1, layers = sched->limits.layer_count;
-    double steps = td_steps_per_token(tactic, sched->limits.layer_count);
-    double copies = s->stay > 0 ? 2 * (s->tokens / TD_PAGE_TOKENS + 1) *
-                                      sched->costs.tables.host_page_ns / s->stay
-                                : 0;
+    return td_tactic_rides(tactic, sched->limits.layer_count)
+               ? INFINITY
+               : sched->limits.max_rows * COHORT_SHARE;
+}
+
+/* With as many host rows as the schedule hides. More rows make longer steps, so finding how many
+ * takes some rounds. */
+static outlook predict_full(const td_sched *sched, const situation *s, td_tactic tactic)
+{
+    double layers = sched->limits.layer_count,
+           steps = td_steps_per_token(tactic, sched->limits.layer_count);
+    double most = TD_MIN(s->most_rows, most_together(sched, tactic)), copies = 0;
+    if (s->stay > 0) {
+        /* Moves out and back share the bus, and their copies take the CPU's time. */
+        double step = TD_MAX(layers * td_dense_ns(sched, s->device.rows + 1), 1);
+        most = TD_MIN(most, steps * s->stay / (2 * move_steps(sched, s, step)));
+        copies = 2 * (s->tokens / TD_PAGE_TOKENS + 1) * sched->costs.tables.host_page_ns / s->stay;
+    }
+    double rows = 1, hidden = 1;
     for (int round = 0; round < 3; round++) {
         td_step_shape shape = shape_of(sched, s, tactic, s->device.rows, rows);
         double row_ns = td_decode_attention_ns(sched, TD_TIER_HOST, shape.visitors) / rows + copies;
-        rows = td_forecast_window_ns(sched, &shape) / TD_MAX(row_ns, 1);
-        rows = TD_MAX(TD_MIN(rows, s->most_rows), 1);
+        hidden = td_forecast_window_ns(sched, &shape) / TD_MAX(row_ns, 1);
+        rows = TD_MAX(TD_MIN(hidden, most), 1);
     }
-
-    /* Moves out and back share the bus. */
-    double step = layers * td_dense_ns(sched, s->device.rows + 1);
-    double movable = steps * s->stay / (2 * move_steps(sched, s, TD_MAX(step, 1)));
-    return s->stay > 0 ? TD_MAX(TD_MIN(rows, movable), 1) : rows;
+    outlook o = predict(sched, s, tactic, rows);
+    o.goal.hidden_tokens = hidden * s->tokens;
+    return o;
 }
 
 /* SPLIT, PIPELINE, strides that rise by about an eighth, OVERLAP; then AUTO, for no more. */
@@ -166,7 +188,7 @@ static td_goal best_goal(const td_planner *planner, const situation *s, outlook 
     while (s->most_rows >= 1 &&
            (tactic = next_candidate(tactic, sched->limits.layer_count)).schedule !=
                TD_SCHEDULE_AUTO) {
-        outlook o = predict(sched, s, tactic, rows_hidden(sched, s, tactic));
+        outlook o = predict_full(sched, s, tactic);
         double score =
             o.rate * (is_same(held, tactic) || is_same(held, device_only) ? HYSTERESIS : 1);
         if (score > to_beat &&
@@ -186,6 +208,8 @@ static td_tactic best_tactic(const td_planner *planner, const situation *s)
     double to_beat = -INFINITY;
     while ((tactic = next_candidate(tactic, sched->limits.layer_count)).schedule !=
            TD_SCHEDULE_AUTO) {
+        if (planner->census.host.rows * COHORT_SHARE > most_together(sched, tactic))
+            continue;
         outlook o = predict(sched, s, tactic, planner->census.host.rows);
         double bonus = !is_same(tactic, sched->course.tactic) ? 1
                        : sched->course.side_stage             ? MID_TOKEN_HYSTERESIS
@@ -248,7 +272,7 @@ static situation situation_ahead(const td_planner *planner)
     s.tokens = c->tokens / c->count;
     s.device = (td_load){.rows = rows, .tokens = rows * s.tokens};
     s.stay = TD_MIN(output, TD_MAX(TD_SETTLE_TOKENS, output / 2));
-    s.most_rows = TD_MIN(requests - rows, fit[TD_TIER_HOST]);
+    s.most_rows = TD_MIN(requests - rows, HOST_POOL_SHARE * fit[TD_TIER_HOST]);
     return s;
 }
 
@@ -280,8 +304,7 @@ static void choose_by_costs(td_planner *planner, td_course *course)
     } else {
         if (sched->limits.schedule == TD_SCHEDULE_APEX)
             course->tactic = apex_tactic(sched, &ahead);
-        course->goal =
-            predict(sched, &ahead, course->tactic, rows_hidden(sched, &ahead, course->tactic)).goal;
+        course->goal = predict_full(sched, &ahead, course->tactic).goal;
     }
     if (course->tactic.schedule == TD_SCHEDULE_PIPELINE) {
         td_step_shape shape =

@@ -94,7 +94,10 @@ td_estimate td_forecast_step(const td_sched *sched, const td_step_shape *shape)
     bool has_side = t.side > 0 && td_tactic_has_visitors(shape->tactic) &&
                     !td_tactic_rides(shape->tactic, sched->limits.layer_count);
     if (!has_side) {
-        double follows = shape->tactic.schedule == TD_SCHEDULE_SPLIT ? t.host_side : 0;
+        /* Main rows with host pages queue behind the visitors that ride. */
+        double follows = shape->tactic.schedule == TD_SCHEDULE_SPLIT ? t.host_side
+                         : t.host_main > 0                           ? t.host_side / layers
+                                                                     : 0;
         td_estimate paths[] = {device_path(&t, 1, 0),
                                host_path(&t, t.dense, t.host_main + follows)};
         add_longest(&sum, paths, TD_COUNT(paths), layers);

@@ -5,6 +5,9 @@
 /* Over this share of the goal, the CPU gets relief before anyone is admitted. */
 #define OVERLOAD 1.12
 
+/* So it does when less than this share of the host pool would stay free. */
+#define HOST_RESERVE 0.08
+
 /* Free pages that each request in a pool should have to grow into before another moves in. */
 #define DEVICE_HEADROOM 2U
 #define HOST_HEADROOM 4U
@@ -258,7 +261,9 @@ static bool is_overloaded(const ledger *l)
     const td_planner *planner = l->planner;
     const td_census *census = &planner->census;
     for (uint32_t group = 0; group < planner->sched->kv.group_count; group++) {
-        if (planner->free[group][TD_TIER_HOST] < census->on_host)
+        double capacity = planner->sched->kv.pools[group][TD_TIER_HOST].capacity;
+        if (planner->free[group][TD_TIER_HOST] <
+            census->on_host + census->growth / TD_PAGE_TOKENS + HOST_RESERVE * capacity)
             return true;
     }
     const td_goal *goal = &planner->plan->course.goal;

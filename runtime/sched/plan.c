@@ -88,8 +88,7 @@ static void add_entry(td_planner *planner, td_entry entry)
     const td_kv *kv = &planner->sched->kv;
     const td_sched_request *request = entry.request;
     uint32_t end = entry.position + entry.count;
-    for (uint32_t group = 0; entry.resume_layer == TD_NO_LAYER && group < kv->group_count;
-         group++) {
+    for (uint32_t group = 0; group < kv->group_count; group++) {
         const td_page *shared = td_kv_shared_tail(kv, &request->kv, group, entry.position);
         if (shared)
             td_planner_take(planner, group, shared->tier, 1);
@@ -169,7 +168,7 @@ typedef struct seats {
 } seats;
 
 /* Plans where the visitor parks. False if it has no part in this step. */
-static bool seat_visitor(td_planner *planner, seats *s, td_entry *entry)
+static inline bool seat_visitor(td_planner *planner, seats *s, td_entry *entry)
 {
     const td_plan *plan = planner->plan;
     uint32_t stage = td_stage_after(entry->resume_layer),
@@ -186,11 +185,26 @@ static bool seat_visitor(td_planner *planner, seats *s, td_entry *entry)
     planner->rows_left -= is_wider;
     entry->is_visitor = true;
     entry->park_layer = last == layers ? TD_NO_LAYER : last;
-    entry->tokens = (float)td_tokens_seen(planner->sched, entry->position);
+    entry->tokens = stage ? entry->request->parked_tokens
+                          : (float)td_tokens_seen(planner->sched, entry->position);
     planner->visitors.rows++;
     planner->visitors.tokens += entry->tokens;
     planner->plan->is_whole = false;
     return true;
+}
+
+/* It has its pages already. */
+static void resume_visitor(td_planner *planner, seats *s, td_sched_request *request)
+{
+    td_plan *plan = planner->plan;
+    td_entry *entry = &plan->entries[plan->entry_count];
+    *entry = entry_for(request);
+    entry->count = 1;
+    entry->is_decode = entry->reaches_end = true;
+    if (!seat_visitor(planner, s, entry))
+        return;
+    plan->entry_count++;
+    plan->main.samples += td_entry_samples(entry);
 }
 
 /* For a row between tokens, whose tiers are chosen. */
@@ -224,10 +238,12 @@ static page_search find_page(td_planner *planner, td_entry *entry)
     if (planner->plan->migration_count)
         return PAGE_COMING;
 
-    /* AUTO, with nobody on the host, has just found this request's rivals too large to go there. */
-    bool may_switch = td_is_giant(planner->sched, request) ||
-                      (planner->spills && (planner->census.on_host ||
-                                           planner->sched->limits.schedule != TD_SCHEDULE_AUTO));
+    /* A request in both pools holds up every stage, so that is a last resort. AUTO, with nobody on
+     * the host, has just found that the CPU cannot hide even one request. */
+    bool may_switch =
+        td_is_giant(planner->sched, request) ||
+        (planner->spills && tier == TD_TIER_DEVICE &&
+         (planner->census.on_host || planner->sched->limits.schedule != TD_SCHEDULE_AUTO));
     while (choose_tiers(planner, entry, tier, may_switch) == 0) {
         const td_sched_request *victim = preempt_newest(planner);
         if (!victim || victim == request)
@@ -246,20 +262,23 @@ static void plan_decodes(td_planner *planner)
     seats s = {.per_stage = planner->plan->visitors_ride ? 2 * even + 4 : sched->limits.max_rows};
     td_sched_request *request = sched->oldest;
     for (uint32_t i = 0; request && i < planner->running; i++, request = request->newer) {
+        if (request->resume_layer != TD_NO_LAYER) {
+            resume_visitor(planner, &s, request);
+            continue;
+        }
         if (!td_is_decode(request) || is_moving(planner, request))
             continue;
         td_entry entry = entry_for(request);
         entry.count = 1;
         entry.is_decode = true;
-        bool is_parked = entry.resume_layer != TD_NO_LAYER;
-        page_search search = is_parked ? PAGE_FOUND : find_page(planner, &entry);
+        page_search search = find_page(planner, &entry);
         if (search == PAGE_BLOCKED) {
             planner->admits = false;
             return;
         }
         if (search == PAGE_FOUND &&
-            (is_parked || wants_to_visit(planner, &entry) ? seat_visitor(planner, &s, &entry)
-                                                          : planner->rows_left > 0))
+            (wants_to_visit(planner, &entry) ? seat_visitor(planner, &s, &entry)
+                                             : planner->rows_left > 0))
             add_entry(planner, entry);
     }
 }

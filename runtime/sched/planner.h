@@ -15,6 +15,7 @@ typedef struct td_census {
     uint32_t on_host;                 /* that grow on the host, giants aside */
     uint32_t giants, strays;          /* a stray has pages away from its home */
     uint32_t owed[TD_MAX_GROUPS];     /* device pages that residents need to go on */
+    uint32_t least_giant;             /* no request with fewer tokens issued is one */
     uint32_t prefill_rows, prefill_position;
 
     /* Decodes that are ready: what they read on the device; on the host if they are free to be

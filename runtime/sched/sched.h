@@ -47,6 +47,7 @@ typedef struct td_sched_request {
     uint32_t uses;     /* by entries and moves in flight */
     uint32_t slot;     /* while running: the place of its sampled token and its parked residual */
     uint32_t resume_layer; /* where its next token is parked, or TD_NO_LAYER */
+    float parked_tokens;   /* that it attends to, in a mean layer */
     uint64_t host_job;     /* the serial of its latest host attention as a visitor */
 
     td_tier home;        /* where its pages are, or are going */
@@ -109,9 +110,10 @@ typedef struct td_tactic {
 /* The steady state that admission steers towards. */
 typedef struct td_goal {
     td_tactic tactic;
-    double host_tokens;  /* that the CPU can attend to in a mean layer without holding it up */
-    double prefill_rows; /* in a mean step */
-    double step_ns;      /* 0 without costs */
+    double host_tokens;   /* to have on the host, in a mean layer */
+    double hidden_tokens; /* that the CPU could attend to there without holding the device up */
+    double prefill_rows;  /* in a mean step */
+    double step_ns;       /* 0 without costs */
 } td_goal;
 
 /* What one plan leaves for the next to know. */

@@ -94,7 +94,8 @@ static void commit_entry(td_sched *sched, td_plan *plan, const td_entry *entry)
         sched->course.is_inviting = false;
         sched->reused_tokens += request->reused;
     }
-    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
+    for (uint32_t group = 0; entry->resume_layer == TD_NO_LAYER && group < sched->kv.group_count;
+         group++) {
         const td_page *shared = td_kv_shared_tail(&sched->kv, &request->kv, group, entry->position);
         if (shared) {
             td_page_move *copy = &plan->copies[plan->copy_count++];
@@ -186,6 +187,7 @@ static void complete_entry(td_sched *sched, const td_entry *entry)
     td_sched_request *request = entry->request;
     if (entry->is_visitor) {
         request->resume_layer = entry->park_layer;
+        request->parked_tokens = entry->tokens;
         request->host_job = entry->host_job;
     }
     if (entry->park_layer == TD_NO_LAYER) {
