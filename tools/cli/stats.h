@@ -1,16 +1,22 @@
-/* The file that --stats writes. */
+/* Statistics as JSON and as text, and the file that --stats writes. */
 #ifndef TD_CLI_STATS_H
 #define TD_CLI_STATS_H
 
+#include <jansson.h>
 #include <stdio.h>
 
 #include "tandem/tandem.h"
 
-/* Opens it without emptying it, so that a wrong path is found before the work and costs nothing.
- * NULL after saying why. */
+/* `timing` is "measured", "paced" or "simulated". */
+json_t *cli_stats_json(const tandem_stats *stats, const char *timing);
+void cli_stats_print(const tandem_stats *stats, const char *timing);
+
+/* Opens the file without emptying it, so that a wrong path is found before the work and costs
+ * nothing. NULL after saying why. */
 FILE *cli_stats_open(const char *path, const char *model, const char *input);
 
-/* Replaces its contents and closes it. False after saying why. */
+/* These replace its contents and close it; the first releases `stats`. False after saying why. */
+bool cli_stats_save(FILE *file, const char *path, json_t *stats);
 bool cli_stats_write(FILE *file, const char *path, tandem_engine *engine);
 
 #endif

@@ -2,6 +2,7 @@
  * same `depth` cached tokens, which pass from one run's requests to the next's. */
 #include <stdlib.h>
 
+#include "bench_workload.h"
 #include "cli.h"
 #include "engine/model.h"
 #include "engine/report.h"
@@ -17,6 +18,7 @@ typedef struct bench_options {
     cli_engine_options engine;
     uint32_t prompt, generate, batch, depth, repeat;
     bool read_rate, json;
+    bench_workload_options replay;
 } bench_options;
 
 #define AT(field) offsetof(bench_options, field)
@@ -34,6 +36,9 @@ static const cli_flag flags[] = {
      "runs, of which the median is given (3)"},
     {"--read-rate", NULL, cli_store_switch, AT(read_rate), 0, 0,
      "compare CPU decode with the rate of reading 1 GiB"},
+    {"--paced", "t4|a10|FILE", cli_store_text, AT(replay.paced), 0, 0,
+     "run the workload on a device that only takes its time"},
+    {"--stats", "FILE", cli_store_text, AT(replay.stats), 0, 0, "write the workload's statistics"},
     {"--json", NULL, cli_store_switch, AT(json), 0, 0, "print JSON"},
     {0},
 };
@@ -256,22 +261,50 @@ static int run_bench(const bench_options *options)
     return status;
 }
 
+/* NULL if every flag that was given has an effect. */
+static const char *find_conflict(const bench_options *o, const bench_options *defaults)
+{
+    const bench_workload_options *r = &o->replay;
+    if (!r->workload.name && (r->paced || r->stats || r->workload.requests || r->workload.rate > 0))
+        return "--paced, --stats, --requests and --rate need --workload";
+    if (!r->paced && !sim_device_is_default(&r->device))
+        return "a timed device's rates need --paced";
+    if (r->workload.name &&
+        (o->prompt != defaults->prompt || o->generate != defaults->generate ||
+         o->batch != defaults->batch || o->depth || o->repeat != defaults->repeat || o->read_rate))
+        return "--workload takes the place of --prompt, --generate, --batch, --depth, --repeat and "
+               "--read-rate";
+    return NULL;
+}
+
 static int bench_main(int argc, char **argv)
 {
-    bench_options options = {.prompt = 512, .generate = 128, .batch = 1, .repeat = 3};
-    cli_flag_group groups[] = {{flags, &options}, cli_engine_flags(&options.engine), {0}};
+    const bench_options defaults = {.prompt = 512, .generate = 128, .batch = 1, .repeat = 3};
+    bench_options o = defaults;
+    cli_flag_group groups[] = {{flags, &o},
+                               sim_workload_flags(&o.replay.workload),
+                               sim_device_flags(&o.replay.device),
+                               cli_engine_flags(&o.engine),
+                               {0}};
     int status;
-    if (!cli_parse(&cli_bench_command, groups, argc, argv, &options.model, &status))
+    if (!cli_parse(&cli_bench_command, groups, argc, argv, &o.model, &status))
         return status;
-    return cli_engine_settle(&options.engine) ? run_bench(&options) : CLI_USAGE;
+    if (!cli_engine_settle(&o.engine))
+        return CLI_USAGE;
+    const char *conflict = find_conflict(&o, &defaults);
+    if (conflict)
+        return cli_fail(CLI_USAGE, "%s", conflict);
+    return o.replay.workload.name ? bench_workload(o.model, o.engine.params, &o.replay, o.json)
+                                  : run_bench(&o);
 }
 
 const cli_command cli_bench_command = {
     .name = "bench",
     .operands = "MODEL",
-    .summary = "Measure prefill and decode speed",
+    .summary = "Measure prefill and decode speed, or replay a workload",
     .details = "Examples:\n"
                "  tandem bench model.gguf --device cpu --read-rate\n"
-               "  tandem bench model.gguf --prompt 0 --batch 8 --depth 1024 --json\n",
+               "  tandem bench model.gguf --prompt 0 --batch 8 --depth 1024 --json\n"
+               "  tandem bench model.gguf --workload 1000:600 --requests 200 --rate 2\n",
     .main = bench_main,
 };
