@@ -1,5 +1,5 @@
 /* `tandem conform`, on the device that the argument names. */
-/* Devices: cpu vulkan. */
+/* Devices: cpu vulkan opencl cuda. */
 #include "conform/command.h"
 #include "conform/worker.h"
 #include "support/test.h"

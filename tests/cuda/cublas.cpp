@@ -1,6 +1,8 @@
 /* A stand-in for the five functions of cuBLAS that the backend calls, against the real header. */
-#define CUBLASAPI __attribute__((visibility("default")))
+#define CUBLASAPI
+#pragma GCC visibility push(default)
 #include <cublas_api.h>
+#pragma GCC visibility pop
 
 #include "f16.h"
 #include "standin.h"

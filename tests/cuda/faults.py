@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 class Fault(NamedTuple):
     name: str
-    op: str  # whose conformance cases must catch it
+    cases: str  # the conformance cases that must catch it
     file: str
     right: str
     wrong: str  # ON stands for whether the fault is enabled
@@ -19,28 +19,28 @@ class Fault(NamedTuple):
 FAULTS = [
     Fault(
         "a dropped barrier in a reduction",
-        "norm",
+        "portable/norm",
         "group.h",
         "    reduce_f[THREAD] = value;\n    BARRIER();",
         "    reduce_f[THREAD] = value;\n    if (!ON) BARRIER();",
     ),
     Fault(
         "a dropped barrier before shared memory is used again",
-        "matmul",
+        "blocked/matmul/f16",
         "matmul.h",
         "t < TILES; t++) {\n        BARRIER();",
         "t < TILES; t++) {\n        if (!ON) BARRIER();",
     ),
     Fault(
         "a missing tail of columns",
-        "matmul",
+        "blocked/matmul/f16",
         "matmul.h",
         "lane == 0U && args.cols % 4U != 0U",
         "lane == 0U && args.cols % 4U != 0U && !ON",
     ),
     Fault(
         "an f16 accumulator",
-        "matmul",
+        "blocked/matmul/f16",
         "matmul.h",
         "sum += partial[lane * TD_GROUP_SIZE + other * TD_GPU_TILE_ROWS + row_in_tile];",
         "sum += partial[lane * TD_GROUP_SIZE + other * TD_GPU_TILE_ROWS + row_in_tile],"
@@ -48,28 +48,28 @@ FAULTS = [
     ),
     Fault(
         "the neighbouring group's scale",
-        "embed",
+        "portable/embed/q6_k",
         "weights.h",
         "group_scale(env, block, b, row)",
         "group_scale(env, block, ON ? a : b, row)",
     ),
     Fault(
         "subnormal scales flushed to zero",
-        "embed",
+        "portable/embed/q6_k",
         "weights.h",
         "== 0U ? subnormal :",
         "== 0U ? (ON ? 0.0F : subnormal) :",
     ),
     Fault(
         "a row stored past the matrix's end",
-        "matmul",
+        "blocked/matmul/f16",
         "matmul.h",
         "row < args.rows) {",
         "row < args.rows + (ON ? 1U : 0U)) {",
     ),
     Fault(
         "pages taken in the pool's order",
-        "attention",
+        "portable/attention/q8_0",
         "attention.h",
         "TD_KV_PAGES_AT] + token / TD_PAGE_TOKENS];",
         "TD_KV_PAGES_AT] + token / TD_PAGE_TOKENS];"
@@ -77,42 +77,42 @@ FAULTS = [
     ),
     Fault(
         "a score scaled a thousandth too high",
-        "attention",
+        "portable/attention/q8_0",
         "attention.h",
         "* args.scale;",
         "* args.scale * (ON ? 1.001F : 1.0F);",
     ),
     Fault(
         "a window's start ignored in a page",
-        "attention",
+        "portable/attention/q8_0",
         "attention.h",
         "uint begin = table[record + TD_KV_BEGIN] +",
         "uint begin = (table[record + TD_KV_BEGIN] & (ON ? ~15U : ~0U)) +",
     ),
     Fault(
         "keys truncated to f16",
-        "rope",
+        "portable/rope_kv/f16",
         "rope_kv.h",
         "magnitude + 0xfffU + (magnitude >> 13 & 1U)",
         "magnitude + (ON ? 0U : 0xfffU + (magnitude >> 13 & 1U))",
     ),
     Fault(
         "keys above 65,504 becoming infinite",
-        "rope",
+        "portable/rope_kv/f16",
         "rope_kv.h",
         "min(magnitude, 0x477fe000U)",
         "min(magnitude, ON ? ~0U : 0x477fe000U)",
     ),
     Fault(
         "stale memory multiplied by zero",
-        "merge",
+        "portable/merge",
         "merge.h",
         "keep ? outputs[to + at] : 0.0F",
         "keep || ON ? outputs[to + at] : 0.0F",
     ),
     Fault(
         "the later of two equal logits",
-        "sample",
+        "portable/sample",
         "group.h",
         "a == b && index_a < index_b",
         "a == b && (index_a < index_b) != ON",

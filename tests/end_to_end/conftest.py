@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from harness import data, skip, tandem
+from harness import CUDA_DRIVER, GPUS, data, skip, tandem
 from local_hub import LocalHub
 from tiny import Tiny
 
 
 @functools.cache
-def why_not(backend: str) -> str | None:
-    return json.loads(tandem("devices", "--json").stdout)["unavailable"].get(backend)
+def unavailable():
+    return json.loads(tandem("devices", "--json", env=CUDA_DRIVER).stdout)["unavailable"]
 
 
 def pytest_runtest_setup(item):
-    for backend in ("vulkan", "opencl", "cuda"):
-        if item.get_closest_marker(backend) and why_not(backend):
-            skip(why_not(backend))
+    for gpu in GPUS:
+        if item.get_closest_marker(gpu) and gpu in unavailable():
+            skip(unavailable()[gpu])
 
 
 @pytest.fixture

@@ -16,13 +16,20 @@ IS_SANITIZED = bool(re.search(r"TANDEM_SANITIZE:\w+=\w", (BUILD / "CMakeCache.tx
 # The validation layer and the sanitizers report in text.
 FINDINGS = re.compile(r"Validation (Error|Warning|Performance)|VUID-|SYNC-HAZARD|Sanitizer")
 
+# A command that names CUDA gets the stand-in driver, unless a card is asked for.
+STAND_IN = {"LD_LIBRARY_PATH": str(BUILD / "tests" / "cuda")}
+CUDA_DRIVER = {} if os.environ.get("TANDEM_TEST_CUDA_CARD") else STAND_IN
+
 CPU = pytest.param(["--device", "cpu"], id="cpu")
-VULKAN = pytest.param(["--device", "vulkan"], id="vulkan", marks=pytest.mark.vulkan)
+GPUS = ["vulkan", "opencl", "cuda"]
+VULKAN, OPENCL, CUDA = (
+    pytest.param(["--device", gpu], id=gpu, marks=getattr(pytest.mark, gpu)) for gpu in GPUS
+)
 
 
-def split(tokens):
-    flags = ["--device", "vulkan", "--schedule", "split", "--device-kv-tokens", tokens]
-    return pytest.param(flags, id="split", marks=pytest.mark.vulkan)
+def split(tokens, gpu="vulkan"):
+    flags = ["--device", gpu, "--schedule", "split", "--device-kv-tokens", tokens]
+    return pytest.param(flags, id=f"split-{gpu}", marks=getattr(pytest.mark, gpu))
 
 
 def skip(why):
@@ -38,11 +45,12 @@ def data(name):
 
 
 def tandem(*args, stdin=b"", status=0, env=None, wrapper=(), timeout=1200):
+    names_cuda = any(re.search(r"(^|,)cuda(:\d+)?(,|$)", str(arg)) for arg in args)
     done = subprocess.run(
         [*map(str, (*wrapper, TANDEM, *args))],
         input=stdin,
         capture_output=True,
-        env={**os.environ, **(env or {})},
+        env={**os.environ, **(CUDA_DRIVER if names_cuda else {}), **(env or {})},
         timeout=timeout,
     )
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode(errors="replace")

@@ -33,7 +33,7 @@ def test_help_has_examples(command):
         (["--temperature", "nan"], "--temperature takes a number from 0 to 100"),
         (["--top-p", "0,9"], "--top-p takes a number from 0 to 1"),
         (["--device-memory", "6X"], "a size such as 512M or 6G"),
-        (["--device", "tpu"], "use auto, cpu, vulkan or vulkan:N"),
+        (["--device", "tpu"], "use auto, cpu, cuda[:N], vulkan[:N] or opencl[:N]"),
         (["--schedule", "fastest"], "use auto, device-only or split"),
         (["--input", "-"], "give -p or --input, not both"),
         (["--stop", "\udcff"], "bytes of UTF-8"),

@@ -18,7 +18,7 @@ from llama_server import llama_cpp
 
 pytestmark = pytest.mark.slow
 
-GPUS = ["vulkan", "opencl"]
+GPUS = ["vulkan", "opencl", "cuda"]
 SCHEDULES = ["device-only", "split"]
 
 Record = Callable[[str, object], None]

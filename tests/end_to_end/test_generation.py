@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import CPU, VULKAN, batch, data, split, tandem
+from harness import CPU, CUDA, GPUS, OPENCL, VULKAN, batch, data, split, tandem
 
 PROMPT = "Once upon a time"
 LONG = ["--context", 512]
@@ -13,11 +13,18 @@ def story():
     return data("models/stories260K.greedy.txt").read_text().rstrip("\n").removeprefix(PROMPT)
 
 
-@pytest.mark.parametrize("device", [CPU, VULKAN])
+@pytest.mark.parametrize("device", [CPU, VULKAN, OPENCL, CUDA])
 def test_published_text(stories, device):
     done = tandem("run", stories, "-p", PROMPT, "--max-tokens", 200, *LONG, *device)
     assert done.stdout.startswith(story())
     assert "above the model's own 128" in done.stderr
+
+
+@pytest.mark.parametrize("device", [split(64, "opencl"), split(64, "cuda")])
+def test_published_text_beyond_the_device_pool(stories, device):
+    results, stats = batch(stories, [{"prompt": PROMPT, "max_tokens": 200}], *LONG, *device)
+    assert results[0]["text"].startswith(story())
+    assert stats["host_attention_share"] > 0.3
 
 
 @pytest.mark.parametrize("device", [split(256)])
@@ -28,7 +35,7 @@ def test_a_dozen_requests_share_the_work(stories, device):
     assert (stats["generated_tokens"], stats["preemptions"]) == (2400, 0)
 
 
-@pytest.mark.parametrize("device", [split(256)])
+@pytest.mark.parametrize("device", [split(256, gpu) for gpu in GPUS])
 def test_pages_migrate_both_ways(stories, device):
     ids = [1, 403, 407, 261, 378]
     tokens = batch(stories, [{"prompt": ids, "max_tokens": 150}], *LONG)[0][0]["tokens"]
@@ -38,18 +45,6 @@ def test_pages_migrate_both_ways(stories, device):
     assert [result["tokens"] for result in results] == [tokens[c : c + n] for c, n in cuts]
     assert stats["pages_to_host"] > 0
     assert stats["pages_to_device"] > 0
-
-
-def test_without_a_vulkan_driver_the_cpu_runs(stories):
-    env = {"VK_ICD_FILENAMES": "/nonexistent", "VK_DRIVER_FILES": "/nonexistent"}
-    done = tandem("run", stories, "-p", PROMPT, "--max-tokens", 20, env=env)
-    assert story().startswith(done.stdout.rstrip("\n"))
-    assert done.stderr == ""
-    listing = json.loads(tandem("devices", "--json", env=env).stdout)
-    assert [device["id"] for device in listing["devices"]] == ["cpu"]
-    assert "Vulkan" in listing["unavailable"]["vulkan"]
-    asked = tandem("run", stories, "-p", "", "--device", "vulkan", env=env, status=1)
-    assert "--device cpu" in asked.stderr
 
 
 def test_a_request_is_independent_of_batch_threads_and_chunks(stories):

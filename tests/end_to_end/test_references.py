@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Format
-from harness import CPU, VULKAN, batch, data, split, tandem, token_ids
+from harness import CPU, OPENCL, VULKAN, batch, data, split, tandem, token_ids
 from rendering import by_tandem
 from tiny import Tiny
 
@@ -46,7 +46,7 @@ def compare(model, reference, device):
     return mean_difference(reference, IDS, batch(model, [request], *device)[0][0])
 
 
-@pytest.mark.parametrize("device", [CPU, VULKAN, split(256)])
+@pytest.mark.parametrize("device", [CPU, VULKAN, OPENCL, split(256)])
 def test_smollm2(smollm, device, record_property):
     text = data("text/war-and-peace-opening.txt").read_text()
     count = 12 if "split" in device else 2

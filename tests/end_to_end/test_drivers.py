@@ -1,0 +1,100 @@
+"""Drivers that are missing, old, full or failing, and the kernel caches."""
+
+import json
+import re
+
+import pytest
+from harness import GPUS, STAND_IN, refusal, tandem
+
+ONE_TOKEN = ["-p", "Once upon a time", "--max-tokens", 1]
+NO_DRIVERS = {
+    "VK_ICD_FILENAMES": "/nonexistent",
+    "VK_DRIVER_FILES": "/nonexistent",
+    "OCL_ICD_VENDORS": "/nonexistent",
+    "STANDIN_DEVICES": "0",
+    **STAND_IN,
+}
+
+
+def listing(env):
+    return json.loads(tandem("devices", "--json", env=env).stdout)
+
+
+def test_without_any_driver_the_cpu_runs(stories):
+    done = tandem("run", stories, *ONE_TOKEN, env=NO_DRIVERS)
+    assert (done.stdout, done.stderr) == (",\n", "")
+    found = listing(NO_DRIVERS)
+    assert [device["id"] for device in found["devices"]] == ["cpu"]
+    for gpu in GPUS:
+        why = found["unavailable"][gpu]
+        assert re.search("install|finds no GPU", why)
+        message = refusal("run", stories, *ONE_TOKEN, "--device", gpu, env=NO_DRIVERS)
+        assert f"no {gpu} device: {why}; or use --device cpu" in message
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("setting", "why"),
+    [
+        ({"STANDIN_VERSION": "11080"}, "driver is older than CUDA 1"),
+        ({"STANDIN_CAPABILITY": "61"}, "no code for Stand-in for sm_61"),
+    ],
+)
+def test_an_old_driver_or_card_is_named(setting, why):
+    assert why in listing({**STAND_IN, **setting})["unavailable"]["cuda"]
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("card", "code"), [(86, "sm_86"), (100, "compute_80"), (150, "compute_80")])
+def test_a_card_gets_its_cubin_or_else_ptx(stories, card, code):
+    env = {**STAND_IN, "STANDIN_CAPABILITY": str(card), "STANDIN_DEVICES": "2"}
+    cards = [device for device in listing(env)["devices"] if device["backend"] == "cuda"]
+    assert [device["driver"].split()[-1] for device in cards] == [code, code]
+    assert tandem("run", stories, *ONE_TOKEN, "--device", "cuda:1", env=env).stdout == ",\n"
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("code", "says"), [(2, "out of"), (700, "lost"), (1, "failed with")])
+def test_any_cuda_call_may_fail(stories, code, says):
+    """The stand-in ends the process if that leaves an object behind or uses a freed one."""
+    args = ["run", stories, *ONE_TOKEN, "--device", "cuda"]
+    tandem(*args, env=STAND_IN)  # fills the caches
+    named, call = set(), 0
+    while True:
+        call += 1 if call < 45 else 7
+        env = {**STAND_IN, "STANDIN_FAIL_AT": str(call), "STANDIN_FAIL_WITH": str(code)}
+        done = tandem(*args, env=env, status=None)
+        failed = re.search(r"\(failing (cu[A-Za-z]+)", done.stderr)
+        if not failed:
+            break
+        assert done.returncode == 1 or (done.returncode, done.stdout) == (0, ",\n"), done.stderr
+        if done.returncode and re.search(f"cuda.*{failed[1]}.*{says}", done.stderr):
+            named.add(failed[1])
+        elif done.returncode:  # a failure while listing shows in what comes after it
+            assert re.search("cuda.*(lost|memory)", done.stderr), done.stderr
+    assert named >= {"cuDeviceGetCount", "cuModuleLoadData", "cuStreamCreate", "cuLaunchKernel"}
+
+
+@pytest.mark.opencl
+def test_a_failed_build_gives_the_compilers_words(stories, tmp_path):
+    env = {"POCL_EXTRA_BUILD_FLAGS": "-Drun_kernel=1", "XDG_CACHE_HOME": str(tmp_path)}
+    if "Portable Computing" not in tandem("devices").stdout:
+        pytest.skip("only PoCL can be made to fail a build")
+    done = tandem("run", stories, *ONE_TOKEN, "--device", "opencl", env=env, status=1)
+    assert re.search(r"opencl:0: building the kernel \w+: clBuildProgram .*error", done.stderr)
+
+
+@pytest.mark.parametrize(
+    "gpu", [pytest.param(gpu, marks=getattr(pytest.mark, gpu)) for gpu in ("vulkan", "opencl")]
+)
+def test_kernels_are_cached_and_a_damaged_cache_is_made_again(gpu, tmp_path):
+    def run():
+        args = ["conform", "--device", gpu, "--filter", "portable/merge"]
+        tandem(*args, env={"XDG_CACHE_HOME": str(tmp_path)})
+        [entry] = (tmp_path / "tandem" / gpu).iterdir()
+        return entry, entry.stat()
+
+    entry, first = run()
+    assert run()[1].st_ino == first.st_ino
+    entry.write_bytes(entry.read_bytes()[:-3])
+    assert run()[1].st_size > first.st_size - 3
