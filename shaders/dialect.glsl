@@ -22,6 +22,7 @@
 #define GROUP_Y gl_WorkGroupID.y
 #define GROUP_Z gl_WorkGroupID.z
 #define BARRIER() barrier()
+#define END_OF_KERNEL()
 
 #define TO_FLOAT(x) float(x)
 #define TO_INT(x) int(x)

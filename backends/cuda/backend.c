@@ -4,21 +4,22 @@
 #include "cuda/internal.h"
 
 /* A card that another process holds alone, or has filled, is listed with no free memory, so that
- * the others keep their numbers; opening it gives the reason. */
+ * the others keep their numbers. If all are so, that is why there is none. */
 static size_t cuda_list(td_device_info *infos, size_t capacity, tandem_error *why_none)
 {
     td_cu cu;
     td_cu_adapter adapter;
     uint32_t count = 0;
+    bool has_usable = false;
     if (!td_cu_load(&cu, why_none)) {
         while (count < capacity &&
                !td_cu_find_adapter(&cu, count, &adapter, count ? NULL : why_none)) {
-            td_cu_read_free_memory(&cu, &adapter, NULL);
+            has_usable |= !td_cu_read_free_memory(&cu, &adapter, why_none);
             infos[count++] = adapter.info;
         }
     }
     td_cu_unload(&cu);
-    return count;
+    return has_usable ? count : 0;
 }
 
 static tandem_status enter(td_cu_device *gpu, tandem_error *err)

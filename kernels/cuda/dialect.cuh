@@ -21,6 +21,7 @@ typedef uint32_t uint;
 #define GROUP_Y blockIdx.y
 #define GROUP_Z blockIdx.z
 #define BARRIER() __syncthreads()
+#define END_OF_KERNEL()
 
 #define TO_FLOAT(x) ((float)(x))
 #define TO_INT(x) ((int)(x))

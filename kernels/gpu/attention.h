@@ -128,4 +128,5 @@ FUNCTION void run_kernel(ENV)
     }
     if (THREAD == 0U && first_pair == 0U)
         parts[part + args.heads * args.dim + head] = largest + logf(total);
+    END_OF_KERNEL();
 }

@@ -22,4 +22,5 @@ FUNCTION void run_kernel(ENV)
             PACK_F16(input_or_zero(env, col) * factor, input_or_zero(env, col + 1U) * factor);
     if (THREAD == 0U)
         row_scales[GROUP_Y] = BITS_TO_FLOAT(exponent << 23);
+    END_OF_KERNEL();
 }

@@ -4,8 +4,8 @@
  * language's dialect header defines. An entry point declares `args`, the constants, and the buffers
  * and arrays of abi/kernels.h, and calls run_kernel(). Those are global in GLSL but not in OpenCL
  * C, so a function that touches them takes ENV first, and is passed `env`. There are no pointers.
- * Barriers must be reached by all or none. Portable kernels assume no subgroup width, and no 8- or
- * 16-bit types. */
+ * Barriers must be reached by all or none, and a kernel with one ends with END_OF_KERNEL().
+ * Portable kernels assume no subgroup width, and no 8- or 16-bit types. */
 
 FUNCTION uint list_count(ENV)
 {

@@ -126,4 +126,5 @@ FUNCTION void run_kernel(ENV)
             store(env, sum, first + lane, row, expert * args.rows + row);
         }
     }
+    END_OF_KERNEL();
 }

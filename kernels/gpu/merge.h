@@ -26,4 +26,5 @@ FUNCTION void run_kernel(ENV)
         float mine = keep ? outputs[to + at] : 0.0F;
         outputs[to + at] = mine * reduce_f[0] + inputs[from + at] * reduce_f[1];
     }
+    END_OF_KERNEL();
 }

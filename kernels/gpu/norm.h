@@ -18,4 +18,5 @@ FUNCTION void run_kernel(ENV)
     float scale = rsqrtf(group_sum(env, squares) / TO_FLOAT(args.width) + args.epsilon);
     for (uint i = THREAD; i < args.width; i += TD_GROUP_SIZE)
         outputs[GROUP_Y * args.out_stride + i] = residual[at + i] * scale * weight[i];
+    END_OF_KERNEL();
 }

@@ -142,4 +142,5 @@ FUNCTION void run_kernel(ENV)
     BARRIER();
     if (GROUP_X >= args.heads && table[record + TD_KV_APPEND] != TD_NONE)
         append_token(env, table[record + TD_KV_APPEND], head + args.kv_heads * args.dim);
+    END_OF_KERNEL();
 }

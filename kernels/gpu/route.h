@@ -43,4 +43,5 @@ FUNCTION void run_kernel(ENV)
     }
     for (uint pick = 0U; THREAD == 0U && pick < args.picks; pick++)
         pick_weights[first + pick] /= total;
+    END_OF_KERNEL();
 }

@@ -30,4 +30,5 @@ FUNCTION void run_kernel(ENV)
         slots[table[record + TD_SAMPLE_SLOT]] = best;
         tokens[GROUP_Y] = best;
     }
+    END_OF_KERNEL();
 }

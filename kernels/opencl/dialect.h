@@ -18,6 +18,14 @@
 #define GROUP_Z ((uint)get_group_id(2))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 
+/* In a kernel that may return before a barrier, PoCL 3.1 can have all work-items enter the last
+ * loop if the first does, unless another barrier follows it. */
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define END_OF_KERNEL() BARRIER()
+#else
+#define END_OF_KERNEL()
+#endif
+
 #define TO_FLOAT(x) ((float)(x))
 #define TO_INT(x) ((int)(x))
 #define TO_UINT(x) ((uint)(x))

@@ -41,6 +41,9 @@ inline void require(bool holds, const char *what)
 /* Objects that must be gone when the last reference to the context is. */
 extern size_t live_objects;
 
+/* The error that lost the device, if it is lost. */
+extern CUresult sticky;
+
 /* The live handles of one kind. */
 template <class T> class handles
 {

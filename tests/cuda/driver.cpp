@@ -22,6 +22,7 @@ struct CUmod_st {
 };
 
 size_t standin::live_objects;
+CUresult standin::sticky;
 unsigned standin::architecture;
 
 namespace
@@ -33,7 +34,6 @@ CUctx_st context; /* all the cards share it */
 thread_local unsigned pushes;
 handles<CUmod_st> modules;
 long calls;
-CUresult sticky;
 
 int capability()
 {

@@ -93,14 +93,15 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags)
     return CUDA_SUCCESS;
 }
 
-/* It leads up to freeing, so it works on a lost device too. */
+/* A lost device runs nothing more. */
 CUresult cuStreamSynchronize(CUstream stream)
 {
     CALL_THAT_FREES();
     require(!streams[stream].captured, "the host waits for a capturing stream");
-    while (!stream->pending.empty())
+    while (!sticky && !stream->pending.empty())
         run_next(stream);
-    return CUDA_SUCCESS;
+    stream->pending.clear();
+    return sticky;
 }
 
 CUresult cuStreamDestroy(CUstream stream)

@@ -68,10 +68,9 @@ def test_any_cuda_call_may_fail(stories, code, says):
         if not failed:
             break
         assert done.returncode == 1 or (done.returncode, done.stdout) == (0, ",\n"), done.stderr
-        if done.returncode and re.search(f"cuda.*{failed[1]}.*{says}", done.stderr):
+        if done.returncode:
+            assert re.search(f"cuda.*({failed[1]}.*{says}|was lost)", done.stderr), done.stderr
             named.add(failed[1])
-        elif done.returncode:  # a failure while listing shows in what comes after it
-            assert re.search("cuda.*(lost|memory)", done.stderr), done.stderr
     assert named >= {"cuDeviceGetCount", "cuModuleLoadData", "cuStreamCreate", "cuLaunchKernel"}
 
 
