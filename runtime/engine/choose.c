@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "engine/backends.h"
 #include "engine/setup.h"
+#include "selftest/vet.h"
 
 td_device_list td_device_list_of(const td_device_info *device)
 {
@@ -139,8 +140,14 @@ static void find_costs(td_setup *setup, uint32_t site, bool is_needed)
 /* Whatever may change a GPU's description goes here, before anything is planned from it. */
 static tandem_status vet(const td_setup *setup, td_device_info *gpu, tandem_error *err)
 {
-    (void)setup, (void)gpu, (void)err;
-    return TANDEM_OK;
+    static const td_effort efforts[] = {[TD_PROFILING_STORED] = TD_EFFORT_STORED,
+                                        [TD_PROFILING_QUICK] = TD_EFFORT_QUICK,
+                                        [TD_PROFILING_FULL] = TD_EFFORT_FULL};
+    if (setup->profiling == TD_PROFILING_NONE)
+        return TANDEM_OK;
+    td_needs needs;
+    TD_TRY(td_needs_of(setup->model, setup->quantize, gpu, &needs, err));
+    return td_vet(gpu, &needs, efforts[setup->profiling], &setup->params, err);
 }
 
 static tandem_status adopt(td_setup *setup, const td_device_list *list, tandem_error *err)

@@ -1,4 +1,10 @@
 /* The self-test and the tuner, on a GPU whose faults and times are made to order. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "conform/network.h"
+#include "engine/model.h"
+#include "engine/setup.h"
 #include "selftest/vet.h"
 #include "support/impostor.h"
 #include "support/test.h"
@@ -195,6 +201,42 @@ static void test_fast_and_wrong_is_not_chosen(void **state)
     }
 }
 
+static void write_model(td_rig *rig, const void *descriptor)
+{
+    conform_shape shape = {1, 32, 32, 40, 64, {2, 1, 16, TD_KV_F16}, .format = "BF16"};
+    conform_network_write(rig, &shape, *(const int *)descriptor);
+}
+
+static void test_an_engine_leaves_a_wrong_gpu_only_under_auto(void **state)
+{
+    (void)state;
+    int descriptor = memfd_create("model.gguf", 0);
+    td_outcome outcome;
+    td_rig_try(NULL, 1, write_model, &descriptor, &outcome);
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", descriptor);
+    tandem_model *model;
+    CHECK_OK(tandem_model_open(path, &model, &err));
+
+    td_device_info gpu = corrupting(OWN, TD_VARIANT_PORTABLE, TD_OP_MATMUL);
+    td_device_list list = td_device_list_of(&gpu);
+    tandem_engine_params params = {sizeof(params), .threads = 1, .log = record};
+    td_setup *setup = test_alloc(1, sizeof(*setup));
+    tandem_error why;
+    CHECK_OK(td_setup_init(setup, model->network, &params, TD_PROFILING_QUICK, &err));
+    assert_int_equal(td_setup_use(setup, &list, &why), TANDEM_E_DEVICE);
+    CHECK(strstr(why.message, "wrong numbers: with BF16"), "%s", why.message);
+
+    warnings[0] = 0;
+    CHECK_OK(td_setup_use_fastest(setup, &list, &err));
+    assert_int_equal(setup->devices.count, 1);
+    CHECK(strstr(warnings, "impostor:0 cannot be used") && strstr(warnings, "wrong numbers"), "%s",
+          warnings);
+    td_setup_destroy(setup);
+    tandem_model_close(model);
+    close(descriptor);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -205,6 +247,7 @@ int main(void)
         cmocka_unit_test(test_the_fastest_are_chosen_and_kept),
         cmocka_unit_test(test_a_software_driver_is_timed_only_on_request),
         cmocka_unit_test(test_fast_and_wrong_is_not_chosen),
+        cmocka_unit_test(test_an_engine_leaves_a_wrong_gpu_only_under_auto),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
