@@ -7,12 +7,12 @@ target_link_libraries(td_cli PUBLIC PkgConfig::JANSSON PkgConfig::CURL PkgConfig
     PkgConfig::EDIT m
     INTERFACE td_internal)
 
-file(GLOB diagnostic CONFIGURE_DEPENDS conform/*.c diagnostics/*.c simulate/*.c)
+file(GLOB diagnostic CONFIGURE_DEPENDS conform/*.c diagnostics/*.c report/*.c simulate/*.c)
 add_library(td_diagnostics STATIC ${diagnostic})
 target_link_libraries(td_diagnostics PUBLIC td_cli td_internal)
 
 # Cases are tables in which zero is each field's plain choice.
-list(FILTER diagnostic INCLUDE REGEX "/conform/[^/]*$")
+list(FILTER diagnostic INCLUDE REGEX "/(conform|report)/[^/]*$")
 set_source_files_properties(${diagnostic} PROPERTIES COMPILE_OPTIONS -Wno-missing-field-initializers)
 
 add_executable(tandem_command cli/main.c)
@@ -21,3 +21,9 @@ target_link_libraries(tandem_command PRIVATE
 set_target_properties(tandem_command PROPERTIES
     OUTPUT_NAME tandem RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS tandem_command)
+
+# A relocatable tools/gpu-report, with the command and its libraries. Not built by default.
+add_custom_target(gpu-report
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/report/pack $<TARGET_FILE:tandem_command>
+        ${PROJECT_BINARY_DIR}/tandem-gpu-report.tar.gz
+    DEPENDS tandem_command VERBATIM)

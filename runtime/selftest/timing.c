@@ -330,7 +330,7 @@ td_timing td_time_attention(td_rig *rig, const td_timed_attention *set, uint32_t
     return time_copies(rig, set->ops, 1, set->copies, rows, make_words(rig, table, count), work);
 }
 
-double td_time_memory(td_rig *rig, bool by_kernel)
+td_timing td_time_memory(td_rig *rig, bool by_kernel)
 {
     const uint32_t width = 65536;
     uint64_t bytes = TD_MIN(memory_to_use(&rig->dev->info), rig->dev->info.max_binding_bytes);
@@ -344,6 +344,6 @@ double td_time_memory(td_rig *rig, bool by_kernel)
     fill(rig, op.in.span, random_floats(rig));
     td_span from = op.in.span, to = op.out.span;
     td_copy copy = {from.buffer, to.buffer, from.offset, to.offset, from.size};
-    return 2 * (double)from.size /
-           least_ns(rig, by_kernel ? td_rig_program(rig, &op, 1) : NULL, &copy);
+    return (td_timing){least_ns(rig, by_kernel ? td_rig_program(rig, &op, 1) : NULL, &copy),
+                       2 * (double)from.size};
 }

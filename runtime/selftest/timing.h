@@ -29,7 +29,7 @@ td_timed_attention *td_timed_attention_make(td_rig *rig, td_heads heads, uint32_
 td_timing td_time_attention(td_rig *rig, const td_timed_attention *set, uint32_t decodes,
                             uint32_t prefill_rows);
 
-/* The bytes that MOVE_ROWS reads and writes, or else the copy engine, in each nanosecond. */
-double td_time_memory(td_rig *rig, bool by_kernel);
+/* A large move within device memory, by MOVE_ROWS or else by a copy. Both directions count. */
+td_timing td_time_memory(td_rig *rig, bool by_kernel);
 
 #endif

@@ -20,6 +20,8 @@ CLI_COMMAND cli_profile_command;
 CLI_COMMAND cli_bench_command;
 CLI_COMMAND cli_simulate_command;
 CLI_COMMAND cli_conform_command;
+CLI_COMMAND cli_kernels_command;
+CLI_COMMAND cli_random_model_command;
 CLI_COMMAND cli_perplexity_command;
 CLI_COMMAND cli_tokenize_command;
 CLI_COMMAND cli_template_command;

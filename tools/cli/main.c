@@ -5,9 +5,11 @@
 #include "cli.h"
 
 static const cli_command *const commands[] = {
-    &cli_run_command,        &cli_pull_command,     &cli_devices_command,  &cli_plan_command,
-    &cli_profile_command,    &cli_bench_command,    &cli_simulate_command, &cli_conform_command,
-    &cli_perplexity_command, &cli_tokenize_command, &cli_template_command,
+    &cli_run_command,          &cli_pull_command,       &cli_devices_command,
+    &cli_plan_command,         &cli_profile_command,    &cli_bench_command,
+    &cli_simulate_command,     &cli_conform_command,    &cli_kernels_command,
+    &cli_random_model_command, &cli_perplexity_command, &cli_tokenize_command,
+    &cli_template_command,
 };
 
 #define COMMAND_COUNT (sizeof(commands) / sizeof(commands[0]))
@@ -17,7 +19,7 @@ static void print_overview(FILE *to)
     fputs("Tandem runs language models on a GPU and the CPU together.\n\nUsage:\n", to);
     for (size_t i = 0; i < COMMAND_COUNT; i++)
         if (commands[i])
-            fprintf(to, "  tandem %-10s %-10s  %s\n", commands[i]->name, commands[i]->operands,
+            fprintf(to, "  tandem %-12s %-10s  %s\n", commands[i]->name, commands[i]->operands,
                     commands[i]->summary);
     fputs("\nMODEL is a GGUF file, a Hugging Face folder, or hf:OWNER/NAME[:QUANT] to download.\n"
           "`tandem COMMAND --help` lists a command's flags.\n"
