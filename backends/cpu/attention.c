@@ -1,34 +1,60 @@
 /* ATTENTION. A row's tokens are cut into chunks at fixed boundaries, and the chunks' parts are
- * folded from left to right. So the result is the same bit for bit whether one thread takes a
- * whole row or, when rows are few, the chunks are spread over the team. */
+ * folded from left to right. So the result is the same bit for bit whichever way the work is dealt:
+ *
+ *   - Neighbouring rows of one prompt go through their pages together, as a *tile*.
+ *   - Any other row goes to one thread whole, for each KV head.
+ *   - The chunks of a row that is long beside all the rest are spread over the team. */
 #include "cpu/task.h"
 
-/* With this many items a thread, ragged rows balance well enough without spreading chunks. */
-#define ITEMS_PER_THREAD 8U
+/* No item is more than one in this many of a thread's share. */
+#define ITEMS_PER_THREAD 6U
+
+/* Parts in scratch. The first two carry a row's sum from one wave to the next. */
+#define CARRIES 2U
+#define MOST_WAVE_PARTS 256U
+
+/* Chunks [first, end) of a row, whose parts lie in scratch from `part` on. */
+typedef struct stretch {
+    const uint32_t *record;
+    uint32_t first, end, part;
+} stretch;
 
 typedef struct job {
     const td_task *task;
+    td_heads heads;
     td_attend_fn *attend;
-    const uint32_t *record;          /* when spreading: the row, */
-    uint32_t first_chunk, end_chunk; /* and its chunks */
+    uint32_t bundles, tile_rows;
+    uint32_t most_chunks; /* of a row that is not spread */
+
+    /* As many chunks of the long rows as scratch holds at once. */
+    struct {
+        stretch stretches[MOST_WAVE_PARTS];
+        uint8_t stretch_of[MOST_WAVE_PARTS];
+        uint32_t count, parts, carry;
+    } wave;
 } job;
 
-/* The query heads that one kernel call serves; they share a KV head. */
+/* Query heads that share a KV head, and are few enough for one kernel call. */
 typedef struct bundle {
     size_t kv_head, first, count;
 } bundle;
 
-static uint32_t bundle_count(td_heads heads)
+/* Sums stay here until they are final: the output may be upload memory, which is slow to read. */
+typedef struct sums {
+    _Alignas(64) float out[TD_CHUNK_QUERIES * TD_MAX_HEAD_DIM];
+    float lse[TD_CHUNK_QUERIES];
+} sums;
+
+static bundle bundle_at(const job *j, size_t index)
 {
-    return heads.kv_count * TD_DIV_UP(heads.count / heads.kv_count, TD_CHUNK_MAX_HEADS);
+    size_t group = j->heads.count / j->heads.kv_count, per_group = j->bundles / j->heads.kv_count;
+    size_t kv_head = index / per_group, skipped = index % per_group * TD_CHUNK_QUERIES;
+    return (bundle){kv_head, kv_head * group + skipped, TD_MIN(TD_CHUNK_QUERIES, group - skipped)};
 }
 
-static bundle bundle_at(td_heads heads, size_t index)
+static const uint32_t *record_at(const job *j, size_t row)
 {
-    size_t group = heads.count / heads.kv_count, per_group = bundle_count(heads) / heads.kv_count;
-    size_t kv_head = index / per_group, skipped = index % per_group * TD_CHUNK_MAX_HEADS;
-    return (bundle){kv_head, kv_head * group + skipped,
-                    TD_MIN(TD_CHUNK_MAX_HEADS, group - skipped)};
+    return j->task->records + row * TD_KV_WORDS;
 }
 
 static uint32_t first_chunk(const uint32_t *record)
@@ -39,135 +65,226 @@ static uint32_t first_chunk(const uint32_t *record)
 static uint32_t end_chunk(const uint32_t *record)
 {
     return record[TD_KV_END] > record[TD_KV_BEGIN] ? TD_DIV_UP(record[TD_KV_END], TD_CHUNK_TOKENS)
-                                                   : 0;
+                                                   : first_chunk(record);
 }
 
-static void attend_chunk(const job *j, const uint32_t *record, bundle heads, uint32_t index,
-                         float *out, float *lse)
+static bool is_long(const job *j, const uint32_t *record)
 {
-    const td_attention_op *attention = &j->task->op->attention;
-    uint32_t base = index * TD_CHUNK_TOKENS;
+    return end_chunk(record) - first_chunk(record) > j->most_chunks;
+}
+
+static const uint32_t *page_at(const job *j, const uint32_t *record, bundle heads, uint32_t token)
+{
+    uint32_t page = j->task->table[record[TD_KV_PAGES_AT] + token / TD_PAGE_TOKENS];
+    return td_page_head(&j->task->op->attention.pages, j->heads, page, heads.kv_head);
+}
+
+/* Each of the `rows` records from `record` on has tokens in the chunk. */
+static void attend_chunk(const job *j, const uint32_t *record, size_t rows, bundle heads,
+                         uint32_t index, float *out, float *lse)
+{
+    const uint32_t base = index * TD_CHUNK_TOKENS, *last = record + (rows - 1) * TD_KV_WORDS;
     td_chunk chunk = {
-        .q = td_row(j->task->op->in, record[TD_KV_ROW]) + heads.first * attention->heads.dim,
-        .heads = heads.count,
-        .dim = attention->heads.dim,
-        .scale = attention->scale,
-        .kv_type = attention->heads.kv_type,
-        .begin = TD_SUB_OR_ZERO(record[TD_KV_BEGIN], base),
-        .end = TD_MIN(record[TD_KV_END] - base, TD_CHUNK_TOKENS),
-    };
-    const uint32_t *pages = j->task->table + record[TD_KV_PAGES_AT] + base / TD_PAGE_TOKENS;
-    for (size_t i = chunk.begin / TD_PAGE_TOKENS; i * TD_PAGE_TOKENS < chunk.end; i++)
-        chunk.pages[i] = td_page_head(&attention->pages, attention->heads, pages[i], heads.kv_head);
+        .dim = j->heads.dim, .scale = j->task->op->attention.scale, .kv_type = j->heads.kv_type};
+    for (const uint32_t *row = record; row <= last; row += TD_KV_WORDS) {
+        const float *q = td_row(j->task->op->in, row[TD_KV_ROW]) + heads.first * chunk.dim;
+        for (size_t h = 0; h < heads.count; h++)
+            chunk.queries[chunk.count++] =
+                (td_query){q + h * chunk.dim, TD_SUB_OR_ZERO(row[TD_KV_BEGIN], base),
+                           TD_MIN(row[TD_KV_END] - base, TD_CHUNK_TOKENS)};
+    }
+    for (uint32_t i = (uint32_t)chunk.queries[0].begin / TD_PAGE_TOKENS;
+         i * TD_PAGE_TOKENS < chunk.queries[chunk.count - 1].end; i++)
+        chunk.pages[i] = page_at(j, record, heads, base + i * TD_PAGE_TOKENS);
+    if (last[TD_KV_END] - base > TD_CHUNK_TOKENS)
+        chunk.next_page = page_at(j, record, heads, base + TD_CHUNK_TOKENS);
     j->attend(&chunk, out, lse);
 }
 
-/* Sums stay here until they are final: the output may be upload memory, which is slow to read. */
-typedef struct sums {
-    float out[TD_CHUNK_MAX_HEADS * TD_MAX_HEAD_DIM], lse[TD_CHUNK_MAX_HEADS];
-} sums;
-
-static void clear(sums *total, size_t heads, size_t dim)
+static void clear(sums *total, size_t queries, size_t dim)
 {
-    memset(total->out, 0, heads * dim * sizeof(float));
-    for (size_t h = 0; h < heads; h++)
-        total->lse[h] = TD_EMPTY_LSE;
+    memset(total->out, 0, queries * dim * sizeof(float));
+    for (size_t i = 0; i < queries; i++)
+        total->lse[i] = TD_EMPTY_LSE;
 }
 
-static void fold(sums *total, const float *out, const float *lse, size_t heads, size_t dim)
+static void fold(sums *total, size_t at, const float *out, const float *lse, size_t queries,
+                 size_t dim)
 {
-    for (size_t h = 0; h < heads; h++)
-        td_merge_part(total->out + h * dim, total->lse + h, out + h * dim, lse[h], dim);
+    for (size_t i = 0; i < queries; i++)
+        td_merge_part(total->out + (at + i) * dim, total->lse + at + i, out + i * dim, lse[i], dim);
 }
 
-static void store(const td_op *op, const uint32_t *record, bundle heads, const sums *total)
+/* Where a bundle's outputs and log-sum-exps are in a part. */
+static float *outputs_in(const job *j, float *part, bundle heads)
 {
-    size_t dim = op->attention.heads.dim;
-    float *row = td_row(op->out, record[TD_KV_ROW]);
-    memcpy(row + heads.first * dim, total->out, heads.count * dim * sizeof(float));
-    memcpy(row + op->attention.heads.count * dim + heads.first, total->lse,
-           heads.count * sizeof(float));
+    return part + heads.first * j->heads.dim;
 }
 
-static void whole_row_item(const void *context, uint32_t item)
+static float *lses_in(const job *j, float *part, bundle heads)
+{
+    return part + (size_t)j->heads.count * j->heads.dim + heads.first;
+}
+
+static void store(const job *j, const sums *total, size_t at, bundle heads, float *part)
+{
+    memcpy(outputs_in(j, part, heads), total->out + at * j->heads.dim,
+           heads.count * j->heads.dim * sizeof(float));
+    memcpy(lses_in(j, part, heads), total->lse + at, heads.count * sizeof(float));
+}
+
+static bool joins_previous(const job *j, size_t row)
+{
+    if (row % j->tile_rows == 0)
+        return false;
+    const uint32_t *a = record_at(j, row - 1), *b = record_at(j, row);
+    return a[TD_KV_PAGES_AT] == b[TD_KV_PAGES_AT] && a[TD_KV_BEGIN] <= b[TD_KV_BEGIN] &&
+           b[TD_KV_BEGIN] < a[TD_KV_END] && a[TD_KV_END] <= b[TD_KV_END] && !is_long(j, a) &&
+           !is_long(j, b);
+}
+
+static void attend_tile(const job *j, size_t row, size_t rows, bundle heads)
+{
+    sums total, part;
+    clear(&total, rows * heads.count, j->heads.dim);
+    uint32_t end = end_chunk(record_at(j, row + rows - 1));
+    for (uint32_t chunk = first_chunk(record_at(j, row)), from = 0, to = 0; chunk < end; chunk++) {
+        while (end_chunk(record_at(j, row + from)) <= chunk)
+            from++;
+        while (to < rows && first_chunk(record_at(j, row + to)) <= chunk)
+            to++;
+        attend_chunk(j, record_at(j, row + from), to - from, heads, chunk, part.out, part.lse);
+        fold(&total, from * heads.count, part.out, part.lse, (to - from) * heads.count,
+             j->heads.dim);
+    }
+    for (size_t i = 0; i < rows; i++)
+        store(j, &total, i * heads.count, heads,
+              td_row(j->task->op->out, record_at(j, row + i)[TD_KV_ROW]));
+}
+
+/* Rows vary fastest: those of one prompt read the same pages, which then stay in the cache. */
+static void tile_item(const void *context, uint32_t item)
 {
     const job *j = context;
-    td_heads all = j->task->op->attention.heads;
-    /* Rows vary fastest: those of one prompt read the same pages, which then stay in the cache. */
-    const uint32_t *record = j->task->records + (size_t)(item % j->task->rows) * TD_KV_WORDS;
-    bundle heads = bundle_at(all, item / j->task->rows);
-
-    sums total, part;
-    clear(&total, heads.count, all.dim);
-    for (uint32_t chunk = first_chunk(record); chunk < end_chunk(record); chunk++) {
-        attend_chunk(j, record, heads, chunk, part.out, part.lse);
-        fold(&total, part.out, part.lse, heads.count, all.dim);
-    }
-    store(j->task->op, record, heads, &total);
+    size_t row = item % j->task->rows, rows = 1;
+    if (is_long(j, record_at(j, row)) || joins_previous(j, row))
+        return;
+    while (row + rows < j->task->rows && joins_previous(j, row + rows))
+        rows++;
+    attend_tile(j, row, rows, bundle_at(j, item / j->task->rows));
 }
 
-/* Where a bundle's outputs for a chunk lie in scratch; its log-sum-exps follow them. */
-static float *scratch_part(const job *j, uint32_t chunk, bundle heads)
+/* A page from the middle stands for them all. */
+static const void *tile_memory(const void *context, uint32_t item)
 {
-    td_heads all = j->task->op->attention.heads;
-    float *scratch = td_span_mapped(j->task->op->scratch);
-    return scratch + (size_t)(chunk - j->first_chunk) * td_part_floats(all) +
-           heads.first * (all.dim + 1);
+    const job *j = context;
+    const uint32_t *record = record_at(j, item % j->task->rows);
+    uint32_t begin = record[TD_KV_BEGIN], end = record[TD_KV_END];
+    return begin < end ? page_at(j, record, (bundle){0}, begin + (end - begin) / 2) : NULL;
+}
+
+static float *scratch_part(const job *j, size_t index)
+{
+    return (float *)td_span_mapped(j->task->op->scratch) + index * td_part_floats(j->heads);
 }
 
 static void chunk_item(const void *context, uint32_t item)
 {
     const job *j = context;
-    td_heads all = j->task->op->attention.heads;
-    uint32_t chunk = j->first_chunk + item / bundle_count(all);
-    bundle heads = bundle_at(all, item % bundle_count(all));
-    float *out = scratch_part(j, chunk, heads);
-    attend_chunk(j, j->record, heads, chunk, out, out + heads.count * all.dim);
+    uint32_t index = item % j->wave.parts;
+    const stretch *s = &j->wave.stretches[j->wave.stretch_of[index]];
+    bundle heads = bundle_at(j, item / j->wave.parts);
+    sums part;
+    attend_chunk(j, s->record, 1, heads, s->first + index - s->part, part.out, part.lse);
+    store(j, &part, 0, heads, scratch_part(j, CARRIES + index));
+}
+
+static const void *chunk_memory(const void *context, uint32_t item)
+{
+    const job *j = context;
+    uint32_t index = item % j->wave.parts;
+    const stretch *s = &j->wave.stretches[j->wave.stretch_of[index]];
+    uint32_t token = (s->first + index - s->part) * TD_CHUNK_TOKENS;
+    return page_at(j, s->record, (bundle){0}, TD_MAX(token, s->record[TD_KV_BEGIN]));
 }
 
 static void fold_item(const void *context, uint32_t item)
 {
     const job *j = context;
-    td_heads all = j->task->op->attention.heads;
-    bundle heads = bundle_at(all, item);
+    const stretch *s = &j->wave.stretches[item / j->bundles];
+    bundle heads = bundle_at(j, item % j->bundles);
     sums total;
-    clear(&total, heads.count, all.dim);
-    for (uint32_t chunk = j->first_chunk; chunk < j->end_chunk; chunk++) {
-        const float *out = scratch_part(j, chunk, heads);
-        fold(&total, out, out + heads.count * all.dim, heads.count, all.dim);
+    clear(&total, heads.count, j->heads.dim);
+    if (s->first > first_chunk(s->record)) {
+        float *carried = scratch_part(j, j->wave.carry);
+        memcpy(total.out, outputs_in(j, carried, heads),
+               heads.count * j->heads.dim * sizeof(float));
+        memcpy(total.lse, lses_in(j, carried, heads), heads.count * sizeof(float));
     }
-    store(j->task->op, j->record, heads, &total);
+    for (uint32_t i = 0; i < s->end - s->first; i++) {
+        float *part = scratch_part(j, CARRIES + s->part + i);
+        fold(&total, 0, outputs_in(j, part, heads), lses_in(j, part, heads), heads.count,
+             j->heads.dim);
+    }
+    store(j, &total, 0, heads,
+          s->end < end_chunk(s->record) ? scratch_part(j, !j->wave.carry)
+                                        : td_row(j->task->op->out, s->record[TD_KV_ROW]));
 }
 
-static bool is_worth_spreading(const td_task *task)
+static void run_wave(job *j)
 {
-    td_heads heads = task->op->attention.heads;
-    uint64_t capacity = task->op->scratch.size / (td_part_floats(heads) * sizeof(float));
-    if (task->rows * bundle_count(heads) >= ITEMS_PER_THREAD * td_team_size(task->team))
-        return false;
+    td_team_run_near(j->task->team, j->wave.parts * j->bundles, chunk_item, chunk_memory, j);
+    td_team_run(j->task->team, j->wave.count * j->bundles, fold_item, j);
+    j->wave.count = j->wave.parts = 0;
+    j->wave.carry = !j->wave.carry;
+}
 
-    uint32_t longest = 0;
-    for (size_t i = 0; i < task->rows; i++) {
-        const uint32_t *record = task->records + i * TD_KV_WORDS;
-        longest = TD_MAX(longest, TD_SUB_OR_ZERO(end_chunk(record), first_chunk(record)));
+static void spread_long_rows(job *j)
+{
+    uint64_t room =
+        j->task->op->scratch.size / (td_part_floats(j->heads) * sizeof(float)) - CARRIES;
+    uint32_t most_parts = (uint32_t)TD_MIN(room, MOST_WAVE_PARTS);
+    for (size_t row = 0; row < j->task->rows; row++) {
+        const uint32_t *record = record_at(j, row);
+        for (uint32_t chunk = first_chunk(record);
+             is_long(j, record) && chunk < end_chunk(record);) {
+            uint32_t count = TD_MIN(end_chunk(record) - chunk, most_parts - j->wave.parts);
+            memset(j->wave.stretch_of + j->wave.parts, (int)j->wave.count, count);
+            j->wave.stretches[j->wave.count++] =
+                (stretch){record, chunk, chunk + count, j->wave.parts};
+            j->wave.parts += count;
+            chunk += count;
+            if (j->wave.parts == most_parts)
+                run_wave(j);
+        }
     }
-    return longest > 1 && longest <= capacity;
+    run_wave(j);
 }
 
 void td_run_attention(const td_task *task)
 {
-    td_heads heads = task->op->attention.heads;
-    job j = {.task = task, .attend = td_attend_kernel_for(task->isa, heads.dim)};
-    if (!is_worth_spreading(task)) {
-        td_team_run(task->team, task->rows * bundle_count(heads), whole_row_item, &j);
-        return;
+    const td_heads heads = task->op->attention.heads;
+    const uint32_t group = heads.count / heads.kv_count, threads = td_team_size(task->team);
+    job j = {
+        .task = task,
+        .heads = heads,
+        .attend = td_kernels_for(task->isa)->attend_for(heads.dim),
+        .bundles = heads.kv_count * TD_DIV_UP(group, TD_CHUNK_QUERIES),
+    };
+    uint64_t chunks = 0, longest = 1;
+    uint32_t shortest = UINT32_MAX;
+    for (size_t row = 0; row < task->rows; row++) {
+        uint32_t count = end_chunk(record_at(&j, row)) - first_chunk(record_at(&j, row));
+        chunks += count;
+        longest = TD_MAX(longest, count);
+        shortest = TD_MIN(shortest, count);
     }
-    for (size_t i = 0; i < task->rows; i++) {
-        j.record = task->records + i * TD_KV_WORDS;
-        j.first_chunk = first_chunk(j.record);
-        j.end_chunk = TD_MAX(j.first_chunk, end_chunk(j.record));
-        td_team_run(task->team, (j.end_chunk - j.first_chunk) * bundle_count(heads), chunk_item,
-                    &j);
-        td_team_run(task->team, bundle_count(heads), fold_item, &j);
-    }
+    uint64_t fair = threads > 1 ? chunks * j.bundles / (threads * ITEMS_PER_THREAD) : UINT32_MAX;
+    j.most_chunks = (uint32_t)TD_MAX(TD_MIN(fair, longest), 1);
+    j.tile_rows = (uint32_t)TD_MAX(TD_MIN(TD_CHUNK_QUERIES / group, fair / j.most_chunks), 1);
+
+    if (shortest <= j.most_chunks)
+        td_team_run_near(task->team, task->rows * j.bundles, tile_item, tile_memory, &j);
+    if (longest > j.most_chunks)
+        spread_long_rows(&j);
 }

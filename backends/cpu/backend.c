@@ -110,7 +110,7 @@ static size_t cpu_list(td_device_info *infos, size_t capacity, tandem_error *why
         .max_buffer_bytes = NO_LIMIT,
         .max_binding_bytes = NO_LIMIT,
         .tile_rows = TD_CPU_TILE_ROWS,
-        .threads = td_host_cpu_count(""),
+        .threads = td_team_default_size(),
         .isa = td_isa_detect(),
     };
     td_host_cpu_name(infos->name, sizeof(infos->name));
@@ -148,7 +148,6 @@ static tandem_status cpu_open(const td_device_info *info, td_device **out, tande
 static tandem_status cpu_buffer_create(td_device *dev, td_memory kind, uint64_t bytes, void *borrow,
                                        td_buffer **out, tandem_error *err)
 {
-    (void)dev;
     cpu_buffer *buffer = td_zalloc(sizeof(*buffer));
     if (!buffer)
         return td_fail_no_memory(err);
@@ -159,6 +158,8 @@ static tandem_status cpu_buffer_create(td_device *dev, td_memory kind, uint64_t 
         return td_fail(err, TANDEM_E_NO_MEMORY, "cannot map %s; set a lower --host-memory",
                        td_size(bytes).text);
     }
+    td_topology_place(td_team_topology(((cpu_device *)dev)->team), buffer->base.mapped,
+                      buffer->owned_bytes, kind != TD_MEMORY_WEIGHTS);
     *out = &buffer->base;
     return TANDEM_OK;
 }

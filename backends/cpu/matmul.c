@@ -1,6 +1,4 @@
 /* MATMUL: the inputs are quantised if need be, then runs of tiles go to the threads. */
-#include "cpu/matmul.h"
-#include "cpu/row.h"
 #include "cpu/task.h"
 
 /* An item's weights stay in the L2 cache while all the input rows pass over them. */
@@ -12,7 +10,7 @@ _Static_assert(sizeof(td_q8_block) == 48, "td_matmul_scratch_bytes() allows for 
 typedef struct part {
     const td_matrix *matrix;
     const float *bias;
-    td_matmul_kernels kernels;
+    td_tile_fn *multiply;
     uint32_t first_col; /* of the output */
     uint32_t tiles, tiles_per_item, items;
     size_t tile_bytes;
@@ -20,6 +18,8 @@ typedef struct part {
 
 typedef struct job {
     const td_op *op;
+    const td_kernels *kernels;
+    uint32_t span; /* of the inputs that share a scale; 0 if no part is quantised */
     part parts[TD_MAX_PARTS];
     uint32_t inputs, outputs; /* rows */
     uint32_t items;           /* that cover all the parts once */
@@ -44,16 +44,16 @@ static void quantise_item(const void *context, uint32_t item)
     const job *j = context;
     uint32_t cols = j->parts[0].matrix->cols, step = TD_DIV_UP(ITEM_FLOATS, cols);
     for (uint32_t row = item * step; row < TD_MIN(j->inputs, (item + 1) * step); row++)
-        j->parts[0].kernels.quantise(td_row(j->op->in, row), cols, quantised_row(j, row));
+        j->kernels->quantise(td_row(j->op->in, row), cols, j->span, quantised_row(j, row));
 }
 
 static void multiply(const part *p, const batch *rows, uint32_t tile, uint32_t lanes,
                      tile_sums sums)
 {
     const td_matrix *m = p->matrix;
-    p->kernels.tile(&m->layout, td_tile(m, rows->expert * p->tiles + tile, p->tile_bytes), m->cols,
-                    m->layout.kind == TD_LAYOUT_QUANT ? rows->quantised : rows->plain, rows->count,
-                    sums);
+    p->multiply(&m->layout, td_tile(m, rows->expert * p->tiles + tile, p->tile_bytes), m->cols,
+                m->layout.kind == TD_LAYOUT_QUANT ? rows->quantised : rows->plain, rows->count,
+                sums);
 
     for (uint32_t i = 0; p->bias && i < rows->count; i++) {
         for (uint32_t lane = 0; lane < lanes; lane++)
@@ -67,16 +67,17 @@ static void compute_tile(const job *j, const part *p, const batch *rows, uint32_
     uint32_t col = tile * TD_CPU_TILE_ROWS, lanes = TD_MIN(TD_CPU_TILE_ROWS, p->matrix->rows - col);
     tile_sums sums, gated;
     multiply(p, rows, tile, lanes, sums);
-    if (gate)
+    if (gate) {
         multiply(p + 1, rows, tile, lanes, gated);
-
+        j->kernels->gate((float *)sums, (float *)gated, rows->count * TD_CPU_TILE_ROWS,
+                         gate == TD_GATE_GELU);
+    }
     for (uint32_t i = 0; i < rows->count; i++) {
         float *out = td_row(j->op->out, rows->outputs[i]) + p->first_col + col;
-        for (uint32_t lane = 0; lane < lanes; lane++) {
-            float x = sums[i][lane];
-            out[lane] =
-                !gate ? x : (gate == TD_GATE_SILU ? td_silu(x) : td_gelu(x)) * gated[i][lane];
-        }
+        if (lanes == TD_CPU_TILE_ROWS)
+            memcpy(out, sums[i], sizeof(sums[i])); /* needs no call */
+        else
+            memcpy(out, sums[i], lanes * sizeof(float));
     }
 }
 
@@ -125,18 +126,18 @@ void td_run_matmul(const td_task *task)
     const td_matmul_op *matmul = &task->op->matmul;
     job j = {
         .op = task->op,
+        .kernels = td_kernels_for(task->isa),
         .inputs = task->rows * td_matmul_inputs(matmul),
         .outputs = task->rows * td_matmul_outputs(matmul),
         .expert_map = matmul->expert_map.buffer ? td_span_mapped(matmul->expert_map) : NULL,
     };
-    bool quantised = false;
     for (uint32_t i = 0, col = 0; i < matmul->part_count; i++) {
         const td_matrix *m = matmul->parts[i].matrix;
         uint32_t tiles_per_item = (uint32_t)TD_DIV_UP(ITEM_BYTES, td_matrix_tile_bytes(m));
         j.parts[i] = (part){
             .matrix = m,
             .bias = matmul->parts[i].bias.buffer ? td_span_mapped(matmul->parts[i].bias) : NULL,
-            .kernels = td_matmul_kernels_for(task->isa, &m->layout),
+            .multiply = j.kernels->tile_for(&m->layout),
             .first_col = col,
             .tiles = td_matrix_tiles(m),
             .tile_bytes = td_matrix_tile_bytes(m),
@@ -145,10 +146,11 @@ void td_run_matmul(const td_task *task)
         };
         col += m->rows;
         j.items += j.parts[i].items;
-        quantised |= m->layout.kind == TD_LAYOUT_QUANT;
+        if (m->layout.kind == TD_LAYOUT_QUANT)
+            j.span = TD_MAX(j.span, m->layout.block);
     }
 
-    if (quantised) {
+    if (j.span) {
         uint32_t step = TD_DIV_UP(ITEM_FLOATS, matmul->parts[0].matrix->cols);
         td_team_run(task->team, TD_DIV_UP(j.inputs, step), quantise_item, &j);
     }

@@ -1,7 +1,5 @@
 /* The ops whose rows are independent and small enough to go to one thread each. */
 #include "base/half.h"
-#include "cpu/matmul.h"
-#include "cpu/row.h"
 #include "cpu/task.h"
 
 /* Less work than this, in floats, is not worth handing to another thread. */
@@ -37,17 +35,18 @@ static void norm_row(const td_task *task, size_t row)
         for (size_t i = 0; i < norm->width; i++)
             residual[i] += delta[i];
     }
-    td_rms_norm(residual, td_span_mapped(norm->weight), norm->width, norm->epsilon,
-                td_row(task->op->out, row));
+    td_kernels_for(task->isa)->norm(residual, td_span_mapped(norm->weight), norm->width,
+                                    norm->epsilon, td_row(task->op->out, row));
 }
 
-static void rotate_head(const td_rope_kv_op *rope, const float *in, bool is_key,
-                        const float *angles, float *out)
+static void rotate_head(const td_task *task, const float *in, bool is_key, const float *angles,
+                        float *out)
 {
+    const td_rope_kv_op *rope = &task->op->rope_kv;
     size_t dim = rope->heads.dim;
     if (rope->norm_weights.buffer) {
         const float *weights = td_span_mapped(rope->norm_weights);
-        td_rms_norm(in, weights + (is_key ? dim : 0), dim, rope->epsilon, out);
+        td_kernels_for(task->isa)->norm(in, weights + (is_key ? dim : 0), dim, rope->epsilon, out);
     } else {
         memcpy(out, in, dim * sizeof(float));
     }
@@ -67,12 +66,12 @@ static void rope_kv_row(const td_task *task, size_t index)
 
     float *out = td_row(task->op->out, record[TD_KV_ROW]);
     for (size_t head = 0; head < rope->heads.count; head++)
-        rotate_head(rope, q + head * dim, false, angles, out + head * dim);
+        rotate_head(task, q + head * dim, false, angles, out + head * dim);
 
     uint32_t append = record[TD_KV_APPEND];
     for (size_t head = 0; append != TD_NONE && head < rope->heads.kv_count; head++) {
         float key[TD_MAX_HEAD_DIM];
-        rotate_head(rope, k + head * dim, true, angles, key);
+        rotate_head(task, k + head * dim, true, angles, key);
         td_page_store(rope->heads.kv_type,
                       td_page_head(&rope->pages, rope->heads, append / TD_PAGE_TOKENS, head),
                       append % TD_PAGE_TOKENS, key, v + head * dim, dim);
@@ -130,9 +129,9 @@ static void sample_row(const td_task *task, size_t row)
 {
     const td_sample_op *sample = &task->op->sample;
     const uint32_t *record = task->records + row * TD_SAMPLE_WORDS;
-    uint32_t token = td_sample(td_row(task->op->in, row), sample->vocab,
-                               td_f32_from_bits(record[TD_SAMPLE_TEMPERATURE]),
-                               record[TD_SAMPLE_KEY_LOW], record[TD_SAMPLE_KEY_HIGH]);
+    uint32_t token = td_kernels_for(task->isa)->sample(
+        td_row(task->op->in, row), sample->vocab, td_f32_from_bits(record[TD_SAMPLE_TEMPERATURE]),
+        record[TD_SAMPLE_KEY_LOW], record[TD_SAMPLE_KEY_HIGH]);
     ((uint32_t *)td_span_mapped(sample->slots))[record[TD_SAMPLE_SLOT]] = token;
     ((uint32_t *)td_span_mapped(sample->tokens))[row] = token;
 }

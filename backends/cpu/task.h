@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "cpu/attention.h"
+#include "cpu/kernels.h"
 #include "cpu/team.h"
 #include "device/device.h"
 

@@ -3,40 +3,64 @@
 #include <stdatomic.h>
 
 #include "base/alloc.h"
-#include "os/thread.h"
+#include "base/arith.h"
+#include "os/host.h"
 
 /* Covers the serial stretches between the loops of a step, but not a wait for a GPU. */
 #define SPIN_NS 100000
 
-struct td_team {
-    /* The loop's count above the next item, in one word: whoever takes an item thereby knows that
+#define OWN_LINES_BYTES 128
+
+typedef struct member {
+    /* The end of its items above the next, in one word: whoever takes an item thereby knows that
      * the loop is still open. So the leader waits for items, never for a sleeping thread. */
-    _Atomic uint64_t claims;
-    char own_cache_line[64];
-    _Atomic uint32_t finished, sleepers;
-    _Atomic bool stopping;
+    _Atomic uint64_t items;
+    td_team *team;
+    td_thread thread;
+    char own_cache_lines[OWN_LINES_BYTES];
+} member;
+
+struct td_team {
+    uint32_t size;
+    td_topology topology;
     td_item_fn *run;
     const void *context;
-
+    _Atomic uint32_t unfinished, sleepers;
+    _Atomic bool stopping;
     td_monitor monitor;
-    uint32_t size;
-    td_thread helpers[];
+    char own_cache_lines[OWN_LINES_BYTES];
+    member members[]; /* the leader is first */
 };
 
-static bool has_items(uint64_t claims)
+static bool has_items(uint64_t items)
 {
-    return (uint32_t)claims < claims >> 32;
+    return (uint32_t)items < items >> 32;
 }
 
-static void take_items(td_team *team)
+static void take_from(td_team *team, member *owner, bool from_end)
 {
-    uint64_t claims = team->claims;
-    while (has_items(claims)) {
-        if (!atomic_compare_exchange_weak(&team->claims, &claims, claims + 1))
+    uint32_t taken = 0;
+    for (uint64_t items = owner->items; has_items(items);) {
+        uint64_t rest = from_end ? items - ((uint64_t)1 << 32) : items + 1;
+        if (!atomic_compare_exchange_weak(&owner->items, &items, rest))
             continue;
-        team->run(team->context, (uint32_t)claims);
-        team->finished++;
-        claims = team->claims;
+        team->run(team->context, (uint32_t)(from_end ? rest >> 32 : items));
+        taken++;
+        items = owner->items;
+    }
+    if (taken)
+        team->unfinished -= taken;
+}
+
+/* Neighbours first, since they are on the same node. */
+static void take_items(member *self)
+{
+    td_team *team = self->team;
+    take_from(team, self, false);
+    size_t index = (size_t)(self - team->members);
+    for (size_t i = 1; i < team->size && team->unfinished; i++) {
+        size_t step = i % 2 ? (i + 1) / 2 : team->size - i / 2;
+        take_from(team, &team->members[(index + step) % team->size], true);
     }
 }
 
@@ -49,15 +73,16 @@ static void relax(void)
 #endif
 }
 
-static void wait_for_items(td_team *team)
+static void wait_for_items(member *self)
 {
+    td_team *team = self->team;
     for (uint64_t until = td_now_ns() + SPIN_NS; td_now_ns() < until; relax()) {
-        if (has_items(team->claims))
+        if (has_items(self->items))
             return;
     }
     td_monitor_lock(&team->monitor);
     team->sleepers++;
-    if (!has_items(team->claims) && !team->stopping)
+    if (!has_items(self->items) && !team->stopping)
         td_monitor_wait(&team->monitor, TD_FOREVER);
     team->sleepers--;
     td_monitor_unlock(&team->monitor);
@@ -65,10 +90,10 @@ static void wait_for_items(td_team *team)
 
 static void *help(void *argument)
 {
-    td_team *team = argument;
-    while (!team->stopping) {
-        wait_for_items(team);
-        take_items(team);
+    member *self = argument;
+    while (!self->team->stopping) {
+        wait_for_items(self);
+        take_items(self);
     }
     return NULL;
 }
@@ -89,21 +114,68 @@ void td_team_run(td_team *team, uint32_t count, td_item_fn *run, const void *con
     }
     team->run = run;
     team->context = context;
-    team->finished = 0;
-    team->claims = (uint64_t)count << 32;
-    if (team->sleepers)
+    team->unfinished = count;
+    for (uint64_t i = 0, first = 0; i < team->size; i++) {
+        uint64_t end = TD_DIV_UP((i + 1) * count, team->size);
+        if (end > first)
+            atomic_store_explicit(&team->members[i].items, end << 32 | first, memory_order_release);
+        first = end;
+    }
+    /* A write, so that a helper that is falling asleep either sees its items or is seen. */
+    if (atomic_fetch_add(&team->sleepers, 0))
         wake_helpers(team);
 
-    take_items(team);
-    for (uint64_t until = td_now_ns() + SPIN_NS; team->finished < count; relax()) {
+    take_items(team->members);
+    for (uint64_t until = td_now_ns() + SPIN_NS; team->unfinished; relax()) {
         if (td_now_ns() > until)
             td_thread_yield();
     }
 }
 
+typedef struct near_loop {
+    const td_topology *topology;
+    uint32_t count;
+    td_item_fn *run;
+    td_item_memory_fn *memory;
+    const void *context;
+} near_loop;
+
+/* The items are listed once for each node, in the order of the threads, and count on their own. */
+static void run_if_home(const void *context, uint32_t listed)
+{
+    const near_loop *loop = context;
+    uint32_t item = listed % loop->count;
+    if (td_topology_home(loop->topology, loop->memory(loop->context, item)) == listed / loop->count)
+        loop->run(loop->context, item);
+}
+
+void td_team_run_near(td_team *team, uint32_t count, td_item_fn *run, td_item_memory_fn *memory,
+                      const void *context)
+{
+    uint32_t nodes = team->topology.node_count;
+    if (nodes == 1)
+        td_team_run(team, count, run, context);
+    else
+        td_team_run(team, nodes * count, run_if_home,
+                    &(near_loop){&team->topology, count, run, memory, context});
+}
+
 uint32_t td_team_size(const td_team *team)
 {
     return team->size;
+}
+
+const td_topology *td_team_topology(const td_team *team)
+{
+    return &team->topology;
+}
+
+uint32_t td_team_default_size(void)
+{
+    td_topology topology;
+    td_topology_read("", &topology);
+    uint32_t cpus = td_host_cpu_count("");
+    return TD_MIN(cpus, topology.cores);
 }
 
 void td_team_destroy(td_team *team)
@@ -112,28 +184,41 @@ void td_team_destroy(td_team *team)
         return;
     team->stopping = true;
     wake_helpers(team);
-    for (uint32_t i = 0; i + 1 < team->size; i++)
-        td_thread_join(&team->helpers[i]);
+    for (uint32_t i = 1; i < team->size; i++)
+        td_thread_join(&team->members[i].thread);
     td_monitor_destroy(&team->monitor);
     td_free(team);
 }
 
-tandem_status td_team_create(uint32_t threads, td_team **out, tandem_error *err)
+tandem_status td_team_create_on(const td_topology *topology, uint32_t threads, td_team **out,
+                                tandem_error *err)
 {
     *out = NULL;
-    td_team *team = td_zalloc(sizeof(*team) + threads * sizeof(td_thread));
+    td_team *team = td_zalloc(sizeof(*team) + threads * sizeof(member));
     if (!team)
         return td_fail_no_memory(err);
     td_monitor_init(&team->monitor);
     team->size = threads;
+    team->topology = *topology;
+    for (uint32_t i = 0; i < threads; i++)
+        team->members[i].team = team;
 
-    for (uint32_t i = 0; i + 1 < threads; i++) {
-        tandem_status status = td_thread_start(&team->helpers[i], help, team, err);
+    for (uint32_t i = 1; i < threads; i++) {
+        member *helper = &team->members[i];
+        tandem_status status = td_thread_start(&helper->thread, help, helper, err);
         if (status) {
             td_team_destroy(team);
             return status;
         }
+        td_topology_bind(topology, &helper->thread, i * topology->node_count / threads);
     }
     *out = team;
     return TANDEM_OK;
+}
+
+tandem_status td_team_create(uint32_t threads, td_team **out, tandem_error *err)
+{
+    td_topology topology;
+    td_topology_read("", &topology);
+    return td_team_create_on(&topology, threads, out, err);
 }

@@ -6,7 +6,7 @@
  *
  *   d       f16           the block's scale
  *   dmin    f16           if `has_min`
- *   scales  i8 a group    if `group`; else s = 1
+ *   scales  i8 a group    if `group`, and never negative with `has_min`; else s = 1
  *   mins    u8 a group    if `group` and `has_min`; else m = 1
  *   low     32-bit words  `low_bits` of each q; with 8 they are signed
  *   high    32-bit words  `high_bits` more

@@ -1,27 +1,95 @@
 #include "cpu/isa.h"
 
-#if TD_ARCH_X86_64
+#include "base/arith.h"
+#include "cpu/kernels.h"
+
+#if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
+
+static const struct level {
+    td_isa isa;
+    const char *name;
+    const td_kernels *kernels;
+} levels[] = {
+    {0, "scalar", &td_kernels_scalar},
+#if defined(__x86_64__)
+    {TD_ISA_AVX2, "AVX2", &td_kernels_avx2},
+    {TD_ISA_AVX_VNNI, "AVX-VNNI", &td_kernels_avx_vnni},
+    {TD_ISA_AVX512, "AVX-512", &td_kernels_avx512},
+#elif defined(__aarch64__)
+    {TD_ISA_NEON, "NEON", &td_kernels_neon},
+    {TD_ISA_DOTPROD, "dotprod", &td_kernels_dotprod},
+    {TD_ISA_I8MM, "i8mm", &td_kernels_i8mm},
+#endif
+};
+
+#if defined(__x86_64__)
+
+#define LEAF_7_1_EAX_AVX_VNNI (1U << 4)
+
+/* __builtin_cpu_supports() also checks that the operating system saves the registers. */
+td_isa td_isa_detect(void)
+{
+    unsigned a, b, c, d;
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+        !__get_cpuid(1, &a, &b, &c, &d) || !(c & bit_F16C))
+        return 0;
+    td_isa isa = TD_ISA_AVX2;
+    if (__get_cpuid_count(7, 0, &a, &b, &c, &d) && a >= 1 &&
+        __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & LEAF_7_1_EAX_AVX_VNNI))
+        isa |= TD_ISA_AVX_VNNI;
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512vnni"))
+        isa |= TD_ISA_AVX512;
+    return isa;
+}
+
+#elif defined(__aarch64__)
 
 td_isa td_isa_detect(void)
 {
-#if TD_ARCH_X86_64
-    unsigned a, b, c, d;
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-        __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C))
-        return TD_ISA_AVX2;
-#endif
+    if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP))
+        return TD_ISA_NEON;
+    return TD_ISA_NEON | TD_ISA_DOTPROD | (getauxval(AT_HWCAP2) & HWCAP2_I8MM ? TD_ISA_I8MM : 0);
+}
+
+#else
+
+td_isa td_isa_detect(void)
+{
     return 0;
+}
+
+#endif
+
+static const struct level *best_level(td_isa isa)
+{
+    size_t i = TD_COUNT(levels) - 1;
+    while (i > 0 && !(levels[i].isa & isa))
+        i--;
+    return &levels[i];
 }
 
 const char *td_isa_name(td_isa isa)
 {
-    return isa & TD_ISA_AVX2 ? "AVX2" : "scalar";
+    return best_level(isa)->name;
+}
+
+const td_kernels *td_kernels_for(td_isa isa)
+{
+    return best_level(isa)->kernels;
 }
 
 bool td_isa_level(td_isa supported, size_t index, td_isa *out)
 {
-    *out = index ? TD_ISA_AVX2 : 0;
-    return index <= (supported & TD_ISA_AVX2);
+    for (size_t i = 0; i < TD_COUNT(levels); i++) {
+        *out = levels[i].isa;
+        if ((*out & supported) == *out && index-- == 0)
+            return true;
+    }
+    return false;
 }

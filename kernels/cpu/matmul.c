@@ -6,29 +6,30 @@
 
 #define LANES ((size_t)TD_CPU_TILE_ROWS)
 
-void td_q8_block_set_sums(td_q8_block *block)
+static void quantise_block(const float *in, float inverse, float scale, td_q8_block *out)
 {
-    int sums[2][2] = {{0}};
-    for (size_t i = 0; i < 32; i++)
-        sums[i / 16][i % 4 / 2] += block->q[i];
-    for (size_t i = 0; i < 4; i++)
-        block->pair_sums[i / 2][i % 2] = (int16_t)sums[i / 2][i % 2];
-    block->sum = block->scale * (float)(sums[0][0] + sums[0][1] + sums[1][0] + sums[1][1]);
+    *out = (td_q8_block){.scale = scale};
+    int sum = 0;
+    for (size_t i = 0; i < 32; i++) {
+        int16_t *negated = &out->negated_sums[i / 16][i % 4 / 2];
+        out->q[i] = (int8_t)(isnan(scale) ? 0 : lrintf(in[i] * inverse));
+        *negated = (int16_t)(*negated - out->q[i]);
+        sum += out->q[i];
+    }
+    out->sum = scale * (float)sum;
 }
 
-static void quantise_c(const float *restrict in, size_t count, td_q8_block *restrict out)
+void td_quantise(const float *restrict in, size_t count, size_t span, td_q8_block *restrict out)
 {
-    for (const float *end = in + count; in < end; in += 32, out++) {
+    for (const float *end = in + count; in < end; in += span) {
         float max = 0, zero_or_nan = 0;
-        for (size_t i = 0; i < 32; i++) {
+        for (size_t i = 0; i < span; i++) {
             max = fmaxf(max, fabsf(in[i]));
             zero_or_nan += in[i] * 0;
         }
         float inverse = max > TD_Q8_SMALLEST_MAX ? 127 / max : 0;
-        for (size_t i = 0; i < 32; i++)
-            out->q[i] = (int8_t)lrintf(in[i] * inverse);
-        out->scale = max / 127 + zero_or_nan;
-        td_q8_block_set_sums(out);
+        for (size_t i = 0; i < span; i += 32)
+            quantise_block(in + i, inverse, max / 127 + zero_or_nan, out++);
     }
 }
 
@@ -99,8 +100,8 @@ void td_tile_decode_row(const td_layout *layout, const uint8_t *tile, uint32_t c
     }
 }
 
-static void tile_plain_c(const td_layout *layout, const uint8_t *tile, uint32_t cols,
-                         const void *const *inputs, uint32_t count, float out[][TD_CPU_TILE_ROWS])
+void td_tile_plain(const td_layout *layout, const uint8_t *tile, uint32_t cols,
+                   const void *const *inputs, uint32_t count, float out[][TD_CPU_TILE_ROWS])
 {
     memset(out, 0, count * sizeof(*out));
     for (size_t col = 0; col < cols; col++) {
@@ -122,9 +123,8 @@ static float run_dot(const run *weights, const td_q8_block *input, size_t first)
     return input->scale * (weights->scale * (float)dot - weights->min * (float)sum);
 }
 
-static void tile_quantised_c(const td_layout *layout, const uint8_t *tile, uint32_t cols,
-                             const void *const *inputs, uint32_t count,
-                             float out[][TD_CPU_TILE_ROWS])
+void td_tile_quantised(const td_layout *layout, const uint8_t *tile, uint32_t cols,
+                       const void *const *inputs, uint32_t count, float out[][TD_CPU_TILE_ROWS])
 {
     memset(out, 0, count * sizeof(*out));
     for (size_t col = 0; col < cols; col += 16) {
@@ -135,22 +135,4 @@ static void tile_quantised_c(const td_layout *layout, const uint8_t *tile, uint3
                     run_dot(&weights, (const td_q8_block *)inputs[i] + col / 32, col % 32);
         }
     }
-}
-
-td_matmul_kernels td_matmul_kernels_for(td_isa isa, const td_layout *layout)
-{
-    td_matmul_kernels kernels = {
-        .quantise = quantise_c,
-        .tile = layout->kind == TD_LAYOUT_QUANT ? tile_quantised_c : tile_plain_c,
-    };
-#if TD_ARCH_X86_64
-    if (isa & TD_ISA_AVX2) {
-        td_tile_fn *tile = td_tile_kernel_avx2(layout);
-        kernels.quantise = td_quantise_avx2;
-        kernels.tile = tile ? tile : kernels.tile;
-    }
-#else
-    (void)isa;
-#endif
-    return kernels;
 }

@@ -26,14 +26,13 @@ void td_rotate(float *head, const float *angles, size_t pairs, bool split_halves
     }
 }
 
-float td_silu(float x)
+void td_apply_gate(float *restrict x, const float *restrict y, size_t count, bool is_gelu)
 {
-    return x / (1 + expf(-x));
-}
-
-float td_gelu(float x)
-{
-    return 0.5F * x * (1 + tanhf(0.797884561F * (x + 0.044715F * x * x * x)));
+    for (size_t i = 0; i < count; i++) {
+        float a = x[i];
+        x[i] = y[i] * (is_gelu ? 0.5F * a * (1 + tanhf(0.797884561F * (a + 0.044715F * a * a * a)))
+                               : a / (1 + expf(-a)));
+    }
 }
 
 /* Whether expert a is picked before expert b. */
@@ -79,4 +78,27 @@ uint32_t td_sample(const float *logits, uint32_t vocab, float temperature, uint3
         }
     }
     return best;
+}
+
+float td_largest(const float *x, size_t count)
+{
+    float largest = x[0];
+    for (size_t i = 1; i < count; i++)
+        largest = x[i] > largest ? x[i] : largest;
+    return largest;
+}
+
+double td_exp_sum(const float *x, size_t count, float largest, float temperature)
+{
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += expf((x[i] - largest) / temperature);
+    return sum;
+}
+
+size_t td_find(const float *x, size_t from, size_t count, float floor)
+{
+    while (from < count && x[from] < floor)
+        from++;
+    return from;
 }

@@ -7,18 +7,35 @@
 #include <stdint.h>
 
 /* `out` may be `in`. */
-void td_rms_norm(const float *in, const float *weight, size_t width, float epsilon, float *out);
+typedef void td_norm_fn(const float *in, const float *weight, size_t width, float epsilon,
+                        float *out);
+
+/* x = gate(x) * y, where the gate is SiLU or GELU. `count` is a multiple of 16. */
+typedef void td_gate_fn(float *restrict x, const float *restrict y, size_t count, bool is_gelu);
+
+typedef uint32_t td_sample_fn(const float *logits, uint32_t vocab, float temperature,
+                              uint32_t key_low, uint32_t key_high);
+
+/* These three are for sampling on the host, and take no NaN. `count` is at least 1. */
+typedef float td_largest_fn(const float *x, size_t count);
+
+/* The sum of exp((x - largest) / temperature). */
+typedef double td_exp_sum_fn(const float *x, size_t count, float largest, float temperature);
+
+/* The first index from `from` on whose x is at least `floor`; else `count`. */
+typedef size_t td_find_fn(const float *x, size_t from, size_t count, float floor);
+
+td_norm_fn td_rms_norm;
+td_gate_fn td_apply_gate;
+td_sample_fn td_sample;
+td_largest_fn td_largest;
+td_exp_sum_fn td_exp_sum;
+td_find_fn td_find;
 
 /* `angles` has a cosine and a sine for each of the `pairs`. */
 void td_rotate(float *head, const float *angles, size_t pairs, bool split_halves);
 
-float td_silu(float x);
-float td_gelu(float x);
-
 void td_route(const float *logits, uint32_t experts, uint32_t picks, bool renormalise,
               uint32_t *ids, float *weights);
-
-uint32_t td_sample(const float *logits, uint32_t vocab, float temperature, uint32_t key_low,
-                   uint32_t key_high);
 
 #endif

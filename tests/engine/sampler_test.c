@@ -1,4 +1,5 @@
 /* Host sampling: what each setting leaves of a distribution, worked out by hand. */
+#include "abi/noise.h"
 #include "engine/sampler.h"
 #include "support/test.h"
 
@@ -82,9 +83,78 @@ static void test_logprobs(void **state)
     td_sampler_destroy(sampler);
 }
 
+#define LARGE_VOCAB 150001U
+
+static int likeliest_first(const void *left, const void *right)
+{
+    const tandem_logprob *a = left, *b = right;
+    return a->logprob != b->logprob ? (a->logprob < b->logprob ? 1 : -1) : a->token - b->token;
+}
+
+/* The definition, on tokens that are all sorted. */
+static int32_t plain_draw(const tandem_logprob *sorted, const tandem_request_params *p,
+                          uint64_t key)
+{
+    size_t count = p->top_k ? p->top_k : LARGE_VOCAB;
+    double total = 0, sum = 0, best = -INFINITY;
+    for (size_t i = 0; i < count; i++)
+        total += exp(((double)sorted[i].logprob - sorted[0].logprob) / p->temperature);
+    int32_t token = -1;
+    for (size_t i = 0; i < count && (p->top_p == 0 || sum < p->top_p * total); i++) {
+        double weight = exp(((double)sorted[i].logprob - sorted[0].logprob) / p->temperature);
+        double score = log(weight) +
+                       td_gumbel((uint32_t)key, (uint32_t)(key >> 32), (uint32_t)sorted[i].token);
+        if (weight >= p->min_p && score > best) {
+            best = score;
+            token = sorted[i].token;
+        }
+        sum += weight;
+    }
+    return token;
+}
+
+static void test_a_large_vocabulary_with_ties(void **state)
+{
+    (void)state;
+    static const tandem_request_params cases[] = {
+        {.temperature = 1},
+        {.temperature = 1, .top_k = 1},
+        {.temperature = 2, .top_k = 40},
+        {.temperature = 1, .top_k = 100000},
+        {.temperature = 0.7F, .top_p = 0.9F},
+        {.temperature = 3, .top_p = 0.3F},
+        {.temperature = 1, .min_p = 0.05F},
+        {.temperature = 1, .top_p = 0.95F, .min_p = 0.2F},
+        {.temperature = 1, .top_k = 500, .top_p = 0.5F, .min_p = 0.01F}};
+    float *logits = test_alloc(LARGE_VOCAB, sizeof(float));
+    tandem_logprob *sorted = test_alloc(LARGE_VOCAB, sizeof(*sorted)), top[200];
+    double total = 0;
+    for (int32_t i = 0; i < (int32_t)LARGE_VOCAB; i++) {
+        logits[i] = roundf(-10 * logf(test_uniform(1e-7F, 1))) / 8;
+        sorted[i] = (tandem_logprob){i, logits[i]};
+        total += exp((double)logits[i]);
+    }
+    qsort(sorted, LARGE_VOCAB, sizeof(*sorted), likeliest_first);
+
+    td_sampler *sampler = td_sampler_create(LARGE_VOCAB);
+    td_sampler_logprobs(sampler, logits, TD_COUNT(top), top);
+    for (size_t i = 0; i < TD_COUNT(top); i++)
+        CHECK(top[i].token == sorted[i].token &&
+                  fabs(top[i].logprob - sorted[i].logprob + log(total)) < 2e-6,
+              "place %zu", i);
+    for (uint64_t i = 0; i < 8 * TD_COUNT(cases); i++) {
+        const tandem_request_params *params = &cases[i % TD_COUNT(cases)];
+        CHECK(td_sampler_draw(sampler, logits, params, NULL, 0, td_mix_u64(i)) ==
+                  plain_draw(sorted, params, td_mix_u64(i)),
+              "draw %" PRIu64, i);
+    }
+    td_sampler_destroy(sampler);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_distributions),
-                                       cmocka_unit_test(test_logprobs)};
+                                       cmocka_unit_test(test_logprobs),
+                                       cmocka_unit_test(test_a_large_vocabulary_with_ties)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,29 @@
+/* One instruction set's kernels. The scalar ones are the specification; the others are all built
+ * from the bodies in vector/. None allocates or blocks. */
+#ifndef TD_CPU_KERNELS_H
+#define TD_CPU_KERNELS_H
+
+#include "cpu/attention.h"
+#include "cpu/isa.h"
+#include "cpu/matmul.h"
+#include "cpu/row.h"
+
+typedef struct td_kernels {
+    td_quantise_fn *quantise;
+    td_tile_fn *(*tile_for)(const td_layout *layout);
+    td_attend_fn *(*attend_for)(size_t dim);
+    td_norm_fn *norm;
+    td_gate_fn *gate;
+    td_sample_fn *sample;
+    td_largest_fn *largest;
+    td_exp_sum_fn *exp_sum;
+    td_find_fn *find;
+} td_kernels;
+
+const td_kernels *td_kernels_for(td_isa isa);
+
+extern const td_kernels td_kernels_scalar;
+extern const td_kernels td_kernels_avx2, td_kernels_avx_vnni, td_kernels_avx512;
+extern const td_kernels td_kernels_neon, td_kernels_dotprod, td_kernels_i8mm;
+
+#endif

@@ -1,0 +1,24 @@
+#include "cpu/kernels.h"
+
+static td_tile_fn *tile_for(const td_layout *layout)
+{
+    return layout->kind == TD_LAYOUT_QUANT ? td_tile_quantised : td_tile_plain;
+}
+
+static td_attend_fn *attend_for(size_t dim)
+{
+    (void)dim;
+    return td_attend;
+}
+
+const td_kernels td_kernels_scalar = {
+    .quantise = td_quantise,
+    .tile_for = tile_for,
+    .attend_for = attend_for,
+    .norm = td_rms_norm,
+    .gate = td_apply_gate,
+    .sample = td_sample,
+    .largest = td_largest,
+    .exp_sum = td_exp_sum,
+    .find = td_find,
+};

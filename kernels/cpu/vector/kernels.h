@@ -1,0 +1,22 @@
+/* Builds every kernel, and the table KERNELS. Head sizes that do not fill this instruction set's
+ * vectors go to NARROWER_KERNELS. */
+#ifndef TD_CPU_VECTOR_KERNELS_H
+#define TD_CPU_VECTOR_KERNELS_H
+
+#include "cpu/vector/attention.h"
+#include "cpu/vector/matmul.h"
+#include "cpu/vector/row.h"
+
+const td_kernels KERNELS = {
+    .quantise = quantise,
+    .tile_for = tile_for,
+    .attend_for = attend_for,
+    .norm = norm,
+    .gate = gate,
+    .sample = sample,
+    .largest = largest_of,
+    .exp_sum = exp_sum,
+    .find = find,
+};
+
+#endif

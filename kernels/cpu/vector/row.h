@@ -1,0 +1,157 @@
+/* The kernels of cpu/row.h, and the quantiser. */
+#ifndef TD_CPU_VECTOR_ROW_H
+#define TD_CPU_VECTOR_ROW_H
+
+#include "abi/noise.h"
+#include "abi/table.h"
+#include "cpu/vector/exp.h"
+
+static void quantise_block(const float *in, float inverse, float scale, td_q8_block *out)
+{
+    int total = 0;
+    UNROLLED
+    for (size_t half = 0; half < 2; half++) {
+        ints lanes = {0};
+        UNROLLED
+        for (size_t i = 16 * half; i < 16 * half + 16; i += LANES) {
+            ints q = round_floats(load_floats(in + i) * inverse);
+            store_i8(out->q + i, q);
+            lanes = (ints)((words)lanes + (words)q);
+        }
+        int sums[2] = {0};
+        UNROLLED
+        for (size_t lane = 0; lane < LANES; lane++)
+            sums[lane % 4 / 2] += (int16_t)lanes[lane];
+        out->negated_sums[half][0] = (int16_t)-sums[0];
+        out->negated_sums[half][1] = (int16_t)-sums[1];
+        total += sums[0] + sums[1];
+    }
+    out->scale = scale;
+    out->sum = scale * (float)total;
+}
+
+static void quantise(const float *restrict in, size_t count, size_t span, td_q8_block *restrict out)
+{
+    for (const float *end = in + count; in < end; in += span) {
+        floats maxes = {0};
+        ints is_spoilt = {0};
+        for (size_t i = 0; i < span; i += LANES) {
+            floats size = magnitude(load_floats(in + i));
+            maxes = max_floats(maxes, size);
+            is_spoilt |= ~(size < INFINITY);
+        }
+        float max = any(is_spoilt) ? NAN : reduce_max(maxes);
+        float inverse = max > TD_Q8_SMALLEST_MAX ? 127 / max : 0;
+        for (size_t i = 0; i < span; i += 32)
+            quantise_block(in + i, inverse, max / 127, out++);
+    }
+}
+
+static void norm(const float *in, const float *weight, size_t width, float epsilon, float *out)
+{
+    floats sums = {0};
+    for (size_t i = 0; i + LANES <= width; i += LANES)
+        sums = fma_floats(load_floats(in + i), load_floats(in + i), sums);
+    float squares = reduce_sum(sums);
+    if (width % LANES || !isfinite(squares)) {
+        td_rms_norm(in, weight, width, epsilon, out); /* which sums in f64 */
+        return;
+    }
+    float scale = 1 / sqrtf(squares / (float)width + epsilon);
+    for (size_t i = 0; i < width; i += LANES)
+        store_floats(out + i, load_floats(in + i) * scale * load_floats(weight + i));
+}
+
+/* Both gates are x times a sigmoid. */
+static void gate(float *restrict x, const float *restrict y, size_t count, bool is_gelu)
+{
+    for (size_t i = 0; i < count; i += LANES) {
+        floats a = load_floats(x + i);
+        floats t = is_gelu ? 2 * 0.797884561F * (a + 0.044715F * a * a * a) : a;
+        floats e = exp_negative(-magnitude(t));
+        store_floats(x + i, choose(t > 0, a, a * e) / (1 + e) * load_floats(y + i));
+    }
+}
+
+/* The next LANES of x, with -infinity past its end. */
+SPECIALISED floats load_padded(const float *x, size_t at, size_t count)
+{
+    if (at + LANES <= count)
+        return load_floats(x + at);
+    float tail[LANES];
+    for (size_t i = 0; i < LANES; i++)
+        tail[i] = at + i < count ? x[at + i] : -INFINITY;
+    return load_floats(tail);
+}
+
+static float largest_of(const float *x, size_t count)
+{
+    floats maxes = splat(-INFINITY);
+    for (size_t i = 0; i < count; i += LANES)
+        maxes = max_floats(maxes, load_padded(x, i, count));
+    return reduce_max(maxes);
+}
+
+static double exp_sum(const float *x, size_t count, float largest, float temperature)
+{
+    double total = 0;
+    for (size_t i = 0; i < count;) {
+        floats sums = {0}; /* of few terms, so that small ones are not lost */
+        for (size_t end = TD_MIN(i + 32 * LANES, count); i < end; i += LANES)
+            sums += exp_negative((load_padded(x, i, count) - largest) / temperature);
+        total += reduce_sum(sums);
+    }
+    return total;
+}
+
+static size_t find(const float *x, size_t from, size_t count, float floor)
+{
+    while (from + LANES <= count && !any(load_floats(x + from) >= floor))
+        from += LANES;
+    return td_find(x, from, count, floor);
+}
+
+/* td_mix_u32(). */
+SPECIALISED words mix(words x)
+{
+    x = (x ^ (x >> 16)) * 0x7feb352dU;
+    x = (x ^ (x >> 15)) * 0x846ca68bU;
+    return x ^ (x >> 16);
+}
+
+/* At least td_gumbel(), which is below -log(u). A float's bits, read as a number, are never above
+ * its biased logarithm. */
+SPECIALISED floats noise_bound(uint32_t key_low, uint32_t key_high, uint32_t first)
+{
+    words bits = mix(mix((first + lane_numbers()) ^ key_low) + key_high);
+    floats u = to_floats((ints)(bits >> 1)) + 0.25F; /* times 2^31 */
+    return (127 + 31.01F - to_floats((ints)u) * 0x1p-23F) * 0.693147181F;
+}
+
+/* Few tokens could beat the best so far with the most noise that they can have, and only those get
+ * their exact noise. So the draw is the scalar one. */
+static uint32_t sample(const float *logits, uint32_t vocab, float temperature, uint32_t key_low,
+                       uint32_t key_high)
+{
+    uint32_t best = 0;
+    float best_score = -INFINITY;
+    for (uint32_t first = 0; first < vocab; first += LANES) {
+        floats x = load_padded(logits, first, vocab), bound = x;
+        if (temperature > 0)
+            bound += temperature * noise_bound(key_low, key_high, first);
+        if (!any((bound > best_score) | ~(x > -INFINITY)) && best_score < INFINITY)
+            continue;
+        for (uint32_t token = first; token < TD_MIN(first + LANES, vocab); token++) {
+            float score = logits[token];
+            if (!isfinite(score))
+                return TD_NONE;
+            if (temperature > 0)
+                score += temperature * td_gumbel(key_low, key_high, token);
+            best = score > best_score ? token : best;
+            best_score = TD_MAX(score, best_score);
+        }
+    }
+    return best;
+}
+
+#endif
