@@ -1,9 +1,15 @@
 /* MATMUL: the inputs are quantised if need be, then runs of tiles go to the threads. */
 #include "cpu/task.h"
 
-/* An item's weights stay in the L2 cache while all the input rows pass over them. */
-#define ITEM_BYTES (96 * TD_KIB)
+/* An item's weights stay in the L2 cache while all the input rows pass over them. With few rows
+ * items are smaller, so that the threads finish together. */
+#define ITEM_BYTES (128 * TD_KIB)
+#define SMALL_ITEM_BYTES (32 * TD_KIB)
+#define ITEMS_PER_THREAD 8U
 #define ITEM_FLOATS 8192U
+
+/* Output rows that are sorted by expert at once. */
+#define WINDOW_ROWS 4096U
 
 _Static_assert(sizeof(td_q8_block) == 48, "td_matmul_scratch_bytes() allows for this");
 
@@ -16,6 +22,11 @@ typedef struct part {
     size_t tile_bytes;
 } part;
 
+/* Places [begin, end) of the order. */
+typedef struct group {
+    uint32_t expert, begin, end;
+} group;
+
 typedef struct job {
     const td_op *op;
     const td_kernels *kernels;
@@ -23,7 +34,12 @@ typedef struct job {
     part parts[TD_MAX_PARTS];
     uint32_t inputs, outputs; /* rows */
     uint32_t items;           /* that cover all the parts once */
-    const uint32_t *expert_map;
+
+    /* The window's rows from `first_row` on, expert by expert, so that each one's weights come from
+     * memory once. */
+    uint32_t first_row, group_count;
+    const uint16_t *order; /* NULL without experts */
+    const group *groups;
 } job;
 
 /* Output rows that use the same weights. */
@@ -81,59 +97,90 @@ static void compute_tile(const job *j, const part *p, const batch *rows, uint32_
     }
 }
 
-static void compute_tiles(const job *j, const part *p, batch *rows, uint32_t item)
-{
-    uint32_t end = TD_MIN((item + 1) * p->tiles_per_item, p->tiles);
-    for (uint32_t tile = item * p->tiles_per_item; rows->count && tile < end; tile++)
-        compute_tile(j, p, rows, tile);
-    rows->count = 0;
-}
-
-/* Computes an item for the output rows of one expert. Returns the next that has any, or TD_NONE. */
-static uint32_t compute_expert(const job *j, const part *p, uint32_t item, uint32_t expert)
-{
-    batch rows = {.expert = expert};
-    uint32_t next = TD_NONE;
-    for (uint32_t output = 0; output < j->outputs; output++) {
-        uint32_t wanted = j->expert_map ? j->expert_map[output] : 0;
-        next = wanted > expert ? TD_MIN(next, wanted) : next;
-        if (wanted != expert)
-            continue;
-        size_t input = output / (j->outputs / j->inputs);
-        rows.outputs[rows.count] = output;
-        rows.plain[rows.count] = td_row(j->op->in, input);
-        rows.quantised[rows.count] = quantised_row(j, input);
-        if (++rows.count == TD_CPU_MAX_INPUTS)
-            compute_tiles(j, p, &rows, item);
-    }
-    compute_tiles(j, p, &rows, item);
-    return next;
-}
-
-/* Expert by expert, so that each one's weights come from memory once. */
 static void multiply_item(const void *context, uint32_t item)
 {
     const job *j = context;
+    const group *g = &j->groups[item / j->items];
     const part *p = j->parts;
-    for (; item >= p->items; p++)
+    for (item %= j->items; item >= p->items; p++)
         item -= p->items;
-    for (uint32_t expert = 0; expert != TD_NONE;)
-        expert = compute_expert(j, p, item, expert);
+    const uint32_t first = item * p->tiles_per_item,
+                   end = TD_MIN(first + p->tiles_per_item, p->tiles);
+
+    batch rows = {.expert = g->expert};
+    for (uint32_t at = g->begin; at < g->end; at += rows.count) {
+        rows.count = TD_MIN(g->end - at, TD_CPU_MAX_INPUTS);
+        for (uint32_t i = 0; i < rows.count; i++) {
+            rows.outputs[i] = j->order ? j->first_row + j->order[at + i] : at + i;
+            size_t input = rows.outputs[i] / (j->outputs / j->inputs);
+            rows.plain[i] = td_row(j->op->in, input);
+            rows.quantised[i] = quantised_row(j, input);
+        }
+        for (uint32_t tile = first; tile < end; tile++)
+            compute_tile(j, p, &rows, tile);
+    }
+}
+
+static void run_groups(job *j, td_team *team)
+{
+    const td_matmul_op *matmul = &j->op->matmul;
+    const uint32_t listed = matmul->gate ? 1 : matmul->part_count; /* a gate's two go together */
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < listed; i++)
+        bytes += j->parts[i].tiles * j->parts[i].tile_bytes * j->group_count;
+    uint64_t item_bytes =
+        j->outputs > TD_CPU_MAX_INPUTS * j->group_count ? ITEM_BYTES : SMALL_ITEM_BYTES;
+    item_bytes = TD_MIN(item_bytes, bytes / (td_team_size(team) * ITEMS_PER_THREAD));
+
+    j->items = 0;
+    for (part *p = j->parts; p < j->parts + listed; p++) {
+        p->tiles_per_item = (uint32_t)TD_MAX(item_bytes / p->tile_bytes, 1);
+        p->items = TD_DIV_UP(p->tiles, p->tiles_per_item);
+        j->items += p->items;
+    }
+    td_team_run(team, j->items * j->group_count, multiply_item, j);
+}
+
+static void run_experts(job j, td_team *team)
+{
+    uint16_t order[WINDOW_ROWS];
+    group groups[TD_MAX_EXPERTS];
+    j.order = order;
+    j.groups = groups;
+    for (; j.first_row < j.outputs; j.first_row += WINDOW_ROWS) {
+        const uint32_t *map =
+            (const uint32_t *)td_span_mapped(j.op->matmul.expert_map) + j.first_row;
+        uint32_t rows = TD_MIN(j.outputs - j.first_row, WINDOW_ROWS), places[TD_MAX_EXPERTS] = {0};
+        for (uint32_t row = 0; row < rows; row++)
+            places[map[row]]++;
+        j.group_count = 0;
+        for (uint32_t expert = 0, at = 0; at < rows; expert++) {
+            uint32_t count = places[expert];
+            if (count)
+                groups[j.group_count++] = (group){expert, at, at + count};
+            places[expert] = at;
+            at += count;
+        }
+        for (uint32_t row = 0; row < rows; row++)
+            order[places[map[row]]++] = (uint16_t)row;
+        run_groups(&j, team);
+    }
 }
 
 void td_run_matmul(const td_task *task)
 {
     const td_matmul_op *matmul = &task->op->matmul;
+    const group all = {.end = task->rows};
     job j = {
         .op = task->op,
         .kernels = td_kernels_for(task->isa),
         .inputs = task->rows * td_matmul_inputs(matmul),
         .outputs = task->rows * td_matmul_outputs(matmul),
-        .expert_map = matmul->expert_map.buffer ? td_span_mapped(matmul->expert_map) : NULL,
+        .group_count = 1,
+        .groups = &all,
     };
     for (uint32_t i = 0, col = 0; i < matmul->part_count; i++) {
         const td_matrix *m = matmul->parts[i].matrix;
-        uint32_t tiles_per_item = (uint32_t)TD_DIV_UP(ITEM_BYTES, td_matrix_tile_bytes(m));
         j.parts[i] = (part){
             .matrix = m,
             .bias = matmul->parts[i].bias.buffer ? td_span_mapped(matmul->parts[i].bias) : NULL,
@@ -141,11 +188,8 @@ void td_run_matmul(const td_task *task)
             .first_col = col,
             .tiles = td_matrix_tiles(m),
             .tile_bytes = td_matrix_tile_bytes(m),
-            .tiles_per_item = tiles_per_item,
-            .items = matmul->gate && i ? 0 : TD_DIV_UP(td_matrix_tiles(m), tiles_per_item),
         };
         col += m->rows;
-        j.items += j.parts[i].items;
         if (m->layout.kind == TD_LAYOUT_QUANT)
             j.span = TD_MAX(j.span, m->layout.block);
     }
@@ -154,5 +198,8 @@ void td_run_matmul(const td_task *task)
         uint32_t step = TD_DIV_UP(ITEM_FLOATS, matmul->parts[0].matrix->cols);
         td_team_run(task->team, TD_DIV_UP(j.inputs, step), quantise_item, &j);
     }
-    td_team_run(task->team, j.items, multiply_item, &j);
+    if (matmul->expert_map.buffer)
+        run_experts(j, task->team);
+    else
+        run_groups(&j, task->team);
 }

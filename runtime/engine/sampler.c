@@ -125,16 +125,17 @@ static ranking gather(td_sampler *sampler, const float *logits, float floor, siz
 }
 
 /* Of the softmax's denominator. */
-static double log_total(const td_sampler *sampler, const float *logits, float largest)
+static double log_total(const td_kernels *kernels, const float *logits, uint32_t vocab)
 {
-    return largest + log(sampler->kernels->exp_sum(logits, sampler->vocab, largest, 1));
+    float largest = kernels->largest(logits, vocab);
+    return largest + log(kernels->exp_sum(logits, vocab, largest, 1));
 }
 
 void td_sampler_logprobs(td_sampler *sampler, const float *logits, uint32_t count,
                          tandem_logprob *out)
 {
     ranking r = gather(sampler, logits, -INFINITY, TD_MAX(count, 1));
-    double offset = log_total(sampler, logits, nth_best(&r, 0).logit);
+    double offset = log_total(sampler->kernels, logits, sampler->vocab);
     for (uint32_t i = 0; i < count; i++) {
         candidate next = nth_best(&r, i);
         out[i] = (tandem_logprob){next.token, (float)(next.logit - offset)};
@@ -224,11 +225,6 @@ int32_t td_sampler_draw(td_sampler *sampler, const float *logits, const tandem_r
 
 float td_logprob_of(const float *logits, uint32_t vocab, int32_t token)
 {
-    float largest = logits[0];
-    for (uint32_t i = 1; i < vocab; i++)
-        largest = TD_MAX(largest, logits[i]);
-    double total = 0;
-    for (uint32_t i = 0; i < vocab; i++)
-        total += expf(logits[i] - largest);
-    return (float)((double)logits[token] - largest - log(total));
+    const td_kernels *kernels = td_kernels_for(td_isa_detect());
+    return (float)(logits[token] - log_total(kernels, logits, vocab));
 }
