@@ -12,9 +12,7 @@ from tiny import Tiny
 
 @pytest.mark.parametrize(("kv_type", "kv_heads"), [("f16", 1), ("f16", 4), ("q8_0", 2)])
 def test_neither_batch_nor_threads_matter(tmp_path: Path, kv_type: str, kv_heads: int) -> None:
-    model = Tiny(
-        hidden_size=256, intermediate_size=256, head_dim=64, num_key_value_heads=kv_heads
-    )
+    model = Tiny(hidden_size=256, intermediate_size=256, head_dim=64, num_key_value_heads=kv_heads)
     forms = [Format.Q4_K, Format.Q6_K, Format.Q8_0, Format.BF16, Format.Q4_0, Format.F16]
     path = model.write_gguf(tmp_path / "model.gguf", itertools.cycle(forms))
     rng = random.Random(1)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import CPU, VULKAN, data, refusal, tandem
+from llama_server import program
 
 BOOK = "text/war-and-peace-opening.txt"
 LINES = "One day, Lily saw a café.\nIt had a “big” red door.\n\n" * 12
@@ -20,8 +21,8 @@ def score(model: Path, text: Path | str, *flags: object, stdin: bytes = b"") -> 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", [CPU, VULKAN])
-def test_the_method_is_that_of_llama_cpp(stories: Path, llama_cpp: Path, device: list[str]) -> None:
-    command = [llama_cpp / "llama-perplexity", "-m", stories, "-f", data(BOOK), "-t", "1"]
+def test_the_method_is_that_of_llama_cpp(stories: Path, device: list[str]) -> None:
+    command = [program("llama-perplexity"), "-m", stories, "-f", data(BOOK), "-t", "1"]
     done = subprocess.run([*command, "-c", "128", "--chunks", "8"], capture_output=True, check=True)
     found = re.search(rb"PPL = ([\d.]+) \+/- ([\d.]+)", done.stdout + done.stderr)
     assert found
