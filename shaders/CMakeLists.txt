@@ -1,6 +1,10 @@
 # Compiles each kernel to generated/vulkan/NAME.spv.
 file(GLOB included CONFIGURE_DEPENDS *.glsl)
-foreach(kernel IN LISTS TD_KERNELS)
+td_kernels_for(glsl kernels)
+if(NOT TD_HAVE_VULKAN_MATRIX)
+    list(REMOVE_ITEM kernels gemm_matrix)
+endif()
+foreach(kernel IN LISTS kernels)
     set(stem ${PROJECT_BINARY_DIR}/generated/vulkan/${kernel})
     td_configure_entry(${kernel} entry.comp.in ${stem}.comp)
     add_custom_command(OUTPUT ${stem}.spv DEPENDS ${stem}.comp ${included} ${TD_KERNEL_SOURCES}

@@ -2,6 +2,8 @@
 #define TD_DIALECT
 
 #extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_spirv_intrinsics : require
+#extension GL_KHR_shader_subgroup_shuffle : require
 
 #define uint32_t uint
 #define float2 vec2
@@ -16,6 +18,7 @@
 #define ENV const uint env
 #define RECORD(name) struct name
 #define UNROLL [[unroll]]
+#define ROLLED [[dont_unroll]]
 
 #define THREAD gl_LocalInvocationID.x
 #define GROUP_X gl_WorkGroupID.x
@@ -31,6 +34,16 @@
 #define FLOAT_TO_BITS(x) floatBitsToUint(x)
 #define UNPACK_F16(word) unpackHalf2x16(word)
 #define PACK_F16(x, y) packHalf2x16(vec2(x, y))
+
+/* OpSDot on packed 8-bit vectors, for which glslang 12 has no name. Declaring it is enough to make a
+ * module need the feature. */
+#ifdef KERNEL_gemv
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
+int packed_dot(uint a, uint b, spirv_literal int format);
+#define DOT4(a, b, sum) (packed_dot(a, b, 0) + (sum))
+#endif
+
+#define SHUFFLE_XOR(x, mask) subgroupShuffleXor(x, mask)
 
 #define expf exp
 #define logf log

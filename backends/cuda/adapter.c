@@ -56,7 +56,9 @@ static tandem_status describe(const td_cu *cu, td_cu_adapter *adapter, tandem_er
     info->max_buffer_bytes = UINT64_MAX;
     info->limits =
         (td_kernel_limits){(uint32_t)shared_bytes, (uint32_t)invocations, 32, true, true};
-    info->variants = TD_VARIANT_BIT(TD_VARIANT_DIRECT);
+    info->variants = TD_VARIANT_BIT(TD_VARIANT_DIRECT) | TD_VARIANT_BIT(TD_VARIANT_GEMV) |
+                     TD_MATRIX_VARIANTS | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_GROUPED) |
+                     TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX);
     if (td_cu_blas_is_installed(cu))
         info->variants |= TD_VARIANT_BIT(TD_VARIANT_BLAS_F16);
     td_gpu_describe(info);

@@ -35,13 +35,33 @@ static uint64_t attention_token_limit(const td_gpu_limits *limits, uint32_t dim,
     return (uint64_t)(groups - 1) * TD_GROUP_SIZE * splits;
 }
 
+/* Small ops are mostly decodes, whose slots only a group's heads can fill. */
+static void apply_variant(const td_lowering *l, td_dispatch *dispatch, td_variant variant)
+{
+    td_heads heads = l->op->attention.heads;
+    uint32_t group = heads.count / heads.kv_count, slots = TD_MATRIX_SLOTS;
+    if (variant == TD_VARIANT_ATTENTION_MATRIX) {
+        dispatch->form.kernel = TD_KERNEL_ATTENTION_MATRIX;
+        dispatch->form.constants.head_dim = heads.dim;
+    } else if (variant == TD_VARIANT_ATTENTION_GROUPED) {
+        slots = group <= 4 && l->op->max_rows <= 64 ? 4 : TD_GROUPED_MAX_SLOTS;
+        dispatch->form.kernel = TD_KERNEL_ATTENTION_GROUPED;
+        dispatch->form.constants.inputs = slots;
+        dispatch->form.constants.subgroup = l->gpu->base.info.limits.subgroup;
+    } else {
+        return;
+    }
+    dispatch->args.attention.band = TD_MIN(group, slots);
+    dispatch->grid[0] = heads.kv_count * TD_DIV_UP(group, slots);
+}
+
 tandem_status td_lower_attention(td_lowering *l, const td_op *op)
 {
     const td_attention_op *attention = &op->attention;
     td_heads heads = attention->heads;
     uint64_t room = op->scratch.size / (td_part_floats(heads) * sizeof(float)) / op->max_rows;
     uint32_t splits =
-        (uint32_t)TD_MIN(room, TD_MIN(MAX_SPLITS, attention->max_tokens / TD_GROUP_SIZE + 1));
+        (uint32_t)TD_MIN(room, TD_MIN(MAX_SPLITS, attention->max_tokens / TD_SPLIT_TOKENS + 1));
     uint64_t token_limit = attention_token_limit(&l->gpu->limits, heads.dim, splits);
     if (attention->max_tokens > token_limit)
         return td_fail(l->err, TANDEM_E_UNSUPPORTED,
@@ -52,10 +72,11 @@ tandem_status td_lower_attention(td_lowering *l, const td_op *op)
         .form = {TD_KERNEL_ATTENTION, {.kv_type = heads.kv_type}},
         .args.attention = {op->list, op->in.stride, op->out.stride, heads.count, heads.kv_count,
                            heads.dim, attention->pages.pages_per_bank, splits,
-                           td_part_floats(heads), attention->scale},
+                           td_part_floats(heads), 0, attention->scale},
         .bindings = {op->table, op->in.span, op->scratch},
         .grid = {heads.count * TD_DIV_UP(heads.dim / 2, TD_GROUP_SIZE), op->max_rows, splits},
     };
+    apply_variant(l, &dispatch, td_lower_choose(l));
     bind_banks(&attention->pages, &dispatch.bindings[3]);
     TD_TRY(td_lower_emit(l, dispatch));
 

@@ -115,14 +115,8 @@ tandem_status td_lower_blas(td_lowering *l, const td_op *op, bool is_f16)
         .pitch = d.pitch,
         .is_f16 = is_f16,
     };
-    td_dispatch halve = {
-        .form = {.kernel = TD_KERNEL_BLAS_INPUTS},
-        .args.blas = args,
-        .bindings = {op->table, op->in.span, d.halves, d.row_scales},
-        .grid = {1, op->max_rows, 1},
-    };
     if (is_f16)
-        TD_TRY(td_lower_emit(l, halve));
+        TD_TRY(td_lower_halves(l, d.halves, d.row_scales, d.pitch));
     for (uint32_t part = 0; part < op->matmul.part_count; part++)
         TD_TRY(lower_part(l, &d, part, args));
     return TANDEM_OK;

@@ -24,19 +24,15 @@ tandem_status td_lower_emit(td_lowering *l, td_dispatch dispatch)
 {
     if (dispatch.kind == TD_DISPATCH_KERNEL) {
         TD_TRY(check_limits(l, &dispatch));
-        for (uint32_t i = 0; i < td_kernel_traits_of(dispatch.form.kernel)->bindings; i++)
-            dispatch.bindings[i] =
-                dispatch.bindings[i].buffer ? dispatch.bindings[i] : l->op->table;
+        const td_kernel_traits *traits = td_kernel_traits_of(dispatch.form.kernel);
+        for (uint32_t i = 0; i < traits->bindings; i++) {
+            td_span unused = traits->written >> i & 1 ? l->op->out.span : l->op->table;
+            dispatch.bindings[i] = dispatch.bindings[i].buffer ? dispatch.bindings[i] : unused;
+        }
     }
     if (!td_bytes_append(&l->dispatches, &dispatch, sizeof(dispatch)))
         return td_fail_no_memory(l->err);
     return TANDEM_OK;
-}
-
-bool td_lower_may_use(const td_lowering *l, td_variant variant)
-{
-    return variant == TD_VARIANT_PORTABLE ||
-           (variant < TD_VARIANTS && (l->gpu->base.info.variants & TD_VARIANT_BIT(variant)));
 }
 
 static tandem_status lower_norm(td_lowering *l, const td_op *op)
@@ -45,7 +41,8 @@ static tandem_status lower_norm(td_lowering *l, const td_op *op)
     td_dispatch dispatch = {
         .form = {.kernel = TD_KERNEL_NORM},
         .args.norm = {op->list, op->in.stride, op->out.stride,
-                      norm->delta.span.buffer ? norm->delta.stride : 0, norm->width, norm->epsilon},
+                      norm->delta.span.buffer ? norm->delta.stride : 0, norm->width, false,
+                      norm->epsilon},
         .bindings = {op->table, op->in.span, norm->delta.span, norm->weight, op->out.span},
         .grid = {1, op->max_rows, 1},
     };

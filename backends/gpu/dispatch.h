@@ -8,6 +8,7 @@ typedef union td_kernel_args {
     struct td_embed_args embed;
     struct td_norm_args norm;
     struct td_matmul_args matmul;
+    struct td_pairs_args pairs;
     struct td_blas_args blas;
     struct td_rope_kv_args rope_kv;
     struct td_attention_args attention;

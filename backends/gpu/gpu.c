@@ -21,7 +21,8 @@ void td_gpu_describe(td_device_info *info)
     info->tile_rows = TD_GPU_TILE_ROWS;
     info->max_buffer_bytes = TD_MIN(info->max_buffer_bytes, TD_GIB);
     info->max_binding_bytes = info->max_buffer_bytes;
-    info->variants |= TD_VARIANT_BIT(TD_VARIANT_BLOCKED);
+    info->variants |= TD_VARIANT_BIT(TD_VARIANT_BLOCKED) | TD_VARIANT_BIT(TD_VARIANT_GEMM_32) |
+                      TD_VARIANT_BIT(TD_VARIANT_GEMM_64);
 }
 
 void td_gpu_release(td_gpu *gpu, void (*destroy)(td_gpu *gpu, void *handle))

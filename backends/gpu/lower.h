@@ -13,7 +13,16 @@ typedef struct td_lowering {
 
 /* dispatch.c. A kernel's absent bindings get a span that it will not touch. */
 tandem_status td_lower_emit(td_lowering *l, td_dispatch dispatch);
+
+/* choice.c: the variant for the op in hand. */
+td_variant td_lower_choose(const td_lowering *l);
 bool td_lower_may_use(const td_lowering *l, td_variant variant);
+
+/* pairs.c: the tuned MATMUL kernels. */
+tandem_status td_lower_pairs(td_lowering *l, const td_op *op, td_variant variant);
+
+/* Has the op's input rows left as f16, `pitch` apart: by the NORM that makes them, if it can. */
+tandem_status td_lower_halves(td_lowering *l, td_span halves, td_span row_scales, uint32_t pitch);
 
 /* matmul.c */
 td_form td_layout_form(td_kernel kernel, td_layout layout);

@@ -12,6 +12,7 @@ td_form td_layout_form(td_kernel kernel, td_layout layout)
         .kind = layout.kind,
         .block_shift = (uint32_t)__builtin_ctz(layout.block),
         .group = layout.group,
+        .has_halves = layout.group == 16,
         .low_bits = layout.low_bits,
         .high_bits = layout.high_bits,
         .zero = layout.zero,
@@ -118,28 +119,13 @@ static tandem_status lower_matmul_part(td_lowering *l, const td_op *op, uint32_t
     return TANDEM_OK;
 }
 
-static bool can_run(const td_lowering *l, const td_op *op, td_variant variant)
-{
-    if (!td_lower_may_use(l, variant))
-        return false;
-    if (variant == TD_VARIANT_BLAS || variant == TD_VARIANT_BLAS_F16)
-        return td_blas_fits(l, op, variant == TD_VARIANT_BLAS_F16);
-    return true;
-}
-
-static td_variant choose(const td_lowering *l, const td_op *op)
-{
-    uint32_t tuned = l->gpu->base.info.tuning.matmul[td_row_class(op->max_rows)];
-    if (tuned && can_run(l, op, tuned - 1))
-        return tuned - 1;
-    return can_run(l, op, TD_VARIANT_BLOCKED) ? TD_VARIANT_BLOCKED : TD_VARIANT_PORTABLE;
-}
-
 tandem_status td_lower_matmul(td_lowering *l, const td_op *op)
 {
-    td_variant variant = choose(l, op);
+    td_variant variant = td_lower_choose(l);
     if (variant == TD_VARIANT_BLAS || variant == TD_VARIANT_BLAS_F16)
         return td_lower_blas(l, op, variant == TD_VARIANT_BLAS_F16);
+    if (variant != TD_VARIANT_PORTABLE && variant != TD_VARIANT_BLOCKED)
+        return td_lower_pairs(l, op, variant);
     for (uint32_t part = 0; part < op->matmul.part_count; part++)
         TD_TRY(lower_matmul_part(l, op, part, variant == TD_VARIANT_BLOCKED));
     return TANDEM_OK;

@@ -7,6 +7,7 @@
 #define MAX_PLATFORMS 16U
 #define MAX_DEVICES 32U
 #define PLATFORM_NOT_FOUND (-1001) /* cl_khr_icd's */
+#define SUB_GROUP_SIZES 0x4108     /* cl_intel_required_subgroup_size's */
 
 typedef struct text {
     char chars[8192];
@@ -33,6 +34,20 @@ static td_device_kind device_kind(const td_cl *cl, cl_device_id device)
         return TD_DEVICE_SOFTWARE;
     return number(cl, device, CL_DEVICE_HOST_UNIFIED_MEMORY) ? TD_DEVICE_INTEGRATED
                                                              : TD_DEVICE_DISCRETE;
+}
+
+/* OpenCL leaves a subgroup's width to the compiler, unless Intel's extension fixes it. */
+static uint32_t fixed_subgroup(const td_cl *cl, cl_device_id device)
+{
+    size_t widths[8] = {0};
+    if (!strstr(words(cl, device, CL_DEVICE_EXTENSIONS).chars, "cl_intel_subgroups ") ||
+        cl->GetDeviceInfo(device, SUB_GROUP_SIZES, sizeof(widths), widths, NULL) != CL_SUCCESS)
+        return 0;
+    for (size_t i = 0; i < TD_COUNT(widths); i++) {
+        if (widths[i] == 16)
+            return 16;
+    }
+    return 0;
 }
 
 static tandem_status check_usable(const td_cl *cl, const td_cl_adapter *adapter, tandem_error *err)
@@ -72,6 +87,9 @@ static tandem_status describe(const td_cl *cl, td_cl_adapter *adapter, tandem_er
     info->limits.shared_bytes = (uint32_t)number(cl, device, CL_DEVICE_LOCAL_MEM_SIZE);
     info->limits.invocations = (uint32_t)number(cl, device, CL_DEVICE_MAX_WORK_GROUP_SIZE);
     info->limits.has_f16 = strstr(words(cl, device, CL_DEVICE_EXTENSIONS).chars, "cl_khr_fp16");
+    info->limits.has_int8 = true;
+    info->limits.subgroup = fixed_subgroup(cl, device);
+    info->variants = TD_VARIANT_BIT(TD_VARIANT_GEMV) | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_GROUPED);
     td_gpu_describe(info);
     TD_TRY(check_usable(cl, adapter, err));
     if (td_cl_blas_is_installed())

@@ -1,4 +1,5 @@
 if(TD_HAVE_VULKAN)
     td_module(USES runtime/base runtime/os runtime/device backends/gpu)
     target_include_directories(td_backends_vulkan SYSTEM PUBLIC ${TANDEM_VULKAN_INCLUDE})
+    target_compile_definitions(td_backends_vulkan PRIVATE TD_HAVE_MATRIX=${TD_HAVE_VULKAN_MATRIX})
 endif()

@@ -11,7 +11,7 @@
  */
 #define LAVAPIPE_LOOP_ROUNDS 65535U
 
-static bool has_extension(const td_vk *vk, VkPhysicalDevice handle, const char *name)
+bool td_vk_has_extension(const td_vk *vk, VkPhysicalDevice handle, const char *name)
 {
     uint32_t count = 0;
     vk->EnumerateDeviceExtensionProperties(handle, NULL, &count, NULL);
@@ -46,7 +46,7 @@ static bool find_families(const td_vk *vk, td_vk_adapter *adapter)
 
 static void read_memory(const td_vk *vk, td_vk_adapter *adapter)
 {
-    bool has_budget = has_extension(vk, adapter->handle, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
+    bool has_budget = td_vk_has_extension(vk, adapter->handle, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
     VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT,
     };
@@ -116,6 +116,7 @@ static tandem_status describe(const td_vk *vk, td_vk_adapter *adapter, tandem_er
     adapter->timestamp_ns = basic->limits.timestampPeriod;
     memcpy(adapter->cache_uuid, basic->pipelineCacheUUID, VK_UUID_SIZE);
     read_memory(vk, adapter);
+    td_vk_find_features(vk, adapter);
     return TANDEM_OK;
 }
 

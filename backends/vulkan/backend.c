@@ -29,7 +29,7 @@ static void vulkan_close(td_device *dev)
     td_free(gpu);
 }
 
-static tandem_status create_device(td_vk_device *gpu, tandem_error *err)
+static tandem_status create_device(td_vk_device *gpu, const td_device_info *info, tandem_error *err)
 {
     const float priority = 1;
     const uint32_t *families = gpu->adapter.families;
@@ -42,28 +42,20 @@ static tandem_status create_device(td_vk_device *gpu, tandem_error *err)
             .pQueuePriorities = &priority,
         };
     }
-    VkPhysicalDeviceVulkan12Features features = {
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
-        .timelineSemaphore = VK_TRUE,
-    };
-    VkDeviceCreateInfo info = {
+    VkDeviceCreateInfo create = {
         .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-        .pNext = &features,
         .queueCreateInfoCount = families[0] == families[1] ? 1 : 2,
         .pQueueCreateInfos = queues,
     };
-    VkDevice handle;
-    TD_TRY(TD_VK_CALL(&gpu->vk, err, CreateDevice, gpu->adapter.handle, &info, NULL, &handle));
-    gpu->handle = handle;
-    return TANDEM_OK;
+    return td_vk_create_device(gpu, info, create, err);
 }
 
-static tandem_status init_device(td_vk_device *gpu, uint32_t index, tandem_error *err)
+static tandem_status init_device(td_vk_device *gpu, const td_device_info *info, tandem_error *err)
 {
     TD_TRY(td_vk_load(&gpu->vk, err));
-    TD_TRY(td_vk_find_adapter(&gpu->vk, index, &gpu->adapter, err));
+    TD_TRY(td_vk_find_adapter(&gpu->vk, info->index, &gpu->adapter, err));
     gpu->common.limits = gpu->adapter.limits;
-    TD_TRY(create_device(gpu, err));
+    TD_TRY(create_device(gpu, info, err));
     TD_TRY(td_vk_queues_init(gpu, err));
     return td_vk_pipelines_init(gpu, err);
 }
@@ -73,7 +65,7 @@ static tandem_status vulkan_open(const td_device_info *info, td_device **out, ta
     td_vk_device *gpu = td_zalloc(sizeof(*gpu));
     if (!gpu)
         return td_fail_no_memory(err);
-    tandem_status status = init_device(gpu, info->index, err);
+    tandem_status status = init_device(gpu, info, err);
     if (status) {
         vulkan_close(&gpu->common.base);
         return status;

@@ -69,6 +69,13 @@ static inline VkBuffer td_vk_handle(const td_buffer *buffer)
 tandem_status td_vk_find_adapter(const td_vk *vk, uint32_t index, td_vk_adapter *out,
                                  tandem_error *err);
 
+bool td_vk_has_extension(const td_vk *vk, VkPhysicalDevice handle, const char *name);
+
+/* features.c. A device gets only the features that its variants and limits call for. */
+void td_vk_find_features(const td_vk *vk, td_vk_adapter *adapter);
+tandem_status td_vk_create_device(td_vk_device *gpu, const td_device_info *info,
+                                  VkDeviceCreateInfo create, tandem_error *err);
+
 /* buffer.c */
 uint32_t td_vk_memory_type(const VkPhysicalDeviceMemoryProperties *memory, uint32_t allowed,
                            td_memory kind); /* TD_NONE if there is none */

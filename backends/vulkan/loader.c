@@ -43,6 +43,7 @@ static tandem_status create_instance(td_vk *vk, PFN_vkGetInstanceProcAddr find, 
     VkInstance instance;
     TD_TRY(td_vk_check(create(&info, NULL, &instance), "vkCreateInstance", err));
     vk->instance = instance;
+    vk->find = find;
     return TANDEM_OK;
 }
 

@@ -52,6 +52,7 @@
     X(FreeMemory)                             \
     X(GetBufferMemoryRequirements)            \
     X(GetDeviceQueue)                         \
+    X(GetPhysicalDeviceFeatures2)             \
     X(GetPhysicalDeviceMemoryProperties2)     \
     X(GetPhysicalDeviceProperties2)           \
     X(GetPhysicalDeviceQueueFamilyProperties) \
@@ -66,6 +67,7 @@
 typedef struct td_vk {
     void *library;
     VkInstance instance;
+    PFN_vkGetInstanceProcAddr find;
 #define TD_VK_DECLARE(name) PFN_vk##name name;
     TD_VK_FUNCTIONS(TD_VK_DECLARE)
 #undef TD_VK_DECLARE

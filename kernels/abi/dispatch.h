@@ -36,7 +36,13 @@
     X(18, LOOKUP_3, lookup_3)                                                         \
     X(19, INPUTS, inputs) /* rows that a work-group multiplies, */                    \
     X(20, TILES, tiles)   /* and tiles that it multiplies them by */                  \
-    X(21, KV_TYPE, kv_type)
+    X(21, KV_TYPE, kv_type)                                                           \
+    X(22, HAS_HALVES, has_halves) /* GROUP is 16 */                                   \
+    X(23, SUBGROUP, subgroup)     /* this many neighbours can shuffle; or 0 */        \
+    X(24, HEAD_DIM, head_dim)                                                         \
+    X(25, MATRIX_M, matrix_m)     /* the shape of a cooperative matrix product */     \
+    X(26, MATRIX_N, matrix_n)                                                         \
+    X(27, MATRIX_K, matrix_k)
 /* clang-format on */
 
 #define TD_CONSTANT_FIELD(number, NAME, name) uint32_t name;
@@ -44,6 +50,11 @@ struct td_constants {
     TD_CONSTANT_LIST(TD_CONSTANT_FIELD)
 };
 
+#define TD_SPLIT_TOKENS 128U
+#define TD_GEMM_MAX_INPUTS 64U
+#define TD_GROUPED_MAX_SLOTS 8U
+#define TD_GROUPED_MAX_DIM 256U
+#define TD_MATRIX_SLOTS 64U
 #define TD_GPU_MAX_INPUTS 8U
 #define TD_GPU_MAX_TILES 4U
 
@@ -60,7 +71,7 @@ struct td_embed_args {
 
 struct td_norm_args {
     uint32_t list, in_stride, out_stride, delta_stride; /* a delta_stride of 0: no delta */
-    uint32_t width;
+    uint32_t width, has_halves; /* it also leaves the rows as gpu/halves.h does */
     float epsilon;
 };
 
@@ -68,6 +79,17 @@ struct td_matmul_args {
     uint32_t list, in_stride, out_stride, out_col;
     uint32_t rows, cols, tile_words, slice_first, slice_tiles;
     uint32_t has_bias, has_map, outputs_per_row, outputs_per_input, store;
+};
+
+/* The tuned MATMUL kernels (gpu/pairs.h). A dispatch takes up to three parts whole, or else one
+ * slice of one part. */
+struct td_pairs_args {
+    uint32_t list, in_stride, out_stride, cols, tile_words, slice_first, slice_tiles;
+    uint32_t has_map, outputs_per_row, outputs_per_input, store;
+    uint32_t is_gated;      /* a pair is one tile of each of two parts */
+    uint32_t splits, pairs; /* of the columns, and of all parts */
+    uint32_t first_pair[3], rows[3], out_col[3];
+    uint32_t weights_at[3], bias_at[3]; /* in words; TD_NONE: no bias */
 };
 
 /* The kernels around a vendor's GEMM. Rows of f16 or f32 for it are `pitch` elements apart. */
@@ -88,7 +110,7 @@ struct td_rope_kv_args {
 struct td_attention_args {
     uint32_t list, in_stride, out_stride;
     uint32_t heads, kv_heads, dim, pages_per_bank;
-    uint32_t splits, part_floats;
+    uint32_t splits, part_floats, band; /* query heads that a tuned work-group takes */
     float scale;
 };
 

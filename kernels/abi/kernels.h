@@ -11,16 +11,23 @@
 
 /* clang-format off */
 
-/* X(name in td_kernel, body in kernels/gpu/, arguments, buffers, the work-group's arrays) */
+/* X(name in td_kernel, body, arguments, buffers, the work-group's arrays)
+ * A body is in kernels/gpu/, or else with each language that has one of its own. */
 #define TD_KERNEL_LIST(X) \
     X(TD_KERNEL_EMBED, embed, td_embed_args, TD_EMBED_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_NORM, norm, td_norm_args, TD_NORM_BUFFERS, TD_REDUCE_ARRAYS) \
     X(TD_KERNEL_MATMUL, matmul, td_matmul_args, TD_MATMUL_BUFFERS, TD_MATMUL_ARRAYS) \
-    X(TD_KERNEL_BLAS_INPUTS, blas_inputs, td_blas_args, TD_BLAS_INPUTS_BUFFERS, TD_REDUCE_ARRAYS) \
+    X(TD_KERNEL_GEMV, gemv, td_pairs_args, TD_GEMV_BUFFERS, TD_GEMV_ARRAYS) \
+    X(TD_KERNEL_GEMV_SUM, gemv_sum, td_pairs_args, TD_GEMV_SUM_BUFFERS, TD_NO_ARRAYS) \
+    X(TD_KERNEL_GEMM, gemm, td_pairs_args, TD_GEMM_BUFFERS, TD_GEMM_ARRAYS) \
+    X(TD_KERNEL_GEMM_MATRIX, gemm_matrix, td_pairs_args, TD_GEMM_MATRIX_BUFFERS, TD_GEMM_MATRIX_ARRAYS) \
+    X(TD_KERNEL_HALVE, halve, td_blas_args, TD_HALVE_BUFFERS, TD_REDUCE_ARRAYS) \
     X(TD_KERNEL_BLAS_WEIGHTS, blas_weights, td_blas_args, TD_BLAS_WEIGHTS_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_BLAS_OUTPUTS, blas_outputs, td_blas_args, TD_BLAS_OUTPUTS_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_ROPE_KV, rope_kv, td_rope_kv_args, TD_ROPE_KV_BUFFERS, TD_ROPE_KV_ARRAYS) \
     X(TD_KERNEL_ATTENTION, attention, td_attention_args, TD_ATTENTION_BUFFERS, TD_ATTENTION_ARRAYS) \
+    X(TD_KERNEL_ATTENTION_GROUPED, attention_grouped, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_GROUPED_ARRAYS) \
+    X(TD_KERNEL_ATTENTION_MATRIX, attention_matrix, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_ATTENTION_MATRIX_ARRAYS) \
     X(TD_KERNEL_ATTENTION_SUM, attention_sum, td_attention_args, TD_SUM_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_MERGE, merge, td_rows_args, TD_MERGE_BUFFERS, TD_REDUCE_ARRAYS) \
     X(TD_KERNEL_ROUTE, route, td_choose_args, TD_ROUTE_BUFFERS, TD_REDUCE_ARRAYS) \
@@ -33,11 +40,21 @@
     READS(1, uint, weights) READS(2, uint, slots) WRITES(3, float, outputs)
 #define TD_NORM_BUFFERS(READS, WRITES) \
     WRITES(1, float, residual) READS(2, float, delta) READS(3, float, weight) \
-    WRITES(4, float, outputs)
+    WRITES(4, float, outputs) WRITES(5, uint, halves) WRITES(6, float, row_scales)
 #define TD_MATMUL_BUFFERS(READS, WRITES) \
     READS(1, uint, weights) READS(2, float4, inputs) READS(3, float, bias) \
     READS(4, uint, expert_map) WRITES(5, float, outputs)
-#define TD_BLAS_INPUTS_BUFFERS(READS, WRITES) \
+#define TD_GEMV_SUM_BUFFERS(READS, WRITES) \
+    READS(1, float, bias) READS(2, uint, expert_map) WRITES(3, float, outputs) \
+    READS(4, float4, partial_sums)
+#define TD_PAIRS_BUFFERS(READS, WRITES) \
+    READS(1, float, bias) READS(2, uint, expert_map) WRITES(3, float, outputs) \
+    READS(4, uint, weights) READS(5, uint4, weight_quads)
+#define TD_GEMM_BUFFERS(READS, WRITES) TD_PAIRS_BUFFERS(READS, WRITES) READS(6, float4, inputs)
+#define TD_GEMV_BUFFERS(READS, WRITES) TD_GEMM_BUFFERS(READS, WRITES) WRITES(7, float4, partial_sums)
+#define TD_GEMM_MATRIX_BUFFERS(READS, WRITES) TD_PAIRS_BUFFERS(READS, WRITES) \
+    READS(6, uint4, halves) READS(7, float, row_scales)
+#define TD_HALVE_BUFFERS(READS, WRITES) \
     READS(1, float, inputs) WRITES(2, uint, halves) WRITES(3, float, row_scales)
 #define TD_BLAS_WEIGHTS_BUFFERS(READS, WRITES) \
     READS(1, uint, weights) WRITES(2, uint4, expanded)
@@ -50,6 +67,9 @@
 #define TD_ATTENTION_BUFFERS(READS, WRITES) \
     READS(1, float, inputs) WRITES(2, float, parts) \
     READS(3, uint, bank0) READS(4, uint, bank1) READS(5, uint, bank2) READS(6, uint, bank3)
+#define TD_WIDE_ATTENTION_BUFFERS(READS, WRITES) \
+    READS(1, float4, inputs) WRITES(2, float, parts) \
+    READS(3, uint4, bank0) READS(4, uint4, bank1) READS(5, uint4, bank2) READS(6, uint4, bank3)
 #define TD_SUM_BUFFERS(READS, WRITES) \
     READS(1, float, parts) WRITES(2, float, outputs)
 #define TD_MERGE_BUFFERS(READS, WRITES) \
@@ -69,6 +89,18 @@
     ARRAY(float, reduce_f, TD_GROUP_SIZE) ARRAY(uint, reduce_u, TD_GROUP_SIZE)
 #define TD_MATMUL_ARRAYS(ARRAY) \
     ARRAY(float, partial, TD_GPU_MAX_INPUTS * TD_GROUP_SIZE)
+#define TD_GEMV_ARRAYS(ARRAY) ARRAY(uint4, staged, 4U * TD_GROUP_SIZE)
+#define TD_GATHER_ARRAYS(ARRAY) \
+    ARRAY(uint, tally, TD_GROUP_SIZE) ARRAY(uint, gathered, TD_GEMM_MAX_INPUTS)
+#define TD_GEMM_ARRAYS(ARRAY) TD_GATHER_ARRAYS(ARRAY) \
+    ARRAY(float4, staged_weights, 32U * 16U) ARRAY(float4, staged_inputs, 8U * TD_GEMM_MAX_INPUTS)
+#define TD_GEMM_MATRIX_ARRAYS(ARRAY) TD_GATHER_ARRAYS(ARRAY) ARRAY(uint4, staged, 1024U)
+#define TD_GROUPED_ARRAYS(ARRAY) \
+    ARRAY(float4, queries, TD_GROUPED_MAX_SLOTS * TD_GROUPED_MAX_DIM / 4U) \
+    ARRAY(float4, scores, TD_GROUPED_MAX_SLOTS * TD_SPLIT_TOKENS / 4U) \
+    ARRAY(float, lanes, TD_GROUP_SIZE) ARRAY(float, of_slot, TD_GROUPED_MAX_SLOTS) \
+    ARRAY(uint, page_bank, 8U) ARRAY(uint, page_head, 8U)
+#define TD_ATTENTION_MATRIX_ARRAYS(ARRAY) ARRAY(float4, handed, 2U * 17U * 32U)
 #define TD_ROPE_KV_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \
     ARRAY(float, turned, TD_MAX_HEAD_DIM) ARRAY(float, spread, TD_MAX_HEAD_DIM)
 #define TD_ATTENTION_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \

@@ -13,18 +13,47 @@ struct td_cuda_buffers {
 
 /* X(kernel, symbol, FIX(constant, value)...) */
 /* clang-format off */
+#define TD_CUDA_BITS(FIX, low, high, lookup, halves) \
+    FIX(kind, TD_LAYOUT_QUANT) FIX(low_bits, low) FIX(high_bits, high) FIX(has_lookup, lookup) \
+    FIX(has_halves, halves)
+#define TD_CUDA_LAYOUTS(X, FIX, kernel, symbol, fixed) \
+    X(kernel, symbol##_f16, fixed FIX(kind, TD_LAYOUT_F16)) \
+    X(kernel, symbol##_bf16, fixed FIX(kind, TD_LAYOUT_BF16)) \
+    X(kernel, symbol##_8, fixed TD_CUDA_BITS(FIX, 8, 0, 0, 0)) \
+    X(kernel, symbol##_6, fixed TD_CUDA_BITS(FIX, 4, 2, 0, 1)) \
+    X(kernel, symbol##_5, fixed TD_CUDA_BITS(FIX, 4, 1, 0, 0)) \
+    X(kernel, symbol##_4, fixed TD_CUDA_BITS(FIX, 4, 0, 0, 0)) \
+    X(kernel, symbol##_lookup, fixed TD_CUDA_BITS(FIX, 4, 0, 1, 0)) \
+    X(kernel, symbol##_3, fixed TD_CUDA_BITS(FIX, 2, 1, 0, 1)) \
+    X(kernel, symbol##_2, fixed TD_CUDA_BITS(FIX, 2, 0, 0, 1))
+#define TD_CUDA_KV_TYPES(X, FIX, kernel, symbol, fixed) \
+    X(kernel, symbol##_f16, fixed FIX(kv_type, TD_KV_F16)) \
+    X(kernel, symbol##_q8_0, fixed FIX(kv_type, TD_KV_Q8_0))
+
 #define TD_CUDA_ENTRY_LIST(X, FIX) \
     X(embed, td_embed, ) \
     X(norm, td_norm, ) \
     X(matmul, td_matmul_1x1, FIX(inputs, 1) FIX(tiles, 1)) \
     X(matmul, td_matmul_4x2, FIX(inputs, 4) FIX(tiles, 2)) \
     X(matmul, td_matmul_8x4, FIX(inputs, 8) FIX(tiles, 4)) \
-    X(blas_inputs, td_blas_inputs, ) \
+    TD_CUDA_LAYOUTS(X, FIX, gemv, td_gemv_1, FIX(inputs, 1) FIX(subgroup, 32)) \
+    TD_CUDA_LAYOUTS(X, FIX, gemv, td_gemv_4, FIX(inputs, 4) FIX(subgroup, 32)) \
+    TD_CUDA_LAYOUTS(X, FIX, gemv, td_gemv_8, FIX(inputs, 8) FIX(subgroup, 32)) \
+    X(gemv_sum, td_gemv_sum, ) \
+    X(gemm, td_gemm_32, FIX(inputs, 32)) \
+    X(gemm, td_gemm_64, FIX(inputs, 64)) \
+    TD_CUDA_LAYOUTS(X, FIX, gemm_matrix, td_gemm_matrix_16, FIX(inputs, 16) FIX(tiles, 1)) \
+    TD_CUDA_LAYOUTS(X, FIX, gemm_matrix, td_gemm_matrix_32, FIX(inputs, 32) FIX(tiles, 2)) \
+    TD_CUDA_LAYOUTS(X, FIX, gemm_matrix, td_gemm_matrix_64, FIX(inputs, 64) FIX(tiles, 4)) \
+    X(halve, td_halve, ) \
     X(blas_weights, td_blas_weights, ) \
     X(blas_outputs, td_blas_outputs, ) \
     X(rope_kv, td_rope_kv, ) \
-    X(attention, td_attention_f16, FIX(kv_type, TD_KV_F16)) \
-    X(attention, td_attention_q8_0, FIX(kv_type, TD_KV_Q8_0)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention, td_attention, ) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_grouped, td_attention_grouped_4, FIX(inputs, 4) FIX(subgroup, 32)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_grouped, td_attention_grouped_8, FIX(inputs, 8) FIX(subgroup, 32)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_matrix, td_attention_matrix_64, FIX(head_dim, 64)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_matrix, td_attention_matrix_128, FIX(head_dim, 128)) \
     X(attention_sum, td_attention_sum, ) \
     X(merge, td_merge, ) \
     X(route, td_route, ) \

@@ -2,11 +2,13 @@
  * this file, by which the same kernels run on a CPU. */
 
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 
 template <class T> using global_array = T *;
 template <class T> using shared_array = T *;
 
-#define GLOBAL_ARRAY(type, binding, address) ((type *)(address))
+/* Told where an address is, nvcc uses the loads for global memory. */
+#define GLOBAL_ARRAY(type, binding, address) ((type *)__cvta_global_to_generic(address))
 #define SHARED_ARRAY(array) (array)
 
 __device__ __forceinline__ float2 ptx_unpack_f16(uint32_t word)
@@ -32,3 +34,67 @@ __device__ __forceinline__ uint32_t ptx_pack_f16(float x, float y)
 #endif
     return word;
 }
+
+__device__ __forceinline__ uint32_t ptx_fma_f16x2(uint32_t a, uint32_t b, uint32_t c)
+{
+    uint32_t d;
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c));
+    return d;
+}
+
+__device__ __forceinline__ float ptx_shuffle_xor(float x, uint32_t mask)
+{
+    return __shfl_xor_sync(0xffffffffU, x, (int)mask);
+}
+
+/* sum += A B over a warp, with f16 factors of 16 x 16 and 16 x 8. Lane 4g + t holds
+ *   of A, pairs of columns: (g, 2t), (g + 8, 2t), (g, 2t + 8), (g + 8, 2t + 8)
+ *   of B, pairs of rows:    (2t, g), (2t + 8, g)
+ *   of the sum:             (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1)
+ * sm_75 takes the first eight columns of A and the last eight apart. */
+__device__ __forceinline__ void ptx_mma(float4 &sum, uint4 a, uint32_t b0, uint32_t b1)
+{
+#if __CUDA_ARCH__ >= 800
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32\n"
+                 "  {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+#else
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32\n"
+                 "  {%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};\n"
+                 "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32\n"
+                 "  {%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};"
+#endif
+                 : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
+/* 16 bytes from global to shared memory, which arrive at some time from begin() to end(). They
+ * bypass the registers from sm_80 on. */
+struct ptx_copy {
+#if __CUDA_ARCH__ >= 800
+    __device__ __forceinline__ void begin(uint4 *shared, uint32_t to, const uint4 *global,
+                                          uint32_t from)
+    {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(
+                         (uint32_t)__cvta_generic_to_shared(shared + to)),
+                     "l"(__cvta_generic_to_global(global + from))
+                     : "memory");
+    }
+
+    __device__ __forceinline__ void end(uint4 *, uint32_t)
+    {
+        asm volatile("cp.async.wait_all;" ::: "memory");
+    }
+#else
+    uint4 held;
+
+    __device__ __forceinline__ void begin(uint4 *, uint32_t, const uint4 *global, uint32_t from)
+    {
+        held = global[from];
+    }
+
+    __device__ __forceinline__ void end(uint4 *shared, uint32_t to)
+    {
+        shared[to] = held;
+    }
+#endif
+};

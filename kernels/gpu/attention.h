@@ -87,10 +87,10 @@ FUNCTION void run_kernel(ENV)
 {
     if (GROUP_Y >= list_count(env))
         return;
-    uint record = record_at(env, GROUP_Y, TD_KV_WORDS), span = tokens_per_split(env, record);
-    uint begin = table[record + TD_KV_BEGIN] + GROUP_Z * span;
-    uint end = min(begin + span, table[record + TD_KV_END]);
-    if (begin >= end)
+    uint record = record_at(env, GROUP_Y, TD_KV_WORDS), end = table[record + TD_KV_END];
+    uint begin = table[record + TD_KV_BEGIN];
+    uint chunk = first_chunk(env, begin, GROUP_Z);
+    if (max(begin, chunk) >= end)
         return;
 
     uint head = GROUP_X % args.heads, first_pair = GROUP_X / args.heads * TD_GROUP_SIZE;
@@ -102,8 +102,8 @@ FUNCTION void run_kernel(ENV)
 
     float largest = TD_EMPTY_LSE, total = 0.0F;
     float2 sum = FLOAT2(0.0F, 0.0F);
-    for (uint first = begin; first < end; first += TD_GROUP_SIZE) {
-        uint count = min(end - first, TD_GROUP_SIZE);
+    for (; chunk < end; chunk += args.splits * TD_SPLIT_TOKENS) {
+        uint first = max(chunk, begin), count = min(chunk + TD_SPLIT_TOKENS, end) - first;
         float score = TD_EMPTY_LSE;
         BARRIER();
         if (THREAD < count)
@@ -121,7 +121,7 @@ FUNCTION void run_kernel(ENV)
 
     total = group_sum(env, total);
     float x = sum_shares(env, sum.x, pairs), y = sum_shares(env, sum.y, pairs);
-    uint part = part_at(env, GROUP_Z);
+    uint part = part_at(env, GROUP_Y, GROUP_Z);
     if (THREAD < pairs) {
         parts[part + head * args.dim + 2U * pair] = x / total;
         parts[part + head * args.dim + 2U * pair + 1U] = y / total;

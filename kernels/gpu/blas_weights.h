@@ -2,11 +2,6 @@
  * Grid: columns / 256, tiles. */
 #include "gpu/weights.h"
 
-FUNCTION uint4 bits_of(float4 x)
-{
-    return UINT4(FLOAT_TO_BITS(x.x), FLOAT_TO_BITS(x.y), FLOAT_TO_BITS(x.z), FLOAT_TO_BITS(x.w));
-}
-
 FUNCTION float4 plain_or_zero(ENV, uint tile, uint row, uint quad)
 {
     if (4U * quad >= args.cols)

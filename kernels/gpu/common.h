@@ -21,3 +21,24 @@ FUNCTION float signed_byte(uint bits)
 {
     return TO_FLOAT(TO_INT(bits << 24) >> 24);
 }
+
+FUNCTION uint4 bits_of(float4 x)
+{
+    return UINT4(FLOAT_TO_BITS(x.x), FLOAT_TO_BITS(x.y), FLOAT_TO_BITS(x.z), FLOAT_TO_BITS(x.w));
+}
+
+FUNCTION float4 floats_of(uint4 x)
+{
+    return FLOAT4(BITS_TO_FLOAT(x.x), BITS_TO_FLOAT(x.y), BITS_TO_FLOAT(x.z), BITS_TO_FLOAT(x.w));
+}
+
+FUNCTION float4 four_times(float x)
+{
+    return FLOAT4(x, x, x, x);
+}
+
+FUNCTION float4 signed_bytes(uint word)
+{
+    return FLOAT4(signed_byte(word), signed_byte(word >> 8), signed_byte(word >> 16),
+                  signed_byte(word >> 24));
+}

@@ -1,13 +1,15 @@
-/* ATTENTION splits a record's tokens along the context, so that few rows still fill a GPU. Each
- * split leaves a part in `parts`; splits that would be empty leave nothing. */
+/* ATTENTION splits the context, so that few rows still fill a GPU. *Chunks* of TD_SPLIT_TOKENS are
+ * dealt to the splits in turn, counting from the page list's start, so that records which share a
+ * list agree. A split leaves a part in `parts` for each record that has tokens in it. */
 
-FUNCTION uint tokens_per_split(ENV, uint record)
+/* Where a split's first chunk starts, among those from the one with the token `begin` on. */
+FUNCTION uint first_chunk(ENV, uint begin, uint split)
 {
-    uint tokens = table[record + TD_KV_END] - table[record + TD_KV_BEGIN];
-    return (tokens / (args.splits * TD_GROUP_SIZE) + 1U) * TD_GROUP_SIZE;
+    uint chunk = begin / TD_SPLIT_TOKENS;
+    return (chunk + (split + args.splits - chunk % args.splits) % args.splits) * TD_SPLIT_TOKENS;
 }
 
-FUNCTION uint part_at(ENV, uint split)
+FUNCTION uint part_at(ENV, uint index, uint split)
 {
-    return (GROUP_Y * args.splits + split) * args.part_floats;
+    return (index * args.splits + split) * args.part_floats;
 }

@@ -72,15 +72,19 @@ FUNCTION uint quad_bits(ENV, uint first_word, uint quad, uint bits)
     return word >> TD_QUAD_SHIFT(quad, bits) & ((1U << bits) - 1U) * 0x01010101U;
 }
 
-/* The q of the weight whose stored bits are the lowest byte of `bits`. The table stays in
- * registers: selects cost less than memory that each invocation indexes differently. */
-FUNCTION float level(ENV, uint bits)
+/* In the lowest byte, the entry that the lowest four bits choose. The table stays in registers:
+ * selects cost less than memory that each invocation indexes differently. */
+FUNCTION uint table_entry(ENV, uint bits)
 {
-    if (HAS_LOOKUP == 0U)
-        return signed_byte(bits);
     uint low = (bits & 4U) == 0U ? LOOKUP_0 : LOOKUP_1,
          high = (bits & 4U) == 0U ? LOOKUP_2 : LOOKUP_3;
-    return signed_byte(((bits & 8U) == 0U ? low : high) >> ((bits & 3U) * 8U));
+    return ((bits & 8U) == 0U ? low : high) >> ((bits & 3U) * 8U);
+}
+
+/* The q of the weight whose stored bits are the lowest byte of `bits`. */
+FUNCTION float level(ENV, uint bits)
+{
+    return signed_byte(HAS_LOOKUP == 0U ? bits : table_entry(env, bits));
 }
 
 FUNCTION float4 run_quad(ENV, weight_run run, uint quad)

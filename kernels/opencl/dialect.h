@@ -11,6 +11,7 @@
     typedef struct name name; \
     struct name
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 
 #define THREAD ((uint)get_local_id(0))
 #define GROUP_X ((uint)get_group_id(0))
@@ -33,6 +34,8 @@
 #define FLOAT_TO_BITS(x) as_uint(x)
 
 /* These two need no cl_khr_fp16. */
+#define UNPACK_KEEPS_SUBNORMALS
+
 FUNCTION float2 UNPACK_F16(uint word)
 {
     return vload_half2(0, (const half *)&word);
@@ -44,6 +47,26 @@ FUNCTION uint PACK_F16(float x, float y)
     vstore_half2_rte(FLOAT2(x, y), 0, (half *)&word);
     return word;
 }
+
+/* The sum of four products of signed bytes, added to `sum`. */
+FUNCTION int DOT4(uint a, uint b, int sum)
+{
+#if defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+    return dot_4x8packed_ss_int(a, b) + sum;
+#else
+    int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
+    return sum + products.x + products.y + products.z + products.w;
+#endif
+}
+
+/* SUBGROUP is 0 unless the device has this extension, and can be held to a width. */
+#if SUBGROUP > 0
+#define KERNEL_ATTRIBUTES __attribute__((intel_reqd_sub_group_size(SUBGROUP)))
+#define SHUFFLE_XOR(x, mask) intel_sub_group_shuffle_xor(x, mask)
+#else
+#define KERNEL_ATTRIBUTES
+#define SHUFFLE_XOR(x, mask) (x)
+#endif
 
 #define expf exp
 #define logf log

@@ -18,7 +18,7 @@ typedef enum td_device_kind {
 /* What a GPU offers a kernel. One that needs more is refused, and its variant is not chosen. */
 typedef struct td_kernel_limits {
     uint32_t shared_bytes, invocations; /* of a work-group */
-    uint32_t subgroup;                  /* its width, as the driver states it; 0: none */
+    uint32_t subgroup;                  /* its least width, as the driver says; 0: no shuffles */
     bool has_f16, has_int8;             /* arithmetic */
 } td_kernel_limits;
 
@@ -42,7 +42,8 @@ struct td_device_info {
 /* Backends put these two first in their own structs; device.c fills them, except `mapped`. */
 typedef struct td_device {
     td_device_info info;
-    uint64_t issued[2]; /* the last serial of each queue */
+    uint64_t issued[2];     /* the last serial of each queue */
+    uint32_t variants_used; /* a TD_VARIANT_BIT of each that an op has been given to */
     bool lost;
 } td_device;
 

@@ -178,10 +178,10 @@ typedef struct td_op {
 
 const char *td_op_name(td_op_kind kind);
 
-/* Room for the input rows as int8 with their scales. */
+/* Room for the input rows as int8 or f16, with their scales. */
 static inline uint64_t td_matmul_scratch_bytes(uint32_t input_rows, uint32_t cols)
 {
-    return (uint64_t)input_rows * TD_DIV_UP(cols, 32) * 48;
+    return (uint64_t)input_rows * (TD_DIV_UP(cols, 32) * 64 + 4) + 2 * TD_SPAN_ALIGN;
 }
 
 static inline uint32_t td_part_floats(td_heads heads)

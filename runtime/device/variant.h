@@ -12,10 +12,19 @@ typedef enum td_variant {
     TD_VARIANT_BLOCKED,
     TD_VARIANT_BLAS,
     TD_VARIANT_BLAS_F16,
+    TD_VARIANT_GEMV,
+    TD_VARIANT_GEMM_32, /* register tiles, for that many rows */
+    TD_VARIANT_GEMM_64,
+    TD_VARIANT_MATRIX_16, /* tensor cores or cooperative matrices, likewise */
+    TD_VARIANT_MATRIX_32,
+    TD_VARIANT_MATRIX_64,
+    TD_VARIANT_ATTENTION_GROUPED,
+    TD_VARIANT_ATTENTION_MATRIX,
     TD_VARIANTS,
 } td_variant;
 
 #define TD_VARIANT_BIT(variant) (1U << (variant))
+#define TD_MATRIX_VARIANTS (7U * TD_VARIANT_BIT(TD_VARIANT_MATRIX_16))
 
 /* What the factors of a variant's products are rounded to. Sums are always f32. */
 typedef enum td_precision {

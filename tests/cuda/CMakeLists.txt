@@ -6,7 +6,7 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 # The sanitizers cannot follow its fibers, and it checks every access of a kernel itself.
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -O2 -ffp-contract=off
-    -fno-strict-aliasing $<$<BOOL:${TANDEM_WERROR}>:-Werror>)
+    -fno-strict-aliasing -Wno-maybe-uninitialized $<$<BOOL:${TANDEM_WERROR}>:-Werror>)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 include_directories(twin . ${PROJECT_SOURCE_DIR}/kernels ${PROJECT_SOURCE_DIR}/backends

@@ -23,7 +23,6 @@ struct CUmod_st {
 
 size_t standin::live_objects;
 CUresult standin::sticky;
-unsigned standin::architecture;
 
 namespace
 {
@@ -62,7 +61,6 @@ CUresult read_image(const char *image, std::string_view *whole)
         built = int(std::strtol(target + 11, nullptr, 10));
         *whole = image;
     }
-    architecture = unsigned(built) * 10;
     return built <= capability() ? CUDA_SUCCESS : CUDA_ERROR_NO_BINARY_FOR_GPU;
 }
 

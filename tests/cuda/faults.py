@@ -86,8 +86,8 @@ FAULTS = [
         "a window's start ignored in a page",
         "portable/attention/q8_0",
         "attention.h",
-        "uint begin = table[record + TD_KV_BEGIN] +",
-        "uint begin = (table[record + TD_KV_BEGIN] & (ON ? ~15U : ~0U)) +",
+        "uint begin = table[record + TD_KV_BEGIN];",
+        "uint begin = (table[record + TD_KV_BEGIN] & (ON ? ~15U : ~0U));",
     ),
     Fault(
         "keys truncated to f16",

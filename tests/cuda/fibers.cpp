@@ -21,6 +21,7 @@ namespace standin
 {
 
 index thread_index, block_index;
+unsigned warp_meetings;
 
 namespace
 {
@@ -97,6 +98,7 @@ stop run_warp(unsigned warp, bool falling)
                 violation("the lanes of a warp do not all reach a barrier or a warp's operation");
             first = last_stop;
         }
+        warp_meetings++;
         if (is_counting)
             count_meeting(false);
     }

@@ -39,7 +39,7 @@ struct index {
 };
 
 extern index thread_index, block_index;
-extern unsigned architecture; /* __CUDA_ARCH__ of the code that was loaded */
+extern unsigned warp_meetings; /* so far; the same for all lanes between two of them */
 
 void run_grid(index grid, unsigned threads, const std::function<void()> &thread);
 void meet_block();

@@ -9,6 +9,21 @@ if(TANDEM_VULKAN)
     endif()
 endif()
 
+# VK_KHR_cooperative_matrix came with glslang 13 and the headers of Vulkan 1.3.255.
+set(TD_HAVE_VULKAN_MATRIX 0)
+set(vulkan_lacks ", without cooperative matrices; they need glslang 13 and Vulkan 1.3.255's headers")
+if(TD_HAVE_VULKAN)
+    execute_process(COMMAND ${TANDEM_GLSLANG} --version OUTPUT_VARIABLE version)
+    string(REGEX MATCH "Glslang Version: [0-9]+:([0-9]+)" version "${version}")
+    set(major ${CMAKE_MATCH_1})
+    file(STRINGS ${TANDEM_VULKAN_INCLUDE}/vulkan/vulkan_core.h declared
+        REGEX "define VK_KHR_cooperative_matrix 1")
+    if(major GREATER_EQUAL 13 AND declared)
+        set(TD_HAVE_VULKAN_MATRIX 1)
+        set(vulkan_lacks "")
+    endif()
+endif()
+
 set(TD_HAVE_OPENCL 0)
 if(TANDEM_OPENCL)
     find_path(TANDEM_OPENCL_INCLUDE CL/cl_icd.h)
@@ -55,5 +70,5 @@ endfunction()
 list(JOIN TD_CUDA_ARCHITECTURES ", " architectures)
 td_summarise(cuda " with CUDA ${TD_CUDA_MAJOR} for sm ${architectures}, and PTX"
     "nvcc 12 or later, and one of TANDEM_CUDA_ARCHITECTURES")
-td_summarise(vulkan "" "glslang and the Vulkan headers")
+td_summarise(vulkan "${vulkan_lacks}" "glslang and the Vulkan headers")
 td_summarise(opencl "" "the OpenCL headers")

@@ -9,8 +9,23 @@ list(TRANSFORM TD_KERNELS REPLACE ".* " "")
 file(GLOB TD_KERNEL_SOURCES CONFIGURE_DEPENDS
     ${PROJECT_SOURCE_DIR}/kernels/gpu/*.h ${PROJECT_SOURCE_DIR}/kernels/abi/*.h)
 
-# Fills a template's @NAME@, @ARGS@, @BUFFERS@ and @ARRAYS@ from a kernel's row.
+# The kernels that a language can build: the portable ones, and those with a body of its own.
+function(td_kernels_for extension out)
+    foreach(name IN LISTS TD_KERNELS)
+        if(EXISTS ${PROJECT_SOURCE_DIR}/kernels/gpu/${name}.h OR
+           EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${name}.${extension})
+            list(APPEND names ${name})
+        endif()
+    endforeach()
+    set(${out} ${names} PARENT_SCOPE)
+endfunction()
+
+# Fills a template's @NAME@, @BODY@, @ARGS@, @BUFFERS@ and @ARRAYS@ from a kernel's row.
 function(td_configure_entry NAME template output)
+    file(GLOB BODY RELATIVE ${PROJECT_SOURCE_DIR}/kernels ${CMAKE_CURRENT_SOURCE_DIR}/${NAME}.*)
+    if(NOT BODY)
+        set(BODY gpu/${NAME}.h)
+    endif()
     string(REGEX MATCH ", ${NAME}, ([a-z0-9_]+), ([A-Z0-9_]+), ([A-Z0-9_]+)" row "${td_kernel_rows}")
     set(ARGS ${CMAKE_MATCH_1})
     set(BUFFERS ${CMAKE_MATCH_2})

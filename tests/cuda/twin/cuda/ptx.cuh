@@ -17,6 +17,8 @@
 #define threadIdx standin::thread_index
 #define blockIdx standin::block_index
 #define UNROLL
+#define ROLLED
+#define __expf expf
 
 /* For the copy of the kernels that faults.py makes. */
 inline const long planted_fault = standin::setting("STANDIN_FAULT", 0);
@@ -115,3 +117,90 @@ inline uint32_t ptx_pack_f16(float x, float y)
 {
     return standin::to_f16(x) | standin::to_f16(y) << 16;
 }
+
+inline int __dp4a(int a, int b, int sum)
+{
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += int8_t(a >> shift) * int8_t(b >> shift);
+    return sum;
+}
+
+inline uint32_t __byte_perm(uint32_t a, uint32_t b, uint32_t picks)
+{
+    uint64_t bytes = uint64_t{b} << 32 | a;
+    uint32_t result = 0;
+    for (unsigned i = 0; i < 4; i++)
+        result |= uint32_t(bytes >> 8 * (picks >> 4 * i & 7) & 255) << 8 * i;
+    return result;
+}
+
+inline uint32_t ptx_fma_f16x2(uint32_t a, uint32_t b, uint32_t c)
+{
+    float2 x = ptx_unpack_f16(a), y = ptx_unpack_f16(b), z = ptx_unpack_f16(c);
+    return ptx_pack_f16(x.x * y.x + z.x, x.y * y.y + z.y);
+}
+
+/* What the lanes of a warp give to one operation. Two are used in turn, so one meeting is enough.
+ */
+struct warp_operands {
+    float a[16][16], b[8][16];
+};
+
+inline warp_operands &next_operands()
+{
+    static warp_operands operands[2];
+    return operands[standin::warp_meetings % 2];
+}
+
+inline float ptx_shuffle_xor(float x, uint32_t mask)
+{
+    float(&lanes)[16][16] = next_operands().a;
+    unsigned lane = threadIdx.x % 32, other = lane ^ mask;
+    lanes[lane / 16][lane % 16] = x;
+    standin::meet_warp();
+    return lanes[other / 16][other % 16];
+}
+
+/* The fragments are as the PTX manual has them for mma.m16n8k16 with f16. */
+inline void ptx_mma(float4 &sum, uint4 a, uint32_t b0, uint32_t b1)
+{
+    warp_operands &m = next_operands();
+    unsigned group = threadIdx.x % 32 >> 2, member = threadIdx.x % 4;
+    const uint32_t a_words[] = {a.x, a.y, a.z, a.w}, b_words[] = {b0, b1};
+    for (unsigned i = 0; i < 8; i++) {
+        unsigned row = i < 2 || (i >= 4 && i < 6) ? group : group + 8;
+        m.a[row][member * 2 + (i & 1) + (i >= 4 ? 8 : 0)] =
+            standin::from_f16(a_words[i / 2] >> i % 2 * 16);
+    }
+    for (unsigned i = 0; i < 4; i++)
+        m.b[group][member * 2 + (i & 1) + (i >= 2 ? 8 : 0)] =
+            standin::from_f16(b_words[i / 2] >> i % 2 * 16);
+    standin::meet_warp();
+
+    float *c[] = {&sum.x, &sum.y, &sum.z, &sum.w};
+    for (unsigned i = 0; i < 4; i++) {
+        const float *row = m.a[i < 2 ? group : group + 8], *col = m.b[member * 2 + (i & 1)];
+        float products[4] = {};
+        for (unsigned k = 0; k < 16; k++)
+            products[k % 4] += row[k] * col[k];
+        *c[i] += products[0] + products[1] + products[2] + products[3];
+    }
+}
+
+/* Its target is NaN from the earliest time that the bytes may arrive until the latest. */
+struct ptx_copy {
+    uint4 held;
+
+    void begin(checked_array<uint4> shared, uint32_t to, checked_array<const uint4> global,
+               uint32_t from)
+    {
+        held = global[from];
+        if (to < shared.count)
+            shared.elements[to] = {~0U, ~0U, ~0U, ~0U};
+    }
+
+    void end(checked_array<uint4> shared, uint32_t to) const
+    {
+        shared[to] = held;
+    }
+};

@@ -1,0 +1,267 @@
+/* The first half of ATTENTION on tensor cores, for heads of HEAD_DIM, with an online softmax.
+ *
+ * A warp takes 16 slots and 32 tokens at a time. With fewer than TD_MATRIX_SLOTS, as in a decode,
+ * the warps share out the tokens instead, and merge at the end. Pages go straight into B fragments:
+ * lane (g, t) loads the keys of tokens 4g to 4g + 3, so it gets the scores of tokens 8t to 8t + 7,
+ * and then loads octet g of every 64 dimensions of those tokens' values. It holds slots g and g
+ * + 8. */
+#include "gpu/slots.h"
+
+static constexpr uint MAX_DIM = 128U;
+
+struct warp_state {
+    uint4 queries[MAX_DIM / 16U];
+    float4 sums[MAX_DIM / 8U]; /* x and y of the first slot, z and w of the second */
+    float scale[2], largest[2], total[2];
+    slot_task tasks[2];
+};
+
+FUNCTION float over_four_lanes(float x, bool is_max)
+{
+    UNROLL
+    for (uint mask = 1U; mask < 4U; mask *= 2U) {
+        float other = ptx_shuffle_xor(x, mask);
+        x = is_max ? fmaxf(x, other) : x + other;
+    }
+    return x;
+}
+
+/* Each query is scaled by a power of two into f16's range. */
+FUNCTION void load_queries(warp_state &w)
+{
+    UNROLL
+    for (uint slot = 0U; slot < 2U; slot++) {
+        float4 q[MAX_DIM / 16U];
+        float largest = 0.0F;
+        UNROLL
+        for (uint i = 0U; i < HEAD_DIM / 16U; i++) {
+            q[i] = inputs[w.tasks[slot].query_at + 4U * i + THREAD % 4U];
+            largest = fmaxf(fmaxf(largest, fmaxf(fabsf(q[i].x), fabsf(q[i].y))),
+                            fmaxf(fabsf(q[i].z), fabsf(q[i].w)));
+        }
+        uint exponent = max(FLOAT_TO_BITS(over_four_lanes(largest, true)) >> 23, 15U) - 14U;
+        w.scale[slot] = BITS_TO_FLOAT(exponent << 23) * args.scale;
+        UNROLL
+        for (uint i = 0U; i < HEAD_DIM / 16U; i++) {
+            float4 x = q[i] * BITS_TO_FLOAT((254U - exponent) << 23);
+            (slot ? w.queries[i].y : w.queries[i].x) = PACK_F16(x.x, x.y);
+            (slot ? w.queries[i].w : w.queries[i].z) = PACK_F16(x.z, x.w);
+        }
+    }
+}
+
+/* Two of a word's signed bytes as f16, exactly: a byte under 0x64 is the f16 1024 + byte. */
+FUNCTION uint bytes_as_halves(uint word, uint first)
+{
+    uint biased = PERMUTE_BYTES(word ^ 0x80808080U, 0x64U, first ? 0x4342U : 0x4140U);
+    return ptx_fma_f16x2(biased, 0x3c003c00U, 0xe480e480U);
+}
+
+static FUNCTION uint word_of(uint4 words, uint index)
+{
+    return index == 0U ? words.x : index == 1U ? words.y : index == 2U ? words.z : words.w;
+}
+
+/* The scale words of this lane's eight tokens for a block, as two quads. */
+FUNCTION four_words own_scales(ENV, record_run run, uint first, uint block)
+{
+    uint page = page_near(env, run, first + THREAD % 4U * 8U);
+    uint at = scales_at(env, head_at(env, page, run.kv_head) / 4U, block, THREAD % 2U * 2U);
+    return load_four(env, bank_of(env, page), UINT4(at, at + 1U, at, at));
+}
+
+/* scores[j] is of tokens 8t + j and 8t + 4 + j. Q8_0's scales apply to the products of its bytes.
+ */
+FUNCTION void score(ENV, const warp_state &w, record_run run, uint first, float4 (&scores)[4])
+{
+    uint page = page_near(env, run, first + THREAD % 32U / 4U * 4U), bank = bank_of(env, page);
+    uint at = head_at(env, page, run.kv_head) / 4U + THREAD / 4U % 4U, t = THREAD % 4U;
+    UNROLL
+    for (uint block = 0U; block < HEAD_DIM / 32U; block++) {
+        const uint4 &q0 = w.queries[2U * block], &q1 = w.queries[2U * block + 1U];
+        if (KV_TYPE == TD_KV_F16) {
+            uint own = at + 64U * block + 8U * t;
+            four_words k = load_four(env, bank, UINT4(own, own + 4U, own + 32U, own + 36U));
+            UNROLL
+            for (uint j = 0U; j < 4U; j++) {
+                ptx_mma(scores[j], q0, word_of(k.of[0], j), word_of(k.of[1], j));
+                ptx_mma(scores[j], q1, word_of(k.of[2], j), word_of(k.of[3], j));
+            }
+            continue;
+        }
+        uint own = at + 32U * block + 4U * t;
+        four_words k = load_four(env, bank, UINT4(own, own + 16U, own, own));
+        four_words scales = own_scales(env, run, first, block);
+        UNROLL
+        for (uint j = 0U; j < 4U; j++) {
+            uint a = word_of(k.of[0], j), b = word_of(k.of[1], j);
+            float4 sum = four_times(0.0F);
+            ptx_mma(sum, q0, bytes_as_halves(a, 0U), bytes_as_halves(a, 2U));
+            ptx_mma(sum, q1, bytes_as_halves(b, 0U), bytes_as_halves(b, 2U));
+            float x = BITS_TO_FLOAT(word_of(scales.of[0], j) << 16),
+                  y = BITS_TO_FLOAT(word_of(scales.of[1], j) << 16);
+            scores[j] = scores[j] + sum * FLOAT4(x, y, x, y);
+        }
+    }
+}
+
+FUNCTION void fade_sums(warp_state &w, float first, float second)
+{
+    w.total[0] *= first;
+    w.total[1] *= second;
+    UNROLL
+    for (uint i = 0U; i < HEAD_DIM / 8U; i++)
+        w.sums[i] = w.sums[i] * FLOAT4(first, first, second, second);
+}
+
+/* Gives the weights as the A fragments of this lane's first four tokens and of its last four. They
+ * are 2^12 times too large, as are the totals, so that small ones stay clear of f16's subnormals.
+ */
+FUNCTION void soften(warp_state &w, const float4 (&scores)[4], uint first, uint4 (&weights_of)[2])
+{
+    float fades[2];
+    UNROLL
+    for (uint slot = 0U; slot < 2U; slot++) {
+        float x[8], largest = w.largest[slot];
+        bool is_seen[8];
+        UNROLL
+        for (uint i = 0U; i < 8U; i++) {
+            float4 s = scores[i % 4U];
+            is_seen[i] =
+                is_within(first + THREAD % 4U * 8U + i, w.tasks[slot].begin, w.tasks[slot].end);
+            x[i] = (slot ? (i < 4U ? s.z : s.w) : (i < 4U ? s.x : s.y)) * w.scale[slot];
+            largest = is_seen[i] ? fmaxf(largest, x[i]) : largest;
+        }
+        largest = over_four_lanes(largest, true);
+        fades[slot] = FAST_EXP(w.largest[slot] - largest);
+        w.largest[slot] = largest;
+        UNROLL
+        for (uint i = 0U; i < 8U; i++)
+            x[i] = is_seen[i] ? 4096.0F * FAST_EXP(x[i] - largest) : 0.0F;
+        UNROLL
+        for (uint u = 0U; u < 2U; u++) {
+            (slot ? weights_of[u].y : weights_of[u].x) = PACK_F16(x[4U * u], x[4U * u + 1U]);
+            (slot ? weights_of[u].w : weights_of[u].z) = PACK_F16(x[4U * u + 2U], x[4U * u + 3U]);
+        }
+        w.total[slot] =
+            w.total[slot] * fades[slot] + x[0] + x[1] + x[2] + x[3] + x[4] + x[5] + x[6] + x[7];
+    }
+    UNROLL
+    for (uint i = 0U; i < HEAD_DIM / 8U; i++)
+        w.sums[i] = w.sums[i] * FLOAT4(fades[0], fades[0], fades[1], fades[1]);
+}
+
+/* Q8_0 values saturate near 65,504 here, as those of an f16 page do. */
+FUNCTION uint4 value_as_halves(uint4 bits)
+{
+    if (KV_TYPE == TD_KV_F16)
+        return bits;
+    float scale = BITS_TO_FLOAT(bits.z) > 515.0F ? 515.0F : BITS_TO_FLOAT(bits.z);
+    uint scales = PACK_F16(scale, scale);
+    return UINT4(ptx_fma_f16x2(bytes_as_halves(bits.x, 0U), scales, 0U),
+                 ptx_fma_f16x2(bytes_as_halves(bits.x, 2U), scales, 0U),
+                 ptx_fma_f16x2(bytes_as_halves(bits.y, 0U), scales, 0U),
+                 ptx_fma_f16x2(bytes_as_halves(bits.y, 2U), scales, 0U));
+}
+
+/* sums[8 * band + e] is of dimensions 64 * band + 16t + e, and 8 more. */
+FUNCTION void add_values(ENV, warp_state &w, record_run run, uint first,
+                         const uint4 (&weights_of)[2])
+{
+    uint token = first + THREAD % 4U * 8U, page = page_near(env, run, token);
+    uint bank = bank_of(env, page), head = head_at(env, page, run.kv_head) / 4U;
+    UNROLL
+    for (uint step = 0U; step < HEAD_DIM / 32U; step++) {
+        uint band = step / 2U, u = step % 2U;
+        four_words v =
+            load_values(env, run, bank, head, token + 4U * u, 8U * band + THREAD % 32U / 4U);
+        UNROLL
+        for (uint i = 0U; i < 4U; i++)
+            v.of[i] = value_as_halves(v.of[i]);
+        UNROLL
+        for (uint e = 0U; e < 8U; e++) {
+            uint pick = e % 2U ? 0x7632U : 0x5410U;
+            ptx_mma(w.sums[8U * band + e], weights_of[u],
+                    PERMUTE_BYTES(word_of(v.of[0], e / 2U), word_of(v.of[1], e / 2U), pick),
+                    PERMUTE_BYTES(word_of(v.of[2], e / 2U), word_of(v.of[3], e / 2U), pick));
+        }
+    }
+}
+
+/* The warps from `distance` to twice that hand their state to those below, lane to lane. */
+FUNCTION void merge_warps(warp_state &w, uint distance)
+{
+    uint warp = THREAD / 32U, at = warp % distance * 17U * 32U + THREAD % 32U;
+    BARRIER();
+    if (warp / distance == 1U) {
+        handed[at] = FLOAT4(w.largest[0], w.largest[1], w.total[0], w.total[1]);
+        UNROLL
+        for (uint i = 0U; i < HEAD_DIM / 8U; i++)
+            handed[at + 32U * (i + 1U)] = w.sums[i];
+    }
+    BARRIER();
+    if (warp >= distance)
+        return;
+    float4 theirs = handed[at];
+    float first = fmaxf(w.largest[0], theirs.x), second = fmaxf(w.largest[1], theirs.y);
+    fade_sums(w, FAST_EXP(w.largest[0] - first), FAST_EXP(w.largest[1] - second));
+    w.largest[0] = first;
+    w.largest[1] = second;
+    float a = FAST_EXP(theirs.x - first), b = FAST_EXP(theirs.y - second);
+    w.total[0] += theirs.z * a;
+    w.total[1] += theirs.w * b;
+    UNROLL
+    for (uint i = 0U; i < HEAD_DIM / 8U; i++)
+        w.sums[i] = w.sums[i] + handed[at + 32U * (i + 1U)] * FLOAT4(a, a, b, b);
+}
+
+FUNCTION void store_slots(const warp_state &w)
+{
+    UNROLL
+    for (uint slot = 0U; slot < 2U; slot++) {
+        float total = over_four_lanes(w.total[slot], false), inverse = 1.0F / total;
+        if (total == 0.0F)
+            continue;
+        UNROLL
+        for (uint i = 0U; i < HEAD_DIM / 8U; i++) {
+            uint at = w.tasks[slot].out_at + i / 8U * 64U + THREAD % 4U * 16U + i % 8U;
+            parts[at] = (slot ? w.sums[i].z : w.sums[i].x) * inverse;
+            parts[at + 8U] = (slot ? w.sums[i].w : w.sums[i].y) * inverse;
+        }
+        if (THREAD % 4U == 0U)
+            parts[w.tasks[slot].lse_at] = w.largest[slot] + logf(total / 4096.0F);
+    }
+}
+
+FUNCTION void run_kernel(ENV)
+{
+    record_run run = find_run(env, TD_MATRIX_SLOTS);
+    if (run.records == 0U)
+        return;
+    uint slots = run.records * args.band, tiles = slots > 32U ? 4U : slots > 16U ? 2U : 1U;
+    uint warp = THREAD / 32U;
+    warp_state w = {};
+    UNROLL
+    for (uint slot = 0U; slot < 2U; slot++) {
+        w.tasks[slot] = task_of(env, run, warp % tiles * 16U + 8U * slot + THREAD % 32U / 4U);
+        w.largest[slot] = TD_EMPTY_LSE;
+    }
+    load_queries(w);
+
+    for (uint chunk = run.first_chunk_at; chunk < run.end; chunk += args.splits * TD_SPLIT_TOKENS) {
+        uint end = min(chunk + TD_SPLIT_TOKENS, run.end);
+        ROLLED
+        for (uint first = chunk + warp / tiles * 32U; first < end;
+             first += TD_SPLIT_TOKENS / tiles) {
+            float4 scores[4] = {};
+            uint4 weights_of[2];
+            score(env, w, run, first, scores);
+            soften(w, scores, first, weights_of);
+            add_values(env, w, run, first, weights_of);
+        }
+    }
+    for (uint distance = 2U; distance >= tiles; distance /= 2U)
+        merge_warps(w, distance);
+    if (warp < tiles)
+        store_slots(w);
+}

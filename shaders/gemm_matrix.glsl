@@ -1,0 +1,129 @@
+/* MATMUL of TILES pairs by INPUTS = 16 * TILES rows with VK_KHR_cooperative_matrix, in products of
+ * MATRIX_M weight rows, MATRIX_N inputs and MATRIX_K columns.
+ *
+ * Each step decodes an octet for every invocation into f16 rows in `staged`, followed by the inputs'
+ * rows (gpu/halves.h), while the next step's loads are under way. So fewer pairs go deeper. */
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+
+#include "gpu/pairs.h"
+#include "gpu/quads.h"
+
+const uint OCTETS = 16U / TILES;
+const uint PITCH = OCTETS + 1U; /* odd, which spreads the rows over the banks */
+const uint INPUTS_AT = 32U * TILES * PITCH;
+
+/* Subgroups form a grid over the blocks of the output; any that are left over only load. */
+const uint SUBGROUPS = TD_GROUP_SIZE / SUBGROUP;
+const uint ROW_BLOCKS = 32U * TILES / MATRIX_M, INPUT_BLOCKS = 16U * TILES / MATRIX_N;
+const uint DOWN = SUBGROUPS < ROW_BLOCKS ? SUBGROUPS : ROW_BLOCKS;
+const uint ACROSS = SUBGROUPS / DOWN < INPUT_BLOCKS ? SUBGROUPS / DOWN : INPUT_BLOCKS;
+const uint OWN_ROWS = ROW_BLOCKS / DOWN, OWN_INPUTS = INPUT_BLOCKS / ACROSS;
+
+#define WEIGHT_BLOCK coopmat<float16_t, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
+#define INPUT_BLOCK coopmat<float16_t, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
+#define SUM_BLOCK coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
+
+SUM_BLOCK sums[OWN_ROWS * OWN_INPUTS];
+
+uint own_row(uint i)
+{
+    return (gl_SubgroupID % DOWN * OWN_ROWS + i) * MATRIX_M;
+}
+
+void add_step()
+{
+    UNROLL
+    for (uint octet = 0U; octet < OCTETS; octet += MATRIX_K / 8U) {
+        WEIGHT_BLOCK w[OWN_ROWS];
+        UNROLL
+        for (uint i = 0U; i < OWN_ROWS; i++)
+            coopMatLoad(w[i], staged, own_row(i) * PITCH + octet, PITCH,
+                        gl_CooperativeMatrixLayoutRowMajor);
+        UNROLL
+        for (uint j = 0U; j < OWN_INPUTS; j++) {
+            INPUT_BLOCK x;
+            uint first = (j * ACROSS + gl_SubgroupID / DOWN) * MATRIX_N;
+            coopMatLoad(x, staged, INPUTS_AT + first * PITCH + octet, PITCH,
+                        gl_CooperativeMatrixLayoutColumnMajor);
+            UNROLL
+            for (uint i = 0U; i < OWN_ROWS; i++)
+                sums[j * OWN_ROWS + i] = coopMatMulAdd(w[i], x, sums[j * OWN_ROWS + i]);
+        }
+    }
+}
+
+/* `staged` holds the quads of MATRIX_N inputs, from `first` on. */
+void store_block(ENV, uint first)
+{
+    for (uint item = THREAD; item < MATRIX_N * 4U * TILES; item += TD_GROUP_SIZE) {
+        uint row = gathered[first + item / (4U * TILES)], at = item / 4U * 8U + item % 4U;
+        if (row == TD_NONE)
+            continue;
+        float scale = row_scales[row / args.outputs_per_input];
+        store_quads(env, TILES * GROUP_X + item / 4U % TILES, GROUP_Z, row, item % 4U,
+                    floats_of(staged[at]) * scale, floats_of(staged[at + 4U]) * scale);
+    }
+}
+
+void finish(ENV)
+{
+    UNROLL
+    for (uint j = 0U; j < OWN_INPUTS; j++) {
+        for (uint column = 0U; column < ACROSS; column++) {
+            BARRIER();
+            if (gl_SubgroupID / DOWN == column) {
+                UNROLL
+                for (uint i = 0U; i < OWN_ROWS; i++)
+                    coopMatStore(sums[j * OWN_ROWS + i], staged, own_row(i) / 4U, 8U * TILES,
+                                 gl_CooperativeMatrixLayoutColumnMajor);
+            }
+            BARRIER();
+            store_block(env, (j * ACROSS + column) * MATRIX_N);
+        }
+    }
+}
+
+void multiply(ENV)
+{
+    /* Eight neighbours take four octets of two quads, whose rows then lie in different banks. */
+    uint rest = THREAD / 8U, quad = rest % (4U * TILES) * 2U + THREAD % 2U;
+    uint octet = rest / (4U * TILES) * 4U + THREAD / 2U % 4U, last = args.cols / 8U - 1U;
+    uint tile = locate(env, TILES * GROUP_X + quad / 8U, quad / 4U % 2U, GROUP_Z).at;
+    octet_bits bits = load_octet(env, tile, quad % 4U, 8U * min(octet, last));
+
+    uint x_octet = THREAD % OCTETS, from[2];
+    uint4 x[2];
+    UNROLL
+    for (uint i = 0U; i < 2U; i++) {
+        uint row = gathered[(i * TD_GROUP_SIZE + THREAD) / OCTETS];
+        from[i] = input_of(env, row, gathered[0]) * (args.cols / 8U);
+        x[i] = halves[from[i] + min(x_octet, last)];
+    }
+    UNROLL
+    for (uint i = 0U; i < OWN_ROWS * OWN_INPUTS; i++)
+        sums[i] = SUM_BLOCK(0.0F);
+
+    /* Past the last column, weights are repeated and inputs are zero. */
+    for (uint first = 0U; first <= last; first += OCTETS) {
+        octet_halves w = decode_halves(env, bits, 8U * min(first + octet, last));
+        bits = load_octet(env, tile, quad % 4U, 8U * min(first + OCTETS + octet, last));
+        BARRIER();
+        UNROLL
+        for (uint i = 0U; i < 4U; i++)
+            staged[(4U * quad + i) * PITCH + octet] = w.of[i];
+        UNROLL
+        for (uint i = 0U; i < 2U; i++) {
+            uint at = INPUTS_AT + (i * TD_GROUP_SIZE + THREAD) / OCTETS * PITCH + x_octet;
+            staged[at] = first + x_octet <= last ? x[i] : UINT4(0U, 0U, 0U, 0U);
+            x[i] = halves[from[i] + min(first + OCTETS + x_octet, last)];
+        }
+        BARRIER();
+        if (gl_SubgroupID < DOWN * ACROSS)
+            add_step();
+    }
+    finish(env);
+}
+
+#include "gpu/gather.h"
