@@ -35,13 +35,14 @@ def test_failures() -> None:
 
 def grid_differences(expressions: list[str], pairs: list[tuple[int, int]]) -> list[str]:
     """Jinja2 gets the values as variables, so that it compiles one template an expression."""
-    values = [SANDBOX.compile_expression(value, undefined_to_none=False)() for value in VALUES]
+    makers = [SANDBOX.compile_expression(value, undefined_to_none=False) for value in VALUES]
     starts = [f"{{% set x, y = {VALUES[i]}, {VALUES[j]} %}}" for i, j in pairs]
     found = []
     for expression in expressions:
         source = f"{{{{ [{expression}] }}}}"
         results = by_tandem((start + source, {"messages": HELLO}) for start in starts)
-        wanted = [by_jinja2(source, x=values[i], y=values[j]) for i, j in pairs]
+        xs, ys = ([make() for make in makers] for _ in "xy")  # anew: its `indent` changes a list
+        wanted = [by_jinja2(source, x=xs[i], y=ys[j]) for i, j in pairs]
         assert str in map(type, wanted) or ALWAYS_FAILS.search(expression), expression
         found += [
             f"{expression} for {VALUES[i]} and {VALUES[j]}: {got} in place of {want!r}"

@@ -148,6 +148,26 @@ def test_without_a_template_messages_are_continued(stories: Path) -> None:
             assert terminal.say("Once upon a time").startswith(want["text"] + "\n")
 
 
+def test_kv_is_kept_between_turns(stories: Path, tmp_path: Path) -> None:
+    template, stats = tmp_path / "story.jinja", tmp_path / "stats.json"
+    template.write_text("{{ messages | join(attribute='content') }}")
+    flags = ["--chat-template", template, "--max-tokens", 20, "--json", "--device", "cpu"]
+    turns = ["Once upon a time, there was a little girl named Lily. She loved", " Then", " And"]
+    story, lengths = "", []
+    with start(stories, *flags, "--context", 512, "--stats", stats) as terminal:
+        for turn in turns:
+            reply = reply_to(terminal, turn)
+            (fresh,), counts = batch(stories, [{"prompt": story + turn}], *flags)
+            assert reply == fresh
+            lengths.append(counts["prompt_tokens"] + len(reply["tokens"]))
+            story += turn + reply["text"]
+        terminal.press(CTRL_D)
+        assert terminal.wait() == 0
+    # Whole pages of 16 are kept, and a reply's last token has no KV.
+    kept = sum((length - 1) // 16 * 16 for length in lengths[:-1])
+    assert json.loads(stats.read_text())["reused_prompt_tokens"] == kept > 0
+
+
 def test_only_replies_go_to_a_pipe(tiny: Path) -> None:
     with start(tiny, *EXACT, stdout=subprocess.PIPE) as terminal:
         terminal.say("a")
