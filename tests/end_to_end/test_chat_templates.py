@@ -321,6 +321,20 @@ def test_saved_forms_of_a_template_and_a_request(tmp_path: Path, encoding: str) 
     assert text == by_jinja2(source, messages=[QUESTION])
 
 
+def test_blank_lines_around_a_prompt_and_a_template(tiny: Path, tmp_path: Path) -> None:
+    flags = ["--json", "--max-tokens", 2, "--logprobs", 2]
+    piped = tandem("run", tiny, *flags, stdin=b"\r\n \r\n a\r\n\r\nb \r\n\t\r\n\r\n")
+    assert piped.stdout == tandem("run", tiny, *flags, "-p", " a\n\nb ").stdout
+    assert "is empty" in refusal("run", tiny, stdin=b"\n \n", status=2)
+
+    path = tmp_path / "saved.jinja"
+    for source, warns in [(ECHO + "\n", False), (ECHO + "\n\n", True), ("\n" + ECHO, True)]:
+        path.write_text(source)
+        done = tandem("template", "--chat-template", path, stdin=jsonl([{"messages": HELLO}]))
+        assert done.stdout == by_jinja2(source)
+        assert ("blank lines" in done.stderr) == warns
+
+
 def test_run_generates_from_the_rendered_prompt(tiny: Path, tmp_path: Path) -> None:
     path = tmp_path / "mine.txt"
     path.write_text(

@@ -33,6 +33,9 @@ bool cli_template_open(cli_template *out, const tandem_model *model, const char 
     if ((!is_file || cli_read_text(flag, &file)) &&
         tandem_chat_create(model, flag, file.data, file.size, &out->chat, &out->absence))
         cli_fail(CLI_FAILED, "%s", out->absence.message);
+    if (out->chat && is_file && cli_text_trim_lines(&file))
+        cli_log(NULL, TANDEM_LOG_WARNING,
+                "the chat template starts or ends with blank lines, which may reach the prompt");
     free(file.data);
     if (out->chat && !tandem_chat_uses(out->chat, "messages"))
         cli_log(NULL, TANDEM_LOG_WARNING, "the chat template never reads \"messages\"");

@@ -112,3 +112,18 @@ bool cli_next_line(const cli_text *text, size_t *at, size_t *number, cli_text *l
     }
     return false;
 }
+
+bool cli_text_trim_lines(cli_text *text)
+{
+    cli_text line;
+    const char *begin = NULL, *end = text->data;
+    for (size_t at = 0, number = 0; cli_next_line(text, &at, &number, &line);) {
+        begin = begin ? begin : line.data;
+        end = line.data + line.size;
+    }
+    size_t size = begin ? (size_t)(end - begin) : 0, dropped = text->size - size;
+    bool had_blank_lines = dropped > (*end == '\n' ? 1U : 0U);
+    memmove(text->data, end - size, size);
+    text->data[text->size = size] = '\0';
+    return had_blank_lines;
+}

@@ -16,6 +16,9 @@ void cli_text_append(cli_text *text, const char *data, size_t size);
  * and CRLF becomes LF, as does CR in a file without LF. False after saying why. */
 bool cli_read_text(const char *path, cli_text *out);
 
+/* Drops the blank lines at both ends, and the last line end. Whether there were blank ones. */
+bool cli_text_trim_lines(cli_text *text);
+
 /* The next line from *at on that is not blank. *number counts all lines. False at the end. */
 bool cli_next_line(const cli_text *text, size_t *at, size_t *number, cli_text *line);
 

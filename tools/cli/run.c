@@ -25,12 +25,11 @@ static int read_prompt(const cli_options *options, cli_text *out)
     }
     if (!cli_read_text("-", out))
         return CLI_FAILED;
+    cli_text_trim_lines(out);
     if (out->size == 0)
         return cli_fail(
             CLI_USAGE,
             "the standard input is empty; give -p TEXT or --input FILE, or pipe text in");
-    if (out->data[out->size - 1] == '\n') /* the one that echo and editors add */
-        out->data[--out->size] = '\0';
     return CLI_DONE;
 }
 
