@@ -1,5 +1,6 @@
 /* Text to tokens: added tokens, the normaliser, added tokens again, the pre-tokenizer, merging. */
 #include "base/arith.h"
+#include "text/memo.h"
 #include "text/tokenizer.h"
 #include "text/utf8.h"
 
@@ -10,18 +11,59 @@ typedef struct encoder {
     td_drafts drafts;
     td_splitting splitting;
     td_merger merger;
+    td_memo memo;
+    bool cuts_at_marks;
     td_bytes *ids;
     tandem_error *err;
 } encoder;
 
+static bool append_word(encoder *e, const char *word, size_t length)
+{
+    td_memo_entry *entry = td_memo_entry_for(&e->memo, word, length);
+    if (entry && td_memo_holds(entry, word, length))
+        return td_bytes_reserve(e->ids, entry->ids_size) &&
+               td_bytes_append(e->ids, e->ids->data + entry->ids_at, entry->ids_size);
+    size_t ids_at = e->ids->size;
+    if (!td_merge_word(&e->merger, &e->tokenizer->vocab, &e->tokenizer->merging, word, length,
+                       e->ids))
+        return false;
+    if (entry)
+        td_memo_store(entry, word, length, ids_at, e->ids->size);
+    return true;
+}
+
+/* SentencePiece hands over a whole text as one word. Cutting it before a space changes nothing,
+ * unless a token could reach across, or the unknown characters on either side are fused or dropped.
+ */
+static bool can_cut_at_marks(const td_tokenizer *tokenizer)
+{
+    return !tokenizer->vocab.byte_level && !tokenizer->merging.whole_words &&
+           tokenizer->merging.unknown != TD_NO_TOKEN &&
+           td_vocab_find(&tokenizer->vocab, TD_SPACE_MARK, strlen(TD_SPACE_MARK)) != TD_NO_TOKEN;
+}
+
+static size_t first_cut(const td_vocab *vocab, const char *text, size_t length)
+{
+    size_t width = strlen(TD_SPACE_MARK);
+    for (size_t at = 1; at + width <= length; at++) {
+        if (memcmp(text + at, TD_SPACE_MARK, width) == 0 &&
+            !vocab->precedes_mark[(unsigned char)text[at - 1]])
+            return at;
+    }
+    return length;
+}
+
 static tandem_status encode_word(void *context, const char *word, size_t length)
 {
     encoder *e = context;
-    if (length > INT32_MAX)
-        return td_fail(e->err, TANDEM_E_INVALID, "the text has a word of over 2 GiB; shorten it");
-    if (!td_merge_word(&e->merger, &e->tokenizer->vocab, &e->tokenizer->merging, word, length,
-                       e->ids))
-        return td_fail_no_memory(e->err);
+    for (size_t part; length; word += part, length -= part) {
+        part = e->cuts_at_marks ? first_cut(&e->tokenizer->vocab, word, length) : length;
+        if (part > INT32_MAX)
+            return td_fail(e->err, TANDEM_E_INVALID,
+                           "the text has a word of over 2 GiB; shorten it");
+        if (!append_word(e, word, part))
+            return td_fail_no_memory(e->err);
+    }
     return TANDEM_OK;
 }
 
@@ -78,16 +120,20 @@ tandem_status td_tokenizer_encode(const td_tokenizer *tokenizer, const char *tex
 
     char *mask = mask_of(plain, plain_count, length);
     td_matcher *matcher = td_matcher_create(length);
-    encoder e = {.tokenizer = tokenizer, .ids = ids, .err = err};
+    encoder e = {.tokenizer = tokenizer,
+                 .cuts_at_marks = can_cut_at_marks(tokenizer),
+                 .ids = ids,
+                 .err = err};
     e.splitting = (td_splitting){.splitter = &tokenizer->splitter,
                                  .matcher = matcher,
                                  .take = encode_word,
                                  .context = &e,
                                  .err = err};
-    tandem_status status = mask && matcher
+    tandem_status status = mask && matcher && td_memo_init(&e.memo, length)
                                ? encode_around(&e, &tokenizer->added_raw,
                                                (td_passage){text, mask, length, true}, encode_raw)
                                : td_fail_no_memory(err);
+    td_memo_destroy(&e.memo);
     td_merger_destroy(&e.merger);
     td_splitting_destroy(&e.splitting);
     td_drafts_destroy(&e.drafts);

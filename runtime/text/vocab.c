@@ -24,7 +24,7 @@ bool td_vocab_init(td_vocab *vocab, bool byte_level, uint32_t tokens, size_t rul
     for (size_t i = 0; i < TD_COUNT(vocab->byte_tokens); i++)
         vocab->byte_tokens[i] = TD_NO_TOKEN;
     vocab->tokens = td_calloc(tokens, sizeof(td_token));
-    vocab->by_text = td_calloc(vocab->text_slots, sizeof(uint32_t));
+    vocab->by_text = td_calloc(vocab->text_slots, sizeof(td_text_entry));
     vocab->rules = td_calloc(vocab->rule_slots, sizeof(td_merge_rule));
     return vocab->tokens && vocab->by_text && vocab->rules && td_bytes_reserve(&vocab->text, 1);
 }
@@ -90,19 +90,41 @@ static bool append_decoded(const td_vocab *vocab, const char *spelling, size_t l
     return true;
 }
 
-static uint32_t *text_slot(const td_vocab *vocab, const char *bytes, size_t length)
+uint64_t td_text_hash(const char *bytes, size_t length)
 {
     uint64_t hash = length;
     for (size_t i = 0; i < length; i++)
         hash = (hash ^ (unsigned char)bytes[i]) * 0x100000001b3U;
-    for (size_t slot = td_mix_u64(hash);; slot++) {
-        uint32_t *entry = &vocab->by_text[slot & (vocab->text_slots - 1)];
-        if (!*entry)
+    return td_mix_u64(hash);
+}
+
+/* The text's entry, or the free one where it belongs. */
+static td_text_entry *text_slot(const td_vocab *vocab, const char *bytes, size_t length,
+                                uint32_t *check)
+{
+    uint64_t hash = td_text_hash(bytes, length);
+    *check = (uint32_t)(hash >> 32);
+    for (size_t slot = hash;; slot++) {
+        td_text_entry *entry = &vocab->by_text[slot & (vocab->text_slots - 1)];
+        if (!entry->number)
             return entry;
-        const td_token *token = &vocab->tokens[*entry - 1];
-        if (token->length == length && memcmp(td_vocab_bytes(vocab, token), bytes, length) == 0)
+        const td_token *token = &vocab->tokens[entry->number - 1];
+        if (entry->check == *check && token->length == length &&
+            memcmp(td_vocab_bytes(vocab, token), bytes, length) == 0)
             return entry;
     }
+}
+
+static void index_text(td_vocab *vocab, uint32_t id)
+{
+    const td_token *token = &vocab->tokens[id];
+    const char *bytes = td_vocab_bytes(vocab, token);
+    uint32_t check;
+    td_text_entry *entry = text_slot(vocab, bytes, token->length, &check);
+    *entry = (td_text_entry){id + 1, check};
+    for (size_t at = 1; !vocab->byte_level && at + 3 <= token->length; at++)
+        vocab->precedes_mark[(unsigned char)bytes[at - 1]] |=
+            memcmp(bytes + at, TD_SPACE_MARK, 3) == 0;
 }
 
 static int byte_of_spelling(const char *s, size_t length)
@@ -155,14 +177,16 @@ bool td_vocab_set(td_vocab *vocab, uint32_t id, td_token_kind kind, const char *
     vocab->longest = TD_MAX(vocab->longest, token->length);
     set_piece(vocab, token);
     if (is_new && is_readable)
-        *text_slot(vocab, td_vocab_bytes(vocab, token), token->length) = id + 1;
+        index_text(vocab, id);
     return true;
 }
 
 int32_t td_vocab_find(const td_vocab *vocab, const char *bytes, size_t length)
 {
-    int32_t id =
-        length > vocab->longest ? TD_NO_TOKEN : (int32_t)*text_slot(vocab, bytes, length) - 1;
+    uint32_t check;
+    int32_t id = length > vocab->longest
+                     ? TD_NO_TOKEN
+                     : (int32_t)text_slot(vocab, bytes, length, &check)->number - 1;
     /* Merging must not make a control token of a message's text; a lone byte has no other token. */
     bool is_barred = id != TD_NO_TOKEN && length > 1 && vocab->tokens[id].kind == TD_TOKEN_CONTROL;
     return is_barred ? TD_NO_TOKEN : id;

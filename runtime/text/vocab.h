@@ -37,15 +37,21 @@ typedef struct td_merge_rule {
     uint32_t rank; /* from 1; lower merges first */
 } td_merge_rule;
 
+typedef struct td_text_entry {
+    uint32_t number; /* id + 1; 0 in a free slot */
+    uint32_t check;  /* more of the hash, so that a miss seldom reads a token */
+} td_text_entry;
+
 typedef struct td_vocab {
     bool byte_level;
     uint32_t count, longest;
     td_token *tokens;
     td_bytes text, spare;
     int32_t byte_tokens[256];
+    bool precedes_mark[256]; /* some normal token has U+2581 after this byte */
 
     /* Open-addressed tables, whose sizes are powers of two. */
-    uint32_t *by_text; /* id + 1 of normal tokens */
+    td_text_entry *by_text; /* normal tokens */
     td_merge_rule *rules;
     size_t text_slots, rule_slots;
     uint32_t rule_count;
@@ -75,6 +81,8 @@ bool td_pair_parse(const char *text, size_t length, td_pair *out);
 /* Adds the next of the rules that init allowed for, after all tokens. One that does not make a
  * normal token of two others can never apply: it is dropped, and `rule_count` stays. */
 bool td_vocab_add_rule(td_vocab *vocab, td_pair pair);
+
+uint64_t td_text_hash(const char *bytes, size_t length);
 
 int32_t td_vocab_find(const td_vocab *vocab, const char *bytes, size_t length);
 const td_merge_rule *td_vocab_find_rule(const td_vocab *vocab, int32_t left, int32_t right);
