@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
-"""Times `tandem tokenize` on ordinary and on awkward text, beside `tokenizers` for a folder."""
+"""Times libtandem's tokenizer on ordinary and on awkward text, beside `tokenizers` for a folder."""
 
 import argparse
+import ctypes
 import random
 import string
-import subprocess
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -43,27 +44,43 @@ def best_s(work: Callable[[], object], repeat: int) -> float:
     return min(once() for _ in range(repeat))
 
 
-def measure(model: Path, options: argparse.Namespace) -> None:
-    def tandem_s(text: bytes) -> float:
-        command = [options.tandem, "tokenize", model]
-        run = partial(subprocess.run, command, input=text, stdout=subprocess.DEVNULL, check=True)
-        return best_s(run, options.repeat)
+class Tandem:
+    """A tokenizer through the public API. It lives as long as the process."""
 
-    load_s, peer = tandem_s(b""), None
-    print(f"\n{model}: starts and loads in {load_s:.2f} s", end="")
+    def __init__(self, library: Path, path: Path) -> None:
+        self.api = ctypes.CDLL(str(library))
+        self.model = ctypes.c_void_p()
+        self.err = ctypes.create_string_buffer(1024)  # tandem_error: a status, then the message
+        self.check(self.api.tandem_model_open_text(bytes(path), ctypes.byref(self.model), self.err))
+
+    def check(self, status: int) -> None:
+        if status:
+            sys.exit(ctypes.string_at(ctypes.addressof(self.err) + 4).decode())
+
+    def encode(self, text: bytes) -> None:
+        tokens, size = (ctypes.c_void_p * 2)(), ctypes.c_size_t(len(text))  # tandem_tokens
+        self.check(self.api.tandem_model_tokenize(self.model, text, size, 0, tokens, self.err))
+        self.api.tandem_tokens_free(tokens)
+
+
+def measure(model: Path, options: argparse.Namespace) -> None:
+    start = time.perf_counter()
+    tandem, peer = Tandem(options.library, model), None
+    print(f"\n{model}: loads in {time.perf_counter() - start:.2f} s", end="")
     if model.is_dir():
         start = time.perf_counter()
         peer = Tokenizer.from_file(str(model / "tokenizer.json"))
-        print(f"; tokenizers loads in {time.perf_counter() - start:.2f} s", end="")
-    print(f"\n{'':12}{'s for 1 MB':>12}{f's/MB at {GROWTH} MB':>14}{'tokenizers / tandem':>21}")
+        print(f"; tokenizers in {time.perf_counter() - start:.2f} s", end="")
+    print(f"\n{'':12}{'ms for 1 MB':>12}{f'{GROWTH} MB / 1 MB':>14}{'tokenizers / tandem':>21}")
     prose = options.prose.read_text()
     small, large = texts(prose, MEGABYTE), texts(prose, GROWTH * MEGABYTE)
     for name, text in small.items():
-        small_s, large_s = tandem_s(text) - load_s, tandem_s(large[name]) - load_s
-        row = f"{name:12}{small_s:12.3f}{large_s / GROWTH:14.3f}"
+        small_s = best_s(partial(tandem.encode, text), options.repeat)
+        large_s = best_s(partial(tandem.encode, large[name]), options.repeat)
+        row = f"{name:12}{1000 * small_s:12.0f}{large_s / small_s:14.1f}"
         if peer:
-            peer_s = best_s(partial(peer.encode_batch_fast, [text.decode()]), 1)
-            row += f"{peer_s / (large_s / GROWTH):21.1f}"
+            peer_s = best_s(partial(peer.encode_batch_fast, [text.decode()]), options.repeat)
+            row += f"{peer_s / small_s:21.1f}"
         print(row, flush=True)
 
 
@@ -71,7 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prose", type=Path, help="a text file, which is repeated")
     parser.add_argument("models", type=Path, nargs="+", help="GGUF files and folders")
-    parser.add_argument("--tandem", default=Path(__file__).parents[1] / "build" / "tandem")
+    parser.add_argument("--library", default=Path(__file__).parents[1] / "build" / "libtandem.so")
     parser.add_argument("--repeat", type=int, default=3, help="the best time counts")
     options = parser.parse_args()
     for model in options.models:

@@ -77,6 +77,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     td_bytes text = {0}, decoded = {0};
     for (size_t left = 1 + (data[0] >> 3U); left && text.size < 4 * TD_KIB; left--)
         td_bytes_append(&text, data + 1, size - 1);
+    assert(text.data);
     bool is_valid = td_utf8_valid_prefix(text.data, text.size) == text.size;
     const td_tokenizer *tokenizer = models[kind]->tokenizer;
     if (fuzz_encode_and_decode(tokenizer, text.data, text.size, true, &decoded) != is_valid)
