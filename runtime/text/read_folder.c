@@ -2,8 +2,6 @@
 #include "base/arith.h"
 #include "text/tokenizer.h"
 
-#define MAX_TEMPLATE_BYTES TD_MIB
-
 /* One id or a list of them. */
 static tandem_status read_end_ids(td_tokenizer *tokenizer, td_settings s)
 {
@@ -30,33 +28,12 @@ static int32_t named_token(const td_tokenizer *tokenizer, const json_t *config, 
     return text ? td_vocab_find_special(&tokenizer->vocab, text) : TD_NO_TOKEN;
 }
 
-/* A text, or a list of named texts. */
-static const char *configured_template(td_settings *s)
-{
-    const json_t *list = json_object_get(s->object, "chat_template");
-    if (!json_is_array(list))
-        return td_settings_text(s, "chat_template", "");
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        s->object = json_array_get(list, i);
-        if (strcmp(td_settings_text(s, "name", NULL), "default") == 0)
-            return td_settings_text(s, "template", NULL);
-    }
-    return "";
-}
-
 static tandem_status read_tokenizer_config(td_tokenizer *tokenizer, td_settings s)
 {
     TD_TRY(td_tokenizer_read_added(tokenizer, s));
-    tokenizer->bos = named_token(tokenizer, s.object, "bos_token");
     if (!td_tokenizer_add_end(tokenizer, named_token(tokenizer, s.object, "eos_token")))
         return td_fail_no_memory(s.err);
-    const char *text = configured_template(&s);
-    if (*text && !tokenizer->chat_template) {
-        tokenizer->chat_template = td_strdup(text);
-        if (!tokenizer->chat_template)
-            return td_fail_no_memory(s.err);
-    }
-    return s.status;
+    return TANDEM_OK;
 }
 
 static tandem_status read_optional(td_tokenizer *tokenizer, td_path path,
@@ -81,12 +58,6 @@ tandem_status td_tokenizer_read_folder(td_tokenizer *tokenizer, const td_checkpo
                        "save_pretrained() of `transformers`",
                        folder);
     TD_TRY(td_tokenizer_read_json(tokenizer, path.text, err));
-
-    size_t size;
-    path = td_path_join(folder, "chat_template.jinja");
-    if (td_path_exists(path.text))
-        TD_TRY(
-            td_file_read_all(path.text, MAX_TEMPLATE_BYTES, &tokenizer->chat_template, &size, err));
     TD_TRY(read_optional(tokenizer, td_path_join(folder, "tokenizer_config.json"),
                          read_tokenizer_config, err));
     TD_TRY(read_optional(tokenizer, td_path_join(folder, "generation_config.json"), read_end_ids,

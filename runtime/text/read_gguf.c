@@ -209,13 +209,6 @@ static void read_named_tokens(td_tokenizer *tokenizer, td_settings *s, bool adds
         tokenizer->last = tokenizer->eos;
 }
 
-static bool read_template(td_settings *s, const char *key, char **out)
-{
-    const char *text = td_settings_text(s, key, "");
-    *out = *text ? td_strdup(text) : NULL;
-    return *out || !*text;
-}
-
 tandem_status td_tokenizer_read_gguf(td_tokenizer *tokenizer, const td_checkpoint *checkpoint,
                                      tandem_error *err)
 {
@@ -232,9 +225,5 @@ tandem_status td_tokenizer_read_gguf(td_tokenizer *tokenizer, const td_checkpoin
     TD_TRY(read_vocab(&tokenizer->vocab, pre != NULL, checkpoint, &s));
     read_named_tokens(tokenizer, &s, !pre || pre->adds_bos);
     TD_TRY(pre ? set_up_byte_level(tokenizer, pre, err) : set_up_sentencepiece(tokenizer, &s));
-    if (!read_ends(tokenizer, &s) ||
-        !read_template(&s, "tokenizer.chat_template", &tokenizer->chat_template) ||
-        !read_template(&s, "tokenizer.chat_template.tool_use", &tokenizer->tool_template))
-        return td_fail_no_memory(err);
-    return s.status;
+    return read_ends(tokenizer, &s) ? s.status : td_fail_no_memory(err);
 }

@@ -101,8 +101,6 @@ void td_tokenizer_destroy(td_tokenizer *tokenizer)
     td_normaliser_destroy(&tokenizer->normaliser);
     td_splitter_destroy(&tokenizer->splitter);
     td_bytes_free(&tokenizer->ends);
-    td_free(tokenizer->chat_template);
-    td_free(tokenizer->tool_template);
     td_free(tokenizer);
 }
 

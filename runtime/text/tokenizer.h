@@ -17,10 +17,8 @@ typedef struct td_tokenizer {
 
     /* Any of these tokens may be TD_NO_TOKEN. */
     int32_t first, last;            /* put around a prompt */
-    int32_t bos, eos, unknown, pad; /* as a chat template knows them */
+    int32_t bos, eos, unknown, pad; /* as a GGUF names them for its chat template */
     td_bytes ends;                  /* int32_t: tokens that end a text */
-
-    char *chat_template, *tool_template; /* the model's own, or NULL */
 } td_tokenizer;
 
 tandem_status td_tokenizer_load(const td_checkpoint *checkpoint, td_tokenizer **out,

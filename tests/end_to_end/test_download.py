@@ -245,6 +245,7 @@ def test_pull_repairs_the_cache(hub: LocalHub, damage: bytes) -> None:
     hub.publish(named("m.gguf"))
     path = pull(hub)
     path.write_bytes(damage)
+    assert "`tandem pull` repairs" in refusal("tokenize", NAME, env=hub.env | OFFLINE)
     assert "m.gguf is damaged" in tandem("pull", NAME, env=hub.env).stderr
     assert path.read_bytes() == b"m.gguf"
 

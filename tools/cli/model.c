@@ -34,7 +34,10 @@ static tandem_model *open_model(const char *name, hub_need need)
     tandem_error err;
     if (path &&
         (need == HUB_NEED_TEXT ? tandem_model_open_text : tandem_model_open)(path, &model, &err))
-        cli_fail(CLI_FAILED, "%s", err.message);
+        cli_fail(CLI_FAILED, "%s%s", err.message,
+                 hub_is_name(name) && err.status == TANDEM_E_FORMAT
+                     ? " (`tandem pull` repairs the cache)"
+                     : "");
     free(path);
 #ifdef __GLIBC__
     malloc_trim(0); /* parsing tokenizer.json leaves tens of megabytes of free heap */
