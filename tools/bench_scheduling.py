@@ -151,10 +151,10 @@ def random_case(seed: int, folder: Path) -> tuple[Flags, float]:
     def between(low: float, high: float) -> float:
         return math.exp(draw.uniform(math.log(low), math.log(high)))
 
-    prompt, output = round(between(50, 2000)), round(between(30, 400))
+    prompt, output = round(between(50, 2000)), round(between(30, 300))
     workload = f"{prompt}:{output}"
     if seed % 2:
-        lengths = [(between(0.3, 2.2) * prompt, between(0.3, 2.2) * output) for _ in range(3000)]
+        lengths = [(between(0.3, 2.2) * prompt, between(0.3, 2.2) * output) for _ in range(1500)]
         workload = str(folder / f"{seed}.csv")
         Path(workload).write_text("in,out\n" + "".join(f"{a:.0f},{b:.0f}\n" for a, b in lengths))
     weights = between(150, 1000)
@@ -162,14 +162,15 @@ def random_case(seed: int, folder: Path) -> tuple[Flags, float]:
         "model": draw.choice(["llama-2-7b", "llama-3.1-8b"]),
         "profile": "a10",
         "workload": workload,
-        "requests": 3000,
+        "requests": 1500,
+        "max-running": 256,
         "weight-bandwidth": f"{weights:.0f}",
         "kv-bandwidth": f"{weights * draw.uniform(0.7, 1):.0f}",
         "tflops": f"{weights * between(0.06, 0.2):.1f}",
         "bus-bandwidth": f"{between(6, 32):.1f}",
         "host-bandwidth": f"{between(8, 120):.1f}",
         "hand-off": f"{between(0.03, 0.3):.3f}ms",
-        "device-kv-tokens": round((prompt + output) * between(2.5, 80)),
+        "device-kv-tokens": round((prompt + output) * between(3, 80)),
         "host-memory": f"{between(16, 256):.0f}G",
         "cost-error": 0.2,
         "seed": seed,

@@ -12,7 +12,7 @@
 #define MID_TOKEN_HYSTERESIS 1.15
 
 /* Hybrid decode must promise this much over the device alone. */
-#define LEAST_GAIN 1.03
+#define LEAST_GAIN 1.04
 
 /* Shares of the gap limit: the goal leaves room for loads and steps that vary around their mean. */
 #define GOAL_GAP_SHARE 0.9
@@ -180,24 +180,42 @@ static bool is_same(td_tactic a, td_tactic b)
 
 static const td_tactic device_only = {TD_SCHEDULE_DEVICE_ONLY, 1};
 
-static td_goal best_goal(const td_planner *planner, const situation *s, outlook best)
+/* With the most host rows that keep to the gap. Their prefill makes steps longer, by about the same
+ * for each. */
+static outlook predict_within(const td_sched *sched, const situation *s, td_tactic tactic,
+                              double least_ns, double gap_ns)
+{
+    outlook o = predict_full(sched, s, tactic);
+    double hidden_tokens = o.goal.hidden_tokens, rows = o.goal.host_tokens / s->tokens;
+    for (int round = 0; round < 3 && o.gap_ns > gap_ns && rows > 1; round++) {
+        rows = TD_MAX(0.97 * rows * (gap_ns - least_ns) / (o.gap_ns - least_ns), 1);
+        o = predict(sched, s, tactic, rows);
+        o.goal.hidden_tokens = hidden_tokens;
+    }
+    return o;
+}
+
+static td_goal best_goal(const td_planner *planner, const situation *s, outlook alone)
 {
     const td_sched *sched = planner->sched;
+    uint32_t layers = sched->limits.layer_count;
     td_tactic held = sched->course.goal.tactic, tactic = device_only;
-    double to_beat = best.rate * LEAST_GAIN * (is_same(held, device_only) ? HYSTERESIS : 1);
+    td_goal best = alone.goal;
+    double to_beat = alone.rate * LEAST_GAIN;
+    double gap_ns = planner->gap_ns > 0 ? planner->gap_ns * GOAL_GAP_SHARE : INFINITY;
     while (s->most_rows >= 1 &&
-           (tactic = next_candidate(tactic, sched->limits.layer_count)).schedule !=
-               TD_SCHEDULE_AUTO) {
-        outlook o = predict_full(sched, s, tactic);
-        double score =
-            o.rate * (is_same(held, tactic) || is_same(held, device_only) ? HYSTERESIS : 1);
-        if (score > to_beat &&
-            (planner->gap_ns <= 0 || o.gap_ns <= planner->gap_ns * GOAL_GAP_SHARE)) {
-            best = o;
+           (tactic = next_candidate(tactic, layers)).schedule != TD_SCHEDULE_AUTO) {
+        double least_ns = td_steps_per_token(tactic, layers) * alone.gap_ns;
+        if (least_ns >= gap_ns)
+            break;
+        outlook o = predict_within(sched, s, tactic, least_ns, gap_ns);
+        double score = o.rate * (is_same(held, tactic) ? HYSTERESIS : 1);
+        if (score > to_beat && o.gap_ns <= gap_ns) {
+            best = o.goal;
             to_beat = score;
         }
     }
-    return best.goal;
+    return best;
 }
 
 /* The most tokens within the gap limit; failing that, the shortest gap. */

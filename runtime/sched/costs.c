@@ -18,8 +18,8 @@ double td_curve_at(const td_curve *curve, double x)
     uint32_t last = curve->count - 1, i = 1;
     if (x >= curve->x[last])
         return curve->ns[last] * x / curve->x[last];
-    while (curve->x[i] < x)
-        i++;
+    for (uint32_t count = last; count > 1; count -= count / 2)
+        i += curve->x[i + count / 2 - 1] < x ? count / 2 : 0;
     double along = (x - curve->x[i - 1]) / (curve->x[i] - curve->x[i - 1]);
     return curve->ns[i - 1] + along * (curve->ns[i] - curve->ns[i - 1]);
 }
