@@ -172,32 +172,19 @@ static void count_running(td_census *census, const td_sched *sched, td_sched_req
  * first; admitting by today's load alone would overload the CPU later. Time is counted in a host
  * request's tokens. */
 typedef struct drain {
-    double device_tokens, host_tokens;
-    double most_steps; /* in that unit of time */
-    double
-        steps_per_token; /* of host load: AUTO keeps the CPU busy, so a light load grows faster */
+    double device_reads; /* in that unit of time */
     double longest_output, left, time, finished_tokens;
 } drain;
 
 static drain start_drain(const td_sched *sched)
 {
-    double device = 0, host = 0;
-    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
-        const td_pool *pools = sched->kv.pools[group];
-        device += sched->group_shares[group] * pools[TD_TIER_DEVICE].capacity;
-        host +=
-            sched->group_shares[group] * (pools[TD_TIER_HOST].in_use - pools[TD_TIER_HOST].idle);
-    }
+    double pages = 0;
+    for (uint32_t group = 0; group < sched->kv.group_count; group++)
+        pages += sched->group_shares[group] * sched->kv.pools[group][TD_TIER_DEVICE].capacity;
     const td_history *history = &sched->history;
-    const td_goal *goal = &sched->course.goal;
-    double steps = td_steps_per_token(goal->tactic, sched->limits.layer_count);
     return (drain){
-        .device_tokens = device * TD_PAGE_TOKENS,
-        .host_tokens = host * TD_PAGE_TOKENS,
-        .most_steps = steps,
-        .steps_per_token = sched->limits.schedule == TD_SCHEDULE_AUTO
-                               ? steps / TD_MAX(goal->hidden_tokens, 1)
-                               : steps,
+        .device_reads = pages * TD_PAGE_TOKENS *
+                        td_steps_per_token(sched->course.goal.tactic, sched->limits.layer_count),
         .longest_output = history->requests >= ENOUGH_HISTORY
                               ? 2 * history->output_tokens / history->requests
                               : UINT32_MAX,
@@ -210,14 +197,12 @@ static void drain_request(drain *d, td_census *census, const td_sched *sched,
                           const td_sched_request *request, double weight)
 {
     double tokens = td_tokens_seen(sched, request->issued);
-    double growth = d->time * d->left - d->finished_tokens;
-    double steps = TD_MAX(TD_MIN((d->host_tokens + growth) * d->steps_per_token, d->most_steps), 1);
-    census->growth = TD_MAX(census->growth, growth);
+    census->growth = TD_MAX(census->growth, d->time * d->left - d->finished_tokens);
     double rest = TD_MIN(request->limit - request->issued, d->longest_output);
     double last = td_tokens_seen(sched, request->issued + (uint32_t)rest);
     double then = TD_MIN(tokens + d->time, last);
-    d->time += TD_MAX(rest - d->time, 0) *
-               TD_MIN(weight * (then + last) / (2 * steps * d->device_tokens), 1);
+    d->time +=
+        TD_MAX(rest - d->time, 0) * TD_MIN(weight * (then + last) / (2 * d->device_reads), 1);
     d->finished_tokens += weight * tokens;
     d->left -= weight;
 }

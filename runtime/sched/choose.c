@@ -118,7 +118,7 @@ static outlook predict(const td_sched *sched, const situation *s, td_tactic tact
         step -= layers * (td_dense_ns(sched, rows) - td_dense_ns(sched, fewer)) / 2;
     }
     return (outlook){
-        .goal = {tactic, host_rows * s->tokens, 0, prefill, step},
+        .goal = {tactic, host_rows * s->tokens, prefill, step},
         .rate =
             (device_rows * s->device.tokens / TD_MAX(s->device.rows, 1) + host_tokens * s->tokens) /
             step,
@@ -147,16 +147,14 @@ static outlook predict_full(const td_sched *sched, const situation *s, td_tactic
         most = TD_MIN(most, steps * s->stay / (2 * move_steps(sched, s, step)));
         copies = 2 * (s->tokens / TD_PAGE_TOKENS + 1) * sched->costs.tables.host_page_ns / s->stay;
     }
-    double rows = 1, hidden = 1;
+    double rows = 1;
     for (int round = 0; round < 3; round++) {
         td_step_shape shape = shape_of(sched, s, tactic, s->device.rows, rows);
         double row_ns = td_decode_attention_ns(sched, TD_TIER_HOST, shape.visitors) / rows + copies;
-        hidden = td_forecast_window_ns(sched, &shape) / TD_MAX(row_ns, 1);
+        double hidden = td_forecast_window_ns(sched, &shape) / TD_MAX(row_ns, 1);
         rows = TD_MAX(TD_MIN(hidden, most), 1);
     }
-    outlook o = predict(sched, s, tactic, rows);
-    o.goal.hidden_tokens = hidden * s->tokens;
-    return o;
+    return predict(sched, s, tactic, rows);
 }
 
 /* SPLIT, PIPELINE, strides that rise by about an eighth, OVERLAP; then AUTO, for no more. */
@@ -186,11 +184,10 @@ static outlook predict_within(const td_sched *sched, const situation *s, td_tact
                               double least_ns, double gap_ns)
 {
     outlook o = predict_full(sched, s, tactic);
-    double hidden_tokens = o.goal.hidden_tokens, rows = o.goal.host_tokens / s->tokens;
+    double rows = o.goal.host_tokens / s->tokens;
     for (int round = 0; round < 3 && o.gap_ns > gap_ns && rows > 1; round++) {
         rows = TD_MAX(0.97 * rows * (gap_ns - least_ns) / (o.gap_ns - least_ns), 1);
         o = predict(sched, s, tactic, rows);
-        o.goal.hidden_tokens = hidden_tokens;
     }
     return o;
 }
@@ -240,6 +237,18 @@ static td_tactic best_tactic(const td_planner *planner, const situation *s)
         }
     }
     return best;
+}
+
+/* While requests wait and the host is still filling, a tactic that suits its light load would make
+ * longer steps, which admit fewer requests, and so keep the load light. */
+static bool follows_goal(const td_planner *planner, const situation *now)
+{
+    const td_census *census = &planner->census;
+    const td_goal *goal = &planner->plan->course.goal;
+    return census->first_waiting && census->host.tokens <= goal->host_tokens &&
+           (planner->gap_ns <= 0 ||
+            predict(planner->sched, now, goal->tactic, census->host.rows).gap_ns <=
+                planner->gap_ns * TACTIC_GAP_SHARE);
 }
 
 /* APEX's rule: pipeline if Ng/Nc < 2 Tl/Ta + 3 + Ta/Tl. */
@@ -316,7 +325,8 @@ static void choose_by_costs(td_planner *planner, td_course *course)
                 TD_MAX((double)sched->limits.max_gap_ns, LEAST_GAP_STEPS * alone.gap_ns);
         course->goal = best_goal(planner, &ahead, alone);
         if (planner->census.host.rows > 0)
-            course->tactic = best_tactic(planner, &now);
+            course->tactic =
+                follows_goal(planner, &now) ? course->goal.tactic : best_tactic(planner, &now);
     } else if (sched->limits.schedule == TD_SCHEDULE_DEVICE_ONLY) {
         course->goal = alone.goal;
     } else {

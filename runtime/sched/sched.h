@@ -110,10 +110,9 @@ typedef struct td_tactic {
 /* The steady state that admission steers towards. */
 typedef struct td_goal {
     td_tactic tactic;
-    double host_tokens;   /* to have on the host, in a mean layer */
-    double hidden_tokens; /* that the CPU could attend to there without holding the device up */
-    double prefill_rows;  /* in a mean step */
-    double step_ns;       /* 0 without costs */
+    double host_tokens;  /* to have on the host, in a mean layer */
+    double prefill_rows; /* in a mean step */
+    double step_ns;      /* 0 without costs */
 } td_goal;
 
 /* What one plan leaves for the next to know. */

@@ -16,7 +16,7 @@
 #define MAX_RUNNING 1024U
 #define MAX_ROWS 512U
 #define MAX_ATTENDED ((uint64_t)512 * 4096)
-#define STAGING_BYTES (256 * TD_MIB)
+#define STAGING_BYTES (128 * TD_MIB)
 
 typedef struct simulate_options {
     const char *model, *stats;
