@@ -18,6 +18,9 @@
 #define GOAL_GAP_SHARE 0.9
 #define TACTIC_GAP_SHARE 0.94
 
+/* The share of gaps that may exceed the limit. */
+#define RARE_GAPS 0.008
+
 /* A limit that the device alone cannot meet is raised to this many of its steps. */
 #define LEAST_GAP_STEPS 1.25
 
@@ -88,6 +91,13 @@ static double move_steps(const td_sched *sched, const situation *s, double step)
                   pages * sched->limits.layer_count * td_page_move_ns(sched) / step);
 }
 
+/* A request's first token on the host is late: it has moved, and under STRIDE it then waits for the
+ * others to end theirs. Gives the steps that this adds to all but the rarest gaps. */
+static double joining_steps(td_tactic tactic, double share, double moving)
+{
+    return share > RARE_GAPS ? moving + (tactic.stride - 1) * (1 - RARE_GAPS / share) : 0;
+}
+
 static outlook predict(const td_sched *sched, const situation *s, td_tactic tactic,
                        double host_rows)
 {
@@ -102,10 +112,11 @@ static outlook predict(const td_sched *sched, const situation *s, td_tactic tact
                        layers * td_decode_attention_ns(sched, TD_TIER_HOST, shape.visitors) / step);
 
     /* A request that passes through the host rests while it moves, and so does its device room. */
-    double host_tokens = host_rows / steps, idle_steps = 0;
+    double host_tokens = host_rows / steps, idle_steps = 0, joins = 0;
     if (s->stay > 0 && host_rows > 0) {
         idle_steps = 2 * ceil(move_steps(sched, s, step)) + 1;
-        device_rows = TD_MAX(device_rows - host_tokens / s->stay * idle_steps, 0);
+        joins = host_tokens / s->stay;
+        device_rows = TD_MAX(device_rows - joins * idle_steps, 0);
         host_tokens *= s->stay / (s->stay + 0.5 + idle_steps / 2 / steps);
     }
 
@@ -122,7 +133,10 @@ static outlook predict(const td_sched *sched, const situation *s, td_tactic tact
         .rate =
             (device_rows * s->device.tokens / TD_MAX(s->device.rows, 1) + host_tokens * s->tokens) /
             step,
-        .gap_ns = host_rows > 0 ? steps * step : step,
+        .gap_ns =
+            host_rows > 0
+                ? (steps + joining_steps(tactic, joins / TD_MAX(tokens, 1), idle_steps / 2)) * step
+                : step,
     };
 }
 
