@@ -22,6 +22,7 @@ Stats = dict[str, Any]
 Flags = tuple[str, ...]
 
 GAP_MS = 500
+TOKEN_BYTES = 32768  # of KV, in the model that random_model.py writes
 NO_GAP = ("--max-token-gap", "none")
 STRIDES = (2, 3, 4, 6, 8, 12, 16, 24)
 FIXED = ("split", "pipeline", *(f"stride:{k}" for k in STRIDES), "overlap")
@@ -225,11 +226,55 @@ def planning(bench: Bench) -> None:
     bench.check(all(us["p99"] < 200 for us in times.values()), "planning")
     table(
         ["Planning for 1,000 requests, measured", "Steps", "Median, µs", "p99, µs"],
-        ([name, f"{us['steps']}", f"{us['p50']:.0f}", f"{us['p99']:.0f}"] for name, us in times.items()),
+        (
+            [name, f"{us['steps']}", f"{us['p50']:.0f}", f"{us['p99']:.0f}"]
+            for name, us in times.items()
+        ),
     )
 
 
-PARTS = {part.__name__: part for part in (reference, arrivals, sweep, planning)}
+def paced(bench: Bench) -> None:
+    """One core attends and one runs the engine. The device's pool is sized for a bound of 2."""
+    device = ("--weight-bandwidth", "100", "--workload", "300:100", "--max-running", "256", *NO_GAP)
+    real = ("bench", str(bench.args.model), "--paced", "t4", "--threads", "1", *device)
+    virtual = ("--model", str(bench.args.model), "--profile", "t4", *device)
+    trial = ("--requests", "30", "--device-kv-tokens", "2000", "--schedule", "stride:4")
+    rate = bench.tandem(*real, *trial)["host_gb_per_s"]
+    step_ms = gap(bench.simulate((*virtual, *trial[:4]), "device-only"), "p50")
+    pool = round(rate * 1e6 * step_ms / TOKEN_BYTES)
+    print(
+        f"\nCPU {rate:.1f} GB/s, step {step_ms:.1f} ms; {pool} tokens on the device"
+    )
+
+    runs = {}
+    for name, requests in (("device-only", 80), ("apex", 120), ("auto", 400)):
+        flags = ("--requests", str(requests), "--device-kv-tokens", str(pool))
+        flags += ("--host-bandwidth", f"{rate:.2f}")
+        runs[name] = (
+            bench.tandem(*real, *flags, "--schedule", name),
+            bench.simulate((*virtual, *flags), name),
+        )
+    alone = steady(runs["device-only"][0])
+    bench.check(steady(runs["auto"][0]) >= 1.7 * alone, "paced: 1.7 times device-only")
+    for name, (run, predicted) in runs.items():
+        bench.check(abs(steady(run) / steady(predicted) - 1) <= 0.1, f"paced: {name} as simulated")
+    table(
+        ["Schedule", "Paced tok/s", "Ratio", "Simulated tok/s", "Paced / simulated", "CPU GB/s"],
+        (
+            [
+                f"`{name}`",
+                f"{steady(run):.0f}",
+                f"{steady(run) / alone:.2f}",
+                f"{steady(predicted):.0f}",
+                f"{steady(run) / steady(predicted):.2f}",
+                f"{run.get('host_gb_per_s', 0):.1f}",
+            ]
+            for name, (run, predicted) in runs.items()
+        ),
+    )
+
+
+PARTS = {part.__name__: part for part in (reference, arrivals, sweep, planning, paced)}
 
 
 def main() -> int:
@@ -237,11 +282,14 @@ def main() -> int:
     parser.add_argument("tandem", help="the command, such as build/tandem")
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--trace", type=Path, help="AzureLLMInferenceTrace_conv.csv")
+    parser.add_argument("--model", type=Path, help="for paced: what random_model.py writes")
     parser.add_argument("--cases", type=int, nargs="+", default=range(100), help="of the sweep")
     parser.add_argument("--jobs", type=int, default=1, help="simulations at once")
     args = parser.parse_args()
     if not args.trace and {"reference", "arrivals"} & set(args.parts):
         parser.error("the reference scenarios need --trace")
+    if not args.model and "paced" in args.parts:
+        parser.error("paced needs --model")
     bench = Bench(args)
     for part in args.parts:
         PARTS[part](bench)

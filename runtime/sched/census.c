@@ -1,12 +1,6 @@
 /* One pass over the running requests, for the decisions that follow. */
 #include "sched/planner.h"
 
-/* Fewer ended requests than this say nothing about lengths. */
-#define ENOUGH_HISTORY 4
-
-/* Requests from which the load ahead is worked out. */
-#define DRAIN_SAMPLES 128U
-
 uint32_t td_pages_needed(const td_sched *sched, const td_sched_request *request, uint32_t group)
 {
     uint32_t pages = td_pages_for(request->issued + td_request_ready(request));
@@ -168,45 +162,6 @@ static void count_running(td_census *census, const td_sched *sched, td_sched_req
     }
 }
 
-/* The tokens ahead. Host requests grow while they wait for the device, which finishes them oldest
- * first; admitting by today's load alone would overload the CPU later. Time is counted in a host
- * request's tokens. */
-typedef struct drain {
-    double device_reads; /* in that unit of time */
-    double longest_output, left, time, finished_tokens;
-} drain;
-
-static drain start_drain(const td_sched *sched)
-{
-    double pages = 0;
-    for (uint32_t group = 0; group < sched->kv.group_count; group++)
-        pages += sched->group_shares[group] * sched->kv.pools[group][TD_TIER_DEVICE].capacity;
-    const td_history *history = &sched->history;
-    return (drain){
-        .device_reads = pages * TD_PAGE_TOKENS *
-                        td_steps_per_token(sched->course.goal.tactic, sched->limits.layer_count),
-        .longest_output = history->requests >= ENOUGH_HISTORY
-                              ? 2 * history->output_tokens / history->requests
-                              : UINT32_MAX,
-        .left = sched->limits.max_running - sched->free_slot_count,
-    };
-}
-
-/* The request stands for `weight` of its age. */
-static void drain_request(drain *d, td_census *census, const td_sched *sched,
-                          const td_sched_request *request, double weight)
-{
-    double tokens = td_tokens_seen(sched, request->issued);
-    census->growth = TD_MAX(census->growth, d->time * d->left - d->finished_tokens);
-    double rest = TD_MIN(request->limit - request->issued, d->longest_output);
-    double last = td_tokens_seen(sched, request->issued + (uint32_t)rest);
-    double then = TD_MIN(tokens + d->time, last);
-    d->time +=
-        TD_MAX(rest - d->time, 0) * TD_MIN(weight * (then + last) / (2 * d->device_reads), 1);
-    d->finished_tokens += weight * tokens;
-    d->left -= weight;
-}
-
 void td_take_census(td_planner *planner)
 {
     const td_sched *sched = planner->sched;
@@ -215,19 +170,11 @@ void td_take_census(td_planner *planner)
     for (uint32_t group = 0; group < sched->kv.group_count; group++)
         census->least_giant = TD_MIN(
             census->least_giant, sched->kv.pools[group][TD_TIER_DEVICE].capacity * TD_PAGE_TOKENS);
-    bool looks_ahead = sched->has_costs && sched->waiting_count > 0 &&
-                       sched->course.goal.tactic.schedule != TD_SCHEDULE_DEVICE_ONLY;
-    drain d = start_drain(sched);
-    uint32_t every = (uint32_t)d.left / DRAIN_SAMPLES + 1, until_sample = every / 2 + 1;
 
     td_sched_request *request = sched->oldest;
     for (; request && request->state == TD_REQUEST_RUNNING; request = request->newer) {
         if (!count_parked(census, sched, request))
             count_running(census, sched, request);
-        if (looks_ahead && --until_sample == 0) {
-            drain_request(&d, census, sched, request, every);
-            until_sample = every;
-        }
         planner->newest_running = request;
         planner->running++;
     }
@@ -239,7 +186,7 @@ void td_take_census(td_planner *planner)
 
     /* What requests may generate is only a bound; those that have ended show what they do. */
     const td_history *history = &sched->history;
-    if (history->requests >= ENOUGH_HISTORY) {
+    if (history->requests >= TD_ENOUGH_HISTORY) {
         double scale = census->count / history->requests;
         census->prompt_tokens = history->prompt_tokens * scale;
         census->output_tokens = TD_MIN(census->output_tokens, history->output_tokens * scale);

@@ -19,7 +19,7 @@
 #define TACTIC_GAP_SHARE 0.94
 
 /* The share of gaps that may exceed the limit. */
-#define RARE_GAPS 0.008
+#define RARE_GAPS 0.009
 
 /* A limit that the device alone cannot meet is raised to this many of its steps. */
 #define LEAST_GAP_STEPS 1.25
@@ -33,7 +33,7 @@ typedef struct situation {
     td_load device, pinned;
     double tokens; /* of a mean host request */
     double prefill_per_token, pairs_per_row;
-    double stay;      /* tokens that a request makes on the host; 0: nobody moves */
+    double output;    /* tokens that a request makes; 0: nobody moves */
     double most_rows; /* on the host */
 } situation;
 
@@ -91,6 +91,12 @@ static double move_steps(const td_sched *sched, const situation *s, double step)
                   pages * sched->limits.layer_count * td_page_move_ns(sched) / step);
 }
 
+/* Tokens that a request makes on the host, where this share of all are made. */
+static double stay_of(const situation *s, double share)
+{
+    return TD_MIN(s->output, TD_MAX(TD_SETTLE_TOKENS, s->output * share));
+}
+
 /* A request's first token on the host is late: it has moved, and under STRIDE it then waits for the
  * others to end theirs. Gives the steps that this adds to all but the rarest gaps. */
 static double joining_steps(td_tactic tactic, double share, double moving)
@@ -112,12 +118,13 @@ static outlook predict(const td_sched *sched, const situation *s, td_tactic tact
                        layers * td_decode_attention_ns(sched, TD_TIER_HOST, shape.visitors) / step);
 
     /* A request that passes through the host rests while it moves, and so does its device room. */
-    double host_tokens = host_rows / steps, idle_steps = 0, joins = 0;
-    if (s->stay > 0 && host_rows > 0) {
-        idle_steps = 2 * ceil(move_steps(sched, s, step)) + 1;
-        joins = host_tokens / s->stay;
-        device_rows = TD_MAX(device_rows - joins * idle_steps, 0);
-        host_tokens *= s->stay / (s->stay + 0.5 + idle_steps / 2 / steps);
+    double host_tokens = host_rows / steps, moving = 0, joins = 0;
+    if (s->output > 0 && host_rows > 0) {
+        double stay = stay_of(s, host_tokens / (host_tokens + device_rows));
+        moving = ceil(move_steps(sched, s, step));
+        joins = host_tokens / stay;
+        device_rows = TD_MAX(device_rows - joins * (2 * moving + 1), 0);
+        host_tokens *= stay / (stay + (moving + (tactic.stride - 1) / 2.0) / steps);
     }
 
     /* Tokens that are not made need no prefill either. */
@@ -133,10 +140,9 @@ static outlook predict(const td_sched *sched, const situation *s, td_tactic tact
         .rate =
             (device_rows * s->device.tokens / TD_MAX(s->device.rows, 1) + host_tokens * s->tokens) /
             step,
-        .gap_ns =
-            host_rows > 0
-                ? (steps + joining_steps(tactic, joins / TD_MAX(tokens, 1), idle_steps / 2)) * step
-                : step,
+        .gap_ns = host_rows > 0
+                      ? (steps + joining_steps(tactic, joins / TD_MAX(tokens, 1), moving)) * step
+                      : step,
     };
 }
 
@@ -155,11 +161,12 @@ static outlook predict_full(const td_sched *sched, const situation *s, td_tactic
     double layers = sched->limits.layer_count,
            steps = td_steps_per_token(tactic, sched->limits.layer_count);
     double most = TD_MIN(s->most_rows, most_together(sched, tactic)), copies = 0;
-    if (s->stay > 0) {
+    double stay = stay_of(s, 0.5);
+    if (stay > 0) {
         /* Moves out and back share the bus, and their copies take the CPU's time. */
         double step = TD_MAX(layers * td_dense_ns(sched, s->device.rows + 1), 1);
-        most = TD_MIN(most, steps * s->stay / (2 * move_steps(sched, s, step)));
-        copies = 2 * (s->tokens / TD_PAGE_TOKENS + 1) * sched->costs.tables.host_page_ns / s->stay;
+        most = TD_MIN(most, steps * stay / (2 * move_steps(sched, s, step)));
+        copies = 2 * (s->tokens / TD_PAGE_TOKENS + 1) * sched->costs.tables.host_page_ns / stay;
     }
     double rows = 1;
     for (int round = 0; round < 3; round++) {
@@ -229,7 +236,9 @@ static td_goal best_goal(const td_planner *planner, const situation *s, outlook 
     return best;
 }
 
-/* The most tokens within the gap limit; failing that, the shortest gap. */
+/* The most tokens within the gap limit. The load is there whether or not it fits, so an excess is
+ * only penalised: the shortest gap at any price would idle the device, which the load needs to
+ * drain. */
 static td_tactic best_tactic(const td_planner *planner, const situation *s)
 {
     const td_sched *sched = planner->sched;
@@ -243,8 +252,9 @@ static td_tactic best_tactic(const td_planner *planner, const situation *s)
         double bonus = !is_same(tactic, sched->course.tactic) ? 1
                        : sched->course.side_stage             ? MID_TOKEN_HYSTERESIS
                                                               : HYSTERESIS;
-        bool meets = planner->gap_ns <= 0 || o.gap_ns <= planner->gap_ns * TACTIC_GAP_SHARE;
-        double score = meets ? o.rate * bonus : -o.gap_ns / TD_MIN(bonus, HYSTERESIS);
+        double within =
+            planner->gap_ns > 0 ? TD_MIN(planner->gap_ns * TACTIC_GAP_SHARE / o.gap_ns, 1) : 1;
+        double score = o.rate * bonus * within * within * within * within * within;
         if (score > to_beat) {
             best = tactic;
             to_beat = score;
@@ -309,10 +319,9 @@ static situation situation_ahead(const td_planner *planner)
     }
     double requests = TD_MIN(planner->running + sched->waiting_count, sched->limits.max_running);
     double rows = TD_MIN(TD_MAX(fit[TD_TIER_DEVICE] - 0.5, 1), requests);
-    double output = TD_MAX(c->output_tokens / c->count, 1);
     s.tokens = c->tokens / c->count;
     s.device = (td_load){.rows = rows, .tokens = rows * s.tokens};
-    s.stay = TD_MIN(output, TD_MAX(TD_SETTLE_TOKENS, output / 2));
+    s.output = TD_MAX(c->output_tokens / c->count, 1);
     s.most_rows = TD_MIN(requests - rows, HOST_POOL_SHARE * fit[TD_TIER_HOST]);
     return s;
 }

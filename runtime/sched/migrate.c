@@ -3,7 +3,7 @@
 #include "sched/planner.h"
 
 /* Over this share of the goal, the CPU gets relief before anyone is admitted. */
-#define OVERLOAD 1.12
+#define OVERLOAD 1.06
 
 /* So it does when less than this share of the host pool would stay free. */
 #define HOST_RESERVE 0.08
@@ -77,15 +77,17 @@ typedef struct ledger {
     td_planner *planner;
     int64_t spare[TD_MAX_GROUPS];    /* device pages that are free and promised to nobody */
     uint32_t leaving[TD_MAX_GROUPS]; /* and those on their way out */
-    double host_tokens;
+    double host_tokens, growth;
 } ledger;
 
 static void move_whole(td_planner *planner, td_sched_request *request, td_tier to)
 {
-    uint32_t moved = 0;
-    for (uint32_t group = 0; group < planner->sched->kv.group_count; group++)
+    uint32_t moved = 0, away = 0;
+    for (uint32_t group = 0; group < planner->sched->kv.group_count; group++) {
+        away += pages_in(request, group, other(to));
         moved += move_pages(planner, request, group, to, UINT32_MAX, true);
-    if (moved)
+    }
+    if (moved || (away && planner->moves_left == 0))
         planner->movers[planner->mover_count++] = request;
 }
 
@@ -117,13 +119,15 @@ static void finish_moves(ledger *l)
     const td_sched *sched = planner->sched;
     bool giants_leave = td_tactic_has_visitors(planner->plan->course.goal.tactic);
     for (td_sched_request *r = sched->oldest;
-         r && r->state == TD_REQUEST_RUNNING && can_move_more(planner); r = r->newer) {
+         r && r->state == TD_REQUEST_RUNNING && planner->mover_count < TD_MAX_MOVERS;
+         r = r->newer) {
         if (r->home == TD_TIER_DEVICE && !td_is_giant(sched, r)) {
             move_whole(planner, r, TD_TIER_DEVICE);
             continue;
         }
-        if (can_move(r) && (r->home == TD_TIER_HOST ||
-                            (giants_leave && !is_settling(r) && host_has_room(planner, r))))
+        if (can_move(r) &&
+            (r->home == TD_TIER_HOST ||
+             (giants_leave && planner->moves_left && !is_settling(r) && host_has_room(planner, r))))
             send_down(l, r);
     }
 }
@@ -152,7 +156,7 @@ static bool has_appetite(const ledger *l, double tokens)
     if (l->host_tokens <= 0)
         return planner->sched->limits.schedule != TD_SCHEDULE_AUTO ||
                tokens / 2 <= goal->host_tokens;
-    return l->host_tokens + planner->census.growth + tokens / 2 <= goal->host_tokens;
+    return l->host_tokens + l->growth + tokens / 2 <= goal->host_tokens;
 }
 
 static void shed_giants(ledger *l, const uint32_t *needs)
@@ -228,7 +232,19 @@ static bool fits_device(const td_sched *sched, const td_sched_request *request,
     return true;
 }
 
-/* Brings requests back, oldest first among those that are between tokens. */
+/* As many pages as the bus moves beside a step, so that the decodes in it do not wait. */
+static uint32_t moves_per_step(const td_planner *planner)
+{
+    const td_sched *sched = planner->sched;
+    double step_ns = planner->plan->course.goal.step_ns, most = sched->limits.max_migrations;
+    if (step_ns <= 0 || planner->census.device.rows + planner->census.host.rows <= 1)
+        return sched->limits.max_migrations;
+    double page_ns = td_page_move_ns(sched) * sched->limits.layer_count / sched->kv.group_count;
+    return (uint32_t)TD_MIN(0.9 * step_ns / TD_MAX(page_ns, 1) + 1, most);
+}
+
+/* Brings requests back, oldest first among those that are between tokens. Under STRIDE that is once
+ * in K steps, so it calls as many as can move before they would have had their next token. */
 static void promote(ledger *l, bool is_overloaded)
 {
     td_planner *planner = l->planner;
@@ -243,15 +259,23 @@ static void promote(ledger *l, bool is_overloaded)
         return;
     }
     planner->admits = false;
-    for (td_sched_request *r = oldest;
-         r && r->state == TD_REQUEST_RUNNING && can_move_more(planner); r = r->newer) {
+    td_plan *plan = planner->plan;
+    int64_t pages = planner->moves_left + (int64_t)TD_SUB_OR_ZERO(plan->course.tactic.stride, 3) *
+                                              moves_per_step(planner);
+    for (td_sched_request *r = oldest; r && r->state == TD_REQUEST_RUNNING && pages > 0 &&
+                                       planner->mover_count < TD_MAX_MOVERS / 2;
+         r = r->newer) {
         if (r->home != TD_TIER_HOST || !td_is_decode(r) || !can_move(r) ||
             (yields && is_settling(r)) || has_moved(planner, r) || td_is_giant(sched, r))
             continue;
         if (!fits_device(sched, r, l->spare, residents++))
             break;
-        for (uint32_t group = 0; group < sched->kv.group_count; group++)
+        for (uint32_t group = 0; group < sched->kv.group_count; group++) {
             l->spare[group] -= td_pages_needed(sched, r, group);
+            pages -= pages_in(r, group, TD_TIER_HOST);
+        }
+        if (planner->moves_left == 0)
+            plan->called[plan->called_count++] = r;
         move_whole(planner, r, TD_TIER_DEVICE);
     }
 }
@@ -263,23 +287,12 @@ static bool is_overloaded(const ledger *l)
     for (uint32_t group = 0; group < planner->sched->kv.group_count; group++) {
         double capacity = planner->sched->kv.pools[group][TD_TIER_HOST].capacity;
         if (planner->free[group][TD_TIER_HOST] <
-            census->on_host + census->growth / TD_PAGE_TOKENS + HOST_RESERVE * capacity)
+            census->on_host + l->growth / TD_PAGE_TOKENS + HOST_RESERVE * capacity)
             return true;
     }
     const td_goal *goal = &planner->plan->course.goal;
     double request = goal->host_tokens > 0 ? census->tokens / TD_MAX(census->count, 1) : 0;
-    return l->host_tokens + census->growth > OVERLOAD * goal->host_tokens + request;
-}
-
-/* As many pages as the bus moves beside a step, so that the decodes in it do not wait. */
-static uint32_t moves_per_step(const td_planner *planner)
-{
-    const td_sched *sched = planner->sched;
-    double step_ns = planner->plan->course.goal.step_ns, most = sched->limits.max_migrations;
-    if (step_ns <= 0 || planner->census.device.rows + planner->census.host.rows <= 1)
-        return sched->limits.max_migrations;
-    double page_ns = td_page_move_ns(sched) * sched->limits.layer_count / sched->kv.group_count;
-    return (uint32_t)TD_MIN(0.9 * step_ns / TD_MAX(page_ns, 1) + 1, most);
+    return l->host_tokens + l->growth > OVERLOAD * goal->host_tokens + request / 2;
 }
 
 void td_plan_moves(td_planner *planner)
@@ -297,6 +310,8 @@ void td_plan_moves(td_planner *planner)
 
     for (uint32_t group = 0; group < sched->kv.group_count; group++)
         l.spare[group] = (int64_t)planner->free[group][TD_TIER_DEVICE] - census->owed[group];
+    if (sched->has_costs && census->first_waiting && census->on_host)
+        l.growth = td_growth_ahead(planner);
     if (census->strays || census->giants)
         finish_moves(&l);
 

@@ -4,8 +4,8 @@
 
 #include "sched/forecast.h"
 
-/* Whole requests that may change tier in one step. */
-#define TD_MAX_MOVERS 16U
+/* Fewer ended requests than this say nothing about lengths. */
+#define TD_ENOUGH_HISTORY 4
 
 /* The running requests, summed. A *giant* is one that alone outgrows the device pool. */
 typedef struct td_census {
@@ -21,7 +21,6 @@ typedef struct td_census {
     /* Decodes that are ready: what they read on the device; on the host if they are free to be
      * visitors; and on the host otherwise. */
     td_load device, host, pinned;
-    double growth;       /* host tokens still to come, at the peak, if nobody else is admitted */
     uint32_t side_stage; /* the first from the cursor on that a visitor waits for */
 
     /* Sums over all but the giants, and the first that waits. */
@@ -70,6 +69,10 @@ static inline bool td_is_decode(const td_sched_request *request)
 /* choose.c: sets the plan's goal and tactic, and gap_ns, spills and side_share. */
 
 void td_choose(td_planner *planner);
+
+/* growth.c: host tokens still to come, at the peak, if nobody else is admitted. */
+
+double td_growth_ahead(const td_planner *planner);
 
 /* migrate.c */
 

@@ -13,6 +13,9 @@
 #define TD_NO_LAYER UINT32_MAX
 #define TD_MAX_STEPS_IN_FLIGHT 2U
 
+/* Whole requests that may be on their way to the other tier in one step. */
+#define TD_MAX_MOVERS 32U
+
 /* Tokens that a request computes after pages came back from the host, before any may go there
  * again; and on the host, before it takes device room from a request that waits. Without a wait,
  * pages would go back and forth; without an end to it, a long request would keep new ones out. */
@@ -151,6 +154,10 @@ typedef struct td_plan {
      * and the step reads them in their old place. */
     td_migration *migrations;
     uint32_t migration_count;
+
+    /* Host requests that rest from now on, until there is time to move them to the device. */
+    td_sched_request *called[TD_MAX_MOVERS];
+    uint32_t called_count;
 
     /* Filled by commit: shared pages to copy, within their tier, before the step writes to them. */
     td_page_move *copies;

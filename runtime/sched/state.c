@@ -149,6 +149,10 @@ void td_sched_commit(td_sched *sched, td_plan *plan)
         commit_entry(sched, plan, &plan->entries[i]);
     for (uint32_t i = 0; i < plan->migration_count; i++)
         commit_migration(sched, &plan->migrations[i]);
+    for (uint32_t i = 0; i < plan->called_count; i++) {
+        plan->called[i]->home = TD_TIER_DEVICE;
+        plan->called[i]->moved_at = plan->called[i]->computed;
+    }
     sched->must_drain |= !plan->is_whole || plan->migration_count > 0 || plan->copy_count > 0 ||
                          sched->limits.never_plans_ahead;
 }

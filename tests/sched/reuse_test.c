@@ -1,0 +1,107 @@
+/* How much of a prompt is taken from earlier requests. The random worlds check that what is taken
+ * is right; these check that it is taken. A text is written a letter a page, and a capital differs
+ * from its small letter only in the page's last token. */
+#include <ctype.h>
+
+#include "sched/sched.h"
+#include "support/test.h"
+
+#define MOST 4
+
+typedef struct scene {
+    const char *name;
+    uint32_t device_pages, host_pages, window, max_kept;
+    bool at_once;
+    const char *prompts[MOST]; /* each has three more tokens, and gets two */
+    uint32_t reused_pages[MOST];
+} scene;
+
+typedef struct request {
+    td_sched_request sched;
+    int32_t tokens[200];
+} request;
+
+static void arrive(td_sched *sched, request *r, const char *prompt)
+{
+    uint32_t length = 0;
+    for (; *prompt; prompt++) {
+        for (uint32_t i = 1; i <= TD_PAGE_TOKENS; i++)
+            r->tokens[length++] = i < TD_PAGE_TOKENS ? tolower(*prompt) : *prompt;
+    }
+    r->sched = (td_sched_request){
+        .known = length + 3, .limit = length + 4, .tokens = r->tokens, .reuse_limit = UINT32_MAX};
+    assert_true(td_kv_sequence_init(&r->sched.kv, 1, r->sched.limit));
+    td_sched_apply(sched, (td_event){TD_EVENT_ARRIVED, .request = &r->sched});
+}
+
+static void run(td_sched *sched, td_plan *plan)
+{
+    while (td_sched_plan(sched, plan)) {
+        td_sched_commit(sched, plan);
+        td_sched_apply(sched, (td_event){TD_EVENT_STEP_DONE, .step = plan});
+        for (const td_entry *e = plan->entries; e < plan->entries + plan->entry_count; e++) {
+            if (e->request->computed == e->request->limit)
+                td_sched_apply(sched, (td_event){TD_EVENT_ENDED, .request = e->request});
+        }
+    }
+}
+
+static void play(const scene *s)
+{
+    td_sched sched;
+    td_plan plan;
+    request requests[MOST] = {0};
+    td_sched_limits limits = {.max_running = 4,
+                              .max_rows = 32,
+                              .max_attended = 1 << 20,
+                              .max_migrations = 8,
+                              .max_kept = s->max_kept};
+    assert_true(td_sched_init(&sched, &limits,
+                              &(td_kv_group){s->window, {s->device_pages, s->host_pages}}, 1) &&
+                td_plan_init(&plan, &sched));
+    for (size_t i = 0; i < MOST && s->prompts[i]; i++) {
+        arrive(&sched, &requests[i], s->prompts[i]);
+        if (!s->at_once)
+            run(&sched, &plan);
+    }
+    run(&sched, &plan);
+    for (size_t i = 0; i < MOST && s->prompts[i]; i++) {
+        assert_int_equal(requests[i].sched.state, TD_REQUEST_GONE);
+        td_kv_sequence_destroy(&requests[i].sched.kv);
+    }
+    uint32_t pages = 0;
+    for (size_t i = 0; i < MOST; i++)
+        pages += s->reused_pages[i];
+    CHECK(sched.reused_tokens == (uint64_t)pages * TD_PAGE_TOKENS,
+          "%s: %" PRIu64 " tokens are reused", s->name, sched.reused_tokens);
+    td_plan_destroy(&plan);
+    td_sched_destroy(&sched);
+}
+
+static void test_scenes(void **state)
+{
+    (void)state;
+    /* clang-format off */
+    static const scene scenes[] = {
+        /* device and host pages, window, kept, at once; prompts; pages that each reuses */
+        {"a conversation grows", 30, 0, 0, 1, false, {"ab", "abcd", "abcde"}, {0, 2, 4}},
+        {"one token ends the match", 30, 0, 0, 8, false, {"abc", "aBc", "Abc"}, {0, 1, 0}},
+        {"the longest match wins", 30, 0, 0, 8, false, {"abc", "ax", "abcd"}, {0, 1, 3}},
+        {"a batch shares its start", 30, 0, 0, 8, true, {"abcdx", "abcdy", "abcdz"}, {0, 4, 4}},
+        {"switched off", 30, 0, 0, 0, false, {"ab", "ab"}, {0, 0}},
+        {"a full index forgets the oldest", 30, 0, 0, 2, false, {"a", "b", "c", "a"}, {0}},
+        {"room is taken from the end", 6, 0, 0, 8, false, {"abcd", "xyz", "abcd"}, {0, 0, 2}},
+        {"with a host pool nothing is lost", 6, 9, 0, 8, false, {"abcd", "xyz", "abcd"}, {0, 0, 4}},
+        {"a window is kept at the end", 30, 0, 20, 8, false, {"abcde", "abcdef"}, {0, 5}},
+        {"and not before it", 30, 0, 20, 8, false, {"abcde", "abcx"}, {0, 0}},
+    };
+    /* clang-format on */
+    for (size_t i = 0; i < TD_COUNT(scenes); i++)
+        play(&scenes[i]);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_scenes)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
