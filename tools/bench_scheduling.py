@@ -242,9 +242,7 @@ def paced(bench: Bench) -> None:
     rate = bench.tandem(*real, *trial)["host_gb_per_s"]
     step_ms = gap(bench.simulate((*virtual, *trial[:4]), "device-only"), "p50")
     pool = round(rate * 1e6 * step_ms / TOKEN_BYTES)
-    print(
-        f"\nCPU {rate:.1f} GB/s, step {step_ms:.1f} ms; {pool} tokens on the device"
-    )
+    print(f"\nCPU {rate:.1f} GB/s, step {step_ms:.1f} ms; {pool} tokens on the device")
 
     runs = {}
     for name, requests in (("device-only", 80), ("apex", 120), ("auto", 400)):

@@ -53,10 +53,13 @@ def test_device_only_fills_its_pool(alone):
     ("schedule", "ratio", "gap_ms"),
     [("pipeline", 2.03, STEP_MS + 31 * LAYER_MS), ("stride:4", 2.05, 4 * STEP_MS + 31 * LAYER_MS)],
 )
-def test_a_schedule_gives_what_the_steady_state_model_does(schedule, ratio, gap_ms):
+def test_a_schedule_gives_what_the_steady_state_model_does(alone, schedule, ratio, gap_ms):
+    """That model leaves out migration, so its gap is a lower bound."""
     stats = simulate("--schedule", schedule, requests=300)
-    assert stats["steady_tokens_per_s"] == pytest.approx(83 * ratio, rel=0.1)
-    assert stats["token_gap_ms"]["p50"] == pytest.approx(gap_ms, rel=0.1)
+    assert stats["steady_tokens_per_s"] == pytest.approx(
+        alone["steady_tokens_per_s"] * ratio, rel=0.1
+    )
+    assert gap_ms <= stats["token_gap_ms"]["p50"] <= 1.2 * gap_ms
     assert max(stats["steps"], key=stats["steps"].get) == schedule.split(":")[0]
 
 
