@@ -66,7 +66,7 @@ CUresult read_image(const char *image, std::string_view *whole)
 
 } // namespace
 
-void standin::violation(const char *format, ...) // NOLINT(cert-dcl50-cpp): it is printf
+void standin::violation(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
