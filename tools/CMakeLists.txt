@@ -16,8 +16,7 @@ list(FILTER diagnostic INCLUDE REGEX "/(conform|report)/[^/]*$")
 set_source_files_properties(${diagnostic} PROPERTIES COMPILE_OPTIONS -Wno-missing-field-initializers)
 
 add_executable(tandem_command cli/main.c)
-target_link_libraries(tandem_command PRIVATE
-    -Wl,--whole-archive td_diagnostics td_cli -Wl,--no-whole-archive)
+target_link_libraries(tandem_command PRIVATE td_diagnostics)
 set_target_properties(tandem_command PROPERTIES
     OUTPUT_NAME tandem RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS tandem_command)

@@ -11,20 +11,19 @@ enum {
     CLI_USAGE = 2
 };
 
-#define CLI_COMMAND extern __attribute__((weak)) const cli_command
-CLI_COMMAND cli_run_command;
-CLI_COMMAND cli_pull_command;
-CLI_COMMAND cli_devices_command;
-CLI_COMMAND cli_plan_command;
-CLI_COMMAND cli_profile_command;
-CLI_COMMAND cli_bench_command;
-CLI_COMMAND cli_simulate_command;
-CLI_COMMAND cli_conform_command;
-CLI_COMMAND cli_kernels_command;
-CLI_COMMAND cli_random_model_command;
-CLI_COMMAND cli_perplexity_command;
-CLI_COMMAND cli_tokenize_command;
-CLI_COMMAND cli_template_command;
+extern const cli_command cli_run_command;
+extern const cli_command cli_pull_command;
+extern const cli_command cli_devices_command;
+extern const cli_command cli_plan_command;
+extern const cli_command cli_profile_command;
+extern const cli_command cli_bench_command;
+extern const cli_command cli_simulate_command;
+extern const cli_command cli_conform_command;
+extern const cli_command cli_kernels_command;
+extern const cli_command cli_random_model_command;
+extern const cli_command cli_perplexity_command;
+extern const cli_command cli_tokenize_command;
+extern const cli_command cli_template_command;
 
 /* Prints "tandem: ..." and a newline, and returns `status`. */
 __attribute__((format(printf, 2, 3))) int cli_fail(int status, const char *format, ...);

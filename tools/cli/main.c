@@ -18,9 +18,8 @@ static void print_overview(FILE *to)
 {
     fputs("Tandem runs language models on a GPU and the CPU together.\n\nUsage:\n", to);
     for (size_t i = 0; i < COMMAND_COUNT; i++)
-        if (commands[i])
-            fprintf(to, "  tandem %-12s %-10s  %s\n", commands[i]->name, commands[i]->operands,
-                    commands[i]->summary);
+        fprintf(to, "  tandem %-12s %-10s  %s\n", commands[i]->name, commands[i]->operands,
+                commands[i]->summary);
     fputs("\nMODEL is a GGUF file, a Hugging Face folder, or hf:OWNER/NAME[:QUANT] to download.\n"
           "`tandem COMMAND --help` lists a command's flags.\n"
           "Exit status: 0 done, 1 failed, 2 wrong usage.\n"
@@ -40,8 +39,6 @@ static int dispatch(int argc, char **argv)
     bool wants_help = strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 ||
                       strcmp(argv[1], "help") == 0;
     for (size_t i = 0; i < COMMAND_COUNT; i++) {
-        if (!commands[i])
-            continue;
         if (strcmp(argv[1], commands[i]->name) == 0)
             return commands[i]->main(argc - 2, argv + 2);
         if (wants_help && argc > 2 && strcmp(argv[2], commands[i]->name) == 0)
