@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
-import itertools
+import json
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,15 @@ import pytest
 from agreement import CANDIDATES, F32_TOLERANCE, PROMPTS, TOLERANCE, Reference, difference, run
 from families import FAMILIES, YARN, Member, Settings, longrope
 from gguf import GGMLQuantizationType as Format
+from harness import tandem
 from llama_server import llama_cpp
 
 pytestmark = pytest.mark.slow
 
+SOURCES = ["safetensors", "gguf"]
 GPUS = ["vulkan", "opencl", "cuda"]
-SCHEDULES = ["device-only", "split"]
+SCHEDULES = ["device-only", "split", "pipeline", "stride:2", "overlap", "apex", "auto"]
+EACH_GPU = [pytest.param(gpu, marks=getattr(pytest.mark, gpu)) for gpu in GPUS]
 
 Record = Callable[[str, object], None]
 
@@ -101,17 +105,17 @@ def convert(
 
 
 def placements() -> Iterator[Any]:
-    """Every combination. Those without the mark `exhaustive` still run each family on each backend
-    and under each schedule, and each schedule on each backend."""
-    for row, family in enumerate(FAMILIES):
-        for source in ("safetensors", "gguf"):
-            yield pytest.param(family, source, "cpu", "auto")
-        for (g, gpu), (s, schedule) in itertools.product(enumerate(GPUS), enumerate(SCHEDULES)):
-            for f, source in enumerate(("safetensors", "gguf")):
+    """Every combination, and each GPU with the CPU taking half of the layers. Those without the
+    mark `exhaustive` still give each backend every family and every schedule."""
+    for (row, family), (parity, source) in product(enumerate(FAMILIES), enumerate(SOURCES)):
+        yield pytest.param(family, source, "cpu", "device-only")
+        for column, gpu in enumerate(GPUS):
+            ways = [(gpu, schedule) for schedule in SCHEDULES] + [(f"{gpu},cpu", "device-only")]
+            for way in ways:
                 marks = [getattr(pytest.mark, gpu)]
-                if (row + s) % len(GPUS) != g or (row + s) // len(GPUS) % 2 != f:
+                if way != ways[(row + 3 * column) % len(ways)] or parity != row // 2 % 2:
                     marks.append(pytest.mark.exhaustive)
-                yield pytest.param(family, source, gpu, schedule, marks=marks)
+                yield pytest.param(family, source, *way, marks=marks)
 
 
 @pytest.mark.parametrize(("family", "source", "device", "schedule"), list(placements()))
@@ -131,7 +135,7 @@ def test_family(
 
     # llama.cpp picks LongRoPE's set by its context size, and not by the request.
     prompts = PROMPTS[:2] if source == "gguf" and family.startswith("phi") else PROMPTS
-    is_hybrid = schedule not in ("auto", "device-only")
+    is_hybrid = schedule != "device-only"
     flags = ["--device", device, "--schedule", schedule] + is_hybrid * ["--device-kv-tokens", "64"]
     results, stats = run(path, *flags, prompts=prompts)
     record_property("difference", worst := difference(reference, results, prompts))
@@ -278,9 +282,7 @@ def test_variants(tmp_path: Path, variant: str, record_property: Record) -> None
     assert worst < tolerance(family)
 
 
-@pytest.mark.parametrize(
-    "device", ["cpu", *(pytest.param(gpu, marks=getattr(pytest.mark, gpu)) for gpu in GPUS)]
-)
+@pytest.mark.parametrize("device", ["cpu", *EACH_GPU])
 def test_quantised_experts(tmp_path: Path, device: str, record_property: Record) -> None:
     """Each row picks every expert, in its own order, so rounding cannot change the choice."""
     model = Member("mixtral", num_experts_per_tok=4)
@@ -292,6 +294,23 @@ def test_quantised_experts(tmp_path: Path, device: str, record_property: Record)
             values[:] = gguf.dequantize(gguf.quantize(values, Format.Q4_0), Format.Q4_0)
     reference = as_reference(load(model.write_folder(tmp_path / "decoded")))
     record_property("difference", worst := difference(reference, run(path, "--device", device)[0]))
+    assert worst < TOLERANCE
+
+
+@pytest.mark.parametrize("device", EACH_GPU)
+def test_experts_on_the_cpu(tmp_path: Path, device: str, record_property: Record) -> None:
+    model = Member(
+        "qwen3-moe", num_hidden_layers=3, mlp_only_layers=[1], moe_intermediate_size=1024
+    )
+    folder, flags = (
+        model.write_folder(tmp_path / "model"),
+        ["--device", device, "--device-memory", "6M"],
+    )
+    gpu, cpu = json.loads(tandem("plan", folder, "--json", *flags).stdout)["devices"]
+    assert (gpu["layers"], cpu["layers"]) == (3, 0)
+    assert cpu["weight_bytes"] > 0
+    worst = difference(as_reference(load(folder)), run(folder, *flags)[0])
+    record_property("difference", worst)
     assert worst < TOLERANCE
 
 
