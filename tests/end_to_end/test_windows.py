@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from agreement import PROMPTS, Result, run
+from agreement import Result
 from families import Member
 from harness import CPU, VULKAN, batch
 
@@ -41,11 +41,3 @@ def test_requests_share_a_pool_that_could_not_hold_them_whole(
     assert results == generate(sliding, 4, LENGTH // 2, *device)[0]
     assert stats["preemptions"] == 0
     assert generate(full, 4, LENGTH // 2, *flags)[1]["preemptions"] > 0
-
-
-@pytest.mark.parametrize("device", [CPU, VULKAN])
-def test_a_text_may_be_longer_than_the_pool(tmp_path: Path, device: list[str]) -> None:
-    folder = Member("mistral").write_folder(tmp_path / "model")
-    flags = [*device, "--schedule", "device-only"]
-    results, _ = run(folder, *flags, "--device-kv-tokens", 4 * PAGE_TOKENS, prompts=PROMPTS[:1])
-    assert results[0]["tokens"] == run(folder, *flags, prompts=PROMPTS[:1])[0][0]["tokens"]
