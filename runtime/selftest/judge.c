@@ -118,6 +118,8 @@ td_program *td_judge_ops(td_rig *rig, td_op *ops, size_t count)
 {
     uint32_t lists[2 * TD_RIG_LISTS], *directory = (uint32_t *)rig->words.data + TD_LIST_AT(1);
     td_program *program = td_rig_program(rig, ops, count);
+    if (td_rig_misses_variant(rig))
+        td_rig_end(rig, TD_VERDICT_SKIPPED, TD_MISSES_VARIANT);
     memcpy(lists, directory, sizeof(lists));
     memset(directory, 0, sizeof(lists));
     td_judge_step(rig, program, ops, count);

@@ -11,7 +11,8 @@
 /* Uploads the image, runs the program of those ops, and judges the result. */
 void td_judge_step(td_rig *rig, td_program *program, const td_op *ops, size_t count);
 
-/* Makes a program and judges two steps: with every list empty, and as the lists are. */
+/* Makes a program and judges two steps: with every list empty, and as the lists are. The trial is
+ * skipped if it misses an isolated variant. */
 td_program *td_judge_ops(td_rig *rig, td_op *ops, size_t count);
 
 /* Judges a result that is already downloaded. */

@@ -91,7 +91,7 @@ static void expect_head(const context *c, const td_output *out, const uint32_t *
     total = count ? total : 1;
 
     /* Tokens' errors are independent, unless a list repeats its pages. */
-    double repeats = (double)TD_DIV_UP(count, c->places);
+    double repeats = ceil((double)count / (double)c->places);
     double share =
         F32_SCORES * (1 + reach) + 0x1p-24 * sqrt((double)count) + sqrt(squares * repeats) / total;
     for (size_t d = 0; d < heads.dim; d++)

@@ -128,8 +128,8 @@ static estimate apply_gate(td_gate kind, estimate a, estimate b)
 void td_judge_matmul(const td_judge *judge)
 {
     const td_matmul_op *matmul = &judge->op->matmul;
-    part parts[TD_MAX_PARTS];
-    for (size_t i = 0; i < matmul->part_count; i++)
+    part parts[TD_MAX_PARTS] = {read_part(judge, 0)};
+    for (size_t i = 1; i < matmul->part_count; i++)
         parts[i] = read_part(judge, i);
     const uint32_t *map =
         matmul->expert_map.buffer ? td_rig_image(judge->rig, matmul->expert_map) : NULL;
@@ -145,7 +145,7 @@ void td_judge_matmul(const td_judge *judge)
         for (size_t i = 0; i < (matmul->gate ? 1 : matmul->part_count); i++) {
             for (size_t j = 0; j < matmul->parts[i].matrix->rows; j++) {
                 estimate want = multiply(&parts[i], expert, j, x, runs);
-                if (matmul->gate)
+                if (matmul->gate && parts[1].known)
                     want = apply_gate(matmul->gate, want, multiply(&parts[1], expert, j, x, runs));
                 td_expect(&out, row, col++, want.value, want.tolerance);
             }

@@ -46,8 +46,10 @@ uint8_t *td_random_weights(td_rig *rig, const td_format *format, size_t count, f
             file[i] = (uint8_t)td_rig_below(rig, 256);
         uint32_t q_bits = layout->has_lookup ? 8 - layout->zero / 4
                                              : TD_MIN(layout->low_bits + layout->high_bits, 8);
-        float largest_scale = !layout->group ? 1 : layout->factors == TD_FACTORS_NIBBLES ? 16 : 64;
-        magnitude /= (float)(1U << q_bits) * largest_scale;
+        uint32_t largest_scale = !layout->group                          ? 1
+                                 : layout->factors == TD_FACTORS_NIBBLES ? 16
+                                                                         : 64;
+        magnitude /= (float)(largest_scale << q_bits);
         factors = find_factors(format);
     }
     for (uint8_t *block = file; block < file + bytes; block += format->file_block_bytes) {

@@ -253,10 +253,22 @@ td_program *td_rig_program(td_rig *rig, td_op *ops, size_t count)
         op->list = op->list ? op->list : 1;
     }
     td_program *program;
+    rig->dev->variants_used = 0;
     reserve(rig, &rig->programs, sizeof(td_program *));
     td_rig_must(rig, td_program_create(rig->dev, ops, count, &program, &rig->outcome->why));
     td_bytes_append(&rig->programs, &program, sizeof(td_program *));
     return program;
+}
+
+bool td_rig_misses_variant(const td_rig *rig)
+{
+    const td_device_info *info = &rig->dev->info;
+    td_variant variant = info->tuning.matmul[0] ? info->tuning.matmul[0] - 1 : TD_VARIANT_PORTABLE;
+    td_device_info isolated = *info;
+    td_variant_isolate(&isolated, variant);
+    return td_variant_traits_of(variant)->op != TD_OP_KINDS &&
+           memcmp(&isolated.tuning, &info->tuning, sizeof(td_tuning)) == 0 &&
+           !(rig->dev->variants_used & TD_VARIANT_BIT(variant));
 }
 
 /* Weights are filled once, and the host may not read upload memory. */

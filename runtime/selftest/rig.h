@@ -95,6 +95,11 @@ void td_rig_list(td_rig *rig, uint32_t list, const uint32_t *records, uint32_t c
 /* Ops without a table get the rig's, which may still double in size, and by default list 1. */
 td_program *td_rig_program(td_rig *rig, td_op *ops, size_t count);
 
+/* True if the device has a variant isolated, and left all of the latest program to other kernels.
+ */
+bool td_rig_misses_variant(const td_rig *rig);
+#define TD_MISSES_VARIANT "the variant does not take this"
+
 /* The parts of a step. The copies go on the transfer queue, so every step crosses between the
  * queues twice. Only the download waits. */
 td_ticket td_rig_upload(td_rig *rig);

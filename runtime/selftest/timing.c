@@ -145,7 +145,8 @@ static td_timing time_copies(td_rig *rig, const td_op *all, size_t each, size_t 
         ops[i].table = table;
         ops[i].max_rows = rows;
     }
-    work.ns = least_ns(rig, td_rig_program(rig, ops, copies * each), NULL) / (double)copies;
+    td_program *program = td_rig_program(rig, ops, copies * each);
+    work.ns = td_rig_misses_variant(rig) ? 0 : least_ns(rig, program, NULL) / (double)copies;
     return work;
 }
 

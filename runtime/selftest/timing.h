@@ -6,7 +6,7 @@
 #include "selftest/rig.h"
 
 /* The least time of several runs, by the device's clock if it has one; and what one run must at
- * least read and multiply. */
+ * least read and multiply. The time is 0 if an isolated variant does not take the ops. */
 typedef struct td_timing {
     double ns, bytes, macs;
 } td_timing;

@@ -43,9 +43,9 @@ static void play_heat(td_rig *rig, const void *argument)
             td_timed_attention_make(rig, h->needs->heads, CONTEXT, MAX_DECODES + 1, MAX_ROWS);
     for (uint32_t i = TD_ROW_CLASSES; i-- > h->first_class && td_now_ns() < h->deadline_ns;) {
         uint32_t rows = 1U << i, decodes = TD_MIN(rows, MAX_DECODES);
-        h->ns[i] = (matmuls ? td_time_matmuls(rig, matmuls, rows)
-                            : td_time_attention(rig, attention, decodes, rows - decodes))
-                       .ns;
+        td_timing timing = matmuls ? td_time_matmuls(rig, matmuls, rows)
+                                   : td_time_attention(rig, attention, decodes, rows - decodes);
+        h->ns[i] = timing.ns > 0 ? timing.ns : INFINITY;
         if (h->to_beat && h->ns[i] > CLEAR_WIN * h->to_beat[i])
             break;
     }
@@ -68,8 +68,7 @@ static bool run_heat(const td_device_info *info, const heat *h, const char *name
     return !outcome.verdict;
 }
 
-/* A variant that cannot run an op leaves it to the portable kernels. They come first, so such a
- * variant never wins clearly. */
+/* A class keeps its default unless a challenger is clearly faster. */
 static void hold_contest(const td_device_info *given, heat h, uint32_t challengers,
                          const tandem_engine_params *params, uint8_t winners[TD_ROW_CLASSES])
 {

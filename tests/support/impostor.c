@@ -53,6 +53,7 @@ static tandem_status pose_program_create(td_device *dev, const td_op *ops, size_
                                          td_program **out, tandem_error *err)
 {
     for (size_t i = 0; i < count; i++) {
+        dev->variants_used |= TD_VARIANT_BIT(variant_for(&dev->info, &ops[i]));
         if (impostor.refused & TD_VARIANT_BIT(variant_for(&dev->info, &ops[i])))
             return td_fail(err, TANDEM_E_DEVICE, "the kernel does not compile");
     }

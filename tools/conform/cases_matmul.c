@@ -1,5 +1,5 @@
-/* MATMUL and EMBED. Unpacking is tried in every format; shapes, which no format changes, in three.
- */
+/* MATMUL and EMBED. A GPU compiles a kernel for each format and size of batch, so every format is
+ * tried in one size, and the shapes in three formats. */
 #include "conform/suite.h"
 #include "selftest/judge.h"
 #include "selftest/matrix.h"
@@ -12,16 +12,23 @@ typedef struct named_matmul {
 /* clang-format off */
 static const named_matmul in_every_format[] = {
     /*                          count  max  rows        cols */
-    {"one row",                 {  1,   1, {48},        2090}},
-    {"the smallest",            {  1,   1, {1},            1}},
-    {"three parts with biases", {  3,   4, {21, 9, 17},  285, .has_bias = true}},
-    {"eight rows gated",        {  8,   8, {43, 43},     285, TD_GATE_SILU, .has_bias = true}},
-    {"a ragged batch",          { 37,  64, {70},         285}},
-    {"any inputs",              {  2,   2, {32},         512, .inputs = TD_INPUTS_ANY}},
-    {"inputs beyond f16",       { 17,  32, {16},          64, .inputs = TD_INPUTS_FAR}},
-    {"a sum that only grows",   {  4,   4, {4},         4096, .inputs = TD_INPUTS_ALIGNED}},
-    {"saturated",               {  2,   2, {4},          256, .inputs = TD_INPUTS_SATURATED}},
-    {"experts across slices",   {  3,   4, {35, 35},      58, TD_GATE_SILU, .tiles_per_slice = 4,
+    {"the smallest",            {  1,   8, {1},            1}},
+    {"three parts with biases", {  3,   8, {21, 9, 17},  285, .has_bias = true}},
+    {"eight rows gated",        {  8,   8, {43, 43},     256, TD_GATE_SILU, .has_bias = true}},
+    {"ragged edges",            {  7,   8, {70},         288}},
+    {"any inputs",              {  2,   8, {32},         512, .inputs = TD_INPUTS_ANY}},
+    {"inputs beyond f16",       {  6,   8, {16},          64, .inputs = TD_INPUTS_FAR}},
+    {"a sum that only grows",   {  4,   8, {4},         4096, .inputs = TD_INPUTS_ALIGNED}},
+    {"saturated",               {  2,   8, {4},          256, .inputs = TD_INPUTS_SATURATED}},
+};
+
+/* In every format too, except on a software driver, whose compiler is too slow. */
+static const named_matmul sizes[] = {
+    {"one row",                 {  1,   1, {48},        2080}},
+    {"three rows",              {  3,   4, {21, 9},      288, .has_bias = true}},
+    {"a ragged batch",          { 37,  64, {70},         288}},
+    {"a batch beyond f16",      { 17,  32, {16},          64, .inputs = TD_INPUTS_FAR}},
+    {"experts across slices",   {  3,   4, {35, 35},      64, TD_GATE_SILU, .tiles_per_slice = 4,
                                  .experts = 5, .picks = 2, .has_bias = true}},
 };
 
@@ -77,39 +84,48 @@ static const named_matmul shapes[] = {
 };
 /* clang-format on */
 
+/* Columns that end inside a run of 32 are left to the portable kernels by most variants, so such a
+ * case comes again with whole runs. */
 static void add_matmul(conform_suite *suite, const named_matmul *row, const td_format *format)
 {
     td_matmul_scene scene = row->scene;
     scene.formats[0] = format;
+    unsigned bears_on = CONFORM_OP(TD_OP_MATMUL) | (scene.is_mapped ? CONFORM_MAPPED : 0);
 
     /* Equal weights all round to f16 alike, which is no fault and has no random bound. */
     if (scene.inputs == TD_INPUTS_SATURATED &&
         (!format->unpack ||
          td_may_round(&suite->setups[suite->setup_count - 1].info, TD_OP_MATMUL, TD_PRECISION_F16)))
         return;
-    conform_add(suite, CONFORM_OP(TD_OP_MATMUL) | (scene.is_mapped ? CONFORM_MAPPED : 0),
-                td_play_matmul, &scene, sizeof(scene), "matmul/%s/%s", format->name, row->name);
+    if (!format->unpack && scene.cols % 32)
+        conform_add(suite, bears_on, td_play_matmul, &scene, sizeof(scene),
+                    "matmul/%s/%s in %u columns", format->name, row->name, scene.cols);
+    scene.cols = TD_ROUND_UP(scene.cols, 32);
+    conform_add(suite, bears_on, td_play_matmul, &scene, sizeof(scene), "matmul/%s/%s",
+                format->name, row->name);
 }
 
 static void add_mixtures(conform_suite *suite)
 {
-    static const char *const mixes[][TD_MAX_PARTS] = {
-        {"Q4_K", "Q4_K", "Q6_K"}, {"Q8_0", "F16", "Q5_K"}, {"F32", "Q4_0", "BF16"}};
-    for (size_t i = 0; i < 3 * TD_COUNT(mixes); i++) {
-        const char *const *names = mixes[i / 3];
-        uint32_t count = i % 3 == 1 ? 18 : 1;
-        bool is_gated = i % 3 == 2;
-        td_matmul_scene scene = {count,
-                                 count > 1 ? 32 : 1,
-                                 {19, 19, is_gated ? 0 : 35},
-                                 256,
-                                 is_gated ? TD_GATE_SILU : TD_GATE_NONE,
-                                 .is_packed = true};
-        for (size_t part = 0; part < TD_MAX_PARTS; part++)
-            scene.formats[part] = td_format_by_name(names[(part + is_gated) % TD_MAX_PARTS]);
+    static const struct {
+        const char *name, *formats[TD_MAX_PARTS];
+        td_matmul_scene scene;
+    } mixes[] = {
+        {"one row", {"Q4_K", "Q4_K", "Q6_K"}, {1, 1, {19, 19, 35}}},
+        {"a batch", {"Q4_K", "Q4_K", "Q6_K"}, {18, 32, {19, 19, 35}}},
+        {"three formats", {"Q8_0", "F16", "Q5_K"}, {5, 8, {19, 19, 35}}},
+        {"plain around quantised", {"F32", "Q4_0", "BF16"}, {5, 8, {19, 19, 35}}},
+        {"gated", {"Q4_K", "Q6_K"}, {1, 1, {19, 19}, .gate = TD_GATE_SILU}},
+        {"gated by plain", {"F16", "Q4_0"}, {6, 8, {19, 19}, .gate = TD_GATE_SILU}},
+    };
+    for (size_t i = 0; i < TD_COUNT(mixes); i++) {
+        td_matmul_scene scene = mixes[i].scene;
+        scene.cols = 256;
+        scene.is_packed = true;
+        for (size_t part = 0; part < TD_MAX_PARTS && scene.rows[part]; part++)
+            scene.formats[part] = td_format_by_name(mixes[i].formats[part]);
         conform_add(suite, CONFORM_OP(TD_OP_MATMUL), td_play_matmul, &scene, sizeof(scene),
-                    "matmul/mixed/%s+%s+%s %s", names[0], names[1], names[2],
-                    (const char *[]){"one row", "batch", "gated"}[i % 3]);
+                    "matmul/mixed/%s", mixes[i].name);
     }
 }
 
@@ -132,7 +148,7 @@ static void play_embed(td_rig *rig, const void *scene)
 
 void conform_list_matmul(conform_suite *suite)
 {
-    static const named_matmul large = {"over 16 MiB", {1, 1, {2100}, 2048}};
+    static const named_matmul large = {"over 16 MiB", {1, 1, {2100}, 4096}};
     static const named_matmul vocabulary = {"a large vocabulary", {1, 1, {70001}, 32}};
     const td_format *format;
     for (size_t i = 0; (format = td_format_at(i)); i++)
@@ -143,10 +159,13 @@ void conform_list_matmul(conform_suite *suite)
             add_matmul(suite, &in_every_format[row], format);
         bool has_shapes = !strcmp(format->name, "F16") || !strcmp(format->name, "Q4_0") ||
                           !strcmp(format->name, "Q4_K");
+        bool has_sizes = has_shapes || suite->info.kind != TD_DEVICE_SOFTWARE;
+        for (size_t row = 0; has_sizes && row < TD_COUNT(sizes); row++)
+            add_matmul(suite, &sizes[row], format);
         for (size_t row = 0; has_shapes && row < TD_COUNT(shapes); row++)
             add_matmul(suite, &shapes[row], format);
     }
     add_mixtures(suite);
-    add_matmul(suite, &large, td_format_by_name("F32"));
-    add_matmul(suite, &vocabulary, td_format_by_name("Q8_0"));
+    add_matmul(suite, &large, td_format_by_name("F16"));
+    add_matmul(suite, &vocabulary, td_format_by_name("Q4_0"));
 }

@@ -18,7 +18,7 @@
  * every product too, and of 8-bit inputs or pages. */
 #define F16_PAGES (20 * TD_F16_ROUNDING)
 #define F16_FACTORS (60 * TD_F16_ROUNDING)
-#define INT8_FACTORS (60.0 / 254)
+#define INT8_FACTORS (30.0 / 254)
 
 /* The last request lists no log-probabilities, so the device samples for it. */
 static const uint32_t prompt_lengths[] = {45, 1, 14, 29};
@@ -175,8 +175,8 @@ void conform_list_models(conform_suite *suite)
         /*              layers width ffn vocab context heads                   experts */
         {"dense",         {3,   72, 172, 200, 128, {4, 2, 64},                 0, 0, "F16", "F32"}},
         {"quantised",     {2,  256, 256, 200, 128, {4, 1, 64},                 0, 0, "Q4_K", "Q6_K"}},
-        {"q8_0 pages",    {2,   64,  96, 200, 128, {2, 1, 128, TD_KV_Q8_0},    0, 0, "Q8_0"}},
-        {"mixture",       {2,   64,  40, 200, 128, {2, 1, 64},                 5, 2, "F16"}},
+        {"q8_0 pages",    {2,   64,  96, 200, 128, {2, 1, 128, TD_KV_Q8_0},    0, 0, "Q4_0"}},
+        {"mixture",       {2,   64,  32, 200, 128, {2, 1, 64},                 5, 2, "F16"}},
     };
     /* clang-format on */
     static const char *const schedules[] = {"device-only", "split"};

@@ -98,6 +98,7 @@ void conform_report_add(void *user, size_t index, const conform_result *result)
             fprintf(report->table, "  FAILED %s\n    %s\n    %s\n", name, outcome->why.message,
                     repeat_command(report, i).text);
         else if (outcome->verdict == TD_VERDICT_SKIPPED &&
+                 strcmp(outcome->why.message, TD_MISSES_VARIANT) != 0 &&
                  strcmp(outcome->why.message, last_reason) != 0)
             fprintf(report->table, "  skipped %s: %s\n", name, last_reason = outcome->why.message);
     }
@@ -110,7 +111,10 @@ conform_tally conform_report_end(const conform_report *report)
     conform_tally sum = tally(report, 0, report->suite->count);
     if (report->table) {
         print_tally(report->table, "all", 3, sum);
-        fputs("\nWORST is the largest error as a share of its tolerance.\n", report->table);
+        fputs(
+            "\nWORST is the largest error as a share of its tolerance. A variant skips the cases\n"
+            "that it would leave to the portable kernels.\n",
+            report->table);
     }
     return sum;
 }
