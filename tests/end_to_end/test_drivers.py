@@ -45,7 +45,9 @@ def test_an_old_driver_or_card_is_named(setting, why):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize(("card", "code"), [(86, "sm_86"), (100, "compute_80"), (150, "compute_80")])
+@pytest.mark.parametrize(
+    ("card", "code"), [(86, "sm_86"), (100, "compute_80"), (150, "compute_80")]
+)
 def test_a_card_gets_its_cubin_or_else_ptx(stories, card, code):
     env = {**STAND_IN, "STANDIN_CAPABILITY": str(card), "STANDIN_DEVICES": "2"}
     cards = [device for device in listing(env)["devices"] if device["backend"] == "cuda"]
