@@ -11,13 +11,20 @@ typedef struct options {
     char text[1024];
 } options;
 
-static options options_for(const td_form *form)
+/* PoCL 3.1 miscompiles what its optimiser makes of a barrier under a condition, as these have. */
+static bool must_stay_plain(const td_device_info *info, td_kernel kernel)
+{
+    return strstr(info->driver, "Portable Computing Language") &&
+           (kernel == TD_KERNEL_NORM || kernel == TD_KERNEL_ROPE_KV || kernel == TD_KERNEL_ROUTE);
+}
+
+static options options_for(const td_device_info *info, const td_form *form)
 {
     options o;
 #define FORMAT(number, NAME, name) " -D" #NAME "=%uU"
 #define VALUE(number, NAME, name) , form->constants.name
-    snprintf(o.text, sizeof(o.text),
-             "-cl-std=CL1.2 -w" TD_CONSTANT_LIST(FORMAT) TD_CONSTANT_LIST(VALUE));
+    snprintf(o.text, sizeof(o.text), "-cl-std=CL1.2 -w%s" TD_CONSTANT_LIST(FORMAT),
+             must_stay_plain(info, form->kernel) ? " -cl-opt-disable" : "" TD_CONSTANT_LIST(VALUE));
     return o;
 }
 
@@ -84,7 +91,7 @@ tandem_status td_cl_compile(td_gpu *gpu, const td_form *form, void **handle, tan
     td_cl_device *device = (td_cl_device *)gpu;
     const char *source =
         td_blob_find(td_cl_sources, td_kernel_traits_of(form->kernel)->name)->start;
-    options o = options_for(form);
+    options o = options_for(&gpu->base.info, form);
     uint64_t key = td_hash_text(td_hash_text(0, gpu->base.info.name), gpu->base.info.driver);
     key = td_hash_text(td_hash_text(key, source), o.text);
     *handle = load(device, key, &o);
