@@ -5,6 +5,7 @@
 static const char *symbol_for(const td_form *form)
 {
     const char *kernel = td_kernel_traits_of(form->kernel)->name;
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it continues a condition */
 #define MATCHES(name, value) &&form->constants.name == (value)
 #define TRY_ENTRY(name, symbol, fixed)    \
     if (strcmp(kernel, #name) == 0 fixed) \

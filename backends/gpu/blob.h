@@ -23,9 +23,11 @@ static inline size_t td_blob_bytes(const td_blob *blob)
 }
 
 /* The assembler reads megabytes at once, where a C array of them would take minutes. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares the symbol */
 #define TD_BLOB(symbol, path)                                                                \
     __asm__(".pushsection .rodata\n.balign 16\n" #symbol ":\n.incbin \"" path "\"\n" #symbol \
             "_end:\n.byte 0\n.popsection");                                                  \
     extern __attribute__((visibility("hidden"))) const char symbol[], symbol##_end[]
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

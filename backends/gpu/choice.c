@@ -97,7 +97,7 @@ static td_variant choose(const td_lowering *l)
     if (tuned && can_run(l, tuned - 1))
         return tuned - 1;
     const td_variant *variant = defaults_for(l, rows);
-    while (!can_run(l, *variant))
+    while (*variant != TD_VARIANT_PORTABLE && !can_run(l, *variant))
         variant++;
     return *variant;
 }
