@@ -47,3 +47,14 @@ def difference(
             differences += [abs(got.get(token, least) - candidates[token]) for token in candidates]
         means.append(np.mean(differences))
     return float(np.max(means))
+
+
+def largest_difference(results: list[Result], wanted: list[Result]) -> float:
+    """Between two of Tandem's own runs, which must have chosen the same tokens."""
+    assert [r["tokens"] for r in results] == [r["tokens"] for r in wanted]
+    return max(
+        float(abs(dict(listed)[token] - value))
+        for result, want in zip(results, wanted, strict=True)
+        for listed, want_listed in zip(result["logprobs"], want["logprobs"], strict=True)
+        for token, value in want_listed[:CANDIDATES]
+    )

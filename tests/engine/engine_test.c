@@ -203,7 +203,7 @@ static bool run_with_fault(uint64_t call, tandem_status failure)
     spy.failure = failure;
     tandem_engine *engine;
     tandem_error err;
-    tandem_status status = create("split", 32, 0, &device, &engine, &err);
+    tandem_status status = create("stride:2", 32, 0, &device, &engine, &err);
     if (status) {
         CHECK(status == failure && strstr(err.message, "cpu:0: a planted fault"), "%s",
               err.message);
@@ -237,6 +237,55 @@ static void test_every_device_call_may_fail(void **state)
         call++;
     /* The last run met no fault, and has counted the calls of a whole hybrid batch. */
     assert_true(spy.submissions > 100 && call > spy.submissions);
+}
+
+typedef struct first_event {
+    uint32_t reused;
+    size_t scored;
+    tandem_logprob scores[3 * 64], likeliest;
+} first_event;
+
+/* With two log-probabilities a token. */
+static first_event ask(tandem_engine *engine, const int32_t *ids, size_t count, uint32_t from)
+{
+    tandem_request_params params = {
+        sizeof(params), ids, count, 1, .logprobs = 2, .prompt_logprobs_from = from};
+    tandem_request_id id;
+    const tandem_event *event;
+    CHECK_OK(tandem_engine_submit(engine, &params, &id, &err));
+    CHECK_OK(tandem_engine_poll(engine, PATIENCE_MS, &event, &err));
+    first_event out = {event->reused_prompt_tokens, event->prompt_logprob_count,
+                       .likeliest = event->logprobs[0]};
+    memcpy(out.scores, event->prompt_logprobs, 3 * out.scored * sizeof(tandem_logprob));
+    return out;
+}
+
+/* The story is greedy text, so each of its tokens is the likeliest in its place. */
+static void test_prompts_are_scored_and_reused(void **state)
+{
+    (void)state;
+    tandem_tokens ids;
+    CHECK_OK(tandem_model_tokenize(model, story - strlen(PROMPT), 200, 0, &ids, &err));
+    tandem_engine *engine = start("auto", 512, 0);
+    first_event scored = ask(engine, ids.ids, 60, 20);
+    assert_true(scored.scored == 40 && scored.reused == 0);
+    for (size_t i = 0; i < 40; i++) {
+        const tandem_logprob *own = &scored.scores[3 * i];
+        assert_true(own[0].token == ids.ids[20 + i] && own[1].token == own[0].token);
+        assert_true(fabsf(own[0].logprob - own[1].logprob) < 1e-5 &&
+                    own[2].logprob < own[1].logprob);
+    }
+
+    first_event shorter = ask(engine, ids.ids, 50, 0);
+    assert_true(shorter.reused == 48 && shorter.scored == 0);
+    assert_true(fabsf(shorter.likeliest.logprob - scored.scores[(size_t)3 * 30].logprob) < 1e-5);
+
+    /* What is to be scored is computed again. */
+    first_event again = ask(engine, ids.ids, 60, 20);
+    assert_int_equal(again.reused, 16);
+    assert_memory_equal(again.scores, scored.scores, sizeof(scored.scores));
+    assert_int_equal(finish(engine, 0).reused_prompt_tokens, 48 + 16);
+    tandem_tokens_free(&ids);
 }
 
 static void count_fallbacks(void *user, tandem_log_level level, const char *message)
@@ -290,6 +339,7 @@ int main(void)
         cmocka_unit_test(test_many_threads_submit),
         cmocka_unit_test(test_destroying_a_busy_engine),
         cmocka_unit_test(test_every_device_call_may_fail),
+        cmocka_unit_test(test_prompts_are_scored_and_reused),
         cmocka_unit_test(test_auto_falls_back_to_the_cpu),
         cmocka_unit_test(test_structs_of_other_versions),
     };

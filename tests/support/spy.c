@@ -2,6 +2,7 @@
 
 spy_state spy;
 static td_backend real, spying;
+static const td_buffer *owned[256];
 
 static tandem_status count_call(tandem_error *err)
 {
@@ -12,9 +13,25 @@ static tandem_status spy_buffer_create(td_device *dev, td_memory kind, uint64_t 
                                        td_buffer **out, tandem_error *err)
 {
     spy.creations++;
-    spy.bytes[kind] += borrow ? 0 : bytes;
     TD_TRY(count_call(err));
-    return real.buffer_create(dev, kind, bytes, borrow, out, err);
+    TD_TRY(real.buffer_create(dev, kind, bytes, borrow, out, err));
+    for (size_t i = 0; !borrow && i < TD_COUNT(owned); i++) {
+        if (!owned[i]) {
+            owned[i] = *out;
+            spy.held_bytes += bytes;
+            break;
+        }
+    }
+    return TANDEM_OK;
+}
+
+static void spy_buffer_destroy(td_device *dev, td_buffer *buffer)
+{
+    for (size_t i = 0; i < TD_COUNT(owned); i++) {
+        spy.held_bytes -= owned[i] == buffer ? buffer->size : 0;
+        owned[i] = owned[i] == buffer ? NULL : owned[i];
+    }
+    real.buffer_destroy(dev, buffer);
 }
 
 static tandem_status spy_program_create(td_device *dev, const td_op *ops, size_t count,
@@ -58,6 +75,7 @@ td_device_info spy_on(td_device_info info)
     spy = (spy_state){0};
     spying = real = *info.backend;
     spying.buffer_create = spy_buffer_create;
+    spying.buffer_destroy = spy_buffer_destroy;
     spying.program_create = spy_program_create;
     spying.run = spy_run;
     spying.copy = spy_copy;

@@ -11,7 +11,7 @@ typedef struct spy_state {
     uint64_t queued_behind_waits; /* waits that left a later submission running */
     uint64_t fail_at;             /* this call fails, counting from 1; 0: none */
     tandem_status failure;
-    uint64_t bytes[TD_MEMORY_READBACK + 1]; /* of the buffers created, by kind */
+    uint64_t held_bytes; /* in buffers that are not borrowed */
 } spy_state;
 
 extern spy_state spy;

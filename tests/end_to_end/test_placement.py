@@ -1,0 +1,109 @@
+"""`tandem plan`, and models that are spread over devices."""
+
+import json
+from pathlib import Path
+
+import pytest
+from agreement import F32_TOLERANCE, PROMPTS, Result, largest_difference, run
+from families import Member
+from harness import batch, refusal, tandem
+
+pytestmark = pytest.mark.vulkan
+
+FEW = PROMPTS[1::2]
+
+
+def plan(model: Path, *flags: object) -> Result:
+    result: Result = json.loads(tandem("plan", model, "--json", *flags).stdout)
+    return result
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--device", "vulkan", "--device-memory", "3M"],
+        ["--device", "vulkan", "--device-memory", "1M", "--kv-type", "q8_0"],
+        pytest.param(["--device", "opencl,vulkan,cpu"], marks=pytest.mark.opencl),
+    ],
+    ids=["whole", "short", "list"],
+)
+def test_a_run_takes_what_was_planned(stories: Path, flags: list[str]) -> None:
+    flags = [*flags, "--schedule", "device-only", "--max-running", "8"]
+    planned = plan(stories, *flags)
+    results, stats = batch(stories, [{"prompt": "Once upon a time", "max_tokens": 6}], *flags)
+    assert results[0]["text"] == ", there was a little g"
+    assert (stats["device"], stats["device_bytes_peak"]) == (
+        planned["device"],
+        planned["device_bytes"],
+    )
+    assert sum(device["layers"] for device in planned["devices"]) == 5
+    assert all(device["layers"] for device in planned["devices"][:-1])
+
+
+def test_a_plan_says_why(stories: Path) -> None:
+    done = tandem("plan", stories, "--device", "vulkan", "--device-memory", "1M")
+    assert "because    the weights do not fit" in done.stdout
+    assert "the CPU runs the embedding, layer" in done.stderr
+    assert "holds every request" in plan(stories, "--device", "vulkan")["why"]["host_pool"]
+
+
+def test_a_plan_reads_no_weights(tmp_path: Path) -> None:
+    """With weights of 13 MiB, the process reads under 1 MiB more than it does to start."""
+    folder = Member("llama3", vocab_size=50000).write_folder(tmp_path / "model")
+    counted = ["sh", "-c", '"$@" >/dev/null; grep rchar /proc/$$/io', "sh"]
+    read = [
+        int(tandem(*args, wrapper=counted).stdout.split()[1])
+        for args in (
+            ["--version"],
+            ["plan", folder, "--device", "cpu"],
+            ["run", folder, "--device", "cpu", "-p", "a", "--max-tokens", 1],
+        )
+    ]
+    assert read[1] - read[0] < 2**20
+    assert read[2] - read[0] > 12 * 10**6
+
+
+@pytest.mark.parametrize("schedule", [[], ["--schedule", "pipeline", "--device-kv-tokens", 48]])
+def test_experts_go_to_the_cpu_first(tmp_path: Path, schedule: list[object]) -> None:
+    folder = Member("mixtral", intermediate_size=512).write_folder(tmp_path / "model")
+    flags = ["--device", "vulkan", "--device-memory", "2800K", *schedule]
+    gpu, cpu = plan(folder, *flags, "--max-running", len(FEW))["devices"]
+    assert (gpu["layers"], gpu["expert_layers"], gpu["embedding"]) == (2, 1, True)
+    assert cpu["runs"] == "the experts of layer 0"
+
+    results, stats = run(folder, *flags, prompts=FEW)
+    assert stats["device"] == "vulkan:0,cpu"
+    assert (stats["host_attention_share"] > 0) == bool(schedule)
+    wanted, _ = run(folder, "--device", "cpu", prompts=FEW)
+    assert largest_difference(results, wanted) < 10 * F32_TOLERANCE
+
+
+def test_window_layers_have_a_smaller_pool_and_reach_the_context(tmp_path: Path) -> None:
+    folder = Member("gemma3", max_position_embeddings=8192).write_folder(tmp_path / "model")
+    flags = ["--device", "cpu", "--device-kv-tokens", 4096]
+    groups = plan(folder, *flags)["layer_groups"]
+    tokens = {group["window"]: group["device_kv_tokens"] for group in groups}
+    assert tokens[0] == 4096
+    assert tokens[21] < 1200
+
+    prompts = [PROMPTS[0] * 40]
+    wanted, _ = run(folder, "--device", "cpu", prompts=prompts)
+    assert run(folder, *flags, prompts=prompts)[0] == wanted
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "said"),
+    [
+        (["--device", "vulkan,vulkan:0"], 2, "names vulkan:0 twice"),
+        (["--device", "vulkan,"], 2, 'unknown device ""'),
+        (["--device", "vulkan,auto"], 2, "auto cannot be part of a list"),
+        (["--device", "vulkan,vulkan:9"], 1, "there is no vulkan:9"),
+        (["--device", "vulkan", "--device-memory", "100K"], 1, "even with only one layer"),
+        (["--kv-type", "q4_0"], 2, "use f16 or q8_0"),
+        (["--schedule", "stride:0"], 2, "from 1 to"),
+        (["--schedule", "overlap", "--host-kv-tokens", 0], 2, "needs a host pool"),
+    ],
+)
+def test_refusals(stories: Path, flags: list[object], status: int, said: str) -> None:
+    assert said in refusal("plan", stories, *flags, status=status)
+    assert said in refusal("run", stories, "-p", "a", *flags, status=status)
