@@ -66,13 +66,15 @@ static tandem_status try_levels(td_fitter *f, attempt a)
     return try_levels(f, a);
 }
 
-/* Whether smaller steps would give the pools little more. */
+/* Whether smaller steps would give little more to the pools or, where they are short of it, to the
+ * weights. */
 static bool scratch_is_modest(const td_fitter *f)
 {
     for (uint32_t site = 0; site < f->fit.placement.site_count; site++) {
         const td_room *room = &f->fit.rooms[site];
+        bool is_short = site != TD_CPU_SITE && f->fit.is_short;
         if (f->scratch[site] > room->bytes / SMALL_SCRATCH_SHARE &&
-            td_room_left(room) < 2 * f->scratch[site])
+            (is_short || td_room_left(room) < 2 * f->scratch[site]))
             return false;
     }
     return true;
