@@ -1,7 +1,9 @@
 /* Sizing the KV pools, and the staging that goes with them. */
 #include "placement/fitter.h"
 
-#define MAX_STAGING_BYTES (128 * TD_MIB)
+/* For migrations each way: 128 MiB at the usual step size, and less when memory is short. */
+#define STAGING_BYTES_PER_ROW (256 * TD_KIB)
+
 #define MAX_RING_PAGES 64U
 
 /* Beside layers that see everything, those with a window get at least this share of their pages:
@@ -49,10 +51,10 @@ static void set_staging(td_fitter *f)
     uint32_t on_device = 0;
     for (uint32_t group = 0; group < f->spec->group_count; group++)
         on_device = TD_MAX(on_device, shape->pages[group][TD_TIER_DEVICE]);
-    uint64_t staged = MAX_STAGING_BYTES / (td_page_bytes(f->spec->heads) * f->spec->layer_count);
-    uint32_t wanted = TD_MIN(td_pages_for(shape->max_rows) * f->spec->group_count, on_device);
+    uint64_t staged = STAGING_BYTES_PER_ROW * shape->max_rows /
+                      (td_page_bytes(f->spec->heads) * f->spec->layer_count);
     uint64_t ring = TD_MIN(TD_MIN(MAX_RING_PAGES, on_device), least_binding_pages(f));
-    shape->max_migrations = f->has_host_pool ? (uint32_t)TD_MIN(wanted, TD_MAX(staged, 1)) : 0;
+    shape->max_migrations = f->has_host_pool ? (uint32_t)TD_MIN(on_device, TD_MAX(staged, 1)) : 0;
     shape->ring_pages = f->has_host_pool ? (uint32_t)ring : 0;
 }
 

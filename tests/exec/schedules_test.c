@@ -166,20 +166,18 @@ static void test_changes_cancellations_and_full_pools(void **state)
 {
     (void)state;
     static const scene scenes[] = {
-        {"overlap", 1, 0, 64, 96, 10, 40, false, true},
+        {"overlap", 1, 0, 48, 64, 8, 50, false, true},
         {"overlap", 2, 900 * TD_KIB, 48, 256, 6, 28, true, true},
         {"overlap", 1, 0, 96, 256, MAX_REQUESTS, 120, true, true},
         {"overlap", 1, 0, 32, 1024, MAX_REQUESTS, 120, false, true},
         {"overlap", 2, 600 * TD_KIB, 96, 256, MAX_REQUESTS, 120, false, true},
         {"overlap", 3, 0, 64, 192, MAX_REQUESTS, 120, true, true},
     };
-    uint64_t preemptions = 0;
     for (size_t i = 0; i < (device.kind == TD_DEVICE_CPU ? TD_COUNT(scenes) : 2); i++) {
         outcome out = play(&scenes[i]);
         CHECK(out.parked_cancels && out.parked_changes, "scene %zu", i);
-        preemptions += out.preemptions;
+        assert_true(i > 0 || out.preemptions > 0);
     }
-    assert_true(preemptions > 0);
 }
 
 static void test_a_late_cpu_never_stalls_overlap(void **state)

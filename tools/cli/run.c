@@ -80,6 +80,8 @@ static int generate(cli_run *run, cli_text input, size_t count)
     tandem_engine_params params = options->engine.params;
     if (!params.max_running && count <= SMALL_BATCH)
         params.max_running = (uint32_t)count;
+    if (options->input && !options->engine.max_token_gap)
+        params.max_token_gap_ms = TANDEM_NO_GAP_LIMIT;
     if (tandem_engine_create(run->model, &params, &run->engine, &err))
         return cli_fail_engine(&err);
     FILE *stats =
