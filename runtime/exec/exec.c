@@ -298,13 +298,14 @@ static tandem_status move(void *self, const td_plan *plan, td_tier side, td_tier
 
 static tandem_status end(void *self, const td_plan *plan, tandem_error *err)
 {
-    (void)err;
     td_exec *exec = self;
     td_read_samples(exec, plan, exec->ended++ % TD_MAX_STEPS_IN_FLIGHT);
     for (uint32_t i = 0; i < plan->migration_count; i++)
         exec->counters.pages_moved_to[plan->migrations[i].move.to.tier]++;
     if (!exec->trace)
         return TANDEM_OK;
+    for (td_track track = 0; track < TD_TRACKS; track++)
+        TD_TRY(td_line_trace(&exec->lines[track], err));
     td_trace_add(exec->trace, &(td_slice){td_schedule_name(plan->schedule),
                                           TD_TRACE_STEPS,
                                           plan->started_ns,

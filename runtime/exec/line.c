@@ -28,7 +28,8 @@ static void trace_engine(const td_line *line, const char *name, uint64_t start_n
 
 static tandem_status make_room(td_line *line, tandem_error *err)
 {
-    return td_line_wait(line, TD_SUB_OR_ZERO(line->issued + 1, TD_LINE_LENGTH), true, err);
+    TD_TRY(td_line_wait(line, TD_SUB_OR_ZERO(line->issued + 1, TD_LINE_LENGTH), true, err));
+    return line->issued - line->traced < TD_TIMED_RUNS - 1 ? TANDEM_OK : td_line_trace(line, err);
 }
 
 static void append(td_line *line, td_submission work)
@@ -75,8 +76,9 @@ tandem_status td_line_skip(td_line *line, tandem_error *err)
 
 /* A device tells how long work took, but not when, so a slice starts as early as it can have. One
  * without a time is given none, unless it is on the bus: that ends when it was seen to be done. */
-static void trace_work(td_line *line, const td_submission *work, uint64_t seen_ns)
+static void trace_work(td_line *line, const td_submission *work)
 {
+    uint64_t seen_ns = work->seen_ns;
     uint64_t *idle_ns = &line->idle_ns[work->label.track];
     uint64_t queued_ns = work->launched_ns + work->launch_ns;
     uint64_t start_ns = TD_MAX(*idle_ns, TD_MIN(queued_ns, TD_SUB_OR_ZERO(seen_ns, work->busy_ns)));
@@ -92,15 +94,31 @@ static void trace_work(td_line *line, const td_submission *work, uint64_t seen_n
                                            {"queue_ns", TD_SUB_OR_ZERO(start_ns, queued_ns)}}});
 }
 
+static tandem_status ask_time(td_submission *work, tandem_error *err)
+{
+    return td_device_wait_timed(work->device, work->ticket, 0, &work->busy_ns, err);
+}
+
+tandem_status td_line_trace(td_line *line, tandem_error *err)
+{
+    for (; line->trace && line->traced < line->done; line->traced++) {
+        td_submission *work = &line->ring[(line->traced + 1) % TD_LINE_LENGTH];
+        if (work->device && !line->is_timed)
+            TD_TRY(ask_time(work, err));
+        if (work->device)
+            trace_work(line, work);
+    }
+    return TANDEM_OK;
+}
+
 static tandem_status retire(td_line *line, uint64_t serial, tandem_error *err)
 {
     uint64_t seen_ns = traced_now_ns(line);
     for (; line->done < serial; line->done++) {
         td_submission *work = &line->ring[(line->done + 1) % TD_LINE_LENGTH];
-        if (work->device && (line->trace || line->is_timed))
-            TD_TRY(td_device_wait_timed(work->device, work->ticket, 0, &work->busy_ns, err));
-        if (work->device && line->trace)
-            trace_work(line, work, seen_ns);
+        work->seen_ns = seen_ns;
+        if (work->device && line->is_timed)
+            TD_TRY(ask_time(work, err));
     }
     return TANDEM_OK;
 }

@@ -29,6 +29,7 @@ typedef struct td_submission {
     td_ticket ticket;
     td_label label;
     uint64_t launched_ns, launch_ns, busy_ns;
+    uint64_t seen_ns; /* to be done */
 } td_submission;
 
 /* Zero it, and set the first three fields. */
@@ -36,7 +37,7 @@ typedef struct td_line {
     td_queue queue;
     td_trace *trace; /* may be NULL */
     bool is_timed;   /* it keeps `busy_ns` even without a trace */
-    uint64_t issued, done;
+    uint64_t issued, done, traced;
     uint64_t idle_ns[TD_TRACE_TRACKS]; /* since when */
     td_submission ring[TD_LINE_LENGTH];
 } td_line;
@@ -79,6 +80,10 @@ static inline tandem_status td_line_drain(td_line *line, tandem_error *err)
 
 /* Takes note of what has ended, so that the trace shows it ending no later than now. */
 void td_line_poll(td_line *line);
+
+/* Adds the work that is done to the trace, if there is one. Asking a GPU for its times may wait
+ * until it is idle, as lavapipe does, so this is left until a step ends or they would be lost. */
+tandem_status td_line_trace(td_line *line, tandem_error *err);
 
 /* Of work that is done; 0 if that is not known. */
 uint64_t td_line_busy_ns(const td_line *line, uint64_t serial);

@@ -91,6 +91,7 @@ static tandem_status stream_request(streamer *s, tandem_error *err)
             return TANDEM_OK;
         exec->next_ring = !half;
         TD_TRY(td_line_wait(&exec->lines[TD_TRACK_DEVICE], exec->rings_read[half], true, err));
+        TD_TRY(td_line_trace(&exec->lines[TD_TRACK_DEVICE], err)); /* before it runs again */
         td_line_poll(&exec->lines[TD_TRACK_BUS]);
         TD_TRY(td_copy_on_host(exec, "gather", err));
         write_table(s, pages);
