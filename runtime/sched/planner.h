@@ -1,4 +1,4 @@
-/* A plan being made. plan.c calls the other files in the order in which they appear here. */
+/* A plan being made. plan.c calls on the other files, which each decide one thing. */
 #ifndef TD_SCHED_PLANNER_H
 #define TD_SCHED_PLANNER_H
 
@@ -100,6 +100,38 @@ static inline void td_planner_take(td_planner *planner, uint32_t group, td_tier 
  * plan gives up no idle page, and `coming` gets how many there are on the device. */
 
 void td_plan_idle_moves(td_planner *planner, uint32_t *coming);
+
+/* The request rests in this step. */
+static inline bool td_is_moving(const td_planner *planner, const td_sched_request *request)
+{
+    for (uint32_t i = 0; i < planner->mover_count; i++) {
+        if (planner->movers[i] == request)
+            return true;
+    }
+    return false;
+}
+
+/* entry.c */
+
+static inline td_entry td_entry_for(td_sched_request *request)
+{
+    return (td_entry){.request = request,
+                      .position = request->issued,
+                      .resume_layer = request->resume_layer,
+                      .park_layer = TD_NO_LAYER,
+                      .host_job = request->host_job};
+}
+
+/* Picks each group's tier: `preferred`, or if that is full and `may_switch`, the other. Returns how
+ * many tokens then fit. */
+uint32_t td_choose_tiers(const td_planner *planner, td_entry *entry, td_tier preferred,
+                         bool may_switch);
+void td_add_entry(td_planner *planner, td_entry entry);
+
+/* decode.c and prefill.c. The second returns whether any is left that could use device pages. */
+
+void td_plan_decodes(td_planner *planner);
+bool td_plan_prefills(td_planner *planner);
 
 /* chunk.c: the prefill rows that the step should have, beside the decodes already planned. */
 

@@ -1,4 +1,4 @@
-/* Changes to the scheduler's state. The decisions are in plan.c. */
+/* Changes to the scheduler's state. The decisions start in plan.c. */
 #include <assert.h>
 
 #include "base/alloc.h"
