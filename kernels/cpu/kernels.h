@@ -18,6 +18,10 @@ typedef struct td_kernels {
     td_largest_fn *largest;
     td_exp_sum_fn *exp_sum;
     td_find_fn *find;
+
+    /* For benchmarks: multiplies as fast as the vector units can, and returns how many times. NULL
+     * at the scalar level. */
+    uint64_t (*peak)(bool is_int8, uint32_t rounds);
 } td_kernels;
 
 const td_kernels *td_kernels_for(td_isa isa);

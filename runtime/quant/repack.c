@@ -44,11 +44,11 @@ static void pack_factors(const td_layout *layout, td_planes at, const td_block *
 
     for (size_t i = 0; i < at.mins - at.scales; i++)
         out[(at.scales + i) * tile_rows + lane] = block->scales[i];
-    for (size_t i = 0; i < at.low - at.mins; i++)
+    for (size_t i = 0; i < at.low - at.mins; i++) {
+        int min = block->mins[i], both = block->scales[i] | min << 4;
         out[(at.mins + i) * tile_rows + lane] =
-            layout->factors == TD_FACTORS_NIBBLES
-                ? (uint8_t)(block->scales[i] | block->mins[i] << 4)
-                : block->mins[i];
+            (uint8_t)(layout->factors == TD_FACTORS_NIBBLES ? both : min);
+    }
 }
 
 static void pack_quantised_row(const td_format *format, const uint8_t *source, uint32_t cols,

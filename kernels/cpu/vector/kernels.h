@@ -5,6 +5,7 @@
 
 #include "cpu/vector/attention.h"
 #include "cpu/vector/matmul.h"
+#include "cpu/vector/peak.h"
 #include "cpu/vector/row.h"
 
 const td_kernels KERNELS = {
@@ -17,6 +18,7 @@ const td_kernels KERNELS = {
     .largest = largest_of,
     .exp_sum = exp_sum,
     .find = find,
+    .peak = peak,
 };
 
 #endif

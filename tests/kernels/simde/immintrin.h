@@ -28,7 +28,9 @@
 #undef _mm512_cvtepu8_epi32
 #undef _mm512_reduce_add_ps
 #undef _mm512_reduce_max_ps
+#undef _mm512_madd_epi16
 
+#define _mm512_madd_epi16 simde_mm512_madd_epi16 /* its own alias takes the wrong arguments */
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 #define _mm512_cvtph_ps(v) \
     JOIN(__m512, _mm256_cvtph_ps(HALF(__m128i, v, 0)), _mm256_cvtph_ps(HALF(__m128i, v, 1)))
