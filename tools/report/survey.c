@@ -152,8 +152,11 @@ report_times report_measure(report_survey *survey, const report_plan *plan, td_v
 {
     report_times times = {0};
     td_device *dev = open_with(survey, variant);
-    for (size_t i = 0; i < REPORT_SUBJECTS && plan->subjects[i]; i++)
-        try_task(survey, dev, variant, play_subject, &(task){survey, plan, i, times.of[i]});
+    for (size_t i = 0; i < REPORT_SUBJECTS && plan->subjects[i]; i++) {
+        bool is_extra = !strcmp(plan->subjects[i], "Q6_K") || !strcmp(plan->subjects[i], "Q8_0");
+        if (!survey->is_small || !is_extra)
+            try_task(survey, dev, variant, play_subject, &(task){survey, plan, i, times.of[i]});
+    }
     td_device_close(dev);
     return times;
 }
