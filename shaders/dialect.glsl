@@ -17,6 +17,7 @@
 #define FUNCTION
 #define ENV const uint env
 #define RECORD(name) struct name
+#define ROOM_FOR(constant, most) (most)
 #define UNROLL [[unroll]]
 #define ROLLED [[dont_unroll]]
 

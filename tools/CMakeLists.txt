@@ -26,3 +26,5 @@ add_custom_target(gpu-report
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/report/pack $<TARGET_FILE:tandem_command>
         ${PROJECT_BINARY_DIR}/tandem-gpu-report.tar.gz
     DEPENDS tandem_command VERBATIM)
+
+add_subdirectory(compilers)

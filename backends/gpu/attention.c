@@ -44,7 +44,9 @@ static void apply_variant(const td_lowering *l, td_dispatch *dispatch, td_varian
         dispatch->form.kernel = TD_KERNEL_ATTENTION_MATRIX;
         dispatch->form.constants.head_dim = heads.dim;
     } else if (variant == TD_VARIANT_ATTENTION_GROUPED) {
-        slots = group <= 4 && l->op->max_rows <= 64 ? 4 : TD_GROUPED_MAX_SLOTS;
+        bool is_narrow = (group <= 4 && l->op->max_rows <= 64) ||
+                         TD_HAS_FEW_REGISTERS(l->gpu->base.info.limits.subgroup);
+        slots = is_narrow ? 4 : TD_GROUPED_MAX_SLOTS;
         dispatch->form.kernel = TD_KERNEL_ATTENTION_GROUPED;
         dispatch->form.constants.inputs = slots;
         dispatch->form.constants.subgroup = l->gpu->base.info.limits.subgroup;

@@ -130,7 +130,8 @@ static tandem_status emit_gemv(td_lowering *l, td_dispatch d)
     const td_op *op = l->op;
     struct td_pairs_args *args = &d.args.pairs;
     uint32_t outputs = op->max_rows * args->outputs_per_row;
-    uint32_t inputs = args->has_map || outputs == 1 ? 1 : outputs <= 4 ? 4 : TD_GPU_MAX_INPUTS;
+    bool is_narrow = outputs <= 4 || TD_HAS_FEW_REGISTERS(l->gpu->base.info.limits.subgroup);
+    uint32_t inputs = args->has_map || outputs == 1 ? 1 : is_narrow ? 4 : TD_GPU_MAX_INPUTS;
     d.form.constants.inputs = inputs;
     d.form.constants.subgroup = l->gpu->base.info.limits.subgroup;
     d.bindings[EXTRA] = op->scratch;
@@ -158,7 +159,9 @@ static tandem_status emit_gemm(td_lowering *l, td_dispatch d, td_variant variant
     struct td_constants *constants = &d.form.constants;
     if (d.form.kernel == TD_KERNEL_GEMM) {
         constants->tiles = 2;
-        constants->inputs = variant == TD_VARIANT_GEMM_32 ? 32 : 64;
+        constants->subgroup = l->gpu->base.info.limits.subgroup;
+        constants->inputs =
+            variant == TD_VARIANT_GEMM_32 || TD_HAS_FEW_REGISTERS(constants->subgroup) ? 32 : 64;
     } else {
         const td_gpu_limits *limits = &l->gpu->limits;
         constants->tiles = 1U << (variant - TD_VARIANT_MATRIX_16);

@@ -36,18 +36,20 @@ static td_device_kind device_kind(const td_cl *cl, cl_device_id device)
                                                              : TD_DEVICE_DISCRETE;
 }
 
-/* OpenCL leaves a subgroup's width to the compiler, unless Intel's extension fixes it. */
+/* OpenCL leaves a subgroup's width to the compiler, unless Intel's extension fixes it. The
+ * narrowest leaves each invocation the most registers. */
 static uint32_t fixed_subgroup(const td_cl *cl, cl_device_id device)
 {
     size_t widths[8] = {0};
     if (!strstr(words(cl, device, CL_DEVICE_EXTENSIONS).chars, "cl_intel_subgroups ") ||
         cl->GetDeviceInfo(device, SUB_GROUP_SIZES, sizeof(widths), widths, NULL) != CL_SUCCESS)
         return 0;
+    uint32_t best = 0;
     for (size_t i = 0; i < TD_COUNT(widths); i++) {
-        if (widths[i] == 16)
-            return 16;
+        if (widths[i] == 8 || (widths[i] == 16 && !best))
+            best = (uint32_t)widths[i];
     }
-    return 0;
+    return best;
 }
 
 static tandem_status check_usable(const td_cl *cl, const td_cl_adapter *adapter, tandem_error *err)

@@ -58,6 +58,10 @@ struct td_constants {
 #define TD_GPU_MAX_INPUTS 8U
 #define TD_GPU_MAX_TILES 4U
 
+/* Subgroups of 8 are Intel's, whose invocations then have 128 registers. Kernels for them load
+ * nothing ahead, and take at most half as many rows or slots. */
+#define TD_HAS_FEW_REGISTERS(subgroup) ((subgroup) == 8U)
+
 /* What MATMUL does with a sum: store it, or multiply it by the gate of what is there. */
 #define TD_STORE 0U
 #define TD_STORE_SILU 1U

@@ -89,7 +89,7 @@
     ARRAY(float, reduce_f, TD_GROUP_SIZE) ARRAY(uint, reduce_u, TD_GROUP_SIZE)
 #define TD_MATMUL_ARRAYS(ARRAY) \
     ARRAY(float, partial, TD_GPU_MAX_INPUTS * TD_GROUP_SIZE)
-#define TD_GEMV_ARRAYS(ARRAY) ARRAY(uint4, staged, 4U * TD_GROUP_SIZE)
+#define TD_GEMV_ARRAYS(ARRAY) ARRAY(uint4, staged, 4U * (TD_GROUP_SIZE + 4U))
 #define TD_GATHER_ARRAYS(ARRAY) \
     ARRAY(uint, tally, TD_GROUP_SIZE) ARRAY(uint, gathered, TD_GEMM_MAX_INPUTS)
 #define TD_GEMM_ARRAYS(ARRAY) TD_GATHER_ARRAYS(ARRAY) \

@@ -11,6 +11,7 @@ typedef uint32_t uint;
 #define FUNCTION __device__ __forceinline__
 #define ENV [[maybe_unused]] const uint env
 #define RECORD(name) struct name
+#define ROOM_FOR(constant, most) (most)
 
 #define UINT4(x, y, z, w) make_uint4(x, y, z, w)
 #define FLOAT2(x, y) make_float2(x, y)

@@ -40,8 +40,8 @@ struct td_cuda_buffers {
     TD_CUDA_LAYOUTS(X, FIX, gemv, td_gemv_4, FIX(inputs, 4) FIX(subgroup, 32)) \
     TD_CUDA_LAYOUTS(X, FIX, gemv, td_gemv_8, FIX(inputs, 8) FIX(subgroup, 32)) \
     X(gemv_sum, td_gemv_sum, ) \
-    X(gemm, td_gemm_32, FIX(inputs, 32)) \
-    X(gemm, td_gemm_64, FIX(inputs, 64)) \
+    X(gemm, td_gemm_32, FIX(inputs, 32) FIX(subgroup, 32)) \
+    X(gemm, td_gemm_64, FIX(inputs, 64) FIX(subgroup, 32)) \
     TD_CUDA_LAYOUTS(X, FIX, gemm_matrix, td_gemm_matrix_16, FIX(inputs, 16) FIX(tiles, 1)) \
     TD_CUDA_LAYOUTS(X, FIX, gemm_matrix, td_gemm_matrix_32, FIX(inputs, 32) FIX(tiles, 2)) \
     TD_CUDA_LAYOUTS(X, FIX, gemm_matrix, td_gemm_matrix_64, FIX(inputs, 64) FIX(tiles, 4)) \

@@ -84,13 +84,20 @@ FUNCTION void end_copies(ptx_copy (&copies)[COPIES], uint to)
         copies[i].end(staged, to + i * TD_GROUP_SIZE + THREAD);
 }
 
-/* Eight inputs of each warp meet in `staged`, at a pitch that spreads them over the banks. */
+/* Each input's quads are rotated, so that eight lanes meet no bank twice, whether they take two
+ * quads of four even or odd inputs, or four quads of two neighbours. */
+FUNCTION uint sum_at(uint input, uint quad)
+{
+    return 8U * input + (quad + input + input % 2U * 3U) % 8U;
+}
+
+/* Eight inputs of each warp meet in `staged`. */
 FUNCTION void finish_eight(ENV, uint first_input, float4 upper, float4 lower)
 {
-    uint at = (THREAD / 32U * 8U + THREAD % 4U * 2U) * 9U + THREAD % 32U / 4U;
+    uint input = THREAD / 32U * 8U + THREAD % 4U * 2U, quad = THREAD % 32U / 4U;
     BARRIER();
-    staged[at] = bits_of(FLOAT4(upper.x, upper.z, lower.x, lower.z));
-    staged[at + 9U] = bits_of(FLOAT4(upper.y, upper.w, lower.y, lower.w));
+    staged[sum_at(input, quad)] = bits_of(FLOAT4(upper.x, upper.z, lower.x, lower.z));
+    staged[sum_at(input + 1U, quad)] = bits_of(FLOAT4(upper.y, upper.w, lower.y, lower.w));
     BARRIER();
 
     uint row = gathered[first_input + THREAD % 32U / 4U];
@@ -99,9 +106,9 @@ FUNCTION void finish_eight(ENV, uint first_input, float4 upper, float4 lower)
     float4 a = four_times(0.0F), b = a;
     UNROLL
     for (uint along = 0U; along < depth(); along++) {
-        at = (along * 8U * TILES + THREAD / 4U) * 9U + THREAD % 4U;
-        a = a + floats_of(staged[at]);
-        b = b + floats_of(staged[at + 4U]);
+        input = along * 8U * TILES + THREAD / 4U;
+        a = a + floats_of(staged[sum_at(input, THREAD % 4U)]);
+        b = b + floats_of(staged[sum_at(input, THREAD % 4U + 4U)]);
     }
     float scale = row_scales[row / args.outputs_per_input];
     store_quads(env, TILES * GROUP_X + THREAD / 32U, GROUP_Z, row, THREAD % 4U, a * scale,

@@ -8,7 +8,7 @@ template <class T> using global_array = T *;
 template <class T> using shared_array = T *;
 
 /* Told where an address is, nvcc uses the loads for global memory. */
-#define GLOBAL_ARRAY(type, binding, address) ((type *)__cvta_global_to_generic(address))
+#define GLOBAL_ARRAY(type, name, address) ((type *)__cvta_global_to_generic(address))
 #define SHARED_ARRAY(array) (array)
 
 __device__ __forceinline__ float2 ptx_unpack_f16(uint32_t word)

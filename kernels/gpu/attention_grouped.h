@@ -9,7 +9,7 @@
 
 RECORD(slot_sums)
 {
-    float4 of[TD_GROUPED_MAX_SLOTS];
+    float4 of[ROOM_FOR(INPUTS, TD_GROUPED_MAX_SLOTS)];
 };
 
 RECORD(value_sums)
@@ -76,7 +76,9 @@ FUNCTION slot_sums score_quarter(ENV, record_run run, uint chunk)
     ROLLED
     for (uint block = 0U; block < args.dim / 32U; block++) {
         four_words keys = next;
-        if (block + 1U < args.dim / 32U)
+        if (TD_HAS_FEW_REGISTERS(SUBGROUP))
+            keys = load_keys(env, bank, head, block);
+        else if (block + 1U < args.dim / 32U)
             next = load_keys(env, bank, head, block + 1U);
         uint query_at = 8U * block + THREAD / 4U % 4U * 2U;
         sums = add_keys(env, sums, keys.of[0], keys.of[1], query_at);

@@ -7,11 +7,11 @@
 #include "gpu/quads.h"
 
 #define GEMM_SHARE (INPUTS / 16U)
-#define GEMM_MAX_SHARE (TD_GEMM_MAX_INPUTS / 16U)
+#define GEMM_ROOM (ROOM_FOR(INPUTS, TD_GEMM_MAX_INPUTS) / 16U)
 
 RECORD(gemm_sums)
 {
-    float4 a[GEMM_MAX_SHARE], b[GEMM_MAX_SHARE];
+    float4 a[GEMM_ROOM], b[GEMM_ROOM];
 };
 
 FUNCTION four_columns staged_four(ENV, uint four, uint quad)
@@ -25,6 +25,7 @@ FUNCTION four_columns staged_four(ENV, uint four, uint quad)
 
 FUNCTION gemm_sums add_step(ENV, gemm_sums sums)
 {
+    ROLLED
     for (uint four = 0U; four < 8U; four++) {
         four_columns a = staged_four(env, four, THREAD % 8U),
                      b = staged_four(env, four, 8U + THREAD % 8U);
@@ -41,9 +42,9 @@ FUNCTION gemm_sums add_step(ENV, gemm_sums sums)
 FUNCTION void multiply(ENV)
 {
     uint pair = 2U * GROUP_X + THREAD / 4U % 2U, quad = THREAD % 4U, own_col = THREAD / 16U * 4U;
-    uint tile = locate(env, pair, THREAD / 8U % 2U, GROUP_Z).at, from[GEMM_MAX_SHARE];
+    uint tile = locate(env, pair, THREAD / 8U % 2U, GROUP_Z).at, from[GEMM_ROOM];
     octet_bits bits = load_octet(env, tile, quad, own_col & ~4U);
-    float4 x[GEMM_MAX_SHARE];
+    float4 x[GEMM_ROOM];
     gemm_sums sums;
     UNROLL
     for (uint i = 0U; i < GEMM_SHARE; i++) {
@@ -55,6 +56,8 @@ FUNCTION void multiply(ENV)
     }
 
     for (uint col = 0U; col < args.cols; col += 32U) {
+        if (TD_HAS_FEW_REGISTERS(SUBGROUP))
+            bits = load_octet(env, tile, quad, col + (own_col & ~4U));
         four_columns w = decode_four(env, bits, own_col);
         uint next = min(col + 32U, args.cols - 32U);
         bits = load_octet(env, tile, quad, next + (own_col & ~4U));
@@ -64,17 +67,23 @@ FUNCTION void multiply(ENV)
             staged_weights[(own_col + i) * 16U + THREAD % 16U] = w.of[i];
         UNROLL
         for (uint i = 0U; i < GEMM_SHARE; i++) {
-            staged_inputs[i * TD_GROUP_SIZE + THREAD] = x[i];
+            staged_inputs[i * TD_GROUP_SIZE + THREAD] =
+                TD_HAS_FEW_REGISTERS(SUBGROUP) ? inputs[from[i] + col / 4U] : x[i];
             x[i] = inputs[from[i] + next / 4U];
         }
         BARRIER();
         sums = add_step(env, sums);
     }
-    UNROLL
+    ROLLED
     for (uint i = 0U; i < GEMM_SHARE; i++) {
         uint row = gathered[16U * i + THREAD / 8U];
         if (row != TD_NONE)
-            store_quads(env, pair, GROUP_Z, row, quad, sums.a[i], sums.b[i]);
+            store_quads(env, pair, GROUP_Z, row, quad, sums.a[0], sums.b[0]);
+        UNROLL
+        for (uint later = 1U; later < GEMM_SHARE; later++) {
+            sums.a[later - 1U] = sums.a[later];
+            sums.b[later - 1U] = sums.b[later];
+        }
     }
 }
 

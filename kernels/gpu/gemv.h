@@ -7,10 +7,11 @@
 #include "gpu/quads.h"
 
 #define GEMV_LANES (TD_GROUP_SIZE / 8U)
+#define SUMS_PITCH (TD_GROUP_SIZE + 4U) /* neighbouring inputs are read from different banks */
 
 RECORD(gemv_sums)
 {
-    float4 of[TD_GPU_MAX_INPUTS];
+    float4 of[ROOM_FOR(INPUTS, TD_GPU_MAX_INPUTS)];
 };
 
 RECORD(run_bits)
@@ -78,31 +79,36 @@ FUNCTION run_bits load_run(ENV, uint tile, uint col)
 #define DOT16(row, q, v) \
     DOT4(q[0].row, v.x, DOT4(q[1].row, v.y, DOT4(q[2].row, v.z, DOT4(q[3].row, v.w, 0))))
 
+/* The first or second 16 columns of a run. */
+FUNCTION gemv_sums add_half(ENV, gemv_sums sums, run_bits bits, quad_factors f, uint item, uint h)
+{
+    uint4 q[4];
+    UNROLL
+    for (uint i = 0U; i < 4U; i++)
+        q[i] = levels(env, bits.low[TD_QUAD_WORD(4U * h + i, LOW_BITS)],
+                      bits.high[TD_QUAD_WORD(4U * h + i, HIGH_BITS)], 4U * h + i);
+    UNROLL
+    for (uint i = 0U; i < INPUTS; i++) {
+        uint at = i * (TD_GROUP_SIZE / INPUTS) + item;
+        uint4 x = staged[h * TD_GROUP_SIZE + at];
+        float4 about = floats_of(staged[2U * TD_GROUP_SIZE + at]);
+        float x_sum = h == 0U ? about.x : about.y;
+        float4 dots = FLOAT4(TO_FLOAT(DOT16(x, q, x)), TO_FLOAT(DOT16(y, q, x)),
+                             TO_FLOAT(DOT16(z, q, x)), TO_FLOAT(DOT16(w, q, x)));
+        sums.of[i] =
+            sums.of[i] + ((dots - TO_FLOAT(ZERO) * x_sum) * f.scale - f.offset * x_sum) * about.z;
+    }
+    return sums;
+}
+
+/* Intel's compiler would find a loop too large to unroll, and put `bits` in memory to index it. */
 FUNCTION gemv_sums add_run(ENV, gemv_sums sums, run_bits bits, uint item)
 {
     quad_factors f = decode_factors(env, bits.factors[0]);
-    UNROLL
-    for (uint h = 0U; h < 2U; h++) {
-        if (h == 1U && HAS_HALVES != 0U)
-            f = decode_factors(env, bits.factors[1]);
-        uint4 q[4];
-        UNROLL
-        for (uint i = 0U; i < 4U; i++)
-            q[i] = levels(env, bits.low[TD_QUAD_WORD(4U * h + i, LOW_BITS)],
-                          bits.high[TD_QUAD_WORD(4U * h + i, HIGH_BITS)], 4U * h + i);
-        UNROLL
-        for (uint i = 0U; i < INPUTS; i++) {
-            uint at = i * (TD_GROUP_SIZE / INPUTS) + item;
-            uint4 x = staged[h * TD_GROUP_SIZE + at];
-            float4 about = floats_of(staged[2U * TD_GROUP_SIZE + at]);
-            float x_sum = h == 0U ? about.x : about.y;
-            float4 dots = FLOAT4(TO_FLOAT(DOT16(x, q, x)), TO_FLOAT(DOT16(y, q, x)),
-                                 TO_FLOAT(DOT16(z, q, x)), TO_FLOAT(DOT16(w, q, x)));
-            sums.of[i] = sums.of[i] +
-                         ((dots - TO_FLOAT(ZERO) * x_sum) * f.scale - f.offset * x_sum) * about.z;
-        }
-    }
-    return sums;
+    sums = add_half(env, sums, bits, f, item, 0U);
+    if (HAS_HALVES != 0U)
+        f = decode_factors(env, bits.factors[1]);
+    return add_half(env, sums, bits, f, item, 1U);
 }
 
 FUNCTION gemv_sums add_quantised(ENV, gemv_sums sums, uint tile, uint begin, uint end)
@@ -118,7 +124,9 @@ FUNCTION gemv_sums add_quantised(ENV, gemv_sums sums, uint tile, uint begin, uin
         ROLLED
         for (; run < min(first + staged_runs, end); run += GEMV_LANES) {
             run_bits bits = next;
-            if (run + GEMV_LANES < end)
+            if (TD_HAS_FEW_REGISTERS(SUBGROUP))
+                bits = load_run(env, tile, 32U * run);
+            else if (run + GEMV_LANES < end)
                 next = load_run(env, tile, 32U * (run + GEMV_LANES));
             sums = add_run(env, sums, bits, run - first);
         }
@@ -153,8 +161,8 @@ FUNCTION void finish_four(ENV, uint first_input, uint expert, uint width)
     if (THREAD >= 16U || which >= INPUTS || row >= output_count(env))
         return;
     float4 a = four_times(0.0F), b = a;
-    for (uint at = THREAD / 4U * TD_GROUP_SIZE + quad; at < (THREAD / 4U + 1U) * TD_GROUP_SIZE;
-         at += width) {
+    for (uint lane = 0U; lane < TD_GROUP_SIZE; lane += width) {
+        uint at = THREAD / 4U * SUMS_PITCH + lane + quad;
         a = a + floats_of(staged[at]);
         b = b + floats_of(staged[at + 4U]);
     }
@@ -192,12 +200,14 @@ FUNCTION void run_kernel(ENV)
         if (width > 16U)
             sums.of[i] = sums.of[i] + SHUFFLE_XOR(sums.of[i], 16U);
     }
-    UNROLL
+    ROLLED
     for (uint first = 0U; first < INPUTS; first += 4U) {
         BARRIER();
         UNROLL
-        for (uint i = 0U; i < min(INPUTS, 4U); i++)
-            staged[i * TD_GROUP_SIZE + THREAD] = bits_of(sums.of[first + i]);
+        for (uint i = 0U; i < INPUTS; i++) {
+            if (i / 4U == first / 4U)
+                staged[i % 4U * SUMS_PITCH + THREAD] = bits_of(sums.of[i]);
+        }
         BARRIER();
         finish_four(env, first, expert, width);
     }

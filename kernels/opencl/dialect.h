@@ -13,6 +13,9 @@
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
+/* Intel's compiler keeps the unused end of a struct's array in memory, and copies it about. */
+#define ROOM_FOR(constant, most) (constant)
+
 #define THREAD ((uint)get_local_id(0))
 #define GROUP_X ((uint)get_group_id(0))
 #define GROUP_Y ((uint)get_group_id(1))

@@ -57,9 +57,14 @@ const entry *find_entry(const char *symbol);
 /* traffic.cpp: counts what the kernels move. */
 extern bool is_counting;
 
-void count_global(unsigned binding, uint64_t address, size_t bytes);
-void count_shared(const void *address, size_t bytes);
-void count_meeting(bool is_whole_block);
+struct site {
+    const char *file;
+    unsigned line;
+};
+
+void count_global(site where, const char *buffer, uint64_t address, size_t bytes);
+void count_shared(site where, const void *address, size_t bytes);
+void count_meeting(bool is_end_of_block);
 void count_launch(const char *symbol);
 
 } // namespace standin

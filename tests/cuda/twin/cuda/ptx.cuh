@@ -69,43 +69,60 @@ inline uint32_t __float_as_uint(float x)
     return __builtin_bit_cast(uint32_t, x);
 }
 
+/* An index, which knows where in the source it is used. */
+struct placed_index {
+    size_t index;
+    standin::site where;
+
+    placed_index(size_t value, const char *file = __builtin_FILE(), unsigned line = __builtin_LINE())
+        : index(value), where{file, line}
+    {
+    }
+};
+
 /* Every access is checked against the allocation or the array, and may be counted. */
 template <class T> struct checked_array {
     T *elements;
     size_t count;
     uint64_t address; /* 0: it is shared memory */
-    unsigned binding;
+    const char *name;
 
-    __attribute__((always_inline)) T &operator[](size_t index) const
+    __attribute__((cold, noinline)) void inspect(size_t index, standin::site where) const
     {
         if (index >= count)
-            standin::violation("a kernel uses element %zu of %zu", index, count);
-        if (standin::is_counting && address)
-            standin::count_global(binding, address + index * sizeof(T), sizeof(T));
-        else if (standin::is_counting)
-            standin::count_shared(elements + index, sizeof(T));
-        return elements[index];
+            standin::violation("a kernel uses element %zu of %zu, at %s:%u", index, count, where.file, where.line);
+        if (address)
+            standin::count_global(where, name, address + index * sizeof(T), sizeof(T));
+        else
+            standin::count_shared(where, elements + index, sizeof(T));
+    }
+
+    __attribute__((always_inline)) T &operator[](placed_index at) const
+    {
+        if (at.index >= count || standin::is_counting)
+            inspect(at.index, at.where);
+        return elements[at.index];
     }
 };
 
 template <class T> using global_array = checked_array<T>;
 template <class T> using shared_array = checked_array<T>;
 
-template <class T> checked_array<T> open_global(unsigned binding, uint64_t address)
+template <class T> checked_array<T> open_global(const char *name, uint64_t address)
 {
     if (address % alignof(T))
         standin::violation("a kernel's buffer is misaligned");
     standin::region region = standin::resolve(address, 1);
-    return {reinterpret_cast<T *>(region.start), region.bytes / sizeof(T), address, binding};
+    return {reinterpret_cast<T *>(region.start), region.bytes / sizeof(T), address, name};
 }
 
 template <class T, size_t count> checked_array<T> open_shared(T (&array)[count])
 {
     standin::claim_shared(array, sizeof(array));
-    return {array, count, 0, 0};
+    return {array, count, 0, nullptr};
 }
 
-#define GLOBAL_ARRAY(type, binding, address) open_global<type>(binding, address)
+#define GLOBAL_ARRAY(type, name, address) open_global<type>(#name, address)
 #define SHARED_ARRAY(array) open_shared(array)
 
 inline float2 ptx_unpack_f16(uint32_t word)

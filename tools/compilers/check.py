@@ -1,0 +1,91 @@
+"""check.py BUILD [TARGET...]: the work of tools/check-kernels, once all is installed and built."""
+
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+import drivers
+import nvidia
+import planted
+from rules import HOT, Compiled, faults
+
+TARGETS = [*nvidia.LIMITS, "navi21", "tgllp"]
+
+# ocloc is slow, so it gets the commonest formats and those that take the most registers.
+INTEL_DATA = ("F16", "Q8_0", "Q4_K", "Q6_K", "IQ4_XS")
+
+Job = Callable[[], list[Compiled]]
+
+
+def compile_form(build: Path, target: str, form: drivers.Form) -> list[Compiled]:
+    if target == "navi21":
+        return [drivers.radv(build, build / f"generated/vulkan/{form.kernel}.spv", form)]
+    return [drivers.ocloc(build / f"generated/opencl/{form.kernel}.cl", form)]
+
+
+def runs_on_intel(form: drivers.Form) -> bool:
+    """Where TD_HAS_FEW_REGISTERS, the widest forms are not used."""
+    most = 32 if form.kernel == "gemm" else 4
+    return form.data in INTEL_DATA and form.constants["INPUTS"] <= most
+
+
+def jobs_for(build: Path, target: str) -> list[Job]:
+    if target in nvidia.LIMITS:
+        cubin = build / f"generated/cuda/{target}.cubin"
+        if not cubin.exists():
+            raise ValueError(f"there is no {cubin}; see TANDEM_CUDA_ARCHITECTURES")
+        return [partial(nvidia.read, cubin, target)]
+    forms = [form for form in drivers.list_forms(build) if target != "tgllp" or runs_on_intel(form)]
+    return [partial(compile_form, build, target, form) for form in forms]
+
+
+def span(numbers: list[int]) -> str:
+    low, high = min(numbers), max(numbers)
+    return "-" if not high else str(low) if low == high else f"{low}-{high}"
+
+
+def summarise(kernels: list[Compiled]) -> None:
+    def key(kernel: Compiled) -> tuple[str, int, str]:
+        return kernel.kernel, kernel.size, kernel.target
+
+    print(f"{'KERNEL':24}{'TARGET':8}{'FORMS':>6}{'REGISTERS':>11}{'OCCUPANCY':>11}")
+    for (name, size, target), group in groupby(sorted(kernels, key=key), key):
+        forms = list(group)
+        if name in HOT:
+            print(
+                f"{f'{name} {size}':24}{target:8}{len(forms):6}"
+                f"{span([form.registers for form in forms]):>11}"
+                f"{span([form.occupancy for form in forms]):>11}"
+            )
+
+
+def check(build: Path, targets: list[str]) -> list[str]:
+    jobs = [job for target in targets for job in jobs_for(build, target)]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        kernels = [kernel for some in pool.map(lambda job: job(), jobs) for kernel in some]
+    summarise(kernels)
+    found = [f"{kernel.name} {fault}" for kernel in kernels for fault in faults(kernel)]
+    for target in targets:
+        seen = {kernel.kernel for kernel in kernels if kernel.target == target}
+        wanted = [name for name in HOT if target in nvidia.LIMITS or "matrix" not in name]
+        found += [f"{target} has no {name}" for name in wanted if name not in seen]
+        found += planted.unnoticed(build, target)
+    return found
+
+
+def main(build: str, *targets: str) -> None:
+    try:
+        if not set(targets) <= set(TARGETS):
+            raise ValueError(f"the targets are {', '.join(TARGETS)}")
+        found = check(Path(build).resolve(), list(targets or TARGETS))
+    except ValueError as error:
+        sys.exit(f"check-kernels: {error}")
+    sys.exit("\n".join(found) or None)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,69 @@
+"""What a compiler made of a kernel, and what is asked of it."""
+
+import re
+from dataclasses import dataclass
+
+# The least occupancy, by target. NVIDIA's is in warps an SM, of 32 to 64; AMD's in waves of 64 a
+# SIMD, of 16. An Intel EU always holds seven threads, so there it is the lanes of a thread.
+# The GEMV of one row only waits for memory, so it has the higher floor.
+FLOORS = {"sm": (16, 8), "navi21": (8, 4), "tgllp": (8, 8)}
+
+INSTRUCTIONS = {
+    "sm": {
+        "128-bit load": r"\bLDG\.E[.\w]*\.128",
+        "dot product": r"\bIDP\.4A",
+        "matrix": r"\bHMMA\.168(8|16)\.F32",
+        "asynchronous copy": r"\bLDGSTS\.E[.\w]*\.128",
+    },
+    "navi21": {"128-bit load": r"\bbuffer_load_dwordx4", "dot product": r"\bv_dot4c?_i32_i8"},
+    # Surfaces from 0xF0 up are not buffers: shared memory is 0xFE.
+    "tgllp": {
+        "128-bit load": r"0x[0-9A-F]{6}[0-9A-E][0-9A-F] .*untyped surface read with xyzw",
+        "dot product": r"\bdp4a\b",
+    },
+}
+HOT = ("gemv", "gemm", "gemm_matrix", "attention_grouped", "attention_matrix")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    target: str
+    kernel: str
+    size: int  # input rows, slots, or a head's dimensions; 0 if the kernel is not hot
+    data: str  # the weights' format or the KV type
+    registers: int
+    spilled: int  # bytes or registers, with any array that is kept in memory
+    occupancy: int
+    code: str
+
+    @property
+    def family(self) -> str:
+        return self.target.split("_")[0]
+
+    @property
+    def name(self) -> str:
+        return f"{self.target} {self.kernel}" + (f" {self.size} {self.data}" if self.size else "")
+
+
+def expected_instructions(kernel: Compiled) -> list[str]:
+    names = ["128-bit load"]
+    if kernel.kernel == "gemv" and kernel.data.upper() not in ("F16", "BF16"):
+        names.append("dot product")
+    if kernel.kernel.endswith("_matrix"):
+        names.append("matrix")
+    if kernel.kernel == "gemm_matrix" and kernel.target != "sm_75":
+        names.append("asynchronous copy")
+    return names
+
+
+def faults(kernel: Compiled) -> list[str]:
+    found = [f"spills ({kernel.spilled})"] if kernel.spilled else []
+    if kernel.kernel not in HOT:
+        return found
+    for name in expected_instructions(kernel):
+        if not re.search(INSTRUCTIONS[kernel.family][name], kernel.code):
+            found.append(f"has no {name} instruction")
+    floor = FLOORS[kernel.family][0 if (kernel.kernel, kernel.size) == ("gemv", 1) else 1]
+    if kernel.occupancy < floor:
+        found.append(f"has an occupancy of {kernel.occupancy}, under {floor}")
+    return found
