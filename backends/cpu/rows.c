@@ -1,5 +1,6 @@
 /* The ops whose rows are independent and small enough to go to one thread each. */
 #include "base/half.h"
+#include "cpu/draw.h"
 #include "cpu/task.h"
 
 /* Less work than this, in floats, is not worth handing to another thread. */
@@ -129,9 +130,16 @@ static void sample_row(const td_task *task, size_t row)
 {
     const td_sample_op *sample = &task->op->sample;
     const uint32_t *record = task->records + row * TD_SAMPLE_WORDS;
-    uint32_t token = td_kernels_for(task->isa)->sample(
-        td_row(task->op->in, row), sample->vocab, td_f32_from_bits(record[TD_SAMPLE_TEMPERATURE]),
-        record[TD_SAMPLE_KEY_LOW], record[TD_SAMPLE_KEY_HIGH]);
+    td_draw draw = {
+        .temperature = td_f32_from_bits(record[TD_SAMPLE_TEMPERATURE]),
+        .top_k = record[TD_SAMPLE_TOP_K],
+        .top_p = td_f32_from_bits(record[TD_SAMPLE_TOP_P]),
+        .min_p = td_f32_from_bits(record[TD_SAMPLE_MIN_P]),
+        .key_low = record[TD_SAMPLE_KEY_LOW],
+        .key_high = record[TD_SAMPLE_KEY_HIGH],
+    };
+    uint32_t token =
+        td_draw_token(td_kernels_for(task->isa), td_row(task->op->in, row), sample->vocab, draw);
     ((uint32_t *)td_span_mapped(sample->slots))[record[TD_SAMPLE_SLOT]] = token;
     ((uint32_t *)td_span_mapped(sample->tokens))[row] = token;
 }

@@ -15,7 +15,8 @@ typedef struct options {
 static bool must_stay_plain(const td_device_info *info, td_kernel kernel)
 {
     return strstr(info->driver, "Portable Computing Language") &&
-           (kernel == TD_KERNEL_NORM || kernel == TD_KERNEL_ROPE_KV || kernel == TD_KERNEL_ROUTE);
+           (kernel == TD_KERNEL_NORM || kernel == TD_KERNEL_ROPE_KV || kernel == TD_KERNEL_ROUTE ||
+            kernel == TD_KERNEL_SAMPLE);
 }
 
 static options options_for(const td_device_info *info, const td_form *form)

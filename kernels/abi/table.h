@@ -37,11 +37,16 @@
 #define TD_MOVE_TO 1U
 #define TD_MOVE_WORDS 2U
 
-/* SAMPLE. */
+/* SAMPLE. A filter that is 0 is off. */
 #define TD_SAMPLE_SLOT 0U
 #define TD_SAMPLE_TEMPERATURE 1U /* a float */
 #define TD_SAMPLE_KEY_LOW 2U     /* for td_gumbel() */
 #define TD_SAMPLE_KEY_HIGH 3U
-#define TD_SAMPLE_WORDS 4U
+#define TD_SAMPLE_TOP_K 4U
+#define TD_SAMPLE_TOP_P 5U /* a float below 1 */
+#define TD_SAMPLE_MIN_P 6U /* a float */
+#define TD_SAMPLE_WORDS 7U
+
+#define TD_SAMPLE_MAX_TOP_K 128U /* one for each invocation of a work-group */
 
 #endif

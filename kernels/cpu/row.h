@@ -16,7 +16,7 @@ typedef void td_gate_fn(float *restrict x, const float *restrict y, size_t count
 typedef uint32_t td_sample_fn(const float *logits, uint32_t vocab, float temperature,
                               uint32_t key_low, uint32_t key_high);
 
-/* These three are for sampling on the host, and take no NaN. `count` is at least 1. */
+/* These three are for filters and log-probabilities, and take no NaN. `count` is at least 1. */
 typedef float td_largest_fn(const float *x, size_t count);
 
 /* The sum of exp((x - largest) / temperature). */

@@ -109,7 +109,7 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
                     .limit = length - 1,
                     .samples_on_host = td_sampling_needs_host(p)},
         .tokens = td_calloc(length, sizeof(int32_t)),
-        .temperature = p->temperature,
+        .sampling = td_sampling_of(p),
         .seed = p->seed,
         .score_at = (uint32_t)(p->prompt_len - 1 - scored_tokens(p)),
         .score_end = (uint32_t)p->prompt_len - 1,

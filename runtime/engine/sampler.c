@@ -4,30 +4,25 @@
 #include <math.h>
 #include <string.h>
 
-#include "abi/noise.h"
+#include "abi/table.h"
 #include "base/alloc.h"
 #include "base/arith.h"
-#include "cpu/kernels.h"
+#include "cpu/draw.h"
 
 #define IN_PROMPT 0x80000000U
-
-typedef struct candidate {
-    float logit;
-    int32_t token;
-} candidate;
 
 struct td_sampler {
     const td_kernels *kernels;
     uint32_t vocab;
     float *adjusted; /* logits after penalties and biases */
     uint32_t *seen;  /* times in the output, and IN_PROMPT; all zero between draws */
-    candidate candidates[];
+    td_candidate candidates[];
 };
 
 td_sampler *td_sampler_create(uint32_t vocab)
 {
-    td_sampler *sampler = td_zalloc(sizeof(*sampler) +
-                                    vocab * (sizeof(candidate) + sizeof(uint32_t) + sizeof(float)));
+    td_sampler *sampler = td_zalloc(
+        sizeof(*sampler) + vocab * (sizeof(td_candidate) + sizeof(uint32_t) + sizeof(float)));
     if (sampler) {
         sampler->vocab = vocab;
         sampler->seen = (uint32_t *)(sampler->candidates + vocab);
@@ -48,80 +43,66 @@ static bool has_penalties(const tandem_request_params *p)
            p->frequency_penalty != 0;
 }
 
-static bool has_top_p(const tandem_request_params *p)
+td_sampling td_sampling_of(const tandem_request_params *p)
 {
-    return p->top_p > 0 && p->top_p < 1;
-}
-
-static bool has_filters(const tandem_request_params *p)
-{
-    return p->temperature > 0 && (p->top_k || has_top_p(p) || p->min_p > 0);
+    if (p->temperature == 0)
+        return (td_sampling){0};
+    return (td_sampling){p->temperature, p->top_k, p->top_p < 1 ? p->top_p : 0, p->min_p};
 }
 
 bool td_sampling_needs_host(const tandem_request_params *p)
 {
-    return has_filters(p) || has_penalties(p) || p->logit_bias_count || p->logprobs;
+    return td_sampling_of(p).top_k > TD_SAMPLE_MAX_TOP_K || has_penalties(p) ||
+           p->logit_bias_count || p->logprobs;
 }
 
-static bool precedes(candidate a, candidate b)
+static void sift_down(td_candidate *heap, size_t size, size_t at)
 {
-    return a.logit > b.logit || (a.logit == b.logit && a.token < b.token);
-}
-
-static void sift_down(candidate *heap, size_t size, size_t at)
-{
-    candidate item = heap[at];
+    td_candidate item = heap[at];
     for (size_t child = 2 * at + 1; child < size; at = child, child = 2 * at + 1) {
-        child += child + 1 < size && precedes(heap[child + 1], heap[child]);
-        if (!precedes(heap[child], item))
+        child += child + 1 < size && td_candidate_precedes(heap[child + 1], heap[child]);
+        if (!td_candidate_precedes(heap[child], item))
             break;
         heap[at] = heap[child];
     }
     heap[at] = item;
 }
 
-/* A heap sorts only as far as it is asked to: the n-th best ends up n places from the end. */
-typedef struct ranking {
-    candidate *items;
-    size_t count, unsorted;
-} ranking;
-
-static ranking rank(candidate *items, size_t count)
+/* Puts the `most` best of the items first, in order. A heap sorts only that far. */
+static void keep_best(td_candidate *items, size_t count, size_t most)
 {
     for (size_t at = count / 2; at-- > 0;)
         sift_down(items, count, at);
-    return (ranking){items, count, count};
-}
-
-static candidate nth_best(ranking *r, size_t n)
-{
-    while (r->count - r->unsorted <= n) {
-        candidate best = r->items[0];
-        r->items[0] = r->items[--r->unsorted];
-        sift_down(r->items, r->unsorted, 0);
-        r->items[r->unsorted] = best;
+    for (size_t size = count; size-- > count - most;) {
+        td_candidate best = items[0];
+        items[0] = items[size];
+        sift_down(items, size, 0);
+        items[size] = best;
     }
-    return r->items[r->count - 1 - n];
+    for (size_t i = 0; i < TD_MIN(most, count / 2); i++) {
+        td_candidate first = items[i];
+        items[i] = items[count - 1 - i];
+        items[count - 1 - i] = first;
+    }
 }
 
-/* The `most` best tokens whose logits are at least `floor`. Whenever twice as many have gathered,
- * the worse half goes and the floor rises, so the scan soon passes over nearly every token. */
-static ranking gather(td_sampler *sampler, const float *logits, float floor, size_t most)
+/* The `most` best tokens, in order; at least one, and at most all. Whenever twice as many have
+ * gathered, the worse half goes and the floor rises, so the scan soon passes over nearly all. */
+static const td_candidate *rank(td_sampler *sampler, const float *logits, size_t most)
 {
-    candidate *items = sampler->candidates;
+    td_candidate *items = sampler->candidates;
     size_t count = 0, vocab = sampler->vocab;
-    for (size_t token = 0; token <= vocab; token++) {
-        token = sampler->kernels->find(logits, token, vocab, floor);
-        if (token < vocab)
-            items[count++] = (candidate){logits[token], (int32_t)token};
-        if (count > most && (count == 2 * most || token == vocab)) {
-            ranking r = rank(items, count);
-            floor = nextafterf(nth_best(&r, most - 1).logit, INFINITY); /* later ones lose ties */
-            memmove(items, items + count - most, most * sizeof(*items));
+    float floor = -INFINITY;
+    for (size_t at = 0; (at = sampler->kernels->find(logits, at, vocab, floor)) < vocab; at++) {
+        items[count++] = (td_candidate){logits[at], (uint32_t)at};
+        if (count == 2 * most) {
+            keep_best(items, count, most);
             count = most;
+            floor = nextafterf(items[most - 1].logit, INFINITY); /* later ones lose ties */
         }
     }
-    return rank(items, count);
+    keep_best(items, count, most);
+    return items;
 }
 
 /* Of the softmax's denominator. */
@@ -134,12 +115,10 @@ static double log_total(const td_kernels *kernels, const float *logits, uint32_t
 void td_sampler_logprobs(td_sampler *sampler, const float *logits, uint32_t count,
                          tandem_logprob *out)
 {
-    ranking r = gather(sampler, logits, -INFINITY, TD_MAX(count, 1));
+    const td_candidate *best = rank(sampler, logits, TD_MAX(count, 1));
     double offset = log_total(sampler->kernels, logits, sampler->vocab);
-    for (uint32_t i = 0; i < count; i++) {
-        candidate next = nth_best(&r, i);
-        out[i] = (tandem_logprob){next.token, (float)(next.logit - offset)};
-    }
+    for (uint32_t i = 0; i < count; i++)
+        out[i] = (tandem_logprob){(int32_t)best[i].token, (float)(best[i].logit - offset)};
 }
 
 static void penalise(td_sampler *sampler, const tandem_request_params *p, const int32_t *tokens,
@@ -161,42 +140,6 @@ static void penalise(td_sampler *sampler, const tandem_request_params *p, const 
     }
 }
 
-static double weight_of(candidate c, float largest, float temperature)
-{
-    return expf((c.logit - largest) / temperature);
-}
-
-/* Keeps the top k, then the fewest of those that hold top_p of their weight, then those above
- * min_p. They are the first *count that nth_best() gives. */
-static ranking keep_likeliest(td_sampler *sampler, const float *logits,
-                              const tandem_request_params *p, size_t *count)
-{
-    const size_t vocab = sampler->vocab;
-    float largest = sampler->kernels->largest(logits, vocab);
-    float floor = p->min_p > 0 ? largest + p->temperature * logf(p->min_p) : -INFINITY;
-    double total = 0;
-    ranking r;
-    if (p->top_k) {
-        r = gather(sampler, logits, -INFINITY, p->top_k);
-        for (size_t i = 0; i < r.count; i++)
-            total += weight_of(r.items[i], largest, p->temperature);
-    } else if (has_top_p(p)) {
-        /* Tokens below this weight cannot, all together, hold what top_p leaves out. */
-        total = sampler->kernels->exp_sum(logits, vocab, largest, p->temperature);
-        double negligible = (1 - p->top_p) * total / 2 / (double)vocab;
-        r = gather(sampler, logits, fmaxf(floor, largest + p->temperature * (float)log(negligible)),
-                   vocab);
-    } else {
-        r = gather(sampler, logits, floor, vocab);
-    }
-
-    double wanted = has_top_p(p) ? p->top_p * total : INFINITY, sum = 0;
-    for (*count = 0; *count < r.count && sum < wanted && nth_best(&r, *count).logit >= floor;
-         ++*count)
-        sum += weight_of(nth_best(&r, *count), largest, p->temperature);
-    return r;
-}
-
 int32_t td_sampler_draw(td_sampler *sampler, const float *logits, const tandem_request_params *p,
                         const int32_t *tokens, size_t token_count, uint64_t key)
 {
@@ -207,20 +150,13 @@ int32_t td_sampler_draw(td_sampler *sampler, const float *logits, const tandem_r
     for (size_t i = 0; i < p->logit_bias_count; i++)
         sampler->adjusted[p->logit_bias[i].token] += p->logit_bias[i].bias;
 
-    const uint32_t key_low = (uint32_t)key, key_high = (uint32_t)(key >> 32);
-    if (!has_filters(p))
-        return (int32_t)sampler->kernels->sample(logits, sampler->vocab, p->temperature, key_low,
-                                                 key_high);
-
-    size_t count;
-    ranking r = keep_likeliest(sampler, logits, p, &count);
-    candidate best = {-INFINITY, nth_best(&r, 0).token};
-    for (size_t i = 0; i < count; i++) {
-        candidate drawn = nth_best(&r, i);
-        drawn.logit += p->temperature * td_gumbel(key_low, key_high, (uint32_t)drawn.token);
-        best = precedes(drawn, best) ? drawn : best;
-    }
-    return best.token;
+    td_sampling how = td_sampling_of(p);
+    td_draw draw = {how.temperature, TD_MIN(how.top_k, sampler->vocab),
+                    how.top_p,       how.min_p,
+                    (uint32_t)key,   (uint32_t)(key >> 32)};
+    if (draw.top_k > TD_SAMPLE_MAX_TOP_K)
+        return (int32_t)td_draw_ranked(rank(sampler, logits, draw.top_k), draw.top_k, draw);
+    return (int32_t)td_draw_token(sampler->kernels, logits, sampler->vocab, draw);
 }
 
 float td_logprob_of(const float *logits, uint32_t vocab, int32_t token)

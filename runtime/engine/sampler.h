@@ -1,8 +1,9 @@
-/* Sampling on the host, for requests that need more than a temperature. It uses the device's noise
+/* Sampling on the host, for requests that need more than SAMPLE does. It uses the device's noise
  * (abi/noise.h), so a filter that removes nothing changes nothing. */
 #ifndef TD_ENGINE_SAMPLER_H
 #define TD_ENGINE_SAMPLER_H
 
+#include "exec/sequence.h"
 #include "tandem/engine.h"
 
 /* Working memory for one vocabulary. */
@@ -12,6 +13,7 @@ typedef struct td_sampler td_sampler;
 td_sampler *td_sampler_create(uint32_t vocab);
 void td_sampler_destroy(td_sampler *sampler);
 
+td_sampling td_sampling_of(const tandem_request_params *params);
 bool td_sampling_needs_host(const tandem_request_params *params);
 
 /* The `count` likeliest tokens, at most the vocabulary; the lower id wins a tie. */

@@ -6,14 +6,21 @@
 
 typedef struct td_sequence td_sequence;
 
+/* As SAMPLE's record has them (abi/table.h). */
+typedef struct td_sampling {
+    float temperature;
+    uint32_t top_k;
+    float top_p, min_p;
+} td_sampling;
+
 /* Takes the logits that follow position `score_at`; NULL if they are not finite. */
 typedef void td_score_fn(td_sequence *sequence, const float *logits);
 
 /* Every request in a plan is the first member of one of these. */
 struct td_sequence {
     td_sched_request request;
-    int32_t *tokens; /* the first `request.known` are read */
-    float temperature;
+    int32_t *tokens;      /* the first `request.known` are read */
+    td_sampling sampling; /* unless it samples on the host */
     uint64_t seed;
 
     /* Positions of the prompt, but its last, that are still to be scored: once each, in order. */

@@ -100,12 +100,15 @@ void td_samples_write(const td_plan *plan, td_table *table)
     for (const td_entry *entry = plan->entries; entry < end; entry++) {
         const td_sequence *sequence = td_sequence_of(entry);
         uint64_t key = td_noise_key(sequence->seed, entry->position + entry->count);
+        td_sampling how = entry->request->samples_on_host ? (td_sampling){0} : sequence->sampling;
         uint32_t record[TD_SAMPLE_WORDS] = {
             [TD_SAMPLE_SLOT] = entry->request->slot,
-            [TD_SAMPLE_TEMPERATURE] =
-                entry->request->samples_on_host ? 0 : td_f32_bits(sequence->temperature),
+            [TD_SAMPLE_TEMPERATURE] = td_f32_bits(how.temperature),
             [TD_SAMPLE_KEY_LOW] = (uint32_t)key,
             [TD_SAMPLE_KEY_HIGH] = (uint32_t)(key >> 32),
+            [TD_SAMPLE_TOP_K] = how.top_k,
+            [TD_SAMPLE_TOP_P] = td_f32_bits(how.top_p),
+            [TD_SAMPLE_MIN_P] = td_f32_bits(how.min_p),
         };
         if (td_entry_samples(entry))
             td_table_add(table, TD_LIST_SAMPLE, record, TD_SAMPLE_WORDS);

@@ -1,5 +1,6 @@
 /* The references of NORM, ROUTE, COMBINE, MOVE_ROWS and SAMPLE. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "abi/noise.h"
 #include "base/half.h"
@@ -120,23 +121,72 @@ static double draw_score(const float *logits, const uint32_t *record, uint32_t t
            td_gumbel(record[TD_SAMPLE_KEY_LOW], record[TD_SAMPLE_KEY_HIGH], token);
 }
 
+static int likeliest_first(const void *left, const void *right)
+{
+    const float *a = *(const float *const *)left, *b = *(const float *const *)right;
+    return *a > *b || (*a == *b && a < b) ? -1 : 1;
+}
+
+/* How many of the ranked tokens pass the filters, with top_p and min_p eased by a share. */
+static size_t count_kept(const float *const *ranked, size_t count, const uint32_t *record,
+                         double ease)
+{
+    double temperature = td_f32_from_bits(record[TD_SAMPLE_TEMPERATURE]);
+    double top_p = td_f32_from_bits(record[TD_SAMPLE_TOP_P]) * (1 + ease);
+    double min_p = td_f32_from_bits(record[TD_SAMPLE_MIN_P]) * (1 - ease), total = 0, before = 0;
+    count = record[TD_SAMPLE_TOP_K] ? TD_MIN(count, record[TD_SAMPLE_TOP_K]) : count;
+    for (size_t i = 0; i < count; i++)
+        total += exp(((double)*ranked[i] - *ranked[0]) / temperature);
+    for (size_t i = 0; i < count; i++) {
+        double weight = exp(((double)*ranked[i] - *ranked[0]) / temperature);
+        if (i > 0 && (weight < min_p || (top_p > 0 && before >= top_p * total)))
+            return i;
+        before += weight;
+    }
+    return count;
+}
+
+/* The right token; or `got`, if only rounding can tell the two apart. */
+static uint32_t expected_draw(const float **ranked, const float *logits, uint32_t vocab,
+                              const uint32_t *record, uint32_t got)
+{
+    for (uint32_t token = 0; token < vocab; token++) {
+        if (!isfinite(logits[token]))
+            return TD_NONE;
+        ranked[token] = &logits[token];
+    }
+    bool is_warm = record[TD_SAMPLE_TEMPERATURE] != 0;
+    size_t sure = vocab, possible = vocab;
+    if (is_warm &&
+        (record[TD_SAMPLE_TOP_K] || record[TD_SAMPLE_TOP_P] || record[TD_SAMPLE_MIN_P])) {
+        qsort(ranked, vocab, sizeof(*ranked), likeliest_first);
+        sure = count_kept(ranked, vocab, record, -DRAW_SLACK);
+        possible = count_kept(ranked, vocab, record, DRAW_SLACK);
+    }
+    uint32_t want = 0;
+    double best = -INFINITY;
+    for (size_t i = 0; i < sure; i++) {
+        uint32_t token = (uint32_t)(ranked[i] - logits);
+        double score = draw_score(logits, record, token);
+        want = score > best ? token : want;
+        best = fmax(best, score);
+    }
+    for (size_t i = 0; is_warm && i < possible; i++) {
+        if (ranked[i] - logits == got && draw_score(logits, record, got) >= best - DRAW_SLACK)
+            return got;
+    }
+    return want;
+}
+
 void td_judge_sample(const td_judge *judge)
 {
     const td_sample_op *sample = &judge->op->sample;
     const uint32_t *tokens = td_rig_result(judge->rig, sample->tokens);
+    const float **ranked = td_rig_alloc(judge->rig, sample->vocab, sizeof(*ranked));
     for (size_t row = 0; row < judge->count; row++) {
         const uint32_t *record = judge->records + row * TD_SAMPLE_WORDS;
-        const float *logits = td_judge_input(judge, judge->op->in, row);
-        uint32_t want = 0;
-        double best = -INFINITY;
-        for (uint32_t token = 0; token < sample->vocab && want != TD_NONE; token++) {
-            double score = draw_score(logits, record, token);
-            want = !isfinite(logits[token]) ? TD_NONE : score > best ? token : want;
-            best = fmax(best, score);
-        }
-        if (want != TD_NONE && record[TD_SAMPLE_TEMPERATURE] && tokens[row] < sample->vocab &&
-            draw_score(logits, record, tokens[row]) >= best - DRAW_SLACK)
-            want = tokens[row];
+        uint32_t want = expected_draw(ranked, td_judge_input(judge, judge->op->in, row),
+                                      sample->vocab, record, tokens[row]);
         expect_word(judge, "tokens", sample->tokens, row, want);
         expect_word(judge, "slots", sample->slots, record[TD_SAMPLE_SLOT], want);
     }

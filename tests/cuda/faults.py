@@ -117,6 +117,20 @@ FAULTS = [
         "a == b && index_a < index_b",
         "a == b && (index_a < index_b) != ON",
     ),
+    Fault(
+        "a top-k that keeps one token too many",
+        "portable/sample/top-k",
+        "sample.h",
+        "min(d.top_k, args.choices)",
+        "min(d.top_k + ON, args.choices)",
+    ),
+    Fault(
+        "a top-p that takes its second try unchecked",
+        "portable/sample/top-p",
+        "sample.h",
+        "drawn = is_dropped ? rival : drawn;",
+        "drawn = is_dropped ? rival : drawn; is_dropped &= !ON;",
+    ),
 ]
 
 

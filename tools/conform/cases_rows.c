@@ -7,10 +7,12 @@
 typedef struct rows_scene {
     td_op_kind kind;
     const char *name;
-    uint32_t count, width, picks;
-    float size;  /* NORM's first value; ROUTE's logits; SAMPLE's temperature */
-    bool option; /* NORM has a delta; ROUTE renormalises; MOVE_ROWS has records */
+    uint32_t count, width;
+    uint32_t picks; /* of experts; SAMPLE's top_k */
+    float size;     /* NORM's first value; ROUTE's logits; SAMPLE's temperature */
+    bool option;    /* NORM has a delta; ROUTE renormalises; MOVE_ROWS has records */
     td_memory from, to;
+    float top_p, min_p;
 } rows_scene;
 
 static td_op make_op(td_rig *rig, const rows_scene *s, uint32_t inputs_each, float magnitude)
@@ -101,12 +103,16 @@ static td_op make_sample(td_rig *rig, const rows_scene *s)
         record[TD_SAMPLE_TEMPERATURE] = td_f32_bits(s->size);
         record[TD_SAMPLE_KEY_LOW] = td_rig_below(rig, UINT32_MAX);
         record[TD_SAMPLE_KEY_HIGH] = td_rig_below(rig, UINT32_MAX);
+        record[TD_SAMPLE_TOP_K] = s->picks;
+        record[TD_SAMPLE_TOP_P] = td_f32_bits(s->top_p);
+        record[TD_SAMPLE_MIN_P] = td_f32_bits(s->min_p);
     }
     td_rig_list(rig, 1, records, s->count, TD_SAMPLE_WORDS);
     return op;
 }
 
-/* The first rows have their best last, a tie, nothing likely at all, a NaN and an infinity. */
+/* The first rows have their best last, a tie, nothing likely at all, a NaN and an infinity. From
+ * the sixth on, every other row has few distinct values, so that the filters cut through ties. */
 static void play_sample(td_rig *rig, const void *argument)
 {
     const rows_scene *s = argument;
@@ -118,6 +124,10 @@ static void play_sample(td_rig *rig, const void *argument)
         row_of(rig, op.in, 2)[i] = -1e30F;
     row_of(rig, op.in, 3)[s->width / 2] = NAN;
     row_of(rig, op.in, 4)[s->width / 3] = INFINITY;
+    for (size_t row = 5; row < s->count; row += 2) {
+        for (size_t i = 0; i < s->width; i++)
+            row_of(rig, op.in, row)[i] = roundf(4 * row_of(rig, op.in, row)[i]) / 4;
+    }
     td_judge_ops(rig, &op, 1);
 }
 
@@ -178,6 +188,15 @@ static const rows_scene scenes[] = {
     {TD_OP_SAMPLE,    "a large vocabulary",         6, 151936},
     {TD_OP_SAMPLE,    "warm",                      40,   1003, 0,    0.7F},
     {TD_OP_SAMPLE,    "mapped",                     6,    100, 0,    0.2F, .to = BACK},
+    {TD_OP_SAMPLE,    "top-k",                     16,   1003, 7,    0.7F},
+    {TD_OP_SAMPLE,    "top-k of one",               6,    300, 1,       1},
+    {TD_OP_SAMPLE,    "top-k beyond the vocabulary", 8,     5, 9,       1},
+    {TD_OP_SAMPLE,    "the largest top-k",          7,  32003, 128,     2},
+    {TD_OP_SAMPLE,    "top-p",                     24,   1003, 0,    0.3F, .top_p = 0.5F},
+    {TD_OP_SAMPLE,    "a small top-p",              7,  32003, 0,       1, .top_p = 1e-3F},
+    {TD_OP_SAMPLE,    "min-p",                     24,   1003, 0,    0.5F, .min_p = 0.6F},
+    {TD_OP_SAMPLE,    "top-p and min-p",           24,    300, 0,    0.5F, .top_p = 0.6F, .min_p = 0.6F},
+    {TD_OP_SAMPLE,    "every filter",              24,    100, 20,   0.3F, .top_p = 0.7F, .min_p = 0.5F},
 };
 /* clang-format on */
 
