@@ -2,7 +2,7 @@
 file(GLOB included CONFIGURE_DEPENDS *.glsl)
 td_kernels_for(glsl kernels)
 if(NOT TD_HAVE_VULKAN_MATRIX)
-    list(REMOVE_ITEM kernels gemm_matrix)
+    list(REMOVE_ITEM kernels gemm_matrix attention_cooperative)
 endif()
 foreach(kernel IN LISTS kernels)
     set(stem ${PROJECT_BINARY_DIR}/generated/vulkan/${kernel})

@@ -3,10 +3,7 @@
  *
  * Each step decodes an octet for every invocation into f16 rows in `staged`, followed by the inputs'
  * rows (gpu/halves.h), while the next step's loads are under way. So fewer pairs go deeper. */
-#extension GL_KHR_cooperative_matrix : require
-#extension GL_KHR_memory_scope_semantics : require
-#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
-
+#include "cooperative.glsl"
 #include "gpu/pairs.h"
 #include "gpu/quads.h"
 
@@ -15,15 +12,10 @@ const uint PITCH = OCTETS + 1U; /* odd, which spreads the rows over the banks */
 const uint INPUTS_AT = 32U * TILES * PITCH;
 
 /* Subgroups form a grid over the blocks of the output; any that are left over only load. */
-const uint SUBGROUPS = TD_GROUP_SIZE / SUBGROUP;
 const uint ROW_BLOCKS = 32U * TILES / MATRIX_M, INPUT_BLOCKS = 16U * TILES / MATRIX_N;
 const uint DOWN = SUBGROUPS < ROW_BLOCKS ? SUBGROUPS : ROW_BLOCKS;
 const uint ACROSS = SUBGROUPS / DOWN < INPUT_BLOCKS ? SUBGROUPS / DOWN : INPUT_BLOCKS;
 const uint OWN_ROWS = ROW_BLOCKS / DOWN, OWN_INPUTS = INPUT_BLOCKS / ACROSS;
-
-#define WEIGHT_BLOCK coopmat<float16_t, gl_ScopeSubgroup, MATRIX_M, MATRIX_K, gl_MatrixUseA>
-#define INPUT_BLOCK coopmat<float16_t, gl_ScopeSubgroup, MATRIX_K, MATRIX_N, gl_MatrixUseB>
-#define SUM_BLOCK coopmat<float, gl_ScopeSubgroup, MATRIX_M, MATRIX_N, gl_MatrixUseAccumulator>
 
 SUM_BLOCK sums[OWN_ROWS * OWN_INPUTS];
 
@@ -36,17 +28,15 @@ void add_step()
 {
     UNROLL
     for (uint octet = 0U; octet < OCTETS; octet += MATRIX_K / 8U) {
-        WEIGHT_BLOCK w[OWN_ROWS];
+        LEFT_BLOCK w[OWN_ROWS];
         UNROLL
         for (uint i = 0U; i < OWN_ROWS; i++)
-            coopMatLoad(w[i], staged, own_row(i) * PITCH + octet, PITCH,
-                        gl_CooperativeMatrixLayoutRowMajor);
+            coopMatLoad(w[i], staged, own_row(i) * PITCH + octet, PITCH, BY_ROWS);
         UNROLL
         for (uint j = 0U; j < OWN_INPUTS; j++) {
-            INPUT_BLOCK x;
+            RIGHT_BLOCK x;
             uint first = (j * ACROSS + gl_SubgroupID / DOWN) * MATRIX_N;
-            coopMatLoad(x, staged, INPUTS_AT + first * PITCH + octet, PITCH,
-                        gl_CooperativeMatrixLayoutColumnMajor);
+            coopMatLoad(x, staged, INPUTS_AT + first * PITCH + octet, PITCH, BY_COLUMNS);
             UNROLL
             for (uint i = 0U; i < OWN_ROWS; i++)
                 sums[j * OWN_ROWS + i] = coopMatMulAdd(w[i], x, sums[j * OWN_ROWS + i]);
@@ -77,7 +67,7 @@ void finish(ENV)
                 UNROLL
                 for (uint i = 0U; i < OWN_ROWS; i++)
                     coopMatStore(sums[j * OWN_ROWS + i], staged, own_row(i) / 4U, 8U * TILES,
-                                 gl_CooperativeMatrixLayoutColumnMajor);
+                                 BY_COLUMNS);
             }
             BARRIER();
             store_block(env, (j * ACROSS + column) * MATRIX_N);

@@ -35,16 +35,19 @@ static uint64_t attention_token_limit(const td_gpu_limits *limits, uint32_t dim,
     return (uint64_t)(groups - 1) * TD_GROUP_SIZE * splits;
 }
 
-/* Small ops are mostly decodes, whose slots only a group's heads can fill. */
+/* Only a group's heads can fill a decode's slots. */
 static void apply_variant(const td_lowering *l, td_dispatch *dispatch, td_variant variant)
 {
     td_heads heads = l->op->attention.heads;
-    uint32_t group = heads.count / heads.kv_count, slots = TD_MATRIX_SLOTS;
+    uint32_t group = heads.count / heads.kv_count, slots;
     if (variant == TD_VARIANT_ATTENTION_MATRIX) {
-        dispatch->form.kernel = TD_KERNEL_ATTENTION_MATRIX;
+        dispatch->form.kernel = td_matrix_attention_kernel(l);
+        slots = dispatch->form.kernel == TD_KERNEL_ATTENTION_MATRIX ? TD_MATRIX_SLOTS
+                                                                    : TD_COOPERATIVE_SLOTS;
+        td_set_matrix_shape(l, &dispatch->form.constants);
         dispatch->form.constants.head_dim = heads.dim;
     } else if (variant == TD_VARIANT_ATTENTION_GROUPED) {
-        bool is_narrow = (group <= 4 && l->op->max_rows <= 64) ||
+        bool is_narrow = (group <= 4 && l->op->max_rows <= TD_MOSTLY_DECODE_ROWS) ||
                          TD_HAS_FEW_REGISTERS(l->gpu->base.info.limits.subgroup);
         slots = is_narrow ? 4 : TD_GROUPED_MAX_SLOTS;
         dispatch->form.kernel = TD_KERNEL_ATTENTION_GROUPED;
@@ -61,7 +64,9 @@ tandem_status td_lower_attention(td_lowering *l, const td_op *op)
 {
     const td_attention_op *attention = &op->attention;
     td_heads heads = attention->heads;
-    uint64_t room = op->scratch.size / (td_part_floats(heads) * sizeof(float)) / op->max_rows;
+    uint64_t parts_at = td_attention_parts_at(op->max_rows, heads);
+    td_span parts = td_span_part(op->scratch, parts_at, op->scratch.size - parts_at);
+    uint64_t room = parts.size / (td_part_floats(heads) * sizeof(float)) / op->max_rows;
     uint32_t splits =
         (uint32_t)TD_MIN(room, TD_MIN(MAX_SPLITS, attention->max_tokens / TD_SPLIT_TOKENS + 1));
     uint64_t token_limit = attention_token_limit(&l->gpu->limits, heads.dim, splits);
@@ -75,7 +80,7 @@ tandem_status td_lower_attention(td_lowering *l, const td_op *op)
         .args.attention = {op->list, op->in.stride, op->out.stride, heads.count, heads.kv_count,
                            heads.dim, attention->pages.pages_per_bank, splits,
                            td_part_floats(heads), 0, attention->scale},
-        .bindings = {op->table, op->in.span, op->scratch},
+        .bindings = {op->table, op->in.span, parts},
         .grid = {heads.count * TD_DIV_UP(heads.dim / 2, TD_GROUP_SIZE), op->max_rows, splits},
     };
     apply_variant(l, &dispatch, td_lower_choose(l));
@@ -85,7 +90,7 @@ tandem_status td_lower_attention(td_lowering *l, const td_op *op)
     td_dispatch sum = {
         .form = {.kernel = TD_KERNEL_ATTENTION_SUM},
         .args = dispatch.args,
-        .bindings = {op->table, op->scratch, op->out.span},
+        .bindings = {op->table, parts, op->out.span},
         .grid = {heads.count, op->max_rows, 1},
     };
     return td_lower_emit(l, sum);

@@ -47,7 +47,7 @@ static bool can_run(const td_lowering *l, td_variant variant)
                fits(l, TD_KERNEL_ATTENTION_GROUPED);
     case TD_VARIANT_ATTENTION_MATRIX:
         return (op->attention.heads.dim == 64 || op->attention.heads.dim == 128) &&
-               limits->has_f16 && fits(l, TD_KERNEL_ATTENTION_MATRIX);
+               limits->has_f16 && fits(l, td_matrix_attention_kernel(l));
     default:
         return true;
     }
@@ -80,8 +80,11 @@ static const td_variant *defaults_for(const td_lowering *l, uint32_t rows)
     /* Emulating shared memory and matrix units only slows a CPU down. */
     if (l->gpu->base.info.kind == TD_DEVICE_SOFTWARE)
         return simple;
+
+    /* Cooperative matrices pass every page through shared memory, which only a prompt repays. */
     if (l->op->kind == TD_OP_ATTENTION)
-        return attention;
+        return attention + (td_matrix_attention_kernel(l) == TD_KERNEL_ATTENTION_COOPERATIVE &&
+                            rows <= TD_MOSTLY_DECODE_ROWS);
 
     /* GEMV reads an expert again for each of its rows. */
     if (rows <= (l->op->matmul.expert_map.buffer ? 1 : TD_GPU_MAX_INPUTS))

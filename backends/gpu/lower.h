@@ -18,10 +18,29 @@ tandem_status td_lower_emit(td_lowering *l, td_dispatch dispatch);
 td_variant td_lower_choose(const td_lowering *l);
 bool td_lower_may_use(const td_lowering *l, td_variant variant);
 
+/* An ATTENTION of up to this many rows is taken to be decodes, and a larger one a prompt. */
+#define TD_MOSTLY_DECODE_ROWS 64U
+
+/* CUDA knows the layout of its fragments, and has a kernel of its own. */
+static inline td_kernel td_matrix_attention_kernel(const td_lowering *l)
+{
+    return l->gpu->limits.matrix_shape[0] ? TD_KERNEL_ATTENTION_COOPERATIVE
+                                          : TD_KERNEL_ATTENTION_MATRIX;
+}
+
+static inline void td_set_matrix_shape(const td_lowering *l, struct td_constants *constants)
+{
+    const td_gpu_limits *limits = &l->gpu->limits;
+    constants->subgroup = limits->matrix_subgroup;
+    constants->matrix_m = limits->matrix_shape[0];
+    constants->matrix_n = limits->matrix_shape[1];
+    constants->matrix_k = limits->matrix_shape[2];
+}
+
 /* pairs.c: the tuned MATMUL kernels. */
 tandem_status td_lower_pairs(td_lowering *l, const td_op *op, td_variant variant);
 
-/* Has the op's input rows left as f16, `pitch` apart: by the NORM that makes them, if it can. */
+/* Has the op's input rows left as f16, `pitch` apart: by the op that makes them, if it can. */
 tandem_status td_lower_halves(td_lowering *l, td_span halves, td_span row_scales, uint32_t pitch);
 
 /* matmul.c */

@@ -29,22 +29,40 @@ static bool overlaps(td_span a, td_span b)
     return a.buffer == b.buffer && a.offset < b.offset + b.size && b.offset < a.offset + a.size;
 }
 
+/* Has the last dispatch, which made the op's input, leave the halves too. False if it cannot. */
+static bool fuse_halves(td_lowering *l, td_span halves, td_span row_scales, uint32_t cols)
+{
+    const td_op *op = l->op, *maker = op - 1;
+    td_dispatch *last = (td_dispatch *)(l->dispatches.data + l->dispatches.size) - 1;
+    if (!is_same(maker->out.span, op->in.span) || maker->out.stride != op->in.stride ||
+        maker->max_rows != op->max_rows)
+        return false;
+    if (maker->kind == TD_OP_NORM && is_same(maker->table, op->table) && maker->list == op->list &&
+        maker->norm.width == cols && !overlaps(op->scratch, maker->in.span) &&
+        !overlaps(op->scratch, maker->norm.delta.span)) {
+        last->args.norm.has_halves = true;
+        last->bindings[5] = halves;
+        last->bindings[6] = row_scales;
+        return true;
+    }
+    if (maker->kind == TD_OP_ATTENTION &&
+        maker->attention.heads.count * maker->attention.heads.dim == cols &&
+        !overlaps(halves, last->bindings[1]) && !overlaps(row_scales, last->bindings[1])) {
+        last->args.attention.has_halves = true;
+        last->bindings[3] = halves;
+        last->bindings[4] = row_scales;
+        return true;
+    }
+    return false;
+}
+
 tandem_status td_lower_halves(td_lowering *l, td_span halves, td_span row_scales, uint32_t pitch)
 {
     const td_op *op = l->op;
     uint32_t cols = op->matmul.parts[0].matrix->cols, inputs = td_matmul_inputs(&op->matmul);
-    const td_op *norm = l->dispatches.size && op[-1].kind == TD_OP_NORM ? op - 1 : NULL;
-    if (norm && is_same(norm->out.span, op->in.span) && norm->out.stride == op->in.stride &&
-        is_same(norm->table, op->table) && norm->list == op->list &&
-        norm->max_rows == op->max_rows && norm->norm.width == pitch && cols == pitch &&
-        inputs == 1 && !overlaps(op->scratch, norm->in.span) &&
-        !overlaps(op->scratch, norm->norm.delta.span)) {
-        td_dispatch *last = (td_dispatch *)(l->dispatches.data + l->dispatches.size) - 1;
-        last->args.norm.has_halves = true;
-        last->bindings[5] = halves;
-        last->bindings[6] = row_scales;
+    if (l->dispatches.size && cols == pitch && inputs == 1 &&
+        fuse_halves(l, halves, row_scales, cols))
         return TANDEM_OK;
-    }
     td_dispatch halve = {
         .form = {.kernel = TD_KERNEL_HALVE},
         .args.blas = {op->list, op->in.stride, .rows = inputs, .cols = cols, .pitch = pitch},
@@ -163,13 +181,9 @@ static tandem_status emit_gemm(td_lowering *l, td_dispatch d, td_variant variant
         constants->inputs =
             variant == TD_VARIANT_GEMM_32 || TD_HAS_FEW_REGISTERS(constants->subgroup) ? 32 : 64;
     } else {
-        const td_gpu_limits *limits = &l->gpu->limits;
         constants->tiles = 1U << (variant - TD_VARIANT_MATRIX_16);
         constants->inputs = 16 * constants->tiles;
-        constants->subgroup = limits->matrix_subgroup;
-        constants->matrix_m = limits->matrix_shape[0];
-        constants->matrix_n = limits->matrix_shape[1];
-        constants->matrix_k = limits->matrix_shape[2];
+        td_set_matrix_shape(l, constants);
     }
     d.grid[0] = TD_DIV_UP(d.args.pairs.pairs, constants->tiles);
     d.grid[1] = d.args.pairs.has_map ? 1 : TD_DIV_UP(l->op->max_rows, constants->inputs);

@@ -6,6 +6,7 @@
 #define DOT_PRODUCT VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME
 #define SIZE_CONTROL VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME
 #define MAX_SHAPES 128U
+#define MATRIX_ATTENTION TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX)
 
 typedef struct feature_chain {
     VkPhysicalDeviceVulkan12Features core;
@@ -110,7 +111,7 @@ void td_vk_find_features(const td_vk *vk, td_vk_adapter *adapter)
 #if TD_HAVE_MATRIX
     if (chain.matrix.cooperativeMatrix && chain.sizes.computeFullSubgroups &&
         chain.core.vulkanMemoryModel && info->limits.has_f16 && find_shape(vk, adapter))
-        info->variants |= TD_MATRIX_VARIANTS;
+        info->variants |= TD_MATRIX_VARIANTS | (info->limits.subgroup >= 4 ? MATRIX_ATTENTION : 0);
 #endif
 }
 
@@ -119,7 +120,7 @@ tandem_status td_vk_create_device(td_vk_device *gpu, const td_device_info *info,
 {
     uint32_t variants = info->variants & gpu->adapter.info.variants;
     bool has_dot = info->limits.has_int8 && (variants & TD_VARIANT_BIT(TD_VARIANT_GEMV));
-    bool has_matrix = info->limits.has_f16 && (variants & TD_MATRIX_VARIANTS);
+    bool has_matrix = info->limits.has_f16 && (variants & (TD_MATRIX_VARIANTS | MATRIX_ATTENTION));
     feature_chain chain;
     link_chain(&chain, has_dot, has_matrix);
     chain.core.timelineSemaphore = chain.dot.shaderIntegerDotProduct = VK_TRUE;

@@ -109,7 +109,7 @@ static tandem_status compile(td_gpu *common, const td_form *form, void **out, ta
         .stage =
             {
                 .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                .flags = form->kernel == TD_KERNEL_GEMM_MATRIX
+                .flags = form->constants.matrix_m
                              ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT
                              : 0,
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,

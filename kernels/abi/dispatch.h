@@ -55,6 +55,7 @@ struct td_constants {
 #define TD_GROUPED_MAX_SLOTS 8U
 #define TD_GROUPED_MAX_DIM 256U
 #define TD_MATRIX_SLOTS 64U
+#define TD_COOPERATIVE_SLOTS 32U
 #define TD_GPU_MAX_INPUTS 8U
 #define TD_GPU_MAX_TILES 4U
 
@@ -116,6 +117,7 @@ struct td_attention_args {
     uint32_t heads, kv_heads, dim, pages_per_bank;
     uint32_t splits, part_floats, band; /* query heads that a tuned work-group takes */
     float scale;
+    uint32_t has_halves; /* the sum also leaves its rows as f16, for a MATMUL */
 };
 
 /* MERGE, COMBINE and MOVE_ROWS. `count` is heads or picks; `width` is of a head or a row. */

@@ -28,6 +28,7 @@
     X(TD_KERNEL_ATTENTION, attention, td_attention_args, TD_ATTENTION_BUFFERS, TD_ATTENTION_ARRAYS) \
     X(TD_KERNEL_ATTENTION_GROUPED, attention_grouped, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_GROUPED_ARRAYS) \
     X(TD_KERNEL_ATTENTION_MATRIX, attention_matrix, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_ATTENTION_MATRIX_ARRAYS) \
+    X(TD_KERNEL_ATTENTION_COOPERATIVE, attention_cooperative, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_COOPERATIVE_ARRAYS) \
     X(TD_KERNEL_ATTENTION_SUM, attention_sum, td_attention_args, TD_SUM_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_MERGE, merge, td_rows_args, TD_MERGE_BUFFERS, TD_REDUCE_ARRAYS) \
     X(TD_KERNEL_ROUTE, route, td_choose_args, TD_ROUTE_BUFFERS, TD_REDUCE_ARRAYS) \
@@ -71,7 +72,8 @@
     READS(1, float4, inputs) WRITES(2, float, parts) \
     READS(3, uint4, bank0) READS(4, uint4, bank1) READS(5, uint4, bank2) READS(6, uint4, bank3)
 #define TD_SUM_BUFFERS(READS, WRITES) \
-    READS(1, float, parts) WRITES(2, float, outputs)
+    READS(1, float, parts) WRITES(2, float, outputs) WRITES(3, uint, halves) \
+    WRITES(4, float, row_scales)
 #define TD_MERGE_BUFFERS(READS, WRITES) \
     READS(1, float, inputs) WRITES(2, float, outputs)
 #define TD_ROUTE_BUFFERS(READS, WRITES) \
@@ -101,6 +103,7 @@
     ARRAY(float, lanes, TD_GROUP_SIZE) ARRAY(float, of_slot, TD_GROUPED_MAX_SLOTS) \
     ARRAY(uint, page_bank, 8U) ARRAY(uint, page_head, 8U)
 #define TD_ATTENTION_MATRIX_ARRAYS(ARRAY) ARRAY(float4, handed, 2U * 17U * 32U)
+#define TD_COOPERATIVE_ARRAYS(ARRAY) ARRAY(uint4, staged, TD_COOPERATIVE_SLOTS * 36U + 32U * 17U)
 #define TD_ROPE_KV_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \
     ARRAY(float, turned, TD_MAX_HEAD_DIM) ARRAY(float, spread, TD_MAX_HEAD_DIM)
 #define TD_ATTENTION_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \

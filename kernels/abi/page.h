@@ -45,6 +45,8 @@
 /* A block whose largest magnitude is below this is stored as zeros: 1 / scale could overflow. */
 #define TD_KV_SMALLEST_MAX 1e-30F
 
+#define TD_F16_MAX 65504.0F
+
 /* The log-sum-exp of attention over no tokens. Finite, since GPUs need not honour infinities. */
 #define TD_EMPTY_LSE (-1.0e30F)
 

@@ -107,14 +107,6 @@ FUNCTION void add_quarters(ENV, slot_sums sums)
     }
 }
 
-FUNCTION float4 masked(float4 x, uint token, slot_task task, float otherwise)
-{
-    return FLOAT4(is_within(token, task.begin, task.end) ? x.x : otherwise,
-                  is_within(token + 1U, task.begin, task.end) ? x.y : otherwise,
-                  is_within(token + 2U, task.begin, task.end) ? x.z : otherwise,
-                  is_within(token + 3U, task.begin, task.end) ? x.w : otherwise);
-}
-
 FUNCTION float4 weights_of(float4 x, float largest)
 {
     return FLOAT4(expf(x.x - largest), expf(x.y - largest), expf(x.z - largest),

@@ -74,6 +74,14 @@ FUNCTION bool is_within(uint token, uint begin, uint end)
     return token - begin < end - begin;
 }
 
+FUNCTION float4 masked(float4 x, uint token, slot_task task, float otherwise)
+{
+    return FLOAT4(is_within(token, task.begin, task.end) ? x.x : otherwise,
+                  is_within(token + 1U, task.begin, task.end) ? x.y : otherwise,
+                  is_within(token + 2U, task.begin, task.end) ? x.z : otherwise,
+                  is_within(token + 3U, task.begin, task.end) ? x.w : otherwise);
+}
+
 /* The page with `token`, or the nearest that the run has. */
 FUNCTION uint page_near(ENV, record_run run, uint token)
 {

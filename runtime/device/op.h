@@ -25,6 +25,11 @@ typedef struct td_span {
     uint64_t offset, size;
 } td_span;
 
+static inline td_span td_span_part(td_span span, uint64_t offset, uint64_t size)
+{
+    return (td_span){span.buffer, span.offset + offset, size};
+}
+
 /* Rows of f32 that start `stride` floats apart, a multiple of 4. */
 typedef struct td_rows {
     td_span span;
@@ -101,7 +106,8 @@ typedef struct td_rope_kv_op {
 } td_rope_kv_op;
 
 /* `in` holds Q. A row of `out` is a *part*: each head's softmax(scale * Q K) V over the record's
- * tokens, then each head's log-sum-exp of the scores. */
+ * tokens, then each head's log-sum-exp of the scores. If the next op is a MATMUL of `out`, it may
+ * take only rows that the records name. */
 typedef struct td_attention_op {
     td_heads heads;
     td_pages pages;
@@ -134,7 +140,9 @@ typedef struct td_move_op {
 } td_move_op;
 
 /* Draws a token from each row of logits (abi/noise.h); at temperature 0 it takes the first of the
- * largest. A row that is not all finite gives TD_NONE. */
+ * largest. Tokens rank by logit, then by lower id. The filters keep the first top_k; of those, the
+ * fewest that hold top_p of their weight; and of those, the ones with min_p of the first's. A row
+ * that is not all finite gives TD_NONE. */
 typedef struct td_sample_op {
     uint32_t vocab;
     td_span slots;  /* out: u32, by the record's slot */
@@ -189,10 +197,17 @@ static inline uint32_t td_part_floats(td_heads heads)
     return TD_ROUND_UP(heads.count * (heads.dim + 1), 4);
 }
 
-/* Room for the parts of rows that are split along their context, however long that is. */
+/* ATTENTION's scratch starts with room for the inputs of a MATMUL that follows it. */
+static inline uint64_t td_attention_parts_at(uint32_t rows, td_heads heads)
+{
+    return TD_ROUND_UP(td_matmul_scratch_bytes(rows, heads.count * heads.dim), TD_SPAN_ALIGN);
+}
+
+/* Then come the parts of rows that are split along their context, however long that is. */
 static inline uint64_t td_attention_scratch_bytes(uint32_t rows, td_heads heads)
 {
-    return (uint64_t)TD_MAX(2 * rows, 64) * td_part_floats(heads) * sizeof(float);
+    return td_attention_parts_at(rows, heads) +
+           (uint64_t)TD_MAX(2 * rows, 64) * td_part_floats(heads) * sizeof(float);
 }
 
 static inline uint64_t td_page_bytes(td_heads heads)

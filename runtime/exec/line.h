@@ -51,11 +51,6 @@ typedef struct td_copies {
 /* Copies all of `from`. Neighbours at both ends become one copy. */
 void td_copies_add(td_copies *copies, td_span from, td_span to);
 
-static inline td_span td_span_part(td_span span, uint64_t offset, uint64_t size)
-{
-    return (td_span){span.buffer, span.offset + offset, size};
-}
-
 static inline td_span td_rows_part(td_rows rows, uint32_t first, uint32_t count)
 {
     uint64_t bytes = rows.stride * sizeof(float);

@@ -1,0 +1,222 @@
+/* The first half of ATTENTION with VK_KHR_cooperative_matrix, for heads of HEAD_DIM, with an online
+ * softmax over steps of 32 tokens.
+ *
+ * Nobody knows which invocation holds which element of a cooperative matrix, so all passes through
+ * `staged`. For the queries and the softmax, four invocations take a slot. For a step's keys, and
+ * then for its values, each takes eight dimensions of four tokens, and loads them a turn ahead. */
+#include "cooperative.glsl"
+#include "gpu/slots.h"
+
+const uint SLOTS = TD_COOPERATIVE_SLOTS, STEP = 32U, OCTETS = HEAD_DIM / 8U;
+
+/* In 128-bit words. Pitches are odd, which spreads the rows over the banks. The queries come first;
+ * at the end, the sums take the place of those and of the tokens. */
+const uint PITCH = OCTETS + 1U, SUMS_PITCH = 2U * OCTETS + 1U;
+const uint TOKENS_AT = SLOTS * PITCH, SCORES_AT = TOKENS_AT + STEP * PITCH;
+const uint WEIGHTS_AT = SCORES_AT + SLOTS * 9U, FADES_AT = WEIGHTS_AT + SLOTS * 5U;
+
+/* Blocks are dealt to the subgroups in turn, down the slots first. */
+const uint DOWN = SLOTS / MATRIX_M, SUM_BLOCKS = DOWN * HEAD_DIM / MATRIX_N;
+const uint OWN_SUMS = (SUM_BLOCKS + SUBGROUPS - 1U) / SUBGROUPS;
+
+/* Weights are this much too large, so that small ones stay clear of f16's subnormals. */
+const float BOOST = 4096.0F;
+
+SUM_BLOCK sums[OWN_SUMS];
+slot_task task;
+float query_scale, largest = TD_EMPTY_LSE, total = 0.0F;
+
+float largest_of(float4 x)
+{
+    return fmaxf(fmaxf(x.x, x.y), fmaxf(x.z, x.w));
+}
+
+float largest_in_slot(float x)
+{
+    x = fmaxf(x, SHUFFLE_XOR(x, 1U));
+    return fmaxf(x, SHUFFLE_XOR(x, 2U));
+}
+
+uint4 as_halves(float4 a, float4 b)
+{
+    return UINT4(PACK_F16(a.x, a.y), PACK_F16(a.z, a.w), PACK_F16(b.x, b.y), PACK_F16(b.z, b.w));
+}
+
+/* Q8_0 saturates here, as an f16 page does. */
+uint4 bytes_as_halves(uint low, uint high, uint scale_bits)
+{
+    float scale = BITS_TO_FLOAT(scale_bits);
+    return as_halves(clamp(signed_bytes(low) * scale, -TD_F16_MAX, TD_F16_MAX),
+                     clamp(signed_bytes(high) * scale, -TD_F16_MAX, TD_F16_MAX));
+}
+
+/* Each query is scaled by a power of two into f16's range. */
+void stage_queries()
+{
+    float most = 0.0F;
+    for (uint i = THREAD % 4U; i < 2U * OCTETS; i += 4U)
+        most = fmaxf(most, largest_of(abs(inputs[task.query_at + i])));
+    uint exponent = max(FLOAT_TO_BITS(largest_in_slot(most)) >> 23, 15U) - 14U;
+    query_scale = BITS_TO_FLOAT(exponent << 23) * args.scale;
+    float factor = BITS_TO_FLOAT((254U - exponent) << 23);
+    for (uint octet = THREAD % 4U; octet < OCTETS; octet += 4U) {
+        uint at = task.query_at + 2U * octet;
+        staged[THREAD / 4U * PITCH + octet] =
+            as_halves(inputs[at] * factor, inputs[at + 1U] * factor);
+    }
+}
+
+/* Eight neighbours take four octets of two quads, whose rows then lie in different banks. */
+#define KEY_QUAD (THREAD / 8U % 4U * 2U + THREAD % 2U)
+#define KEY_OCTET (THREAD / 32U * 4U + THREAD / 2U % 4U)
+#define VALUE_QUAD (THREAD / OCTETS)
+
+four_words fetch_keys(ENV, record_run run, uint first)
+{
+    uint page = page_near(env, run, first + 4U * KEY_QUAD), quad = KEY_QUAD % 4U;
+    uint bank = bank_of(env, page), head = head_at(env, page, run.kv_head) / 4U;
+    if (KV_TYPE == TD_KV_F16)
+        return load_four(env, bank, steps_from(head + 16U * KEY_OCTET + quad, 4U));
+    uint at = head + 8U * KEY_OCTET + quad, scales = scales_at(env, head, KEY_OCTET / 4U, quad);
+    return load_four(env, bank, UINT4(at, at + 4U, scales, scales));
+}
+
+void stage_keys(four_words k)
+{
+    UNROLL
+    for (uint i = 0U; i < 4U; i++)
+        staged[TOKENS_AT + (4U * KEY_QUAD + i) * PITCH + KEY_OCTET] =
+            KV_TYPE == TD_KV_F16 ? UINT4(k.of[0][i], k.of[1][i], k.of[2][i], k.of[3][i])
+                                 : bytes_as_halves(k.of[0][i], k.of[1][i], k.of[2][i] << 16);
+}
+
+four_words fetch_values(ENV, record_run run, uint first)
+{
+    uint token = first + 4U * VALUE_QUAD, page = page_near(env, run, token);
+    return load_values(env, run, bank_of(env, page), head_at(env, page, run.kv_head) / 4U, token,
+                       THREAD % OCTETS);
+}
+
+void stage_values(four_words v)
+{
+    UNROLL
+    for (uint i = 0U; i < 4U; i++)
+        staged[TOKENS_AT + (4U * VALUE_QUAD + i) * PITCH + THREAD % OCTETS] =
+            KV_TYPE == TD_KV_F16 ? v.of[i] : bytes_as_halves(v.of[i].x, v.of[i].y, v.of[i].z);
+}
+
+void score()
+{
+    for (uint block = gl_SubgroupID; block < DOWN * STEP / MATRIX_N; block += SUBGROUPS) {
+        uint slot = block % DOWN * MATRIX_M, token = block / DOWN * MATRIX_N;
+        SUM_BLOCK scores = SUM_BLOCK(0.0F);
+        UNROLL
+        for (uint octet = 0U; octet < OCTETS; octet += MATRIX_K / 8U) {
+            LEFT_BLOCK q;
+            RIGHT_BLOCK k;
+            coopMatLoad(q, staged, slot * PITCH + octet, PITCH, BY_ROWS);
+            coopMatLoad(k, staged, TOKENS_AT + token * PITCH + octet, PITCH, BY_COLUMNS);
+            scores = coopMatMulAdd(q, k, scores);
+        }
+        coopMatStore(scores, staged, SCORES_AT + slot * 9U + token / 4U, 9U, BY_ROWS);
+    }
+}
+
+/* Leaves the weights, and a row for each slot of how far its earlier sums fade. */
+void soften(uint first)
+{
+    uint at = SCORES_AT + THREAD / 4U * 9U + THREAD % 4U * 2U, token = first + THREAD % 4U * 8U;
+    float4 a = masked(floats_of(staged[at]) * query_scale, token, task, TD_EMPTY_LSE);
+    float4 b = masked(floats_of(staged[at + 1U]) * query_scale, token + 4U, task, TD_EMPTY_LSE);
+    float before = largest;
+    largest = fmaxf(largest, largest_in_slot(largest_of(max(a, b))));
+    float fade = expf(before - largest);
+    a = masked(BOOST * exp(a - largest), token, task, 0.0F);
+    b = masked(BOOST * exp(b - largest), token + 4U, task, 0.0F);
+    total = total * fade + dot(a + b, four_times(1.0F));
+    staged[WEIGHTS_AT + THREAD / 4U * 5U + THREAD % 4U] = as_halves(a, b);
+    staged[FADES_AT + THREAD / 4U * 5U + THREAD % 4U] = bits_of(four_times(fade));
+}
+
+void add_values()
+{
+    UNROLL
+    for (uint i = 0U; i < OWN_SUMS; i++) {
+        uint block = (gl_SubgroupID + i * SUBGROUPS) % SUM_BLOCKS, slot = block % DOWN * MATRIX_M;
+        SUM_BLOCK fades;
+        coopMatLoad(fades, staged, FADES_AT + slot * 5U, 5U, BY_ROWS);
+        sums[i] = sums[i] * fades;
+        UNROLL
+        for (uint token = 0U; token < STEP; token += MATRIX_K) {
+            LEFT_BLOCK w;
+            RIGHT_BLOCK v;
+            coopMatLoad(w, staged, WEIGHTS_AT + slot * 5U + token / 8U, 5U, BY_ROWS);
+            coopMatLoad(v, staged, TOKENS_AT + token * PITCH + block / DOWN * MATRIX_N / 8U, PITCH,
+                        BY_ROWS);
+            sums[i] = coopMatMulAdd(w, v, sums[i]);
+        }
+    }
+}
+
+void finish()
+{
+    UNROLL
+    for (uint i = 0U; i < OWN_SUMS; i++) {
+        uint block = gl_SubgroupID + i * SUBGROUPS;
+        uint at = block % DOWN * MATRIX_M * SUMS_PITCH + block / DOWN * MATRIX_N / 4U;
+        if (block < SUM_BLOCKS)
+            coopMatStore(sums[i], staged, at, SUMS_PITCH, BY_ROWS);
+    }
+    total += SHUFFLE_XOR(total, 1U);
+    total += SHUFFLE_XOR(total, 2U);
+    BARRIER();
+    if (total == 0.0F)
+        return;
+    for (uint quad = THREAD % 4U; quad < 2U * OCTETS; quad += 4U) {
+        float4 sum = floats_of(staged[THREAD / 4U * SUMS_PITCH + quad]) / total;
+        UNROLL
+        for (uint i = 0U; i < 4U; i++)
+            parts[task.out_at + 4U * quad + i] = sum[i];
+    }
+    if (THREAD % 4U == 0U)
+        parts[task.lse_at] = largest + logf(total / BOOST);
+}
+
+void run_kernel(ENV)
+{
+    record_run run = find_run(env, SLOTS);
+    if (run.records == 0U)
+        return;
+    task = task_of(env, run, THREAD / 4U);
+    stage_queries();
+    UNROLL
+    for (uint i = 0U; i < OWN_SUMS; i++)
+        sums[i] = SUM_BLOCK(0.0F);
+
+    bool does_load = THREAD < STEP / 4U * OCTETS;
+    uint first = max(run.first_chunk_at, run.begin / STEP * STEP);
+    four_words words;
+    if (does_load)
+        words = fetch_keys(env, run, first);
+    while (first < run.end) {
+        uint next = first + STEP;
+        next += next % TD_SPLIT_TOKENS == 0U ? (args.splits - 1U) * TD_SPLIT_TOKENS : 0U;
+        if (does_load) {
+            stage_keys(words);
+            words = fetch_values(env, run, first);
+        }
+        BARRIER();
+        score();
+        BARRIER();
+        if (does_load)
+            stage_values(words);
+        if (does_load && next < run.end)
+            words = fetch_keys(env, run, next);
+        soften(first);
+        BARRIER();
+        add_values();
+        BARRIER();
+        first = next;
+    }
+    finish();
+}
