@@ -28,6 +28,9 @@
 #define COHORT_SHARE 0.8
 #define HOST_POOL_SHARE 0.88
 
+/* Every request starts on the device. Those on their way through can fill this much of its pool. */
+#define TRANSIT_SHARE 0.65
+
 /* The decodes of a step, and the requests that come after them. */
 typedef struct situation {
     td_load device, pinned;
@@ -122,7 +125,9 @@ static outlook predict(const td_sched *sched, const situation *s, td_tactic tact
     if (s->output > 0 && host_rows > 0) {
         double stay = stay_of(s, host_tokens / (host_tokens + device_rows));
         moving = ceil(move_steps(sched, s, step));
-        joins = host_tokens / stay;
+        double prompts = s->device.tokens / TD_MAX(s->prefill_per_token * s->output, 1);
+        joins = TD_MIN(host_tokens / stay, TRANSIT_SHARE * prompts / (2 * moving + 1));
+        host_tokens = joins * stay;
         device_rows = TD_MAX(device_rows - joins * (2 * moving + 1), 0);
         host_tokens *= stay / (stay + (moving + (tactic.stride - 1) / 2.0) / steps);
     }
@@ -199,18 +204,20 @@ static bool is_same(td_tactic a, td_tactic b)
 
 static const td_tactic device_only = {TD_SCHEDULE_DEVICE_ONLY, 1};
 
-/* With the most host rows that keep to the gap. Their prefill makes steps longer, by about the same
- * for each. */
+/* With the most host rows that keep to the gap, if any do. Their prefill makes steps longer, and
+ * the gap jumps where a move takes one step more, so this bisects. */
 static outlook predict_within(const td_sched *sched, const situation *s, td_tactic tactic,
-                              double least_ns, double gap_ns)
+                              double gap_ns)
 {
-    outlook o = predict_full(sched, s, tactic);
-    double rows = o.goal.host_tokens / s->tokens;
-    for (int round = 0; round < 3 && o.gap_ns > gap_ns && rows > 1; round++) {
-        rows = TD_MAX(0.97 * rows * (gap_ns - least_ns) / (o.gap_ns - least_ns), 1);
-        o = predict(sched, s, tactic, rows);
+    outlook best = predict_full(sched, s, tactic);
+    double low = 1, high = best.goal.host_tokens / s->tokens;
+    for (int round = best.gap_ns > gap_ns ? 6 : 0; round > 0 && high - low > 0.5; round--) {
+        double rows = (low + high) / 2;
+        outlook o = predict(sched, s, tactic, rows);
+        *(o.gap_ns > gap_ns ? &high : &low) = rows;
+        best = o.gap_ns > gap_ns ? best : o;
     }
-    return o;
+    return best;
 }
 
 static td_goal best_goal(const td_planner *planner, const situation *s, outlook alone)
@@ -223,10 +230,9 @@ static td_goal best_goal(const td_planner *planner, const situation *s, outlook 
     double gap_ns = planner->gap_ns > 0 ? planner->gap_ns * GOAL_GAP_SHARE : INFINITY;
     while (s->most_rows >= 1 &&
            (tactic = next_candidate(tactic, layers)).schedule != TD_SCHEDULE_AUTO) {
-        double least_ns = td_steps_per_token(tactic, layers) * alone.gap_ns;
-        if (least_ns >= gap_ns)
+        if (td_steps_per_token(tactic, layers) * alone.gap_ns >= gap_ns)
             break;
-        outlook o = predict_within(sched, s, tactic, least_ns, gap_ns);
+        outlook o = predict_within(sched, s, tactic, gap_ns);
         double score = o.rate * (is_same(held, tactic) ? HYSTERESIS : 1);
         if (score > to_beat && o.gap_ns <= gap_ns) {
             best = o.goal;
