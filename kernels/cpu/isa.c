@@ -19,6 +19,7 @@ static const struct level {
     {TD_ISA_AVX2, "AVX2", &td_kernels_avx2},
     {TD_ISA_AVX_VNNI, "AVX-VNNI", &td_kernels_avx_vnni},
     {TD_ISA_AVX512, "AVX-512", &td_kernels_avx512},
+    {TD_ISA_AVX512_VNNI, "AVX-512-VNNI", &td_kernels_avx512_vnni},
 #elif defined(__aarch64__)
     {TD_ISA_NEON, "NEON", &td_kernels_neon},
     {TD_ISA_DOTPROD, "dotprod", &td_kernels_dotprod},
@@ -42,9 +43,8 @@ td_isa td_isa_detect(void)
         __get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & LEAF_7_1_EAX_AVX_VNNI))
         isa |= TD_ISA_AVX_VNNI;
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-        __builtin_cpu_supports("avx512vnni"))
-        isa |= TD_ISA_AVX512;
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+        isa |= TD_ISA_AVX512 | (__builtin_cpu_supports("avx512vnni") ? TD_ISA_AVX512_VNNI : 0);
     return isa;
 }
 

@@ -11,10 +11,11 @@ typedef uint32_t td_isa;
 
 #define TD_ISA_AVX2 1U /* with FMA and F16C */
 #define TD_ISA_AVX_VNNI 2U
-#define TD_ISA_AVX512 4U /* F, BW, DQ, VL and VNNI */
-#define TD_ISA_NEON 8U
-#define TD_ISA_DOTPROD 16U
-#define TD_ISA_I8MM 32U
+#define TD_ISA_AVX512 4U /* F, BW, DQ and VL */
+#define TD_ISA_AVX512_VNNI 8U
+#define TD_ISA_NEON 16U
+#define TD_ISA_DOTPROD 32U
+#define TD_ISA_I8MM 64U
 
 /* What this CPU and its operating system support. */
 td_isa td_isa_detect(void);

@@ -27,7 +27,8 @@ typedef struct td_kernels {
 const td_kernels *td_kernels_for(td_isa isa);
 
 extern const td_kernels td_kernels_scalar;
-extern const td_kernels td_kernels_avx2, td_kernels_avx_vnni, td_kernels_avx512;
+extern const td_kernels td_kernels_avx2, td_kernels_avx_vnni, td_kernels_avx512,
+    td_kernels_avx512_vnni;
 extern const td_kernels td_kernels_neon, td_kernels_dotprod, td_kernels_i8mm;
 
 #endif

@@ -1,58 +1,17 @@
-/* AVX2 multiplies unsigned by signed bytes into sums of pairs, in 16 bits. Widening takes the same
- * multiplier again, so unsigned q stay in 16 bits for a whole run. Their sums may wrap, but end up
- * exact if the true sum of (q - zero) * x fits: over 32 columns while |q - zero| is at most 16, and
- * over 16 while it is at most 32. */
 #include "cpu/x86/ymm.h"
 
-SPECIALISED size_t run_quads(td_layout layout)
+SPECIALISED shorts dot_pairs(octets q, octets x)
 {
-    bool is_wide = (1U << (layout.low_bits + layout.high_bits)) - layout.zero > 16;
-    return layout.group == 16 || (is_wide && !is_signed(layout)) ? 4 : 8;
+    return (shorts)_mm256_maddubs_epi16((__m256i)q, (__m256i)x);
 }
 
-SPECIALISED ints run_start(td_layout layout, const td_q8_block *x, size_t half)
+SPECIALISED shorts dot_signed_pairs(octets q, octets x)
 {
-    if (!layout.zero)
-        return (ints){0};
-    shorts sums = (shorts)splat_word(x->negated_sums[half]);
-    if (run_quads(layout) == 8)
-        sums += (shorts)splat_word(x->negated_sums[1]);
-    return (ints)(sums * (uint16_t)layout.zero);
+    return dot_pairs((octets)_mm256_abs_epi8((__m256i)q),
+                     (octets)_mm256_sign_epi8((__m256i)x, (__m256i)q));
 }
 
-SPECIALISED ints run_add(td_layout layout, ints sums, octets q, octets x)
-{
-    if (is_signed(layout)) {
-        __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)q),
-                                             _mm256_sign_epi8((__m256i)x, (__m256i)q));
-        sums += dot_shorts((shorts)pairs, (shorts){0} + 1);
-    } else {
-        sums = (ints)((shorts)sums + (shorts)_mm256_maddubs_epi16((__m256i)q, (__m256i)x));
-    }
-    __asm__("" : "+x"(sums)); /* else the compiler reorders the sum into a tree, which spills */
-    return sums;
-}
-
-/* For sums of 16 bits, a row's scale is in both halves of its lane. */
-SPECIALISED ints run_scales(td_layout layout, const uint8_t *plane, size_t v)
-{
-    if (!layout.group)
-        return (ints)((shorts){0} + 1);
-    if (is_signed(layout))
-        return load_i8(plane + v * LANES);
-    words rows = (lane_numbers() + (uint32_t)(v * LANES)) * 0x01010101U;
-    if (!layout.has_min)
-        return (ints)_mm256_srai_epi16((__m256i)look_up(load_table(plane), (octets)rows), 8);
-    shorts scales = (shorts)look_up(load_table(plane), (octets)(rows | 0x80008000U)); /* zeroes */
-    return (ints)(layout.factors == TD_FACTORS_NIBBLES ? scales & 15 : scales);
-}
-
-SPECIALISED ints run_end(td_layout layout, ints sums, ints scales)
-{
-    if (is_signed(layout))
-        return layout.group ? sums * scales : sums;
-    return dot_shorts((shorts)sums, (shorts)scales);
-}
+#include "cpu/x86/pairs.h"
 
 #define KERNELS td_kernels_avx2
 #include "cpu/vector/kernels.h"
