@@ -5,7 +5,11 @@
 #include "base/log.h"
 #include "engine/backends.h"
 #include "engine/setup.h"
+#include "os/host.h"
 #include "selftest/vet.h"
+
+/* Mesa's and PoCL's drivers map about 430 MB between them, and never give it back. */
+#define DRIVER_ADDRESS_BYTES TD_GIB
 
 td_device_list td_device_list_of(const td_device_info *device)
 {
@@ -74,12 +78,26 @@ static void list_candidates(td_device_list *list)
     }
 }
 
+/* Whether the model fits the address space, but would not after a search for GPUs. */
+static bool drivers_crowd_out(const td_setup *setup)
+{
+    td_share all = td_share_all(&setup->model->spec);
+    all.quantize = setup->quantize;
+    uint64_t weights = td_share_bytes(setup->model, &all), room = td_host_address_space_free("");
+    return room > weights && room - weights < DRIVER_ADDRESS_BYTES;
+}
+
 tandem_status td_setup_list(const td_setup *setup, td_device_list *out, tandem_error *err)
 {
     *out = (td_device_list){.count = 1, .of = {td_cpu_info()}};
     if (!td_setup_is_auto(setup))
         return list_named(setup->params.device, out, err);
-    list_candidates(out);
+    if (drivers_crowd_out(setup))
+        td_log(&setup->params, TANDEM_LOG_WARNING,
+               "no GPU is looked for: the address-space limit (ulimit -v) leaves no room for its "
+               "driver; --device names one all the same");
+    else
+        list_candidates(out);
     return TANDEM_OK;
 }
 

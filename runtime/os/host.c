@@ -136,17 +136,23 @@ static uint64_t resource_free(const char *root, const struct rlimit *limit, cons
     return TD_SUB_OR_ZERO(limit->rlim_cur, used);
 }
 
+uint64_t td_host_address_space_free(const char *root)
+{
+    struct rlimit address = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_AS, &address);
+    return resource_free(root, &address, "VmSize");
+}
+
 td_host_memory td_host_memory_free(const char *root)
 {
-    struct rlimit address = {RLIM_INFINITY, RLIM_INFINITY}, data = address;
-    getrlimit(RLIMIT_AS, &address);
+    struct rlimit data = {RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_DATA, &data);
     uint64_t ram_kib = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / TD_KIB;
 
     const td_host_memory limits[] = {
         {read_number(root, "proc/meminfo", "MemAvailable", ram_kib / 2) * TD_KIB, "free RAM"},
         {cgroup_limit(root, "memory", cgroup_memory_free), "the cgroup's memory limit"},
-        {resource_free(root, &address, "VmSize"), "the address-space limit (ulimit -v)"},
+        {td_host_address_space_free(root), "the address-space limit (ulimit -v)"},
         {resource_free(root, &data, "VmData"), "the data limit (ulimit -d)"},
     };
     td_host_memory least = limits[0];
