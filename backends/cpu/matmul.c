@@ -133,7 +133,8 @@ static void run_groups(job *j, td_team *team)
     item_bytes = TD_MIN(item_bytes, bytes / (td_team_size(team) * ITEMS_PER_THREAD));
 
     j->items = 0;
-    for (part *p = j->parts; p < j->parts + listed; p++) {
+    for (uint32_t i = 0; i < listed; i++) {
+        part *p = &j->parts[i];
         p->tiles_per_item = (uint32_t)TD_MAX(item_bytes / p->tile_bytes, 1);
         p->items = TD_DIV_UP(p->tiles, p->tiles_per_item);
         j->items += p->items;

@@ -112,7 +112,7 @@ FAULTS = [
     ),
     Fault(
         "the later of two equal logits",
-        "portable/sample",
+        "portable/sample/greedy",
         "group.h",
         "a == b && index_a < index_b",
         "a == b && (index_a < index_b) != ON",

@@ -76,7 +76,8 @@ def test_real_templates_take_what_the_specification_allows() -> None:
 def test_real_templates_match_transformers(smollm: Path) -> None:
     import transformers
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(smollm)
+    # AutoTokenizer would take GPT-2's class, which drops the file's rule for digits.
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(smollm)
     calling = message("assistant", None, tool_calls=CALLS[:1], reasoning="Hm.")
     chats = [*CONVERSATIONS, [QUESTION, calling, RESULTS[0]]]
     compared = 0

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import CPU, CUDA, GPUS, OPENCL, VULKAN, batch, data, split, tandem
+from harness import CPU, CUDA, GPUS, OPENCL, VULKAN, batch, data, split, tandem, token_ids
 
 PROMPT = "Once upon a time"
 LONG = ["--context", 512]
@@ -37,12 +37,17 @@ def test_a_dozen_requests_share_the_work(stories, device):
 
 @pytest.mark.parametrize("device", [split(256, gpu) for gpu in GPUS])
 def test_pages_migrate_both_ways(stories, device):
-    ids = [1, 403, 407, 261, 378]
-    tokens = batch(stories, [{"prompt": ids, "max_tokens": 150}], *LONG)[0][0]["tokens"]
-    cuts = [(100, 3), (90, 3), (70, 40), (110, 3), (60, 30)]
-    requests = [{"prompt": ids + tokens[:cut], "max_tokens": more} for cut, more in cuts]
+    """The prompts differ from their second token on, so that they share no pages."""
+    text = data("text/war-and-peace-opening.txt").read_text()
+    ids = token_ids(stories, [text[:2000]])[0]
+    cuts = [(80, 40), (80, 40), (110, 4)]
+    requests = [
+        {"prompt": [1, *ids[120 * n : 120 * n + cut]], "max_tokens": more}
+        for n, (cut, more) in enumerate(cuts, 1)
+    ]
+    wanted, _ = batch(stories, requests, *LONG, "--device", "cpu")
     results, stats = batch(stories, requests, *LONG, *device)
-    assert [result["tokens"] for result in results] == [tokens[c : c + n] for c, n in cuts]
+    assert results == wanted
     assert stats["pages_to_host"] > 0
     assert stats["pages_to_device"] > 0
 

@@ -21,7 +21,7 @@ def test_a_profile_steers_and_the_text_stays(stories: Path, gpu: str, schedule: 
     prompts = [story[: story.index(" ", at)] for at in (20, 40, 50, 170)]
     requests = [{"prompt": prompt, "max_tokens": 8} for prompt in prompts]
     flags = ["--device", gpu, "--schedule", schedule, "--device-kv-tokens", 48]
-    results, stats = batch(stories, requests, *flags, "--kv-type", "q8_0")
+    results, stats = batch(stories, requests, *flags)
     assert all(story.startswith(p + r["text"]) for p, r in zip(prompts, results, strict=True))
     assert stats["host_attention_share"] > 0
     assert stats["prediction_error"] >= 0
