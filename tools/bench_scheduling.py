@@ -216,7 +216,7 @@ def sweep(bench: Bench) -> None:
 
 
 def planning(bench: Bench) -> None:
-    flags = ("--model", "llama-3.1-8b", "--profile", "a10", "--workload", "100:400")
+    flags: Flags = ("--model", "llama-3.1-8b", "--profile", "a10", "--workload", "100:400")
     flags += ("--requests", "3000", "--host-bandwidth", "90", "--time-planning", "1000")
     runs = {
         "`auto`": bench.simulate(flags, "auto", *NO_GAP),
@@ -246,7 +246,7 @@ def paced(bench: Bench) -> None:
 
     runs = {}
     for name, requests in (("device-only", 80), ("apex", 120), ("auto", 400)):
-        flags = ("--requests", str(requests), "--device-kv-tokens", str(pool))
+        flags: Flags = ("--requests", str(requests), "--device-kv-tokens", str(pool))
         flags += ("--host-bandwidth", f"{rate:.2f}")
         runs[name] = (
             bench.tandem(*real, *flags, "--schedule", name),

@@ -38,7 +38,8 @@ static tandem_status fit(td_testbed *bed, const td_subject *subject, td_fit *out
 }
 
 /* Takes less, first of KV and then of layers, until it is within the budgets. */
-static tandem_status size(td_testbed *bed, const td_subject *subject, td_fit *out, tandem_error *err)
+static tandem_status size(td_testbed *bed, const td_subject *subject, td_fit *out,
+                          tandem_error *err)
 {
     const td_spec *spec = &subject->model->spec;
     uint64_t bytes =

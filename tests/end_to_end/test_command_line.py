@@ -34,7 +34,10 @@ def test_help_has_examples(command):
         (["--top-p", "0,9"], "--top-p takes a number from 0 to 1"),
         (["--device-memory", "6X"], "a size such as 512M or 6G"),
         (["--device", "tpu"], "use auto, cpu, cuda[:N], vulkan[:N] or opencl[:N]"),
-        (["--schedule", "fastest"], "auto, device-only, split, pipeline, stride:K, overlap or apex"),
+        (
+            ["--schedule", "fastest"],
+            "auto, device-only, split, pipeline, stride:K, overlap or apex",
+        ),
         (["--input", "-"], "give -p or --input, not both"),
         (["--stop", "\udcff"], "bytes of UTF-8"),
         (["upon"], "put a prompt in quotes"),

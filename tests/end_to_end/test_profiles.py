@@ -126,7 +126,9 @@ def test_a_trace_shows_every_track(tiny: Path, tmp_path: Path) -> None:
     for event in events:
         if event["ph"] == "X":
             tracks[names[event["tid"]]].append(event)
-    assert all(tracks[name] for name in ("GPU vulkan:0", "copy vulkan:0", "CPU attention", "engine"))
+    assert all(
+        tracks[name] for name in ("GPU vulkan:0", "copy vulkan:0", "CPU attention", "engine")
+    )
 
     for name, slices in tracks.items():
         slices.sort(key=lambda e: (e["ts"], e["dur"]))

@@ -1,5 +1,5 @@
-"""Every schedule against `device-only` on the same GPU. tests/exec/schedules_test.c also changes the
-schedule and cancels requests under way."""
+"""Every schedule against `device-only` on the same GPU. tests/exec/schedules_test.c also changes
+the schedule and cancels requests under way."""
 
 import functools
 from collections.abc import Callable

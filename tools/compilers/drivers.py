@@ -66,11 +66,11 @@ def radv(build: Path, spirv: Path, form: Form) -> Compiled:
 def ocloc(source: Path, form: Form) -> Compiled:
     """After a spill it tries again with arrays in memory, and warns of nothing. So this reads the
     code of its first try, which has the shortest name."""
-    options = [f"-D{name}={value}U" for name, value in form.with_subgroup(8).items()]
+    flags = ["-cl-std=CL1.2", "-w"]
+    flags += [f"-D{name}={value}U" for name, value in form.with_subgroup(8).items()]
     with tempfile.TemporaryDirectory() as folder:
         run(
-            ["ocloc", "compile", "-device", "tgllp", "-file", source]
-            + ["-options", " ".join(["-cl-std=CL1.2", "-w", *options])],
+            ["ocloc", "compile", "-device", "tgllp", "-file", source, "-options", " ".join(flags)],
             folder,
             IGC_ShaderDumpEnable="1",
             IGC_DumpToCurrentDir="1",

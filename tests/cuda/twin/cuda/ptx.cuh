@@ -74,7 +74,8 @@ struct placed_index {
     size_t index;
     standin::site where;
 
-    placed_index(size_t value, const char *file = __builtin_FILE(), unsigned line = __builtin_LINE())
+    placed_index(size_t value, const char *file = __builtin_FILE(),
+                 unsigned line = __builtin_LINE())
         : index(value), where{file, line}
     {
     }
@@ -90,7 +91,8 @@ template <class T> struct checked_array {
     __attribute__((cold, noinline)) void inspect(size_t index, standin::site where) const
     {
         if (index >= count)
-            standin::violation("a kernel uses element %zu of %zu, at %s:%u", index, count, where.file, where.line);
+            standin::violation("a kernel uses element %zu of %zu, at %s:%u", index, count,
+                               where.file, where.line);
         if (address)
             standin::count_global(where, name, address + index * sizeof(T), sizeof(T));
         else
