@@ -32,7 +32,7 @@ template <class Kernel> constexpr uint least_blocks(uint inputs, uint head_dim)
         return inputs == 4U ? 3U : 2U;
     if (std::is_same_v<Kernel, attention_matrix_kernel>)
         return head_dim == 64U ? 3U : 2U;
-    return 0U;
+    return std::is_same_v<Kernel, attention_kernel> ? 8U : 0U;
 }
 
 /* All is inlined, so a fixed constant is as good as a literal. */
