@@ -109,7 +109,9 @@ void td_vk_find_features(const td_vk *vk, td_vk_adapter *adapter)
     if (info->limits.subgroup && info->limits.has_int8)
         info->variants |= TD_VARIANT_BIT(TD_VARIANT_GEMV);
 #if TD_HAVE_MATRIX
-    if (chain.matrix.cooperativeMatrix && chain.sizes.computeFullSubgroups &&
+    /* lavapipe 26 offers them with subgroups of 16 too, but its compiler then crashes. */
+    bool compiles = info->kind != TD_DEVICE_SOFTWARE || info->limits.subgroup == 8;
+    if (compiles && chain.matrix.cooperativeMatrix && chain.sizes.computeFullSubgroups &&
         chain.core.vulkanMemoryModel && info->limits.has_f16 && find_shape(vk, adapter))
         info->variants |= TD_MATRIX_VARIANTS | (info->limits.subgroup >= 4 ? MATRIX_ATTENTION : 0);
 #endif
