@@ -1,4 +1,6 @@
 /* MATMUL: the inputs are quantised if need be, then runs of tiles go to the threads. */
+#include <assert.h>
+
 #include "cpu/task.h"
 
 /* An item's weights stay in the L2 cache while all the input rows pass over them. With few rows
@@ -135,6 +137,7 @@ static void run_groups(job *j, td_team *team)
     j->items = 0;
     for (uint32_t i = 0; i < listed; i++) {
         part *p = &j->parts[i];
+        assert(p->tile_bytes > 0);
         p->tiles_per_item = (uint32_t)TD_MAX(item_bytes / p->tile_bytes, 1);
         p->items = TD_DIV_UP(p->tiles, p->tiles_per_item);
         j->items += p->items;

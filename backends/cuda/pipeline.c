@@ -5,11 +5,12 @@
 static const char *symbol_for(const td_form *form)
 {
     const char *kernel = td_kernel_traits_of(form->kernel)->name;
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): it continues a condition */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `fixed` continues a condition */
 #define MATCHES(name, value) &&form->constants.name == (value)
 #define TRY_ENTRY(name, symbol, fixed)    \
     if (strcmp(kernel, #name) == 0 fixed) \
         return #symbol;
+    /* NOLINTEND(bugprone-macro-parentheses) */
     TD_CUDA_ENTRY_LIST(TRY_ENTRY, MATCHES)
     return NULL;
 }

@@ -79,7 +79,7 @@ tandem_status td_lower_attention(td_lowering *l, const td_op *op)
         .form = {TD_KERNEL_ATTENTION, {.kv_type = heads.kv_type}},
         .args.attention = {op->list, op->in.stride, op->out.stride, heads.count, heads.kv_count,
                            heads.dim, attention->pages.pages_per_bank, splits,
-                           td_part_floats(heads), 0, attention->scale},
+                           td_part_floats(heads), .scale = attention->scale},
         .bindings = {op->table, op->in.span, parts},
         .grid = {heads.count * TD_DIV_UP(heads.dim / 2, TD_GROUP_SIZE), op->max_rows, splits},
     };

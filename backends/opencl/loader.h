@@ -45,7 +45,7 @@
 
 typedef struct td_cl {
     void *library;
-#define TD_CL_DECLARE(name) __typeof__(cl##name) *name;
+#define TD_CL_DECLARE(name) __typeof__(cl##name) *(name);
     TD_CL_FUNCTIONS(TD_CL_DECLARE)
 #undef TD_CL_DECLARE
 } td_cl;

@@ -60,7 +60,8 @@ static void add_load(builder *b)
 
 static void add_head(builder *b)
 {
-    td_activations at = *b->graph.at;
+    const td_activations *shared = b->graph.at;
+    td_activations at = *shared;
     if (b->key.kind == TD_PROGRAM_PIECE)
         at.normed = b->site->parked;
     if (b->key.kind == TD_PROGRAM_SCORE)
@@ -68,7 +69,7 @@ static void add_head(builder *b)
     b->graph.at = &at;
     b->graph.max_rows = b->key.samples;
     td_graph_head(&b->graph, b->site->sampled[b->key.turn], TD_LIST_GATHER, TD_LIST_SAMPLE);
-    b->graph.at = NULL;
+    b->graph.at = shared;
 }
 
 static void add_attend(builder *b, uint32_t layer, td_tier tier)

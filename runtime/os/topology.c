@@ -104,7 +104,7 @@ static void set_policy(void *memory, size_t bytes, int policy, unsigned long nod
 
 void td_topology_place(const td_topology *topology, void *memory, size_t bytes, bool in_stripes)
 {
-    if (topology->node_count == 1 || bytes < STRIPE_BYTES)
+    if (topology->node_count <= 1 || bytes < STRIPE_BYTES)
         return;
     unsigned long all = 0;
     for (uint32_t i = 0; i < topology->node_count; i++)

@@ -49,7 +49,7 @@ static tandem_status try(td_fitter *f, attempt a)
 }
 
 /* Tries the lowest level at which the GPUs have room, or else the last. */
-static tandem_status try_levels(td_fitter *f, attempt a)
+static tandem_status bisect_levels(td_fitter *f, attempt a)
 {
     uint32_t low = 0, high = td_last_level(f);
     for (a.level = 0; low < high; a.level = (low + high) / 2) {
@@ -59,11 +59,17 @@ static tandem_status try_levels(td_fitter *f, attempt a)
         else
             low = a.level + 1;
     }
-    TD_TRY(try(f, a));
+    return try(f, a);
+}
+
+/* The output goes to the CPU only if no level fits without that. */
+static tandem_status try_levels(td_fitter *f, attempt a)
+{
+    TD_TRY(bisect_levels(f, a));
     if (td_gpus_fit(f) || a.head_on_cpu || td_last_level(f) == 0)
         return TANDEM_OK;
     a.head_on_cpu = true;
-    return try_levels(f, a);
+    return bisect_levels(f, a);
 }
 
 /* Whether smaller steps would give little more to the pools or, where they are short of it, to the
@@ -137,7 +143,7 @@ tandem_status td_budget_fit(const td_budget_input *in, td_fit *out, tandem_error
         .asked_pages = {TD_DIV_UP(in->params->device_kv_tokens, TD_PAGE_TOKENS),
                         TD_DIV_UP(in->params->host_kv_tokens, TD_PAGE_TOKENS)},
         .err = err,
-        .fit = {.placement = {in->model, in->devices->count},
+        .fit = {.placement = {.model = in->model, .site_count = in->devices->count},
                 .wanted_context = in->params->context ? in->params->context : spec->context},
     };
     uint32_t listed = in->devices->count - !in->devices->names_cpu;

@@ -61,7 +61,7 @@ static td_step_shape shape_of(const td_sched *sched, const situation *s, td_tact
                  .samples = (uint32_t)ceil(tokens),
                  .attention = {{device_rows, s->device.tokens, prefill * s->pairs_per_row},
                                s->pinned}},
-        .visitors = {host_rows, host_rows * s->tokens},
+        .visitors = {.rows = host_rows, .tokens = host_rows * s->tokens},
         .side_stages = (layers - 1.0) / tactic.stride,
     };
     return shape;

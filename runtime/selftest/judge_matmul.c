@@ -1,4 +1,5 @@
 /* The references of MATMUL and EMBED. */
+#include <assert.h>
 #include <math.h>
 
 #include "selftest/judge.h"
@@ -143,6 +144,7 @@ void td_judge_matmul(const td_judge *judge)
         size_t expert = map ? map[row] : 0, col = 0;
         measure_input(judge, x, runs);
         for (size_t i = 0; i < (matmul->gate ? 1 : matmul->part_count); i++) {
+            assert(parts[i].known);
             for (size_t j = 0; j < matmul->parts[i].matrix->rows; j++) {
                 estimate want = multiply(&parts[i], expert, j, x, runs);
                 if (matmul->gate && parts[1].known)

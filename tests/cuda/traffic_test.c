@@ -127,8 +127,9 @@ static bool count_attention(td_variant variant, uint32_t kv_type, uint32_t reque
         heads, requests * rows, {{.end = tokens, .rows = rows}}, .copies = requests};
     double token_bytes = 2.0 * heads.kv_count * heads.dim * (kv_type == TD_KV_F16 ? 2 : 34.0 / 32);
     uint32_t rows_together = variant == TD_VARIANT_ATTENTION_MATRIX ? 16 : 1;
+    uint32_t reads = TD_DIV_UP(rows, rows_together);
     bounds b = {token_bytes * tokens * requests, 8.0 * requests * rows * heads.count * heads.dim,
-                TD_DIV_UP(rows, rows_together), rows == 1};
+                reads, rows == 1};
     char what[64];
     snprintf(what, sizeof(what), "%s, %u x %u rows, %u", kv_type == TD_KV_F16 ? "f16" : "q8_0",
              requests, rows, tokens);

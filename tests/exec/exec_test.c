@@ -140,14 +140,14 @@ static void test_layers_spread_over_devices(void **state)
     (void)state;
     static const struct {
         const char *name;
-        uint32_t gpus;
         uint64_t budget, pool;
+        uint32_t gpus;
         bool uses_cpu;
     } cases[] = {
-        {"three GPUs", 3, 0, 128, false},
-        {"two GPUs and a host pool", 2, 0, 32, false},
-        {"a GPU that is too small", 1, 900 * TD_KIB, 128, true},
-        {"two that are too small, and a host pool", 2, 540 * TD_KIB, 32, true},
+        {"three GPUs", 0, 128, 3, false},
+        {"two GPUs and a host pool", 0, 32, 2, false},
+        {"a GPU that is too small", 900 * TD_KIB, 128, 1, true},
+        {"two that are too small, and a host pool", 540 * TD_KIB, 32, 2, true},
     };
     const float *want = plain_logits(100);
     for (size_t c = 0; c < TD_COUNT(cases); c++) {

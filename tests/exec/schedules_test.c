@@ -20,8 +20,7 @@ typedef struct outcome {
 
 typedef struct scene {
     const char *schedule;
-    uint32_t gpus;
-    uint64_t device_memory, device_tokens, host_tokens;
+    uint32_t gpus, device_memory, device_tokens, host_tokens;
     uint32_t requests, longest;
     bool is_staged;
     bool is_stormy; /* the schedule keeps changing, and parked requests are cancelled */

@@ -72,7 +72,7 @@ static void test_the_fastest_is_taken(void **state)
         CHECK_OK(td_setup_init(setup, model->network, &params, TD_PROFILING_STORED, &err));
         list.of[2].free_bytes = cases[c].second_bytes;
         td_path paths[3];
-        for (uint32_t site = 0; site < list.count; site++) {
+        for (uint32_t site = 0; site < TD_COUNT(names); site++) {
             snprintf(list.of[site].name, sizeof(list.of[site].name), "%s", names[site]);
             paths[site] = store(setup, &list, site, cases[c].ns[site]);
         }

@@ -175,8 +175,8 @@ static void pick_schedule(td_sched_limits *limits)
 
 static td_curve random_line(double ns)
 {
-    double first = ns * exp(test_uniform(-3, 3));
-    return (td_curve){2, {1, 1000}, {first, first * exp(test_uniform(0, 7))}};
+    double first = ns * expf(test_uniform(-3, 3));
+    return (td_curve){2, {1, 1000}, {first, first * expf(test_uniform(0, 7))}};
 }
 
 static void create(void)

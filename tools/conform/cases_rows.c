@@ -4,6 +4,7 @@
 #include "conform/suite.h"
 #include "selftest/judge.h"
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that the table reads */
 typedef struct rows_scene {
     td_op_kind kind;
     const char *name;
