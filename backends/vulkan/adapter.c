@@ -117,6 +117,8 @@ static tandem_status describe(const td_vk *vk, td_vk_adapter *adapter, tandem_er
     memcpy(adapter->cache_uuid, basic->pipelineCacheUUID, VK_UUID_SIZE);
     read_memory(vk, adapter);
     td_vk_find_features(vk, adapter);
+    if (driver.driverID == VK_DRIVER_ID_GOOGLE_SWIFTSHADER) /* it takes minutes over each form */
+        info->variants &= ~TD_VARIANT_BIT(TD_VARIANT_GEMV);
     return TANDEM_OK;
 }
 
