@@ -1,4 +1,5 @@
-/* `tandem conform`, on the device that the argument names. */
+/* `tandem conform`, on the device that the argument names. Software drivers take minutes to compile
+ * every kernel, so here they run what spans several ops, and .ci/conform gives them the rest. */
 /* Devices: cpu vulkan opencl cuda. */
 #include "conform/command.h"
 #include "conform/worker.h"
@@ -11,5 +12,7 @@ int main(int argc, char **argv)
     tandem_error err;
     if (conform_find_device(device, 60, &info, &err))
         test_skip_all(err.message);
-    return conform_command(2, (char *[]){"--seed", seed ? seed : "1"}, &info);
+    bool is_slow = info.kind == TD_DEVICE_SOFTWARE && strcmp(device, "cuda") != 0;
+    char *flags[] = {"--seed", seed ? seed : "1", "--filter", "copy,layer,default,staged"};
+    return conform_command(is_slow ? 4 : 2, flags, &info);
 }

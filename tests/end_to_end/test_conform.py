@@ -1,4 +1,4 @@
-"""The command line of `tandem conform`. CTest runs the whole suite on each device."""
+"""The command line of `tandem conform`. CTest and .ci/conform run the suite itself."""
 
 import json
 import shlex
