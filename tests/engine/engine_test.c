@@ -229,12 +229,19 @@ static bool run_with_fault(uint64_t call, tandem_status failure)
     return spy.calls >= call;
 }
 
+/* ThreadSanitizer would take minutes over every call. */
+#ifdef __SANITIZE_THREAD__
+#define CALL_STRIDE 7U
+#else
+#define CALL_STRIDE 1U
+#endif
+
 static void test_every_device_call_may_fail(void **state)
 {
     (void)state;
     uint64_t call = 1;
     while (run_with_fault(call, call % 2 ? TANDEM_E_DEVICE_LOST : TANDEM_E_NO_MEMORY))
-        call++;
+        call += CALL_STRIDE;
     /* The last run met no fault, and has counted the calls of a whole hybrid batch. */
     assert_true(spy.submissions > 100 && call > spy.submissions);
 }
