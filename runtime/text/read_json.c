@@ -189,7 +189,7 @@ tandem_status td_tokenizer_read_added(td_tokenizer *tokenizer, td_settings confi
 
     json_object_foreach (added, key, token) {
         config.object = token;
-        if (!config.status && tokenizer->vocab.tokens[id_of_key(key)].kind < TD_TOKEN_ADDED)
+        if (!config.status && tokenizer->vocab.tokens[id_of_key(key)].kind <= TD_TOKEN_NORMAL)
             read_added_token(&config, &tokenizer->vocab, id_of_key(key));
     }
     return config.status;

@@ -181,15 +181,19 @@ bool td_vocab_set(td_vocab *vocab, uint32_t id, td_token_kind kind, const char *
     return true;
 }
 
+/* Merging must not make a control token of a message's text; a lone byte has no other token. */
+static bool is_barred(const td_vocab *vocab, int32_t id)
+{
+    return vocab->tokens[id].kind == TD_TOKEN_CONTROL && vocab->tokens[id].length > 1;
+}
+
 int32_t td_vocab_find(const td_vocab *vocab, const char *bytes, size_t length)
 {
     uint32_t check;
     int32_t id = length > vocab->longest
                      ? TD_NO_TOKEN
                      : (int32_t)text_slot(vocab, bytes, length, &check)->number - 1;
-    /* Merging must not make a control token of a message's text; a lone byte has no other token. */
-    bool is_barred = id != TD_NO_TOKEN && length > 1 && vocab->tokens[id].kind == TD_TOKEN_CONTROL;
-    return is_barred ? TD_NO_TOKEN : id;
+    return id != TD_NO_TOKEN && is_barred(vocab, id) ? TD_NO_TOKEN : id;
 }
 
 static td_merge_rule *rule_slot(const td_vocab *vocab, int32_t left, int32_t right)
@@ -236,7 +240,8 @@ bool td_vocab_add_rule(td_vocab *vocab, td_pair pair)
 const td_merge_rule *td_vocab_find_rule(const td_vocab *vocab, int32_t left, int32_t right)
 {
     const td_merge_rule *rule = rule_slot(vocab, left, right);
-    return rule->rank ? rule : NULL;
+    /* tokenizer_config.json can make a control token of a result after the rules are read. */
+    return rule->rank && !is_barred(vocab, rule->result) ? rule : NULL;
 }
 
 int32_t td_vocab_find_special(const td_vocab *vocab, const char *text)

@@ -155,6 +155,16 @@ def test_a_control_token_in_plain_text_stays_text(tmp_path: Path, kind: str) -> 
     assert encode(tmp_path, texts, is_plain=True) == [tokenizer.encode(text).ids for text in texts]
 
 
+def test_merging_cannot_make_a_control_token_of_the_configuration(tmp_path: Path) -> None:
+    tokenizer = tokenizer_of("qwen2")
+    (the,) = tokenizer.encode("the", add_special_tokens=False).ids
+    listed = {the: {"content": "the", "special": True}}
+    write_folder(tmp_path, spec_of(tokenizer), tokenizer_config={"added_tokens_decoder": listed})
+    (plain,) = encode(tmp_path, ["the"], is_plain=True)
+    assert the not in plain
+    assert tokenizer.decode(plain) == "the"
+
+
 def test_merging_cannot_make_a_control_token(tmp_path: Path) -> None:
     tokenizer = tokenizer_of("llama-bpe")
     tokenizer.add_special_tokens(["cat"])
