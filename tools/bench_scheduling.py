@@ -216,8 +216,9 @@ def sweep(bench: Bench) -> None:
 
 
 def planning(bench: Bench) -> None:
-    flags: Flags = ("--model", "llama-3.1-8b", "--profile", "a10", "--workload", "100:400")
-    flags += ("--requests", "3000", "--host-bandwidth", "90", "--time-planning", "1000")
+    flags: Flags = ("--model", "llama-3.1-8b", "--profile", "a10", "--workload", "200:2000")
+    flags += ("--requests", "2500", "--host-bandwidth", "90", "--host-memory", "256G")
+    flags += ("--time-planning", "1000")
     runs = {
         "`auto`": bench.simulate(flags, "auto", *NO_GAP),
         "`overlap`": bench.simulate(flags, "overlap"),
@@ -234,20 +235,24 @@ def planning(bench: Bench) -> None:
 
 
 def paced(bench: Bench) -> None:
-    """One core attends and one runs the engine. The device's pool is sized for a bound of 2."""
-    device = ("--weight-bandwidth", "100", "--workload", "300:100", "--max-running", "256", *NO_GAP)
-    real = ("bench", str(bench.args.model), "--paced", "t4", "--threads", "1", *device)
-    virtual = ("--model", str(bench.args.model), "--profile", "t4", *device)
-    trial = ("--requests", "30", "--device-kv-tokens", "2000", "--schedule", "stride:4")
-    rate = bench.tandem(*real, *trial)["host_gb_per_s"]
-    step_ms = gap(bench.simulate((*virtual, *trial[:4]), "device-only"), "p50")
-    pool = round(rate * 1e6 * step_ms / TOKEN_BYTES)
-    print(f"\nCPU {rate:.1f} GB/s, step {step_ms:.1f} ms; {pool} tokens on the device")
+    """One core attends and one runs the engine. The device's pool holds eight requests, and its
+    speed is set for a bound of 2: a step lasts as long as the CPU takes to read that pool."""
+    model, pool = str(bench.args.model), 3200
+    work = ("--workload", "200:200", "--max-running", "256", "--device-kv-tokens", str(pool))
+    real = ("bench", model, "--paced", "t4", "--threads", "1", *work, *NO_GAP)
+    virtual = ("--model", model, "--profile", "t4", *work, *NO_GAP)
+    trial = ("--requests", "40", "--weight-bandwidth", "50")
+    rate = bench.tandem(*real, *trial, "--schedule", "stride:4")["host_gb_per_s"]
+    trial_ms = gap(bench.simulate((*virtual, *trial), "device-only"), "p50")
+    weights = 50 * trial_ms * rate * 1e6 / (pool * TOKEN_BYTES)
+    speeds = ("--weight-bandwidth", f"{weights:.1f}", "--host-bandwidth", f"{rate:.2f}")
+    step_ms = gap(bench.simulate((*virtual, *trial[:2], *speeds), "device-only"), "p50")
+    bound = 1 + rate * 1e6 * step_ms / (pool * TOKEN_BYTES)
+    print(f"\nCPU {rate:.1f} GB/s, step {step_ms:.1f} ms, {pool} tokens: a bound of {bound:.2f}")
 
     runs = {}
-    for name, requests in (("device-only", 80), ("apex", 120), ("auto", 400)):
-        flags: Flags = ("--requests", str(requests), "--device-kv-tokens", str(pool))
-        flags += ("--host-bandwidth", f"{rate:.2f}")
+    for name, requests in (("device-only", 50), ("apex", 80), ("auto", 450)):
+        flags = ("--requests", str(requests), *speeds)
         runs[name] = (
             bench.tandem(*real, *flags, "--schedule", name),
             bench.simulate((*virtual, *flags), name),
