@@ -22,7 +22,7 @@ typedef struct conform_tally {
 } conform_tally;
 
 void conform_report_begin(conform_report *report);
-void conform_report_add(void *report, size_t index, const conform_result *result);
+void conform_report_add(void *user, size_t index, const conform_result *result);
 
 /* The rest need every result. */
 conform_tally conform_report_end(const conform_report *report);

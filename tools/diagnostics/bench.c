@@ -246,7 +246,7 @@ static int run_bench(const bench_options *options)
     if (!b.model)
         return CLI_FAILED;
     int status = run_all(&b, &err) ? cli_fail_engine(&err) : CLI_DONE;
-    if (status == CLI_DONE)
+    if (status == CLI_DONE && b.runner)
         report(&b);
 
     td_runner_destroy(b.runner);

@@ -24,11 +24,11 @@ typedef struct options {
 } options;
 
 typedef struct bench {
+    _Alignas(64) float inputs[TD_CPU_MAX_INPUTS][COLS];
+    td_q8_block blocks[TD_CPU_MAX_INPUTS][COLS / 32];
     const td_kernels *kernels;
     td_team *team;
     const uint8_t *data;
-    _Alignas(64) float inputs[TD_CPU_MAX_INPUTS][COLS];
-    td_q8_block blocks[TD_CPU_MAX_INPUTS][COLS / 32];
     json_t *rows;
 
     /* The work in hand. Item i reads `item_bytes` from item `first` + i of the data. */

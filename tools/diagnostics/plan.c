@@ -142,8 +142,8 @@ static json_t *describe_site(const plan *p, uint32_t index)
                      share->first_layer, "layers", td_share_layers(share), "expert_layers",
                      expert_layers, "embedding", share->embedding, "output", share->head,
                      "weight_bytes", (json_int_t)bytes.weights, "kv_bytes", (json_int_t)bytes.kv,
-                     "scratch_bytes", (json_int_t)(bytes.scratch + bytes.backend), "limit_bytes",
-                     (json_int_t)room->bytes, "limited_by", room->limited_by);
+                     "scratch_bytes", (json_int_t)bytes.scratch + (json_int_t)bytes.backend,
+                     "limit_bytes", (json_int_t)room->bytes, "limited_by", room->limited_by);
 }
 
 static json_t *describe_group(const plan *p, uint32_t group)

@@ -77,8 +77,8 @@ static double page_bytes(const simulation *s)
 /* No more than the most requests could ever fill. */
 static uint32_t pool_pages(const simulation *s, uint64_t tokens, double bytes)
 {
-    double pages = (double)TD_DIV_UP(tokens, TD_PAGE_TOKENS);
-    pages = tokens ? pages : bytes / page_bytes(s);
+    uint64_t asked = TD_DIV_UP(tokens, TD_PAGE_TOKENS);
+    double pages = tokens ? (double)asked : bytes / page_bytes(s);
     double most = (td_pages_for(sim_workload_longest(&s->workload)) + 8.0) * MAX_RUNNING;
     return (uint32_t)TD_MIN(pages, TD_MIN(most, 0x1p27));
 }
