@@ -12,7 +12,6 @@ int main(int argc, char **argv)
     tandem_error err;
     if (conform_find_device(device, 60, &info, &err))
         test_skip_all(err.message);
-    bool is_slow = info.kind == TD_DEVICE_SOFTWARE && strcmp(device, "cuda") != 0;
     char *flags[] = {"--seed", seed ? seed : "1", "--filter", "copy,layer,default,staged"};
-    return conform_command(is_slow ? 4 : 2, flags, &info);
+    return conform_command(info.kind == TD_DEVICE_SOFTWARE ? 4 : 2, flags, &info);
 }

@@ -36,7 +36,7 @@ def test_help_has_examples(command):
         (["--device", "tpu"], "use auto, cpu, cuda[:N], vulkan[:N] or opencl[:N]"),
         (
             ["--schedule", "fastest"],
-            "auto, device-only, split, pipeline, stride:K, overlap or apex",
+            "use auto, device-only, split, pipeline, stride:K, overlap or apex",
         ),
         (["--input", "-"], "give -p or --input, not both"),
         (["--stop", "\udcff"], "bytes of UTF-8"),
