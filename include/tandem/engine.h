@@ -59,6 +59,8 @@ TANDEM_API tandem_status tandem_engine_create(const tandem_model *model,
 TANDEM_API void tandem_engine_destroy(tandem_engine *engine);
 
 #define TANDEM_MAX_LOGPROBS 256
+#define TANDEM_MAX_STOPS 64
+#define TANDEM_MAX_STOP_BYTES 1024
 
 typedef struct tandem_logit_bias {
     int32_t token;
@@ -92,7 +94,17 @@ typedef struct tandem_request_params {
 
     /* Scores the prompt's tokens from this index on, each given those before it; 0: none. */
     uint32_t prompt_logprobs_from;
+
+    /* JSON that the reply must follow, such as {"schema": {"type": "object"}}; see
+     * docs/grammars.md. It rules tokens out after the biases. The request stops once nothing can
+     * follow. */
+    const char *grammar;
 } tandem_request_params;
+
+/* Sets those of temperature, top_k, top_p, min_p and repetition_penalty that the model's files
+ * suggest, and leaves the others. TANDEM_E_FORMAT, changing nothing, if one is out of range. */
+TANDEM_API tandem_status tandem_model_sampling(const tandem_model *model,
+                                               tandem_request_params *params, tandem_error *err);
 
 /* Queues a request; its tokens arrive through tandem_engine_poll().
  *
@@ -109,7 +121,7 @@ TANDEM_API void tandem_engine_cancel(tandem_engine *engine, tandem_request_id id
 
 typedef enum tandem_finish {
     TANDEM_FINISH_NONE = 0,   /* more events follow */
-    TANDEM_FINISH_STOP = 1,   /* an end-of-text token or a stop text */
+    TANDEM_FINISH_STOP = 1,   /* an end-of-text token, a stop text, or the grammar's end */
     TANDEM_FINISH_LENGTH = 2, /* max_tokens, or the context is full */
     TANDEM_FINISH_CANCELLED = 3,
     TANDEM_FINISH_ERROR = 4,
@@ -138,6 +150,8 @@ typedef struct tandem_event {
      * the prompt's own token, then the likeliest ones in its place. */
     const tandem_logprob *prompt_logprobs;
     size_t prompt_logprob_count; /* of tokens */
+
+    float logprob; /* of `token`, if the request asks for any */
 } tandem_event;
 
 /* Takes the next event, which stays valid until the next call. One thread at a time.
@@ -151,7 +165,13 @@ typedef struct tandem_percentiles {
     double p50, p99, max; /* the first two to within 2% */
 } tandem_percentiles;
 
-/* Totals since the engine was created. docs/command-line.md defines them. */
+/* In pages, of 16 tokens in the layers that share a window. */
+typedef struct tandem_pool_stats {
+    uint64_t capacity, in_use;
+    uint64_t cached; /* kept for reuse, but free to be taken; not counted as in use */
+} tandem_pool_stats;
+
+/* Totals since the engine was created, and how it stands. docs/command-line.md defines them. */
 typedef struct tandem_stats {
     size_t size;
     const char *device; /* such as "vulkan:0"; lives as long as the engine */
@@ -166,6 +186,9 @@ typedef struct tandem_stats {
     double prediction_error; /* negative if no step was predicted */
     uint64_t reused_prompt_tokens;
     uint32_t context_tokens; /* the most that one request may hold, prompt and reply */
+    uint32_t waiting_requests, running_requests;
+    tandem_status failure; /* why the engine has stopped, or TANDEM_OK */
+    tandem_pool_stats device_pool, host_pool;
 } tandem_stats;
 
 /* Fills the first `stats->size` bytes. Callable from any thread. */

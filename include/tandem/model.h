@@ -44,6 +44,29 @@ TANDEM_API tandem_status tandem_model_tokenize(const tandem_model *model, const 
                                                size_t text_len, unsigned flags, tandem_tokens *out,
                                                tandem_error *err);
 
+/* Token ids are from 0 to one less than this. */
+TANDEM_API uint32_t tandem_model_vocab_size(const tandem_model *model);
+
+/* A token's bytes, without a NUL. They need not be whole characters, and live as long as the model.
+ * A control token has its spelling, or with TANDEM_TOKENIZE_NO_SPECIAL none; nor has an unknown id.
+ */
+TANDEM_API const char *tandem_model_token_bytes(const tandem_model *model, int32_t token,
+                                                unsigned flags, size_t *out_len);
+
+/* Owned by the caller, who passes it to tandem_text_free(). Empty after a failure. */
+typedef struct tandem_text {
+    char *text; /* UTF-8, and a NUL */
+    size_t text_len;
+} tandem_text;
+
+TANDEM_API void tandem_text_free(tandem_text *text);
+
+/* The tokens' bytes, with U+FFFD for those that are not UTF-8, and without the space that some
+ * tokenizers put before a text. Fails with TANDEM_E_INVALID for an unknown id. */
+TANDEM_API tandem_status tandem_model_detokenize(const tandem_model *model, const int32_t *ids,
+                                                 size_t count, unsigned flags, tandem_text *out,
+                                                 tandem_error *err);
+
 #ifdef __cplusplus
 }
 #endif

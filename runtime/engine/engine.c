@@ -10,6 +10,7 @@
 
 typedef struct request_list {
     td_request *first, *last;
+    uint32_t count;
 } request_list;
 
 struct tandem_engine {
@@ -37,12 +38,14 @@ static void list_append(request_list *list, td_request *request)
     request->next = NULL;
     *(list->last ? &list->last->next : &list->first) = request;
     list->last = request;
+    list->count++;
 }
 
 static void list_remove(request_list *list, td_request *request)
 {
     *(request->previous ? &request->previous->next : &list->first) = request->next;
     *(request->next ? &request->next->previous : &list->last) = request->previous;
+    list->count--;
 }
 
 static void list_destroy(request_list *list)
@@ -331,6 +334,9 @@ void tandem_engine_stats(tandem_engine *engine, tandem_stats *stats)
     td_monitor_lock(&engine->monitor);
     tandem_stats all = engine->stats;
     td_meter_read(&engine->meter, &all);
+    all.running_requests = engine->live.count - TD_MIN(all.waiting_requests, engine->live.count);
+    all.waiting_requests = engine->arrived.count + engine->live.count - all.running_requests;
+    all.failure = engine->failure.status;
     all.prediction_error = td_meter_prediction_error(&engine->meter);
     td_monitor_unlock(&engine->monitor);
     all.size = stats->size;

@@ -88,45 +88,25 @@ void tandem_model_close(tandem_model *model)
 {
     if (!model)
         return;
+    td_free(atomic_load(&model->trie));
     td_tokenizer_destroy(model->tokenizer);
     td_free(model->network);
     td_checkpoint_close(model->checkpoint);
     td_free(model);
 }
 
-void tandem_tokens_free(tandem_tokens *tokens)
+uint32_t tandem_model_vocab_size(const tandem_model *model)
 {
-    td_free(tokens->ids);
-    *tokens = (tandem_tokens){0};
+    return model->network ? model->network->spec.vocab : model->tokenizer->vocab.count;
 }
 
-static tandem_status hand_over(tandem_status status, td_bytes *ids, tandem_tokens *out)
+const td_trie *td_model_trie(const tandem_model *model)
 {
-    if (status)
-        td_bytes_free(ids);
-    *out = (tandem_tokens){(int32_t *)ids->data, ids->size / sizeof(int32_t)};
-    return status;
-}
-
-static tandem_status add_mark(int32_t id, td_bytes *ids, tandem_error *err)
-{
-    return id == TD_NO_TOKEN || td_bytes_append(ids, &id, sizeof(id)) ? TANDEM_OK
-                                                                      : td_fail_no_memory(err);
-}
-
-static tandem_status tokenize(const td_tokenizer *tokenizer, const char *text, size_t length,
-                              unsigned flags, td_bytes *ids, tandem_error *err)
-{
-    td_range all = {0, length};
-    TD_TRY(add_mark(flags & TANDEM_TOKENIZE_NO_BOS ? TD_NO_TOKEN : tokenizer->first, ids, err));
-    TD_TRY(td_tokenizer_encode(tokenizer, text, length, &all,
-                               flags & TANDEM_TOKENIZE_NO_SPECIAL ? 1 : 0, ids, err));
-    return add_mark(tokenizer->last, ids, err);
-}
-
-tandem_status tandem_model_tokenize(const tandem_model *model, const char *text, size_t text_len,
-                                    unsigned flags, tandem_tokens *out, tandem_error *err)
-{
-    td_bytes ids = {0};
-    return hand_over(tokenize(model->tokenizer, text, text_len, flags, &ids, err), &ids, out);
+    _Atomic(td_trie *) *shared = &((tandem_model *)model)->trie;
+    td_trie *known = atomic_load(shared);
+    td_trie *made = known ? NULL : td_trie_create(model->tokenizer, tandem_model_vocab_size(model));
+    if (made && atomic_compare_exchange_strong(shared, &known, made))
+        return made;
+    td_free(made);
+    return known;
 }

@@ -3,9 +3,6 @@
 #include "model/rope.h"
 #include "text/utf8.h"
 
-#define MAX_STOPS 64U
-#define MAX_STOP_BYTES 1024U
-
 static tandem_status check_range(const char *name, float value, float min, float max,
                                  tandem_error *err)
 {
@@ -13,16 +10,6 @@ static tandem_status check_range(const char *name, float value, float min, float
         return TANDEM_OK;
     return td_fail(err, TANDEM_E_INVALID, "%s is %g, but must be from %g to %g", name, value, min,
                    max);
-}
-
-static tandem_status check_token(const char *where, int32_t token, uint32_t vocab,
-                                 tandem_error *err)
-{
-    if (token >= 0 && (uint32_t)token < vocab)
-        return TANDEM_OK;
-    return td_fail(err, TANDEM_E_INVALID,
-                   "%s has the token id %d, but this model's ids are from 0 to %u", where, token,
-                   vocab - 1);
 }
 
 static tandem_status check_prompt(const tandem_request_params *p, uint32_t vocab, uint32_t context,
@@ -46,7 +33,7 @@ static tandem_status check_prompt(const tandem_request_params *p, uint32_t vocab
                        "prompt_logprobs_from is %u, but the prompt has %zu tokens",
                        p->prompt_logprobs_from, p->prompt_len);
     for (size_t i = 0; i < p->prompt_len; i++)
-        TD_TRY(check_token("the prompt", p->prompt[i], vocab, err));
+        TD_TRY(td_check_token("the prompt", p->prompt[i], vocab, err));
     return TANDEM_OK;
 }
 
@@ -64,16 +51,16 @@ static tandem_status check_sampling(const tandem_request_params *p, uint32_t voc
     if ((p->logit_bias_count && !p->logit_bias) || (p->stop_count && !p->stop))
         return td_fail(err, TANDEM_E_INVALID, "logit_bias or stop is NULL, but its count is not 0");
     for (size_t i = 0; i < p->logit_bias_count; i++) {
-        TD_TRY(check_token("logit_bias", p->logit_bias[i].token, vocab, err));
+        TD_TRY(td_check_token("logit_bias", p->logit_bias[i].token, vocab, err));
         TD_TRY(check_range("a logit_bias", p->logit_bias[i].bias, -100, 100, err));
     }
     for (size_t i = 0; i < p->stop_count; i++) {
         size_t length = p->stop[i] ? strlen(p->stop[i]) : 0;
-        if (i == MAX_STOPS || length == 0 || length > MAX_STOP_BYTES ||
+        if (i == TANDEM_MAX_STOPS || length == 0 || length > TANDEM_MAX_STOP_BYTES ||
             td_utf8_valid_prefix(p->stop[i], length) < length)
             return td_fail(err, TANDEM_E_INVALID,
-                           "stop must be at most %u UTF-8 texts, of 1 to %u bytes each", MAX_STOPS,
-                           MAX_STOP_BYTES);
+                           "stop must be at most %d UTF-8 texts, of 1 to %d bytes each",
+                           TANDEM_MAX_STOPS, TANDEM_MAX_STOP_BYTES);
     }
     return TANDEM_OK;
 }
@@ -119,6 +106,7 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
     request->params = *p;
     request->params.prompt = NULL;
     request->params.stop = NULL;
+    request->params.grammar = NULL;
     request->params.logit_bias = biases;
     request->params.logprobs = TD_MIN(p->logprobs, spec->vocab);
     request->logprobs = td_calloc(p->logprobs, sizeof(tandem_logprob));
@@ -139,6 +127,16 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
                           request->model->tokenizer->vocab.longest);
 }
 
+static tandem_status start_guide(td_request *request, const tandem_request_params *p,
+                                 tandem_error *err)
+{
+    if (!p->grammar)
+        return TANDEM_OK;
+    const td_trie *trie = td_model_trie(request->model);
+    return trie ? td_guide_create(trie, p->grammar, !p->ignore_eos, &request->guide, err)
+                : td_fail_no_memory(err);
+}
+
 tandem_status td_request_create(const tandem_model *model, const tandem_request_params *params,
                                 uint32_t context, uint32_t wanted_context, td_request **out,
                                 tandem_error *err)
@@ -150,9 +148,11 @@ tandem_status td_request_create(const tandem_model *model, const tandem_request_
     if (!request)
         return td_fail_no_memory(err);
     request->model = model;
-    if (!init(request, params, context)) {
+    tandem_status status =
+        init(request, params, context) ? start_guide(request, params, err) : td_fail_no_memory(err);
+    if (status) {
         td_request_destroy(request);
-        return td_fail_no_memory(err);
+        return status;
     }
     *out = request;
     return TANDEM_OK;
@@ -164,6 +164,7 @@ void td_request_destroy(td_request *request)
         return;
     td_kv_sequence_destroy(&request->sequence.request.kv);
     td_stream_destroy(&request->stream);
+    td_guide_destroy(request->guide);
     td_free(request->sequence.tokens);
     td_free((void *)request->params.logit_bias);
     td_free(request->logprobs);
@@ -208,25 +209,33 @@ tandem_event td_request_accept(td_request *request, tandem_error *err)
 
     if (position == params->prompt_len)
         request->reused = sequence->request.reused;
+    const uint64_t *allowed = NULL;
+    if (request->guide && td_guide_allowed(request->guide, &allowed, err))
+        return td_request_abort(request, TANDEM_FINISH_ERROR, err);
     int32_t token = (int32_t)sequence->sampled;
     if (params->logprobs)
         td_sampler_logprobs(sampler, sequence->logits, params->logprobs, request->logprobs);
     if (sequence->request.samples_on_host)
-        token = td_sampler_draw(sampler, sequence->logits, params, sequence->tokens, position,
-                                td_noise_key(params->seed, position));
+        token = td_sampler_draw(sampler, sequence->logits, params, allowed, sequence->tokens,
+                                position, td_noise_key(params->seed, position));
     sequence->tokens[position] = token;
 
     const td_tokenizer *tokenizer = request->model->tokenizer;
     bool ends_text = !params->ignore_eos && td_tokenizer_ends_text(tokenizer, token);
     bool is_full = position == sequence->request.limit;
     size_t length;
-    const char *piece = td_tokenizer_piece(tokenizer, token, &length);
-    td_stream_push(&request->stream, piece, ends_text ? 0 : length, ends_text || is_full);
+    const char *piece = request->guide ? td_guide_take(request->guide, token, &length)
+                                       : td_tokenizer_piece(tokenizer, token, &length);
+    bool stops = ends_text || (request->guide && td_guide_is_done(request->guide));
+    td_stream_push(&request->stream, piece, ends_text ? 0 : length, stops || is_full);
 
     tandem_event event = event_of(request, token,
-                                  ends_text || request->stream.stopped ? TANDEM_FINISH_STOP
-                                  : is_full                            ? TANDEM_FINISH_LENGTH
-                                                                       : TANDEM_FINISH_NONE);
+                                  stops || request->stream.stopped ? TANDEM_FINISH_STOP
+                                  : is_full                        ? TANDEM_FINISH_LENGTH
+                                                                   : TANDEM_FINISH_NONE);
+    if (params->logprobs) /* they differ as the logits do */
+        event.logprob = request->logprobs->logprob +
+                        (sequence->logits[token] - sequence->logits[request->logprobs->token]);
     event.logprobs = request->logprobs;
     event.logprob_count = params->logprobs;
     event.prompt_logprobs = request->prompt_logprobs;

@@ -5,6 +5,7 @@
 #include "engine/model.h"
 #include "engine/sampler.h"
 #include "exec/sequence.h"
+#include "grammar/guide.h"
 #include "text/stream.h"
 
 typedef struct td_request {
@@ -12,6 +13,7 @@ typedef struct td_request {
     const tandem_model *model;
     tandem_request_params params; /* of its pointers, only logit_bias and user are kept */
     td_stream stream;
+    td_guide *guide; /* NULL without a grammar */
     tandem_logprob *logprobs, *prompt_logprobs;
     bool has_bad_score;
     uint32_t reused; /* tokens of the prompt; known with the first of the reply */

@@ -185,6 +185,13 @@ static void count_bytes(const td_runner *runner, tandem_stats *stats)
     stats->host_bytes_peak = host;
 }
 
+static void count_pages(const td_pool *pool, tandem_pool_stats *stats)
+{
+    stats->capacity += pool->capacity;
+    stats->in_use += pool->in_use - pool->idle;
+    stats->cached += pool->idle;
+}
+
 void td_runner_stats(const td_runner *runner, tandem_stats *stats)
 {
     const td_exec_counters *counters = td_exec_counters_of(runner->exec);
@@ -204,10 +211,12 @@ void td_runner_stats(const td_runner *runner, tandem_stats *stats)
     stats->pages_to_host = counters->pages_moved_to[TD_TIER_HOST];
     stats->pages_to_device = counters->pages_moved_to[TD_TIER_DEVICE];
     stats->reused_prompt_tokens = runner->sched.reused_tokens;
-    stats->pages_in_use = 0;
+    stats->device_pool = stats->host_pool = (tandem_pool_stats){0};
     for (uint32_t group = 0; group < kv->group_count; group++) {
-        for (td_tier tier = 0; tier < TD_TIERS; tier++)
-            stats->pages_in_use += kv->pools[group][tier].in_use - kv->pools[group][tier].idle;
+        count_pages(&kv->pools[group][TD_TIER_DEVICE], &stats->device_pool);
+        count_pages(&kv->pools[group][TD_TIER_HOST], &stats->host_pool);
     }
+    stats->pages_in_use = stats->device_pool.in_use + stats->host_pool.in_use;
+    stats->waiting_requests = runner->sched.waiting_count;
     count_bytes(runner, stats);
 }

@@ -53,7 +53,7 @@ td_sampling td_sampling_of(const tandem_request_params *p)
 bool td_sampling_needs_host(const tandem_request_params *p)
 {
     return td_sampling_of(p).top_k > TD_SAMPLE_MAX_TOP_K || has_penalties(p) ||
-           p->logit_bias_count || p->logprobs;
+           p->logit_bias_count || p->logprobs || p->grammar;
 }
 
 static void sift_down(td_candidate *heap, size_t size, size_t at)
@@ -140,15 +140,32 @@ static void penalise(td_sampler *sampler, const tandem_request_params *p, const 
     }
 }
 
-int32_t td_sampler_draw(td_sampler *sampler, const float *logits, const tandem_request_params *p,
-                        const int32_t *tokens, size_t token_count, uint64_t key)
+/* Allowed tokens stay above the others, whatever a penalty has done to them. */
+static void rule_out(td_sampler *sampler, const uint64_t *allowed)
 {
-    if (has_penalties(p) || p->logit_bias_count)
+    for (size_t first = 0; first < sampler->vocab; first += 64) {
+        float *logits = sampler->adjusted + first;
+        size_t count = TD_MIN(64, sampler->vocab - first);
+        uint64_t bits = allowed[first / 64];
+        for (size_t i = 0; i < count; i++)
+            logits[i] = bits ? TD_MAX(logits[i], -FLT_MAX / 2) : -FLT_MAX;
+        for (uint64_t out = bits ? ~bits << (64 - count) >> (64 - count) : 0; out; out &= out - 1)
+            logits[__builtin_ctzll(out)] = -FLT_MAX;
+    }
+}
+
+int32_t td_sampler_draw(td_sampler *sampler, const float *logits, const tandem_request_params *p,
+                        const uint64_t *allowed, const int32_t *tokens, size_t token_count,
+                        uint64_t key)
+{
+    if (has_penalties(p) || p->logit_bias_count || allowed)
         logits = memcpy(sampler->adjusted, logits, sampler->vocab * sizeof(float));
     if (has_penalties(p))
         penalise(sampler, p, tokens, token_count);
     for (size_t i = 0; i < p->logit_bias_count; i++)
         sampler->adjusted[p->logit_bias[i].token] += p->logit_bias[i].bias;
+    if (allowed)
+        rule_out(sampler, allowed);
 
     td_sampling how = td_sampling_of(p);
     td_draw draw = {how.temperature, TD_MIN(how.top_k, sampler->vocab),

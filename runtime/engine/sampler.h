@@ -23,9 +23,10 @@ void td_sampler_logprobs(td_sampler *sampler, const float *logits, uint32_t coun
 /* One token's log-probability. The logits are finite. */
 float td_logprob_of(const float *logits, uint32_t vocab, int32_t token);
 
-/* `tokens` has the prompt, then the output so far. The logits are finite. */
+/* `tokens` has the prompt, then the output so far. The logits are finite. `allowed` has a bit for
+ * each token that may be drawn, or is NULL for all. */
 int32_t td_sampler_draw(td_sampler *sampler, const float *logits,
-                        const tandem_request_params *params, const int32_t *tokens,
-                        size_t token_count, uint64_t key);
+                        const tandem_request_params *params, const uint64_t *allowed,
+                        const int32_t *tokens, size_t token_count, uint64_t key);
 
 #endif

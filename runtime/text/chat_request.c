@@ -137,8 +137,7 @@ static tandem_status read_message(json_t *message, size_t index, tandem_error *e
     const char *key;
     json_t *value;
     void *next;
-    json_object_foreach_safe(message, next, key, value)
-    {
+    json_object_foreach_safe (message, next, key, value) {
         if (json_is_null(value))
             json_object_del(message, key);
     }

@@ -134,3 +134,14 @@ bool td_tokenizer_ends_text(const td_tokenizer *tokenizer, int32_t id)
     }
     return false;
 }
+
+bool td_tokenizer_adds_space(const td_tokenizer *tokenizer)
+{
+    bool adds = false;
+    for (size_t i = 0; i < tokenizer->normaliser.count; i++)
+        adds |= tokenizer->normaliser.edits[i].kind == TD_EDIT_PREPEND;
+    for (size_t i = 0; i < tokenizer->splitter.count; i++)
+        adds |= tokenizer->splitter.steps[i].marks_spaces &&
+                tokenizer->splitter.steps[i].prefix != TD_PREFIX_NEVER;
+    return adds;
+}

@@ -40,6 +40,9 @@ tandem_status td_tokenizer_encode(const td_tokenizer *tokenizer, const char *tex
 const char *td_tokenizer_piece(const td_tokenizer *tokenizer, int32_t id, size_t *length);
 bool td_tokenizer_ends_text(const td_tokenizer *tokenizer, int32_t id);
 
+/* Whether it puts a space before a text, as SentencePiece does. */
+bool td_tokenizer_adds_space(const td_tokenizer *tokenizer);
+
 /* How a token is written in a prompt, without a NUL; empty for TD_NO_TOKEN. */
 const char *td_tokenizer_spelling(const td_tokenizer *tokenizer, int32_t id, size_t *length);
 

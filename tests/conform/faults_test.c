@@ -38,8 +38,7 @@ static void expect_failure(json_t *report, const char *failing, const char *word
 {
     size_t index, failed = 0;
     json_t *item;
-    json_array_foreach(json_object_get(report, "cases"), index, item)
-    {
+    json_array_foreach (json_object_get(report, "cases"), index, item) {
         const char *name, *result, *message = "", *repeat = "";
         json_unpack(item, "{sssss?ss?s}", "name", &name, "result", &result, "message", &message,
                     "repeat", &repeat);

@@ -56,7 +56,7 @@ static void test_distributions(void **state)
         params.prompt_len = 2;
         double counts[VOCAB] = {0}, total = 0;
         for (uint64_t draw = 0; draw < DRAWS; draw++)
-            counts[td_sampler_draw(sampler, logits, &params, history, 5, td_mix_u64(draw))]++;
+            counts[td_sampler_draw(sampler, logits, &params, NULL, history, 5, td_mix_u64(draw))]++;
         for (size_t i = 0; i < VOCAB; i++)
             total += cases[c].weights[i];
         for (size_t i = 0; i < VOCAB; i++) {
@@ -144,7 +144,7 @@ static void test_a_large_vocabulary_with_ties(void **state)
               "place %zu", i);
     for (uint64_t i = 0; i < 8 * TD_COUNT(cases); i++) {
         const tandem_request_params *params = &cases[i % TD_COUNT(cases)];
-        CHECK(td_sampler_draw(sampler, logits, params, NULL, 0, td_mix_u64(i)) ==
+        CHECK(td_sampler_draw(sampler, logits, params, NULL, NULL, 0, td_mix_u64(i)) ==
                   plain_draw(sorted, params, td_mix_u64(i)),
               "draw %" PRIu64, i);
     }

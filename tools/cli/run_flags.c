@@ -27,9 +27,9 @@ static const char *store_stop(const cli_flag *flag, const char *value, void *fie
 {
     (void)flag;
     cli_options *options = field;
-    snprintf(wanted, 96, "1 to 1,024 bytes of UTF-8, at most %d times", CLI_MAX_STOPS);
-    if (!is_utf8(value) || !*value || strlen(value) > 1024 ||
-        options->request.stop_count == CLI_MAX_STOPS)
+    snprintf(wanted, 96, "1 to 1,024 bytes of UTF-8, at most %d times", TANDEM_MAX_STOPS);
+    if (!is_utf8(value) || !*value || strlen(value) > TANDEM_MAX_STOP_BYTES ||
+        options->request.stop_count == TANDEM_MAX_STOPS)
         return wanted;
     options->stops[options->request.stop_count++] = value;
     return NULL;

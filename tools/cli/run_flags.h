@@ -4,8 +4,6 @@
 
 #include "engine_flags.h"
 
-#define CLI_MAX_STOPS 64
-
 /* Texts point into argv. */
 typedef struct cli_options {
     const char *model;
@@ -13,7 +11,7 @@ typedef struct cli_options {
     const char *prompt, *input, *system, *template_variables, *stats;
     bool json, raw, has_seed;
     tandem_request_params request; /* what a line of a batch starts from */
-    const char *stops[CLI_MAX_STOPS];
+    const char *stops[TANDEM_MAX_STOPS];
 } cli_options;
 
 /* As cli_parse(). */

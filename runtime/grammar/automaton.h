@@ -1,0 +1,50 @@
+/* A network's states, each the set of places that some text leads to. They are worked out when
+ * first reached and then kept, so a byte soon costs one look-up. */
+#ifndef TD_GRAMMAR_AUTOMATON_H
+#define TD_GRAMMAR_AUTOMATON_H
+
+#include "grammar/net.h"
+
+/* Where the state's row starts in `moves`. */
+typedef uint32_t td_state;
+
+#define TD_NO_STATE 0U /* no text that starts so is allowed */
+#define TD_UNKNOWN_STATE UINT32_MAX
+
+typedef struct td_map {
+    struct td_map_slot *slots;
+    size_t count, capacity;
+} td_map;
+
+typedef struct td_automaton {
+    const td_net *net;
+    uint8_t classes[256]; /* bytes that no node tells apart share one */
+    uint32_t class_count;
+    td_bytes moves; /* td_state, by state and class */
+
+    td_bytes states, places, frames, pending;
+    td_map state_ids, frame_ids, visits;
+    uint32_t round;
+    size_t work_left;     /* the owner sets it */
+    tandem_status status; /* final: TANDEM_E_INVALID once the work has run out */
+} td_automaton;
+
+/* These give TD_NO_STATE after a failure. Destroy it all the same. */
+td_state td_automaton_init(td_automaton *automaton, const td_net *net, size_t work);
+td_state td_automaton_explore(td_automaton *automaton, td_state from, uint8_t byte);
+void td_automaton_destroy(td_automaton *automaton);
+
+/* Forgets every other state, and gives this one's new number. */
+td_state td_automaton_shrink(td_automaton *automaton, td_state kept);
+size_t td_automaton_bytes(const td_automaton *automaton);
+
+bool td_automaton_may_end(const td_automaton *automaton, td_state state);
+bool td_automaton_may_go_on(const td_automaton *automaton, td_state state);
+
+static inline td_state td_automaton_move(td_automaton *automaton, td_state from, uint8_t byte)
+{
+    td_state to = ((const td_state *)automaton->moves.data)[from + automaton->classes[byte]];
+    return to == TD_UNKNOWN_STATE ? td_automaton_explore(automaton, from, byte) : to;
+}
+
+#endif

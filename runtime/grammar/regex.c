@@ -1,0 +1,255 @@
+#include "grammar/regex.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utf8proc.h>
+
+#include "grammar/chars.h"
+
+#define MAX_DEPTH 64U
+#define MAX_RANGES 128U
+#define A_CLASS UINT32_MAX
+
+typedef struct parser {
+    td_net *net;
+    const char *at, *end;
+    td_node_id any_char; /* TD_DEAD unless the text is quoted */
+    unsigned depth;
+} parser;
+
+typedef struct char_set {
+    td_char_range ranges[MAX_RANGES];
+    size_t count;
+} char_set;
+
+static td_node_id refuse(parser *p, const char *what)
+{
+    p->at = p->end;
+    return td_net_refuse(p->net, " cannot be enforced: it has %s", what);
+}
+
+static bool is_at(const parser *p, const char *any_of)
+{
+    return p->at < p->end && *p->at && strchr(any_of, *p->at);
+}
+
+static bool take(parser *p, const char *text)
+{
+    size_t length = strlen(text);
+    bool is_there = (size_t)(p->end - p->at) >= length && memcmp(p->at, text, length) == 0;
+    p->at += is_there ? length : 0;
+    return is_there;
+}
+
+static uint32_t take_char(parser *p)
+{
+    int32_t code;
+    utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)p->at, p->end - p->at, &code);
+    if (length <= 0)
+        return refuse(p, "an unfinished class or escape");
+    p->at += length;
+    return (uint32_t)code;
+}
+
+static void include(parser *p, char_set *set, uint32_t low, uint32_t high)
+{
+    if (set->count == MAX_RANGES)
+        refuse(p, "too long a class");
+    else
+        set->ranges[set->count++] = (td_char_range){low, high};
+}
+
+/* The ranges are in the order of their starts. */
+static void include_all(parser *p, char_set *set, const td_char_range *ranges, size_t count,
+                        bool is_negated)
+{
+    uint32_t from = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!is_negated)
+            include(p, set, ranges[i].low, ranges[i].high);
+        else if (ranges[i].low > from)
+            include(p, set, from, ranges[i].low - 1);
+        from = TD_MAX(from, ranges[i].high + 1);
+    }
+    if (is_negated && from <= TD_LAST_CHAR)
+        include(p, set, from, TD_LAST_CHAR);
+}
+
+static uint32_t take_hex(parser *p, size_t digits)
+{
+    char text[5] = {0};
+    for (size_t i = 0; i < digits; i++) {
+        if (!is_at(p, "0123456789abcdefABCDEF"))
+            return refuse(p, "a \\x or \\u without its digits");
+        text[i] = *p->at++;
+    }
+    return (uint32_t)strtoul(text, NULL, 16);
+}
+
+/* A character, or A_CLASS after adding one to the set. */
+static uint32_t take_member(parser *p, char_set *set)
+{
+    static const td_char_range digit[] = {{'0', '9'}};
+    static const td_char_range word[] = {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
+    static const td_char_range space[] = {
+        {9, 13},          {32, 32},         {0xA0, 0xA0},     {0x1680, 0x1680}, {0x2000, 0x200A},
+        {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}, {0xFEFF, 0xFEFF}};
+    static const char letters[] = "fnrtv0", meanings[] = "\f\n\r\t\v";
+    if (!take(p, "\\"))
+        return take_char(p);
+    uint32_t code = take_char(p);
+    if (code == 'd' || code == 'D')
+        include_all(p, set, digit, TD_COUNT(digit), code == 'D');
+    else if (code == 'w' || code == 'W')
+        include_all(p, set, word, TD_COUNT(word), code == 'W');
+    else if (code == 's' || code == 'S')
+        include_all(p, set, space, TD_COUNT(space), code == 'S');
+    else if (code == 'x' || code == 'u')
+        return take_hex(p, code == 'x' ? 2 : 4);
+    else if (code > 0x7F || !isalnum((int)code))
+        return code;
+    else if (strchr(letters, (int)code))
+        return (uint8_t)meanings[strchr(letters, (int)code) - letters];
+    else
+        refuse(p, "a back reference, a word boundary, a property or an unknown escape");
+    return A_CLASS;
+}
+
+static int compare_ranges(const void *a, const void *b)
+{
+    const td_char_range *x = a, *y = b;
+    return (x->low > y->low) - (x->low < y->low);
+}
+
+static void take_class(parser *p, char_set *set)
+{
+    char_set listed = {.count = 0};
+    bool is_negated = take(p, "^");
+    while (!p->net->status && !take(p, "]")) {
+        uint32_t low = take_member(p, &listed), high = low;
+        if (low == A_CLASS)
+            continue;
+        if (p->end - p->at >= 2 && p->at[1] != ']' && take(p, "-"))
+            high = take_member(p, &listed);
+        if (high == A_CLASS) { /* [a-\d] has a hyphen, and no range */
+            include(p, &listed, '-', '-');
+            high = low;
+        }
+        if (high < low)
+            refuse(p, "a range that ends before it starts");
+        include(p, &listed, low, high);
+    }
+    qsort(listed.ranges, listed.count, sizeof(td_char_range), compare_ranges);
+    include_all(p, set, listed.ranges, listed.count, is_negated);
+}
+
+static td_node_id one_char(parser *p)
+{
+    static const td_char_range line_ends[] = {{10, 10}, {13, 13}, {0x2028, 0x2029}};
+    char_set set = {.count = 0};
+    uint32_t code;
+    if (take(p, "["))
+        take_class(p, &set);
+    else if (take(p, "."))
+        include_all(p, &set, line_ends, TD_COUNT(line_ends), true);
+    else if ((code = take_member(p, &set)) != A_CLASS)
+        include(p, &set, code, code);
+    td_node_id any = TD_DEAD;
+    for (size_t i = 0; i < set.count; i++)
+        any =
+            td_net_either(p->net, any, td_net_chars(p->net, set.ranges[i], p->any_char, TD_RETURN));
+    return any;
+}
+
+static td_node_id choices(parser *p);
+
+/* A rule. */
+static td_node_id atom(parser *p)
+{
+    if (is_at(p, "^$"))
+        return refuse(p, "an anchor that is not at one of its ends");
+    if (is_at(p, "*+?"))
+        return refuse(p, "a repeat of nothing");
+    if (!take(p, "("))
+        return one_char(p);
+    if (take(p, "?=") || take(p, "?!") || take(p, "?<=") || take(p, "?<!"))
+        return refuse(p, "a lookahead or a lookbehind");
+    if (take(p, "?<") || take(p, "?P<")) {
+        while (p->at < p->end && !take(p, ">"))
+            p->at++;
+    } else if (take(p, "?") && !take(p, ":")) {
+        return refuse(p, "flags");
+    }
+    if (++p->depth > MAX_DEPTH)
+        return refuse(p, "groups that nest too deeply");
+    td_node_id rule = choices(p);
+    p->depth--;
+    return take(p, ")") ? rule : refuse(p, "a ( without a )");
+}
+
+static uint32_t take_count(parser *p, uint32_t fallback)
+{
+    uint32_t count = is_at(p, "0123456789") ? 0 : fallback;
+    for (; is_at(p, "0123456789"); p->at++)
+        count = TD_MIN(count * 10 + (uint32_t)(*p->at - '0'), TD_NET_MAX_NODES);
+    return count;
+}
+
+static td_node_id repeated(parser *p, td_node_id rule, td_node_id next)
+{
+    uint32_t min = is_at(p, "*?") ? 0 : 1, max = is_at(p, "*+") ? TD_UNBOUNDED : 1;
+    if (is_at(p, "*+?")) {
+        p->at++;
+    } else if (p->end - p->at > 1 && isdigit((uint8_t)p->at[1]) && take(p, "{")) {
+        min = take_count(p, 0);
+        max = take(p, ",") ? take_count(p, TD_UNBOUNDED) : min;
+        if (!take(p, "}") || max < min)
+            return refuse(p, "a malformed {m,n}");
+    }
+    take(p, "?"); /* a lazy repeat matches the same texts */
+    return td_net_repeat(p->net, rule, min, max, next);
+}
+
+/* A rule. A pattern is read from its start, so each item leads to a hole for the next. */
+static td_node_id sequence(parser *p)
+{
+    td_net *net = p->net;
+    bool is_outermost = p->depth == 0;
+    bool is_tied_left = !is_outermost || take(p, "^"), is_tied_right = !is_outermost;
+    td_node_id first = td_net_hole(net), last = first;
+    while (p->at < p->end && !is_at(p, "|)") && !net->status) {
+        if (is_outermost && (p->at + 1 == p->end || p->at[1] == '|') && take(p, "$")) {
+            is_tied_right = true;
+            break;
+        }
+        td_node_id rule = atom(p), next = td_net_hole(net);
+        td_net_fill(net, last, repeated(p, rule, next), TD_DEAD);
+        last = next;
+    }
+    td_net_fill(net, last,
+                td_net_repeat(net, p->any_char, 0, is_tied_right ? 0 : TD_UNBOUNDED, TD_RETURN),
+                TD_DEAD);
+    return td_net_repeat(net, p->any_char, 0, is_tied_left ? 0 : TD_UNBOUNDED, first);
+}
+
+static td_node_id choices(parser *p)
+{
+    td_node_id any = sequence(p);
+    while (!p->net->status && take(p, "|"))
+        any = td_net_either(p->net, any, sequence(p));
+    return any;
+}
+
+td_node_id td_net_quoted_regex(td_net *net, const char *pattern, size_t length, td_node_id any_char,
+                               td_node_id next)
+{
+    parser p = {net, pattern, pattern + length, any_char, 0};
+    td_node_id rule = choices(&p);
+    return p.at < p.end ? refuse(&p, "a ) without a (") : td_net_call(net, rule, next);
+}
+
+td_node_id td_net_regex(td_net *net, const char *pattern, size_t length, td_node_id next)
+{
+    return td_net_quoted_regex(net, pattern, length, TD_DEAD, next);
+}

@@ -1,0 +1,71 @@
+#include "grammar/trie.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+
+typedef struct piece {
+    const char *text;
+    uint32_t length, token;
+    uint32_t shared; /* bytes whose nodes the piece before has made */
+} piece;
+
+static int compare_pieces(const void *a, const void *b)
+{
+    const piece *x = a, *y = b;
+    int order = memcmp(x->text, y->text, TD_MIN(x->length, y->length));
+    return order ? order : (int)x->length - (int)y->length;
+}
+
+static size_t gather(const td_tokenizer *tokenizer, uint32_t vocab, piece *pieces)
+{
+    size_t count = 0, length;
+    for (uint32_t id = 0; id < vocab; id++) {
+        const char *text = td_tokenizer_piece(tokenizer, (int32_t)id, &length);
+        if (length && !td_tokenizer_ends_text(tokenizer, (int32_t)id))
+            pieces[count++] = (piece){text, (uint32_t)length, id, 0};
+    }
+    qsort(pieces, count, sizeof(*pieces), compare_pieces);
+    for (piece *p = pieces + 1; p < pieces + count; p++) {
+        while (p->shared < TD_MIN(p[-1].length, p->length - 1) &&
+               p[-1].text[p->shared] == p->text[p->shared])
+            p->shared++;
+    }
+    return count;
+}
+
+static void fill(td_trie *trie, const piece *pieces, size_t count)
+{
+    uint32_t path[TD_MAX_TOKEN_BYTES], depth = 0;
+    for (const piece *p = pieces; p < pieces + count; p++) {
+        while (depth > p->shared)
+            trie->nodes[path[--depth]].after = trie->count;
+        for (; depth < p->length; depth++) {
+            path[depth] = trie->count;
+            trie->nodes[trie->count++] =
+                (td_trie_node){depth + 1 == p->length ? p->token : trie->vocab, 0, (uint16_t)depth,
+                               (uint8_t)p->text[depth]};
+        }
+    }
+    while (depth > 0)
+        trie->nodes[path[--depth]].after = trie->count;
+}
+
+td_trie *td_trie_create(const td_tokenizer *tokenizer, uint32_t vocab)
+{
+    piece *pieces = td_calloc(vocab, sizeof(*pieces));
+    if (!pieces)
+        return NULL;
+    size_t count = gather(tokenizer, vocab, pieces), nodes = 0;
+    for (size_t i = 0; i < count; i++)
+        nodes += pieces[i].length - pieces[i].shared;
+    td_trie *trie = td_zalloc(sizeof(*trie) + nodes * sizeof(td_trie_node));
+    if (trie) {
+        trie->tokenizer = tokenizer;
+        trie->vocab = vocab;
+        fill(trie, pieces, count);
+    }
+    td_free(pieces);
+    return trie;
+}
