@@ -15,8 +15,10 @@ target_link_libraries(td_diagnostics PUBLIC td_cli td_internal)
 list(FILTER diagnostic INCLUDE REGEX "/(conform|report)/[^/]*$")
 set_source_files_properties(${diagnostic} PROPERTIES COMPILE_OPTIONS -Wno-missing-field-initializers)
 
+add_subdirectory(server)
+
 add_executable(tandem_command cli/main.c)
-target_link_libraries(tandem_command PRIVATE td_diagnostics)
+target_link_libraries(tandem_command PRIVATE td_server td_diagnostics)
 set_target_properties(tandem_command PROPERTIES
     OUTPUT_NAME tandem RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS tandem_command)

@@ -12,6 +12,7 @@ enum {
 };
 
 extern const cli_command cli_run_command;
+extern const cli_command cli_serve_command;
 extern const cli_command cli_pull_command;
 extern const cli_command cli_devices_command;
 extern const cli_command cli_plan_command;

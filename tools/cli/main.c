@@ -5,11 +5,11 @@
 #include "cli.h"
 
 static const cli_command *const commands[] = {
-    &cli_run_command,         &cli_pull_command,         &cli_devices_command,
-    &cli_plan_command,        &cli_profile_command,      &cli_bench_command,
-    &cli_simulate_command,    &cli_conform_command,      &cli_kernels_command,
-    &cli_cpu_kernels_command, &cli_random_model_command, &cli_perplexity_command,
-    &cli_tokenize_command,    &cli_template_command,
+    &cli_run_command,        &cli_serve_command,       &cli_pull_command,
+    &cli_devices_command,    &cli_plan_command,        &cli_profile_command,
+    &cli_bench_command,      &cli_simulate_command,    &cli_conform_command,
+    &cli_kernels_command,    &cli_cpu_kernels_command, &cli_random_model_command,
+    &cli_perplexity_command, &cli_tokenize_command,    &cli_template_command,
 };
 
 #define COMMAND_COUNT (sizeof(commands) / sizeof(commands[0]))
@@ -26,6 +26,7 @@ static void print_overview(FILE *to)
           "\nExamples:\n"
           "  tandem devices\n"
           "  tandem run model.gguf -p \"Why is the sky blue?\"\n"
+          "  tandem serve model.gguf\n"
           "  tandem run model.gguf --input batch.jsonl --device vulkan --schedule split\n",
           to);
 }

@@ -7,6 +7,7 @@
 #include "chat_template.h"
 #include "input.h"
 #include "run_flags.h"
+#include "sampling.h"
 
 /* Owns what `params` points to. Free it after a failure too. */
 typedef struct cli_request {
@@ -17,8 +18,7 @@ typedef struct cli_request {
     json_t *json;
     tandem_prompt prompt;
     int32_t *ids;
-    const char **stops;
-    tandem_logit_bias *biases;
+    cli_sampling_lists lists;
     tandem_error err; /* after a failure */
 } cli_request;
 

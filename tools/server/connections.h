@@ -1,0 +1,42 @@
+/* Keeps clients that do nothing from taking the room of those that have work. Any thread may call.
+ */
+#ifndef TD_SERVER_CONNECTIONS_H
+#define TD_SERVER_CONNECTIONS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Beyond the most that are served, so that health checks and refusals get through. */
+#define SRV_SPARE_CONNECTIONS 32U
+
+typedef struct srv_connections srv_connections;
+typedef struct srv_connection srv_connection;
+
+/* Whose turn it is. */
+typedef enum srv_phase {
+    SRV_AWAITING, /* the client's, to send a whole request */
+    SRV_WORKING,  /* the server's */
+    SRV_SENDING,  /* the client's, to read */
+} srv_phase;
+
+srv_connections *srv_connections_create(size_t most, size_t most_held_bytes, double idle_seconds);
+void srv_connections_destroy(srv_connections *all);
+
+/* If there is no room, it shuts down the one that has been awaited longest. The socket must stay
+ * open until the connection is removed. */
+srv_connection *srv_connection_add(srv_connections *all, int socket);
+void srv_connection_remove(srv_connections *all, srv_connection *connection);
+
+/* False if more than the most are now being served. */
+bool srv_connection_enter(srv_connections *all, srv_connection *connection, srv_phase phase);
+
+/* Notes the size of a body that is arriving. Beyond the most, the oldest such are shut down. */
+void srv_connection_hold(srv_connections *all, srv_connection *connection, size_t bytes);
+
+/* Shuts down those whose turn has lasted too long. */
+void srv_connections_sweep(srv_connections *all);
+
+size_t srv_connections_open(srv_connections *all);
+size_t srv_connections_served(srv_connections *all);
+
+#endif

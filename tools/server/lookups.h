@@ -1,0 +1,14 @@
+/* The routes that answer without the engine. Those with a fault give NULL. */
+#ifndef TD_SERVER_LOOKUPS_H
+#define TD_SERVER_LOOKUPS_H
+
+#include "fault.h"
+#include "input.h"
+#include "served.h"
+
+json_t *srv_list_models(const srv_served *served);
+json_t *srv_get_model(const srv_served *served, const char *name, srv_fault *fault);
+json_t *srv_tokenize(const srv_served *served, cli_text body, srv_fault *fault);
+json_t *srv_detokenize(const srv_served *served, cli_text body, srv_fault *fault);
+
+#endif
