@@ -92,16 +92,19 @@ static td_node_id mark(reader *r, const char *text, td_node_id next)
     return td_net_text(r->net, text, space(r, next));
 }
 
+/* With the fewest digits that keep its numbers. */
 static td_node_id literal(reader *r, const json_t *constant, td_node_id next)
 {
-    char *text = json_dumps(constant, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    json_t *again = text ? json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL) : NULL;
-    if (!json_equal(again, constant)) {
+    char *text = NULL;
+    bool is_exact = false;
+    for (size_t digits = 15; digits <= 17 && !is_exact; digits++) {
         td_free(text);
-        text = json_dumps(constant, JSON_ENCODE_ANY);
+        text = json_dumps(constant, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
+        json_t *again = text ? json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL) : NULL;
+        is_exact = json_equal(again, constant);
+        json_decref(again);
     }
-    next = text ? td_net_text(r->net, text, next) : td_net_no_memory(r->net);
-    json_decref(again);
+    next = is_exact ? td_net_text(r->net, text, next) : td_net_no_memory(r->net);
     td_free(text);
     return next;
 }

@@ -75,10 +75,10 @@ def batch(model, requests, *flags, status=0):
     return results, stats
 
 
-def refusal(*args, status=1, **options):
+def refusal(*args, status=1, ignoring="warning:", **options):
     """The one message of a command that must fail without output."""
     done = tandem(*args, status=status, **options)
-    lines = [line for line in done.stderr.splitlines() if "warning:" not in line]
+    lines = [line for line in done.stderr.splitlines() if not re.search(ignoring, line)]
     assert done.stdout == ""
     assert len(lines) == 1, done.stderr
     return lines[0]

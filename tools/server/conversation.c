@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "values.h"
@@ -51,33 +50,6 @@ static void fit_id(const srv_call_form *form, json_t *holder, const char *key)
         srv_set(holder, key, json_string(id));
 }
 
-/* For a template that teaches Hermes's form, but expects to find earlier calls in the content. */
-static void write_calls_out(json_t *message)
-{
-    const json_t *calls = json_object_get(message, "tool_calls"),
-                 *content = json_object_get(message, "content");
-    json_t *parts = json_is_array(content)    ? json_copy((json_t *)content)
-                    : json_is_string(content) ? srv_pack("[{sO}]", "text", content)
-                                              : srv_pack("[]");
-    for (size_t i = 0; i < json_array_size(calls); i++) {
-        const json_t *function = json_object_get(json_array_get(calls, i), "function");
-        json_t *arguments = json_object_get(function, "arguments");
-        cli_text text = {0};
-        srv_print(&text, "%s<tool_call>\n{\"name\": \"%s\", \"arguments\": ",
-                  json_array_size(parts) ? "\n" : "",
-                  json_string_value(json_object_get(function, "name")));
-        if (json_is_object(arguments))
-            srv_write_json(&text, json_incref(arguments));
-        else
-            srv_print(&text, "%s",
-                      json_string_length(arguments) ? json_string_value(arguments) : "{}");
-        srv_print(&text, "}\n</tool_call>");
-        srv_append(parts, srv_pack("{so}", "text", srv_take_text(&text)));
-        free(text.data);
-    }
-    srv_set(message, "content", parts);
-}
-
 static bool fit_message(const srv_served *served, json_t *message, size_t index, srv_fault *fault)
 {
     json_t *old_call = json_object_get(message, "function_call"),
@@ -99,10 +71,6 @@ static bool fit_message(const srv_served *served, json_t *message, size_t index,
         fit_id(served->form, json_array_get(calls, i), "id");
     if (json_array_size(calls) == 0 || served->shows_calls)
         return true;
-    if (served->form) {
-        write_calls_out(message);
-        return true;
-    }
     char path[64];
     snprintf(path, sizeof(path), "messages[%zu].tool_calls", index);
     return srv_refuse(

@@ -1,0 +1,209 @@
+"""Grammars, against `jsonschema`, Python's `re` and exact arithmetic."""
+
+import datetime
+import ipaddress
+import itertools
+import json
+import random
+import re
+import subprocess
+import urllib.parse
+import uuid
+from decimal import Decimal
+
+import jsonschema
+import pytest
+from harness import BUILD, data, jsonl
+from schemas import INT, SCHEMAS, TEXT
+
+
+def ask(questions, vocabulary="models/stories260K.gguf"):
+    command = [BUILD / "tests" / "grammar_probe", data(vocabulary)]
+    return list(
+        map(json.loads, subprocess.check_output(command, input=jsonl(questions)).splitlines())
+    )
+
+
+def allows(grammar, texts):
+    (answer,) = ask([{"grammar": grammar, "texts": texts}])
+    return answer
+
+
+PARSERS = {
+    "date": datetime.date.fromisoformat,
+    "time": datetime.time.fromisoformat,
+    "date-time": datetime.datetime.fromisoformat,
+    "ipv4": ipaddress.IPv4Address,
+    "ipv6": ipaddress.IPv6Address,
+    "uuid": uuid.UUID,
+    "uri": lambda text: urllib.parse.urlsplit(text).port,
+}
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_random_replies_satisfy_the_schema(name):
+    schema = SCHEMAS[name][0]
+    (texts,) = ask([{"grammar": {"schema": schema}, "walks": 150}])
+    texts = [text for text in texts if text is not None]
+    assert len(texts) > 30
+    for text in texts:
+        value = json.loads(text)
+        jsonschema.validate(value, INT if name == "self" else schema)
+        json.dumps(value, ensure_ascii=False).encode()  # no lone surrogate
+        PARSERS.get(name, str)(value)
+        outside_strings = re.sub(r'"(\\.|[^"\\])*"', '""', text)
+        assert not re.search(r"^ | $|  |[\t\r\n]", outside_strings), text
+
+
+@pytest.mark.parametrize("vocabulary", ["gpt-2", "llama-spm"])
+def test_tokens_that_cross_the_parts_of_a_text(vocabulary):
+    schema = {"properties": {name: SCHEMAS[name][0] for name in ("lengths", "date", "array")}}
+    question = {"grammar": {"schema": {**schema, "required": ["lengths", "array"]}}, "walks": 6}
+    (texts,) = ask([question], f"vocab/ggml-vocab-{vocabulary}.gguf")
+    for text in texts:
+        jsonschema.validate(json.loads(text), schema)
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_usual_spellings_are_allowed(name):
+    schema, values = SCHEMAS[name]
+    texts = [json.dumps(value, ensure_ascii=False) for value in values]
+    assert allows({"schema": schema}, texts) == [True] * len(texts)
+
+
+def test_what_is_not_json_or_has_loose_space_is_not():
+    good = ['{"a":[1,2]}', '{ "a": [ 1, 2 ] }', r'"\ud83d\uDE00\/"', "-0.5E+10", "[ ]"]
+    bad = ["", " 1", "1 ", "[1,]", "[1,  2]", "[\n1]", "01", "1.", "+1", "{a:1}", '"\n"', "nul"]
+    bad += [r'"\ud83d"', r'"\ude00"', r'"\x"', "[1]]", '{"a":1', "[  ]", "1e999"]
+    assert allows({"schema": {}}, good + bad) == [True] * len(good) + [False] * len(bad)
+
+
+def test_days_of_the_calendar():
+    days = list(itertools.product([1900, 2000, 2023, 2024], range(14), range(33)))
+    real = {
+        datetime.date(year, 1, 1) + datetime.timedelta(n) for year, _, _ in days for n in range(366)
+    }
+    texts = [f'"{year}-{month:02}-{day:02}"' for year, month, day in days]
+    assert allows({"schema": SCHEMAS["date"][0]}, texts) == [
+        text in {f'"{day}"' for day in real} for text in texts
+    ]
+
+
+@pytest.mark.parametrize("kind", ["integer", "number"])
+def test_bounds_are_exact(kind):
+    rng = random.Random(5)
+    points = ["0", "1", "9", "10", "11", "99", "100", "109", "250", "1000", "4294967295"]
+    points += ["0.001", "0.05", "0.5", "0.99", "1.25", "9.9", "10.01", "99.999"]
+    points += [f"-{point}" for point in points[1:]]
+    steps = ["0", "1", "-1"] + (["0.0", "0.0001", "-0.0001"] if kind == "number" else [])
+    near = {Decimal(point) + Decimal(step) for point in points for step in steps}
+    texts = sorted({str(x) for x in near if kind == "number"} | {str(int(x)) for x in near})
+    questions, wanted = [], []
+    for _ in range(400):
+        low, high = sorted(rng.choices(points, k=2), key=Decimal)
+        bounds = {rng.choice(["minimum", "exclusiveMinimum", "x"]): low}
+        bounds[rng.choice(["maximum", "exclusiveMaximum", "y"])] = high
+        exact = jsonschema.Draft202012Validator({key: Decimal(at) for key, at in bounds.items()})
+        schema = {"type": kind} | {key: json.loads(at) for key, at in bounds.items()}
+        questions.append({"grammar": {"schema": schema}, "texts": texts})
+        wanted.append([exact.is_valid(Decimal(text)) for text in texts])
+    for question, got, want in zip(questions, ask(questions), wanted, strict=True):
+        assert got == want or ("allows no value" in got and not any(want)), question["grammar"]
+
+
+PATTERNS = [
+    *["a", "a|b|", "(ab)*", "(a*)*b", "a?b+?", "a{2}", "a{1,3}b{2,}", "(?:a|ab)(?<n>b|)", "a{0}"],
+    *["[^a]+", "[a-b1]*", r"[\d-]{2}", r"[a\-]", r"\w\W", r"\D\S", r"[^\W1]", r"\s", ".+", "[]a"],
+    *["é+|😀", "[à-😀]{2}", "[^é]", r"\x61\u00e9", r"\n", r"\-", "a{", "^a|b$", "^(a|b)1$", "()"],
+]
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_patterns(pattern):
+    texts = ["".join(t) for n in range(5) for t in itertools.product('ab1-é😀\n"', repeat=n)]
+    texts.append("a{")
+    theirs = pattern.replace("(?<", "(?P<").replace("$", r"\Z").replace("[]", "(?!)")
+    theirs = re.compile(theirs, re.ASCII)
+    quoted = [json.dumps(text, ensure_ascii=False) for text in texts]
+    for grammar, given, want in [
+        ({"pattern": pattern}, texts, [bool(theirs.fullmatch(text)) for text in texts]),
+        ({"schema": {"pattern": pattern}}, quoted, [bool(theirs.search(text)) for text in texts]),
+    ]:
+        got = allows(grammar, given)
+        assert got == want or ("allows no" in got and not any(want))
+
+
+def test_every_edge_of_utf8():
+    edges = [0x7F, 0x7FF, 0xFFF, 0xD7FF, 0xFFFF, 0x3FFFF, 0x10FFFE, 0x1234, 0x12345]
+    codes = sorted({edge + step for edge in edges for step in (-1, 0, 1)} - {0xD800} | {0xE000})
+    ranges = list(itertools.combinations(codes, 2))
+    texts = list(map(chr, codes))
+    got = ask({"grammar": {"pattern": f"[{chr(a)}-{chr(b)}]"}, "texts": texts} for a, b in ranges)
+    assert got == [[a <= code <= b for code in codes] for a, b in ranges]
+
+
+@pytest.mark.parametrize(
+    ("grammar", "rule"),
+    [
+        ({"without": "aab"}, lambda text: "aab" not in text),
+        ({"without": "abab"}, lambda text: "abab" not in text),
+        (
+            {"not_starting": ["ab", "aab", "c"]},
+            lambda text: not text.startswith(("ab", "aab", "c")),
+        ),
+        (["a", {"optional": "b"}, {"repeat": "c"}], re.compile("ab?c*").fullmatch),
+        (
+            {"repeat": {"any_of": ["a", "bb"]}, "between": "c"},
+            re.compile("(a|bb)(c(a|bb))*").fullmatch,
+        ),
+        ({"schema": {"not": {}}, "else": "abc"}, "abc".__eq__),
+    ],
+)
+def test_parts_beside_schemas(grammar, rule):
+    texts = ["".join(t) for n in range(7) for t in itertools.product("abc", repeat=n)]
+    assert allows(grammar, texts) == [bool(rule(text)) for text in texts]
+
+
+def doubling(levels):
+    """Each level is written out twice in the one above."""
+    below = [{"$ref": f"#/$defs/d{i + 1}", "type": "object"} for i in range(levels)]
+    defs = {f"d{i}": {"properties": {"a": ref, "b": ref}} for i, ref in enumerate(below)}
+    return {"$ref": "#/$defs/d0", "$defs": defs | {f"d{levels}": {}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "says"),
+    [
+        ({"properties": {"a": {"not": INT}}}, "schema.properties.a.not cannot be enforced"),
+        ({"items": {"anyOf": [{"multipleOf": 2}]}}, "schema.items.anyOf[0].multipleOf cannot"),
+        *(
+            ({key: {"a": INT}}, f"schema.{key} cannot")
+            for key in ("if", "patternProperties", "contains")
+        ),
+        ({"uniqueItems": True}, "schema.uniqueItems cannot"),
+        ({"oneOf": [INT, {"type": "number"}]}, "schema.oneOf cannot"),
+        ({**TEXT, "format": "regex"}, 'schema.format "regex" cannot'),
+        ({"pattern": "a", "maxLength": 3}, "schema.pattern cannot"),
+        *(
+            ({"pattern": bad}, "schema.pattern cannot")
+            for bad in [r"(a)\1", "(?=a)", "(", "a)", "[a", "*", "a^", "\\", "[b-a]", "(" * 99]
+        ),
+        ({"enum": ["a", "bb"], "minLength": 2}, "schema.enum cannot"),
+        ({"allOf": [{"pattern": "a"}, {"pattern": "b"}]}, "schema.pattern cannot"),
+        ({"allOf": [{"additionalProperties": False}, {"properties": {"a": INT}}]}, "cannot"),
+        ({"$ref": "https://example.org/a.json"}, "schema.$ref is"),
+        ({"$ref": "#/$defs/missing"}, "schema.$ref is"),
+        ({"type": "text"}, "schema.type must"),
+        ({"maxLength": -1}, "schema.maxLength has a value"),
+        ({"required": [1]}, "schema.required[0] must"),
+        ({"properties": {"a": 1}}, "schema.properties.a must be a schema"),
+        ({"$ref": "#"}, "allows no value"),
+        ({"enum": []}, "allows no value"),
+        ({"minItems": 2, "maxItems": 1}, "allows no value"),
+        ({"maxLength": 10**9}, "too large"),
+        ({"$ref": "#", "type": "object"}, "too large or too deep"),
+        (doubling(40), "too large"),
+    ],
+)
+def test_what_cannot_be_enforced_is_named(schema, says):
+    assert says in allows({"schema": schema}, [])
