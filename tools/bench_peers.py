@@ -13,6 +13,7 @@ import shlex
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,7 +58,10 @@ class Bench:
 
     def run(self, *command: object) -> str:
         words = [*shlex.split(self.args.prefix), *map(str, command)]
-        done = subprocess.run(words, capture_output=True, text=True, errors="replace")
+        with tempfile.TemporaryDirectory() as folder:  # a peer leaves a log where it runs
+            done = subprocess.run(
+                words, capture_output=True, text=True, errors="replace", cwd=folder
+            )
         if done.returncode:
             sys.exit(f"{shlex.join(words)} failed:\n{done.stderr[-2000:]}")
         return done.stdout + done.stderr
@@ -143,6 +147,8 @@ def main() -> None:
     parser.add_argument("--only", choices=GROUPS, nargs="+", default=list(GROUPS))
     parser.add_argument("--prefix", default="", help="goes before each run, as `taskset -c 0-7`")
     args = parser.parse_args()
+    args.peers, args.models = args.peers.resolve(), args.models.resolve()
+    args.tandem = Path(args.tandem).resolve()
     args.models.mkdir(parents=True, exist_ok=True)
 
     bench = Bench(args)
