@@ -24,24 +24,28 @@ SPECIALISED void add_column(uint32_t kind, const uint8_t *line, size_t column,
     }
 }
 
-/* F32 or BF16. */
+/* F32 or BF16. Where there are registers for it, odd columns have sums of their own: with one sum
+ * to an input, few inputs wait for each other's FMAs and fall behind the memory. */
 SPECIALISED void tile_wide(uint32_t kind, const uint8_t *tile, size_t cols,
                            const void *const *inputs, size_t count, tile_sums *out)
 {
     const size_t step = kind == TD_LAYOUT_F32 ? 1 : 2;
-    floats sums[MOST_INPUTS][VECTORS] = {{{0}}};
+    const size_t chains = 2 * VECTORS * MOST_INPUTS <= MAX_SUMS ? step : 1;
+    floats sums[2][MOST_INPUTS][VECTORS] = {{{{0}}}};
     size_t col = 0;
     for (; col + step <= cols; col += step, tile += LINE_BYTES) {
         __builtin_prefetch(tile + PREFETCH_BYTES);
         UNROLLED
         for (size_t column = 0; column < step; column++)
-            add_column(kind, tile, column, inputs, col + column, count, sums);
+            add_column(kind, tile, column, inputs, col + column, count, sums[column % chains]);
     }
     if (col < cols)
-        add_column(kind, tile, 0, inputs, col, count, sums);
+        add_column(kind, tile, 0, inputs, col, count, sums[0]);
     UNROLLED
-    for (size_t i = 0; i < count * VECTORS; i++)
-        store_floats(out[i / VECTORS] + i % VECTORS * LANES, sums[i / VECTORS][i % VECTORS]);
+    for (size_t n = 0; n < count * VECTORS; n++) {
+        size_t i = n / VECTORS, v = n % VECTORS;
+        store_floats(out[i] + v * LANES, sums[0][i][v] + sums[1][i][v]);
+    }
 }
 
 /* Conversion leaves a word's two columns side by side, so a row has two sums until the end. Those
