@@ -96,8 +96,9 @@ static void attend_chunk(const job *j, const uint32_t *record, size_t rows, bund
     for (uint32_t i = (uint32_t)chunk.queries[0].begin / TD_PAGE_TOKENS;
          i * TD_PAGE_TOKENS < chunk.queries[chunk.count - 1].end; i++)
         chunk.pages[i] = page_at(j, record, heads, base + i * TD_PAGE_TOKENS);
-    if (last[TD_KV_END] - base > TD_CHUNK_TOKENS)
-        chunk.next_page = page_at(j, record, heads, base + TD_CHUNK_TOKENS);
+    for (uint32_t i = 0, token = base + TD_CHUNK_TOKENS;
+         i < TD_PAGES_AHEAD && token < last[TD_KV_END]; i++, token += TD_PAGE_TOKENS)
+        chunk.next_pages[i] = page_at(j, record, heads, token);
     j->attend(&chunk, out, lse);
 }
 

@@ -152,7 +152,9 @@ static tandem_status cpu_buffer_create(td_device *dev, td_memory kind, uint64_t 
     if (!buffer)
         return td_fail_no_memory(err);
     buffer->owned_bytes = borrow ? 0 : bytes;
-    buffer->base.mapped = borrow ? borrow : td_pages_map(bytes, kind == TD_MEMORY_WEIGHTS);
+    buffer->base.mapped =
+        borrow ? borrow
+               : td_pages_map(bytes, kind == TD_MEMORY_WEIGHTS || kind == TD_MEMORY_DEVICE);
     if (!buffer->base.mapped) {
         td_free(buffer);
         return td_fail(err, TANDEM_E_NO_MEMORY, "cannot map %s; set a lower --host-memory",

@@ -48,6 +48,7 @@ typedef struct job {
 typedef struct batch {
     uint32_t count, expert, outputs[TD_CPU_MAX_INPUTS];
     const void *plain[TD_CPU_MAX_INPUTS], *quantised[TD_CPU_MAX_INPUTS]; /* their inputs */
+    uint32_t pass, passes;                                               /* over the item */
 } batch;
 
 typedef float tile_sums[TD_CPU_MAX_INPUTS][TD_CPU_TILE_ROWS];
@@ -65,11 +66,27 @@ static void quantise_item(const void *context, uint32_t item)
         j->kernels->quantise(td_row(j->op->in, row), cols, j->span, quantised_row(j, row));
 }
 
+/* An item's second pass finds its weights in the cache, and would leave the memory idle. So where
+ * there are two, both fetch the next item at half the pace. With more, that costs what it gains. */
+static td_cpu_tile tile_of(const part *p, const batch *rows, uint32_t tile)
+{
+    const td_matrix *m = p->matrix;
+    td_cpu_tile view =
+        td_streamed_tile(td_tile(m, rows->expert * p->tiles + tile, p->tile_bytes), m->cols);
+    if (rows->passes == 2) {
+        size_t item_bytes = p->tiles_per_item * p->tile_bytes,
+               at = tile % p->tiles_per_item * p->tile_bytes;
+        view.ahead = view.weights + (item_bytes - at) + (rows->pass * item_bytes + at) / 2;
+        view.ahead_shift = 1;
+    }
+    return view;
+}
+
 static void multiply(const part *p, const batch *rows, uint32_t tile, uint32_t lanes,
                      tile_sums sums)
 {
     const td_matrix *m = p->matrix;
-    p->multiply(&m->layout, td_tile(m, rows->expert * p->tiles + tile, p->tile_bytes), m->cols,
+    p->multiply(&m->layout, tile_of(p, rows, tile),
                 m->layout.kind == TD_LAYOUT_QUANT ? rows->quantised : rows->plain, rows->count,
                 sums);
 
@@ -109,8 +126,8 @@ static void multiply_item(const void *context, uint32_t item)
     const uint32_t first = item * p->tiles_per_item,
                    end = TD_MIN(first + p->tiles_per_item, p->tiles);
 
-    batch rows = {.expert = g->expert};
-    for (uint32_t at = g->begin; at < g->end; at += rows.count) {
+    batch rows = {.expert = g->expert, .passes = TD_DIV_UP(g->end - g->begin, TD_CPU_MAX_INPUTS)};
+    for (uint32_t at = g->begin; at < g->end; at += rows.count, rows.pass++) {
         rows.count = TD_MIN(g->end - at, TD_CPU_MAX_INPUTS);
         for (uint32_t i = 0; i < rows.count; i++) {
             rows.outputs[i] = j->order ? j->first_row + j->order[at + i] : at + i;
@@ -142,6 +159,8 @@ static void run_groups(job *j, td_team *team)
         p->items = TD_DIV_UP(p->tiles, p->tiles_per_item);
         j->items += p->items;
     }
+    if (matmul->gate)
+        j->parts[1].tiles_per_item = j->parts[0].tiles_per_item;
     td_team_run(team, j->items * j->group_count, multiply_item, j);
 }
 

@@ -8,6 +8,7 @@
 
 #define TD_CHUNK_PAGES 16U
 #define TD_CHUNK_TOKENS (TD_CHUNK_PAGES * TD_PAGE_TOKENS)
+#define TD_PAGES_AHEAD 2U
 #define TD_CHUNK_QUERIES 16U
 
 /* One head of one row. Its result never depends on the other queries. */
@@ -23,8 +24,8 @@ typedef struct td_chunk {
     size_t count, dim;
     float scale;
     uint32_t kv_type;
-    const uint32_t *pages[TD_CHUNK_PAGES]; /* where the KV head starts in each */
-    const uint32_t *next_page;             /* worth prefetching; may be NULL */
+    const uint32_t *pages[TD_CHUNK_PAGES];      /* where the KV head starts in each */
+    const uint32_t *next_pages[TD_PAGES_AHEAD]; /* to prefetch; any may be NULL */
 } td_chunk;
 
 /* Writes count x dim outputs and one log-sum-exp a query. */

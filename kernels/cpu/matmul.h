@@ -25,10 +25,23 @@ typedef struct td_q8_block {
 typedef void td_quantise_fn(const float *restrict in, size_t count, size_t span,
                             td_q8_block *restrict out);
 
+/* As a kernel reaches byte n of the weights, it prefetches byte n >> ahead_shift of `ahead`, which
+ * may be any address. */
+typedef struct td_cpu_tile {
+    const uint8_t *weights, *ahead;
+    uint32_t cols, ahead_shift;
+} td_cpu_tile;
+
+/* One that is read once, from memory. */
+static inline td_cpu_tile td_streamed_tile(const uint8_t *weights, uint32_t cols)
+{
+    return (td_cpu_tile){weights, weights + 2048, cols, 0};
+}
+
 /* out[i][r] = row r of the tile . inputs[i], for i < count <= TD_CPU_MAX_INPUTS.
  * An input is `cols` floats for a plain layout, else cols / 32 td_q8_blocks. */
-typedef void td_tile_fn(const td_layout *layout, const uint8_t *tile, uint32_t cols,
-                        const void *const *inputs, uint32_t count, float out[][TD_CPU_TILE_ROWS]);
+typedef void td_tile_fn(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
+                        uint32_t count, float out[][TD_CPU_TILE_ROWS]);
 
 td_quantise_fn td_quantise;
 td_tile_fn td_tile_plain, td_tile_quantised;

@@ -93,8 +93,8 @@ static void check_tile(const td_kernels *k, const td_format *format, uint32_t co
 
     float want[INPUTS][ROWS], all[INPUTS][ROWS], some[INPUTS][ROWS];
     EXPECT(k->tile_for(layout) != scalar->tile_for(layout), "%s has no kernel", format->name);
-    scalar->tile_for(layout)(layout, tile, cols, inputs, INPUTS, want);
-    k->tile_for(layout)(layout, tile, cols, inputs, INPUTS, all);
+    scalar->tile_for(layout)(layout, td_streamed_tile(tile, cols), inputs, INPUTS, want);
+    k->tile_for(layout)(layout, td_streamed_tile(tile, cols), inputs, INPUTS, all);
     for (uint32_t row = 0; row < ROWS; row++) {
         double size = 1e-30;
         td_tile_decode_row(layout, tile, cols, row, weights);
@@ -106,7 +106,7 @@ static void check_tile(const td_kernels *k, const td_format *format, uint32_t co
                    want[i][row]);
     }
     for (uint32_t count = 1; count < INPUTS; count++) {
-        k->tile_for(layout)(layout, tile, cols, inputs + 1, count, some);
+        k->tile_for(layout)(layout, td_streamed_tile(tile, cols), inputs + 1, count, some);
         EXPECT(same_bits(some, all + 1, count * sizeof(*some)), "%s, %u inputs", format->name,
                count);
     }

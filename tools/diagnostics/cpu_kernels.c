@@ -51,7 +51,7 @@ static void multiply(const void *context, uint32_t item)
     for (size_t i = 0; i < TD_CPU_MAX_INPUTS; i++)
         inputs[i] = b->format->unpack ? (const void *)b->blocks[i] : b->inputs[i];
     for (uint32_t done = 0; done < b->count; done += TD_CPU_MAX_INPUTS)
-        tile(&b->format->layout, data_of(b, item), COLS, inputs,
+        tile(&b->format->layout, td_streamed_tile(data_of(b, item), COLS), inputs,
              TD_MIN(b->count - done, TD_CPU_MAX_INPUTS), out);
 }
 
@@ -59,11 +59,10 @@ static void attend(const void *context, uint32_t item)
 {
     const bench *b = context;
     _Alignas(64) float out[TD_CHUNK_QUERIES * HEAD_DIM], lse[TD_CHUNK_QUERIES];
-    td_chunk chunk = {.count = b->count,
-                      .dim = HEAD_DIM,
-                      .scale = 0.125F,
-                      .kv_type = b->kv_type,
-                      .next_page = (const uint32_t *)data_of(b, item + 1)};
+    td_chunk chunk = {.count = b->count, .dim = HEAD_DIM, .scale = 0.125F, .kv_type = b->kv_type};
+    for (size_t i = 0; i < TD_PAGES_AHEAD; i++)
+        chunk.next_pages[i] =
+            (const uint32_t *)data_of(b, item + 1) + i * TD_HEAD_WORDS(b->kv_type, HEAD_DIM);
     for (size_t i = 0; i < b->count; i++)
         chunk.queries[i] = (td_query){b->inputs[0] + i * HEAD_DIM, 0, TD_CHUNK_TOKENS};
     for (size_t i = 0; i < TD_CHUNK_PAGES; i++)

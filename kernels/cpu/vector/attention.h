@@ -1,4 +1,4 @@
-/* Each page is read from memory once for all the queries, while the next one is prefetched. Up to
+/* Each page is read from memory once for all the queries, while a later one is prefetched. Up to
  * four queries at a time, a *quartet*, share the conversion of its elements. A query's sums take
  * the same steps however it is grouped: tokens outside its own range add exact zeros. */
 #ifndef TD_CPU_VECTOR_ATTENTION_H
@@ -234,6 +234,19 @@ SPECIALISED void visit_page(uint32_t type, bool is_values, visit at, size_t left
     }
 }
 
+/* In the order of reading, counted from `first`: the keys of pages [first, end), their values, and
+ * the next chunk's keys. */
+SPECIALISED const uint32_t *piece_at(const td_chunk *chunk, size_t first, size_t end, size_t values,
+                                     size_t index)
+{
+    if (index < end)
+        return chunk->pages[index];
+    index -= end - first;
+    if (index < end)
+        return chunk->pages[index] + values;
+    return chunk->next_pages[index - end] ? chunk->next_pages[index - end] : chunk->pages[first];
+}
+
 SPECIALISED void attend_as(uint32_t type, const td_chunk *chunk, float *out, float *lse)
 {
     const size_t dim = chunk->dim, bundles = TD_KV_BUNDLES(type, dim);
@@ -246,9 +259,10 @@ SPECIALISED void attend_as(uint32_t type, const td_chunk *chunk, float *out, flo
 
     for (size_t page = first; page <= last; page++) {
         at.page = chunk->pages[page];
-        at.ahead = page < last ? chunk->pages[page + 1] : chunk->pages[first] + values;
+        at.ahead = piece_at(chunk, first, last + 1, values, page + TD_PAGES_AHEAD);
         at.first = page * PAGE;
-        for (size_t block = 0; page < last && block < TD_KV_BLOCKS(type, dim); block++)
+        for (size_t block = 0; page + TD_PAGES_AHEAD <= last && block < TD_KV_BLOCKS(type, dim);
+             block++)
             __builtin_prefetch(at.ahead + TD_SCALE_WORD(bundles, 0, block));
         visit_page(type, false, at, chunk->count);
     }
@@ -259,9 +273,8 @@ SPECIALISED void attend_as(uint32_t type, const td_chunk *chunk, float *out, flo
     memset(out, 0, chunk->count * dim * sizeof(float));
     for (size_t page = first; page <= last; page++) {
         at.page = chunk->pages[page];
-        at.ahead = page < last        ? chunk->pages[page + 1] + values
-                   : chunk->next_page ? chunk->next_page
-                                      : at.page;
+        at.ahead =
+            piece_at(chunk, first, last + 1, values, page + last + 1 - first + TD_PAGES_AHEAD);
         at.first = page * PAGE;
         at.begin = TD_SUB_OR_ZERO(begin, at.first);
         at.end = TD_MIN(end - at.first, PAGE);

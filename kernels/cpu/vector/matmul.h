@@ -33,28 +33,28 @@ SPECIALISED bool takes_pairs(td_layout layout)
     return layout.kind != TD_LAYOUT_QUANT || MOST_INPUTS > 4 || LANES == 4;
 }
 
-#define DEFINE_KERNEL(name, ...)                                                              \
-    static void name(const td_layout *layout, const uint8_t *tile, uint32_t cols,             \
-                     const void *const *inputs, uint32_t count, tile_sums *out)               \
-    {                                                                                         \
-        const td_layout constant = {__VA_ARGS__, {0}};                                        \
-        size_t i = 0;                                                                         \
-        for (; i + MOST_INPUTS <= count; i += MOST_INPUTS)                                    \
-            multiply(constant, layout->lookup, tile, cols, inputs + i, MOST_INPUTS, out + i); \
-        for (; takes_pairs(constant) && i + 2 <= count; i += 2)                               \
-            multiply(constant, layout->lookup, tile, cols, inputs + i, 2, out + i);           \
-        for (; i < count; i++)                                                                \
-            multiply(constant, layout->lookup, tile, cols, inputs + i, 1, out + i);           \
+#define DEFINE_KERNEL(name, ...)                                                           \
+    static void name(const td_layout *layout, td_cpu_tile tile, const void *const *inputs, \
+                     uint32_t count, tile_sums *out)                                       \
+    {                                                                                      \
+        const td_layout constant = {__VA_ARGS__, {0}};                                     \
+        size_t i = 0;                                                                      \
+        for (; i + MOST_INPUTS <= count; i += MOST_INPUTS)                                 \
+            multiply(constant, layout->lookup, tile, inputs + i, MOST_INPUTS, out + i);    \
+        for (; takes_pairs(constant) && i + 2 <= count; i += 2)                            \
+            multiply(constant, layout->lookup, tile, inputs + i, 2, out + i);              \
+        for (; i < count; i++)                                                             \
+            multiply(constant, layout->lookup, tile, inputs + i, 1, out + i);              \
     }
 #define LIST_KERNEL(name, ...) {name, {__VA_ARGS__, {0}}},
 
-SPECIALISED void multiply(td_layout layout, const int8_t *lookup, const uint8_t *tile, size_t cols,
+SPECIALISED void multiply(td_layout layout, const int8_t *lookup, td_cpu_tile tile,
                           const void *const *inputs, size_t count, tile_sums *out)
 {
     if (layout.kind == TD_LAYOUT_QUANT)
-        tile_quantised(layout, lookup, tile, cols, inputs, count, out);
+        tile_quantised(layout, lookup, tile, inputs, count, out);
     else
-        tile_plain(layout.kind, tile, cols, inputs, count, out);
+        tile_plain(layout.kind, tile, inputs, count, out);
 }
 
 LAYOUTS(DEFINE_KERNEL)

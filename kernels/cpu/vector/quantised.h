@@ -154,16 +154,14 @@ SPECIALISED void subtract_mins(td_layout layout, const operands *in, size_t coun
     }
 }
 
-SPECIALISED void add_block(td_layout layout, const operands *in, size_t count,
+SPECIALISED void add_block(td_layout layout, td_cpu_tile *tile, const operands *in, size_t count,
                            floats totals[][VECTORS])
 {
     const size_t slab_bytes = td_layout_planes(layout).end * ROWS * 32 / layout.block;
     ints dots[MOST_INPUTS][VECTORS] = {{{0}}};
     _Pragma("GCC unroll 1") for (size_t slab = 0; slab < layout.block / 32; slab++)
     {
-        UNROLLED
-        for (size_t line = 0; line < slab_bytes; line += LINE_BYTES)
-            __builtin_prefetch(in->block + PREFETCH_BYTES + slab * slab_bytes + line);
+        look_ahead(tile, slab_bytes);
         add_dots(layout, in, slab, count, dots);
     }
     UNROLLED
@@ -177,17 +175,16 @@ SPECIALISED void add_block(td_layout layout, const operands *in, size_t count,
         subtract_mins(layout, in, count, totals);
 }
 
-SPECIALISED void tile_quantised(td_layout layout, const int8_t *lookup, const uint8_t *tile,
-                                size_t cols, const void *const *inputs, size_t count,
-                                tile_sums *out)
+SPECIALISED void tile_quantised(td_layout layout, const int8_t *lookup, td_cpu_tile tile,
+                                const void *const *inputs, size_t count, tile_sums *out)
 {
-    operands in = {.block = tile, .lookup = load_table(lookup)};
+    operands in = {.block = tile.weights, .lookup = load_table(lookup)};
     floats totals[MOST_INPUTS][VECTORS] = {{{0}}};
-    for (size_t col = 0; col < cols; col += layout.block) {
+    for (size_t col = 0; col < tile.cols; col += layout.block) {
         UNROLLED
         for (size_t i = 0; i < count; i++)
             in.x[i] = (const td_q8_block *)inputs[i] + col / 32;
-        add_block(layout, &in, count, totals);
+        add_block(layout, &tile, &in, count, totals);
         in.block += td_layout_planes(layout).end * ROWS;
     }
     UNROLLED

@@ -10,9 +10,15 @@
 #define MOST_INPUTS (VECTORS == 1 ? 8U : 4U)
 
 #define LINE_BYTES 64U
-#ifndef PREFETCH_BYTES
-#define PREFETCH_BYTES 2048U
-#endif
+
+/* For the next `bytes` of the weights. */
+SPECIALISED void look_ahead(td_cpu_tile *tile, size_t bytes)
+{
+    UNROLLED
+    for (size_t line = 0; line < bytes; line += LINE_BYTES)
+        __builtin_prefetch(tile->ahead + line);
+    tile->ahead += bytes >> tile->ahead_shift;
+}
 
 typedef float tile_sums[TD_CPU_TILE_ROWS];
 
