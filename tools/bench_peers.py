@@ -55,6 +55,7 @@ GROUPS = {
 class Bench:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
+        self.read_rates: dict[Decode | None, float] = {}  # beside the latest group's work
 
     def run(self, *command: object) -> str:
         words = [*shlex.split(self.args.prefix), *map(str, command)]
@@ -108,15 +109,24 @@ class Bench:
         peers = self.peers(any(work.depth for work in group.decodes))
         medians = {}
         for work in [*group.decodes, *[None] * group.has_prefill]:
-            rates = defaultdict(list)
+            rates, read_rates = defaultdict(list), []
             for _ in range(self.args.rounds):
+                if work and work.batch == 1:  # other tenants move it from minute to minute
+                    read_rates.append(self.tandem("cpu-kernels", "--ceilings")["read_gb_per_s"])
                 rates["tandem"].append(self.ours(model, work))
                 for peer, command in peers.items():
                     rates[peer].append(self.theirs(command, model, work))
             medians[work] = {who: statistics.median(values) for who, values in rates.items()}
             what = f"decode {work.batch} at {work.depth}" if work else f"prefill {PREFILL}"
-            report(f"{name}: {what}, tokens/s", medians[work])
+            self.read_rates[work] = statistics.median(read_rates or [0])
+            weights = medians[work]["tandem"] * model.stat().st_size / 1e9
+            note = share(weights, self.read_rates[work]) if work and work[:2] == (1, 0) else ""
+            report(f"{name}: {what}, tokens/s", medians[work], note)
         return medians
+
+
+def share(gb_per_s: float, read_rate: float) -> str:
+    return f"; {gb_per_s / read_rate:.0%} of the read rate of {read_rate:.1f} GB/s"
 
 
 def report(title: str, rates: dict[str, float], note: str = "") -> None:
@@ -133,8 +143,7 @@ def report_attention(rates: dict[Decode | None, dict[str, float]], read_rate: fl
     speeds = {
         who: gigabytes / (1 / rate - 1 / rates[shallow][who]) for who, rate in rates[deep].items()
     }
-    share = speeds["tandem"] / read_rate
-    report("135m-deep: attention, GB/s of KV", speeds, f"; {share:.0%} of the read rate")
+    report("135m-deep: attention, GB/s of KV", speeds, share(speeds["tandem"], read_rate))
 
 
 def main() -> None:
@@ -163,7 +172,7 @@ def main() -> None:
     for name in args.only:
         rates = bench.compare(name, GROUPS[name])
         if name == "135m-deep":
-            report_attention(rates, read_rate)
+            report_attention(rates, bench.read_rates[GROUPS[name].decodes[1]])
 
 
 if __name__ == "__main__":

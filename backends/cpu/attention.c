@@ -39,6 +39,11 @@ typedef struct bundle {
     size_t kv_head, first, count;
 } bundle;
 
+typedef struct place {
+    bundle heads;
+    uint32_t chunk;
+} place;
+
 /* Sums stay here until they are final: the output may be upload memory, which is slow to read. */
 typedef struct sums {
     _Alignas(64) float out[TD_CHUNK_QUERIES * TD_MAX_HEAD_DIM];
@@ -79,11 +84,13 @@ static const uint32_t *page_at(const job *j, const uint32_t *record, bundle head
     return td_page_head(&j->task->op->attention.pages, j->heads, page, heads.kv_head);
 }
 
-/* Each of the `rows` records from `record` on has tokens in the chunk. */
-static void attend_chunk(const job *j, const uint32_t *record, size_t rows, bundle heads,
-                         uint32_t index, float *out, float *lse)
+/* Each of the `rows` records from `record` on has tokens in the chunk. `next` is what the thread
+ * should read after it, among the last record's tokens. */
+static void attend_chunk(const job *j, const uint32_t *record, size_t rows, place here, place next,
+                         float *out, float *lse)
 {
-    const uint32_t base = index * TD_CHUNK_TOKENS, *last = record + (rows - 1) * TD_KV_WORDS;
+    const bundle heads = here.heads;
+    const uint32_t base = here.chunk * TD_CHUNK_TOKENS, *last = record + (rows - 1) * TD_KV_WORDS;
     td_chunk chunk = {
         .dim = j->heads.dim, .scale = j->task->op->attention.scale, .kv_type = j->heads.kv_type};
     for (const uint32_t *row = record; row <= last; row += TD_KV_WORDS) {
@@ -96,9 +103,9 @@ static void attend_chunk(const job *j, const uint32_t *record, size_t rows, bund
     for (uint32_t i = (uint32_t)chunk.queries[0].begin / TD_PAGE_TOKENS;
          i * TD_PAGE_TOKENS < chunk.queries[chunk.count - 1].end; i++)
         chunk.pages[i] = page_at(j, record, heads, base + i * TD_PAGE_TOKENS);
-    for (uint32_t i = 0, token = base + TD_CHUNK_TOKENS;
+    for (uint32_t i = 0, token = TD_MAX(next.chunk * TD_CHUNK_TOKENS, last[TD_KV_BEGIN]);
          i < TD_PAGES_AHEAD && token < last[TD_KV_END]; i++, token += TD_PAGE_TOKENS)
-        chunk.next_pages[i] = page_at(j, record, heads, token);
+        chunk.next_pages[i] = page_at(j, last, next.heads, token);
     j->attend(&chunk, out, lse);
 }
 
@@ -154,7 +161,8 @@ static void attend_tile(const job *j, size_t row, size_t rows, bundle heads)
             from++;
         while (to < rows && first_chunk(record_at(j, row + to)) <= chunk)
             to++;
-        attend_chunk(j, record_at(j, row + from), to - from, heads, chunk, part.out, part.lse);
+        attend_chunk(j, record_at(j, row + from), to - from, (place){heads, chunk},
+                     (place){heads, chunk + 1}, part.out, part.lse);
         fold(&total, from * heads.count, part.out, part.lse, (to - from) * heads.count,
              j->heads.dim);
     }
@@ -189,21 +197,26 @@ static float *scratch_part(const job *j, size_t index)
     return (float *)td_span_mapped(j->task->op->scratch) + index * td_part_floats(j->heads);
 }
 
+/* Heads vary fastest: a page has them side by side, and the hardware's prefetch runs on into the
+ * next. */
 static void chunk_item(const void *context, uint32_t item)
 {
     const job *j = context;
-    uint32_t index = item % j->wave.parts;
+    uint32_t index = item / j->bundles;
     const stretch *s = &j->wave.stretches[j->wave.stretch_of[index]];
-    bundle heads = bundle_at(j, item / j->wave.parts);
+    bundle heads = bundle_at(j, item % j->bundles);
+    place here = {heads, s->first + index - s->part};
+    place next = {bundle_at(j, (item + 1) % j->bundles),
+                  here.chunk + (item + 1) / j->bundles - index};
     sums part;
-    attend_chunk(j, s->record, 1, heads, s->first + index - s->part, part.out, part.lse);
+    attend_chunk(j, s->record, 1, here, next, part.out, part.lse);
     store(j, &part, 0, heads, scratch_part(j, CARRIES + index));
 }
 
 static const void *chunk_memory(const void *context, uint32_t item)
 {
     const job *j = context;
-    uint32_t index = item % j->wave.parts;
+    uint32_t index = item / j->bundles;
     const stretch *s = &j->wave.stretches[j->wave.stretch_of[index]];
     uint32_t token = (s->first + index - s->part) * TD_CHUNK_TOKENS;
     return page_at(j, s->record, (bundle){0}, TD_MAX(token, s->record[TD_KV_BEGIN]));
