@@ -71,10 +71,11 @@ tandem_status td_json_parse(const char *path, const char *text, size_t size, td_
     TD_TRY(take_share(path, text, size, left, err));
 
     json_error_t fault;
-    *out = json_loadb(text + mark, size - mark, JSON_DECODE_INT_AS_REAL, &fault);
-    if (*out)
+    tandem_status status =
+        td_json_from_text(text + mark, size - mark, JSON_DECODE_INT_AS_REAL, out, &fault);
+    if (!status)
         return TANDEM_OK;
-    if (json_error_code(&fault) == json_error_out_of_memory)
+    if (status == TANDEM_E_NO_MEMORY)
         return td_context(err, td_fail_no_memory(err), "%s", path);
     if (json_error_code(&fault) == json_error_premature_end_of_input && strlen(text) == size)
         return fail_unfinished(path, size, err);

@@ -7,6 +7,7 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "formats/json_text.h"
 
 /* Jansson refuses NUL in a key, which a vocabulary may have. Loading a file turns each into the
  * noncharacter U+FDEF. */

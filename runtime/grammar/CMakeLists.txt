@@ -1,1 +1,1 @@
-td_module(USES runtime/base runtime/text LIBRARIES PkgConfig::UTF8PROC)
+td_module(USES runtime/base runtime/formats runtime/text LIBRARIES PkgConfig::UTF8PROC)

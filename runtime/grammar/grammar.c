@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "formats/json_text.h"
 #include "grammar/chars.h"
 #include "grammar/regex.h"
 #include "grammar/schema.h"
@@ -126,8 +127,10 @@ tandem_status td_grammar_read(td_grammar *grammar, const char *json, tandem_erro
     td_net_init(net, &fault);
 
     json_error_t syntax;
-    json_t *root = json_loads(json, JSON_DECODE_ANY | JSON_ALLOW_NUL, &syntax);
-    if (!root)
+    json_t *root;
+    if (td_json_from_text(json, strlen(json), JSON_ALLOW_NUL, &root, &syntax) == TANDEM_E_NO_MEMORY)
+        td_net_no_memory(net);
+    else if (!root)
         td_net_refuse(net, " is not JSON at line %d, column %d (%s)", syntax.line, syntax.column,
                       syntax.text);
     net->start = shape(&(reader){grammar, net, MAX_WORK, 0}, root, TD_RETURN);

@@ -209,9 +209,10 @@ static bool merge_keyword(td_net *net, json_t *into, const char *name, json_t *x
         return (!x && !y) || json_object_set(into, name, x ? x : y) == 0;
     bool is_list = strcmp(name, "required") == 0 || strcmp(name, "allOf") == 0;
     if (is_list || strcmp(name, "properties") == 0) {
-        json_t *both = json_copy(x);
+        json_t *both = is_list ? json_array() : json_object();
         return json_object_set_new(into, name, both) == 0 &&
-               (is_list ? json_array_extend(both, y) == 0 : merge_properties(both, y));
+               (is_list ? json_array_extend(both, x) == 0 && json_array_extend(both, y) == 0
+                        : merge_properties(both, x) && merge_properties(both, y));
     }
     bool is_min = strncmp(name, "min", 3) == 0;
     if (is_min || strncmp(name, "max", 3) == 0)

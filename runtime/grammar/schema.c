@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "formats/json_text.h"
 #include "grammar/chars.h"
 #include "grammar/formats.h"
 #include "grammar/keywords.h"
@@ -100,7 +101,9 @@ static td_node_id literal(reader *r, const json_t *constant, td_node_id next)
     for (size_t digits = 15; digits <= 17 && !is_exact; digits++) {
         td_free(text);
         text = json_dumps(constant, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
-        json_t *again = text ? json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL) : NULL;
+        json_t *again = NULL;
+        if (text)
+            td_json_from_text(text, strlen(text), JSON_ALLOW_NUL, &again, NULL);
         is_exact = json_equal(again, constant);
         json_decref(again);
     }

@@ -124,7 +124,8 @@ static void find_family(td_config *config)
 static tandem_status add_defaults(td_config *config, tandem_error *err)
 {
     const json_t *tied = json_object_get(config->checkpoint->settings, "tie_word_embeddings");
-    config->owned = json_loads(config->family->hf_defaults, 0, NULL);
+    td_json_from_text(config->family->hf_defaults, strlen(config->family->hf_defaults), 0,
+                      &config->owned, NULL);
     if (!config->owned ||
         (tied && json_object_set(config->owned, "tie_word_embeddings", (json_t *)tied) != 0) ||
         json_object_update(config->owned, (json_t *)config->s.object) != 0)

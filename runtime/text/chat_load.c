@@ -97,7 +97,10 @@ static tandem_status parse_given(tandem_chat *chat, td_chat_text text, tandem_er
 {
     if (!text.source)
         return parse(&chat->plain, (td_chat_text){text.name, chatml, strlen(chatml)}, err);
-    json_t *config = json_loadb(text.source, text.size, JSON_DECODE_INT_AS_REAL, NULL);
+    json_t *config;
+    if (td_json_from_text(text.source, text.size, JSON_DECODE_INT_AS_REAL, &config, NULL) ==
+        TANDEM_E_NO_MEMORY)
+        return td_fail_no_memory(err);
     tandem_status status =
         json_is_object(config)
             ? parse_config(chat, (td_settings){config, text.name, TANDEM_OK, err})

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/arith.h"
+#include "formats/json_text.h"
 
 #define refuse(err, ...) td_fail((err), TANDEM_E_INVALID, __VA_ARGS__)
 
@@ -93,10 +94,11 @@ static tandem_status parse_arguments(json_t *function, tandem_error *err)
     const json_t *text = field(function, "arguments");
     if (text && !json_is_string(text))
         return TANDEM_OK;
-    json_t *parsed =
-        json_string_length(text) == 0
-            ? json_object()
-            : json_loadb(json_string_value(text), json_string_length(text), JSON_ALLOW_NUL, NULL);
+    json_t *parsed;
+    size_t length = json_string_length(text);
+    if (td_json_from_text(length ? json_string_value(text) : "{}", length ? length : 2,
+                          JSON_ALLOW_NUL, &parsed, NULL) == TANDEM_E_NO_MEMORY)
+        return td_fail_no_memory(err);
     if (json_is_object(parsed))
         return put(function, "arguments", parsed, err);
     json_decref(parsed);
@@ -204,7 +206,9 @@ tandem_status td_chat_variables(const char *request, size_t size, json_t **out, 
 {
     *out = NULL;
     json_error_t fault;
-    json_t *root = json_loadb(request, size, JSON_ALLOW_NUL | JSON_DECODE_ANY, &fault);
+    json_t *root;
+    if (td_json_from_text(request, size, JSON_ALLOW_NUL, &root, &fault) == TANDEM_E_NO_MEMORY)
+        return td_fail_no_memory(err);
     if (!root)
         return refuse(err, "the chat request is not JSON at line %d, column %d (%s)", fault.line,
                       fault.column, fault.text);
@@ -225,7 +229,9 @@ static tandem_status fill(json_t *object, const char *key, const char *empty, bo
     if (field(object, key))
         return TANDEM_OK;
     *has_filled = true;
-    return put(object, key, json_loads(empty, JSON_DECODE_ANY, NULL), err);
+    json_t *value;
+    td_json_from_text(empty, strlen(empty), 0, &value, NULL);
+    return put(object, key, value, err);
 }
 
 static tandem_status fill_tools(json_t *variables, bool *has_filled, tandem_error *err)
