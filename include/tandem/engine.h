@@ -22,6 +22,10 @@ typedef enum tandem_log_level {
 
 typedef void tandem_log_fn(void *user, tandem_log_level level, const char *message);
 
+/* `loaded` is the share of the weights so far, from 0 to 1. It stays 0 while devices are checked
+ * and measured. Return false to cancel. */
+typedef bool tandem_progress_fn(void *user, double loaded);
+
 #define TANDEM_NO_GAP_LIMIT UINT32_MAX
 
 typedef struct tandem_engine_params {
@@ -33,15 +37,19 @@ typedef struct tandem_engine_params {
     /* "auto", "device-only", "split", "pipeline", "stride:K", "overlap" or "apex". */
     const char *schedule;
 
-    uint32_t threads;             /* CPU workers; 0: one for each CPU that the process may use */
+    uint32_t threads;             /* CPU workers; 0: one for each core that the process may use */
     uint32_t context;             /* tokens per request, prompt included; 0: the model's figure */
     uint32_t max_running;         /* most requests in a step; 0: 256, or 64 on the CPU */
     uint64_t device_memory_bytes; /* budgets for weights, scratch and KV; 0: what is free */
     uint64_t host_memory_bytes;
     uint64_t device_kv_tokens; /* pool sizes, rounded up to whole pages; 0: from the budgets */
     uint64_t host_kv_tokens;
-    tandem_log_fn *log; /* called only inside tandem_engine_create() */
+
+    /* These are called only inside tandem_engine_create(), on its thread. */
+    tandem_log_fn *log;
     void *log_user;
+    tandem_progress_fn *progress;
+    void *progress_user;
 
     uint32_t max_token_gap_ms; /* the longest that "auto" may plan; 0: 500 */
     const char *kv_type;       /* "f16" or "q8_0" */
@@ -50,7 +58,8 @@ typedef struct tandem_engine_params {
     const char *trace_path;    /* a Chrome trace, complete once the engine is destroyed */
 } tandem_engine_params;
 
-/* Loads the weights. `model` must outlive the engine; `params` may be NULL. */
+/* Loads the weights. `model` must outlive the engine; `params` may be NULL. A process may have
+ * any number of engines. */
 TANDEM_API tandem_status tandem_engine_create(const tandem_model *model,
                                               const tandem_engine_params *params,
                                               tandem_engine **out, tandem_error *err);
@@ -154,12 +163,18 @@ typedef struct tandem_event {
     float logprob; /* of `token`, if the request asks for any */
 } tandem_event;
 
-/* Takes the next event, which stays valid until the next call. One thread at a time.
+/* Takes the next event, which stays valid until the next call. Any thread may, one at a time.
  *
  * Waits up to `timeout_ms` (negative: without limit), then returns TANDEM_E_TIMEOUT.
  * TANDEM_E_NO_MEMORY means that events were lost and the engine has stopped. */
 TANDEM_API tandem_status tandem_engine_poll(tandem_engine *engine, int timeout_ms,
                                             const tandem_event **out, tandem_error *err);
+
+/* A descriptor for poll(2) and event loops. It is readable from when an event arrives until
+ * tandem_engine_poll() has returned TANDEM_E_TIMEOUT. Never read or close it: it is the engine's.
+ */
+TANDEM_API tandem_status tandem_engine_descriptor(tandem_engine *engine, int *out,
+                                                  tandem_error *err);
 
 typedef struct tandem_percentiles {
     double p50, p99, max; /* the first two to within 2% */

@@ -22,6 +22,7 @@ typedef enum tandem_status {
     TANDEM_E_DEVICE = 6,      /* a driver is missing or refused a call */
     TANDEM_E_DEVICE_LOST = 7, /* permanent for the engine that saw it */
     TANDEM_E_TIMEOUT = 8,     /* nothing happened in time; the same call may succeed later */
+    TANDEM_E_CANCELLED = 9,   /* a callback of the caller's asked for that */
 } tandem_status;
 
 /* Filled on failure, untouched on success. Every `tandem_error *` may be NULL. */

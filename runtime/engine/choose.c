@@ -137,7 +137,8 @@ static bool measure(const td_subject *subject, bool is_quick, td_profile *out)
 /* An engine works without costs, so nothing here is a failure. */
 static void find_costs(td_setup *setup, uint32_t site, bool is_needed)
 {
-    if (setup->has_costs[site] || setup->profiling == TD_PROFILING_NONE)
+    if (setup->has_costs[site] || setup->profiling == TD_PROFILING_NONE ||
+        td_progress_report(setup->progress, 0, NULL))
         return;
     td_subject subject = td_setup_subject(setup, site);
     td_profile profile;
@@ -163,9 +164,16 @@ static tandem_status vet(const td_setup *setup, td_device_info *gpu, tandem_erro
                                         [TD_PROFILING_FULL] = TD_EFFORT_FULL};
     if (setup->profiling == TD_PROFILING_NONE)
         return TANDEM_OK;
+    TD_TRY(td_progress_report(setup->progress, 0, err));
     td_needs needs;
     TD_TRY(td_needs_of(setup->model, setup->quantize, gpu, &needs, err));
-    return td_vet(gpu, &needs, efforts[setup->profiling], &setup->params, err);
+
+    /* Its trials size themselves by what is free. */
+    uint64_t free_bytes = gpu->free_bytes, budget = setup->params.device_memory_bytes;
+    gpu->free_bytes = budget ? TD_MIN(budget, free_bytes) : free_bytes;
+    tandem_status status = td_vet(gpu, &needs, efforts[setup->profiling], &setup->params, err);
+    gpu->free_bytes = free_bytes;
+    return status;
 }
 
 static tandem_status adopt(td_setup *setup, const td_device_list *list, tandem_error *err)
@@ -233,7 +241,7 @@ static void try_candidate(const td_setup *base, const td_device_list *list, uint
             : td_setup_use(setup, &(td_device_list){.count = 2, .of = {*cpu, list->of[index]}},
                            &why);
     out->fits = !status && !td_setup_fit(setup, &fit, &why);
-    if (!out->fits && index != TD_CPU_SITE)
+    if (!out->fits && index != TD_CPU_SITE && status != TANDEM_E_CANCELLED)
         td_log(&base->params, TANDEM_LOG_WARNING, "%s cannot be used: %s",
                td_device_id_of(&list->of[index]).text, why.message);
     for (uint32_t site = 0; out->fits && site < setup->devices.count; site++)
@@ -275,7 +283,10 @@ static void explain(const td_device_list *list, const candidate *candidates, cha
 tandem_status td_setup_use_fastest(td_setup *setup, const td_device_list *list, tandem_error *err)
 {
     if (list->count == 1) {
-        snprintf(setup->why, sizeof(setup->why), "there is no GPU, or only a software one");
+        snprintf(setup->why, sizeof(setup->why),
+                 drivers_crowd_out(setup)
+                     ? "the address-space limit leaves no room for a GPU's driver"
+                     : "there is no GPU, or only a software one");
         return td_setup_use(setup, list, err);
     }
     candidate *candidates = td_calloc(list->count, sizeof(candidate));

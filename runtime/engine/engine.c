@@ -6,6 +6,7 @@
 #include "engine/meter.h"
 #include "engine/request.h"
 #include "engine/runner.h"
+#include "os/bell.h"
 #include "os/thread.h"
 
 typedef struct request_list {
@@ -28,6 +29,7 @@ struct tandem_engine {
     bool has_cancels, stopping, lost_events;
     tandem_error failure; /* final, once its status is set */
     td_events events;
+    td_bell bell;
     td_meter meter;
     tandem_stats stats; /* the runner's part, as of the latest step */
 };
@@ -60,6 +62,7 @@ static void list_destroy(request_list *list)
 static void publish(tandem_engine *engine, td_request *request, tandem_event event, uint64_t now_ns)
 {
     engine->lost_events = engine->lost_events || !td_events_add(&engine->events, &event);
+    td_bell_set(&engine->bell, true);
     if (event.token >= 0) {
         td_meter_token(&engine->meter, now_ns, request->last_ns,
                        request->sequence.request.known == request->params.prompt_len + 1);
@@ -263,6 +266,7 @@ void tandem_engine_destroy(tandem_engine *engine)
     list_destroy(&engine->ended);
     td_sampler_destroy(engine->sampler);
     td_events_destroy(&engine->events);
+    td_bell_close(&engine->bell);
     td_monitor_destroy(&engine->monitor);
     td_free(engine);
 }
@@ -322,11 +326,21 @@ tandem_status tandem_engine_poll(tandem_engine *engine, int timeout_ms, const ta
          *out = td_events_take(&engine->events))
         in_time = td_monitor_wait(&engine->monitor, deadline);
     bool lost_events = engine->lost_events;
+    td_bell_set(&engine->bell, *out || lost_events);
     td_monitor_unlock(&engine->monitor);
 
     if (*out)
         return TANDEM_OK;
     return lost_events ? td_fail_no_memory(err) : td_fail(err, TANDEM_E_TIMEOUT, "no event yet");
+}
+
+tandem_status tandem_engine_descriptor(tandem_engine *engine, int *out, tandem_error *err)
+{
+    td_monitor_lock(&engine->monitor);
+    tandem_status status = td_bell_open(&engine->bell, err);
+    *out = engine->bell.descriptor;
+    td_monitor_unlock(&engine->monitor);
+    return status;
 }
 
 void tandem_engine_stats(tandem_engine *engine, tandem_stats *stats)

@@ -58,6 +58,8 @@ static tandem_status init_scheduler(td_runner *runner, const td_override *overri
 
 static tandem_status load(td_runner *runner, td_fit *fit, tandem_error *err)
 {
+    TD_TRY(td_progress_report(runner->setup.progress, 0, err));
+
     /* Free memory is read once the drivers have taken their own. */
     const td_device_list *list = &runner->setup.devices;
     for (uint32_t site = 1; site < list->count; site++)
@@ -67,7 +69,7 @@ static tandem_status load(td_runner *runner, td_fit *fit, tandem_error *err)
         TD_TRY(td_device_open(&list->of[TD_CPU_SITE], &runner->devices[TD_CPU_SITE], err));
 
     TD_TRY(td_exec_memory_plan(&fit->placement, &runner->memory, err));
-    TD_TRY(td_exec_memory_allocate(runner->memory, runner->devices, err));
+    TD_TRY(td_exec_memory_allocate(runner->memory, runner->devices, runner->setup.progress, err));
     runner->main = &runner->memory->sites[td_main_site(&fit->placement)];
     runner->device_ids = td_placement_ids(&fit->placement);
     return td_exec_create(runner->memory, runner->trace, &runner->exec, err);
@@ -120,8 +122,11 @@ tandem_status td_runner_create(const td_model *model, const tandem_engine_params
     td_fit fit;
     tandem_status status = td_setup_init(&runner->setup, model, params,
                                          override ? TD_PROFILING_NONE : TD_PROFILING_QUICK, err);
+    td_progress progress = {.report = params->progress, .user = params->progress_user};
+    runner->setup.progress = &progress;
     if (!status)
         status = start(runner, override, &fit, err);
+    runner->setup.progress = NULL;
     if (!status)
         status = init_scheduler(runner, override, err);
     if (status) {

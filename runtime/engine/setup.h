@@ -3,6 +3,7 @@
 #ifndef TD_ENGINE_SETUP_H
 #define TD_ENGINE_SETUP_H
 
+#include "base/progress.h"
 #include "placement/budget.h"
 #include "placement/speed.h"
 #include "profile/profile.h"
@@ -17,6 +18,7 @@ typedef enum td_profiling {
 
 typedef struct td_setup {
     tandem_engine_params params;
+    td_progress *progress; /* may be NULL */
     td_profiling profiling;
     td_model *model; /* with the KV type */
     const td_format *quantize;

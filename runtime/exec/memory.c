@@ -242,19 +242,25 @@ static tandem_status allocate_site(td_site *site, td_device *cpu, tandem_error *
 }
 
 tandem_status td_exec_memory_allocate(td_exec_memory *memory, td_device *const *devices,
-                                      tandem_error *err)
+                                      td_progress *progress, tandem_error *err)
 {
     /* Whatever may not fit fails before the slow part. */
+    progress->done_bytes = progress->total_bytes = 0;
     for (uint32_t i = 0; i < memory->placement.site_count; i++) {
-        memory->sites[i].device = td_site_is_used(&memory->placement, i) ? devices[i] : NULL;
-        if (memory->sites[i].device)
-            TD_TRY(allocate_site(&memory->sites[i], devices[TD_CPU_SITE], err));
+        td_site *site = &memory->sites[i];
+        site->device = td_site_is_used(&memory->placement, i) ? devices[i] : NULL;
+        if (!site->device)
+            continue;
+        TD_TRY(allocate_site(site, devices[TD_CPU_SITE], err));
+        progress->total_bytes += site->weights->arena.bytes;
     }
     for (td_site *site = memory->sites; site < memory->sites + TD_MAX_SITES; site++) {
-        if (site->device)
-            TD_TRY(td_weights_load(site->weights, site->device, err));
+        if (!site->device)
+            continue;
+        TD_TRY(td_weights_load(site->weights, site->device, progress, err));
+        progress->done_bytes += site->weights->arena.bytes;
     }
-    return TANDEM_OK;
+    return td_progress_report(progress, 0, err);
 }
 
 void td_exec_memory_destroy(td_exec_memory *memory)

@@ -90,7 +90,7 @@ bool td_site_is_used(const td_placement *placement, uint32_t site);
 
 /* Allocates it all and loads the weights. Borrows `devices`, which has one for each used site. */
 tandem_status td_exec_memory_allocate(td_exec_memory *memory, td_device *const *devices,
-                                      tandem_error *err);
+                                      td_progress *progress, tandem_error *err);
 void td_exec_memory_destroy(td_exec_memory *memory);
 
 typedef struct td_site_bytes {

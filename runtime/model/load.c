@@ -14,6 +14,7 @@ typedef struct loader {
 
     td_monitor lock; /* over the fields below, and every call on the device */
     td_weight_cursor cursor;
+    uint64_t loaded_bytes;
     tandem_status status;
     tandem_error *err;
 } loader;
@@ -21,6 +22,7 @@ typedef struct loader {
 typedef struct worker {
     loader *shared;
     td_thread thread;
+    td_progress *progress; /* the caller's alone has it */
     void *scratch;
 
     /* Used in turn: one is filled while the device copies from the other. */
@@ -35,9 +37,13 @@ static tandem_status load_piece(worker *w, const td_weight_piece *piece, unsigne
     loader *l = w->shared;
     TD_TRY(td_device_wait(l->dev, w->tickets[turn], TD_FOREVER, err));
     void *out = l->is_in_place ? td_span_mapped(piece->to) : w->stages[turn]->mapped;
+    uint64_t loaded_bytes = l->loaded_bytes;
     td_monitor_unlock(&l->lock);
-    tandem_status status = td_weight_piece_read(l->weights, piece, w->scratch, out, err);
+    tandem_status status = td_progress_report(w->progress, loaded_bytes, err);
+    if (!status)
+        status = td_weight_piece_read(l->weights, piece, w->scratch, out, err);
     td_monitor_lock(&l->lock);
+    l->loaded_bytes += piece->to.size;
     if (status || l->is_in_place)
         return status;
 
@@ -98,7 +104,8 @@ static tandem_status run(loader *l, worker *workers, uint32_t count)
     return td_device_wait(l->dev, td_device_latest(l->dev, TD_QUEUE_COMPUTE), TD_FOREVER, l->err);
 }
 
-tandem_status td_weights_load(td_weights *weights, td_device *dev, tandem_error *err)
+tandem_status td_weights_load(td_weights *weights, td_device *dev, td_progress *progress,
+                              tandem_error *err)
 {
     TD_TRY(td_arena_commit(&weights->arena, dev, TD_MEMORY_WEIGHTS, err));
     if (weights->arena.bytes == 0)
@@ -110,6 +117,7 @@ tandem_status td_weights_load(td_weights *weights, td_device *dev, tandem_error 
     loader l = {weights, dev, dev->info.kind == TD_DEVICE_CPU, .err = err};
     worker workers[MAX_WORKERS] = {0};
     tandem_status status = equip(&l, workers, count);
+    workers[0].progress = progress;
     if (!status)
         status = run(&l, workers, count);
     td_device_drain(dev);

@@ -2,6 +2,7 @@
 #ifndef TD_MODEL_WEIGHTS_H
 #define TD_MODEL_WEIGHTS_H
 
+#include "base/progress.h"
 #include "device/arena.h"
 #include "model/model.h"
 
@@ -48,8 +49,9 @@ tandem_status td_weights_plan(const td_model *model, const td_device_info *info,
                               const td_share *share, td_weights **out, tandem_error *err);
 
 /* Allocates them, and fills them in small pieces, on several threads: the file is never in memory
- * whole. */
-tandem_status td_weights_load(td_weights *weights, td_device *dev, tandem_error *err);
+ * whole. `progress` may be NULL. */
+tandem_status td_weights_load(td_weights *weights, td_device *dev, td_progress *progress,
+                              tandem_error *err);
 void td_weights_destroy(td_weights *weights);
 
 /* A tied output gives the embedding. A role that the device does not hold gives zeros. */

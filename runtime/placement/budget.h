@@ -35,7 +35,8 @@ typedef struct td_budget_input {
 typedef struct td_room {
     uint64_t bytes, used;
     const char *limited_by, *remedy;
-    bool is_budget; /* the user's figure, which may be used to the full */
+    bool is_budget;     /* the user's figure, which may be used to the full */
+    uint64_t set_aside; /* of that figure, beyond `bytes` */
 } td_room;
 
 typedef struct td_fit {

@@ -5,10 +5,14 @@
 /* For what is not planned here: requests, programs, and the buffers that loading uses. */
 #define HOST_RESERVE_BYTES (24 * TD_MIB)
 
+/* The same, of a budget for the host, which is also meant to hold the tokenizer and the code. */
+#define MOST_SET_ASIDE_BYTES (64 * TD_MIB)
+#define SET_ASIDE_SHARE 8U
+
 static void apply_budget(td_room *room, uint64_t budget, uint64_t free_bytes, const char *flag)
 {
     if (budget && budget <= free_bytes)
-        *room = (td_room){budget, 0, flag, "raise it", true};
+        *room = (td_room){budget, 0, flag, "raise it", true, 0};
 }
 
 void td_fitter_find_rooms(td_fitter *f)
@@ -18,9 +22,17 @@ void td_fitter_find_rooms(td_fitter *f)
     uint64_t reserve =
         HOST_RESERVE_BYTES + (devices->of[TD_CPU_SITE].threads + 2) * TD_THREAD_STACK_BYTES;
     td_room *host = &f->fit.rooms[TD_CPU_SITE];
-    *host = (td_room){TD_SUB_OR_ZERO(f->in->host.free_bytes, reserve), 0, f->in->host.limited_by,
-                      "allow more memory", false};
+    *host = (td_room){TD_SUB_OR_ZERO(f->in->host.free_bytes, reserve),
+                      0,
+                      f->in->host.limited_by,
+                      "allow more memory",
+                      false,
+                      0};
     apply_budget(host, params->host_memory_bytes, host->bytes, "--host-memory");
+    if (host->is_budget) {
+        host->set_aside = TD_MIN(host->bytes / SET_ASIDE_SHARE, MOST_SET_ASIDE_BYTES);
+        host->bytes -= host->set_aside;
+    }
     if (devices->count == 1)
         apply_budget(host, params->device_memory_bytes, host->bytes, "--device-memory");
 
@@ -28,8 +40,8 @@ void td_fitter_find_rooms(td_fitter *f)
     for (uint32_t site = 1; site < devices->count; site++) {
         uint64_t free = devices->of[site].free_bytes;
         td_room *room = &f->fit.rooms[site];
-        *room =
-            (td_room){free - free / 10, 0, "the device's free memory", "use --device cpu", false};
+        *room = (td_room){free - free / 10,   0,     "the device's free memory",
+                          "use --device cpu", false, 0};
         apply_budget(room, params->device_memory_bytes, free, "--device-memory");
     }
 }
@@ -99,12 +111,13 @@ tandem_status td_fitter_refuse(const td_fitter *f)
                                                                         : "");
 
     uint64_t enough = room->used + room->used / 20; /* even when it is rounded down */
+    enough += room->set_aside ? TD_MIN(enough / (SET_ASIDE_SHARE - 1), MOST_SET_ASIDE_BYTES) : 0;
     bool asks_for_pool = f->asked_pages[TD_TIER_DEVICE] || f->asked_pages[TD_TIER_HOST];
     return td_fail(f->err, TANDEM_E_NO_MEMORY,
                    "%s allows %s, but about %s is needed (weights %s, KV cache %s, scratch %s)%s; "
                    "%s, or use %sa smaller or quantised model",
-                   room->limited_by, td_size(room->bytes).text, td_size(enough).text,
-                   td_size(f->weights[site]).text, td_size(f->kv[site]).text,
+                   room->limited_by, td_size(room->bytes + room->set_aside).text,
+                   td_size(enough).text, td_size(f->weights[site]).text, td_size(f->kv[site]).text,
                    td_size(f->scratch[site]).text,
                    site != TD_CPU_SITE && f->fit.is_short ? ", even with only one layer there" : "",
                    room->remedy, asks_for_pool ? "a smaller KV pool or " : "");

@@ -156,7 +156,7 @@ tandem_status td_testbed_open(td_testbed *bed, const td_subject *subject, tandem
     for (uint32_t site = 0; site < sized.placement.site_count; site++)
         TD_TRY(td_device_open(&sized.placement.devices[site], &bed->devices[site], err));
     TD_TRY(td_exec_memory_plan(&sized.placement, &bed->memory, err));
-    TD_TRY(td_exec_memory_allocate(bed->memory, bed->devices, err));
+    TD_TRY(td_exec_memory_allocate(bed->memory, bed->devices, &(td_progress){0}, err));
     TD_TRY(td_exec_create(bed->memory, NULL, &bed->exec, err));
     return make_requests(bed) ? fill_pools(bed, err) : td_fail_no_memory(err);
 }

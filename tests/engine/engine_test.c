@@ -295,6 +295,65 @@ static void test_prompts_are_scored_and_reused(void **state)
     tandem_tokens_free(&ids);
 }
 
+static void test_other_engines_outlive_a_lost_device(void **state)
+{
+    (void)state;
+    tandem_engine *beside, *lost = start("split", 32, 0);
+    output *outs = test_alloc(3, sizeof(output));
+    CHECK_OK(tandem_engine_create(
+        model, &(tandem_engine_params){sizeof(tandem_engine_params), .device = "cpu"}, &beside,
+        &err));
+    spy.fail_at = spy.calls + 30;
+    spy.failure = TANDEM_E_DEVICE_LOST;
+    CHECK_OK(submit(beside, 100, &outs[0], &err));
+    CHECK_OK(submit(lost, 100, &outs[1], &err));
+    while (!take_event(lost))
+        continue;
+    tandem_stats stats = {.size = sizeof(stats)};
+    tandem_engine_stats(lost, &stats);
+    assert_true(outs[1].status == TANDEM_E_DEVICE_LOST && stats.failure == TANDEM_E_DEVICE_LOST);
+    tandem_engine_destroy(lost);
+
+    tandem_engine *after = start("split", 32, 0);
+    CHECK_OK(submit(after, 100, &outs[2], &err));
+    assert_int_equal(finish(after, 1).generated_tokens + finish(beside, 1).generated_tokens, 200);
+    expect_story(&outs[0]);
+    expect_story(&outs[2]);
+}
+
+typedef struct watcher {
+    pthread_t thread;
+    double loaded;
+    unsigned calls, cancels_at;
+} watcher;
+
+static bool watch(void *user, double loaded)
+{
+    watcher *w = user;
+    assert_true(pthread_equal(w->thread, pthread_self()) && loaded >= w->loaded && loaded <= 1);
+    w->loaded = loaded;
+    return ++w->calls != w->cancels_at;
+}
+
+static void test_loading_reports_and_can_be_cancelled(void **state)
+{
+    (void)state;
+    tandem_status status = TANDEM_E_CANCELLED;
+    watcher w = {0};
+    tandem_engine_params params = {sizeof(params), .threads = 1, .progress = watch,
+                                   .progress_user = &w};
+    for (unsigned call = 1; status; call++) {
+        td_device_info device = spy_on(td_cpu_info());
+        tandem_engine *engine;
+        w = (watcher){pthread_self(), .cancels_at = call};
+        status = td_engine_create(model, &params, &device, &engine, NULL);
+        tandem_engine_destroy(engine);
+        assert_true(status ? status == TANDEM_E_CANCELLED && w.calls == call && !engine
+                           : w.loaded == 1 && w.calls < call && call > 2);
+        assert_int_equal(spy.held_bytes, 0);
+    }
+}
+
 static void count_fallbacks(void *user, tandem_log_level level, const char *message)
 {
     *(int *)user += level == TANDEM_LOG_WARNING && strstr(message, "running on the CPU");
@@ -347,6 +406,8 @@ int main(void)
         cmocka_unit_test(test_destroying_a_busy_engine),
         cmocka_unit_test(test_every_device_call_may_fail),
         cmocka_unit_test(test_prompts_are_scored_and_reused),
+        cmocka_unit_test(test_other_engines_outlive_a_lost_device),
+        cmocka_unit_test(test_loading_reports_and_can_be_cancelled),
         cmocka_unit_test(test_auto_falls_back_to_the_cpu),
         cmocka_unit_test(test_structs_of_other_versions),
     };

@@ -69,7 +69,7 @@ static void test_every_row_arrives_across_slices_and_experts(void **state)
     td_share all = td_share_all(&model->spec);
     td_weights *weights;
     CHECK_OK(td_weights_plan(model, &info, &all, &weights, &err));
-    CHECK_OK(td_weights_load(weights, dev, &err));
+    CHECK_OK(td_weights_load(weights, dev, NULL, &err));
     assert_true(td_matrix_slices(&td_weights_find(weights, TD_ROLE_EXPERT_UP, 1)->matrix) >
                 EXPERTS);
 
@@ -100,7 +100,7 @@ static void test_shares_that_divide_a_model_hold_each_weight_once(void **state)
     for (const td_share *share = shares; share < shares + TD_COUNT(shares); share++) {
         td_weights *weights;
         CHECK_OK(td_weights_plan(model, &dev->info, share, &weights, &err));
-        CHECK_OK(td_weights_load(weights, dev, &err));
+        CHECK_OK(td_weights_load(weights, dev, NULL, &err));
         for (size_t i = 0; i < model->source_count; i++)
             holders[i] += weights->of[i].format || weights->of[i].vector.size;
         bytes += td_share_bytes(model, share);
@@ -137,7 +137,7 @@ static void test_a_file_that_shrinks_while_it_loads(void **state)
     td_weights *weights;
     CHECK_OK(td_weights_plan(cut, &dev->info, &all, &weights, &err));
     tandem_error why;
-    assert_int_not_equal(td_weights_load(weights, dev, &why), TANDEM_OK);
+    assert_int_not_equal(td_weights_load(weights, dev, NULL, &why), TANDEM_OK);
     CHECK(strstr(why.message, path), "%s", why.message);
     td_weights_destroy(weights);
     td_free(cut);
