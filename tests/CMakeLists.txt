@@ -69,6 +69,9 @@ foreach(backend vulkan opencl)
         list(FILTER tests EXCLUDE REGEX "^backends/${backend}")
     endif()
 endforeach()
+if(TANDEM_SANITIZE MATCHES thread) # its allocator cannot be replaced
+    list(REMOVE_ITEM tests faults/allocation_test.c)
+endif()
 foreach(source IN LISTS tests)
     file(STRINGS ${source} line REGEX "^/\\* Devices: ")
     string(REGEX REPLACE "^/\\* Devices: (.*)\\. \\*/" "\\1" devices "${line}")
@@ -76,3 +79,8 @@ foreach(source IN LISTS tests)
     string(REPLACE "_test.c" "" path ${source})
     td_test(${path} ${devices})
 endforeach()
+
+if(TARGET faults_allocation_test)
+    target_link_options(faults_allocation_test PRIVATE
+        LINKER:--wrap=mmap,--wrap=munmap,--wrap=pthread_create)
+endif()

@@ -12,6 +12,9 @@ build_packages=(gcc libc6-dev make cmake pkgconf libjansson-dev libpcre2-dev lib
 # shellcheck disable=SC2034
 test_packages=(g++ libcmocka-dev mesa-vulkan-drivers vulkan-validationlayers pocl-opencl-icd
                libclblast1 python3-venv openssl ca-certificates time)
+# shellcheck disable=SC2034
+install_packages=(g++ git python3 dpkg-dev file groff-base systemd abigail-tools
+                  gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
 
 say() { printf '\n== %s\n' "$*" >&2; }
 die() { printf '%s: %s\n' "${0##*/}" "$*" >&2; exit 1; }

@@ -196,8 +196,11 @@ def test_the_library_exports_only_the_public_api():
     symbols = subprocess.check_output(
         ["nm", "--dynamic", "--defined-only", "-j", BUILD / "libtandem.so"], text=True
     ).split()
-    assert "tandem_engine_create" in symbols
-    assert [s for s in symbols if not s.startswith(("tandem_", "__odr_asan"))] == []
+    headers = "".join(path.read_text() for path in (ROOT / "include" / "tandem").iterdir())
+    declared = re.findall(r"^TANDEM_API [^(]*?(tandem_\w+)\(", headers, re.MULTILINE)
+    assert sorted(
+        s.split("@@TANDEM_")[0] for s in symbols if not s.startswith("TANDEM_")
+    ) == sorted(declared)
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,13 @@
 #include "cli.h"
 
 static const cli_command *const commands[] = {
-    &cli_run_command,        &cli_serve_command,       &cli_pull_command,
+    &cli_run_command,
+#if TD_HAVE_SERVER
+    &cli_serve_command,
+#endif
+#if TD_HAVE_DOWNLOADER
+    &cli_pull_command,
+#endif
     &cli_devices_command,    &cli_plan_command,        &cli_profile_command,
     &cli_bench_command,      &cli_simulate_command,    &cli_conform_command,
     &cli_kernels_command,    &cli_cpu_kernels_command, &cli_random_model_command,
@@ -49,6 +55,9 @@ static int dispatch(int argc, char **argv)
         print_overview(stdout);
     else if (strcmp(argv[1], "--version") == 0)
         printf("tandem %s\n", tandem_version());
+    else if (strcmp(argv[1], "serve") == 0 || strcmp(argv[1], "pull") == 0)
+        return cli_fail(CLI_USAGE, "this build has no %s; configure it with -DTANDEM_%s=ON",
+                        argv[1], argv[1][0] == 's' ? "SERVER" : "DOWNLOADER");
     else
         return cli_fail(CLI_USAGE,
                         "unknown %s %s; start with run, bench or devices, or see `tandem --help`",

@@ -11,6 +11,7 @@
 
 static char *path_of(const char *operand, hub_need need)
 {
+#if TD_HAVE_DOWNLOADER
     hub_name name;
     hub_text cached;
     tandem_error err;
@@ -21,6 +22,13 @@ static char *path_of(const char *operand, hub_need need)
         }
         operand = cached.text;
     }
+#else
+    (void)need;
+    if (strncmp(operand, "hf:", 3) == 0) {
+        cli_fail(CLI_FAILED, "%s: this build does not download; give the model's path", operand);
+        return NULL;
+    }
+#endif
     char *path = strdup(operand);
     if (!path)
         cli_out_of_memory();
@@ -35,7 +43,7 @@ static tandem_model *open_model(const char *name, hub_need need)
     if (path &&
         (need == HUB_NEED_TEXT ? tandem_model_open_text : tandem_model_open)(path, &model, &err))
         cli_fail(CLI_FAILED, "%s%s", err.message,
-                 hub_is_name(name) && err.status == TANDEM_E_FORMAT
+                 strcmp(name, path) != 0 && err.status == TANDEM_E_FORMAT
                      ? " (`tandem pull` repairs the cache)"
                      : "");
     free(path);

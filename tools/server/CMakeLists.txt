@@ -1,3 +1,5 @@
+pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71)
+
 # Like cli/, it sees only the public headers.
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(td_server STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/page.c)

@@ -1,6 +1,5 @@
 #include "access.h"
 
-#include <openssl/crypto.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -48,8 +47,12 @@ static bool is_listed(const cli_text *list, const char *text)
 {
     bool is_found = false;
     size_t at = 0, number = 0, length = strlen(text);
-    for (cli_text line; cli_next_line(list, &at, &number, &line);)
-        is_found |= line.size == length && CRYPTO_memcmp(line.data, text, length) == 0;
+    for (cli_text line; cli_next_line(list, &at, &number, &line);) {
+        volatile unsigned difference = line.size != length;
+        for (size_t i = 0; i < line.size && i < length; i++)
+            difference |= (unsigned char)(line.data[i] ^ text[i]);
+        is_found |= difference == 0;
+    }
     return is_found;
 }
 
