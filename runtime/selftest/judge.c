@@ -20,9 +20,10 @@ bool td_may_round(const td_device_info *info, td_op_kind op, td_precision precis
 
 double td_int8_variance(const float *values, size_t count)
 {
-    double step = 0;
+    float largest = 0; /* GCC 12 for AArch64 crashes on this loop with a double */
     for (size_t i = 0; i < count; i++)
-        step = fmax(step, fabs((double)values[i]) / 127);
+        largest = fmaxf(largest, fabsf(values[i]));
+    double step = (double)largest / 127;
     int exponent;
     bool is_exact = frexp(step, &exponent) == 0.5;
     for (size_t i = 0; is_exact && i < count; i++)
