@@ -193,6 +193,17 @@ tandem_event td_request_abort(td_request *request, tandem_finish finish, const t
     return event;
 }
 
+/* A stop text must not cut a reply where its grammar does not let it end. */
+static const char *take_piece(td_request *request, int32_t token, size_t *length)
+{
+    if (!request->guide)
+        return td_tokenizer_piece(request->model->tokenizer, token, length);
+    bool could_end = td_guide_may_end(request->guide);
+    const char *piece = td_guide_take(request->guide, token, length);
+    request->stream.ignores_stops = !could_end || !td_guide_may_end(request->guide);
+    return piece;
+}
+
 tandem_event td_request_accept(td_request *request, tandem_error *err)
 {
     td_sampler *sampler = request->sampler;
@@ -224,8 +235,7 @@ tandem_event td_request_accept(td_request *request, tandem_error *err)
     bool ends_text = !params->ignore_eos && td_tokenizer_ends_text(tokenizer, token);
     bool is_full = position == sequence->request.limit;
     size_t length;
-    const char *piece = request->guide ? td_guide_take(request->guide, token, &length)
-                                       : td_tokenizer_piece(tokenizer, token, &length);
+    const char *piece = take_piece(request, token, &length);
     bool stops = ends_text || (request->guide && td_guide_is_done(request->guide));
     td_stream_push(&request->stream, piece, ends_text ? 0 : length, stops || is_full);
 

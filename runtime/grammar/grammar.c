@@ -8,7 +8,8 @@
 #include "grammar/schema.h"
 
 #define MAX_DEPTH 64U
-#define MAX_WORK 200000U /* parts of schemas */
+#define MAX_WORK 200000U   /* parts of schemas */
+#define FALLBACK_WORK 100U /* that an "else" gets in any case */
 
 typedef struct reader {
     td_grammar *grammar;
@@ -55,6 +56,7 @@ static td_node_id schema(reader *r, json_t *json, td_node_id next)
         return start;
     /* What is thrown away counts as work too. */
     r->work_left -= TD_MIN(r->work_left, (r->net->nodes.size - size) / sizeof(td_net_node) / 8);
+    r->work_left = TD_MAX(r->work_left, FALLBACK_WORK);
     r->net->status = TANDEM_OK;
     r->net->nodes.size = size;
     return shape(r, fallback, next);

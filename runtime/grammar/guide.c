@@ -8,8 +8,10 @@
 #define MASKS 16U
 #define MAX_KEPT_BYTES (4 * TD_MIB)
 
-/* Places visited for one token. Other requests wait meanwhile, so this is tens of milliseconds. */
+/* Places visited. Other requests wait meanwhile, so a guide starts with tens of milliseconds'
+ * worth, and each token gives back about one. */
 #define MAX_WORK 1500000U
+#define WORK_PER_TOKEN 50000U
 
 struct td_guide {
     const td_trie *trie;
@@ -154,7 +156,7 @@ static bool fill(td_guide *guide, uint64_t *mask)
 
 tandem_status td_guide_allowed(td_guide *guide, const uint64_t **out, tandem_error *err)
 {
-    guide->automaton.work_left = MAX_WORK;
+    guide->automaton.work_left = TD_MIN(guide->automaton.work_left + WORK_PER_TOKEN, MAX_WORK);
     if (td_automaton_bytes(&guide->automaton) > MAX_KEPT_BYTES) {
         guide->state = td_automaton_shrink(&guide->automaton, guide->state);
         memset(guide->mask_states, 0, sizeof(guide->mask_states));
@@ -192,4 +194,9 @@ const char *td_guide_take(td_guide *guide, int32_t token, size_t *length)
 bool td_guide_is_done(const td_guide *guide)
 {
     return !td_automaton_may_go_on(&guide->automaton, guide->state);
+}
+
+bool td_guide_may_end(const td_guide *guide)
+{
+    return td_automaton_may_end(&guide->automaton, guide->state);
 }

@@ -18,7 +18,8 @@ tandem_status td_guide_allowed(td_guide *guide, const uint64_t **out, tandem_err
 /* Moves past a token that was allowed, and gives its text. A control token has its spelling. */
 const char *td_guide_take(td_guide *guide, int32_t token, size_t *length);
 
-/* Whether nothing can follow. */
+/* Whether the text so far is whole; and whether nothing can follow it. */
+bool td_guide_may_end(const td_guide *guide);
 bool td_guide_is_done(const td_guide *guide);
 
 #endif

@@ -115,7 +115,7 @@ size_t td_schema_weight(json_t *schema)
 {
     size_t count = 0;
     for (size_t i = 0; i < TD_COUNT(keywords); i++)
-        count += value_of(schema, &keywords[i]) != NULL;
+        count += value_of(schema, &keywords[i]) && strcmp(keywords[i].name, "nullable") != 0;
     return count;
 }
 
@@ -125,6 +125,8 @@ unsigned td_schema_types(td_net *net, const json_t *schema)
     unsigned types = json_is_true(json_object_get(schema, "nullable")) ? TD_TYPE_NULL : 0;
     if (!type)
         return TD_TYPE_ANY;
+    if (json_array_size(type) > TD_COUNT(type_names))
+        return td_net_refuse(net, ".type must name each type at most once");
     for (size_t i = 0; i < (json_is_array(type) ? json_array_size(type) : 1); i++) {
         const json_t *name = json_is_array(type) ? json_array_get(type, i) : type;
         size_t known = 0;
@@ -205,7 +207,7 @@ static bool merge_properties(json_t *into, json_t *from)
 /* False if memory runs out. */
 static bool merge_keyword(td_net *net, json_t *into, const char *name, json_t *x, json_t *y)
 {
-    if (!x || !y || json_equal(x, y))
+    if (!x || !y || x == y || (strcmp(name, "properties") != 0 && json_equal(x, y)))
         return (!x && !y) || json_object_set(into, name, x ? x : y) == 0;
     bool is_list = strcmp(name, "required") == 0 || strcmp(name, "allOf") == 0;
     if (is_list || strcmp(name, "properties") == 0) {

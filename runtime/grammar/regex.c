@@ -87,6 +87,16 @@ static uint32_t take_hex(parser *p, size_t digits)
     return (uint32_t)strtoul(text, NULL, 16);
 }
 
+static uint32_t take_code_units(parser *p)
+{
+    uint32_t high = take_hex(p, 4);
+    if (high >> 11 != 0xD800 >> 11)
+        return high;
+    uint32_t low = high < 0xDC00 && take(p, "\\u") ? take_hex(p, 4) : 0;
+    return low >> 10 == 0xDC00 >> 10 ? 0x10000 + (high - 0xD800) * 0x400 + (low - 0xDC00)
+                                     : refuse(p, "half of a surrogate pair");
+}
+
 /* A character, or A_CLASS after adding one to the set. */
 static uint32_t take_member(parser *p, char_set *set)
 {
@@ -106,7 +116,7 @@ static uint32_t take_member(parser *p, char_set *set)
     else if (code == 's' || code == 'S')
         include_all(p, set, space, TD_COUNT(space), code == 'S');
     else if (code == 'x' || code == 'u')
-        return take_hex(p, code == 'x' ? 2 : 4);
+        return code == 'x' ? take_hex(p, 2) : take_code_units(p);
     else if (code > 0x7F || !isalnum((int)code))
         return code;
     else if (strchr(letters, (int)code))

@@ -133,8 +133,8 @@ static td_node_id string(reader *r, const json_t *schema, td_node_id next)
     size_t outer = enter(r, pattern ? "pattern" : "format", NULL, SIZE_MAX);
     const char *form = format ? td_format_pattern(format) : NULL;
     if ((pattern && format) || min > (format ? 1 : 0) || max != TD_UNBOUNDED)
-        td_net_refuse(r->net, " cannot be enforced beside a format, minLength or maxLength; say it "
-                              "all in one pattern");
+        td_net_refuse(r->net, " cannot be enforced beside %s; say it all in one pattern",
+                      pattern && format ? "a format" : "minLength or maxLength");
     else if (pattern)
         next = td_net_quoted_regex(r->net, json_string_value(pattern), json_string_length(pattern),
                                    r->any_char, next);
@@ -322,7 +322,9 @@ static td_node_id referred(reader *r, json_t *schema, td_node_id next)
     json_t *target = td_schema_resolve(r->net, r->root, json_object_get(schema, "$ref"));
     if (!target || !spend(r, r->rules.size / 1024))
         return TD_DEAD;
-    if (td_schema_weight(schema) > 1)
+    bool repeats_type =
+        json_equal(json_object_get(schema, "type"), json_object_get(target, "type"));
+    if (td_schema_weight(schema) > 1U + repeats_type)
         return beside(r, schema, "$ref", target, next);
     return td_net_call(r->net, shared_rule(r, target), next);
 }
@@ -363,14 +365,23 @@ static td_node_id any_of(reader *r, json_t *schema, const char *keyword, td_node
     return any;
 }
 
+/* Of a schema that is made of others. */
+static td_node_id combined(reader *r, json_t *schema, td_node_id next)
+{
+    td_node_id any =
+        json_object_get(schema, "$ref") ? referred(r, schema, next)
+        : json_object_get(schema, "allOf")
+            ? all_of(r, schema, next)
+            : any_of(r, schema, json_object_get(schema, "anyOf") ? "anyOf" : "oneOf", next);
+    bool is_nullable = json_is_true(json_object_get(schema, "nullable"));
+    return td_net_either(r->net, any, is_nullable ? td_net_text(r->net, "null", next) : TD_DEAD);
+}
+
 static td_node_id checked_value(reader *r, json_t *schema, unsigned narrowed, td_node_id next)
 {
-    if (json_object_get(schema, "$ref"))
-        return referred(r, schema, next);
-    if (json_object_get(schema, "allOf"))
-        return all_of(r, schema, next);
-    if (json_object_get(schema, "anyOf") || json_object_get(schema, "oneOf"))
-        return any_of(r, schema, json_object_get(schema, "anyOf") ? "anyOf" : "oneOf", next);
+    if (json_object_get(schema, "$ref") || json_object_get(schema, "allOf") ||
+        json_object_get(schema, "anyOf") || json_object_get(schema, "oneOf"))
+        return combined(r, schema, next);
     if (json_object_get(schema, "const") || json_object_get(schema, "enum"))
         return listed(r, schema, narrowed, next);
     /* Whoever lists properties and forgets the type wants an object. */

@@ -52,7 +52,7 @@ static void decode(td_stream *stream, bool is_last)
 /* Where the first stop text starts: a whole one, or with `partly` one that the text ends inside. */
 static size_t find_stop(const td_stream *stream, bool partly)
 {
-    for (size_t at = 0; at < stream->text.size; at++) {
+    for (size_t at = 0; at < stream->text.size && !stream->ignores_stops; at++) {
         size_t rest = stream->text.size - at;
         for (size_t i = 0, length; i < stream->stops.size; i += length + 1) {
             const char *stop = stream->stops.data + i;

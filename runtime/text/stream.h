@@ -11,6 +11,7 @@ typedef struct td_stream {
     td_bytes text;   /* what the last push released, then what may start a stop text */
     size_t released; /* bytes at the front of `text` to deliver now */
     bool stopped;
+    bool ignores_stops; /* the owner may set it for any push */
 } td_stream;
 
 /* Stop texts are UTF-8 and not empty. False if memory runs out; destroy it all the same. */

@@ -78,6 +78,10 @@ SCHEMAS: dict[str, tuple[Any, list[Any]]] = {
         },
         [{"a": 1}, {"b": 1}, {"a": 1, "b": 2}],
     ),
+    "typed link": (
+        {"type": "object", "properties": {"n": {"$ref": "#", "type": "object"}}},
+        [{"n": {"n": {}}}],
+    ),
     "notes": ({**INT, "format": "int32", "title": "N", "default": 1, "x-unit": "m"}, [3]),
 }
 

@@ -78,6 +78,17 @@ def test_what_is_not_json_or_has_loose_space_is_not():
     assert allows({"schema": {}}, good + bad) == [True] * len(good) + [False] * len(bad)
 
 
+def test_nullable_beside_a_reference_and_surrogates_in_a_pattern():
+    chain = {"properties": {"n": {"$ref": "#", "nullable": True}}, "required": ["n"]}
+    assert allows({"schema": chain}, ['{"n": {"n": null}}', "null"]) == [True, False]
+    assert allows({"pattern": r"[^\ud83d\ude00]"}, ["😀", "😁"]) == [False, True]
+
+
+def test_fallbacks_outlast_schemas_that_are_too_large():
+    part = {"schema": {"maxLength": 10**6}, "else": {"schema": {"type": "object"}}}
+    assert allows([part] * 12, ["{}" * 12]) == [True]
+
+
 def test_days_of_the_calendar():
     days = list(itertools.product([1900, 2000, 2023, 2024], range(14), range(33)))
     real = {
@@ -194,6 +205,7 @@ def doubling(levels):
         ({"$ref": "https://example.org/a.json"}, "schema.$ref is"),
         ({"$ref": "#/$defs/missing"}, "schema.$ref is"),
         ({"type": "text"}, "schema.type must"),
+        ({"type": ["null"] * 8}, "schema.type must"),
         ({"maxLength": -1}, "schema.maxLength has a value"),
         ({"required": [1]}, "schema.required[0] must"),
         ({"properties": {"a": 1}}, "schema.properties.a must be a schema"),
@@ -201,7 +213,7 @@ def doubling(levels):
         ({"enum": []}, "allows no value"),
         ({"minItems": 2, "maxItems": 1}, "allows no value"),
         ({"maxLength": 10**9}, "too large"),
-        ({"$ref": "#", "type": "object"}, "too large or too deep"),
+        ({"$ref": "#", "minLength": 1}, "too large or too deep"),
         (doubling(40), "too large"),
     ],
 )

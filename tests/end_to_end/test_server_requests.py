@@ -255,6 +255,28 @@ def test_a_grammar_with_too_many_ways_fails_alone(server):
     assert (error["param"], "too many ways" in error["message"]) == ("response_format", True)
 
 
+def test_a_grammar_that_is_slow_at_every_token_fails(server):
+    body = {"messages": HELLO, "max_tokens": 50, **schema_format({"pattern": "^(.?){200}x{200}$"})}
+    assert "too many ways" in server.ask(CHAT, body).error(400)["message"]
+
+
+def test_integers_beyond_64_bits(server):
+    text = f'"{2**64}\\'
+    schema = {"properties": {"n": {"type": "integer", "maximum": 2**64, "minimum": -(2**64)}}}
+    assert server.ask(CHAT, BASE[CHAT] | schema_format(schema)).status == 200
+    assert server.ask(CHAT, BASE[CHAT] | {"seed": 2**63}).error(400)["param"] == "seed"
+    reply = server.ask(
+        CHAT,
+        {
+            "metadata": {"n": 2**64},
+            **BASE[CHAT],
+            **schema_format({"const": text}),
+            "max_tokens": 99,
+        },
+    )
+    assert json.loads(reply.json()["choices"][0]["message"]["content"]) == text
+
+
 def test_sentencepiece_round_trip_and_offsets(server):
     tokens = server.ask("/tokenize", {"prompt": PROMPT}).json()["tokens"]
     assert (

@@ -152,6 +152,11 @@ def test_tool_choice(serve):
         assert answer(server, tools=TOOLS, parallel_tool_calls=False)[2] == [WEATHER]
         assert answer(server, tools=TOOLS, tool_choice=named("weather"))[2] == [WEATHER]
         assert answer(server, tools=TOOLS, tool_choice="required")[2] == [WEATHER, NOW]
+        for choice in ("auto", "required"):
+            assert answer(server, tools=TOOLS, tool_choice=choice, stop=["}", '"'])[2] == [
+                WEATHER,
+                NOW,
+            ]
         subset = {
             "type": "allowed_tools",
             "allowed_tools": {"mode": "required", "tools": [named("now")]},
@@ -261,6 +266,8 @@ def test_reasoning_before_a_call_and_turned_off(serve):
                 "tool_calls",
             )
         assert answer(server, reasoning_effort="none")[0] == ""
+        off = {"chat_template_kwargs": {"enable_thinking": False}}
+        assert answer(server, reasoning_effort="high", **off)[0] == ""
         assert answer(server, reasoning_effort="high")[0] == "Use <tool_call>?"
 
 

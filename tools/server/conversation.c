@@ -86,7 +86,8 @@ static bool check_variables(const cli_template *template, json_t *request, srv_f
         if (thinks && !tandem_chat_uses(template->chat, "enable_thinking"))
             return srv_refuse(fault, "reasoning_effort",
                               "has no place in this model's chat template");
-        if (!json_object_get(request, "enable_thinking"))
+        if (!json_object_get(request, "enable_thinking") &&
+            !json_object_get(json_object_get(request, "chat_template_kwargs"), "enable_thinking"))
             srv_set(request, "enable_thinking", json_boolean(thinks));
     }
     if (json_array_size(json_object_get(request, "documents")) &&

@@ -1,7 +1,9 @@
 #include "fields.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "sampling.h"
@@ -136,14 +138,47 @@ static bool check_object(json_t *object, const char *path, const srv_field *tabl
 }
 /* NOLINTEND(misc-no-recursion) */
 
+/* Jansson refuses an integer beyond 64 bits, such as a schema's bound. With ".0" it is a real. */
+static cli_text with_reals(cli_text body)
+{
+    cli_text out = {0};
+    size_t copied = 0;
+    bool is_quoted = false;
+    for (size_t i = 0; i < body.size; i++) {
+        is_quoted ^= body.data[i] == '"';
+        i += body.data[i] == '\\';
+        size_t length = is_quoted ? 0 : strspn(body.data + i, "-+.eE0123456789");
+        char *end = NULL;
+        errno = 0;
+        if (length && strtoll(body.data + i, &end, 10) && errno && end == body.data + i + length) {
+            cli_text_append(&out, body.data + copied, i + length - copied);
+            cli_text_append(&out, ".0", 2);
+            copied = i + length;
+        }
+        i += length ? length - 1 : 0;
+    }
+    cli_text_append(&out, body.data + copied, body.size - copied);
+    return out;
+}
+
+static json_t *load(cli_text body, json_error_t *syntax)
+{
+    size_t mark = body.size >= 3 && memcmp(body.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    return json_loadb(body.size ? body.data + mark : "", body.size - mark,
+                      JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_ANY, syntax);
+}
+
 json_t *srv_parse(cli_text body, const srv_field *table, srv_fault *fault)
 {
     if (!check_extent(body, fault))
         return NULL;
-    size_t mark = body.size >= 3 && memcmp(body.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     json_error_t syntax;
-    json_t *json = json_loadb(body.size ? body.data + mark : "", body.size - mark,
-                              JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_ANY, &syntax);
+    json_t *json = load(body, &syntax);
+    if (!json && json_error_code(&syntax) == json_error_numeric_overflow) {
+        cli_text widened = with_reals(body);
+        json = load(widened, &syntax);
+        free(widened.data);
+    }
     if (!json)
         srv_fail(fault, 400, NULL, "the body is not JSON in UTF-8 at line %d, column %d (%s)",
                  syntax.line, syntax.column, syntax.text);

@@ -11,6 +11,9 @@
 /* Far apart, so that the replies of seed s are not those of seed s + 1 in another order. */
 #define SEED_STEP 0x9E3779B97F4A7C15U
 
+/* Tokens at once: as JSON, those that a slow reader has left take many times the room. */
+#define MOST_TAKEN 64U
+
 typedef struct slot {
     srv_job *job;
     tandem_request_id id; /* 0 unless it is with the engine */
@@ -23,7 +26,7 @@ struct srv_job {
     srv_job *next, **link;
     pthread_cond_t changed;
     srv_token *first, **last;
-    size_t count, open;
+    size_t count, open, unsent;
     slot slots[];
 };
 
@@ -31,9 +34,9 @@ struct srv_jobs {
     tandem_engine *engine;
     srv_metrics *metrics;
     uint32_t max_queue;
-    pthread_mutex_t door; /* held from looking at the queue until a job has joined it */
-    bool is_stopped;      /* under `door` */
     pthread_mutex_t lock;
+    size_t arriving; /* replies that have been let in, and are not yet with the engine */
+    bool is_stopped;
     srv_job *first;
 };
 
@@ -41,7 +44,6 @@ srv_jobs *srv_jobs_create(tandem_engine *engine, uint32_t max_queue, srv_metrics
 {
     srv_jobs *jobs = cli_calloc(1, sizeof(*jobs));
     *jobs = (srv_jobs){.engine = engine, .metrics = metrics, .max_queue = max_queue};
-    pthread_mutex_init(&jobs->door, NULL);
     pthread_mutex_init(&jobs->lock, NULL);
     return jobs;
 }
@@ -50,7 +52,6 @@ void srv_jobs_destroy(srv_jobs *jobs)
 {
     if (!jobs)
         return;
-    pthread_mutex_destroy(&jobs->door);
     pthread_mutex_destroy(&jobs->lock);
     free(jobs);
 }
@@ -122,13 +123,11 @@ static void cancel(srv_job *job)
 
 void srv_jobs_stop(srv_jobs *jobs)
 {
-    pthread_mutex_lock(&jobs->door);
     pthread_mutex_lock(&jobs->lock);
     jobs->is_stopped = true;
     for (srv_job *job = jobs->first; job; job = job->next)
         cancel(job);
     pthread_mutex_unlock(&jobs->lock);
-    pthread_mutex_unlock(&jobs->door);
 }
 
 bool srv_jobs_are_open(srv_jobs *jobs)
@@ -137,15 +136,16 @@ bool srv_jobs_are_open(srv_jobs *jobs)
     const srv_job *job = jobs->first;
     while (job && job->open == 0)
         job = job->next;
+    bool are_open = job || jobs->arriving;
     pthread_mutex_unlock(&jobs->lock);
-    return job != NULL;
+    return are_open;
 }
 
 static srv_job *create(srv_jobs *jobs, size_t count)
 {
     srv_job *job = cli_calloc(1, sizeof(*job) + count * sizeof(slot));
     job->jobs = jobs;
-    job->count = job->open = count;
+    job->count = job->open = job->unsent = count;
     job->last = &job->first;
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
@@ -163,45 +163,64 @@ static srv_job *create(srv_jobs *jobs, size_t count)
     return job;
 }
 
-/* Only the first must find room in the queue. */
+static bool refuse_stopped(srv_fault *fault)
+{
+    return srv_fail(fault, 503, "shutting_down", "the server is shutting down");
+}
+
+/* A job that finds any room in the queue is let in whole. */
+static bool admit(srv_jobs *jobs, size_t count, srv_fault *fault)
+{
+    tandem_stats stats = {.size = sizeof(stats)};
+    pthread_mutex_lock(&jobs->lock);
+    tandem_engine_stats(jobs->engine, &stats);
+    size_t waiting = stats.waiting_requests + jobs->arriving;
+    bool is_stopped = jobs->is_stopped, has_room = !is_stopped && waiting < jobs->max_queue;
+    jobs->arriving += has_room ? count : 0;
+    pthread_mutex_unlock(&jobs->lock);
+    if (is_stopped)
+        return refuse_stopped(fault);
+    return has_room || srv_fail(fault, 429, "queue_full",
+                                "%zu requests are waiting already; try again later", waiting);
+}
+
+/* Unlocked while the engine takes it, since a grammar may be slow to compile. */
 static bool submit(srv_job *job, const srv_order *order, size_t index, srv_fault *fault)
 {
     srv_jobs *jobs = job->jobs;
-    tandem_stats stats = {.size = sizeof(stats)};
-    if (index == 0)
-        tandem_engine_stats(jobs->engine, &stats);
-    if (jobs->is_stopped)
-        return srv_fail(fault, 503, "shutting_down", "the server is shutting down");
-    if (stats.waiting_requests >= jobs->max_queue)
-        return srv_fail(fault, 429, "queue_full",
-                        "%u requests are waiting already; try again later", stats.waiting_requests);
-
     slot *s = &job->slots[index];
-    *s = (slot){.job = job, .latest = srv_seconds()};
+    s->job = job;
+    s->latest = srv_seconds();
     tandem_request_params params = order->params;
     params.prompt = order->prompts[index / order->best_of].ids;
     params.prompt_len = order->prompts[index / order->best_of].count;
     params.seed += index % order->best_of * SEED_STEP;
     params.user = s;
+    tandem_request_id id;
     tandem_error err;
-    return !tandem_engine_submit(jobs->engine, &params, &s->id, &err) ||
-           srv_blame(fault, &err, order->json, srv_order_suspect(order));
+    if (tandem_engine_submit(jobs->engine, &params, &id, &err))
+        return srv_blame(fault, &err, order->json, srv_order_suspect(order));
+
+    pthread_mutex_lock(&jobs->lock);
+    s->id = id;
+    job->unsent--;
+    jobs->arriving--;
+    bool is_stopped = jobs->is_stopped;
+    pthread_mutex_unlock(&jobs->lock);
+    return !is_stopped || refuse_stopped(fault);
 }
 
 srv_job *srv_job_start(srv_jobs *jobs, const srv_order *order, srv_fault *fault)
 {
-    srv_job *job = create(jobs, order->prompt_count * order->best_of);
-    for (size_t i = 0; i < job->count; i++) {
-        pthread_mutex_lock(&jobs->door);
-        bool is_queued = submit(job, order, i, fault);
-        pthread_mutex_unlock(&jobs->door);
-        if (is_queued)
-            continue;
-        pthread_mutex_lock(&jobs->lock);
-        job->open -= job->count - i;
-        pthread_mutex_unlock(&jobs->lock);
-        srv_job_destroy(job);
+    size_t count = order->prompt_count * order->best_of;
+    if (!admit(jobs, count, fault))
         return NULL;
+    srv_job *job = create(jobs, count);
+    for (size_t i = 0; i < count; i++) {
+        if (!submit(job, order, i, fault)) {
+            srv_job_destroy(job);
+            return NULL;
+        }
     }
     return job;
 }
@@ -213,9 +232,12 @@ srv_token *srv_job_take(srv_job *job, int timeout_ms)
     pthread_mutex_lock(&job->jobs->lock);
     for (int late = 0; !job->first && !late;)
         late = pthread_cond_timedwait(&job->changed, &job->jobs->lock, &deadline);
-    srv_token *tokens = job->first;
-    job->first = NULL;
-    job->last = &job->first;
+    srv_token *tokens = job->first, **cut = &tokens;
+    for (size_t i = 0; *cut && i < MOST_TAKEN; i++)
+        cut = &(*cut)->next;
+    job->first = *cut;
+    *cut = NULL;
+    job->last = job->first ? job->last : &job->first;
     pthread_mutex_unlock(&job->jobs->lock);
     return tokens;
 }
@@ -225,6 +247,8 @@ void srv_job_destroy(srv_job *job)
     if (!job)
         return;
     pthread_mutex_lock(&job->jobs->lock);
+    job->open -= job->unsent;
+    job->jobs->arriving -= job->unsent;
     cancel(job);
     while (job->open)
         pthread_cond_wait(&job->changed, &job->jobs->lock);

@@ -32,7 +32,7 @@ bool srv_jobs_are_open(srv_jobs *jobs);
 /* NULL after a fault, which is a 429 if the queue is full. */
 srv_job *srv_job_start(srv_jobs *jobs, const srv_order *order, srv_fault *fault);
 
-/* All that has come since the last call, oldest first; NULL if nothing came in time. */
+/* Some of what has come, oldest first; NULL if nothing came in time. */
 srv_token *srv_job_take(srv_job *job, int timeout_ms);
 
 /* Cancels what still runs, and waits for that. Takes NULL. */

@@ -54,20 +54,19 @@ static bool tokenize(const srv_served *served, json_t *request, tandem_prompt *o
            srv_blame(fault, &err, NULL, "prompt");
 }
 
-json_t *srv_tokenize(const srv_served *served, cli_text body, srv_fault *fault)
+void srv_tokenize(const srv_served *served, cli_text body, cli_text *out, srv_fault *fault)
 {
-    json_t *request = srv_parse(body, srv_tokenize_fields, fault), *reply = NULL;
+    json_t *request = srv_parse(body, srv_tokenize_fields, fault);
     tandem_prompt prompt = {0};
     if (request && tokenize(served, request, &prompt, fault)) {
-        json_t *ids = srv_pack("[]");
+        srv_print(out, "{\"count\":%zu,\"max_model_len\":%u,\"tokens\":[", prompt.tokens.count,
+                  served->context);
         for (size_t i = 0; i < prompt.tokens.count; i++)
-            srv_append(ids, json_integer(prompt.tokens.ids[i]));
-        reply = srv_pack("{sIsIso}", "count", (json_int_t)prompt.tokens.count, "max_model_len",
-                         (json_int_t)served->context, "tokens", ids);
+            srv_print(out, i ? ",%d" : "%d", prompt.tokens.ids[i]);
+        srv_print(out, "]}");
     }
     tandem_prompt_free(&prompt);
     json_decref(request);
-    return reply;
 }
 
 json_t *srv_detokenize(const srv_served *served, cli_text body, srv_fault *fault)

@@ -39,6 +39,11 @@ static bool read_sampling(srv_order *order, const srv_served *served, srv_fault 
         if (cli_sampling_has(key) && !cli_sampling_read(p, &order->lists, key, value, &err))
             return srv_blame(fault, &err, order->json, key);
     }
+    for (size_t i = 0; i < p->stop_count; i++) {
+        if (!*p->stop[i] || strlen(p->stop[i]) > TANDEM_MAX_STOP_BYTES)
+            return srv_refuse(fault, "stop", "must have texts of 1 to %d bytes",
+                              TANDEM_MAX_STOP_BYTES);
+    }
     for (size_t i = 0; i < p->logit_bias_count; i++) {
         if (p->logit_bias[i].bias < -100 || p->logit_bias[i].bias > 100)
             return srv_refuse(fault, "logit_bias", "must have values from -100 to 100");

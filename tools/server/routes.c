@@ -69,7 +69,7 @@ static void completions(srv_exchange *x)
 static void tokenize(srv_exchange *x)
 {
     begin_reading(x);
-    reply_json(x, srv_tokenize(&x->server->served, x->body, &x->fault));
+    srv_tokenize(&x->server->served, x->body, &x->reply, &x->fault);
     end_reading(x);
 }
 
