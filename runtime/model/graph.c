@@ -123,15 +123,6 @@ void td_graph_experts(td_graph *graph, uint32_t layer, uint32_t list)
         (td_op){TD_OP_COMBINE, .in = at->expert_out, .out = at->delta, .combine = combine});
 }
 
-void td_graph_stage(td_graph *graph, uint32_t stage, uint32_t list)
-{
-    if (stage > 0) {
-        td_graph_leave(graph, stage - 1, list);
-        td_graph_experts(graph, stage - 1, list);
-    }
-    td_graph_enter(graph, stage, list);
-}
-
 void td_graph_merge(td_graph *graph, td_rows parts, uint32_t list)
 {
     add(graph, list,

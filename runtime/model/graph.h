@@ -31,9 +31,6 @@ void td_graph_attend(td_graph *graph, uint32_t layer, const td_pages *pages, uin
 void td_graph_leave(td_graph *graph, uint32_t layer, uint32_t list);
 void td_graph_experts(td_graph *graph, uint32_t layer, uint32_t list);
 
-/* All between two attentions: the rest of layer `stage` - 1, if any, and `enter` of the next. */
-void td_graph_stage(td_graph *graph, uint32_t stage, uint32_t list);
-
 /* Folds parts that another device computed into `attended`. */
 void td_graph_merge(td_graph *graph, td_rows parts, uint32_t list);
 

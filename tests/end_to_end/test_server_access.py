@@ -40,6 +40,12 @@ def test_an_empty_key_does_not_open_the_server(stories, tmp_path):
     assert "missing" in refusal("serve", stories, "--api-key-file", tmp_path / "missing")
 
 
+def test_stats_never_replace_the_keys(stories, tmp_path):
+    (tmp_path / "keys").write_text("sesame")
+    flags = ["--api-key-file", tmp_path / "keys", "--stats", tmp_path / "keys"]
+    assert "overwrite" in refusal("serve", stories, *flags, "--chat-template", "chatml", status=2)
+
+
 def test_origins(stories):
     with Server(stories, "--allow-origin", "https://App.example/") as server:
         own = server.ask(COMPLETIONS, BODY, {"Origin": server.url})

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "cli.h"
 
@@ -126,4 +127,11 @@ bool cli_text_trim_lines(cli_text *text)
     memmove(text->data, end - size, size);
     text->data[text->size = size] = '\0';
     return had_blank_lines;
+}
+
+bool cli_is_same_file(const char *a, const char *b)
+{
+    struct stat x, y;
+    return a && b && stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev &&
+           x.st_ino == y.st_ino;
 }

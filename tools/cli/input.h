@@ -22,4 +22,7 @@ bool cli_text_trim_lines(cli_text *text);
 /* The next line from *at on that is not blank. *number counts all lines. False at the end. */
 bool cli_next_line(const cli_text *text, size_t *at, size_t *number, cli_text *line);
 
+/* Either may be NULL. */
+bool cli_is_same_file(const char *a, const char *b);
+
 #endif

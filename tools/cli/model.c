@@ -53,11 +53,6 @@ static tandem_model *open_model(const char *name, hub_need need)
     return model;
 }
 
-char *cli_model_path(const char *name)
-{
-    return path_of(name, HUB_NEED_MODEL);
-}
-
 tandem_model *cli_model_open(const char *name)
 {
     return open_model(name, HUB_NEED_MODEL);

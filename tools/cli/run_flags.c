@@ -4,10 +4,10 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "chat_template.h"
 #include "cli.h"
+#include "input.h"
 
 static bool is_utf8(const char *text)
 {
@@ -74,13 +74,6 @@ static const cli_flag flags[] = {
 };
 /* clang-format on */
 
-static bool is_same_file(const char *a, const char *b)
-{
-    struct stat x, y;
-    return a && b && stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev &&
-           x.st_ino == y.st_ino;
-}
-
 /* NULL if the flags make sense together. */
 static const char *find_conflict(const cli_options *o)
 {
@@ -90,7 +83,7 @@ static const char *find_conflict(const cli_options *o)
         return "give --raw or --chat-template, not both";
     if (o->raw && (o->system || o->template_variables))
         return "--system and --chat-template-kwargs need a chat template; leave out --raw";
-    if (is_same_file(o->stats, o->engine.chat_template))
+    if (cli_is_same_file(o->stats, o->engine.chat_template))
         return "--stats would overwrite the chat template; name another file";
     if (o->request.logprobs && !o->json && !o->input)
         return "--logprobs are only written as JSON; add --json";

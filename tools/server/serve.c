@@ -41,6 +41,13 @@ static bool has_token(const tandem_model *model, const char *text)
     return count == 1;
 }
 
+static bool is_still_wanted(void *user, double loaded)
+{
+    (void)user, (void)loaded;
+    return !cli_take_interrupt() && !cli_must_quit();
+}
+
+/* A signal leaves it done, but with no engine. */
 static int load(srv_served *s, const srv_options *o)
 {
     tandem_error err;
@@ -57,9 +64,11 @@ static int load(srv_served *s, const srv_options *o)
     s->defaults = (tandem_request_params){.size = sizeof(s->defaults), .temperature = 1};
     if (tandem_model_sampling(s->model, &s->defaults, &err))
         return cli_fail(CLI_FAILED, "%s", err.message);
-    if (tandem_engine_create(s->model, &o->engine.params, &s->engine, &err))
-        return cli_fail_engine(&err);
-    return CLI_DONE;
+    tandem_engine_params params = o->engine.params;
+    params.progress = is_still_wanted;
+    cli_catch_signals(true);
+    tandem_status status = tandem_engine_create(s->model, &params, &s->engine, &err);
+    return status && status != TANDEM_E_CANCELLED ? cli_fail_engine(&err) : CLI_DONE;
 }
 
 /* Gives whether the engine has failed, and says so once. */
@@ -81,7 +90,6 @@ static int serve(srv_server *server, const srv_options *o, const char *url)
     tandem_engine_stats(server->served.engine, &stats);
     server->served.context = stats.context_tokens;
     server->jobs = srv_jobs_create(server->served.engine, o->max_queue, &server->metrics);
-    cli_catch_signals(true);
     server->state = SRV_SERVING;
     fprintf(stderr, "tandem: serving %s on %s at %s/v1\n", server->served.name, stats.device, url);
 
@@ -122,17 +130,17 @@ static int listen_and_serve(srv_server *server, const srv_options *o)
         cli_log(NULL, TANDEM_LOG_WARNING,
                 "anyone who can reach this address can use the model; see --api-key");
     int status = load(&server->served, o);
-    status = status ? status : serve(server, o, listener.url);
+    if (server->served.engine)
+        status = serve(server, o, listener.url);
     srv_http_stop(http);
     return status;
 }
 
 static int run(srv_server *server, const srv_options *o)
 {
-    FILE *stats = o->stats ? cli_stats_open(o->stats, o->model,
-                                            o->engine.chat_template ? o->engine.chat_template
-                                                                    : o->api_key_file)
-                           : NULL;
+    if (cli_is_same_file(o->stats, o->api_key_file))
+        return cli_fail(CLI_USAGE, "--stats would overwrite the keys; name another file");
+    FILE *stats = o->stats ? cli_stats_open(o->stats, o->model, o->engine.chat_template) : NULL;
     if (o->stats && !stats)
         return CLI_FAILED;
     signal(SIGPIPE, SIG_IGN); /* the log's reader may leave */
