@@ -17,13 +17,16 @@
 
 static atomic_long countdown, blocks; /* the call that takes the first to 0 fails */
 
+/* Clear while a thread starts: a sanitizer cannot bear a failure then. */
+static _Thread_local bool may_fail;
+
 /* Sanitizers allocate before they are ready to run checked code. */
 #define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
 #define REPLACEMENT UNCHECKED __attribute__((visibility("default")))
 
 UNCHECKED static bool fails(void)
 {
-    if (countdown <= 0 || --countdown != 0)
+    if (!may_fail || countdown <= 0 || --countdown != 0)
         return false;
     errno = ENOMEM;
     return true;
@@ -87,10 +90,29 @@ int __wrap_munmap(void *at, size_t size)
     return __real_munmap(at, size);
 }
 
+typedef struct start {
+    void *(*run)(void *), *argument;
+} start;
+
+static void *begin(void *given)
+{
+    may_fail = true;
+    return ((start *)given)->run(((start *)given)->argument);
+}
+
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *how, void *(*run)(void *),
                           void *argument)
 {
-    return fails() ? EAGAIN : __real_pthread_create(thread, how, run, argument);
+    static start starts[64];
+    static atomic_uint count;
+    if (fails())
+        return EAGAIN;
+    start *s = &starts[count++ % TD_COUNT(starts)];
+    *s = (start){run, argument};
+    may_fail = false;
+    int code = __real_pthread_create(thread, how, begin, s);
+    may_fail = true;
+    return code;
 }
 /* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp,
  * readability-inconsistent-declaration-parameter-name) */
@@ -203,6 +225,7 @@ static void test_every_allocation_may_fail(void **state)
 
 int main(int argc, char **argv)
 {
+    may_fail = true;
     path = argc > 1 ? argv[1] : test_data("models/stories260K.gguf");
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_every_allocation_may_fail)};
     return cmocka_run_group_tests(tests, NULL, NULL);
