@@ -13,7 +13,7 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Format
 from numpy.typing import NDArray
-from tiny import TOKENS, Tiny
+from tiny import Tiny
 
 Settings = dict[str, Any]
 Floats = NDArray[np.float32]
@@ -185,15 +185,8 @@ class Member(Tiny):
 
     def add_gguf_settings(self, writer: gguf.GGUFWriter) -> None:
         c = self.config
-        writer.add_block_count(c["num_hidden_layers"])
-        writer.add_context_length(c["max_position_embeddings"])
-        writer.add_embedding_length(c["hidden_size"])
-        writer.add_feed_forward_length(c["intermediate_size"])
-        writer.add_head_count(c["num_attention_heads"])
-        writer.add_head_count_kv(c["num_key_value_heads"])
-        writer.add_layer_norm_rms_eps(c["rms_norm_eps"])
+        super().add_gguf_settings(writer)
         if "head_dim" in c:
-            writer.add_key_length(self.head_dim)
             writer.add_value_length(self.head_dim)
         if self.kind == "phi3" or c.get("sliding_window"):
             writer.add_sliding_window(c.get("sliding_window") or 0)
@@ -202,12 +195,6 @@ class Member(Tiny):
             writer.add_expert_used_count(c["num_experts_per_tok"])
         if "moe_intermediate_size" in c:
             writer.add_expert_feed_forward_length(c["moe_intermediate_size"])
-
-        spare = [f"[PAD{token}]" for token in range(len(TOKENS), c["vocab_size"])]
-        writer.add_tokenizer_model("llama")
-        writer.add_token_list(TOKENS + spare)
-        writer.add_token_types([2, 3, 3] + [6] * 256 + [1] * 3 + [5] * len(spare))
-        writer.add_token_scores([0.0] * len(TOKENS + spare))
 
     def add_gguf_rope(self, writer: gguf.GGUFWriter) -> None:
         c, scaling = self.config, self.config.get("rope_scaling") or {}

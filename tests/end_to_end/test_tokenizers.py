@@ -165,6 +165,13 @@ def test_merging_cannot_make_a_control_token_of_the_configuration(tmp_path: Path
     assert tokenizer.decode(plain) == "the"
 
 
+def test_the_configuration_cannot_take_a_byte_token(tmp_path: Path) -> None:
+    tokenizer = tokenizer_of("llama2")
+    listed = {tokenizer.token_to_id("<0xF0>"): {"content": "<mine>", "special": True}}
+    write_folder(tmp_path, spec_of(tokenizer), tokenizer_config={"added_tokens_decoder": listed})
+    assert_same_ids(tmp_path, tokenizer, ["\U0001f9ff", "<mine>"])
+
+
 def test_merging_cannot_make_a_control_token(tmp_path: Path) -> None:
     tokenizer = tokenizer_of("llama-bpe")
     tokenizer.add_special_tokens(["cat"])

@@ -113,12 +113,14 @@ class Tiny:
         writer.add_feed_forward_length(c["intermediate_size"])
         writer.add_head_count(c["num_attention_heads"])
         writer.add_head_count_kv(c["num_key_value_heads"])
-        writer.add_key_length(c["head_dim"])
+        if "head_dim" in c:
+            writer.add_key_length(c["head_dim"])
         writer.add_layer_norm_rms_eps(c["rms_norm_eps"])
+        spare = [f"[PAD{token}]" for token in range(len(TOKENS), c["vocab_size"])]
         writer.add_tokenizer_model("llama")
-        writer.add_token_list(TOKENS)
-        writer.add_token_types([2, 3, 3] + [6] * 256 + [1] * 3)
-        writer.add_token_scores([0.0] * len(TOKENS))
+        writer.add_token_list(TOKENS + spare)
+        writer.add_token_types([2, 3, 3] + [6] * 256 + [1] * 3 + [5] * len(spare))
+        writer.add_token_scores([0.0] * len(TOKENS + spare))
 
     def write_gguf(self, path, form=Format.F32, change=None, **options):
         """`form` is the matrices' format, or an iterator with one for each. Afterwards `weights`
