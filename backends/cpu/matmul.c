@@ -10,6 +10,10 @@
 #define ITEMS_PER_THREAD 8U
 #define ITEM_FLOATS 8192U
 
+/* A shorter stream costs more to start than it gains, or has too few items to share out. */
+#define STREAM_BYTES (256 * TD_KIB)
+#define STREAM_TILES 4U
+
 /* Output rows that are sorted by expert at once. */
 #define WINDOW_ROWS 4096U
 
@@ -20,7 +24,9 @@ typedef struct part {
     const float *bias;
     td_tile_fn *multiply;
     uint32_t first_col; /* of the output */
-    uint32_t tiles, tiles_per_item, items;
+    uint32_t tiles;
+    uint32_t stride; /* tiles from one stream to the next; items cover the first stream's */
+    uint32_t tiles_per_item, items;
     size_t tile_bytes;
 } part;
 
@@ -66,53 +72,77 @@ static void quantise_item(const void *context, uint32_t item)
         j->kernels->quantise(td_row(j->op->in, row), cols, j->span, quantised_row(j, row));
 }
 
+static uint32_t streams_at(const part *p, uint32_t tile)
+{
+    return TD_DIV_UP(p->tiles - tile, p->stride);
+}
+
+/* The columns of the output that a stream's tile gives. */
+static uint32_t first_lane(const part *p, uint32_t tile, uint32_t stream)
+{
+    return (tile + stream * p->stride) * TD_CPU_TILE_ROWS;
+}
+
+static uint32_t lanes_from(const part *p, uint32_t first)
+{
+    return TD_MIN(TD_CPU_TILE_ROWS, p->matrix->rows - first);
+}
+
 /* An item's second pass finds its weights in the cache, and would leave the memory idle. So where
  * there are two, both fetch the next item at half the pace. With more, that costs what it gains. */
 static td_cpu_tile tile_of(const part *p, const batch *rows, uint32_t tile)
 {
     const td_matrix *m = p->matrix;
+    const uint32_t first = rows->expert * p->tiles + tile;
     td_cpu_tile view =
-        td_streamed_tile(td_tile(m, rows->expert * p->tiles + tile, p->tile_bytes), m->cols);
+        td_streamed_tile(td_tile(m, first, p->tile_bytes), m->cols, streams_at(p, tile));
+    for (uint32_t s = 1; s < view.streams; s++)
+        view.weights[s] = td_tile(m, first + s * p->stride, p->tile_bytes);
     if (rows->passes == 2) {
         size_t item_bytes = p->tiles_per_item * p->tile_bytes,
                at = tile % p->tiles_per_item * p->tile_bytes;
-        view.ahead = view.weights + (item_bytes - at) + (rows->pass * item_bytes + at) / 2;
+        view.ahead = item_bytes - at + (rows->pass * item_bytes + at) / 2;
         view.ahead_shift = 1;
     }
     return view;
 }
 
-static void multiply(const part *p, const batch *rows, uint32_t tile, uint32_t lanes,
-                     tile_sums sums)
+static void multiply(const part *p, const batch *rows, uint32_t tile, tile_sums sums)
 {
     const td_matrix *m = p->matrix;
     p->multiply(&m->layout, tile_of(p, rows, tile),
                 m->layout.kind == TD_LAYOUT_QUANT ? rows->quantised : rows->plain, rows->count,
                 sums);
 
-    for (uint32_t i = 0; p->bias && i < rows->count; i++) {
-        for (uint32_t lane = 0; lane < lanes; lane++)
-            sums[i][lane] += p->bias[rows->expert * m->rows + tile * TD_CPU_TILE_ROWS + lane];
+    for (uint32_t s = 0; p->bias && s < streams_at(p, tile); s++) {
+        const uint32_t col = first_lane(p, tile, s), lanes = lanes_from(p, col);
+        for (uint32_t i = 0; i < rows->count; i++) {
+            for (uint32_t lane = 0; lane < lanes; lane++)
+                sums[s + i][lane] += p->bias[rows->expert * m->rows + col + lane];
+        }
     }
 }
 
 static void compute_tile(const job *j, const part *p, const batch *rows, uint32_t tile)
 {
-    td_gate gate = j->op->matmul.gate;
-    uint32_t col = tile * TD_CPU_TILE_ROWS, lanes = TD_MIN(TD_CPU_TILE_ROWS, p->matrix->rows - col);
+    const td_gate gate = j->op->matmul.gate;
+    const uint32_t streams = streams_at(p, tile);
     tile_sums sums, gated;
-    multiply(p, rows, tile, lanes, sums);
+    multiply(p, rows, tile, sums);
     if (gate) {
-        multiply(p + 1, rows, tile, lanes, gated);
-        j->kernels->gate((float *)sums, (float *)gated, rows->count * TD_CPU_TILE_ROWS,
+        multiply(p + 1, rows, tile, gated);
+        j->kernels->gate((float *)sums, (float *)gated, streams * rows->count * TD_CPU_TILE_ROWS,
                          gate == TD_GATE_GELU);
     }
-    for (uint32_t i = 0; i < rows->count; i++) {
-        float *out = td_row(j->op->out, rows->outputs[i]) + p->first_col + col;
-        if (lanes == TD_CPU_TILE_ROWS)
-            memcpy(out, sums[i], sizeof(sums[i])); /* needs no call */
-        else
-            memcpy(out, sums[i], lanes * sizeof(float));
+    for (uint32_t s = 0; s < streams; s++) {
+        const uint32_t col = first_lane(p, tile, s), lanes = lanes_from(p, col);
+        for (uint32_t i = 0; i < rows->count; i++) {
+            float *out = td_row(j->op->out, rows->outputs[i]) + p->first_col + col;
+            if (lanes == TD_CPU_TILE_ROWS)
+                memcpy(out, sums[s + i], sizeof(*sums)); /* needs no call */
+            else
+                memcpy(out, sums[s + i], lanes * sizeof(float));
+        }
     }
 }
 
@@ -124,7 +154,7 @@ static void multiply_item(const void *context, uint32_t item)
     for (item %= j->items; item >= p->items; p++)
         item -= p->items;
     const uint32_t first = item * p->tiles_per_item,
-                   end = TD_MIN(first + p->tiles_per_item, p->tiles);
+                   end = TD_MIN(first + p->tiles_per_item, p->stride);
 
     batch rows = {.expert = g->expert, .passes = TD_DIV_UP(g->end - g->begin, TD_CPU_MAX_INPUTS)};
     for (uint32_t at = g->begin; at < g->end; at += rows.count, rows.pass++) {
@@ -140,6 +170,15 @@ static void multiply_item(const void *context, uint32_t item)
     }
 }
 
+/* Only lone rows take several, and only if a thread's `share` of bytes leaves each one long. */
+static uint32_t streams_for(const job *j, uint64_t share)
+{
+    if (j->groups[j->group_count - 1].end > j->group_count)
+        return 1;
+    uint64_t least_bytes = TD_MAX(STREAM_BYTES, STREAM_TILES * j->parts[0].tile_bytes);
+    return (uint32_t)TD_MAX(TD_MIN(share / least_bytes, TD_CPU_MAX_STREAMS), 1);
+}
+
 static void run_groups(job *j, td_team *team)
 {
     const td_matmul_op *matmul = &j->op->matmul;
@@ -147,20 +186,25 @@ static void run_groups(job *j, td_team *team)
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < listed; i++)
         bytes += j->parts[i].tiles * j->parts[i].tile_bytes * j->group_count;
+    const uint64_t share = bytes / td_team_size(team);
+    const uint32_t streams = streams_for(j, share);
     uint64_t item_bytes =
         j->outputs > TD_CPU_MAX_INPUTS * j->group_count ? ITEM_BYTES : SMALL_ITEM_BYTES;
-    item_bytes = TD_MIN(item_bytes, bytes / (td_team_size(team) * ITEMS_PER_THREAD));
+    item_bytes = TD_MIN(item_bytes, share / ITEMS_PER_THREAD);
 
     j->items = 0;
     for (uint32_t i = 0; i < listed; i++) {
         part *p = &j->parts[i];
         assert(p->tile_bytes > 0);
-        p->tiles_per_item = (uint32_t)TD_MAX(item_bytes / p->tile_bytes, 1);
-        p->items = TD_DIV_UP(p->tiles, p->tiles_per_item);
+        p->stride = TD_DIV_UP(p->tiles, streams);
+        p->tiles_per_item = (uint32_t)TD_MAX(item_bytes / (streams * p->tile_bytes), 1);
+        p->items = TD_DIV_UP(p->stride, p->tiles_per_item);
         j->items += p->items;
     }
-    if (matmul->gate)
+    if (matmul->gate) {
+        j->parts[1].stride = j->parts[0].stride;
         j->parts[1].tiles_per_item = j->parts[0].tiles_per_item;
+    }
     td_team_run(team, j->items * j->group_count, multiply_item, j);
 }
 

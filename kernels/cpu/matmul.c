@@ -103,12 +103,13 @@ void td_tile_decode_row(const td_layout *layout, const uint8_t *tile, uint32_t c
 void td_tile_plain(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
                    uint32_t count, float out[][TD_CPU_TILE_ROWS])
 {
-    memset(out, 0, count * sizeof(*out));
+    memset(out, 0, tile.streams * count * sizeof(*out));
     for (size_t col = 0; col < tile.cols; col++) {
-        for (size_t row = 0; row < LANES; row++) {
-            float weight = plain_weight(layout, tile.weights, row, col);
+        for (size_t n = 0; n < tile.streams * LANES; n++) {
+            size_t stream = n / LANES, row = n % LANES;
+            float weight = plain_weight(layout, tile.weights[stream], row, col);
             for (size_t i = 0; i < count; i++)
-                out[i][row] += weight * ((const float *)inputs[i])[col];
+                out[stream + i][row] += weight * ((const float *)inputs[i])[col];
         }
     }
 }
@@ -126,12 +127,13 @@ static float run_dot(const run *weights, const td_q8_block *input, size_t first)
 void td_tile_quantised(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
                        uint32_t count, float out[][TD_CPU_TILE_ROWS])
 {
-    memset(out, 0, count * sizeof(*out));
+    memset(out, 0, tile.streams * count * sizeof(*out));
     for (size_t col = 0; col < tile.cols; col += 16) {
-        for (size_t row = 0; row < LANES; row++) {
-            run weights = read_run(layout, tile.weights, row, col);
+        for (size_t n = 0; n < tile.streams * LANES; n++) {
+            size_t stream = n / LANES, row = n % LANES;
+            run weights = read_run(layout, tile.weights[stream], row, col);
             for (size_t i = 0; i < count; i++)
-                out[i][row] +=
+                out[stream + i][row] +=
                     run_dot(&weights, (const td_q8_block *)inputs[i] + col / 32, col % 32);
         }
     }

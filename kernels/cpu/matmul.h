@@ -8,6 +8,7 @@
 
 #define TD_CPU_TILE_ROWS 16U
 #define TD_CPU_MAX_INPUTS 8U
+#define TD_CPU_MAX_STREAMS 4U
 
 /* Below this, 127 / max would overflow; such inputs count as zero. */
 #define TD_Q8_SMALLEST_MAX 1e-30F
@@ -25,20 +26,25 @@ typedef struct td_q8_block {
 typedef void td_quantise_fn(const float *restrict in, size_t count, size_t span,
                             td_q8_block *restrict out);
 
-/* As a kernel reaches byte n of the weights, it prefetches byte n >> ahead_shift of `ahead`, which
- * may be any address. */
+/* A core reads several places in memory faster than one. So a lone input may meet several tiles,
+ * as *streams* that take turns every few cache lines.
+ *
+ * As a kernel reaches byte n of a stream, it prefetches byte `ahead` + (n >> ahead_shift), which
+ * need not exist. */
 typedef struct td_cpu_tile {
-    const uint8_t *weights, *ahead;
-    uint32_t cols, ahead_shift;
+    const uint8_t *weights[TD_CPU_MAX_STREAMS];
+    uint32_t streams, cols, ahead_shift;
+    size_t ahead;
 } td_cpu_tile;
 
-/* One that is read once, from memory. */
-static inline td_cpu_tile td_streamed_tile(const uint8_t *weights, uint32_t cols)
+/* For weights that are read once, from memory. The caller fills in the later streams. */
+static inline td_cpu_tile td_streamed_tile(const uint8_t *weights, uint32_t cols, uint32_t streams)
 {
-    return (td_cpu_tile){weights, weights + 2048, cols, 0};
+    return (td_cpu_tile){{weights}, streams, cols, 0, streams > 1 ? 768 : 2048};
 }
 
-/* out[i][r] = row r of the tile . inputs[i], for i < count <= TD_CPU_MAX_INPUTS.
+/* out[i][r] = row r of the tile . inputs[i], for i < count <= TD_CPU_MAX_INPUTS; with several
+ * streams, row r of tile i . inputs[0].
  * An input is `cols` floats for a plain layout, else cols / 32 td_q8_blocks. */
 typedef void td_tile_fn(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
                         uint32_t count, float out[][TD_CPU_TILE_ROWS]);

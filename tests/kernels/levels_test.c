@@ -73,6 +73,26 @@ static void fill_weights(const td_format *format, size_t cols, uint8_t *file)
     }
 }
 
+/* Tiles of different weights give together what they give alone. */
+static void check_streams(const td_kernels *k, const td_format *format, uint32_t cols,
+                          const void *input)
+{
+    static uint8_t file[ROWS * MOST_COLS * 4], tiles[TD_CPU_MAX_STREAMS][ROWS * MOST_COLS * 4];
+    td_tile_fn *multiply = k->tile_for(&format->layout);
+    float alone[TD_CPU_MAX_STREAMS][ROWS], together[TD_CPU_MAX_STREAMS][ROWS];
+    td_cpu_tile all = td_streamed_tile(NULL, cols, 1);
+    for (uint32_t s = 0; s < TD_CPU_MAX_STREAMS; s++) {
+        fill_weights(format, cols, file);
+        td_repack(format, file, ROWS, cols, ROWS, tiles[s]);
+        multiply(&format->layout, td_streamed_tile(tiles[s], cols, 1), &input, 1, alone + s);
+        all.weights[s] = tiles[s];
+        all.streams = s + 1;
+        multiply(&format->layout, all, &input, 1, together);
+        EXPECT(same_bits(together, alone, all.streams * sizeof(*alone)), "%s, %u streams",
+               format->name, all.streams);
+    }
+}
+
 static void check_tile(const td_kernels *k, const td_format *format, uint32_t cols)
 {
     static uint8_t file[ROWS * MOST_COLS * 4], tile[ROWS * MOST_COLS * 4];
@@ -93,8 +113,8 @@ static void check_tile(const td_kernels *k, const td_format *format, uint32_t co
 
     float want[INPUTS][ROWS], all[INPUTS][ROWS], some[INPUTS][ROWS];
     EXPECT(k->tile_for(layout) != scalar->tile_for(layout), "%s has no kernel", format->name);
-    scalar->tile_for(layout)(layout, td_streamed_tile(tile, cols), inputs, INPUTS, want);
-    k->tile_for(layout)(layout, td_streamed_tile(tile, cols), inputs, INPUTS, all);
+    scalar->tile_for(layout)(layout, td_streamed_tile(tile, cols, 1), inputs, INPUTS, want);
+    k->tile_for(layout)(layout, td_streamed_tile(tile, cols, 1), inputs, INPUTS, all);
     for (uint32_t row = 0; row < ROWS; row++) {
         double size = 1e-30;
         td_tile_decode_row(layout, tile, cols, row, weights);
@@ -106,10 +126,12 @@ static void check_tile(const td_kernels *k, const td_format *format, uint32_t co
                    want[i][row]);
     }
     for (uint32_t count = 1; count < INPUTS; count++) {
-        k->tile_for(layout)(layout, td_streamed_tile(tile, cols), inputs + 1, count, some);
+        k->tile_for(layout)(layout, td_streamed_tile(tile, cols, 1), inputs + 1, count, some);
         EXPECT(same_bits(some, all + 1, count * sizeof(*some)), "%s, %u inputs", format->name,
                count);
     }
+    check_streams(k, format, cols, inputs[INPUTS - 1]);
+    check_streams(scalar, format, cols, inputs[INPUTS - 1]);
 }
 
 static void check_quantise(const td_kernels *k, size_t span)

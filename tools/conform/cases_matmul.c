@@ -82,6 +82,15 @@ static const named_matmul shapes[] = {
                                  .replays = true}},
     {"a batch mapped",          { 20,  32, {33},          64, .is_mapped = true}},
 };
+
+/* Large enough that a CPU reads the weights as several streams. */
+static const named_matmul streamed[] = {
+    {"megabytes in three parts", { 1,   1, {1700, 30, 395}, 2048, .has_bias = true}},
+    {"megabytes gated",         {  1,   1, {1061, 1061}, 2048, TD_GATE_SILU, .tiles_per_slice = 20,
+                                 .has_bias = true}},
+    {"megabytes of experts",    {  1,   1, {999},       2048, .experts = 3, .picks = 2,
+                                 .has_bias = true}},
+};
 /* clang-format on */
 
 /* Columns that end inside a run of 32 are left to the portable kernels by most variants, so such a
@@ -166,6 +175,8 @@ void conform_list_matmul(conform_suite *suite)
             add_matmul(suite, &shapes[row], format);
     }
     add_mixtures(suite);
+    for (size_t row = 0; row < TD_COUNT(streamed); row++)
+        add_matmul(suite, &streamed[row], td_format_by_name("Q4_K"));
     add_matmul(suite, &large, td_format_by_name("F16"));
     add_matmul(suite, &vocabulary, td_format_by_name("Q4_0"));
 }

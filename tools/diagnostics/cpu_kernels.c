@@ -42,6 +42,11 @@ static const uint8_t *data_of(const bench *b, uint32_t item)
     return b->data + (b->first + item) % (DATA_BYTES / b->item_bytes - 1) * b->item_bytes;
 }
 
+static uint32_t streams_of(const bench *b)
+{
+    return b->format && b->count == 1 ? TD_CPU_MAX_STREAMS : 1;
+}
+
 static void multiply(const void *context, uint32_t item)
 {
     const bench *b = context;
@@ -50,9 +55,12 @@ static void multiply(const void *context, uint32_t item)
     td_tile_fn *tile = b->kernels->tile_for(&b->format->layout);
     for (size_t i = 0; i < TD_CPU_MAX_INPUTS; i++)
         inputs[i] = b->format->unpack ? (const void *)b->blocks[i] : b->inputs[i];
+    td_cpu_tile view = td_streamed_tile(data_of(b, item), COLS, streams_of(b));
+    for (uint32_t s = 1; s < view.streams; s++)
+        view.weights[s] =
+            data_of(b, item + s * (uint32_t)(DATA_BYTES / b->item_bytes / view.streams));
     for (uint32_t done = 0; done < b->count; done += TD_CPU_MAX_INPUTS)
-        tile(&b->format->layout, td_streamed_tile(data_of(b, item), COLS), inputs,
-             TD_MIN(b->count - done, TD_CPU_MAX_INPUTS), out);
+        tile(&b->format->layout, view, inputs, TD_MIN(b->count - done, TD_CPU_MAX_INPUTS), out);
 }
 
 static void attend(const void *context, uint32_t item)
@@ -105,7 +113,8 @@ static double measure(bench *b, td_item_fn *run)
 
 static void add_row(bench *b, const char *kernel, const char *data, td_item_fn *run, double macs)
 {
-    double rate = measure(b, run), bytes = rate * (double)b->item_bytes, ops = rate * 2 * macs;
+    double rate = measure(b, run) * streams_of(b), bytes = rate * (double)b->item_bytes,
+           ops = rate * 2 * macs;
     if (b->rows)
         json_array_append_new(b->rows,
                               json_pack("{sssssisfsf}", "kernel", kernel, "data", data, "rows",

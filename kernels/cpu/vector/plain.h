@@ -5,6 +5,9 @@
 #include "base/half.h"
 #include "cpu/vector/tile.h"
 
+/* Of a stream's turn. */
+#define TURN_LINES 8U
+
 /* `column` is 0, or 1 for the upper half of a word of BF16. */
 SPECIALISED void add_column(uint32_t kind, const uint8_t *line, size_t column,
                             const void *const *inputs, size_t at, size_t count,
@@ -32,20 +35,45 @@ SPECIALISED void tile_wide(uint32_t kind, td_cpu_tile tile, const void *const *i
     const size_t step = kind == TD_LAYOUT_F32 ? 1 : 2;
     const size_t chains = 2 * VECTORS * MOST_INPUTS <= MAX_SUMS ? step : 1;
     floats sums[2][MOST_INPUTS][VECTORS] = {{{{0}}}};
-    const uint8_t *line = tile.weights;
-    size_t col = 0;
-    for (; col + step <= tile.cols; col += step, line += LINE_BYTES) {
-        look_ahead(&tile, LINE_BYTES);
-        UNROLLED
-        for (size_t column = 0; column < step; column++)
-            add_column(kind, line, column, inputs, col + column, count, sums[column % chains]);
+    const size_t lines = tile.cols / step, turn = count == 1 ? TURN_LINES : lines;
+    for (size_t from = 0; from < lines; from += turn) {
+        for (size_t s = 0; s < streams_of(&tile, count); s++) {
+            const uint8_t *weights = tile.weights[s];
+            for (size_t line = from; line < TD_MIN(from + turn, lines); line++) {
+                look_ahead(&tile, s, line * LINE_BYTES, LINE_BYTES);
+                UNROLLED
+                for (size_t column = 0; column < step; column++)
+                    add_column(kind, weights + line * LINE_BYTES, column, inputs,
+                               line * step + column, count, sums[column % chains] + s);
+            }
+        }
     }
-    if (col < tile.cols)
-        add_column(kind, line, 0, inputs, col, count, sums[0]);
-    UNROLLED
-    for (size_t n = 0; n < count * VECTORS; n++) {
-        size_t i = n / VECTORS, v = n % VECTORS;
-        store_floats(out[i] + v * LANES, sums[0][i][v] + sums[1][i][v]);
+    for (size_t s = 0; s < streams_of(&tile, count); s++) {
+        if (tile.cols % step)
+            add_column(kind, tile.weights[s] + lines * LINE_BYTES, 0, inputs, tile.cols - 1, count,
+                       sums[0] + s);
+        UNROLLED
+        for (size_t n = 0; n < count * VECTORS; n++) {
+            size_t i = s + n / VECTORS, v = n % VECTORS;
+            store_floats(out[i] + v * LANES, sums[0][i][v] + sums[1][i][v]);
+        }
+    }
+}
+
+/* Lines [from, end) of a stream, for `vectors` x LANES / 2 rows from `row` on. */
+SPECIALISED void add_f16_lines(const td_cpu_tile *tile, size_t stream, size_t row, size_t vectors,
+                               size_t from, size_t end, const void *const *inputs, size_t count,
+                               floats *sums)
+{
+    for (size_t line = from; line < end; line++) {
+        const uint8_t *weights = tile->weights[stream] + line * LINE_BYTES + 4 * row;
+        look_ahead(tile, stream, line * LINE_BYTES, LINE_BYTES);
+        UNROLLED
+        for (size_t i = 0; i < count * vectors; i++) {
+            const float *x = (const float *)inputs[i / vectors] + 2 * line;
+            sums[i] =
+                fma_floats(load_f16(weights + i % vectors * 2 * LANES), splat_pair(x), sums[i]);
+        }
     }
 }
 
@@ -54,23 +82,20 @@ SPECIALISED void tile_wide(uint32_t kind, td_cpu_tile tile, const void *const *i
 SPECIALISED void tile_f16(td_cpu_tile tile, const void *const *inputs, size_t count, tile_sums *out)
 {
     const size_t vectors = 2 * VECTORS * count <= MAX_SUMS ? 2 * VECTORS : VECTORS;
+    const size_t lines = tile.cols / 2, turn = count == 1 ? TURN_LINES : lines;
     for (size_t row = 0; row < ROWS; row += vectors * LANES / 2) {
-        const uint8_t *line = tile.weights + 4 * row;
-        td_cpu_tile pass = tile;
-        floats sums[MAX_SUMS] = {{0}};
-        for (size_t col = 0; col + 1 < tile.cols; col += 2, line += LINE_BYTES) {
-            look_ahead(&pass, LINE_BYTES);
-            UNROLLED
-            for (size_t i = 0; i < count * vectors; i++) {
-                const float *x = (const float *)inputs[i / vectors] + col;
-                sums[i] =
-                    fma_floats(load_f16(line + i % vectors * 2 * LANES), splat_pair(x), sums[i]);
-            }
+        floats sums[TD_MAX(MAX_SUMS, TD_CPU_MAX_STREAMS * 2 * VECTORS)] = {{0}};
+        for (size_t from = 0; from < lines; from += turn) {
+            for (size_t s = 0; s < streams_of(&tile, count); s++)
+                add_f16_lines(&tile, s, row, vectors, from, TD_MIN(from + turn, lines), inputs,
+                              count, sums + s * vectors);
         }
-        UNROLLED
-        for (size_t i = 0; i < count * vectors; i += 2)
-            store_floats(out[i / vectors] + row + i % vectors * LANES / 2,
-                         add_pairs(sums[i], sums[i + 1]));
+        for (size_t s = 0; s < streams_of(&tile, count); s++) {
+            UNROLLED
+            for (size_t i = s * vectors; i < (s + count) * vectors; i += 2)
+                store_floats(out[i / vectors] + row + i % vectors * LANES / 2,
+                             add_pairs(sums[i], sums[i + 1]));
+        }
     }
 }
 
@@ -83,10 +108,10 @@ SPECIALISED void tile_plain(uint32_t kind, td_cpu_tile tile, const void *const *
     }
     const size_t cols = tile.cols;
     tile_f16(tile, inputs, count, out);
-    for (size_t i = 0; cols % 2 && i < count * ROWS; i++) {
-        td_f16 last = td_load_u16(tile.weights + cols / 2 * LINE_BYTES + i % ROWS * 4);
-        out[i / ROWS][i % ROWS] +=
-            td_f32_from_f16(last) * ((const float *)inputs[i / ROWS])[cols - 1];
+    for (size_t n = 0; cols % 2 && n < streams_of(&tile, count) * count * ROWS; n++) {
+        size_t s = n / ROWS / count, i = n / ROWS % count, row = n % ROWS;
+        td_f16 last = td_load_u16(tile.weights[s] + cols / 2 * LINE_BYTES + row * 4);
+        out[s + i][row] += td_f32_from_f16(last) * ((const float *)inputs[i])[cols - 1];
     }
 }
 

@@ -154,16 +154,9 @@ SPECIALISED void subtract_mins(td_layout layout, const operands *in, size_t coun
     }
 }
 
-SPECIALISED void add_block(td_layout layout, td_cpu_tile *tile, const operands *in, size_t count,
+SPECIALISED void end_block(td_layout layout, const operands *in, size_t count, ints dots[][VECTORS],
                            floats totals[][VECTORS])
 {
-    const size_t slab_bytes = td_layout_planes(layout).end * ROWS * 32 / layout.block;
-    ints dots[MOST_INPUTS][VECTORS] = {{{0}}};
-    _Pragma("GCC unroll 1") for (size_t slab = 0; slab < layout.block / 32; slab++)
-    {
-        look_ahead(tile, slab_bytes);
-        add_dots(layout, in, slab, count, dots);
-    }
     UNROLLED
     for (size_t v = 0; v < VECTORS; v++) {
         floats d = load_d(layout, in->block, v);
@@ -175,21 +168,65 @@ SPECIALISED void add_block(td_layout layout, td_cpu_tile *tile, const operands *
         subtract_mins(layout, in, count, totals);
 }
 
+/* The block at byte `at` of each stream, where it is one slab. */
+SPECIALISED void add_short_block(td_layout layout, const td_cpu_tile *tile, size_t at, operands *in,
+                                 size_t count, floats totals[][VECTORS])
+{
+    ROLLED
+    for (size_t s = 0; s < streams_of(tile, count); s++) {
+        ints dots[MOST_INPUTS][VECTORS] = {{{0}}};
+        in->block = tile->weights[s] + at;
+        look_ahead(tile, s, at, td_layout_planes(layout).end * ROWS);
+        add_dots(layout, in, 0, count, dots);
+        end_block(layout, in, count, dots, totals + s);
+    }
+}
+
+/* Where it is several, the streams take turns at each. */
+SPECIALISED void add_long_block(td_layout layout, const td_cpu_tile *tile, size_t at, operands *in,
+                                size_t count, floats totals[][VECTORS])
+{
+    const size_t slab_bytes = td_layout_planes(layout).end * ROWS * 32 / layout.block;
+    ints dots[MOST_INPUTS][VECTORS] = {{{0}}};
+    ROLLED
+    for (size_t slab = 0; slab < layout.block / 32; slab++) {
+        ROLLED
+        for (size_t s = 0; s < streams_of(tile, count); s++) {
+            in->block = tile->weights[s] + at;
+            look_ahead(tile, s, at + slab * slab_bytes, slab_bytes);
+            add_dots(layout, in, slab, count, dots + s);
+        }
+    }
+    ROLLED
+    for (size_t s = 0; s < streams_of(tile, count); s++) {
+        in->block = tile->weights[s] + at;
+        end_block(layout, in, count, dots + s, totals + s);
+    }
+}
+
 SPECIALISED void tile_quantised(td_layout layout, const int8_t *lookup, td_cpu_tile tile,
                                 const void *const *inputs, size_t count, tile_sums *out)
 {
-    operands in = {.block = tile.weights, .lookup = load_table(lookup)};
+    const td_planes planes = td_layout_planes(layout);
+    operands in = {.lookup = load_table(lookup)};
     floats totals[MOST_INPUTS][VECTORS] = {{{0}}};
-    for (size_t col = 0; col < tile.cols; col += layout.block) {
+    /* A block's high bits lie after all its low ones, and are wanted from its start. */
+    if (layout.high_bits)
+        tile.ahead += planes.high * ROWS;
+    for (size_t col = 0, at = 0; col < tile.cols; col += layout.block, at += planes.end * ROWS) {
         UNROLLED
         for (size_t i = 0; i < count; i++)
             in.x[i] = (const td_q8_block *)inputs[i] + col / 32;
-        add_block(layout, &tile, &in, count, totals);
-        in.block += td_layout_planes(layout).end * ROWS;
+        if (layout.block == 32)
+            add_short_block(layout, &tile, at, &in, count, totals);
+        else
+            add_long_block(layout, &tile, at, &in, count, totals);
     }
-    UNROLLED
-    for (size_t i = 0; i < count * VECTORS; i++)
-        store_floats(out[i / VECTORS] + i % VECTORS * LANES, totals[i / VECTORS][i % VECTORS]);
+    for (size_t s = 0; s < streams_of(&tile, count); s++) {
+        UNROLLED
+        for (size_t i = s * VECTORS; i < (s + count) * VECTORS; i++)
+            store_floats(out[i / VECTORS] + i % VECTORS * LANES, totals[i / VECTORS][i % VECTORS]);
+    }
 }
 
 #endif

@@ -11,13 +11,21 @@
 
 #define LINE_BYTES 64U
 
-/* For the next `bytes` of the weights. */
-SPECIALISED void look_ahead(td_cpu_tile *tile, size_t bytes)
+_Static_assert(TD_CPU_MAX_STREAMS <= MOST_INPUTS, "a stream's sums take an input's place");
+
+/* A constant for several inputs, whose sums can then stay in registers. */
+SPECIALISED size_t streams_of(const td_cpu_tile *tile, size_t count)
 {
+    return count == 1 ? tile->streams : 1;
+}
+
+/* For `bytes` of a stream's weights, from `at` on. */
+SPECIALISED void look_ahead(const td_cpu_tile *tile, size_t stream, size_t at, size_t bytes)
+{
+    const uint8_t *ahead = tile->weights[stream] + tile->ahead + (at >> tile->ahead_shift);
     UNROLLED
     for (size_t line = 0; line < bytes; line += LINE_BYTES)
-        __builtin_prefetch(tile->ahead + line);
-    tile->ahead += bytes >> tile->ahead_shift;
+        __builtin_prefetch(ahead + line);
 }
 
 typedef float tile_sums[TD_CPU_TILE_ROWS];

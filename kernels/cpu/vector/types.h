@@ -23,6 +23,7 @@
 
 /* For bodies that are specialised by constant arguments. */
 #define SPECIALISED static inline __attribute__((always_inline))
+#define ROLLED _Pragma("GCC unroll 1")
 #ifdef TD_KEEP_LOOPS_ROLLED
 #define UNROLLED
 #else
