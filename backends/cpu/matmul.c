@@ -170,13 +170,15 @@ static void multiply_item(const void *context, uint32_t item)
     }
 }
 
-/* Only lone rows take several, and only if a thread's `share` of bytes leaves each one long. */
-static uint32_t streams_for(const job *j, uint64_t share)
+/* Only lone rows take several, and only if a thread's `share` of bytes leaves each one long. A
+ * layout's high bits lie apart from its low ones, so each of its streams is already two. */
+static uint32_t streams_for(const job *j, const part *p, uint64_t share)
 {
     if (j->groups[j->group_count - 1].end > j->group_count)
         return 1;
-    uint64_t least_bytes = TD_MAX(STREAM_BYTES, STREAM_TILES * j->parts[0].tile_bytes);
-    return (uint32_t)TD_MAX(TD_MIN(share / least_bytes, TD_CPU_MAX_STREAMS), 1);
+    uint32_t most = TD_CPU_MAX_STREAMS / (p->matrix->layout.high_bits ? 2 : 1);
+    uint64_t least_bytes = TD_MAX(STREAM_BYTES, STREAM_TILES * p->tile_bytes);
+    return (uint32_t)TD_MAX(TD_MIN(share / least_bytes, most), 1);
 }
 
 static void run_groups(job *j, td_team *team)
@@ -187,7 +189,6 @@ static void run_groups(job *j, td_team *team)
     for (uint32_t i = 0; i < listed; i++)
         bytes += j->parts[i].tiles * j->parts[i].tile_bytes * j->group_count;
     const uint64_t share = bytes / td_team_size(team);
-    const uint32_t streams = streams_for(j, share);
     uint64_t item_bytes =
         j->outputs > TD_CPU_MAX_INPUTS * j->group_count ? ITEM_BYTES : SMALL_ITEM_BYTES;
     item_bytes = TD_MIN(item_bytes, share / ITEMS_PER_THREAD);
@@ -196,6 +197,7 @@ static void run_groups(job *j, td_team *team)
     for (uint32_t i = 0; i < listed; i++) {
         part *p = &j->parts[i];
         assert(p->tile_bytes > 0);
+        const uint32_t streams = streams_for(j, p, share);
         p->stride = TD_DIV_UP(p->tiles, streams);
         p->tiles_per_item = (uint32_t)TD_MAX(item_bytes / (streams * p->tile_bytes), 1);
         p->items = TD_DIV_UP(p->stride, p->tiles_per_item);

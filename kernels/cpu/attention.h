@@ -8,7 +8,7 @@
 
 #define TD_CHUNK_PAGES 16U
 #define TD_CHUNK_TOKENS (TD_CHUNK_PAGES * TD_PAGE_TOKENS)
-#define TD_PAGES_AHEAD 2U
+#define TD_PAGES_AHEAD 4U
 #define TD_CHUNK_QUERIES 16U
 
 /* One head of one row. Its result never depends on the other queries. */

@@ -40,7 +40,7 @@ typedef struct td_cpu_tile {
 /* For weights that are read once, from memory. The caller fills in the later streams. */
 static inline td_cpu_tile td_streamed_tile(const uint8_t *weights, uint32_t cols, uint32_t streams)
 {
-    return (td_cpu_tile){{weights}, streams, cols, 0, streams > 1 ? 768 : 2048};
+    return (td_cpu_tile){{weights}, streams, cols, 0, streams > 1 ? 256 : 2048};
 }
 
 /* out[i][r] = row r of the tile . inputs[i], for i < count <= TD_CPU_MAX_INPUTS; with several

@@ -1,4 +1,4 @@
-/* Each page is read from memory once for all the queries, while a later one is prefetched. Up to
+/* Each page is read from memory once for all the queries, while later ones are prefetched. Up to
  * four queries at a time, a *quartet*, share the conversion of its elements. A query's sums take
  * the same steps however it is grouped: tokens outside its own range add exact zeros. */
 #ifndef TD_CPU_VECTOR_ATTENTION_H
@@ -14,13 +14,28 @@ typedef float score_row[TD_CHUNK_TOKENS];
 
 /* One page's work for one quartet. */
 typedef struct visit {
-    const uint32_t *page, *ahead; /* `ahead` is the keys or values to prefetch */
+    const uint32_t *page;
+    const uint32_t *ahead[TD_PAGES_AHEAD]; /* what to prefetch, in turn */
     size_t dim;
     size_t first, begin, end; /* the page's first token; the places that any query wants */
     const td_query *queries;
     score_row *scores;
     float *out;
 } visit;
+
+/* Prefetches as many words as the caller reads. */
+SPECIALISED void fetch_ahead(visit *at, size_t count)
+{
+    UNROLLED
+    for (size_t done = 0; done < count; done += LINE_WORDS) {
+        const uint32_t *next = at->ahead[0];
+        __builtin_prefetch(next);
+        UNROLLED
+        for (size_t i = 1; i < TD_PAGES_AHEAD; i++)
+            at->ahead[i - 1] = at->ahead[i];
+        at->ahead[TD_PAGES_AHEAD - 1] = next + TD_MIN(count, LINE_WORDS);
+    }
+}
 
 /* Vectors that are converted together before any is multiplied. Zen 1 is an eighth slower if the
  * two kinds of instruction alternate. */
@@ -34,20 +49,16 @@ SPECIALISED size_t vectors_for(size_t count, size_t most)
 }
 
 /* Conversion leaves a bundle's two dimensions side by side, so a token has two sums at first. */
-SPECIALISED void score_f16(const visit *at, size_t count)
+SPECIALISED void score_f16(visit *at, size_t count)
 {
     const size_t vectors = vectors_for(count, 2 * PAGE / LANES), tokens = vectors * LANES / 2;
     const size_t steps = BATCH / vectors;
-    const uint32_t *ahead = at->ahead;
     for (size_t token = 0; token < PAGE; token += tokens) {
         const uint32_t *keys = at->page + TD_KEY_WORD(token, 0);
         floats sums[QUARTET * BATCH] = {{0}};
-        for (size_t d = 0; d < at->dim;
-             d += 2 * steps, keys += steps * PAGE, ahead += steps * tokens) {
+        for (size_t d = 0; d < at->dim; d += 2 * steps, keys += steps * PAGE) {
             floats batch[BATCH];
-            UNROLLED
-            for (size_t line = 0; line < steps * tokens; line += LINE_WORDS)
-                __builtin_prefetch(ahead + line);
+            fetch_ahead(at, steps * tokens);
             UNROLLED
             for (size_t n = 0; n < BATCH; n++)
                 batch[n] = load_f16(keys + n / vectors * PAGE + n % vectors * LANES / 2);
@@ -74,13 +85,13 @@ SPECIALISED floats top_byte(words bundle, size_t index)
 }
 
 /* One block of dimensions, from `d` on. */
-SPECIALISED void score_block(const visit *at, size_t count, size_t vectors, size_t token, size_t d)
+SPECIALISED void score_block(visit *at, size_t count, size_t vectors, size_t token, size_t d)
 {
     const uint32_t *scales = at->page + TD_SCALE_WORD(at->dim / 4, token, d / TD_KV_BLOCK);
     const bool is_first = d == 0;
     floats sums[MAX_SUMS] = {{0}};
     for (size_t end = TD_MIN(d + TD_KV_BLOCK, at->dim); d < end; d += 4) {
-        __builtin_prefetch(at->ahead + TD_KEY_WORD(token, d / 4));
+        fetch_ahead(at, vectors * LANES);
         UNROLLED
         for (size_t n = 0; n < 4 * vectors; n++) {
             size_t byte = n / vectors, v = n % vectors;
@@ -100,7 +111,7 @@ SPECIALISED void score_block(const visit *at, size_t count, size_t vectors, size
     }
 }
 
-SPECIALISED void score_q8_0(const visit *at, size_t count)
+SPECIALISED void score_q8_0(visit *at, size_t count)
 {
     const size_t vectors = vectors_for(count, PAGE / LANES);
     for (size_t token = 0; token < PAGE; token += vectors * LANES) {
@@ -158,7 +169,7 @@ SPECIALISED void blend_tokens(uint32_t type, size_t count, size_t vectors, size_
 
 /* Adds the page's values to `vectors` x LANES dimensions of the outputs, from `d` on. With Q8_0
  * those are in one block, whose scales go into the weights. */
-SPECIALISED void blend_part(uint32_t type, const visit *at, size_t count, size_t vectors, size_t d)
+SPECIALISED void blend_part(uint32_t type, visit *at, size_t count, size_t vectors, size_t d)
 {
     const size_t bundles = TD_KV_BUNDLES(type, at->dim),
                  width = TD_KV_BUNDLES(type, vectors * LANES);
@@ -179,12 +190,9 @@ SPECIALISED void blend_part(uint32_t type, const visit *at, size_t count, size_t
     for (size_t i = 0; i < count * vectors; i++)
         sums[i] = load_floats(at->out + i / vectors * at->dim + d + i % vectors * LANES);
     const uint32_t *values = at->page + TD_VALUE_WORD(bundles, at->begin, TD_KV_BUNDLES(type, d));
-    const uint32_t *ahead = at->ahead + TD_KV_BUNDLES(type, d) * PAGE;
     size_t t = at->begin;
-    for (; t + steps <= at->end; t += steps, values += steps * bundles, ahead += steps * width) {
-        UNROLLED
-        for (size_t line = 0; line < steps * width; line += LINE_WORDS)
-            __builtin_prefetch(ahead + line);
+    for (; t + steps <= at->end; t += steps, values += steps * bundles) {
+        fetch_ahead(at, steps * width);
         blend_tokens(type, count, vectors, steps, values, bundles, weights + t, pitch, sums);
     }
     if (steps > 1 && t < at->end)
@@ -194,7 +202,7 @@ SPECIALISED void blend_part(uint32_t type, const visit *at, size_t count, size_t
         store_floats(at->out + i / vectors * at->dim + d + i % vectors * LANES, sums[i]);
 }
 
-SPECIALISED void blend(uint32_t type, const visit *at, size_t count)
+SPECIALISED void blend(uint32_t type, visit *at, size_t count)
 {
     const size_t vectors = vectors_for(count, type == TD_KV_F16 ? BATCH : TD_KV_BLOCK / LANES);
     size_t d = 0;
@@ -234,17 +242,27 @@ SPECIALISED void visit_page(uint32_t type, bool is_values, visit at, size_t left
     }
 }
 
-/* In the order of reading, counted from `first`: the keys of pages [first, end), their values, and
- * the next chunk's keys. */
-SPECIALISED const uint32_t *piece_at(const td_chunk *chunk, size_t first, size_t end, size_t values,
-                                     size_t index)
+/* In the order of reading: the keys of pages [first, end), their values, and the next chunk's keys.
+ */
+SPECIALISED void list_pieces(const td_chunk *chunk, size_t first, size_t end, size_t piece_words,
+                             const uint32_t **pieces)
 {
-    if (index < end)
-        return chunk->pages[index];
-    index -= end - first;
-    if (index < end)
-        return chunk->pages[index] + values;
-    return chunk->next_pages[index - end] ? chunk->next_pages[index - end] : chunk->pages[first];
+    for (size_t i = 0; i < end - first; i++) {
+        pieces[i] = chunk->pages[first + i];
+        pieces[end - first + i] = chunk->pages[first + i] + piece_words;
+    }
+    for (size_t i = 0; i < TD_PAGES_AHEAD; i++)
+        pieces[2 * (end - first) + i] =
+            chunk->next_pages[i] ? chunk->next_pages[i] : chunk->pages[first];
+}
+
+/* A core fetches several places faster than one. So a visit prefetches a part of each of the next
+ * pieces: the last part of the nearest, and the first of the farthest. */
+SPECIALISED void aim(visit *at, const uint32_t *const *next, size_t piece_words)
+{
+    UNROLLED
+    for (size_t i = 0; i < TD_PAGES_AHEAD; i++)
+        at->ahead[i] = next[TD_PAGES_AHEAD - 1 - i] + i * (piece_words / TD_PAGES_AHEAD);
 }
 
 SPECIALISED void attend_as(uint32_t type, const td_chunk *chunk, float *out, float *lse)
@@ -252,18 +270,19 @@ SPECIALISED void attend_as(uint32_t type, const td_chunk *chunk, float *out, flo
     const size_t dim = chunk->dim, bundles = TD_KV_BUNDLES(type, dim);
     const size_t begin = chunk->queries[0].begin, end = chunk->queries[chunk->count - 1].end;
     const size_t first = begin / PAGE, last = (end - 1) / PAGE,
-                 values = TD_VALUE_WORD(bundles, 0, 0);
+                 piece_words = TD_VALUE_WORD(bundles, 0, 0);
+    const uint32_t *pieces[2 * TD_CHUNK_PAGES + TD_PAGES_AHEAD], **next = pieces;
     _Alignas(64) score_row scores[TD_CHUNK_QUERIES];
     float totals[TD_CHUNK_QUERIES];
     visit at = {.dim = dim, .queries = chunk->queries, .scores = scores, .out = out};
+    list_pieces(chunk, first, last + 1, piece_words, pieces);
 
     for (size_t page = first; page <= last; page++) {
         at.page = chunk->pages[page];
-        at.ahead = piece_at(chunk, first, last + 1, values, page + TD_PAGES_AHEAD);
+        aim(&at, ++next, piece_words);
         at.first = page * PAGE;
-        for (size_t block = 0; page + TD_PAGES_AHEAD <= last && block < TD_KV_BLOCKS(type, dim);
-             block++)
-            __builtin_prefetch(at.ahead + TD_SCALE_WORD(bundles, 0, block));
+        for (size_t block = 0; page + 2 <= last && block < TD_KV_BLOCKS(type, dim); block++)
+            __builtin_prefetch(chunk->pages[page + 2] + TD_SCALE_WORD(bundles, 0, block));
         visit_page(type, false, at, chunk->count);
     }
     for (size_t i = 0; i < chunk->count; i++)
@@ -273,8 +292,7 @@ SPECIALISED void attend_as(uint32_t type, const td_chunk *chunk, float *out, flo
     memset(out, 0, chunk->count * dim * sizeof(float));
     for (size_t page = first; page <= last; page++) {
         at.page = chunk->pages[page];
-        at.ahead =
-            piece_at(chunk, first, last + 1, values, page + last + 1 - first + TD_PAGES_AHEAD);
+        aim(&at, ++next, piece_words);
         at.first = page * PAGE;
         at.begin = TD_SUB_OR_ZERO(begin, at.first);
         at.end = TD_MIN(end - at.first, PAGE);
