@@ -163,7 +163,11 @@ def test_interrupting_keeps_finished_results(tiny, tmp_path, number):
     flags = ["--input", tmp_path / "batch.jsonl", "--stats", tmp_path / "stats.json"]
     command = [TANDEM, "run", tiny, "--context", "1000000", "--device", "cpu", *flags]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # the tests may be under nohup(1)
     ) as run:
         first = json.loads(run.stdout.readline())
         for _ in range(20):  # timeout(1) sends two, and people more
