@@ -1,5 +1,6 @@
 """What a box that nobody visits meets: full disks, kills, shared caches and hard budgets."""
 
+import functools
 import os
 import re
 import resource
@@ -8,18 +9,18 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import BUILD, IS_SANITIZED, TANDEM, jsonl, refusal, tandem
+from harness import BUILD, IS_SANITIZED, STAND_IN, TANDEM, jsonl, refusal, tandem
 from scripted import write_scripted
 
 
 @pytest.fixture
 def start(tiny, tmp_path):
-    """A start on Vulkan writes a self-test's verdict, a profile and compiled kernels."""
+    """A start on a GPU writes a self-test's verdict and a profile; on Vulkan, kernels too."""
     usual = os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
     env = {"MESA_SHADER_CACHE_DIR": usual, **os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")}
-    command = [TANDEM, "run", tiny, "-p", "abc", "--max-tokens", "8", "--device", "vulkan"]
+    command = [TANDEM, "run", tiny, "-p", "abc", "--max-tokens", "8", "--device"]
 
-    def run(file_bytes=resource.RLIM_INFINITY, at_the_limit=signal.SIG_IGN, **more):
+    def run(file_bytes=resource.RLIM_INFINITY, at_the_limit=signal.SIG_IGN, gpu="vulkan", **more):
         def limit():
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes, file_bytes))
@@ -27,7 +28,10 @@ def start(tiny, tmp_path):
 
         is_limited = file_bytes != resource.RLIM_INFINITY
         return subprocess.run(
-            command, env=env | more, capture_output=True, preexec_fn=limit if is_limited else None
+            [*command, gpu],
+            env=env | more,
+            capture_output=True,
+            preexec_fn=limit if is_limited else None,
         )
 
     return run
@@ -37,16 +41,17 @@ def cached(tmp_path):
     return sorted(path for path in (tmp_path / "cache" / "tandem").rglob("*") if path.is_file())
 
 
-@pytest.mark.vulkan
+@pytest.mark.cuda
 def test_a_full_disk_or_a_kill_while_writing_breaks_no_later_start(start, tmp_path):
-    """SIGXFSZ ends a process in the middle of a write, with no more cleaning up than SIGKILL."""
-    alone = {"MESA_SHADER_CACHE_DISABLE": "true"}
-    full = start(10, **alone)
+    """SIGXFSZ ends a process in the middle of a write, with no more cleaning up than SIGKILL.
+    Not on Vulkan: newer lavapipe keeps its memory in a file, which the limit would also stop."""
+    start = functools.partial(start, gpu="cuda", **STAND_IN)
+    full = start(10)
     assert (full.returncode, cached(tmp_path)) == (0, [])
-    assert start(10, signal.SIG_DFL, **alone).returncode == -signal.SIGXFSZ
+    assert start(10, signal.SIG_DFL).returncode == -signal.SIGXFSZ
     assert [path.suffix for path in cached(tmp_path)] == [".tmp"]
     after = start()
-    assert (after.returncode, after.stdout, after.stderr.count(b"\n")) == (0, full.stdout, 1)
+    assert (after.returncode, after.stdout, after.stderr) == (0, full.stdout, b"")
     assert len(cached(tmp_path)) > 2
 
 
