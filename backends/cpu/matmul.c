@@ -174,7 +174,7 @@ static void multiply_item(const void *context, uint32_t item)
  * layout's high bits lie apart from its low ones, so each of its streams is already two. */
 static uint32_t streams_for(const job *j, const part *p, uint64_t share)
 {
-    if (j->groups[j->group_count - 1].end > j->group_count)
+    if (TD_MIN(j->outputs - j->first_row, WINDOW_ROWS) > j->group_count)
         return 1;
     uint32_t most = TD_CPU_MAX_STREAMS / (p->matrix->layout.high_bits ? 2 : 1);
     uint64_t least_bytes = TD_MAX(STREAM_BYTES, STREAM_TILES * p->tile_bytes);
