@@ -93,7 +93,8 @@ class Bench:
     def peers(self, is_deep: bool) -> dict[str, list[str]]:
         found = {}
         for path in sorted(self.args.peers.glob("*/llama-batched-bench")):
-            usage = subprocess.run([path, "--help"], capture_output=True)
+            with tempfile.TemporaryDirectory() as folder:
+                usage = subprocess.run([path, "--help"], capture_output=True, cwd=folder)
             other = ["-rtr"] if b"-rtr" in usage.stdout + usage.stderr else ["-fa", "off"] * is_deep
             for flags in ([], other):
                 found[" ".join([path.parent.name, *flags])] = [str(path), *flags]
