@@ -52,6 +52,12 @@ GROUPS = {
 }
 
 
+def run_apart(words: list[str]) -> subprocess.CompletedProcess[str]:
+    """In a folder of its own, since a peer leaves a log where it runs."""
+    with tempfile.TemporaryDirectory() as folder:
+        return subprocess.run(words, capture_output=True, text=True, errors="replace", cwd=folder)
+
+
 class Bench:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
@@ -59,10 +65,7 @@ class Bench:
 
     def run(self, *command: object) -> str:
         words = [*shlex.split(self.args.prefix), *map(str, command)]
-        with tempfile.TemporaryDirectory() as folder:  # a peer leaves a log where it runs
-            done = subprocess.run(
-                words, capture_output=True, text=True, errors="replace", cwd=folder
-            )
+        done = run_apart(words)
         if done.returncode:
             sys.exit(f"{shlex.join(words)} failed:\n{done.stderr[-2000:]}")
         return done.stdout + done.stderr
@@ -93,9 +96,8 @@ class Bench:
     def peers(self, is_deep: bool) -> dict[str, list[str]]:
         found = {}
         for path in sorted(self.args.peers.glob("*/llama-batched-bench")):
-            with tempfile.TemporaryDirectory() as folder:
-                usage = subprocess.run([path, "--help"], capture_output=True, cwd=folder)
-            other = ["-rtr"] if b"-rtr" in usage.stdout + usage.stderr else ["-fa", "off"] * is_deep
+            usage = run_apart([str(path), "--help"])
+            other = ["-rtr"] if "-rtr" in usage.stdout + usage.stderr else ["-fa", "off"] * is_deep
             for flags in ([], other):
                 found[" ".join([path.parent.name, *flags])] = [str(path), *flags]
         if not found:

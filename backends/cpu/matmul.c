@@ -170,11 +170,16 @@ static void multiply_item(const void *context, uint32_t item)
     }
 }
 
+static uint32_t window_rows(const job *j)
+{
+    return TD_MIN(j->outputs - j->first_row, WINDOW_ROWS);
+}
+
 /* Only lone rows take several, and only if a thread's `share` of bytes leaves each one long. A
  * layout's high bits lie apart from its low ones, so each of its streams is already two. */
 static uint32_t streams_for(const job *j, const part *p, uint64_t share)
 {
-    if (TD_MIN(j->outputs - j->first_row, WINDOW_ROWS) > j->group_count)
+    if (window_rows(j) > j->group_count)
         return 1;
     uint32_t most = TD_CPU_MAX_STREAMS / (p->matrix->layout.high_bits ? 2 : 1);
     uint64_t least_bytes = TD_MAX(STREAM_BYTES, STREAM_TILES * p->tile_bytes);
@@ -219,7 +224,7 @@ static void run_experts(job j, td_team *team)
     for (; j.first_row < j.outputs; j.first_row += WINDOW_ROWS) {
         const uint32_t *map =
             (const uint32_t *)td_span_mapped(j.op->matmul.expert_map) + j.first_row;
-        uint32_t rows = TD_MIN(j.outputs - j.first_row, WINDOW_ROWS), places[TD_MAX_EXPERTS] = {0};
+        uint32_t rows = window_rows(&j), places[TD_MAX_EXPERTS] = {0};
         for (uint32_t row = 0; row < rows; row++)
             places[map[row]]++;
         j.group_count = 0;
