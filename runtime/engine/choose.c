@@ -6,7 +6,7 @@
 #include "engine/backends.h"
 #include "engine/setup.h"
 #include "os/host.h"
-#include "selftest/vet.h"
+#include "tuning/vet.h"
 
 /* Mesa's and PoCL's drivers map about 430 MB between them, and never give it back. */
 #define DRIVER_ADDRESS_BYTES TD_GIB

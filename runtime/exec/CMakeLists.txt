@@ -1,1 +1,1 @@
-td_module(USES runtime/base runtime/os runtime/device runtime/kv runtime/model runtime/sched)
+td_module(USES runtime/base runtime/os runtime/model runtime/weights runtime/layout runtime/sched)

@@ -3,9 +3,9 @@
 #ifndef TD_EXEC_EXEC_H
 #define TD_EXEC_EXEC_H
 
-#include "exec/memory.h"
 #include "exec/sequence.h"
 #include "exec/trace.h"
+#include "layout/memory.h"
 #include "sched/order.h"
 
 typedef struct td_exec td_exec;

@@ -2,47 +2,19 @@
 
 #include "model/rope.h"
 
-#define ENTRY_WORDS 2U
-
-static uint32_t largest_job_words(const td_exec_shape *shape)
-{
-    return ENTRY_WORDS + shape->max_rows * TD_KV_WORDS;
-}
-
-static uint32_t angle_words(const td_spec *spec)
-{
-    return td_rope_count(spec) * spec->rotated_dim;
-}
-
-/* Jobs end in order. Unfinished ones hold each slot's visitor and the main rows at most once, so
- * with one job being written and one's room skipped at the end, the ring never laps them. */
 td_jobs td_jobs_in(td_span table, const td_spec *spec, const td_exec_shape *shape)
 {
-    td_jobs jobs = {.spec = spec, .shape = shape, .table = table, .next = ENTRY_WORDS};
-    jobs.ring_end = ENTRY_WORDS + shape->max_running * (ENTRY_WORDS + TD_KV_WORDS) +
-                    3 * largest_job_words(shape);
-    jobs.angles_at = jobs.ring_end;
-    jobs.pages_at =
-        jobs.angles_at + (uint64_t)(shape->max_rows + shape->max_running) * angle_words(spec);
-    for (uint32_t group = 0; group < spec->group_count; group++)
-        jobs.slot_words += td_pages_listed(shape, group, TD_TIER_HOST);
-    return jobs;
-}
-
-uint64_t td_job_table_bytes(const td_spec *spec, const td_exec_shape *shape)
-{
-    td_jobs jobs = td_jobs_in((td_span){0}, spec, shape);
-    return (jobs.pages_at + jobs.slot_words * shape->max_running) * sizeof(uint32_t);
+    return (td_jobs){spec, shape, table, td_job_layout_of(spec, shape), .next = TD_JOB_ENTRY_WORDS};
 }
 
 static uint32_t angles_at(const td_jobs *jobs, const td_row *row)
 {
-    return (uint32_t)jobs->angles_at + row->hand_off * angle_words(jobs->spec);
+    return (uint32_t)jobs->layout.angles_at + row->hand_off * jobs->layout.angle_words;
 }
 
 static uint32_t pages_at(const td_jobs *jobs, const td_row *row, uint32_t group)
 {
-    uint64_t at = jobs->pages_at + row->sequence->request.slot * jobs->slot_words;
+    uint64_t at = jobs->layout.pages_at + row->sequence->request.slot * jobs->layout.slot_words;
     for (uint32_t earlier = 0; earlier < group; earlier++)
         at += td_pages_listed(jobs->shape, earlier, TD_TIER_HOST);
     return (uint32_t)at;
@@ -64,9 +36,9 @@ void td_jobs_prepare(td_jobs *jobs, const td_row *rows, uint32_t count)
 
 void td_job_begin(td_jobs *jobs)
 {
-    bool fits = jobs->next + largest_job_words(jobs->shape) <= jobs->ring_end;
-    jobs->job_at = fits ? jobs->next : ENTRY_WORDS;
-    jobs->next = jobs->job_at + ENTRY_WORDS;
+    bool fits = jobs->next + jobs->layout.largest_job_words <= jobs->layout.ring_end;
+    jobs->job_at = fits ? jobs->next : TD_JOB_ENTRY_WORDS;
+    jobs->next = jobs->job_at + TD_JOB_ENTRY_WORDS;
 }
 
 void td_job_add(td_jobs *jobs, const td_row *row, uint32_t group)
@@ -84,7 +56,7 @@ void td_job_add(td_jobs *jobs, const td_row *row, uint32_t group)
 
 uint32_t td_job_end(td_jobs *jobs, td_copy *out)
 {
-    uint32_t first = jobs->job_at + ENTRY_WORDS, rows = (jobs->next - first) / TD_KV_WORDS;
+    uint32_t first = jobs->job_at + TD_JOB_ENTRY_WORDS, rows = (jobs->next - first) / TD_KV_WORDS;
     if (rows == 0) {
         jobs->next = jobs->job_at;
         return 0;
@@ -94,6 +66,6 @@ uint32_t td_job_end(td_jobs *jobs, td_copy *out)
     entry[TD_LIST_COUNT(TD_JOB_LIST)] = rows;
     *out = (td_copy){jobs->table.buffer, jobs->table.buffer,
                      jobs->table.offset + jobs->job_at * sizeof(uint32_t), jobs->table.offset,
-                     ENTRY_WORDS * sizeof(uint32_t)};
+                     TD_JOB_ENTRY_WORDS * sizeof(uint32_t)};
     return rows;
 }

@@ -16,11 +16,9 @@ typedef struct td_jobs {
     const td_spec *spec;
     const td_exec_shape *shape;
     td_span table;
-    uint64_t angles_at, pages_at, slot_words;
-    uint32_t ring_end, next, job_at;
+    td_job_layout layout;
+    uint32_t next, job_at;
 } td_jobs;
-
-uint64_t td_job_table_bytes(const td_spec *spec, const td_exec_shape *shape);
 
 /* `table` is the CPU's. */
 td_jobs td_jobs_in(td_span table, const td_spec *spec, const td_exec_shape *shape);

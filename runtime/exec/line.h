@@ -3,8 +3,8 @@
 #ifndef TD_EXEC_LINE_H
 #define TD_EXEC_LINE_H
 
-#include "exec/placement.h"
 #include "exec/trace.h"
+#include "layout/placement.h"
 
 /* More than the CPU's attention can be behind, which is a job for each running request. */
 #define TD_LINE_LENGTH (2 * TD_MAX_ROWS)

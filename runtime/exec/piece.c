@@ -10,11 +10,6 @@ typedef struct writer {
     uint32_t main_rows, rows;
 } writer;
 
-uint64_t td_piece_table_bytes(const td_exec_shape *shape)
-{
-    return td_table_bytes((uint64_t)shape->max_rows * (TD_MERGE_WORDS + 3 * TD_MOVE_WORDS));
-}
-
 static const td_row *row_at(const writer *w, uint32_t index)
 {
     if (index < w->main_rows)

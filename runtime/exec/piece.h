@@ -7,9 +7,6 @@
 #include "exec/step.h"
 #include "sched/order.h"
 
-/* Enough for any piece, and for the head. */
-uint64_t td_piece_table_bytes(const td_exec_shape *shape);
-
 /* `visitors` has the rows of the piece's visitors, by slot. */
 void td_piece_write(const td_piece *piece, const td_step *step, const td_row *visitors,
                     td_table *table);

@@ -2,7 +2,7 @@
 
 #include "exec/jobs.h"
 #include "exec/line.h"
-#include "model/graph.h"
+#include "exec/ops.h"
 
 typedef struct cached {
     td_program_key key;

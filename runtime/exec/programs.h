@@ -3,7 +3,7 @@
 #ifndef TD_EXEC_PROGRAMS_H
 #define TD_EXEC_PROGRAMS_H
 
-#include "exec/memory.h"
+#include "layout/memory.h"
 
 typedef enum td_program_kind {
     TD_PROGRAM_STEP,  /* parts for the main rows, from the step table */

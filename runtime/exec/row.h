@@ -3,7 +3,7 @@
 #define TD_EXEC_ROW_H
 
 #include "exec/sequence.h"
-#include "exec/table.h"
+#include "layout/table.h"
 
 /* As a TD_KV record needs it: tokens are counted along the pages that the pool holds. */
 typedef struct td_view {
@@ -34,12 +34,6 @@ void td_rows_describe(const td_spec *spec, td_sequence *sequence, uint32_t posit
 
 /* Writes the numbers of the pages that a tier holds, oldest first, and returns how many. */
 uint32_t td_pages_list(const td_page_table *pages, td_tier tier, uint32_t *out);
-
-/* The most that this can be. */
-static inline uint32_t td_pages_listed(const td_exec_shape *shape, uint32_t group, td_tier tier)
-{
-    return TD_MIN(td_pages_for(shape->context), shape->pages[group][tier]);
-}
 
 void td_row_add_embed(const td_row *row, td_table *table);
 

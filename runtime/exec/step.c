@@ -5,16 +5,6 @@
 #include "base/half.h"
 #include "model/rope.h"
 
-uint64_t td_step_table_bytes(const td_spec *spec, const td_exec_shape *shape)
-{
-    uint64_t per_row =
-        TD_EMBED_WORDS + td_rope_count(spec) * spec->rotated_dim + spec->group_count * TD_KV_WORDS;
-    uint64_t per_request = TD_MOVE_WORDS + TD_SAMPLE_WORDS;
-    for (uint32_t group = 0; group < spec->group_count; group++)
-        per_request += td_pages_listed(shape, group, TD_TIER_DEVICE);
-    return td_table_bytes(per_row * shape->max_rows + per_request * shape->max_running);
-}
-
 bool td_step_init(td_step *step, const td_spec *spec, const td_exec_shape *shape)
 {
     *step = (td_step){

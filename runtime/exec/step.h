@@ -15,9 +15,6 @@ typedef struct td_step {
     uint64_t device_reads; /* KV of one token in one layer, over all rows and layers */
 } td_step;
 
-/* Enough for any step. It grows with the device pool, and never beyond that with the context. */
-uint64_t td_step_table_bytes(const td_spec *spec, const td_exec_shape *shape);
-
 /* Borrows its arguments. False if memory runs out; destroy it all the same. */
 bool td_step_init(td_step *step, const td_spec *spec, const td_exec_shape *shape);
 void td_step_destroy(td_step *step);

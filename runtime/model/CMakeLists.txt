@@ -1,1 +1,1 @@
-td_module(USES runtime/base runtime/device runtime/formats runtime/os runtime/quant)
+td_module(USES runtime/base runtime/os runtime/quant runtime/formats runtime/device)

@@ -1,1 +1,1 @@
-td_module(USES runtime/base runtime/os runtime/device runtime/model runtime/sched runtime/exec)
+td_module(USES runtime/base runtime/os runtime/model runtime/layout runtime/sched)

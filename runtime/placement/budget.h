@@ -3,7 +3,7 @@
 #ifndef TD_PLACEMENT_BUDGET_H
 #define TD_PLACEMENT_BUDGET_H
 
-#include "exec/memory.h"
+#include "layout/memory.h"
 #include "os/host.h"
 #include "tandem/engine.h"
 

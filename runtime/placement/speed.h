@@ -2,7 +2,7 @@
 #ifndef TD_PLACEMENT_SPEED_H
 #define TD_PLACEMENT_SPEED_H
 
-#include "exec/placement.h"
+#include "layout/placement.h"
 #include "sched/costs.h"
 
 /* The request: a prompt of this many tokens, and then a reply. */

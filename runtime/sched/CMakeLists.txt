@@ -1,1 +1,1 @@
-td_module(USES runtime/base runtime/kv LIBRARIES m)
+td_module(FOLDERS policy USES runtime/base runtime/kv LIBRARIES m)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
-#include "sched/forecast.h"
+#include "sched/policy/forecast.h"
 
 /* A dense piece whose rows go to the CPU once it is done. */
 typedef struct hand_off {

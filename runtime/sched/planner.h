@@ -2,7 +2,7 @@
 #ifndef TD_SCHED_PLANNER_H
 #define TD_SCHED_PLANNER_H
 
-#include "sched/forecast.h"
+#include "sched/policy/forecast.h"
 
 /* Fewer ended requests than this say nothing about lengths. */
 #define TD_ENOUGH_HISTORY 4

@@ -3,11 +3,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "diagnostics/report/shapes.h"
+#include "diagnostics/simulate/hollow.h"
 #include "engine/model.h"
+#include "exec/ops.h"
 #include "gpu/dispatch.h"
-#include "model/graph.h"
-#include "report/shapes.h"
-#include "simulate/hollow.h"
 #include "support/test.h"
 
 #define MOST_DISPATCHES 10U

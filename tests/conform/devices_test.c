@@ -1,8 +1,8 @@
 /* `tandem conform`, on the device that the argument names. Software drivers take minutes to compile
  * every kernel, so here they run what spans several ops, and .ci/conform gives them the rest. */
 /* Devices: cpu vulkan opencl cuda. */
-#include "conform/command.h"
-#include "conform/worker.h"
+#include "diagnostics/conform/command.h"
+#include "diagnostics/conform/worker.h"
 #include "support/test.h"
 
 int main(int argc, char **argv)

@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "conform/command.h"
-#include "selftest/matrix.h"
+#include "diagnostics/conform/command.h"
+#include "reference/matrix.h"
 #include "support/impostor.h"
 #include "support/test.h"
 

@@ -3,7 +3,7 @@
 /* Devices: cuda. */
 #include <unistd.h>
 
-#include "selftest/scenes.h"
+#include "reference/scenes.h"
 #include "support/rig.h"
 
 #define MOST_FOR_DECODE 1.1

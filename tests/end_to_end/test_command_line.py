@@ -210,7 +210,7 @@ def test_the_library_exports_only_the_public_api():
 @pytest.fixture(scope="module")
 def llama_1b(tmp_path_factory):
     path = tmp_path_factory.mktemp("large") / "1b.gguf"
-    subprocess.run([sys.executable, ROOT / "tools" / "random_model.py", path], check=True)
+    subprocess.run([sys.executable, ROOT / "tools/bench/random_model.py", path], check=True)
     yield path
     path.unlink()
 

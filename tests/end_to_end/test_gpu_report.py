@@ -61,7 +61,7 @@ def run_report(script, folder, *flags):
 @pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer's runtime does not relocate")
 def test_the_archive_reports_from_anywhere_on_its_own_libraries(tmp_path):
     archive = tmp_path / "report.tar.gz"
-    subprocess.run([ROOT / "tools/report/pack", TANDEM, archive], check=True)
+    subprocess.run([ROOT / "tools/tandem/diagnostics/report/pack", TANDEM, archive], check=True)
     assert archive.stat().st_size < 40 << 20
     with tarfile.open(archive) as tar:
         tar.extractall(tmp_path / "with space")

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "engine/backends.h"
-#include "selftest/tune.h"
 #include "support/test.h"
+#include "tuning/tune.h"
 
 typedef struct script {
     td_program *real;

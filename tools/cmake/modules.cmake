@@ -1,20 +1,12 @@
-# td_module([USES folder...] [LIBRARIES library...])
+# td_check_includes(FOLDER [USES folder...])
 #
-# One target for the C files of the current folder, named td_FOLDER with "/" as "_". A file may
-# include headers only from its own folder and from those it USES: anything else stops the
-# configuration, so that the dependencies in docs/architecture.md stay true.
-function(td_module)
-    cmake_parse_arguments(arg "" "" "USES;LIBRARIES" ${ARGN})
-    file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
-    string(REPLACE "/" "_" name "td_${folder}")
-    file(GLOB sources CONFIGURE_DEPENDS *.c)
-    add_library(${name} OBJECT ${sources})
-    target_link_libraries(${name} PUBLIC td_headers ${arg_LIBRARIES})
-    set_property(GLOBAL APPEND PROPERTY TD_MODULES ${name})
-
+# A file under FOLDER may include headers only from that folder and from those it USES. Anything
+# else stops the configuration, so that the dependencies in docs/architecture.md stay true.
+function(td_check_includes folder)
+    cmake_parse_arguments(arg "" "" "USES" ${ARGN})
     file(GLOB_RECURSE files "${PROJECT_SOURCE_DIR}/${folder}/*.[ch]")
     foreach(file IN LISTS files)
-        file(STRINGS "${file}" includes REGEX "^#include \"[a-z]+/")
+        file(STRINGS "${file}" includes REGEX "^#include \"[a-z.]+/")
         foreach(include IN LISTS includes)
             string(REGEX REPLACE "^#include \"([^\"]+)\".*" "\\1" header "${include}")
             set(allowed FALSE)
@@ -30,6 +22,22 @@ function(td_module)
             endif()
         endforeach()
     endforeach()
+endfunction()
+
+# td_module([FOLDERS subfolder...] [USES folder...] [LIBRARIES library...])
+#
+# One of the library's targets, for the C files of the current folder and of its FOLDERS. It is
+# named td_FOLDER, with "/" as "_".
+function(td_module)
+    cmake_parse_arguments(arg "" "" "FOLDERS;USES;LIBRARIES" ${ARGN})
+    file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+    string(REPLACE "/" "_" name "td_${folder}")
+    list(TRANSFORM arg_FOLDERS APPEND /*.c)
+    file(GLOB sources CONFIGURE_DEPENDS *.c ${arg_FOLDERS})
+    add_library(${name} OBJECT ${sources})
+    target_link_libraries(${name} PUBLIC td_headers ${arg_LIBRARIES})
+    set_property(GLOBAL APPEND PROPERTY TD_MODULES ${name})
+    td_check_includes(${folder} USES ${arg_USES})
 endfunction()
 
 # Adds each folder here that has a CMakeLists.txt.

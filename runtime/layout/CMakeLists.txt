@@ -1,0 +1,1 @@
+td_module(USES runtime/base runtime/device runtime/kv runtime/model runtime/weights)

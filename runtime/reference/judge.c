@@ -1,0 +1,130 @@
+#include "reference/judge.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+bool td_may_round(const td_device_info *info, td_op_kind op, td_precision precision)
+{
+    if (info->kind == TD_DEVICE_CPU)
+        return op == TD_OP_MATMUL && precision == TD_PRECISION_INT8;
+    for (td_variant variant = 0; variant < TD_VARIANTS; variant++) {
+        const td_variant_traits *traits = td_variant_traits_of(variant);
+        if (info->variants & TD_VARIANT_BIT(variant) && traits->precision == precision &&
+            (traits->op == op || traits->op == TD_OP_KINDS))
+            return true;
+    }
+    return false;
+}
+
+double td_int8_variance(const float *values, size_t count)
+{
+    float largest = 0; /* GCC 12 for AArch64 crashes on this loop with a double */
+    for (size_t i = 0; i < count; i++)
+        largest = fmaxf(largest, fabsf(values[i]));
+    double step = (double)largest / 127;
+    int exponent;
+    bool is_exact = frexp(step, &exponent) == 0.5;
+    for (size_t i = 0; is_exact && i < count; i++)
+        is_exact = values[i] / step == rint(values[i] / step);
+    return is_exact ? 0 : step * step / 12;
+}
+
+bool td_is_near(td_rig *rig, double got, double want, double tolerance)
+{
+    double error = fabs(got - want);
+    if (error > rig->outcome->worst * tolerance && tolerance > 0 && isfinite(error))
+        rig->outcome->worst = error / tolerance;
+    return error <= tolerance;
+}
+
+_Noreturn void td_judge_fail(const td_judge *judge, const char *format, ...)
+{
+    char text[256], place[32] = "";
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    if (judge->end - judge->ops > 1)
+        snprintf(place, sizeof(place), " (op %td)", judge->op - judge->ops);
+    td_rig_end(judge->rig, TD_VERDICT_WRONG, "%s%s: %s", td_op_name(judge->op->kind), place, text);
+}
+
+const float *td_judge_input(const td_judge *judge, td_rows rows, size_t row)
+{
+    return (const float *)td_rig_image(judge->rig, rows.span) + row * rows.stride;
+}
+
+static bool is_same_span(td_span a, td_span b)
+{
+    return a.buffer == b.buffer && a.offset == b.offset;
+}
+
+td_output td_judge_output(const td_judge *judge, const char *name, td_rows rows)
+{
+    td_output out = {judge, name, td_rig_image(judge->rig, rows.span),
+                     td_rig_result(judge->rig, rows.span), rows.stride};
+    for (const td_op *later = judge->op + 1; later < judge->end; later++) {
+        if (is_same_span(later->out.span, rows.span) ||
+            (later->kind == TD_OP_NORM && later->norm.delta.span.buffer &&
+             is_same_span(later->in.span, rows.span)))
+            out.result = NULL;
+    }
+    return out;
+}
+
+void td_expect(const td_output *out, size_t row, size_t col, double want, double tolerance)
+{
+    size_t at = row * out->stride + col;
+    if (out->result && !td_is_near(out->judge->rig, out->result[at], want, tolerance))
+        td_judge_fail(out->judge, "%s, row %zu, column %zu is %.9g, not %.9g within %.2g",
+                      out->name, row, col, out->result[at], want, tolerance);
+    out->image[at] = out->result ? out->result[at] : (float)want;
+}
+
+void td_judge_result(td_rig *rig, const td_op *ops, size_t count)
+{
+    static td_judge_fn *const by_kind[TD_OP_KINDS] = {
+        [TD_OP_EMBED] = td_judge_embed,         [TD_OP_NORM] = td_judge_norm,
+        [TD_OP_MATMUL] = td_judge_matmul,       [TD_OP_ROPE_KV] = td_judge_rope_kv,
+        [TD_OP_ATTENTION] = td_judge_attention, [TD_OP_MERGE] = td_judge_merge,
+        [TD_OP_ROUTE] = td_judge_route,         [TD_OP_COMBINE] = td_judge_combine,
+        [TD_OP_MOVE_ROWS] = td_judge_move,      [TD_OP_SAMPLE] = td_judge_sample,
+    };
+    for (const td_op *op = ops; op < ops + count; op++) {
+        const uint32_t *table = td_rig_image(rig, op->table);
+        td_judge judge = {rig,
+                          ops,
+                          op,
+                          ops + count,
+                          table,
+                          table + table[TD_LIST_AT(op->list)],
+                          table[TD_LIST_COUNT(op->list)]};
+        if (judge.count)
+            by_kind[op->kind](&judge);
+    }
+    td_rig_compare(rig);
+}
+
+void td_judge_step(td_rig *rig, td_program *program, const td_op *ops, size_t count)
+{
+    td_ticket ticket = td_rig_upload(rig);
+    td_rig_must(rig, td_device_run(rig->dev, program, ticket, &ticket, &rig->outcome->why));
+    td_rig_download(rig, ticket);
+    td_judge_result(rig, ops, count);
+}
+
+td_program *td_judge_ops(td_rig *rig, td_op *ops, size_t count)
+{
+    uint32_t lists[2 * TD_RIG_LISTS], *directory = (uint32_t *)rig->words.data + TD_LIST_AT(1);
+    td_program *program = td_rig_program(rig, ops, count);
+    if (td_rig_misses_variant(rig))
+        td_rig_end(rig, TD_VERDICT_SKIPPED, TD_MISSES_VARIANT);
+    memcpy(lists, directory, sizeof(lists));
+    memset(directory, 0, sizeof(lists));
+    td_judge_step(rig, program, ops, count);
+    memcpy(directory, lists, sizeof(lists));
+    td_judge_step(rig, program, ops, count);
+    return program;
+}

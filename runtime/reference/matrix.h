@@ -1,0 +1,33 @@
+/* Random weights in any format, and their values as the file format defines them. */
+#ifndef TD_REFERENCE_MATRIX_H
+#define TD_REFERENCE_MATRIX_H
+
+#include "quant/format.h"
+#include "reference/rig.h"
+
+/* `count` weights of up to about `magnitude`, as a file holds them. Every bit is random. */
+uint8_t *td_random_weights(td_rig *rig, const td_format *format, size_t count, float magnitude);
+
+/* Blocks that are all the byte `fill`, but for their d and dmin. */
+uint8_t *td_uniform_weights(td_rig *rig, const td_format *format, size_t count, uint8_t fill);
+
+/* Every td_matrix that an op names before a judge is the start of one of these. */
+typedef struct td_known_matrix {
+    td_matrix matrix;
+    const float *values;
+} td_known_matrix;
+
+typedef struct td_matrix_shape {
+    uint32_t rows, cols;
+    uint32_t experts;         /* 0: one */
+    uint32_t tiles_per_slice; /* 0: as many as a binding holds */
+} td_matrix_shape;
+
+/* Without `file`, the weights are random, and sums over inputs of about 1 are about 1. */
+const td_known_matrix *td_rig_matrix(td_rig *rig, const td_format *format, td_matrix_shape shape,
+                                     const uint8_t *file);
+
+/* Enough for td_rig_pack(), with a bias. */
+uint64_t td_rig_matrix_bytes(const td_rig *rig, const td_format *format, td_matrix_shape shape);
+
+#endif

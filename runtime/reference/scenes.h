@@ -1,0 +1,88 @@
+/* The scenes that both the self-test and `tandem conform` play. Zero is each field's plain choice.
+ */
+#ifndef TD_REFERENCE_SCENES_H
+#define TD_REFERENCE_SCENES_H
+
+#include "quant/format.h"
+#include "reference/rig.h"
+
+typedef enum td_inputs {
+    TD_INPUTS_EXACT,   /* both f16 and int8 with a scale for each 32 hold them exactly */
+    TD_INPUTS_ANY,     /* uniform, in runs of different sizes */
+    TD_INPUTS_FAR,     /* exact, and by turns beyond f16's range, plain, and below it */
+    TD_INPUTS_OUTLIER, /* the same, but for one of -68,706 */
+    TD_INPUTS_LARGE,   /* exact, and large enough for exp() of a sum to overflow */
+    TD_INPUTS_ALIGNED, /* exact; row i has the signs of the weights' row i, so its sum only grows */
+    TD_INPUTS_SATURATED /* all 127 or all -127, against weights that are at their limits */
+} td_inputs;
+
+typedef struct td_matmul_scene {
+    uint32_t count, max_rows;
+    uint32_t rows[TD_MAX_PARTS]; /* of each part's matrix */
+    uint32_t cols;               /* rounded up to the formats' blocks */
+    td_gate gate;
+    td_inputs inputs;
+    uint32_t tiles_per_slice, experts, picks;
+    bool has_bias, input_per_pick;
+    bool is_skewed; /* every row picks the last expert first, and none picks expert 0 */
+    bool is_packed; /* spans are neighbours, as in an arena */
+    bool is_mapped; /* from upload memory into readback memory */
+    bool replays;   /* with other counts, inputs and experts */
+    const td_format *formats[TD_MAX_PARTS]; /* NULL: as the first */
+} td_matmul_scene;
+
+td_scene_fn td_play_matmul;
+
+/* A request's rows in a step. The last sees tokens [begin, end), and each before it one less at the
+ * end; and at the start too, if it `slides`. More than one row is a block of prefill. */
+typedef struct td_request_rows {
+    uint32_t begin, end, rows;
+    bool slides;
+} td_request_rows;
+
+#define TD_SCENE_REQUESTS 8U
+
+typedef struct td_attention_scene {
+    td_heads heads;
+    uint32_t max_rows;
+    td_request_rows requests[TD_SCENE_REQUESTS]; /* up to the first without rows */
+    uint32_t copies;                             /* of them all, if more than one */
+    uint32_t banks;
+    uint32_t pool_pages; /* if set, the lists go round these few */
+    uint32_t max_tokens; /* if more than the longest */
+    float query_size;    /* if not 3 */
+    bool is_positive;    /* the values are, so that sums only grow */
+    bool is_in_order;    /* records name consecutive rows, and not shuffled ones */
+    bool is_mapped, replays;
+} td_attention_scene;
+
+td_scene_fn td_play_attention;
+
+/* From a token to the next, through one layer: every op but MERGE, in one program. */
+typedef struct td_layer_scene {
+    td_heads heads;
+    uint32_t width, ffn_width, max_rows;
+    td_request_rows requests[TD_SCENE_REQUESTS];
+    uint32_t experts, picks;
+    td_gate gate; /* if not SiLU */
+    bool has_bias, has_qk_norms, split_halves;
+    bool is_apart; /* each span has a buffer of its own, unlike in an arena */
+    const td_format *format;
+    const td_format *other_format; /* of V and the down projection, if it differs */
+} td_layer_scene;
+
+td_scene_fn td_play_layer;
+
+/* The pool and the step table's records for requests, shared by the last two scenes. */
+typedef struct td_kv_plan {
+    const td_attention_scene *scene;
+    uint32_t rotated_dim; /* if set, each row also appends its last token, left as poison */
+    uint32_t count, page_count, max_tokens;
+    td_pages pages;
+} td_kv_plan;
+
+/* The first counts the rows and makes the pool; the second fills it afresh, and sets list 1. */
+td_kv_plan td_kv_plan_make(td_rig *rig, const td_attention_scene *scene, uint32_t rotated_dim);
+void td_kv_plan_deal(td_rig *rig, const td_kv_plan *plan, const uint32_t *rows, bool is_reversed);
+
+#endif

@@ -1,0 +1,46 @@
+/* How long a step takes under each schedule: the order of order.c, in closed form. */
+#ifndef TD_SCHED_POLICY_FORECAST_H
+#define TD_SCHED_POLICY_FORECAST_H
+
+#include "sched/sched.h"
+
+typedef struct td_step_shape {
+    td_tactic tactic;
+    td_work main;
+    td_load visitors;
+    double side_stages; /* that visitors go through at their own pace, or beside a split step */
+} td_step_shape;
+
+/* STRIDE with every layer is OVERLAP. */
+static inline bool td_tactic_rides(td_tactic tactic, uint32_t layers)
+{
+    return tactic.schedule == TD_SCHEDULE_OVERLAP ||
+           (tactic.schedule == TD_SCHEDULE_STRIDE && tactic.stride >= layers);
+}
+
+static inline bool td_tactic_has_visitors(td_tactic tactic)
+{
+    return tactic.schedule != TD_SCHEDULE_DEVICE_ONLY && tactic.schedule != TD_SCHEDULE_SPLIT;
+}
+
+/* Of a host request, while the CPU keeps up. */
+static inline uint32_t td_steps_per_token(td_tactic tactic, uint32_t layers)
+{
+    return td_tactic_rides(tactic, layers) ? layers + 1 : tactic.stride;
+}
+
+/* These give corrected times for one layer. */
+double td_dense_ns(const td_sched *sched, double rows);
+double td_decode_attention_ns(const td_sched *sched, td_tier tier, td_load load);
+double td_page_move_ns(const td_sched *sched);
+
+/* Without migrations, which run beside it. */
+td_estimate td_forecast_step(const td_sched *sched, const td_step_shape *shape);
+
+/* The CPU time that the schedule hides, for one layer's attention of all host rows. */
+double td_forecast_window_ns(const td_sched *sched, const td_step_shape *shape);
+
+/* Under PIPELINE, the part of the host rows' attention that belongs in the second sub-batch. */
+double td_forecast_side_share(const td_sched *sched, const td_step_shape *shape);
+
+#endif

@@ -1,0 +1,67 @@
+#include "tuning/needs.h"
+
+#include "os/cache.h"
+#include "weights/weights.h"
+
+static uint64_t format_bit(const td_format *format)
+{
+    size_t index = 0;
+    while (td_format_at(index) != format)
+        index++;
+    return (uint64_t)1 << index;
+}
+
+static td_projection projection_of(const td_weights *weights, uint32_t layer, td_role first,
+                                   td_role last)
+{
+    const td_spec *spec = &weights->model->spec;
+    td_projection p = {.gate = last == first + 1 ? spec->gate : TD_GATE_NONE,
+                       .input_per_pick = first == TD_ROLE_EXPERT_DOWN};
+    if (td_role_is_expert(first)) {
+        p.experts = spec->experts.count;
+        p.picks = spec->experts.picks;
+    }
+    for (td_role role = first; role <= last; role++) {
+        const td_weight *weight = td_weights_find(weights, role, layer);
+        p.formats[role - first] = weight->format;
+        p.rows[role - first] = weight->matrix.rows;
+        p.cols = weight->matrix.cols;
+    }
+    return p;
+}
+
+tandem_status td_needs_of(const td_model *model, const td_format *quantize,
+                          const td_device_info *info, td_needs *out, tandem_error *err)
+{
+    /* Only formats and shapes are wanted, whether or not this device could bind them all. */
+    td_device_info unlimited = *info;
+    unlimited.max_binding_bytes = UINT64_MAX;
+    td_share share = td_share_all(&model->spec);
+    share.quantize = quantize;
+    td_weights *weights;
+    TD_TRY(td_weights_plan(model, &unlimited, &share, &weights, err));
+
+    *out = (td_needs){.heads = model->spec.heads};
+    for (size_t i = 0; i < model->source_count; i++)
+        out->formats |= weights->of[i].format ? format_bit(weights->of[i].format) : 0;
+    uint32_t layer = model->spec.layer_count / 2;
+    td_role gate = model->spec.layers[layer].has_experts ? TD_ROLE_EXPERT_GATE : TD_ROLE_GATE;
+    out->projections[0] = projection_of(weights, layer, TD_ROLE_Q, TD_ROLE_V);
+    out->projections[1] = projection_of(weights, layer, TD_ROLE_MIXER_OUT, TD_ROLE_MIXER_OUT);
+    out->projections[2] = projection_of(weights, layer, gate, gate + 1);
+    out->projections[3] = projection_of(weights, layer, gate + 2, gate + 2);
+    td_weights_destroy(weights);
+    return TANDEM_OK;
+}
+
+uint64_t td_device_hash(const td_device_info *info)
+{
+    const td_kernel_limits *l = &info->limits;
+    const uint32_t numbers[] = {l->shared_bytes, l->invocations, l->subgroup,
+                                l->has_f16,      l->has_int8,    info->variants};
+    uint64_t hash = td_hash_text(td_hash_text(0, info->backend->name), info->name);
+    hash = td_hash_bytes(td_hash_text(hash, info->driver), numbers, sizeof(numbers));
+    for (td_variant variant = 0; variant < TD_VARIANTS; variant++)
+        hash = td_hash_text(hash, td_variant_traits_of(variant)->name);
+    return hash;
+}

@@ -1,0 +1,33 @@
+/* What a model asks of a GPU's kernels: all that the self-test and the tuner know of it. */
+#ifndef TD_TUNING_NEEDS_H
+#define TD_TUNING_NEEDS_H
+
+#include "device/backend.h"
+#include "model/model.h"
+
+/* The shape of one MATMUL. */
+typedef struct td_projection {
+    const td_format *formats[TD_MAX_PARTS];
+    uint32_t rows[TD_MAX_PARTS], cols;
+    td_gate gate;
+    uint32_t experts, picks; /* 0 if dense */
+    bool input_per_pick;
+} td_projection;
+
+#define TD_PROJECTIONS 4U
+
+typedef struct td_needs {
+    uint64_t formats; /* bit i: some matrix is in td_format_at(i) */
+    td_heads heads;
+    td_projection
+        projections[TD_PROJECTIONS]; /* of the middle layer: QKV, out, gate and up, down */
+} td_needs;
+
+/* `quantize` is as in td_share. */
+tandem_status td_needs_of(const td_model *model, const td_format *quantize,
+                          const td_device_info *info, td_needs *out, tandem_error *err);
+
+/* For keys in the cache: the device, its driver, its limits and the variants that it may use. */
+uint64_t td_device_hash(const td_device_info *info);
+
+#endif

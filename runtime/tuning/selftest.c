@@ -1,0 +1,206 @@
+#include "tuning/selftest.h"
+
+#include <stdio.h>
+
+#include "base/log.h"
+#include "os/build.h"
+#include "os/cache.h"
+#include "reference/scenes.h"
+
+#define CACHE_KIND "selftest"
+#define SEED 1U
+#define MAX_WIDTH 256U /* a block of any format */
+
+/* Why each variant failed; empty if it did not. */
+typedef struct findings {
+    char of[TD_VARIANTS][256];
+} findings;
+
+/* Stops at its first failure. */
+typedef struct sitting {
+    td_device *dev;
+    const td_needs *needs;
+    td_outcome outcome;
+} sitting;
+
+static void play(sitting *s, td_scene_fn *scene_fn, const void *scene, const char *what)
+{
+    if (s->outcome.verdict)
+        return;
+    td_rig_try(s->dev, SEED, scene_fn, scene, &s->outcome);
+    if (s->outcome.verdict == TD_VERDICT_SKIPPED)
+        s->outcome.verdict = TD_VERDICT_RIGHT;
+    if (s->outcome.verdict)
+        td_error_prefix(&s->outcome.why, "with %s", what);
+}
+
+/* A variant may take only one of these sizes: a row, a few, or a batch. */
+static void play_matmuls(sitting *s)
+{
+    td_matmul_scene scenes[] = {
+        {1, 1, {35, 18}, 2 * MAX_WIDTH, .has_bias = true, .is_packed = true},
+        {3, 4, {35, 35}, MAX_WIDTH, TD_GATE_SILU, .is_packed = true},
+        {19, 32, {35, 18}, MAX_WIDTH, .inputs = TD_INPUTS_FAR, .is_packed = true},
+        {130, 512, {18}, MAX_WIDTH, .has_bias = true},
+        {9, 16, {18, 18}, MAX_WIDTH, TD_GATE_SILU, .experts = 3, .picks = 2, .is_packed = true},
+    };
+    size_t count = TD_COUNT(scenes) - !s->needs->projections[TD_PROJECTIONS - 1].experts;
+    for (size_t format = 0; td_format_at(format); format++) {
+        for (size_t i = 0; s->needs->formats >> format & 1 && i < count; i++) {
+            scenes[i].formats[0] = td_format_at(format);
+            play(s, td_play_matmul, &scenes[i], td_format_at(format)->name);
+        }
+    }
+}
+
+/* The model's heads, but only one group of them. */
+static td_heads one_group(td_heads heads)
+{
+    return (td_heads){heads.count / heads.kv_count, 1, heads.dim, heads.kv_type};
+}
+
+static void play_attentions(sitting *s)
+{
+    td_heads heads = one_group(s->needs->heads);
+    const char *what = heads.kv_type == TD_KV_F16 ? "f16 pages" : "q8_0 pages";
+    play(s, td_play_attention, &(td_attention_scene){heads, 2, {{0, 300, 1}, {3, 19, 1}}}, what);
+    play(s, td_play_attention,
+         &(td_attention_scene){heads, 32, {{0, 9, 1}, {0, 40, 19}}, .is_in_order = true}, what);
+}
+
+static void play_layer(sitting *s)
+{
+    const td_projection *up = &s->needs->projections[2];
+    td_layer_scene scene = {one_group(s->needs->heads),
+                            MAX_WIDTH,
+                            MAX_WIDTH,
+                            1,
+                            {{0, 20, 1}},
+                            .experts = up->experts ? 3 : 0,
+                            .picks = up->experts ? 2 : 0,
+                            .gate = up->gate,
+                            .format = up->formats[0]};
+    while (scene.heads.count * scene.heads.dim % scene.format->file_block) {
+        scene.heads.count *= 2;
+        scene.heads.kv_count *= 2;
+    }
+    play(s, td_play_layer, &scene, "a layer");
+}
+
+static void play_mapped(sitting *s)
+{
+    td_matmul_scene scene = {1,
+                             1,
+                             {35},
+                             MAX_WIDTH,
+                             .is_mapped = true,
+                             .replays = true,
+                             .formats = {s->needs->projections[0].formats[0]}};
+    play(s, td_play_matmul, &scene, "host memory");
+}
+
+/* All but DIRECT are tried with staging, so that a fault of that one is blamed on no other. */
+static td_outcome examine(td_device_info info, const td_needs *needs, td_variant variant)
+{
+    td_variant_isolate(&info, variant);
+    info.variants &= TD_VARIANT_BIT(variant);
+    sitting s = {.needs = needs};
+    if (td_device_open(&info, &s.dev, &s.outcome.why)) {
+        s.outcome.verdict = TD_VERDICT_ERROR;
+        return s.outcome;
+    }
+    td_op_kind op = td_variant_traits_of(variant)->op;
+    bool is_general = op == TD_OP_KINDS && variant != TD_VARIANT_DIRECT;
+    if (is_general || op == TD_OP_MATMUL)
+        play_matmuls(&s);
+    if (is_general || op == TD_OP_ATTENTION)
+        play_attentions(&s);
+    if (variant != TD_VARIANT_DIRECT)
+        play_layer(&s);
+    if (variant == TD_VARIANT_PORTABLE || variant == TD_VARIANT_DIRECT)
+        play_mapped(&s);
+    td_device_close(s.dev);
+    return s.outcome;
+}
+
+/* A call that failed may work next time, as when memory was short: only verdicts are kept. */
+static tandem_status examine_all(const td_device_info *info, const td_needs *needs, uint64_t key,
+                                 findings *found, tandem_error *err)
+{
+    td_outcome portable = examine(*info, needs, TD_VARIANT_PORTABLE);
+    td_device_id id = td_device_id_of(info);
+    if (portable.verdict == TD_VERDICT_WRONG)
+        return td_fail(err, TANDEM_E_DEVICE,
+                       "%s (%s; %s) computes wrong numbers: %s; update its driver or use another "
+                       "--device, and see `tandem conform --device %s`",
+                       id.text, info->name, info->driver, portable.why.message, id.text);
+    if (portable.verdict)
+        return td_fail(err, portable.why.status, "the self-test of %s failed: %s", id.text,
+                       portable.why.message);
+
+    bool is_final = true;
+    for (td_variant variant = TD_VARIANT_PORTABLE + 1; variant < TD_VARIANTS; variant++) {
+        if (!(info->variants & TD_VARIANT_BIT(variant)))
+            continue;
+        td_outcome outcome = examine(*info, needs, variant);
+        if (outcome.verdict)
+            snprintf(found->of[variant], sizeof(found->of[variant]), "%s", outcome.why.message);
+        is_final &= outcome.verdict != TD_VERDICT_ERROR;
+    }
+    if (is_final)
+        td_cache_store(CACHE_KIND, key, found, sizeof(*found));
+    return TANDEM_OK;
+}
+
+static uint64_t key_of(const td_device_info *info, const td_needs *needs)
+{
+    const td_projection *up = &needs->projections[2];
+    td_heads heads = one_group(needs->heads);
+    const uint64_t numbers[] = {td_build_hash(), needs->formats, heads.count,    heads.dim,
+                                heads.kv_type,   up->gate,       up->experts > 0};
+    return td_hash_bytes(td_device_hash(info), numbers, sizeof(numbers));
+}
+
+static bool load_findings(uint64_t key, findings *found)
+{
+    size_t size;
+    void *stored = td_cache_load(CACHE_KIND, key, &size);
+    bool is_whole = stored && size == sizeof(*found);
+    if (is_whole)
+        memcpy(found, stored, size);
+    td_free(stored);
+    return is_whole;
+}
+
+static void distrust(td_device_info *info, td_variant variant)
+{
+    info->variants &= ~TD_VARIANT_BIT(variant);
+    for (size_t i = 0; i < TD_ROW_CLASSES; i++) {
+        if (info->tuning.matmul[i] == variant + 1)
+            info->tuning.matmul[i] = 0;
+        if (info->tuning.attention[i] == variant + 1)
+            info->tuning.attention[i] = 0;
+    }
+}
+
+tandem_status td_selftest(td_device_info *info, const td_needs *needs, bool may_run,
+                          const tandem_engine_params *params, tandem_error *err)
+{
+    uint64_t key = key_of(info, needs);
+    td_device_id id = td_device_id_of(info);
+    findings found = {0};
+    if (!load_findings(key, &found) && may_run) {
+        td_log(params, TANDEM_LOG_INFO, "checking the kernels of %s, once for this driver",
+               id.text);
+        TD_TRY(examine_all(info, needs, key, &found, err));
+    }
+    for (td_variant variant = 0; variant < TD_VARIANTS; variant++) {
+        if (!found.of[variant][0])
+            continue;
+        distrust(info, variant);
+        td_log(params, TANDEM_LOG_WARNING,
+               "%s: the \"%s\" kernels failed their self-test, so slower ones are used: %.255s",
+               id.text, td_variant_traits_of(variant)->name, found.of[variant]);
+    }
+    return TANDEM_OK;
+}

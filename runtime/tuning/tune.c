@@ -1,0 +1,166 @@
+#include "tuning/tune.h"
+
+#include <math.h>
+
+#include "base/log.h"
+#include "os/cache.h"
+#include "os/thread.h"
+#include "tuning/timing.h"
+
+#define CACHE_KIND "tuning"
+#define MAX_ROWS (1U << (TD_ROW_CLASSES - 1))
+
+/* A challenger takes at most this share of the time: less would be noise. */
+#define CLEAR_WIN 0.97
+
+/* Attention is timed on up to this many decodes, and the rest of the rows are a chunk of prefill.
+ */
+#define MAX_DECODES 32U
+#define CONTEXT 1024U
+
+#define QUICK_FIRST_CLASS 6U
+#define QUICK_NS 4000000000U
+
+/* One variant's times for one op; infinite where there is none. */
+typedef struct heat {
+    const td_needs *needs;
+    td_op_kind op;
+    uint32_t first_class;
+    uint64_t deadline_ns;
+    const double *to_beat; /* if set, it stops at the first class that it loses */
+    double *ns;
+} heat;
+
+static void play_heat(td_rig *rig, const void *argument)
+{
+    const heat *h = argument;
+    td_timed_matmuls *matmuls = NULL;
+    td_timed_attention *attention = NULL;
+    if (h->op == TD_OP_MATMUL)
+        matmuls = td_timed_matmuls_make(rig, h->needs->projections, TD_PROJECTIONS, MAX_ROWS);
+    else
+        attention =
+            td_timed_attention_make(rig, h->needs->heads, CONTEXT, MAX_DECODES + 1, MAX_ROWS);
+    for (uint32_t i = TD_ROW_CLASSES; i-- > h->first_class && td_now_ns() < h->deadline_ns;) {
+        uint32_t rows = 1U << i, decodes = TD_MIN(rows, MAX_DECODES);
+        td_timing timing = matmuls ? td_time_matmuls(rig, matmuls, rows)
+                                   : td_time_attention(rig, attention, decodes, rows - decodes);
+        h->ns[i] = timing.ns > 0 ? timing.ns : INFINITY;
+        if (h->to_beat && h->ns[i] > CLEAR_WIN * h->to_beat[i])
+            break;
+    }
+}
+
+/* False if it failed, and then it has no times. */
+static bool run_heat(const td_device_info *info, const heat *h, const char *name,
+                     const tandem_engine_params *params)
+{
+    for (size_t i = 0; i < TD_ROW_CLASSES; i++)
+        h->ns[i] = INFINITY;
+    td_device *dev;
+    td_outcome outcome = {TD_VERDICT_ERROR};
+    if (!td_device_open(info, &dev, &outcome.why))
+        td_rig_try(dev, 1, play_heat, h, &outcome);
+    td_device_close(dev);
+    if (outcome.verdict)
+        td_log(params, TANDEM_LOG_WARNING, "the %s kernels of %s cannot be timed: %s", name,
+               td_op_name(h->op), outcome.why.message);
+    return !outcome.verdict;
+}
+
+/* A class keeps its default unless a challenger is clearly faster. */
+static void hold_contest(const td_device_info *given, heat h, uint32_t challengers,
+                         const tandem_engine_params *params, uint8_t winners[TD_ROW_CLASSES])
+{
+    bool is_quick = h.deadline_ns != TD_FOREVER;
+    double best[TD_ROW_CLASSES], ns[TD_ROW_CLASSES];
+    td_device_info info = *given;
+    info.tuning = (td_tuning){0};
+    info.variants &= ~TD_VENDOR_VARIANTS;
+    h.ns = best;
+    if (!run_heat(&info, &h, "default", params))
+        return;
+    h.ns = ns;
+    h.to_beat = is_quick ? best : NULL;
+    for (td_variant variant = 0; variant < TD_VARIANTS && td_now_ns() < h.deadline_ns; variant++) {
+        if (!(challengers & TD_VARIANT_BIT(variant)))
+            continue;
+        info = *given;
+        td_variant_isolate(&info, variant);
+        if (!run_heat(&info, &h, td_variant_traits_of(variant)->name, params))
+            continue;
+        for (size_t i = 0; i < TD_ROW_CLASSES; i++) {
+            if (ns[i] < CLEAR_WIN * best[i]) {
+                best[i] = ns[i];
+                winners[i] = (uint8_t)(variant + 1);
+            }
+        }
+    }
+}
+
+static uint32_t variants_of(const td_device_info *info, td_op_kind op)
+{
+    uint32_t variants = 0;
+    for (td_variant variant = 0; variant < TD_VARIANTS; variant++)
+        variants |= td_variant_traits_of(variant)->op == op ? TD_VARIANT_BIT(variant) : 0;
+    return variants & info->variants;
+}
+
+td_tuning td_tune_fully(const td_device_info *info, const td_needs *needs,
+                        const tandem_engine_params *params)
+{
+    static const td_op_kind ops[] = {TD_OP_MATMUL, TD_OP_ATTENTION};
+    td_tuning tuning = {0};
+    for (size_t i = 0; i < TD_COUNT(ops); i++) {
+        uint32_t variants = variants_of(info, ops[i]);
+        if (!variants)
+            continue;
+        td_log(params, TANDEM_LOG_INFO, "timing the %s kernels of %s", td_op_name(ops[i]),
+               td_device_id_of(info).text);
+        hold_contest(info, (heat){needs, ops[i], 0, TD_FOREVER},
+                     variants | TD_VARIANT_BIT(TD_VARIANT_PORTABLE), params,
+                     ops[i] == TD_OP_MATMUL ? tuning.matmul : tuning.attention);
+    }
+    return tuning;
+}
+
+td_tuning td_tune_quickly(const td_device_info *info, const td_needs *needs,
+                          const tandem_engine_params *params)
+{
+    td_tuning tuning = {0};
+    td_log(params, TANDEM_LOG_INFO, "comparing the vendor's BLAS with Tandem's kernels on %s",
+           td_device_id_of(info).text);
+    hold_contest(info, (heat){needs, TD_OP_MATMUL, QUICK_FIRST_CLASS, td_deadline_ns(QUICK_NS)},
+                 info->variants & TD_VENDOR_VARIANTS, params, tuning.matmul);
+    return tuning;
+}
+
+uint64_t td_tuning_key(const td_device_info *info, const td_needs *needs)
+{
+    uint64_t hash = td_hash_bytes(td_device_hash(info), &needs->heads, sizeof(needs->heads));
+    for (const td_projection *p = needs->projections; p < needs->projections + TD_PROJECTIONS;
+         p++) {
+        const uint32_t sizes[] = {p->rows[0], p->rows[1], p->rows[2],
+                                  p->cols,    p->experts, p->picks};
+        hash = td_hash_bytes(hash, sizes, sizeof(sizes));
+        for (size_t i = 0; i < TD_MAX_PARTS && p->formats[i]; i++)
+            hash = td_hash_text(hash, p->formats[i]->name);
+    }
+    return hash;
+}
+
+bool td_tuning_load(uint64_t key, td_tuning *out)
+{
+    size_t size;
+    void *stored = td_cache_load(CACHE_KIND, key, &size);
+    bool is_whole = stored && size == sizeof(*out);
+    if (is_whole)
+        memcpy(out, stored, size);
+    td_free(stored);
+    return is_whole;
+}
+
+void td_tuning_store(uint64_t key, const td_tuning *tuning)
+{
+    td_cache_store(CACHE_KIND, key, tuning, sizeof(*tuning));
+}

@@ -1,0 +1,1 @@
+td_module(USES runtime/base runtime/os runtime/quant runtime/device runtime/model)

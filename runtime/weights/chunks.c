@@ -1,0 +1,142 @@
+#include "weights/chunks.h"
+
+#include <string.h>
+
+#include "quant/repack.h"
+
+/* Of the file. A piece then stays in a core's cache between being read and being repacked. */
+#define PIECE_BYTES (512 * TD_KIB)
+
+/* Where a matrix piece keeps each form of its rows, in the scratch after the stored ones. */
+typedef struct scratch_layout {
+    size_t floats, converted, tile, end;
+} scratch_layout;
+
+static uint64_t stored_row_bytes(const td_source *source)
+{
+    return td_format_bytes(source->matrices[0].tensor->format, source->cols);
+}
+
+static td_weight_piece matrix_piece(const td_weights *weights, size_t index, uint32_t first)
+{
+    const td_matrix *m = &weights->of[index].matrix;
+    uint64_t stored_bytes = m->tile_rows * stored_row_bytes(&weights->model->sources[index]);
+    uint32_t most = (uint32_t)TD_MAX(PIECE_BYTES / stored_bytes, 1);
+    uint32_t in_expert = first % td_matrix_tiles(m), in_slice = first % m->tiles_per_slice;
+    uint32_t left = TD_MIN(td_matrix_tiles(m) - in_expert, m->tiles_per_slice - in_slice);
+
+    td_weight_piece piece = {index, first, TD_MIN(left, most),
+                             m->slices[first / m->tiles_per_slice]};
+    piece.to.offset += in_slice * td_matrix_tile_bytes(m);
+    piece.to.size = piece.tiles * td_matrix_tile_bytes(m);
+    return piece;
+}
+
+bool td_weight_piece_next(const td_weights *weights, td_weight_cursor *cursor, td_weight_piece *out)
+{
+    for (; cursor->index < weights->model->source_count;
+         *cursor = (td_weight_cursor){.index = cursor->index + 1}) {
+        const td_weight *weight = &weights->of[cursor->index];
+        if (weight->vector.size && !cursor->is_past_vector) {
+            cursor->is_past_vector = true;
+            *out = (td_weight_piece){.index = cursor->index, .to = weight->vector};
+            return true;
+        }
+        if (weight->format &&
+            cursor->tile < td_matrix_tiles(&weight->matrix) * weight->matrix.experts) {
+            *out = matrix_piece(weights, cursor->index, cursor->tile);
+            cursor->tile += out->tiles;
+            return true;
+        }
+    }
+    return false;
+}
+
+static scratch_layout lay_out(const td_weights *weights, const td_weight_piece *piece)
+{
+    const td_weight *weight = &weights->of[piece->index];
+    const td_matrix *m = &weight->matrix;
+    uint64_t stored =
+        stored_row_bytes(&weights->model->sources[piece->index]) * m->tile_rows * piece->tiles;
+    scratch_layout at = {.floats = TD_ROUND_UP(stored, 64)};
+    at.converted = at.floats + m->cols * sizeof(float);
+    at.tile =
+        TD_ROUND_UP(at.converted + m->tile_rows * td_format_bytes(weight->format, m->cols), 64);
+    at.end = at.tile + td_matrix_tile_bytes(m);
+    return at;
+}
+
+size_t td_weight_piece_scratch_bytes(const td_weights *weights, const td_weight_piece *piece)
+{
+    const td_source *source = &weights->model->sources[piece->index];
+    return piece->tiles ? lay_out(weights, piece).end
+                        : 2 * source->vector.tensor->shape[0] * sizeof(float);
+}
+
+static tandem_status read_vector(const td_model *model, const td_source *source, float *scratch,
+                                 float *out, tandem_error *err)
+{
+    const td_tensor *tensor = source->vector.tensor;
+    uint8_t *stored = (uint8_t *)(scratch + tensor->shape[0]);
+    TD_TRY(td_file_read(tensor->file, tensor->offset, stored,
+                        td_format_bytes(tensor->format, tensor->shape[0]), err));
+    td_format_decode(tensor->format, stored, tensor->shape[0], scratch);
+    float offset = source->matrices ? 0 : model->norm_offset;
+    for (uint32_t i = 0; i < (source->matrices ? source->rows : source->cols); i++)
+        out[i] = scratch[source->vector.first + i] + offset;
+    return TANDEM_OK;
+}
+
+static void convert_rows(const td_format *from, const uint8_t *stored, uint32_t rows, uint32_t cols,
+                         float *floats, const td_format *to, uint8_t *out)
+{
+    for (uint32_t row = 0; row < rows; row++) {
+        td_format_decode(from, stored + row * td_format_bytes(from, cols), cols, floats);
+        td_format_encode(to, floats, cols, out + row * td_format_bytes(to, cols));
+    }
+}
+
+/* Repacking scatters small writes, which upload memory handles badly, so each tile is built in the
+ * scratch first. */
+static tandem_status read_tiles(const td_weights *weights, const td_weight_piece *piece,
+                                uint8_t *scratch, uint8_t *out, tandem_error *err)
+{
+    const td_source *source = &weights->model->sources[piece->index];
+    const td_format *format = weights->of[piece->index].format;
+    const td_matrix *m = &weights->of[piece->index].matrix;
+    const scratch_layout at = lay_out(weights, piece);
+    td_strip strip = source->matrices[piece->first_tile / td_matrix_tiles(m)];
+    uint32_t first_row = piece->first_tile % td_matrix_tiles(m) * m->tile_rows;
+    uint32_t rows = TD_MIN(piece->tiles * m->tile_rows, m->rows - first_row);
+    uint64_t row_bytes = stored_row_bytes(source), tile_bytes = td_matrix_tile_bytes(m);
+    TD_TRY(td_file_read(strip.tensor->file,
+                        strip.tensor->offset + (strip.first + first_row) * row_bytes, scratch,
+                        rows * row_bytes, err));
+
+    for (uint32_t row = 0; row < rows; row += m->tile_rows, out += tile_bytes) {
+        uint32_t count = TD_MIN(m->tile_rows, rows - row);
+        const uint8_t *bytes = scratch + row * row_bytes;
+        if (format != strip.tensor->format) {
+            convert_rows(strip.tensor->format, bytes, count, m->cols,
+                         (float *)(scratch + at.floats), format, scratch + at.converted);
+            bytes = scratch + at.converted;
+        }
+        td_repack(format, bytes, count, m->cols, m->tile_rows, scratch + at.tile);
+        memcpy(out, scratch + at.tile, tile_bytes);
+    }
+    return TANDEM_OK;
+}
+
+tandem_status td_weight_piece_read(const td_weights *weights, const td_weight_piece *piece,
+                                   void *scratch, void *out, tandem_error *err)
+{
+    if (piece->tiles)
+        return read_tiles(weights, piece, scratch, out, err);
+    const td_model *model = weights->model;
+    const td_source *source = &model->sources[piece->index];
+    TD_TRY(read_vector(model, source, scratch, out, err));
+    if (source->role != TD_ROLE_Q_NORM)
+        return TANDEM_OK;
+    return read_vector(model, &model->sources[td_role_index(TD_ROLE_K_NORM, source->layer)],
+                       scratch, (float *)out + source->cols, err);
+}

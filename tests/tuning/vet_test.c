@@ -1,0 +1,253 @@
+/* The self-test and the tuner, on a GPU whose faults and times are made to order. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "diagnostics/conform/network.h"
+#include "engine/model.h"
+#include "engine/setup.h"
+#include "support/impostor.h"
+#include "support/test.h"
+#include "tuning/vet.h"
+
+#define BIT TD_VARIANT_BIT
+#define BLOCKED TD_VARIANT_BLOCKED
+#define BLAS TD_VARIANT_BLAS
+#define OWN (BIT(TD_VARIANT_DIRECT) | BIT(BLOCKED))
+
+static char warnings[4096];
+static td_variant bad_variant;
+static td_op_kind bad_op;
+static uint32_t bad_layout;
+
+static void record(void *user, tandem_log_level level, const char *message)
+{
+    (void)user;
+    size_t used = strlen(warnings);
+    if (level == TANDEM_LOG_WARNING)
+        snprintf(warnings + used, sizeof(warnings) - used, "%s\n", message);
+}
+
+/* F16 throughout, and somewhere F32 or BF16. */
+static td_needs needs_with(const char *format)
+{
+    const td_format *f16 = td_format_by_name("F16");
+    td_needs needs = {.heads = {4, 2, 32, TD_KV_F16},
+                      .projections = {{{f16, f16, f16}, {16, 8, 8}, .cols = 32},
+                                      {{f16}, {8}, .cols = 32},
+                                      {{f16, f16}, {8, 8}, .cols = 32, .gate = TD_GATE_SILU},
+                                      {{f16}, {8}, .cols = 32}}};
+    for (size_t i = 0; td_format_at(i); i++)
+        needs.formats |=
+            (uint64_t)(td_format_at(i) == f16 || !strcmp(td_format_at(i)->name, format)) << i;
+    return needs;
+}
+
+static tandem_status vet(td_device_info *info, const char *format, td_effort effort,
+                         tandem_error *err)
+{
+    td_needs needs = needs_with(format);
+    warnings[0] = 0;
+    impostor.opens = 0;
+    return td_vet(info, &needs, effort, &(tandem_engine_params){.log = record}, err);
+}
+
+static td_device_info vetted(td_device_info info, const char *format, td_effort effort)
+{
+    CHECK_OK(vet(&info, format, effort, &err));
+    return info;
+}
+
+static void corrupt(const td_op *op, td_variant variant)
+{
+    if (variant != bad_variant || op->kind != bad_op ||
+        (op->kind == TD_OP_MATMUL && op->matmul.parts[0].matrix->layout.kind != bad_layout))
+        return;
+    for (float *x = td_span_mapped(op->out.span), *end = x + op->out.span.size / 4; x < end; x++)
+        *x = isnan(*x) ? *x : *x * 1.001F;
+}
+
+static td_device_info corrupting(uint32_t variants, td_variant variant, td_op_kind op)
+{
+    impostor_fresh_cache();
+    td_device_info info = impostor_info(variants);
+    impostor.after = corrupt;
+    bad_variant = variant;
+    bad_op = op;
+    bad_layout = TD_LAYOUT_BF16;
+    return info;
+}
+
+static void test_a_sound_device_is_tested_once_for_each_driver(void **state)
+{
+    (void)state;
+    impostor_fresh_cache();
+    td_device_info info = impostor_info(OWN);
+    const struct {
+        const char *driver, *format;
+        td_effort effort;
+        unsigned opens;
+    } starts[] = {
+        {"1.0", "F32", TD_EFFORT_STORED, 0}, {"1.0", "F32", TD_EFFORT_QUICK, 3},
+        {"1.0", "F32", TD_EFFORT_QUICK, 0},  {"1.0", "BF16", TD_EFFORT_QUICK, 3},
+        {"1.1", "F32", TD_EFFORT_QUICK, 3},
+    };
+    for (size_t i = 0; i < TD_COUNT(starts); i++) {
+        snprintf(info.driver, sizeof(info.driver), "%s", starts[i].driver);
+        assert_int_equal(vetted(info, starts[i].format, starts[i].effort).variants, OWN);
+        assert_int_equal(impostor.opens, starts[i].opens);
+        assert_string_equal(warnings, "");
+    }
+}
+
+static void test_a_wrong_variant_is_dropped_with_a_warning(void **state)
+{
+    (void)state;
+    td_device_info info = corrupting(OWN, BLOCKED, TD_OP_MATMUL);
+    assert_int_equal(vetted(info, "F32", TD_EFFORT_QUICK).variants, OWN);
+    for (int start = 0; start < 3; start++) {
+        td_effort effort = start == 2 ? TD_EFFORT_STORED : TD_EFFORT_QUICK;
+        assert_int_equal(vetted(info, "BF16", effort).variants, BIT(TD_VARIANT_DIRECT));
+        assert_int_equal(impostor.opens > 0, start == 0);
+        CHECK(strstr(warnings, "impostor:0: the \"blocked\" kernels failed") &&
+                  strstr(warnings, "with BF16: MATMUL: out, row 0"),
+              "%s", warnings);
+    }
+}
+
+static void test_a_failed_call_is_tried_again(void **state)
+{
+    (void)state;
+    impostor_fresh_cache();
+    td_device_info info = impostor_info(OWN);
+    impostor.refused = BIT(BLOCKED);
+    assert_int_equal(vetted(info, "F32", TD_EFFORT_QUICK).variants, BIT(TD_VARIANT_DIRECT));
+    CHECK(strstr(warnings, "does not compile"), "%s", warnings);
+    impostor.refused = 0;
+    assert_int_equal(vetted(info, "F32", TD_EFFORT_QUICK).variants, OWN);
+}
+
+static void test_wrong_portable_kernels_are_an_error(void **state)
+{
+    (void)state;
+    static const td_op_kind ops[] = {TD_OP_MATMUL, TD_OP_ATTENTION, TD_OP_NORM, TD_OP_ROPE_KV};
+    for (size_t i = 0; i < TD_COUNT(ops); i++) {
+        td_device_info info = corrupting(OWN, TD_VARIANT_PORTABLE, ops[i]);
+        tandem_error err;
+        assert_int_equal(vet(&info, "BF16", TD_EFFORT_QUICK, &err), TANDEM_E_DEVICE);
+        CHECK(strstr(err.message, "impostor:0 (") && strstr(err.message, "wrong numbers") &&
+                  strstr(err.message, td_op_name(ops[i])),
+              "%s", err.message);
+    }
+}
+
+/* The portable kernels win at 1 row and tie at 2; BLAS is 2% ahead at 128, and wins from 256. */
+static uint64_t made_up_ns(const td_op *op, td_variant variant)
+{
+    uint64_t rows = op->max_rows;
+    return 10000 * (variant == BLOCKED ? 100 + 50 * rows : variant == BLAS ? 6370 : 100 * rows);
+}
+
+static void expect_tuning(const td_device_info *info, bool is_portable_at_1, bool is_blas_from_256)
+{
+    td_tuning want = {.matmul = {is_portable_at_1 ? TD_VARIANT_PORTABLE + 1 : 0}};
+    want.matmul[8] = want.matmul[9] = is_blas_from_256 ? BLAS + 1 : 0;
+    assert_memory_equal(&info->tuning, &want, sizeof(want));
+    assert_int_equal(info->variants, is_blas_from_256 ? OWN | BIT(BLAS) : OWN);
+}
+
+static void test_the_fastest_are_chosen_and_kept(void **state)
+{
+    (void)state;
+    impostor_fresh_cache();
+    td_device_info info = impostor_info(OWN | BIT(BLAS));
+    impostor.time_ns = made_up_ns;
+    td_device_info got = vetted(info, "F32", TD_EFFORT_STORED);
+    expect_tuning(&got, false, false);
+    got = vetted(info, "F32", TD_EFFORT_QUICK);
+    expect_tuning(&got, false, true);
+    got = vetted(info, "F32", TD_EFFORT_FULL);
+    expect_tuning(&got, true, true);
+    got = vetted(info, "F32", TD_EFFORT_QUICK);
+    expect_tuning(&got, true, true);
+    assert_int_equal(impostor.opens, 0);
+
+    snprintf(info.name, sizeof(info.name), "another card");
+    got = vetted(info, "F32", TD_EFFORT_STORED);
+    expect_tuning(&got, false, false);
+}
+
+static void test_a_software_driver_is_timed_only_on_request(void **state)
+{
+    (void)state;
+    impostor_fresh_cache();
+    td_device_info info = impostor_info(OWN | BIT(BLAS));
+    info.kind = TD_DEVICE_SOFTWARE;
+    impostor.time_ns = made_up_ns;
+    td_device_info got = vetted(info, "F32", TD_EFFORT_QUICK);
+    expect_tuning(&got, false, false);
+    got = vetted(info, "F32", TD_EFFORT_FULL);
+    expect_tuning(&got, true, true);
+}
+
+static void test_fast_and_wrong_is_not_chosen(void **state)
+{
+    (void)state;
+    for (td_effort effort = TD_EFFORT_QUICK; effort <= TD_EFFORT_FULL; effort++) {
+        td_device_info info = corrupting(OWN | BIT(BLAS), BLAS, TD_OP_MATMUL);
+        impostor.time_ns = made_up_ns;
+        info = vetted(info, "BF16", effort);
+        expect_tuning(&info, effort == TD_EFFORT_FULL, false);
+        CHECK(strstr(warnings, "the \"blas\" kernels failed"), "%s", warnings);
+    }
+}
+
+static void write_model(td_rig *rig, const void *descriptor)
+{
+    conform_shape shape = {1, 32, 32, 40, 64, {2, 1, 16, TD_KV_F16}, .format = "BF16"};
+    conform_network_write(rig, &shape, *(const int *)descriptor);
+}
+
+static void test_an_engine_leaves_a_wrong_gpu_only_under_auto(void **state)
+{
+    (void)state;
+    int descriptor = memfd_create("model.gguf", 0);
+    td_outcome outcome;
+    td_rig_try(NULL, 1, write_model, &descriptor, &outcome);
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", descriptor);
+    tandem_model *model;
+    CHECK_OK(tandem_model_open(path, &model, &err));
+
+    td_device_info gpu = corrupting(OWN, TD_VARIANT_PORTABLE, TD_OP_MATMUL);
+    td_device_list list = td_device_list_of(&gpu);
+    tandem_engine_params params = {sizeof(params), .threads = 1, .log = record};
+    td_setup *setup = test_alloc(1, sizeof(*setup));
+    tandem_error why;
+    CHECK_OK(td_setup_init(setup, model->network, &params, TD_PROFILING_QUICK, &err));
+    assert_int_equal(td_setup_use(setup, &list, &why), TANDEM_E_DEVICE);
+    CHECK(strstr(why.message, "wrong numbers: with BF16"), "%s", why.message);
+
+    warnings[0] = 0;
+    CHECK_OK(td_setup_use_fastest(setup, &list, &err));
+    assert_int_equal(setup->devices.count, 1);
+    CHECK(strstr(warnings, "impostor:0 cannot be used") && strstr(warnings, "wrong numbers"), "%s",
+          warnings);
+    td_setup_destroy(setup);
+    tandem_model_close(model);
+    close(descriptor);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_sound_device_is_tested_once_for_each_driver),
+        cmocka_unit_test(test_a_wrong_variant_is_dropped_with_a_warning),
+        cmocka_unit_test(test_a_failed_call_is_tried_again),
+        cmocka_unit_test(test_wrong_portable_kernels_are_an_error),
+        cmocka_unit_test(test_the_fastest_are_chosen_and_kept),
+        cmocka_unit_test(test_a_software_driver_is_timed_only_on_request),
+        cmocka_unit_test(test_fast_and_wrong_is_not_chosen),
+        cmocka_unit_test(test_an_engine_leaves_a_wrong_gpu_only_under_auto),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

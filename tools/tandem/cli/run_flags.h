@@ -1,0 +1,21 @@
+/* The flags of `tandem run`. */
+#ifndef TD_CLI_RUN_FLAGS_H
+#define TD_CLI_RUN_FLAGS_H
+
+#include "common/engine_flags.h"
+
+/* Texts point into argv. */
+typedef struct cli_options {
+    const char *model;
+    cli_engine_options engine;
+    const char *prompt, *input, *system, *template_variables, *stats;
+    bool json, raw, has_seed;
+    tandem_request_params request; /* what a line of a batch starts from */
+    const char *stops[TANDEM_MAX_STOPS];
+} cli_options;
+
+/* As cli_parse(). */
+bool cli_run_parse(const cli_command *command, int argc, char **argv, cli_options *out,
+                   int *status);
+
+#endif

@@ -1,0 +1,28 @@
+/* Text files as people save them. */
+#ifndef TD_COMMON_INPUT_H
+#define TD_COMMON_INPUT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct cli_text {
+    char *data; /* for free() */
+    size_t size;
+} cli_text;
+
+void cli_text_append(cli_text *text, const char *data, size_t size);
+
+/* Reads a file, or stdin for "-". UTF-16 with a byte-order mark becomes UTF-8, the mark is dropped,
+ * and CRLF becomes LF, as does CR in a file without LF. False after saying why. */
+bool cli_read_text(const char *path, cli_text *out);
+
+/* Drops the blank lines at both ends, and the last line end. Whether there were blank ones. */
+bool cli_text_trim_lines(cli_text *text);
+
+/* The next line from *at on that is not blank. *number counts all lines. False at the end. */
+bool cli_next_line(const cli_text *text, size_t *at, size_t *number, cli_text *line);
+
+/* Either may be NULL. */
+bool cli_is_same_file(const char *a, const char *b);
+
+#endif

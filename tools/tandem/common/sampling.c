@@ -1,0 +1,196 @@
+#include "common/sampling.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include "common/cli.h"
+
+bool cli_refuse(tandem_error *err, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    vsnprintf(err->message, sizeof(err->message), format, args);
+    va_end(args);
+    err->status = TANDEM_E_INVALID;
+    return false;
+}
+
+uint64_t cli_random(void)
+{
+    uint64_t bits;
+    return getentropy(&bits, sizeof(bits)) == 0 ? bits : (uint64_t)clock() * 0x9E3779B97F4A7C15U;
+}
+
+bool cli_is_whole(const json_t *value, double min, double max)
+{
+    double number = json_number_value(value);
+    return json_is_number(value) && number == floor(number) && number >= min && number <= max;
+}
+
+bool cli_read_count(const char *key, const json_t *value, double min, uint32_t *out,
+                    tandem_error *err)
+{
+    if (!cli_is_whole(value, min, UINT32_MAX))
+        return cli_refuse(err, "\"%s\" must be a whole number of at least %.0f", key, fmax(min, 0));
+    *out = (uint32_t)fmax(json_number_value(value), 0);
+    return true;
+}
+
+int32_t *cli_read_ids(const json_t *list)
+{
+    int32_t *ids = json_is_array(list) ? cli_calloc(json_array_size(list), sizeof(int32_t)) : NULL;
+    for (size_t i = 0; ids && i < json_array_size(list); i++) {
+        if (!cli_is_whole(json_array_get(list, i), INT32_MIN, INT32_MAX)) {
+            free(ids);
+            return NULL;
+        }
+        ids[i] = (int32_t)json_number_value(json_array_get(list, i));
+    }
+    return ids;
+}
+
+typedef struct reading {
+    tandem_request_params *params;
+    cli_sampling_lists *lists;
+    const char *key;
+    json_t *value;
+    void *field;
+    tandem_error *err;
+} reading;
+
+static bool read_stops(const reading *r)
+{
+    size_t count = json_is_array(r->value) ? json_array_size(r->value) : 1;
+    r->params->stop = r->lists->stops = cli_calloc(count, sizeof(char *));
+    r->params->stop_count = count;
+    for (size_t i = 0; i < count; i++) {
+        const json_t *stop = json_is_array(r->value) ? json_array_get(r->value, i) : r->value;
+        if (!json_is_string(stop) || strlen(json_string_value(stop)) != json_string_length(stop))
+            return cli_refuse(r->err, "\"stop\" must be a string or a list of strings");
+        r->lists->stops[i] = json_string_value(stop);
+    }
+    return true;
+}
+
+static bool read_biases(const reading *r)
+{
+    r->params->logit_bias = r->lists->biases =
+        cli_calloc(json_object_size(r->value), sizeof(tandem_logit_bias));
+    bool valid = json_is_object(r->value);
+    const char *key;
+    json_t *bias;
+    json_object_foreach (r->value, key, bias) {
+        char *end;
+        long token = strtol(key, &end, 10);
+        valid = valid && *key && !*end && token >= 0 && token <= INT32_MAX &&
+                json_is_number(bias) && fabs(json_number_value(bias)) < FLT_MAX;
+        if (valid)
+            r->lists->biases[r->params->logit_bias_count++] =
+                (tandem_logit_bias){(int32_t)token, (float)json_number_value(bias)};
+    }
+    return valid || cli_refuse(r->err, "\"logit_bias\" must map token ids to numbers");
+}
+
+static bool read_number(const reading *r)
+{
+    if (!json_is_number(r->value) || fabs(json_number_value(r->value)) > FLT_MAX)
+        return cli_refuse(r->err, "\"%s\" must be a number", r->key);
+    *(float *)r->field = (float)json_number_value(r->value);
+    return true;
+}
+
+/* In the API a zero asks for the default, so here it becomes the smallest number. */
+static bool read_top_p(const reading *r)
+{
+    bool is_valid = read_number(r);
+    r->params->top_p = r->params->top_p == 0 ? FLT_MIN : r->params->top_p;
+    return is_valid;
+}
+
+static bool read_repetition(const reading *r)
+{
+    return json_number_value(r->value) >= FLT_MIN
+               ? read_number(r)
+               : cli_refuse(r->err, "\"repetition_penalty\" must be a number above 0; 1 is none");
+}
+
+static bool read_max_tokens(const reading *r)
+{
+    return cli_read_count(r->key, r->value, 1, r->field, r->err);
+}
+
+/* Other runtimes write -1 for "all". */
+static bool read_top_k(const reading *r)
+{
+    return cli_read_count(r->key, r->value, -1, r->field, r->err);
+}
+
+static bool read_seed(const reading *r)
+{
+    bool is_real = json_is_real(r->value) && cli_is_whole(r->value, -0x1p53, 0x1p53);
+    r->params->seed =
+        (uint64_t)(is_real ? (json_int_t)json_real_value(r->value) : json_integer_value(r->value));
+    return is_real || json_is_integer(r->value) ||
+           cli_refuse(r->err, "\"seed\" must be an integer");
+}
+
+static bool read_flag(const reading *r)
+{
+    *(bool *)r->field = json_is_true(r->value);
+    return json_is_boolean(r->value) || cli_refuse(r->err, "\"%s\" must be true or false", r->key);
+}
+
+#define AT(field) offsetof(tandem_request_params, field)
+
+static const struct field {
+    const char *key;
+    bool (*read)(const reading *r);
+    size_t offset;
+} fields[] = {
+    {"temperature", read_number, AT(temperature)},
+    {"top_k", read_top_k, AT(top_k)},
+    {"top_p", read_top_p, AT(top_p)},
+    {"min_p", read_number, AT(min_p)},
+    {"presence_penalty", read_number, AT(presence_penalty)},
+    {"frequency_penalty", read_number, AT(frequency_penalty)},
+    {"repetition_penalty", read_repetition, AT(repetition_penalty)},
+    {"max_tokens", read_max_tokens, AT(max_tokens)},
+    {"max_completion_tokens", read_max_tokens, AT(max_tokens)},
+    {"seed", read_seed, AT(seed)},
+    {"ignore_eos", read_flag, AT(ignore_eos)},
+    {"stop", read_stops, AT(stop)},
+    {"logit_bias", read_biases, AT(logit_bias)},
+};
+
+static const struct field *find(const char *key)
+{
+    for (size_t i = 0; i < sizeof(fields) / sizeof(fields[0]); i++) {
+        if (strcmp(key, fields[i].key) == 0)
+            return &fields[i];
+    }
+    return NULL;
+}
+
+bool cli_sampling_has(const char *key)
+{
+    return find(key) != NULL;
+}
+
+bool cli_sampling_read(tandem_request_params *params, cli_sampling_lists *lists, const char *key,
+                       json_t *value, tandem_error *err)
+{
+    const struct field *field = find(key);
+    return field &&
+           field->read(&(reading){params, lists, key, value, (char *)params + field->offset, err});
+}
+
+void cli_sampling_free(cli_sampling_lists *lists)
+{
+    free(lists->stops);
+    free(lists->biases);
+}

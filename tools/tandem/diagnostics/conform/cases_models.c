@@ -1,0 +1,190 @@
+/* A small model, made in memory, through the whole engine. */
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "diagnostics/conform/forward.h"
+#include "diagnostics/conform/suite.h"
+#include "engine/engine.h"
+#include "reference/judge.h"
+
+#define NEW_TOKENS 6U
+#define MAX_PROMPT 64U
+
+/* How far a log-probability may be off. Their deviation over the vocabulary is about 1, and three
+ * layers multiply a relative error by up to about 20: here those of f16 pages, of f16 factors in
+ * every product too, and of 8-bit inputs or pages. */
+#define F16_PAGES (20 * TD_F16_ROUNDING)
+#define F16_FACTORS (60 * TD_F16_ROUNDING)
+#define INT8_FACTORS (30.0 / 254)
+
+/* The last request lists no log-probabilities, so the device samples for it. */
+static const uint32_t prompt_lengths[] = {45, 1, 14, 29};
+#define REQUESTS TD_COUNT(prompt_lengths)
+
+typedef struct model_scene {
+    conform_shape shape;
+    const char *schedule;
+} model_scene;
+
+typedef struct request {
+    conform_sequence *reference;
+    int32_t prompt[MAX_PROMPT];
+    uint32_t tokens;
+    bool is_in_doubt; /* since a choice of experts too close to call */
+} request;
+
+static void close_file(void *descriptor)
+{
+    close(*(int *)descriptor);
+}
+
+static void close_model(void *model)
+{
+    tandem_model_close(model);
+}
+
+static void destroy_engine(void *engine)
+{
+    tandem_engine_destroy(engine);
+}
+
+static double tolerance_of(const td_device_info *info, const conform_shape *shape)
+{
+    if (shape->heads.kv_type == TD_KV_Q8_0 || (td_format_by_name(shape->format)->unpack &&
+                                               td_may_round(info, TD_OP_MATMUL, TD_PRECISION_INT8)))
+        return INT8_FACTORS;
+    return td_may_round(info, TD_OP_MATMUL, TD_PRECISION_F16) ||
+                   td_may_round(info, TD_OP_ATTENTION, TD_PRECISION_F16)
+               ? F16_FACTORS
+               : F16_PAGES;
+}
+
+static tandem_engine *start_engine(td_rig *rig, const model_scene *scene, int descriptor)
+{
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", descriptor);
+    tandem_model *model;
+    td_rig_must(rig, tandem_model_open(path, &model, &rig->outcome->why));
+    td_rig_own(rig, model, close_model);
+
+    bool overflows = strcmp(scene->schedule, "device-only") != 0;
+    tandem_engine_params params = {sizeof(params),
+                                   .schedule = scene->schedule,
+                                   .threads = 3,
+                                   .max_running = REQUESTS,
+                                   .device_kv_tokens = overflows ? 64 : 256,
+                                   .host_kv_tokens = overflows ? 256 : 0,
+                                   .kv_type = conform_kv_name(scene->shape.heads.kv_type)};
+    tandem_engine *engine;
+    td_rig_must(rig,
+                td_engine_create(model, &params, &rig->dev->info, &engine, &rig->outcome->why));
+    td_rig_own(rig, engine, destroy_engine);
+    return engine;
+}
+
+/* A prompt has only tokens whose experts are beyond doubt. */
+static void write_prompt(td_rig *rig, request *r, uint32_t length, double tolerance)
+{
+    while (r->reference->length < length) {
+        uint32_t token = td_rig_below(rig, r->reference->net->shape.vocab);
+        r->prompt[r->reference->length] = (int32_t)token;
+        conform_sequence_add(r->reference, token);
+        r->reference->length -= r->reference->route_margin < 2 * tolerance;
+    }
+}
+
+/* The reference follows the engine's own tokens. */
+static void judge_event(td_rig *rig, size_t index, request *r, const tandem_event *event,
+                        double tolerance)
+{
+    const double *want = r->reference->logprobs;
+    uint32_t vocab = r->reference->net->shape.vocab, listed = index + 1 < REQUESTS ? vocab : 0;
+    if (event->error)
+        td_rig_end(rig, TD_VERDICT_ERROR, "%s", event->error->message);
+    if ((uint32_t)event->token >= vocab || event->logprob_count != listed ||
+        (++r->tokens == NEW_TOKENS) != (event->finish == TANDEM_FINISH_LENGTH))
+        td_rig_end(rig, TD_VERDICT_WRONG, "request %zu: event %u is malformed", index, r->tokens);
+    if (r->is_in_doubt)
+        return;
+
+    for (const tandem_logprob *got = event->logprobs; got < event->logprobs + listed; got++) {
+        if (!td_is_near(rig, got->logprob, want[got->token], tolerance))
+            td_rig_end(rig, TD_VERDICT_WRONG,
+                       "request %zu, step %u: the log-probability of token %d is %.6g, not %.6g "
+                       "within %.2g",
+                       index, r->tokens, got->token, got->logprob, want[got->token], tolerance);
+    }
+    for (uint32_t token = 0; token < vocab; token++) {
+        if (want[token] > want[event->token] + 2 * tolerance)
+            td_rig_end(rig, TD_VERDICT_WRONG,
+                       "request %zu, step %u: token %d was taken, though %u is likelier by %.3g",
+                       index, r->tokens, event->token, token, want[token] - want[event->token]);
+    }
+    conform_sequence_add(r->reference, (uint32_t)event->token);
+    r->is_in_doubt = r->reference->route_margin < 2 * tolerance;
+}
+
+static void play_model(td_rig *rig, const void *argument)
+{
+    const model_scene *scene = argument;
+    int *descriptor = td_rig_alloc(rig, 1, sizeof(int));
+    if ((*descriptor = memfd_create("model.gguf", MFD_CLOEXEC)) < 0)
+        td_rig_end(rig, TD_VERDICT_ERROR, "cannot make a file in memory: %s", strerror(errno));
+    td_rig_own(rig, descriptor, close_file);
+    const conform_network *net = conform_network_write(rig, &scene->shape, *descriptor);
+    double tolerance = tolerance_of(&rig->dev->info, &scene->shape);
+    request requests[REQUESTS];
+    for (size_t i = 0; i < REQUESTS; i++) {
+        requests[i] = (request){conform_sequence_make(rig, net)};
+        write_prompt(rig, &requests[i], prompt_lengths[i], tolerance);
+    }
+
+    tandem_engine *engine = start_engine(rig, scene, *descriptor);
+    for (size_t i = 0; i < REQUESTS; i++) {
+        tandem_request_params params = {
+            sizeof(params),      requests[i].prompt,
+            prompt_lengths[i],   NEW_TOKENS,
+            .ignore_eos = true,  .logprobs = i + 1 < REQUESTS ? scene->shape.vocab : 0,
+            .user = &requests[i]};
+        tandem_request_id id;
+        td_rig_must(rig, tandem_engine_submit(engine, &params, &id, &rig->outcome->why));
+    }
+    for (size_t i = 0; i < REQUESTS * NEW_TOKENS; i++) {
+        const tandem_event *event;
+        td_rig_must(rig, tandem_engine_poll(engine, -1, &event, &rig->outcome->why));
+        request *r = event->user;
+        judge_event(rig, (size_t)(r - requests), r, event, tolerance);
+    }
+    tandem_stats stats = {.size = sizeof(stats)};
+    tandem_engine_stats(engine, &stats);
+    if ((stats.host_attention_share > 0) != (strcmp(scene->schedule, "device-only") != 0))
+        td_rig_end(rig, TD_VERDICT_WRONG, "the CPU did %.2g of the attention under %s",
+                   stats.host_attention_share, scene->schedule);
+}
+
+void conform_list_models(conform_suite *suite)
+{
+    /* clang-format off */
+    static const struct {
+        const char *name;
+        conform_shape shape;
+    } models[] = {
+        /*              layers width ffn vocab context heads                   experts */
+        {"dense",         {3,   72, 172, 200, 128, {4, 2, 64},                 0, 0, "F16", "F32"}},
+        {"quantised",     {2,  256, 256, 200, 128, {4, 1, 64},                 0, 0, "Q4_K", "Q6_K"}},
+        {"q8_0 pages",    {2,   64,  96, 200, 128, {2, 1, 128, TD_KV_Q8_0},    0, 0, "Q4_0"}},
+        {"mixture",       {2,   64,  32, 200, 128, {2, 1, 64},                 5, 2, "F16"}},
+    };
+    /* clang-format on */
+    static const char *const schedules[] = {"device-only", "split"};
+    size_t schedule_count = suite->info.kind == TD_DEVICE_CPU ? 1 : TD_COUNT(schedules);
+    for (size_t i = 0; i < TD_COUNT(models) * schedule_count; i++) {
+        model_scene scene = {models[i / schedule_count].shape, schedules[i % schedule_count]};
+        conform_add(suite, CONFORM_MODEL | (i % schedule_count ? CONFORM_MAPPED : 0), play_model,
+                    &scene, sizeof(scene), "model/%s/%s", models[i / schedule_count].name,
+                    scene.schedule);
+    }
+}

@@ -1,0 +1,216 @@
+/* NORM, ROUTE, COMBINE, MOVE_ROWS and SAMPLE. Each has one row more than is listed, of poison. */
+#include <math.h>
+
+#include "diagnostics/conform/suite.h"
+#include "reference/judge.h"
+
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order that the table reads */
+typedef struct rows_scene {
+    td_op_kind kind;
+    const char *name;
+    uint32_t count, width;
+    uint32_t picks; /* of experts; SAMPLE's top_k */
+    float size;     /* NORM's first value; ROUTE's logits; SAMPLE's temperature */
+    bool option;    /* NORM has a delta; ROUTE renormalises; MOVE_ROWS has records */
+    td_memory from, to;
+    float top_p, min_p;
+} rows_scene;
+
+static td_op make_op(td_rig *rig, const rows_scene *s, uint32_t inputs_each, float magnitude)
+{
+    td_op op = {s->kind, .max_rows = s->count + 1};
+    op.in = td_rig_rows(rig, "in", s->from, op.max_rows * inputs_each, s->width);
+    td_rig_fill(rig, op.in, s->count * inputs_each, s->width, magnitude);
+    if (s->kind != TD_OP_ROUTE && s->kind != TD_OP_SAMPLE)
+        op.out = td_rig_rows(rig, "out", s->to, op.max_rows, s->width);
+    td_rig_list(rig, 1, NULL, s->count, 0);
+    return op;
+}
+
+static float *row_of(td_rig *rig, td_rows rows, size_t row)
+{
+    return (float *)td_rig_image(rig, rows.span) + row * rows.stride;
+}
+
+/* The last row is all zeros. A second step adds to what the first left. */
+static void play_norm(td_rig *rig, const void *argument)
+{
+    const rows_scene *s = argument;
+    td_op op = make_op(rig, s, 1, 2);
+    op.norm = (td_norm_op){.weight = td_rig_vector(rig, "weight", TD_MEMORY_WEIGHTS, s->width, 2),
+                           .width = s->width,
+                           .epsilon = 0.01F};
+    memset(row_of(rig, op.in, s->count - 1), 0, sizeof(float) * s->width);
+    *row_of(rig, op.in, 0) = s->size;
+    if (s->option) {
+        op.norm.delta = td_rig_rows(rig, "delta", TD_MEMORY_DEVICE, op.max_rows, s->width);
+        td_rig_fill(rig, op.norm.delta, s->count, s->width, 1);
+    }
+    td_judge_step(rig, td_judge_ops(rig, &op, 1), &op, 1);
+}
+
+/* The first row's best are ties, spread over the row. */
+static void play_route(td_rig *rig, const void *argument)
+{
+    const rows_scene *s = argument;
+    td_op op = make_op(rig, s, 1, s->size);
+    uint64_t bytes = sizeof(uint32_t) * op.max_rows * s->picks;
+    op.route = (td_route_op){s->width, s->picks, s->option,
+                             td_rig_span(rig, "the expert map", s->to, bytes)};
+    op.route.weights = td_rig_span(rig, "weights", s->to, bytes);
+    for (size_t i = 0; i < s->picks + 1; i++)
+        row_of(rig, op.in, 0)[td_rig_below(rig, s->width)] = s->size;
+    row_of(rig, op.in, 1)[s->width - 1] = s->size;
+    td_judge_ops(rig, &op, 1);
+}
+
+static void play_combine(td_rig *rig, const void *argument)
+{
+    const rows_scene *s = argument;
+    td_op op = make_op(rig, s, s->picks, s->size);
+    op.combine = (td_combine_op){td_rig_vector(rig, "weights", s->from, op.max_rows * s->picks, 1),
+                                 s->picks, s->width};
+    td_judge_ops(rig, &op, 1);
+}
+
+/* Rows may hold tokens and the like, so bits that are no ordinary float must survive too. */
+static void play_move(td_rig *rig, const void *argument)
+{
+    static const uint32_t odd_bits[] = {0x7f800001, 0x00000001, 0x80000000, 0xffffffff};
+    const rows_scene *s = argument;
+    td_op op = make_op(rig, s, 1, 1);
+    op.move.width = s->width;
+    memcpy(row_of(rig, op.in, 0), odd_bits, sizeof(uint32_t) * TD_MIN(s->width, 4));
+    td_program *program = td_judge_ops(rig, &op, 1);
+    if (!s->option)
+        return;
+    const uint32_t *to = td_rig_shuffle(rig, op.max_rows);
+    uint32_t records[][TD_MOVE_WORDS] = {{s->count - 1, to[0]}, {0, to[1]}, {0, to[2]}};
+    td_rig_fill(rig, op.in, s->count, s->width, 1);
+    td_rig_list(rig, 1, records[0], TD_COUNT(records), TD_MOVE_WORDS);
+    td_judge_step(rig, program, &op, 1);
+}
+
+static td_op make_sample(td_rig *rig, const rows_scene *s)
+{
+    td_op op = make_op(rig, s, 1, 1);
+    uint64_t bytes = sizeof(uint32_t) * op.max_rows;
+    op.sample = (td_sample_op){s->width, td_rig_span(rig, "slots", TD_MEMORY_DEVICE, bytes)};
+    op.sample.tokens = td_rig_span(rig, "tokens", s->to, bytes);
+    uint32_t *records = td_rig_alloc(rig, s->count, sizeof(uint32_t[TD_SAMPLE_WORDS]));
+    for (uint32_t i = 0; i < s->count; i++) {
+        uint32_t *record = records + i * TD_SAMPLE_WORDS;
+        record[TD_SAMPLE_SLOT] = s->count - i;
+        record[TD_SAMPLE_TEMPERATURE] = td_f32_bits(s->size);
+        record[TD_SAMPLE_KEY_LOW] = td_rig_below(rig, UINT32_MAX);
+        record[TD_SAMPLE_KEY_HIGH] = td_rig_below(rig, UINT32_MAX);
+        record[TD_SAMPLE_TOP_K] = s->picks;
+        record[TD_SAMPLE_TOP_P] = td_f32_bits(s->top_p);
+        record[TD_SAMPLE_MIN_P] = td_f32_bits(s->min_p);
+    }
+    td_rig_list(rig, 1, records, s->count, TD_SAMPLE_WORDS);
+    return op;
+}
+
+/* The first rows have their best last, a tie, nothing likely at all, a NaN and an infinity. From
+ * the sixth on, every other row has few distinct values, so that the filters cut through ties. */
+static void play_sample(td_rig *rig, const void *argument)
+{
+    const rows_scene *s = argument;
+    td_op op = make_sample(rig, s);
+    row_of(rig, op.in, 0)[s->width - 1] = 2;
+    for (size_t i = 0; i < 3; i++)
+        row_of(rig, op.in, 1)[td_rig_below(rig, s->width)] = 2;
+    for (size_t i = 0; s->size == 0 && i < s->width; i++)
+        row_of(rig, op.in, 2)[i] = -1e30F;
+    row_of(rig, op.in, 3)[s->width / 2] = NAN;
+    row_of(rig, op.in, 4)[s->width / 3] = INFINITY;
+    for (size_t row = 5; row < s->count; row += 2) {
+        for (size_t i = 0; i < s->width; i++)
+            row_of(rig, op.in, row)[i] = roundf(4 * row_of(rig, op.in, row)[i]) / 4;
+    }
+    td_judge_ops(rig, &op, 1);
+}
+
+/* The judge shares the noise with the kernels; this does not. */
+static void play_draws(td_rig *rig, const void *argument)
+{
+    static const double chances[] = {0.05, 0.5, 0.15, 0.3};
+    const rows_scene *s = argument;
+    td_op op = make_sample(rig, s);
+    for (size_t i = 0; i < (size_t)s->count * 4; i++)
+        row_of(rig, op.in, i / 4)[i % 4] = (float)(s->size * log(chances[i % 4]) + 3);
+    td_judge_ops(rig, &op, 1);
+
+    const uint32_t *tokens = td_rig_result(rig, op.sample.tokens);
+    double counts[4] = {0}, chi_squared = 0;
+    for (size_t i = 0; i < s->count; i++)
+        counts[tokens[i]]++;
+    for (size_t i = 0; i < 4; i++)
+        chi_squared += pow(counts[i] - s->count * chances[i], 2) / (s->count * chances[i]);
+    if (chi_squared >= 21.1)
+        td_rig_end(rig, TD_VERDICT_WRONG,
+                   "chi-squared is %g, beyond the 99.99th percentile for 3 degrees of freedom",
+                   chi_squared);
+}
+
+#define UP TD_MEMORY_UPLOAD
+#define BACK TD_MEMORY_READBACK
+
+/* clang-format off */
+static const rows_scene scenes[] = {
+    /*                                          count  width picks    size */
+    {TD_OP_NORM,      "one value",                  2,      1, 0,    0.5F, true},
+    {TD_OP_NORM,      "no delta",                   3,    172, 0,       1},
+    {TD_OP_NORM,      "a whole work-group",         2,    128, 0,       1, true},
+    {TD_OP_NORM,      "wide",                       3,   4099, 0,       1, true},
+    {TD_OP_NORM,      "a batch",                   70,     96, 0,       1, true},
+    {TD_OP_NORM,      "an activation beyond f16",   2,    576, 0,  -68706, true},
+    {TD_OP_NORM,      "mapped",                     3,    172, 0,       1, true, .to = BACK},
+    {TD_OP_ROUTE,     "two of eight",              33,      8, 2,       3, true},
+    {TD_OP_ROUTE,     "all of three",               2,      3, 3,       3},
+    {TD_OP_ROUTE,     "three of 200",               3,    200, 3,       3},
+    {TD_OP_ROUTE,     "eight of 128",               5,    128, 8,       3, true},
+    {TD_OP_ROUTE,     "ten of the most",            2,   1024, 10,      3},
+    {TD_OP_ROUTE,     "large logits",               4,     60, 4,     200, true},
+    {TD_OP_ROUTE,     "mapped",                     3,      8, 2,       3, true, UP, BACK},
+    {TD_OP_COMBINE,   "one pick",                   1,      1, 1,       1},
+    {TD_OP_COMBINE,   "three picks",                2,    131, 3,       1},
+    {TD_OP_COMBINE,   "values beyond f16",          9,   2049, 8,   90000},
+    {TD_OP_COMBINE,   "mapped",                     2,    131, 3,       1, false, UP, BACK},
+    {TD_OP_MOVE_ROWS, "in order",                   3,   2501},
+    {TD_OP_MOVE_ROWS, "by records",                 4,   2501, .option = true},
+    {TD_OP_MOVE_ROWS, "one value",                 40,      1, .option = true},
+    {TD_OP_MOVE_ROWS, "from upload memory",         3,    300, .option = true, .from = UP},
+    {TD_OP_MOVE_ROWS, "to readback memory",         3,    300, .option = true, .to = BACK},
+    {TD_OP_MOVE_ROWS, "mapped",                     3,    300, 0,       0, true, UP, BACK},
+    {TD_OP_SAMPLE,    "greedy",                     6,   1003},
+    {TD_OP_SAMPLE,    "greedy from three",          6,      3},
+    {TD_OP_SAMPLE,    "a large vocabulary",         6, 151936},
+    {TD_OP_SAMPLE,    "warm",                      40,   1003, 0,    0.7F},
+    {TD_OP_SAMPLE,    "mapped",                     6,    100, 0,    0.2F, .to = BACK},
+    {TD_OP_SAMPLE,    "top-k",                     16,   1003, 7,    0.7F},
+    {TD_OP_SAMPLE,    "top-k of one",               6,    300, 1,       1},
+    {TD_OP_SAMPLE,    "top-k beyond the vocabulary", 8,     5, 9,       1},
+    {TD_OP_SAMPLE,    "the largest top-k",          7,  32003, 128,     2},
+    {TD_OP_SAMPLE,    "top-p",                     24,   1003, 0,    0.3F, .top_p = 0.5F},
+    {TD_OP_SAMPLE,    "a small top-p",              7,  32003, 0,       1, .top_p = 1e-3F},
+    {TD_OP_SAMPLE,    "min-p",                     24,   1003, 0,    0.5F, .min_p = 0.6F},
+    {TD_OP_SAMPLE,    "top-p and min-p",           24,    300, 0,    0.5F, .top_p = 0.6F, .min_p = 0.6F},
+    {TD_OP_SAMPLE,    "every filter",              24,    100, 20,   0.3F, .top_p = 0.7F, .min_p = 0.5F},
+};
+/* clang-format on */
+
+void conform_list_rows(conform_suite *suite)
+{
+    static td_scene_fn *const plays[TD_OP_KINDS] = {
+        [TD_OP_NORM] = play_norm,      [TD_OP_ROUTE] = play_route,   [TD_OP_COMBINE] = play_combine,
+        [TD_OP_MOVE_ROWS] = play_move, [TD_OP_SAMPLE] = play_sample,
+    };
+    static const rows_scene draws = {TD_OP_SAMPLE, .count = 4000, .width = 4, .size = 0.7F};
+    for (const rows_scene *s = scenes; s < scenes + TD_COUNT(scenes); s++)
+        conform_add(suite, CONFORM_OP(s->kind) | (s->from || s->to ? CONFORM_MAPPED : 0),
+                    plays[s->kind], s, sizeof(*s), "%s/%s", td_op_name(s->kind), s->name);
+    conform_add(suite, CONFORM_OP(TD_OP_SAMPLE), play_draws, &draws, sizeof(draws),
+                "sample/draws follow the softmax");
+}

@@ -1,0 +1,186 @@
+#include "diagnostics/conform/command.h"
+
+#include <errno.h>
+
+#include "common/cli.h"
+#include "common/result.h"
+#include "diagnostics/conform/report.h"
+
+typedef struct options {
+    const char *device, *filter, *junit;
+    bool json, list, as_pi5, staged;
+    uint32_t seed, variants;
+    uint64_t binding_bytes;
+    double case_seconds, total_seconds;
+} options;
+
+static void name_variants(uint32_t variants, char *text, size_t capacity)
+{
+    size_t used = strlen(text);
+    for (td_variant v = 0, count = 0; v < TD_VARIANTS && used < capacity; v++) {
+        if (variants & TD_VARIANT_BIT(v) && v != TD_VARIANT_DIRECT)
+            used += (size_t)snprintf(text + used, capacity - used, "%s%s", count++ ? "," : "",
+                                     td_variant_traits_of(v)->name);
+    }
+}
+
+static const char *store_variants(const cli_flag *flag, const char *value, void *field,
+                                  char wanted[96])
+{
+    (void)flag;
+    uint32_t *variants = field;
+    *variants = TD_VARIANT_BIT(TD_VARIANT_PORTABLE) | TD_VARIANT_BIT(TD_VARIANT_DIRECT);
+    for (size_t length;; value += length + 1) {
+        length = strcspn(value, ",");
+        td_variant v = 0;
+        while (v < TD_VARIANTS && (strlen(td_variant_traits_of(v)->name) != length ||
+                                   strncmp(td_variant_traits_of(v)->name, value, length) != 0))
+            v++;
+        if (v == TD_VARIANTS)
+            break;
+        *variants |= TD_VARIANT_BIT(v);
+        if (!value[length])
+            return NULL;
+    }
+    snprintf(wanted, 96, "some of ");
+    name_variants(~0U, wanted, 96);
+    return wanted;
+}
+
+static const char *store_limits(const cli_flag *flag, const char *value, void *field,
+                                char wanted[96])
+{
+    (void)flag;
+    (void)wanted;
+    *(bool *)field = strcmp(value, "pi5") == 0;
+    return *(bool *)field ? NULL : "pi5";
+}
+
+#define AT(field) offsetof(options, field)
+
+static const cli_flag flags[] = {
+    {"--device", "D", cli_store_text, AT(device), 0, 0, "auto, cpu, or a backend such as vulkan:0"},
+    {"--filter", "P,...", cli_store_text, AT(filter), 0, 0,
+     "only cases with such parts in their names"},
+    {"--seed", "N", cli_store_u32, AT(seed), 0, UINT32_MAX, "of the cases' data; default 1"},
+    {"--list", NULL, cli_store_switch, AT(list), 0, 0, "print the cases' names, and run none"},
+    {"--json", NULL, cli_store_switch, AT(json), 0, 0, "print JSON"},
+    {"--junit", "FILE", cli_store_text, AT(junit), 0, 0, "also write JUnit XML"},
+    {"--variants", "V,...", store_variants, AT(variants), 0, 0,
+     "the only kernel variants that a GPU may use"},
+    {"--limits", "pi5", store_limits, AT(as_pi5), 0, 0, "impose a Raspberry Pi 5's limits"},
+    {"--binding-size", "SIZE", cli_store_size, AT(binding_bytes), 0, 0, "the largest binding"},
+    {"--staged", NULL, cli_store_switch, AT(staged), 0, 0, "keep kernels out of host memory"},
+    {"--timeout", "TIME", cli_store_seconds, AT(case_seconds), 0.001, 86400,
+     "after which a case counts as hung; default 120s"},
+    {"--time-limit", "TIME", cli_store_seconds, AT(total_seconds), 0.001, 86400,
+     "after which the remaining cases are skipped"},
+    {0},
+};
+
+static int impose_limits(const options *o, td_device_info *info)
+{
+    uint32_t missing = o->variants & ~info->variants & ~TD_VARIANT_BIT(TD_VARIANT_PORTABLE) &
+                       ~TD_VARIANT_BIT(TD_VARIANT_DIRECT);
+    if (missing) {
+        char names[256] = "";
+        name_variants(missing, names, sizeof(names));
+        return cli_fail(CLI_FAILED, "%s does not have the variant %s", td_device_id_of(info).text,
+                        names);
+    }
+    if (o->variants)
+        info->variants &= o->variants;
+    if (o->staged)
+        info->variants &= ~TD_VARIANT_BIT(TD_VARIANT_DIRECT);
+    if (o->binding_bytes)
+        info->max_binding_bytes = TD_MIN(info->max_binding_bytes, o->binding_bytes);
+    if (o->as_pi5) {
+        info->limits.shared_bytes = TD_MIN(info->limits.shared_bytes, 16384);
+        info->limits.invocations = TD_MIN(info->limits.invocations, 256);
+        info->limits.has_f16 = info->limits.has_int8 = false;
+    }
+    return CLI_DONE;
+}
+
+static void write_command(const options *o, const td_device_info *info, char *text, size_t capacity)
+{
+    char binding[48] = "";
+    if (o->binding_bytes)
+        snprintf(binding, sizeof(binding), " --binding-size %" PRIu64, o->binding_bytes);
+    snprintf(text, capacity, "tandem conform --device %s --seed %" PRIu32 "%s%s%s%s",
+             td_device_id_of(info).text, o->seed, o->as_pi5 ? " --limits pi5" : "", binding,
+             o->staged ? " --staged" : "", o->variants ? " --variants " : "");
+    name_variants(o->variants, text, capacity);
+}
+
+static int run_suite(const options *o, const conform_suite *suite)
+{
+    FILE *junit = o->junit ? fopen(o->junit, "we") : NULL;
+    if (o->junit && !junit)
+        return cli_fail(CLI_FAILED, "cannot write %s: %s", o->junit, strerror(errno));
+    char command[512];
+    write_command(o, &suite->info, command, sizeof(command));
+    conform_report report = {suite, o->seed, command, o->json ? NULL : stdout};
+    conform_report_begin(&report);
+    bool in_time = conform_run_cases(&(conform_run){suite, o->seed, o->case_seconds,
+                                                    o->total_seconds, conform_report_add, &report});
+    conform_tally sum = conform_report_end(&report);
+    if (o->json)
+        cli_print_json(conform_report_json(&report), stdout);
+    if (junit)
+        conform_report_junit(&report, junit);
+    conform_report_free(&report);
+
+    if (junit && (ferror(junit) | fclose(junit)))
+        return cli_fail(CLI_FAILED, "cannot write %s: %s", o->junit, strerror(errno));
+    if (sum.failed)
+        return cli_fail(CLI_FAILED, "%zu of %zu cases failed", sum.failed, suite->count);
+    if (!in_time)
+        return cli_fail(CLI_FAILED, "the time limit was reached before every case had run");
+    return CLI_DONE;
+}
+
+int conform_command(int argc, char **argv, const td_device_info *device)
+{
+    options o = {.seed = 1, .case_seconds = 120};
+    int status;
+    if (!cli_parse(&cli_conform_command, (cli_flag_group[]){{flags, &o}, {0}}, argc, argv, NULL,
+                   &status))
+        return status;
+    td_device_info info;
+    tandem_error err;
+    if (device)
+        info = *device;
+    else if (conform_find_device(o.device, o.case_seconds, &info, &err))
+        return cli_fail_engine(&err);
+    if ((status = impose_limits(&o, &info)))
+        return status;
+
+    conform_suite suite = conform_suite_make(&info, o.filter);
+    for (size_t i = 0; o.list && i < suite.count; i++)
+        puts(suite.cases[i].name);
+    if (!suite.count)
+        status = cli_fail(CLI_USAGE, "no case of %s matches --filter %s; --list shows the names",
+                          td_device_id_of(&info).text, o.filter);
+    else if (!o.list)
+        status = run_suite(&o, &suite);
+    conform_suite_free(&suite);
+    return status;
+}
+
+static int conform_main(int argc, char **argv)
+{
+    return conform_command(argc, argv, NULL);
+}
+
+const cli_command cli_conform_command = {
+    .name = "conform",
+    .operands = "",
+    .summary = "Check that a device computes correctly",
+    .details = "Compares every op, whole layers and a small model with f64 references, once for\n"
+               "each kernel variant or instruction set that the device has. Needs no files.\n\n"
+               "Examples:\n"
+               "  tandem conform --device vulkan --junit results.xml\n"
+               "  tandem conform --device cpu --filter 'matmul/q4_*,layer'\n",
+    .main = conform_main,
+};

@@ -1,0 +1,221 @@
+/* `tandem cpu-kernels`: each kernel alone on all the workers, on data that no cache holds. */
+#include <stdlib.h>
+
+#include "base/arith.h"
+#include "common/cli.h"
+#include "common/result.h"
+#include "cpu/kernels.h"
+#include "cpu/team.h"
+#include "diagnostics/read_rate.h"
+#include "os/pages.h"
+#include "quant/format.h"
+
+#define DATA_BYTES TD_GIB
+#define FILLER 0x2c /* any number made of these is finite and normal */
+#define COLS 2048U
+#define HEAD_DIM 64U
+#define VOCAB 150000U
+#define PASSES 5U
+#define PASS_NS 30e6
+
+typedef struct options {
+    uint32_t threads;
+    bool only_ceilings, json;
+} options;
+
+typedef struct bench {
+    _Alignas(64) float inputs[TD_CPU_MAX_INPUTS][COLS];
+    td_q8_block blocks[TD_CPU_MAX_INPUTS][COLS / 32];
+    const td_kernels *kernels;
+    td_team *team;
+    const uint8_t *data;
+    json_t *rows;
+
+    /* The work in hand. Item i reads `item_bytes` from item `first` + i of the data. */
+    const td_format *format;
+    uint32_t count, kv_type;
+    size_t first, item_bytes;
+} bench;
+
+static const uint8_t *data_of(const bench *b, uint32_t item)
+{
+    return b->data + (b->first + item) % (DATA_BYTES / b->item_bytes - 1) * b->item_bytes;
+}
+
+static uint32_t streams_of(const bench *b)
+{
+    return b->format && b->count == 1 ? TD_CPU_MAX_STREAMS : 1;
+}
+
+static void multiply(const void *context, uint32_t item)
+{
+    const bench *b = context;
+    const void *inputs[TD_CPU_MAX_INPUTS];
+    float out[TD_CPU_MAX_INPUTS][TD_CPU_TILE_ROWS];
+    td_tile_fn *tile = b->kernels->tile_for(&b->format->layout);
+    for (size_t i = 0; i < TD_CPU_MAX_INPUTS; i++)
+        inputs[i] = b->format->unpack ? (const void *)b->blocks[i] : b->inputs[i];
+    td_cpu_tile view = td_streamed_tile(data_of(b, item), COLS, streams_of(b));
+    for (uint32_t s = 1; s < view.streams; s++)
+        view.weights[s] =
+            data_of(b, item + s * (uint32_t)(DATA_BYTES / b->item_bytes / view.streams));
+    for (uint32_t done = 0; done < b->count; done += TD_CPU_MAX_INPUTS)
+        tile(&b->format->layout, view, inputs, TD_MIN(b->count - done, TD_CPU_MAX_INPUTS), out);
+}
+
+static void attend(const void *context, uint32_t item)
+{
+    const bench *b = context;
+    _Alignas(64) float out[TD_CHUNK_QUERIES * HEAD_DIM], lse[TD_CHUNK_QUERIES];
+    td_chunk chunk = {.count = b->count, .dim = HEAD_DIM, .scale = 0.125F, .kv_type = b->kv_type};
+    for (size_t i = 0; i < TD_PAGES_AHEAD; i++)
+        chunk.next_pages[i] =
+            (const uint32_t *)data_of(b, item + 1) + i * TD_HEAD_WORDS(b->kv_type, HEAD_DIM);
+    for (size_t i = 0; i < b->count; i++)
+        chunk.queries[i] = (td_query){b->inputs[0] + i * HEAD_DIM, 0, TD_CHUNK_TOKENS};
+    for (size_t i = 0; i < TD_CHUNK_PAGES; i++)
+        chunk.pages[i] =
+            (const uint32_t *)data_of(b, item) + i * TD_HEAD_WORDS(b->kv_type, HEAD_DIM);
+    b->kernels->attend_for(HEAD_DIM)(&chunk, out, lse);
+}
+
+static void sample(const void *context, uint32_t item)
+{
+    const bench *b = context;
+    b->kernels->sample((const float *)data_of(b, item), VOCAB, (float)b->count, item, 1);
+}
+
+static void spin(const void *context, uint32_t item)
+{
+    const bench *b = context;
+    (void)item;
+    b->kernels->peak(b->count, 10000);
+}
+
+/* Items a nanosecond, in the best of the passes. The first ones find how many to take. */
+static double measure(bench *b, td_item_fn *run)
+{
+    double best = 0;
+    for (uint32_t pass = 0, items = td_team_size(b->team); pass < PASSES;) {
+        uint64_t start = td_now_ns();
+        td_team_run(b->team, items, run, b);
+        double ns = (double)(td_now_ns() - start);
+        b->first += items;
+        if (ns < PASS_NS / 2) {
+            items *= 2;
+            continue;
+        }
+        best = TD_MAX(best, items / ns);
+        pass++;
+    }
+    return best;
+}
+
+static void add_row(bench *b, const char *kernel, const char *data, td_item_fn *run, double macs)
+{
+    double rate = measure(b, run) * streams_of(b), bytes = rate * (double)b->item_bytes,
+           ops = rate * 2 * macs;
+    if (b->rows)
+        json_array_append_new(b->rows,
+                              json_pack("{sssssisfsf}", "kernel", kernel, "data", data, "rows",
+                                        (int)b->count, "gb_per_s", bytes, "gop_per_s", ops));
+    else
+        printf("%-10s %-7s %4u %8.1f %8.1f\n", kernel, data, b->count, bytes, ops);
+}
+
+static void add_kernels(bench *b)
+{
+    static const uint32_t inputs[] = {1, 4, 64}, queries[] = {1, 2, 3, 4, 8, TD_CHUNK_QUERIES};
+    for (size_t i = 0; (b->format = td_format_at(i / TD_COUNT(inputs))) != NULL; i++) {
+        b->count = inputs[i % TD_COUNT(inputs)];
+        b->item_bytes = td_layout_tile_bytes(b->format->layout, TD_CPU_TILE_ROWS, COLS);
+        add_row(b, "matmul", b->format->name, multiply, b->count * TD_CPU_TILE_ROWS * COLS);
+    }
+    for (size_t i = 0; i < 2 * TD_COUNT(queries); i++) {
+        b->kv_type = i < TD_COUNT(queries) ? TD_KV_F16 : TD_KV_Q8_0;
+        b->count = queries[i % TD_COUNT(queries)];
+        b->item_bytes = TD_CHUNK_PAGES * TD_HEAD_WORDS(b->kv_type, HEAD_DIM) * sizeof(uint32_t);
+        add_row(b, "attention", b->kv_type == TD_KV_F16 ? "f16" : "q8_0", attend,
+                b->count * TD_CHUNK_TOKENS * 2 * HEAD_DIM);
+    }
+    b->count = 1; /* the temperature */
+    b->item_bytes = VOCAB * sizeof(float);
+    add_row(b, "sample", "F32", sample, 0);
+}
+
+static tandem_status time_kernels(bench *b, tandem_error *err)
+{
+    uint8_t *data = td_pages_map(DATA_BYTES, true);
+    if (!data)
+        return td_fail(err, TANDEM_E_NO_MEMORY, "this needs 1 GiB of memory");
+    b->data = memset(data, FILLER, DATA_BYTES);
+    for (uint32_t i = 0; i < TD_CPU_MAX_INPUTS * COLS; i++)
+        b->inputs[i / COLS][i % COLS] = (float)(td_mix_u64(i) % 255) / 127 - 1;
+    for (size_t i = 0; i < TD_CPU_MAX_INPUTS; i++)
+        b->kernels->quantise(b->inputs[i], COLS, TD_MAX_BLOCK, b->blocks[i]);
+    if (!b->rows)
+        printf("\n%-10s %-7s %4s %8s %8s\n", "KERNEL", "DATA", "ROWS", "GB/s", "GOP/s");
+    add_kernels(b);
+    td_pages_unmap(data, DATA_BYTES);
+    return TANDEM_OK;
+}
+
+static double peak_ops_per_ns(bench *b, bool is_int8)
+{
+    b->count = is_int8;
+    return b->kernels->peak ? measure(b, spin) * 2 * (double)b->kernels->peak(is_int8, 10000) : 0;
+}
+
+static tandem_status run_all(const options *o, bench *b, tandem_error *err)
+{
+    double read_rate;
+    TD_TRY(td_measure_read_rate(o->threads, &read_rate, err));
+    TD_TRY(td_team_create(o->threads, &b->team, err));
+    const char *isa = td_isa_name(td_isa_detect());
+    double int8 = peak_ops_per_ns(b, true), f32 = peak_ops_per_ns(b, false);
+    if (!o->json)
+        printf("%s on %u threads. Ceilings: memory %.1f GB/s, int8 %.0f GOP/s, f32 %.0f GOP/s\n",
+               isa, o->threads, read_rate / 1e9, int8, f32);
+    if (!o->only_ceilings)
+        TD_TRY(time_kernels(b, err));
+    if (o->json)
+        cli_print_json(json_pack("{sssssisfsfsfsO}", "timing", "measured", "isa", isa, "threads",
+                                 (int)o->threads, "read_gb_per_s", read_rate / 1e9,
+                                 "int8_gop_per_s", int8, "f32_gop_per_s", f32, "kernels", b->rows),
+                       stdout);
+    return TANDEM_OK;
+}
+
+static int cpu_kernels_main(int argc, char **argv)
+{
+    static const cli_flag flags[] = {
+        {"--threads", "N", cli_store_u32, offsetof(options, threads), 1, 1024,
+         "workers (one a core)"},
+        {"--ceilings", NULL, cli_store_switch, offsetof(options, only_ceilings), 0, 0,
+         "measure only those"},
+        {"--json", NULL, cli_store_switch, offsetof(options, json), 0, 0, "print JSON"},
+        {0}};
+    options o = {.threads = td_team_default_size()};
+    int status;
+    if (!cli_parse(&cli_cpu_kernels_command, (cli_flag_group[]){{flags, &o}, {0}}, argc, argv, NULL,
+                   &status))
+        return status;
+    bench b = {.kernels = td_kernels_for(td_isa_detect()), .rows = o.json ? json_array() : NULL};
+    tandem_error err;
+    status = run_all(&o, &b, &err) ? cli_fail(CLI_FAILED, "%s", err.message) : CLI_DONE;
+    td_team_destroy(b.team);
+    json_decref(b.rows);
+    return status;
+}
+
+const cli_command cli_cpu_kernels_command = {
+    .name = "cpu-kernels",
+    .operands = "",
+    .summary = "Time the CPU's kernels against its ceilings",
+    .details = "ROWS is the inputs that meet a matrix, or the queries that share a KV head. A "
+               "product and\n"
+               "its sum are two operations. Needs no files.\n\n"
+               "Examples:\n"
+               "  tandem cpu-kernels --threads 4\n",
+    .main = cpu_kernels_main,
+};

@@ -1,0 +1,226 @@
+/* `tandem plan`: the engine's own setup and fit, without the allocation. */
+#include <stdlib.h>
+
+#include "common/cli.h"
+#include "common/engine_flags.h"
+#include "common/model.h"
+#include "common/result.h"
+#include "engine/model.h"
+#include "engine/report.h"
+
+typedef struct plan {
+    td_setup setup;
+    td_fit fit;
+    td_exec_memory *memory;
+    bool is_predicted;
+    td_speed speed;
+    uint64_t device_bytes, staging_bytes, host_kv_bytes;
+} plan;
+
+static tandem_status make(plan *p, const td_model *model, const tandem_engine_params *params,
+                          tandem_error *err)
+{
+    TD_TRY(td_setup_init(&p->setup, model, params, TD_PROFILING_STORED, err));
+    TD_TRY(td_setup_choose(&p->setup, err));
+    TD_TRY(td_setup_fit(&p->setup, &p->fit, err));
+    TD_TRY(td_exec_memory_plan(&p->fit.placement, &p->memory, err));
+    p->is_predicted = td_setup_predict(&p->setup, &p->fit.placement, &p->speed);
+    for (uint32_t site = 0; site < p->fit.placement.site_count; site++) {
+        td_site_bytes bytes = td_site_bytes_of(&p->memory->sites[site]);
+        p->device_bytes += site == TD_CPU_SITE ? 0 : td_own_bytes(bytes);
+        p->staging_bytes += bytes.staging;
+        p->host_kv_bytes += bytes.host_kv;
+    }
+    td_report_warnings(&p->setup, &p->fit);
+    return TANDEM_OK;
+}
+
+static const char *kv_type_of(const plan *p)
+{
+    return p->memory->spec->heads.kv_type == TD_KV_F16 ? "f16" : "q8_0";
+}
+
+static uint32_t layers_in(const td_spec *spec, uint32_t group)
+{
+    uint32_t count = 0;
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
+        count += spec->layers[layer].group == group;
+    return count;
+}
+
+/* Why the CPU has weights beside a GPU, or NULL. */
+static const char *why_shared(const plan *p)
+{
+    if (p->fit.placement.site_count == 1 || !td_share_runs(&p->fit.placement.shares[TD_CPU_SITE]))
+        return NULL;
+    if (!p->fit.is_short)
+        return "--device lists it";
+    return p->memory->spec->experts.count
+               ? "the weights do not fit; experts go first, since a token reads few of them"
+               : "the weights do not fit";
+}
+
+static void print_site(const plan *p, uint32_t index)
+{
+    const td_site *site = &p->memory->sites[index];
+    const td_room *room = &p->fit.rooms[index];
+    td_site_bytes bytes = td_site_bytes_of(site);
+    printf("\n%s (%s)\n", td_device_id_of(site->info).text, site->info->name);
+    if (td_share_runs(site->share))
+        printf("  runs       %s\n", td_share_describe(p->memory->spec, site->share).text);
+    if (index == TD_CPU_SITE && why_shared(p))
+        printf("  because    %s\n", why_shared(p));
+    const struct {
+        const char *name;
+        uint64_t bytes;
+    } lines[] = {
+        {"weights", bytes.weights},
+        {"KV pool", bytes.kv},
+        {"host pool", bytes.host_kv},
+        {"scratch", bytes.scratch + bytes.backend},
+        {"staging", index == TD_CPU_SITE ? p->staging_bytes : 0},
+    };
+    for (size_t i = 0; i < TD_COUNT(lines); i++) {
+        if (lines[i].bytes)
+            printf("  %-10s %s\n", lines[i].name, td_size(lines[i].bytes).text);
+    }
+    printf("  in all     %s of the %s that %s allows%s\n", td_size(room->used).text,
+           td_size(room->bytes).text, room->limited_by,
+           index != TD_CPU_SITE && site->info->kind != TD_DEVICE_DISCRETE
+               ? "; it is host RAM, and in the CPU's total too"
+               : "");
+}
+
+static void print_speed(const plan *p)
+{
+    if (!p->is_predicted) {
+        puts("Speed        not known until `tandem profile` has measured it");
+        return;
+    }
+    printf("Speed        predicted for one request: prefill %.1f tokens/s, decode %.1f tokens/s\n",
+           p->speed.prefill_tokens_per_s, p->speed.decode_tokens_per_s);
+    if (td_has_host_pool(&p->fit.placement.shape))
+        printf(
+            "Hybrid       at most %.2f times device-only, when requests fill the device's pool\n",
+            p->speed.hybrid_bound);
+}
+
+static void print_text(const plan *p)
+{
+    const td_placement *placement = &p->fit.placement;
+    const td_spec *spec = p->memory->spec;
+    const td_exec_shape *shape = &placement->shape;
+    printf("Device       %s: %s\n", td_placement_ids(placement).text, p->setup.why);
+    for (uint32_t group = 0; group < spec->group_count; group++) {
+        printf("KV cache     %s; %u tokens on the device and %u on the host", kv_type_of(p),
+               shape->pages[group][TD_TIER_DEVICE] * TD_PAGE_TOKENS,
+               shape->pages[group][TD_TIER_HOST] * TD_PAGE_TOKENS);
+        if (spec->windows[group])
+            printf(", for the %u layers with a window of %u", layers_in(spec, group),
+                   spec->windows[group]);
+        putchar('\n');
+    }
+    printf("Host pool    %s: %s\n", td_has_host_pool(shape) ? "yes" : "none", p->fit.host_pool_why);
+    printf("Requests     up to %u at once, of %u tokens each, in steps of %u rows\n",
+           shape->max_running, shape->context, shape->max_rows);
+    print_speed(p);
+    for (uint32_t i = 1; i <= placement->site_count; i++)
+        print_site(p, i % placement->site_count);
+}
+
+static json_t *describe_site(const plan *p, uint32_t index)
+{
+    const td_site *site = &p->memory->sites[index];
+    const td_share *share = site->share;
+    const td_room *room = &p->fit.rooms[index];
+    td_site_bytes bytes = td_site_bytes_of(site);
+    uint32_t expert_layers =
+        p->memory->spec->experts.count ? share->end_expert_layer - share->first_expert_layer : 0;
+    return json_pack("{sssoss sisisisbsb sIsIsIsIss}", "id", td_device_id_of(site->info).text,
+                     "name", cli_json_text(site->info->name), "runs",
+                     td_share_describe(p->memory->spec, share).text, "first_layer",
+                     share->first_layer, "layers", td_share_layers(share), "expert_layers",
+                     expert_layers, "embedding", share->embedding, "output", share->head,
+                     "weight_bytes", (json_int_t)bytes.weights, "kv_bytes", (json_int_t)bytes.kv,
+                     "scratch_bytes", (json_int_t)bytes.scratch + (json_int_t)bytes.backend,
+                     "limit_bytes", (json_int_t)room->bytes, "limited_by", room->limited_by);
+}
+
+static json_t *describe_group(const plan *p, uint32_t group)
+{
+    const uint32_t *pages = p->fit.placement.shape.pages[group];
+    return json_pack("{sisisisi}", "layers", layers_in(p->memory->spec, group), "window",
+                     p->memory->spec->windows[group], "device_kv_tokens",
+                     pages[TD_TIER_DEVICE] * TD_PAGE_TOKENS, "host_kv_tokens",
+                     pages[TD_TIER_HOST] * TD_PAGE_TOKENS);
+}
+
+static void print_json(const plan *p)
+{
+    const td_placement *placement = &p->fit.placement;
+    json_t *sites = json_array(), *groups = json_array();
+    for (uint32_t i = 1; i <= placement->site_count; i++)
+        json_array_append_new(sites, describe_site(p, i % placement->site_count));
+    for (uint32_t group = 0; group < p->memory->spec->group_count; group++)
+        json_array_append_new(groups, describe_group(p, group));
+    json_t *why = json_pack("{ssssss?}", "device", p->setup.why, "host_pool", p->fit.host_pool_why,
+                            "cpu_weights", why_shared(p));
+    json_t *predicted =
+        !p->is_predicted
+            ? json_null()
+            : json_pack("{sfsfsf}", "prefill_tokens_per_s", p->speed.prefill_tokens_per_s,
+                        "decode_tokens_per_s", p->speed.decode_tokens_per_s, "hybrid_bound",
+                        p->speed.hybrid_bound);
+    uint64_t host = td_own_bytes(td_site_bytes_of(&p->memory->sites[TD_CPU_SITE])) +
+                    p->staging_bytes + p->host_kv_bytes;
+    cli_print_json(
+        json_pack("{sssoso sIsIsIsI sssisiso sisisi so}", "device",
+                  td_placement_ids(placement).text, "why", why, "devices", sites, "device_bytes",
+                  (json_int_t)(placement->site_count > 1 ? p->device_bytes : host), "host_bytes",
+                  (json_int_t)host, "host_kv_bytes", (json_int_t)p->host_kv_bytes, "staging_bytes",
+                  (json_int_t)p->staging_bytes, "kv_type", kv_type_of(p), "device_kv_tokens",
+                  td_pool_tokens(placement, TD_TIER_DEVICE), "host_kv_tokens",
+                  td_pool_tokens(placement, TD_TIER_HOST), "layer_groups", groups, "context",
+                  placement->shape.context, "max_running", placement->shape.max_running, "max_rows",
+                  placement->shape.max_rows, "predicted", predicted),
+        stdout);
+}
+
+static int plan_main(int argc, char **argv)
+{
+    static const cli_flag flags[] = {{"--json", NULL, cli_store_switch, 0, 0, 0, "print JSON"},
+                                     {0}};
+    bool json = false;
+    const char *name;
+    cli_engine_options engine;
+    cli_flag_group groups[] = {{flags, &json}, cli_engine_flags(&engine), {0}};
+    int status;
+    if (!cli_parse(&cli_plan_command, groups, argc, argv, &name, &status))
+        return status;
+    if (!cli_engine_settle(&engine))
+        return CLI_USAGE;
+    tandem_model *model = cli_model_open(name);
+    if (!model)
+        return CLI_FAILED;
+
+    plan *p = cli_calloc(1, sizeof(*p));
+    tandem_error err;
+    status = make(p, model->network, &engine.params, &err) ? cli_fail_engine(&err) : CLI_DONE;
+    if (status == CLI_DONE)
+        (json ? print_json : print_text)(p);
+    td_exec_memory_destroy(p->memory);
+    td_setup_destroy(&p->setup);
+    free(p);
+    tandem_model_close(model);
+    return status;
+}
+
+const cli_command cli_plan_command = {
+    .name = "plan",
+    .operands = "MODEL",
+    .summary = "Show where a model would go and why, without loading it",
+    .details = "Examples:\n"
+               "  tandem plan model.gguf\n"
+               "  tandem plan model.gguf --device-memory 6G --kv-type q8_0 --json\n",
+    .main = plan_main,
+};

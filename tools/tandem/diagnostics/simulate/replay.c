@@ -1,0 +1,139 @@
+#include "diagnostics/simulate/replay.h"
+
+#include <stdlib.h>
+
+#include "common/cli.h"
+#include "engine/meter.h"
+#include "os/thread.h"
+
+typedef struct request {
+    td_sched_request sched;
+    uint64_t last_ns; /* of its arrival, or its latest token */
+} request;
+
+typedef struct run {
+    sim_replay *replay;
+    td_order *order;
+    request *requests;
+    uint32_t arrived;
+    td_meter meter;
+    td_histogram planning;
+    td_plan spare;
+    uint64_t steps[TD_SCHEDULES];
+    double reads[TD_TIERS];
+} run;
+
+static void take_arrivals(run *r)
+{
+    sim_replay *replay = r->replay;
+    for (; r->arrived < replay->workload->count; r->arrived++) {
+        const sim_request *given = &replay->workload->requests[r->arrived];
+        if (given->arrival_ns > replay->timed.now_ns)
+            return;
+        request *next = &r->requests[r->arrived];
+        *next = (request){{.known = given->prompt, .limit = given->prompt + given->output - 1},
+                          given->arrival_ns};
+        if (!td_kv_sequence_init(&next->sched.kv, replay->sched.kv.group_count, next->sched.limit))
+            cli_out_of_memory();
+        td_meter_request(&r->meter, given->arrival_ns, given->prompt);
+        td_sched_apply(&replay->sched, (td_event){TD_EVENT_ARRIVED, .request = &next->sched});
+    }
+}
+
+static void deliver(run *r, const td_plan *step)
+{
+    sim_replay *replay = r->replay;
+    uint64_t now_ns = replay->timed.now_ns;
+    for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++) {
+        request *to = (request *)e->request;
+        if (!td_entry_samples(e))
+            continue;
+        td_meter_token(&r->meter, now_ns, to->last_ns, to->sched.known == to->sched.prompt + 1);
+        to->last_ns = now_ns;
+        if (to->sched.known <= to->sched.limit)
+            continue;
+        td_meter_completion(&r->meter, now_ns);
+        td_sched_apply(&replay->sched, (td_event){TD_EVENT_ENDED, .request = &to->sched});
+        if (to->sched.state == TD_REQUEST_GONE)
+            td_kv_sequence_destroy(&to->sched.kv);
+    }
+    td_meter_step(&r->meter, step->predicted_ns, step->actual_ns);
+    r->steps[step->schedule] += step->entry_count > 0;
+    replay->stats.preemptions += step->preemptions;
+    for (td_tier tier = 0; tier < TD_TIERS; tier++)
+        r->reads[tier] += step->decode_reads[tier];
+    for (uint32_t i = 0; i < step->migration_count; i++) {
+        bool goes_down = step->migrations[i].move.to.tier == TD_TIER_HOST;
+        replay->stats.pages_to_host += goes_down;
+        replay->stats.pages_to_device += !goes_down;
+    }
+}
+
+/* Planning changes nothing, so the next step's can be done once more, under the clock. */
+static void time_planning(run *r)
+{
+    sim_replay *replay = r->replay;
+    uint32_t running = replay->sched.limits.max_running - replay->sched.free_slot_count;
+    replay->most_running = TD_MAX(replay->most_running, running);
+    if (replay->timed_from == 0 || running < replay->timed_from)
+        return;
+    uint64_t start_ns = td_now_ns();
+    if (td_sched_plan(&replay->sched, &r->spare))
+        td_histogram_add(&r->planning, td_now_ns() - start_ns);
+}
+
+static tandem_status run_all(run *r, tandem_error *err)
+{
+    sim_replay *replay = r->replay;
+    while (r->meter.completed < replay->workload->count) {
+        take_arrivals(r);
+        time_planning(r);
+        const td_plan *step;
+        TD_TRY(td_order_advance(r->order, &step, err));
+        if (step)
+            deliver(r, step);
+        else if (replay->sched.oldest)
+            return td_fail(err, TANDEM_E_INVALID,
+                           "the scheduler found nothing to run; please report this as a bug");
+        else
+            replay->timed.now_ns =
+                TD_MAX(replay->timed.now_ns, replay->workload->requests[r->arrived].arrival_ns);
+    }
+    return TANDEM_OK;
+}
+
+static void sum_up(const run *r)
+{
+    tandem_stats *stats = &r->replay->stats;
+    td_meter_read(&r->meter, stats);
+    stats->prediction_error = td_meter_prediction_error(&r->meter);
+    stats->host_attention_share =
+        r->reads[TD_TIER_HOST] / TD_MAX(r->reads[TD_TIER_HOST] + r->reads[TD_TIER_DEVICE], 1);
+    stats->device_only_steps = r->steps[TD_SCHEDULE_DEVICE_ONLY];
+    stats->split_steps = r->steps[TD_SCHEDULE_SPLIT];
+    stats->pipeline_steps = r->steps[TD_SCHEDULE_PIPELINE];
+    stats->stride_steps = r->steps[TD_SCHEDULE_STRIDE];
+    stats->overlap_steps = r->steps[TD_SCHEDULE_OVERLAP];
+    r->replay->timed_plans = r->planning.total;
+    r->replay->planning_ms = td_histogram_percentiles(&r->planning);
+}
+
+tandem_status sim_replay_run(sim_replay *replay, tandem_error *err)
+{
+    run *r = cli_calloc(1, sizeof(*r));
+    r->replay = replay;
+    r->requests = cli_calloc(replay->workload->count, sizeof(request));
+    r->order = td_order_create(&replay->sched, &sim_timed_calls, &replay->timed);
+    if (!r->order || !td_plan_init(&r->spare, &replay->sched))
+        cli_out_of_memory();
+    tandem_status status = run_all(r, err);
+    sum_up(r);
+
+    for (uint32_t i = 0; i < r->arrived; i++)
+        td_kv_sequence_destroy(&r->requests[i].sched.kv);
+    td_plan_destroy(&r->spare);
+    td_order_destroy(r->order);
+    free(r->requests);
+    free(r);
+    return status;
+}

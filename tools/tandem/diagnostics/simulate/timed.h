@@ -1,0 +1,46 @@
+/* The timed device: a machine (sched/order.h) whose work takes its true cost, give or take some
+ * noise and a rare stall.
+ *
+ * Alone, it runs on a virtual clock, and the CPU is timed too. Around the real executor it is
+ * *paced*: every call is passed on, the CPU's work is real, and the device's and the bus's is not
+ * done until the real clock says so. */
+#ifndef TD_DIAGNOSTICS_SIMULATE_TIMED_H
+#define TD_DIAGNOSTICS_SIMULATE_TIMED_H
+
+#include "exec/trace.h"
+#include "model/spec.h"
+#include "sched/order.h"
+
+/* A track has fewer pieces of work than this in flight. */
+#define SIM_MARKS 2048U
+
+typedef struct sim_track {
+    uint64_t count, free_ns;
+    struct {
+        uint64_t end_ns, busy_ns, inner;
+    } marks[SIM_MARKS];
+} sim_track;
+
+typedef struct sim_timed {
+    const td_costs *truth;
+    uint32_t layers, groups;
+    uint64_t random;
+    td_trace *trace;         /* may be NULL; the owner closes it */
+    const td_machine *inner; /* NULL on the virtual clock */
+    void *inner_self;
+
+    uint64_t now_ns; /* the virtual clock, which the owner may set forward between steps */
+    sim_track tracks[TD_TRACKS];
+    double host_tokens, host_busy_ns; /* paced: what the CPU attended to, and its time on that */
+} sim_timed;
+
+/* Starts it on the virtual clock. `trace_path` may be NULL. */
+tandem_status sim_timed_init(sim_timed *timed, const td_costs *truth, const td_spec *spec,
+                             uint64_t seed, const char *trace_path, tandem_error *err);
+
+/* A td_override's `wrap`, with the sim_timed as `user`: it makes the device paced. */
+void sim_timed_wrap(void *user, const td_machine **machine, void **self);
+
+extern const td_machine sim_timed_calls;
+
+#endif

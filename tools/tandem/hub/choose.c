@@ -1,0 +1,229 @@
+#include "hub/choose.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "common/cli.h"
+#include "hub/name.h"
+
+#define EXTENSION ".gguf"
+#define PART_FORM "-#####-of-#####" EXTENSION
+
+const char *const hub_side_files[] = {"config.json",
+                                      "generation_config.json",
+                                      "tokenizer.json",
+                                      "tokenizer_config.json",
+                                      "special_tokens_map.json",
+                                      "chat_template.jinja",
+                                      "chat_template.json",
+                                      "additional_chat_templates/tool_use.jinja",
+                                      NULL};
+
+/* Without a QUANT, the first of these that is there. */
+static const char *const usual_quants[] = {"Q4_K_M", "Q4_0", "Q5_K_M", "Q6_K",
+                                           "Q8_0",   "BF16", "F16"};
+
+static bool has(const json_t *listing, const char *name)
+{
+    return json_object_get(listing, name) != NULL;
+}
+
+static bool add(hub_choice *choice, const json_t *listing, const char *name, tandem_error *err)
+{
+    if (!hub_is_safe_path(name))
+        return hub_fail(err, "refusing the file name \"%.200s\", which could lead out of the cache",
+                        name);
+    if (!has(listing, name))
+        return hub_fail(err, "%s is missing", name);
+    if (json_object_set_new_nocheck(choice->files, name, json_true()) != 0)
+        cli_out_of_memory();
+    return true;
+}
+
+/* In `form`, "#" stands for a digit. */
+static bool ends_with(const char *name, const char *form)
+{
+    size_t length = strlen(name), count = strlen(form);
+    for (size_t i = 0; i < count && count <= length; i++) {
+        char c = name[length - count + i];
+        if (form[i] == '#' ? !isdigit((unsigned char)c) : c != form[i])
+            return false;
+    }
+    return count <= length;
+}
+
+/* The length without the extension, and without the numbers of a split file. */
+static size_t stem_length(const char *name)
+{
+    return strlen(name) - strlen(ends_with(name, PART_FORM) ? PART_FORM : EXTENSION);
+}
+
+/* The first part, for any part of a split file. */
+static hub_text first_part(const char *name)
+{
+    if (!ends_with(name, PART_FORM))
+        return hub_format("%s", name);
+    size_t stem = stem_length(name);
+    return hub_format("%.*s-00001%s", (int)stem, name, name + stem + strlen("-00001"));
+}
+
+/* Vision encoders and importance matrices are GGUF files too. */
+static bool is_gguf_model(const char *name)
+{
+    const char *slash = strrchr(name, '/'), *base = slash ? slash + 1 : name;
+    return strlen(name) <= HUB_MAX_FILE_NAME && ends_with(name, EXTENSION) &&
+           !strcasestr(base, "mmproj") && strncasecmp(base, "imatrix", 7) != 0 &&
+           !ends_with(base, "imatrix.gguf");
+}
+
+/* As a whole word: F16 is not in BF16, nor Q4_0 in Q4_0_8_8. */
+static bool mentions(const char *name, const char *quant)
+{
+    for (const char *at = name; *quant && (at = strcasestr(at, quant)) != NULL; at++) {
+        char after = at[strlen(quant)];
+        if ((at == name || !isalnum((unsigned char)at[-1])) && strchr("-./", after))
+            return true;
+    }
+    return !*quant;
+}
+
+/* A listing of the models that mention `quant`, each by its first file. A model that is there both
+ * whole and split counts once. */
+static json_t *find_ggufs(json_t *listing, const char *quant)
+{
+    json_t *found = json_object(), *value;
+    const char *name;
+    json_object_foreach (listing, name, value) {
+        if (!is_gguf_model(name) || !mentions(name, quant))
+            continue;
+        hub_text whole = hub_format("%.*s" EXTENSION, (int)stem_length(name), name);
+        if (json_object_set_new_nocheck(
+                found, has(listing, whole.text) ? whole.text : first_part(name).text,
+                json_true()) != 0)
+            cli_out_of_memory();
+    }
+    return found;
+}
+
+/* Each file's stem, or only its last word. */
+static hub_text name_options(json_t *ggufs, bool in_full)
+{
+    hub_text options = {0};
+    const char *name;
+    json_t *value;
+    json_object_foreach (ggufs, name, value) {
+        size_t end = stem_length(name), start = in_full ? 0 : end;
+        while (start && !strchr("-./", name[start - 1]))
+            start--;
+        options = hub_format("%s%s%.*s", options.text, *options.text ? ", " : "",
+                             (int)(end - start), name + start);
+        if (strlen(options.text) > 700)
+            return hub_format("%.700s...", options.text);
+    }
+    return options;
+}
+
+static bool add_parts(hub_choice *choice, const json_t *listing, const char *first,
+                      tandem_error *err)
+{
+    choice->entry = hub_format("%s", first);
+    if (!add(choice, listing, first, err))
+        return false;
+    if (!ends_with(first, PART_FORM))
+        return true;
+    size_t stem = stem_length(first);
+    const char *rest = first + stem + strlen("-00001");
+    for (long part = 2, count = strtol(rest + strlen("-of-"), NULL, 10); part <= count; part++) {
+        if (!add(choice, listing, hub_format("%.*s-%05ld%s", (int)stem, first, part, rest).text,
+                 err))
+            return false;
+    }
+    return true;
+}
+
+static json_t *find_usual_ggufs(json_t *listing, bool *is_second_best)
+{
+    for (size_t i = 0; i < sizeof(usual_quants) / sizeof(usual_quants[0]); i++) {
+        json_t *found = find_ggufs(listing, usual_quants[i]);
+        if (json_object_size(found))
+            return found;
+        json_decref(found);
+        *is_second_best = true;
+    }
+    return find_ggufs(listing, "");
+}
+
+static bool choose_gguf(json_t *listing, json_t *all, const char *quant, hub_choice *out,
+                        tandem_error *err)
+{
+    if (ends_with(quant, EXTENSION) && has(listing, quant))
+        return add_parts(out, listing, first_part(quant).text, err);
+    json_t *found =
+        *quant ? find_ggufs(listing, quant) : find_usual_ggufs(listing, &out->is_second_best);
+    bool chosen = false;
+    if (json_object_size(found) == 1)
+        chosen = add_parts(out, listing, json_object_iter_key(json_object_iter(found)), err);
+    else if (json_object_size(found) == 0)
+        hub_error_set(err, "no GGUF file is %s; after the colon, give one of %s", quant,
+                      name_options(all, false).text);
+    else
+        hub_error_set(err, "several GGUF files fit; after a colon, give one of %s",
+                      name_options(found, true).text);
+    json_decref(found);
+    return chosen;
+}
+
+static bool choose_folder(const json_t *listing, bool with_weights, hub_choice *out,
+                          tandem_error *err)
+{
+    if (!has(listing, "tokenizer.json"))
+        return hub_fail(err, "tokenizer.json is missing; look for a GGUF conversion of the model");
+    if (with_weights && !has(listing, "config.json"))
+        return hub_fail(err, "config.json is missing");
+    for (const char *const *name = hub_side_files; *name; name++) {
+        if (has(listing, *name))
+            add(out, listing, *name, err);
+    }
+    out->has_index = with_weights && has(listing, HUB_INDEX);
+    return !with_weights ||
+           add(out, listing, out->has_index ? HUB_INDEX : "model.safetensors", err);
+}
+
+bool hub_choose(json_t *listing, const char *quant, bool with_weights, hub_choice *out,
+                tandem_error *err)
+{
+    *out = (hub_choice){.files = json_object()};
+    json_t *all = find_ggufs(listing, "");
+    bool has_ggufs = json_object_size(all) || (ends_with(quant, EXTENSION) && has(listing, quant));
+    bool has_weights = has(listing, HUB_INDEX) || has(listing, "model.safetensors");
+    bool chosen = false;
+    if (has_ggufs && (*quant || !has_weights || !has(listing, "tokenizer.json")))
+        chosen = choose_gguf(listing, all, quant, out, err);
+    else if (*quant)
+        hub_error_set(err, "there are no GGUF files; leave out :%s, and quantise with --quantize",
+                      quant);
+    else if (has_weights || !with_weights)
+        chosen = choose_folder(listing, with_weights, out, err);
+    else
+        hub_error_set(err, "there are neither GGUF files nor model.safetensors or its index; look "
+                           "for a conversion of the model");
+    json_decref(all);
+    return chosen;
+}
+
+bool hub_choose_shards(json_t *listing, const json_t *index, hub_choice *choice, tandem_error *err)
+{
+    json_t *map = json_object_get(index, "weight_map"), *file;
+    const char *tensor;
+    if (json_object_size(map) == 0)
+        return hub_fail(err, HUB_INDEX " is not a JSON object with a \"weight_map\"");
+    json_object_foreach (map, tensor, file) {
+        if (!json_is_string(file))
+            return hub_fail(err, HUB_INDEX " names no file for \"%.200s\"", tensor);
+        if (!add(choice, listing, json_string_value(file), err))
+            return false;
+    }
+    return true;
+}

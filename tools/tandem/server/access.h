@@ -1,0 +1,26 @@
+/* Who may use the server: API keys, and the origins of web pages. */
+#ifndef TD_SERVER_ACCESS_H
+#define TD_SERVER_ACCESS_H
+
+#include "common/input.h"
+
+typedef struct srv_access {
+    cli_text keys, origins; /* one a line; without keys, none is asked for */
+    bool is_loopback;
+} srv_access;
+
+/* Takes the keys of the flag and the file, or else of TANDEM_API_KEY. Both may be NULL. False after
+ * saying why. */
+bool srv_access_read_keys(srv_access *access, const char *key, const char *path);
+void srv_access_free(srv_access *access);
+
+/* Of an Authorization header, which may be NULL. */
+bool srv_access_takes_key(const srv_access *access, const char *authorization);
+
+/* Whether a flag allows the origin. */
+bool srv_access_shares_with(const srv_access *access, const char *origin);
+
+/* Whether the origin is the server's own page, reached as `host`, which may be NULL. */
+bool srv_access_is_own(const srv_access *access, const char *origin, const char *host);
+
+#endif

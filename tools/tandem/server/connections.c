@@ -1,0 +1,145 @@
+#include "server/connections.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "common/cli.h"
+#include "server/clock.h"
+
+struct srv_connection {
+    srv_connection *next, **link;
+    int socket;
+    srv_phase phase;
+    double since;
+    size_t held_bytes;
+    bool is_shut;
+};
+
+struct srv_connections {
+    size_t most, most_held_bytes;
+    double idle_seconds;
+    pthread_mutex_t lock;
+    srv_connection *first;
+    size_t open, held_bytes; /* of those that have not been shut down */
+    size_t served;
+};
+
+srv_connections *srv_connections_create(size_t most, size_t most_held_bytes, double idle_seconds)
+{
+    srv_connections *all = cli_calloc(1, sizeof(*all));
+    *all = (srv_connections){
+        .most = most, .most_held_bytes = most_held_bytes, .idle_seconds = idle_seconds};
+    pthread_mutex_init(&all->lock, NULL);
+    return all;
+}
+
+void srv_connections_destroy(srv_connections *all)
+{
+    pthread_mutex_destroy(&all->lock);
+    free(all);
+}
+
+/* Called locked, as is the next. */
+static void shut(srv_connections *all, srv_connection *c)
+{
+    if (c->is_shut)
+        return;
+    shutdown(c->socket, SHUT_RDWR);
+    c->is_shut = true;
+    all->open--;
+    all->held_bytes -= c->held_bytes;
+}
+
+static bool shut_oldest(srv_connections *all, bool must_hold)
+{
+    srv_connection *oldest = NULL;
+    for (srv_connection *c = all->first; c; c = c->next) {
+        if (!c->is_shut && c->phase == SRV_AWAITING && (c->held_bytes || !must_hold) &&
+            (!oldest || c->since <= oldest->since))
+            oldest = c;
+    }
+    if (oldest)
+        shut(all, oldest);
+    return oldest != NULL;
+}
+
+srv_connection *srv_connection_add(srv_connections *all, int socket)
+{
+    srv_connection *c = cli_calloc(1, sizeof(*c));
+    pthread_mutex_lock(&all->lock);
+    if (all->open >= all->most + SRV_SPARE_CONNECTIONS)
+        shut_oldest(all, false);
+    *c = (srv_connection){
+        .next = all->first, .link = &all->first, .socket = socket, .since = srv_seconds()};
+    if (c->next)
+        c->next->link = &c->next;
+    all->first = c;
+    all->open++;
+    pthread_mutex_unlock(&all->lock);
+    return c;
+}
+
+void srv_connection_remove(srv_connections *all, srv_connection *connection)
+{
+    pthread_mutex_lock(&all->lock);
+    all->open -= !connection->is_shut;
+    all->held_bytes -= connection->is_shut ? 0 : connection->held_bytes;
+    all->served -= connection->phase != SRV_AWAITING;
+    *connection->link = connection->next;
+    if (connection->next)
+        connection->next->link = connection->link;
+    pthread_mutex_unlock(&all->lock);
+    free(connection);
+}
+
+bool srv_connection_enter(srv_connections *all, srv_connection *connection, srv_phase phase)
+{
+    pthread_mutex_lock(&all->lock);
+    all->served -= connection->phase != SRV_AWAITING;
+    all->served += phase != SRV_AWAITING;
+    connection->phase = phase;
+    connection->since = srv_seconds();
+    bool has_room = all->served <= all->most;
+    pthread_mutex_unlock(&all->lock);
+    return has_room;
+}
+
+void srv_connection_hold(srv_connections *all, srv_connection *connection, size_t bytes)
+{
+    pthread_mutex_lock(&all->lock);
+    all->held_bytes += connection->is_shut ? 0 : bytes - connection->held_bytes;
+    connection->held_bytes = bytes;
+    while (all->held_bytes > all->most_held_bytes && shut_oldest(all, true))
+        continue;
+    pthread_mutex_unlock(&all->lock);
+}
+
+void srv_connections_sweep(srv_connections *all)
+{
+    double limit = srv_seconds() - all->idle_seconds;
+    pthread_mutex_lock(&all->lock);
+    for (srv_connection *c = all->first; c; c = c->next) {
+        if (c->phase != SRV_WORKING && c->since < limit)
+            shut(all, c);
+    }
+    pthread_mutex_unlock(&all->lock);
+}
+
+static size_t read_count(srv_connections *all, const size_t *count)
+{
+    pthread_mutex_lock(&all->lock);
+    size_t value = *count;
+    pthread_mutex_unlock(&all->lock);
+    return value;
+}
+
+size_t srv_connections_open(srv_connections *all)
+{
+    return read_count(all, &all->open);
+}
+
+size_t srv_connections_served(srv_connections *all)
+{
+    return read_count(all, &all->served);
+}

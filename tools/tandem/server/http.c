@@ -1,0 +1,261 @@
+#include "server/http.h"
+
+#include <microhttpd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "common/cli.h"
+#include "server/clock.h"
+#include "server/page.h"
+#include "server/routes.h"
+#include "server/values.h"
+
+#define STACK_BYTES ((size_t)4 << 20) /* a chat template may take 1 MiB */
+#define HEADER_BYTES ((size_t)64 << 10)
+#define BLOCK_BYTES ((size_t)32 << 10)
+
+/* A refused body is read to its end if it is no more than this many times the limit: closing on a
+ * client that still sends would cost it the reason. */
+#define PATIENCE 16
+
+typedef struct request {
+    srv_exchange x;
+    const char *shared_origin;
+    double started;
+    uint64_t received;
+    size_t sent; /* of x.reply */
+    bool is_preflight, is_streaming, has_answered;
+} request;
+
+static const char *header(struct MHD_Connection *c, const char *name)
+{
+    return MHD_lookup_connection_value(c, MHD_HEADER_KIND, name);
+}
+
+static bool refuse_size(request *r)
+{
+    return srv_fail(&r->x.fault, 413, "request_too_large",
+                    "the body is over the limit of %llu bytes (--max-body)",
+                    (unsigned long long)r->x.server->max_body_bytes);
+}
+
+static uint64_t announced_bytes(struct MHD_Connection *c)
+{
+    return header(c, "Content-Length") ? strtoull(header(c, "Content-Length"), NULL, 10) : 0;
+}
+
+static bool check_head(request *r, struct MHD_Connection *c, const char *method)
+{
+    srv_exchange *x = &r->x;
+    const srv_access *access = &x->server->access;
+    const char *origin = header(c, "Origin");
+    r->shared_origin = origin && srv_access_shares_with(access, origin) ? origin : NULL;
+    if (origin && !r->shared_origin && !srv_access_is_own(access, origin, header(c, "Host")))
+        return srv_fail(&x->fault, 403, "origin_not_allowed",
+                        "pages of that origin may not use this server; see --allow-origin");
+    if (!x->route)
+        return srv_fail(&x->fault, 404, "unknown_url",
+                        "there is no such route; a client's base URL must end in /v1");
+    r->is_preflight = strcmp(method, "OPTIONS") == 0;
+    if (r->is_preflight)
+        return true;
+    if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, x->route->method) != 0)
+        return srv_fail(&x->fault, 405, "method_not_allowed", "%s takes %s", x->route->path,
+                        x->route->method);
+    if (!x->route->is_open && !srv_access_takes_key(access, header(c, "Authorization")))
+        return srv_fail(
+            &x->fault, 401, "invalid_api_key",
+            "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\"");
+    if (header(c, "Content-Encoding") && strcasecmp(header(c, "Content-Encoding"), "identity") != 0)
+        return srv_fail(&x->fault, 415, NULL,
+                        "Content-Encoding is not supported; send the body as it is");
+    return announced_bytes(c) <= x->server->max_body_bytes || refuse_size(r);
+}
+
+static void take_body(request *r, const char *data, size_t size)
+{
+    srv_exchange *x = &r->x;
+    r->received += size;
+    if (!x->fault.status && r->received > x->server->max_body_bytes)
+        refuse_size(r);
+    if (x->fault.status)
+        return;
+    cli_text_append(&x->body, data, size);
+    srv_connection_hold(x->server->connections, x->connection, x->body.size);
+}
+
+static ssize_t read_reply(void *user, uint64_t position, char *buffer, size_t room)
+{
+    (void)position;
+    request *r = user;
+    srv_exchange *x = &r->x;
+    if (r->sent == x->reply.size && r->is_streaming) {
+        r->sent = x->reply.size = 0;
+        srv_connection_enter(x->server->connections, x->connection, SRV_WORKING);
+        r->is_streaming = srv_completion_stream(x->completion, &x->reply, &x->fault);
+    }
+    srv_connection_enter(x->server->connections, x->connection, SRV_SENDING);
+    size_t size = x->reply.size - r->sent < room ? x->reply.size - r->sent : room;
+    if (size == 0)
+        return MHD_CONTENT_READER_END_OF_STREAM;
+    memcpy(buffer, x->reply.data + r->sent, size);
+    r->sent += size;
+    return (ssize_t)size;
+}
+
+static void add_headers(const request *r, struct MHD_Connection *c, struct MHD_Response *response)
+{
+    const srv_exchange *x = &r->x;
+    unsigned status = x->fault.status;
+    const char *asked = r->is_preflight ? header(c, "Access-Control-Request-Headers") : NULL;
+    const char *const headers[][2] = {
+        {"Content-Type", x->content_type},
+        {"Cache-Control", "no-store"},
+        {"X-Content-Type-Options", "nosniff"},
+        {"Content-Security-Policy", strstr(x->content_type, "html") ? srv_page_policy : NULL},
+        {"X-Accel-Buffering", r->is_streaming ? "no" : NULL},
+        {"WWW-Authenticate", status == 401 ? "Bearer" : NULL},
+        {"Allow", status == 405 || r->is_preflight ? x->route->method : NULL},
+        {"Retry-After", status == 429 || status == 503 ? "1" : NULL},
+        {"Connection", x->server->state == SRV_DRAINING ? "close" : NULL},
+        {"Access-Control-Allow-Origin", r->shared_origin},
+        {"Access-Control-Allow-Headers", r->shared_origin ? asked : NULL},
+        {"Access-Control-Expose-Headers", r->shared_origin ? "Retry-After" : NULL},
+    };
+    for (size_t i = 0; i < sizeof(headers) / sizeof(headers[0]); i++) {
+        if (headers[i][1])
+            MHD_add_response_header(response, headers[i][0], headers[i][1]);
+    }
+}
+
+static enum MHD_Result respond(request *r, struct MHD_Connection *c)
+{
+    srv_exchange *x = &r->x;
+    bool has_room = srv_connection_enter(x->server->connections, x->connection, SRV_WORKING);
+    if (!x->fault.status && !has_room && !x->route->is_open)
+        srv_fail(&x->fault, 429, "too_many_connections",
+                 "too many requests are being served; try again later");
+    if (!x->fault.status && !r->is_preflight)
+        srv_route_answer(x);
+    if (x->fault.status)
+        srv_write_json(&x->reply, srv_fault_json(&x->fault));
+    r->has_answered = true;
+    r->is_streaming = x->completion && srv_completion_is_streamed(x->completion);
+    x->content_type = r->is_streaming ? "text/event-stream; charset=utf-8" : x->content_type;
+    srv_connection_enter(x->server->connections, x->connection, SRV_SENDING);
+
+    unsigned status = x->fault.status ? x->fault.status : 200;
+    x->server->metrics.responses[status]++;
+    struct MHD_Response *response = MHD_create_response_from_callback(
+        r->is_streaming ? MHD_SIZE_UNKNOWN : x->reply.size, BLOCK_BYTES, read_reply, r, NULL);
+    if (!response)
+        return MHD_NO;
+    add_headers(r, c, response);
+    enum MHD_Result result = MHD_queue_response(c, status, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+/* Called for the head, for each part of the body, and once more at its end. */
+static enum MHD_Result on_request(void *user, struct MHD_Connection *c, const char *path,
+                                  const char *method, const char *version, const char *data,
+                                  size_t *size, void **state)
+{
+    (void)version;
+    request *r = *state;
+    if (r && *size == 0)
+        return respond(r, c);
+    if (r) {
+        take_body(r, data, *size);
+        *size = 0;
+        return r->received / PATIENCE <= r->x.server->max_body_bytes ? MHD_YES : MHD_NO;
+    }
+    *state = r = cli_calloc(1, sizeof(*r));
+    r->started = srv_seconds();
+    r->x = (srv_exchange){
+        .server = user,
+        .connection =
+            MHD_get_connection_info(c, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context,
+        .socket = MHD_get_connection_info(c, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+        .content_type = "application/json",
+    };
+    r->x.route = srv_route_find(path, &r->x.operand);
+    bool skips_body =
+        !check_head(r, c, method) &&
+        (header(c, "Expect") || announced_bytes(c) / PATIENCE > r->x.server->max_body_bytes);
+    return skips_body ? respond(r, c) : MHD_YES;
+}
+
+/* Nothing that the client wrote goes into it. */
+static void log_request(const request *r, bool was_sent)
+{
+    const srv_exchange *x = &r->x;
+    if (x->server->is_quiet || !r->has_answered || (x->route && x->route->is_open))
+        return;
+    cli_text line = {0};
+    srv_print(&line, "%s %u", x->route ? x->route->path : "(unknown route)",
+              x->fault.status ? x->fault.status
+              : was_sent      ? 200
+                              : SRV_CLIENT_LEFT);
+    srv_print(&line, " in %.3f s", srv_seconds() - r->started);
+    if (x->completion)
+        srv_completion_describe(x->completion, &line);
+    fprintf(stderr, "tandem: %s\n", line.data);
+    free(line.data);
+}
+
+static void on_request_end(void *user, struct MHD_Connection *c, void **state,
+                           enum MHD_RequestTerminationCode how)
+{
+    (void)c;
+    srv_server *server = user;
+    request *r = *state;
+    if (!r)
+        return;
+    log_request(r, how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
+    srv_completion_destroy(r->x.completion);
+    srv_connection_hold(server->connections, r->x.connection, 0);
+    srv_connection_enter(server->connections, r->x.connection, SRV_AWAITING);
+    free(r->x.body.data);
+    free(r->x.reply.data);
+    free(r);
+    *state = NULL;
+}
+
+static void on_connection(void *user, struct MHD_Connection *c, void **state,
+                          enum MHD_ConnectionNotificationCode what)
+{
+    srv_server *server = user;
+    if (what == MHD_CONNECTION_NOTIFY_STARTED)
+        *state = srv_connection_add(
+            server->connections,
+            MHD_get_connection_info(c, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+    else
+        srv_connection_remove(server->connections, *state);
+}
+
+srv_http *srv_http_start(srv_server *server, int socket, unsigned max_sockets)
+{
+    /* clang-format off */
+    srv_http *http = MHD_start_daemon(
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
+        0, NULL, NULL, on_request, server,
+        MHD_OPTION_LISTEN_SOCKET, socket,
+        MHD_OPTION_CONNECTION_LIMIT, max_sockets,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_BYTES,
+        MHD_OPTION_THREAD_STACK_SIZE, STACK_BYTES,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
+        MHD_OPTION_NOTIFY_COMPLETED, on_request_end, server,
+        MHD_OPTION_END);
+    /* clang-format on */
+    if (!http)
+        cli_fail(CLI_FAILED, "cannot start the HTTP server; check the limits on threads and files");
+    return http;
+}
+
+void srv_http_stop(srv_http *http)
+{
+    MHD_stop_daemon(http);
+}

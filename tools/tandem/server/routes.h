@@ -1,0 +1,34 @@
+/* What each path answers, apart from how HTTP carries it. */
+#ifndef TD_SERVER_ROUTES_H
+#define TD_SERVER_ROUTES_H
+
+#include "server/completion.h"
+#include "server/server.h"
+
+/* One request and its response. */
+typedef struct srv_exchange {
+    srv_server *server;
+    const struct srv_route *route; /* NULL if the path is unknown */
+    const char *operand;           /* what the path has after the route's */
+    srv_connection *connection;
+    int socket;
+    cli_text body;
+
+    srv_fault fault;
+    const char *content_type;
+    cli_text reply;
+    srv_completion *completion; /* if it is streamed, it has the reply */
+} srv_exchange;
+
+typedef struct srv_route {
+    const char *method, *path; /* a path that ends in * takes any rest */
+    void (*answer)(srv_exchange *exchange);
+    bool is_open; /* it needs no key, is never refused for load, and is not logged */
+} srv_route;
+
+const srv_route *srv_route_find(const char *path, const char **operand);
+
+/* Fills the reply or the fault. It may take as long as the model does. */
+void srv_route_answer(srv_exchange *exchange);
+
+#endif

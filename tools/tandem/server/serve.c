@@ -1,0 +1,197 @@
+/* `tandem serve`: listen, load, serve, drain. */
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/cli.h"
+#include "common/model.h"
+#include "common/result.h"
+#include "common/signals.h"
+#include "common/stats.h"
+#include "server/clock.h"
+#include "server/http.h"
+#include "server/listen.h"
+#include "server/serve_flags.h"
+
+#define TICK_MS 100
+#define READERS 4
+#define HELD_BODIES 32 /* of the largest size, that may be arriving at once */
+
+/* OWNER/NAME for a model from the hub; else the file's or the folder's own name. */
+static json_t *name_of(const srv_options *o)
+{
+    if (o->name || strncmp(o->model, "hf:", 3) == 0)
+        return cli_json_text(o->name ? o->name : o->model + 3);
+    char path[4096];
+    size_t length = (size_t)snprintf(path, sizeof(path), "%.4095s", o->model);
+    while (length > 1 && path[length - 1] == '/')
+        path[--length] = '\0';
+    if (length > 5 && strcmp(path + length - 5, ".gguf") == 0)
+        path[length - 5] = '\0';
+    return cli_json_text(strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
+}
+
+static bool has_token(const tandem_model *model, const char *text)
+{
+    tandem_tokens tokens;
+    tandem_model_tokenize(model, text, strlen(text), TANDEM_TOKENIZE_NO_BOS, &tokens, NULL);
+    size_t count = tokens.count;
+    tandem_tokens_free(&tokens);
+    return count == 1;
+}
+
+static bool is_still_wanted(void *user, double loaded)
+{
+    (void)user, (void)loaded;
+    return !cli_take_interrupt() && !cli_must_quit();
+}
+
+/* A signal leaves it done, but with no engine. */
+static int load(srv_served *s, const srv_options *o)
+{
+    tandem_error err;
+    s->model = cli_model_open(o->model);
+    if (!s->model ||
+        !cli_template_open(&s->template, s->model, o->engine.chat_template, o->template_variables))
+        return CLI_FAILED;
+    if (!s->template.chat)
+        fprintf(stderr, "tandem: warning: only /v1/completions will generate: %s\n",
+                s->template.absence.message);
+    s->form = srv_call_form_of(&s->template, &s->shows_calls);
+    s->can_think = has_token(s->model, SRV_THINK) ||
+                   (s->template.chat && tandem_chat_uses(s->template.chat, "enable_thinking"));
+    s->defaults = (tandem_request_params){.size = sizeof(s->defaults), .temperature = 1};
+    if (tandem_model_sampling(s->model, &s->defaults, &err))
+        return cli_fail(CLI_FAILED, "%s", err.message);
+    tandem_engine_params params = o->engine.params;
+    params.progress = is_still_wanted;
+    cli_catch_signals(true);
+    tandem_status status = tandem_engine_create(s->model, &params, &s->engine, &err);
+    return status && status != TANDEM_E_CANCELLED ? cli_fail_engine(&err) : CLI_DONE;
+}
+
+/* Gives whether the engine has failed, and says so once. */
+static bool tick(srv_server *server, bool had_failed)
+{
+    srv_jobs_pump(server->jobs, TICK_MS);
+    srv_connections_sweep(server->connections);
+    tandem_stats stats = {.size = sizeof(stats)};
+    tandem_engine_stats(server->served.engine, &stats);
+    if (stats.failure && !had_failed)
+        cli_fail(CLI_FAILED,
+                 "a device has failed; every request fails until the server is restarted");
+    return stats.failure != TANDEM_OK;
+}
+
+static int serve(srv_server *server, const srv_options *o, const char *url)
+{
+    tandem_stats stats = {.size = sizeof(stats)};
+    tandem_engine_stats(server->served.engine, &stats);
+    server->served.context = stats.context_tokens;
+    server->jobs = srv_jobs_create(server->served.engine, o->max_queue, &server->metrics);
+    server->state = SRV_SERVING;
+    fprintf(stderr, "tandem: serving %s on %s at %s/v1\n", server->served.name, stats.device, url);
+
+    bool has_failed = false;
+    while (!cli_take_interrupt() && !cli_must_quit())
+        has_failed = tick(server, has_failed);
+
+    server->state = SRV_DRAINING;
+    fprintf(stderr, "tandem: finishing %zu requests; Ctrl-C cancels them\n",
+            srv_connections_served(server->connections));
+    double end = srv_seconds() + o->drain_seconds;
+    while (srv_connections_served(server->connections) && srv_seconds() < end &&
+           !cli_take_interrupt())
+        has_failed = tick(server, has_failed);
+
+    /* Clients get a moment to read why. The events must flow until the last job has ended. */
+    srv_jobs_stop(server->jobs);
+    end = srv_seconds() + 1;
+    while (srv_jobs_are_open(server->jobs) ||
+           (srv_connections_served(server->connections) && srv_seconds() < end))
+        srv_jobs_pump(server->jobs, TICK_MS);
+    return has_failed ? CLI_FAILED : CLI_DONE;
+}
+
+static int listen_and_serve(srv_server *server, const srv_options *o)
+{
+    /* Those that have been shut down stay open for a moment. */
+    unsigned sockets = o->max_connections + SRV_SPARE_CONNECTIONS + 1024;
+    srv_listener listener;
+    if (!srv_listen(o->host, o->port, sockets, &listener))
+        return CLI_FAILED;
+    server->access.is_loopback = listener.is_loopback;
+    srv_http *http = srv_http_start(server, listener.socket, sockets);
+    if (!http)
+        return CLI_FAILED;
+    fprintf(stderr, "tandem: listening at %s\n", listener.url);
+    if (!listener.is_loopback && server->access.keys.size == 0)
+        cli_log(NULL, TANDEM_LOG_WARNING,
+                "anyone who can reach this address can use the model; see --api-key");
+    int status = load(&server->served, o);
+    if (server->served.engine)
+        status = serve(server, o, listener.url);
+    srv_http_stop(http);
+    return status;
+}
+
+static int run(srv_server *server, const srv_options *o)
+{
+    if (cli_is_same_file(o->stats, o->api_key_file))
+        return cli_fail(CLI_USAGE, "--stats would overwrite the keys; name another file");
+    FILE *stats = o->stats ? cli_stats_open(o->stats, o->model, o->engine.chat_template) : NULL;
+    if (o->stats && !stats)
+        return CLI_FAILED;
+    signal(SIGPIPE, SIG_IGN); /* the log's reader may leave */
+    int status = listen_and_serve(server, o);
+    if (stats && server->served.engine)
+        return cli_stats_write(stats, o->stats, server->served.engine) ? status : CLI_FAILED;
+    if (stats && stats != stdout)
+        fclose(stats);
+    return status;
+}
+
+static int serve_main(int argc, char **argv)
+{
+    srv_options o;
+    int status = CLI_USAGE;
+    if (!srv_parse_flags(argc, argv, &o, &status))
+        return status;
+    json_t *name = name_of(&o);
+    srv_server server = {
+        .served = {.name = json_string_value(name), .created = time(NULL)},
+        .connections = srv_connections_create(o.max_connections, HELD_BODIES * o.max_body_bytes,
+                                              o.idle_seconds),
+        .access.origins = o.origins,
+        .max_body_bytes = o.max_body_bytes,
+        .is_quiet = o.is_quiet,
+    };
+    sem_init(&server.readers, 0, READERS);
+    status = srv_access_read_keys(&server.access, o.api_key, o.api_key_file) ? run(&server, &o)
+                                                                             : CLI_FAILED;
+
+    srv_jobs_destroy(server.jobs);
+    tandem_engine_destroy(server.served.engine);
+    tandem_chat_destroy(server.served.template.chat);
+    tandem_model_close(server.served.model);
+    srv_connections_destroy(server.connections);
+    srv_access_free(&server.access);
+    sem_destroy(&server.readers);
+    json_decref(name);
+    return status;
+}
+
+const cli_command cli_serve_command = {
+    .name = "serve",
+    .operands = "MODEL",
+    .summary = "Serve OpenAI's API over HTTP",
+    .details =
+        "Give a client the base URL http://127.0.0.1:8080/v1, or open http://127.0.0.1:8080\n"
+        "to chat. SIGTERM or Ctrl-C lets replies end, and then exits.\n"
+        "\n"
+        "Examples:\n"
+        "  tandem serve model.gguf\n"
+        "  tandem serve model.gguf --host 0.0.0.0 --api-key-file keys.txt --device-memory 6G\n",
+    .main = serve_main,
+};

@@ -1,0 +1,73 @@
+#include "server/serve_flags.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/chat_template.h"
+#include "common/cli.h"
+#include "server/values.h"
+
+/* As a browser sends it: in lower case, and with no path. */
+static const char *store_origin(const cli_flag *flag, const char *value, void *field,
+                                char wanted[96])
+{
+    (void)flag;
+    const char *name = strstr(value, "://");
+    size_t length = name ? (size_t)(name + 3 - value) + strcspn(name + 3, "/ *,\n") : 1;
+    bool is_origin = name && name > value && name + 3 < value + length &&
+                     (!value[length] || strcmp(value + length, "/") == 0);
+    if (!is_origin && strcmp(value, "*") != 0)
+        return strncpy(wanted, "an origin such as https://example.org:8443, or *", 96);
+    for (size_t i = 0; i < length; i++)
+        srv_print(field, "%c", tolower((unsigned char)value[i]));
+    srv_print(field, "\n");
+    return NULL;
+}
+
+#define AT(field) offsetof(srv_options, field)
+
+/* clang-format off */
+static const cli_flag flags[] = {
+    {"--host", "ADDRESS", cli_store_text, AT(host), 0, 0, "where to listen (127.0.0.1)"},
+    {"--port", "N", cli_store_u32, AT(port), 0, 65535, "0 takes any that is free (8080)"},
+    {"--name", "NAME", cli_store_text, AT(name), 0, 0, "the model's name in replies (from MODEL)"},
+    {"--api-key", "KEY", cli_store_text, AT(api_key), 0, 0,
+     "require this bearer token ($TANDEM_API_KEY, or none)"},
+    {"--api-key-file", "FILE", cli_store_text, AT(api_key_file), 0, 0,
+     "require one of these, one to a line"},
+    {"--allow-origin", "ORIGIN", store_origin, AT(origins), 0, 0,
+     "let web pages of this origin call; may be repeated (none)"},
+    {"--max-body", "SIZE", cli_store_size, AT(max_body_bytes), 0, 0, "of a request (8M)"},
+    {"--max-connections", "N", cli_store_u32, AT(max_connections), 1, 16384,
+     "that are served at once (1024)"},
+    {"--max-queue", "N", cli_store_u32, AT(max_queue), 1, CLI_MANY,
+     "requests that may wait for the engine (512)"},
+    {"--idle-timeout", "TIME", cli_store_seconds, AT(idle_seconds), 0, 0,
+     "for a client to send a request, or to read on (120s)"},
+    {"--drain-timeout", "TIME", cli_store_seconds, AT(drain_seconds), 0, 0,
+     "for replies to end after SIGTERM (60s)"},
+    {"--chat-template-kwargs", "JSON", cli_store_json_object, AT(template_variables), 0, 0,
+     "further variables for the chat template"},
+    {"--stats", "FILE", cli_store_text, AT(stats), 0, 0, "write statistics as JSON at the end"},
+    {"--quiet", NULL, cli_store_switch, AT(is_quiet), 0, 0, "log no requests"},
+    {0},
+};
+/* clang-format on */
+
+bool srv_parse_flags(int argc, char **argv, srv_options *out, int *status)
+{
+    *out = (srv_options){.host = "127.0.0.1",
+                         .port = 8080,
+                         .max_body_bytes = 8 << 20,
+                         .max_connections = 1024,
+                         .max_queue = 512,
+                         .idle_seconds = 120,
+                         .drain_seconds = 60};
+    cli_flag_group groups[] = {{flags, out}, cli_engine_flags(&out->engine), {0}};
+    if (cli_parse(&cli_serve_command, groups, argc, argv, &out->model, status) &&
+        cli_engine_settle(&out->engine))
+        return true;
+    free(out->origins.data);
+    return false;
+}

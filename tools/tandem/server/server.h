@@ -1,0 +1,29 @@
+/* What the threads of a server share. */
+#ifndef TD_SERVER_SERVER_H
+#define TD_SERVER_SERVER_H
+
+#include <semaphore.h>
+
+#include "server/access.h"
+#include "server/connections.h"
+#include "server/jobs.h"
+
+typedef enum srv_state {
+    SRV_LOADING, /* only the main thread may touch `served` and `jobs` */
+    SRV_SERVING,
+    SRV_DRAINING,
+} srv_state;
+
+typedef struct srv_server {
+    _Atomic srv_state state;
+    srv_served served;
+    srv_jobs *jobs;
+    srv_connections *connections;
+    srv_access access;
+    srv_metrics metrics;
+    sem_t readers; /* bodies that may be parsed and tokenized at once */
+    uint64_t max_body_bytes;
+    bool is_quiet;
+} srv_server;
+
+#endif
