@@ -65,7 +65,7 @@ tandem_status td_lower_attention(td_lowering *l, const td_op *op)
     const td_attention_op *attention = &op->attention;
     td_heads heads = attention->heads;
     uint64_t parts_at = td_attention_parts_at(op->max_rows, heads);
-    td_span parts = td_span_part(op->scratch, parts_at, op->scratch.size - parts_at);
+    td_span parts = td_subspan(op->scratch, parts_at, op->scratch.size - parts_at);
     uint64_t room = parts.size / (td_part_floats(heads) * sizeof(float)) / op->max_rows;
     uint32_t splits =
         (uint32_t)TD_MIN(room, TD_MIN(MAX_SPLITS, attention->max_tokens / TD_SPLIT_TOKENS + 1));

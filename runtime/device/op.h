@@ -25,7 +25,7 @@ typedef struct td_span {
     uint64_t offset, size;
 } td_span;
 
-static inline td_span td_span_part(td_span span, uint64_t offset, uint64_t size)
+static inline td_span td_subspan(td_span span, uint64_t offset, uint64_t size)
 {
     return (td_span){span.buffer, span.offset + offset, size};
 }

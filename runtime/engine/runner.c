@@ -15,7 +15,8 @@ static const td_costs *costs_for(const td_runner *runner)
 {
     const td_placement *placement = &runner->memory->placement;
     uint32_t site = td_main_site(placement);
-    bool shares_cpu = td_is_spread(placement) && td_share_runs(&placement->shares[TD_CPU_SITE]);
+    bool shares_cpu =
+        td_is_multi_device(placement) && td_share_runs(&placement->shares[TD_CPU_SITE]);
     return runner->setup.has_costs[site] && !shares_cpu ? &runner->setup.costs[site] : NULL;
 }
 
@@ -36,7 +37,7 @@ static tandem_status init_scheduler(td_runner *runner, const td_override *overri
         .max_gap_ns = gap_ms * 1000000,
         .layer_count = spec->layer_count,
         .streams_prefill = shape->ring_pages > 0,
-        .never_plans_ahead = td_is_spread(&runner->memory->placement),
+        .never_plans_ahead = td_is_multi_device(&runner->memory->placement),
         .max_kept = MAX_KEPT,
         .costs = costs_for(runner),
     };

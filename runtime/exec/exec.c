@@ -25,17 +25,19 @@ static bool init(td_exec *exec)
 {
     const td_placement *placement = &exec->memory->placement;
     const td_exec_shape *shape = &placement->shape;
-    for (td_track track = 0; track < TD_TRACKS; track++)
-        exec->lines[track].trace = exec->trace;
-    exec->lines[TD_TRACK_HOST_COPY].queue = exec->lines[TD_TRACK_BUS].queue = TD_QUEUE_TRANSFER;
-    exec->lines[TD_TRACK_HOST].is_timed = true;
+    for (td_timeline_id id = 0; id < TD_TIMELINES; id++)
+        exec->timelines[id].trace = exec->trace;
+    exec->timelines[TD_TIMELINE_HOST_COPY].queue = exec->timelines[TD_TIMELINE_BUS].queue =
+        TD_QUEUE_TRANSFER;
+    exec->timelines[TD_TIMELINE_HOST].is_timed = true;
 
     exec->jobs = td_jobs_in(exec->memory->job_table, exec->spec, shape);
-    exec->piece.words = td_zalloc(TD_MAX(td_piece_table_bytes(shape), td_ring_table_bytes(shape)));
-    exec->uploads_read = td_calloc(td_piece_uploads(placement), sizeof(uint64_t));
+    exec->stage_table.words =
+        td_zalloc(TD_MAX(td_stage_table_bytes(shape), td_ring_table_bytes(shape)));
+    exec->uploads_read = td_calloc(td_stage_uploads(placement), sizeof(uint64_t));
     exec->visitors = td_calloc(shape->max_running, sizeof(td_row));
     exec->slot_jobs = td_calloc(shape->max_running, sizeof(uint64_t));
-    return exec->piece.words && exec->uploads_read && exec->visitors && exec->slot_jobs &&
+    return exec->stage_table.words && exec->uploads_read && exec->visitors && exec->slot_jobs &&
            td_step_init(&exec->step, exec->spec, shape) &&
            td_programs_init(&exec->programs, exec->memory);
 }
@@ -67,7 +69,7 @@ void td_exec_destroy(td_exec *exec)
     td_programs_destroy(&exec->programs);
     td_step_destroy(&exec->step);
     td_bytes_free(&exec->copies.list);
-    td_free(exec->piece.words);
+    td_free(exec->stage_table.words);
     td_free(exec->uploads_read);
     td_free(exec->visitors);
     td_free(exec->slot_jobs);
@@ -80,10 +82,10 @@ const td_exec_counters *td_exec_counters_of(const td_exec *exec)
 }
 
 /* Every call gives a new serial, even if it had nothing to submit. */
-static tandem_status close_call(td_line *line, uint64_t *serial, tandem_error *err)
+static tandem_status close_call(td_timeline *timeline, uint64_t *serial, tandem_error *err)
 {
-    TD_TRY(td_line_skip(line, err));
-    *serial = line->issued;
+    TD_TRY(td_timeline_skip(timeline, err));
+    *serial = timeline->issued;
     return TANDEM_OK;
 }
 
@@ -92,7 +94,7 @@ static tandem_status prepare_host(td_exec *exec, const td_row *rows, uint32_t co
                                   tandem_error *err)
 {
     uint64_t job = exec->slot_jobs[rows->sequence->request.slot];
-    TD_TRY(td_line_wait(&exec->lines[TD_TRACK_HOST], job, true, err));
+    TD_TRY(td_timeline_wait(&exec->timelines[TD_TIMELINE_HOST], job, true, err));
     td_jobs_prepare(&exec->jobs, rows, count);
     return TANDEM_OK;
 }
@@ -193,13 +195,13 @@ static tandem_status whole(void *self, const td_plan *plan, uint64_t *serial, ta
         TD_TRY(td_run_pass(exec, step_key(exec, TD_PART_EMBED, td_head_part(exec->spec) + 1),
                            "whole step", 0, err));
     TD_TRY(td_fetch_logits(exec, plan, err));
-    return close_call(&exec->lines[TD_TRACK_DEVICE], serial, err);
+    return close_call(&exec->timelines[TD_TIMELINE_DEVICE], serial, err);
 }
 
-static tandem_status admit_visitors(td_exec *exec, const td_piece *piece, tandem_error *err)
+static tandem_status admit_visitors(td_exec *exec, const td_stage_batch *batch, tandem_error *err)
 {
-    for (uint32_t i = 0; i < piece->visitor_count; i++) {
-        td_sched_request *request = piece->visitors[i];
+    for (uint32_t i = 0; i < batch->visitor_count; i++) {
+        td_sched_request *request = batch->visitors[i];
         td_row *row = &exec->visitors[request->slot];
         td_rows_describe(exec->spec, (td_sequence *)request, request->computed, 1, row);
         row->hand_off = exec->step.shape->max_rows + request->slot;
@@ -208,38 +210,39 @@ static tandem_status admit_visitors(td_exec *exec, const td_piece *piece, tandem
     return TANDEM_OK;
 }
 
-static tandem_status dense(void *self, const td_piece *piece, uint64_t *serial, tandem_error *err)
+static tandem_status dense(void *self, const td_stage_batch *batch, uint64_t *serial,
+                           tandem_error *err)
 {
     td_exec *exec = self;
-    if (piece->stage == 0)
-        TD_TRY(admit_visitors(exec, piece, err));
-    td_piece_write(piece, &exec->step, exec->visitors, &exec->piece);
+    if (batch->stage == 0)
+        TD_TRY(admit_visitors(exec, batch, err));
+    td_stage_write(batch, &exec->step, exec->visitors, &exec->stage_table);
 
-    td_program_key key = stage_key(exec, piece->stage);
-    key.kind = piece->has_main ? TD_PROGRAM_PIECE : TD_PROGRAM_EXTRA;
-    key.rows = *td_table_count(&exec->piece, TD_LIST_ROWS);
-    key.upload = 1 + td_piece_upload(piece->stage, piece->has_main);
+    td_program_key key = stage_key(exec, batch->stage);
+    key.kind = batch->has_main ? TD_PROGRAM_STAGE : TD_PROGRAM_EXTRA;
+    key.rows = *td_table_count(&exec->stage_table, TD_LIST_ROWS);
+    key.upload = 1 + td_stage_upload(batch->stage, batch->has_main);
     for (td_list_id list = TD_LIST_UNPARK; list <= TD_LIST_PARK; list++)
-        key.lists |= *td_table_count(&exec->piece, list) ? 1U << list : 0;
+        key.lists |= *td_table_count(&exec->stage_table, list) ? 1U << list : 0;
     if (key.rows)
         TD_TRY(
-            td_run_pass(exec, key, piece->has_main ? "dense" : "extra dense", piece->stage, err));
-    if (piece->has_main && piece->stage == exec->spec->layer_count)
+            td_run_pass(exec, key, batch->has_main ? "dense" : "extra dense", batch->stage, err));
+    if (batch->has_main && batch->stage == exec->spec->layer_count)
         TD_TRY(td_score_rows(exec, err));
-    return close_call(&exec->lines[TD_TRACK_DEVICE], serial, err);
+    return close_call(&exec->timelines[TD_TIMELINE_DEVICE], serial, err);
 }
 
-static uint32_t write_job(td_exec *exec, const td_piece *piece, td_copy *out)
+static uint32_t write_job(td_exec *exec, const td_stage_batch *batch, td_copy *out)
 {
-    uint32_t group = exec->spec->layers[piece->stage].group;
+    uint32_t group = exec->spec->layers[batch->stage].group;
     const td_step *step = &exec->step;
     td_job_begin(&exec->jobs);
-    for (uint32_t i = 0; piece->has_main && step->has_host_rows && i < step->row_count; i++) {
+    for (uint32_t i = 0; batch->has_main && step->has_host_rows && i < step->row_count; i++) {
         if (td_host_attends(&step->rows[i], group))
             td_job_add(&exec->jobs, &step->rows[i], group);
     }
-    for (uint32_t i = 0; i < piece->visitor_count; i++)
-        td_job_add(&exec->jobs, &exec->visitors[piece->visitors[i]->slot], group);
+    for (uint32_t i = 0; i < batch->visitor_count; i++)
+        td_job_add(&exec->jobs, &exec->visitors[batch->visitors[i]->slot], group);
     return td_job_end(&exec->jobs, out);
 }
 
@@ -253,38 +256,39 @@ static tandem_status run_job(td_exec *exec, uint32_t layer, uint32_t rows, const
     TD_TRY(td_programs_get(
         &exec->programs, (td_program_key){TD_PROGRAM_HOST, part, .end = part + 1}, &program, err));
     TD_TRY(td_device_copy(cpu, TD_QUEUE_COMPUTE, select, 1, (td_ticket){0}, &selected, err));
-    TD_TRY(td_line_run(&exec->lines[TD_TRACK_HOST], cpu, program, selected,
-                       (td_label){"attend", TD_TRACE_HOST_ATTENTION, layer, rows}, err));
+    TD_TRY(td_timeline_run(&exec->timelines[TD_TIMELINE_HOST], cpu, program, selected,
+                           (td_label){"attend", TD_TRACE_HOST_ATTENTION, layer, rows}, err));
 
-    td_line *device = &exec->lines[TD_TRACK_DEVICE];
+    td_timeline *device = &exec->timelines[TD_TIMELINE_DEVICE];
     exec->counters.host_jobs++;
     exec->counters.overlapped_jobs +=
-        td_line_wait(device, device->issued, false, NULL) == TANDEM_E_TIMEOUT;
+        td_timeline_wait(device, device->issued, false, NULL) == TANDEM_E_TIMEOUT;
     return TANDEM_OK;
 }
 
-static tandem_status host_attend(void *self, const td_piece *piece, uint64_t *serial,
+static tandem_status host_attend(void *self, const td_stage_batch *batch, uint64_t *serial,
                                  tandem_error *err)
 {
     td_exec *exec = self;
-    td_line *line = &exec->lines[TD_TRACK_HOST];
+    td_timeline *timeline = &exec->timelines[TD_TIMELINE_HOST];
     td_copy select;
-    uint32_t rows = write_job(exec, piece, &select);
-    TD_TRY(rows ? run_job(exec, piece->stage, rows, &select, err) : td_line_skip(line, err));
-    for (uint32_t i = 0; i < piece->visitor_count; i++)
-        exec->slot_jobs[piece->visitors[i]->slot] = line->issued;
-    *serial = line->issued;
+    uint32_t rows = write_job(exec, batch, &select);
+    TD_TRY(rows ? run_job(exec, batch->stage, rows, &select, err)
+                : td_timeline_skip(timeline, err));
+    for (uint32_t i = 0; i < batch->visitor_count; i++)
+        exec->slot_jobs[batch->visitors[i]->slot] = timeline->issued;
+    *serial = timeline->issued;
     return TANDEM_OK;
 }
 
 static tandem_status head(void *self, const td_plan *plan, uint64_t *serial, tandem_error *err)
 {
     td_exec *exec = self;
-    td_table_clear(&exec->piece);
-    td_samples_write(plan, &exec->piece);
-    TD_TRY(td_run_head(exec, TD_PROGRAM_PIECE, err));
+    td_table_clear(&exec->stage_table);
+    td_samples_write(plan, &exec->stage_table);
+    TD_TRY(td_run_head(exec, TD_PROGRAM_STAGE, err));
     TD_TRY(td_fetch_logits(exec, plan, err));
-    return close_call(&exec->lines[TD_TRACK_DEVICE], serial, err);
+    return close_call(&exec->timelines[TD_TIMELINE_DEVICE], serial, err);
 }
 
 static tandem_status move(void *self, const td_plan *plan, td_tier side, td_tier to,
@@ -292,8 +296,9 @@ static tandem_status move(void *self, const td_plan *plan, td_tier side, td_tier
 {
     td_exec *exec = self;
     TD_TRY(td_migrate(exec, plan, side, to, err));
-    return close_call(&exec->lines[side == TD_TIER_DEVICE ? TD_TRACK_BUS : TD_TRACK_HOST_COPY],
-                      serial, err);
+    return close_call(
+        &exec->timelines[side == TD_TIER_DEVICE ? TD_TIMELINE_BUS : TD_TIMELINE_HOST_COPY], serial,
+        err);
 }
 
 static tandem_status end(void *self, const td_plan *plan, tandem_error *err)
@@ -304,8 +309,8 @@ static tandem_status end(void *self, const td_plan *plan, tandem_error *err)
         exec->counters.pages_moved_to[plan->migrations[i].move.to.tier]++;
     if (!exec->trace)
         return TANDEM_OK;
-    for (td_track track = 0; track < TD_TRACKS; track++)
-        TD_TRY(td_line_trace(&exec->lines[track], err));
+    for (td_timeline_id id = 0; id < TD_TIMELINES; id++)
+        TD_TRY(td_timeline_trace(&exec->timelines[id], err));
     td_trace_add(exec->trace, &(td_slice){td_schedule_name(plan->schedule),
                                           TD_TRACE_STEPS,
                                           plan->started_ns,
@@ -323,10 +328,10 @@ static tandem_status wait(void *self, td_mark mark, bool blocks, uint64_t *busy_
 {
     td_exec *exec = self;
     if (exec->trace)
-        td_line_poll(&exec->lines[TD_TRACK_BUS]);
-    TD_TRY(td_line_wait(&exec->lines[mark.track], mark.serial, blocks, err));
+        td_timeline_poll(&exec->timelines[TD_TIMELINE_BUS]);
+    TD_TRY(td_timeline_wait(&exec->timelines[mark.timeline], mark.serial, blocks, err));
     if (busy_ns)
-        *busy_ns = td_line_busy_ns(&exec->lines[mark.track], mark.serial);
+        *busy_ns = td_timeline_busy_ns(&exec->timelines[mark.timeline], mark.serial);
     return TANDEM_OK;
 }
 

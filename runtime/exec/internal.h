@@ -4,9 +4,9 @@
 
 #include "exec/exec.h"
 #include "exec/jobs.h"
-#include "exec/line.h"
-#include "exec/piece.h"
 #include "exec/programs.h"
+#include "exec/stage.h"
+#include "exec/timeline.h"
 
 typedef struct td_site_state {
     td_ticket earlier_steps; /* all their kernels, which this step's migrations follow */
@@ -26,17 +26,17 @@ struct td_exec {
     uint32_t begun, ended; /* steps; each uses the buffers of its number's parity */
     td_step step;          /* the latest */
     bool has_step_table[TD_MAX_SITES];
-    td_table piece;         /* the latest; also for the head and for rings */
-    uint64_t *uploads_read; /* by td_piece_upload(): when, on the device line */
+    td_table stage_table;   /* the latest; also for the head and for rings */
+    uint64_t *uploads_read; /* by td_stage_upload(): when, on the device timeline */
 
     td_jobs jobs;
     td_row *visitors;    /* by slot */
-    uint64_t *slot_jobs; /* each slot's latest, on the host line */
+    uint64_t *slot_jobs; /* each slot's latest, on the host timeline */
 
     uint32_t next_ring;
-    uint64_t rings_read[2]; /* when, on the device line */
+    uint64_t rings_read[2]; /* when, on the device timeline */
 
-    td_line lines[TD_TRACKS];
+    td_timeline timelines[TD_TIMELINES];
 };
 
 static inline uint32_t td_turn(const td_exec *exec)
@@ -55,11 +55,11 @@ static inline uint32_t td_copy_track(uint32_t site)
 }
 
 /* pass.c: queues the key's parts, as one program for each run of them on one site. The table is
- * `step.table` or `piece`, and the key's `upload` is where it goes. */
+ * `step.table` or `batch`, and the key's `upload` is where it goes. */
 tandem_status td_run_pass(td_exec *exec, td_program_key key, const char *name, uint32_t stage,
                           tandem_error *err);
 
-/* Submits `copies` to a site, in line with its kernels. */
+/* Submits `copies` to a site, in timeline with its kernels. */
 tandem_status td_copy_on_site(td_exec *exec, uint32_t site, const char *name, tandem_error *err);
 
 /* head.c: the head, for the samples of the table that the kind names. */

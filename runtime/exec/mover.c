@@ -6,15 +6,15 @@ td_span td_page_span(const td_exec_memory *memory, uint32_t layer, td_page page)
 {
     const td_pages *pool = &memory->pools[page.tier][layer];
     uint64_t bytes = td_page_bytes(memory->spec->heads);
-    return td_span_part(pool->banks[page.number / pool->pages_per_bank],
-                        page.number % pool->pages_per_bank * bytes, bytes);
+    return td_subspan(pool->banks[page.number / pool->pages_per_bank],
+                      page.number % pool->pages_per_bank * bytes, bytes);
 }
 
 tandem_status td_copy_on_host(td_exec *exec, const char *name, tandem_error *err)
 {
-    return td_line_copy(&exec->lines[TD_TRACK_HOST_COPY], exec->memory->sites[TD_CPU_SITE].device,
-                        &exec->copies, (td_ticket){0},
-                        (td_label){name, .track = TD_TRACE_HOST_COPIES}, err);
+    return td_timeline_copy(&exec->timelines[TD_TIMELINE_HOST_COPY],
+                            exec->memory->sites[TD_CPU_SITE].device, &exec->copies, (td_ticket){0},
+                            (td_label){name, .track = TD_TRACE_HOST_COPIES}, err);
 }
 
 static void add_copies_on_write(td_exec *exec, const td_plan *plan, const td_share *share,
@@ -39,7 +39,7 @@ tandem_status td_copy_on_write(td_exec *exec, const td_plan *plan, tandem_error 
         TD_TRY(td_copy_on_site(exec, site, "copy on write", err));
         add_copies_on_write(exec, plan, &placement->shares[site], TD_TIER_HOST);
         TD_TRY(td_copy_on_host(exec, "copy on write", err));
-        TD_TRY(td_line_drain(&exec->lines[TD_TRACK_HOST_COPY], err));
+        TD_TRY(td_timeline_drain(&exec->timelines[TD_TIMELINE_HOST_COPY], err));
     }
     return TANDEM_OK;
 }
@@ -54,7 +54,7 @@ static void add_migrations(td_exec *exec, const td_plan *plan, const td_site *si
             const td_page_move *move = &plan->migrations[i].move;
             if (move->group != exec->spec->layers[layer].group || move->to.tier != to)
                 continue;
-            td_span staged = td_span_part(staging, used, bytes);
+            td_span staged = td_subspan(staging, used, bytes);
             used += bytes;
             if (side == to)
                 td_copies_add(&exec->copies, staged, td_page_span(exec->memory, layer, move->to));
@@ -72,9 +72,9 @@ tandem_status td_migrate(td_exec *exec, const td_plan *plan, td_tier side, td_ti
         const td_site *site = &exec->memory->sites[i];
         add_migrations(exec, plan, site, side, to);
         if (side == TD_TIER_DEVICE)
-            TD_TRY(td_line_copy(&exec->lines[TD_TRACK_BUS], site->device, &exec->copies,
-                                exec->sites[i].earlier_steps,
-                                (td_label){name, .track = td_copy_track(i)}, err));
+            TD_TRY(td_timeline_copy(&exec->timelines[TD_TIMELINE_BUS], site->device, &exec->copies,
+                                    exec->sites[i].earlier_steps,
+                                    (td_label){name, .track = td_copy_track(i)}, err));
     }
     return td_copy_on_host(exec, name, err);
 }

@@ -1,7 +1,7 @@
-/* From a spec to ops. All fusion is decided here; the executor decides which pieces go into which
+/* From a spec to ops. All fusion is decided here; the executor decides which batches go into which
  * program, on which device, for which rows.
  *
- * A layer is four pieces. Only the named rows pass between them, beside `residual`:
+ * A layer is four batches. Only the named rows pass between them, beside `residual`:
  *
  *   delta -> enter -> qkv -> attend -> attended -> leave -> normed, scores -> experts -> delta
  *

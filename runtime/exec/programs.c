@@ -1,8 +1,8 @@
 #include "exec/programs.h"
 
 #include "exec/jobs.h"
-#include "exec/line.h"
 #include "exec/ops.h"
+#include "exec/timeline.h"
 
 typedef struct cached {
     td_program_key key;
@@ -47,7 +47,7 @@ static bool has_list(const builder *b, td_list_id list)
 static void add_load(builder *b)
 {
     const td_span *uploads =
-        b->key.kind == TD_PROGRAM_STEP ? b->site->step_uploads : b->site->piece_uploads;
+        b->key.kind == TD_PROGRAM_STEP ? b->site->step_uploads : b->site->stage_uploads;
     td_graph *graph = &b->graph;
     td_span table = graph->table;
     graph->table = uploads[b->key.upload - 1];
@@ -62,7 +62,7 @@ static void add_head(builder *b)
 {
     const td_activations *shared = b->graph.at;
     td_activations at = *shared;
-    if (b->key.kind == TD_PROGRAM_PIECE)
+    if (b->key.kind == TD_PROGRAM_STAGE)
         at.normed = b->site->parked;
     if (b->key.kind == TD_PROGRAM_SCORE)
         at.slots = b->site->spare_slots;
@@ -129,7 +129,7 @@ static void add_part(builder *b, uint32_t part)
 static void add_parts(builder *b)
 {
     b->graph.at = b->key.kind == TD_PROGRAM_EXTRA ? &b->site->side : &b->site->at;
-    b->graph.table = b->key.kind == TD_PROGRAM_STEP ? b->site->step_table : b->site->piece_table;
+    b->graph.table = b->key.kind == TD_PROGRAM_STEP ? b->site->step_table : b->site->stage_table;
     if (b->key.upload)
         add_load(b);
     for (uint32_t part = b->key.first; part < b->key.end; part++)
@@ -144,10 +144,9 @@ static void add_ring(builder *b)
     const td_site *site = b->site;
     td_span ring = site->rings[b->key.turn];
     uint64_t table_bytes = td_ring_table_bytes(shape);
-    td_pages pages = {shape->ring_pages,
-                      {td_span_part(ring, table_bytes, ring.size - table_bytes)}};
+    td_pages pages = {shape->ring_pages, {td_subspan(ring, table_bytes, ring.size - table_bytes)}};
     b->graph.at = &site->at;
-    b->graph.table = td_span_part(ring, 0, table_bytes);
+    b->graph.table = td_subspan(ring, 0, table_bytes);
     td_op op = {
         .kind = TD_OP_ATTENTION,
         .table = b->graph.table,

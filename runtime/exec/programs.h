@@ -7,7 +7,7 @@
 
 typedef enum td_program_kind {
     TD_PROGRAM_STEP,  /* parts for the main rows, from the step table */
-    TD_PROGRAM_PIECE, /* a stage's parts, or the head, from a piece table */
+    TD_PROGRAM_STAGE, /* a stage's parts, or the head, from a batch table */
     TD_PROGRAM_EXTRA, /* the same, in the side activations */
     TD_PROGRAM_SCORE, /* the head, for rows of a prompt; it leaves the slots alone */
     TD_PROGRAM_RING,  /* adds a ring's pages to the attention of part `first` */
@@ -20,7 +20,7 @@ typedef struct td_program_key {
     uint32_t first, end; /* parts, which are on one site */
     uint32_t rows, samples;
     uint32_t turn;   /* which of a pair: of buffers for samples, or of rings */
-    uint32_t upload; /* 1 + the step's turn or td_piece_upload(), if it loads its table; else 0 */
+    uint32_t upload; /* 1 + the step's turn or td_stage_upload(), if it loads its table; else 0 */
     uint32_t lists;  /* a bit for each of UNPARK, MERGE, HAND_OFF and PARK that it has an op for */
 } td_program_key;
 

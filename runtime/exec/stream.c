@@ -26,14 +26,14 @@ static uint32_t gather(streamer *s, td_span to)
             continue;
         td_span page = td_page_span(exec->memory, s->layer, table->pages[s->next]);
         td_copies_add(&exec->copies, page,
-                      td_span_part(to, td_ring_table_bytes(shape) + count++ * page.size, 0));
+                      td_subspan(to, td_ring_table_bytes(shape) + count++ * page.size, 0));
     }
     return count;
 }
 
 static void write_table(const streamer *s, uint32_t pages)
 {
-    td_table *table = &s->exec->piece;
+    td_table *table = &s->exec->stage_table;
     td_table_clear(table);
     uint32_t pages_at = table->used, tokens = pages * TD_PAGE_TOKENS;
     for (uint32_t page = 0; page < pages; page++)
@@ -59,23 +59,23 @@ static tandem_status attend(const streamer *s, uint32_t half, uint32_t pages, ta
 {
     td_exec *exec = s->exec;
     const td_site *site = &exec->memory->sites[s->site];
-    td_line *line = &exec->lines[TD_TRACK_DEVICE];
+    td_timeline *timeline = &exec->timelines[TD_TIMELINE_DEVICE];
     td_ticket *reader = &exec->sites[s->site].ring_readers[half];
     uint32_t rows = s->end_row - s->first_row, part = td_part(s->layer, TD_PART_ATTEND);
     td_span staged = site->ring_uploads[half].on[TD_TIER_DEVICE];
     staged.size = td_ring_table_bytes(exec->step.shape) + pages * td_page_bytes(exec->spec->heads);
     td_copies_add(&exec->copies, staged, site->rings[half]);
-    TD_TRY(td_line_copy(&exec->lines[TD_TRACK_BUS], site->device, &exec->copies, *reader,
-                        (td_label){"stream", td_copy_track(s->site), s->layer, rows}, err));
+    TD_TRY(td_timeline_copy(&exec->timelines[TD_TIMELINE_BUS], site->device, &exec->copies, *reader,
+                            (td_label){"stream", td_copy_track(s->site), s->layer, rows}, err));
 
     td_program *program;
     td_program_key key = {TD_PROGRAM_RING, part, part, .rows = rows, .turn = half};
     TD_TRY(td_programs_get(&exec->programs, key, &program, err));
-    TD_TRY(
-        td_line_run(line, site->device, program, td_device_latest(site->device, TD_QUEUE_TRANSFER),
-                    (td_label){"attend to ring", td_kernel_track(s->site), s->layer, rows}, err));
+    TD_TRY(td_timeline_run(
+        timeline, site->device, program, td_device_latest(site->device, TD_QUEUE_TRANSFER),
+        (td_label){"attend to ring", td_kernel_track(s->site), s->layer, rows}, err));
     *reader = td_device_latest(site->device, TD_QUEUE_COMPUTE);
-    exec->rings_read[half] = line->issued;
+    exec->rings_read[half] = timeline->issued;
     exec->counters.pages_streamed += pages;
     return TANDEM_OK;
 }
@@ -90,14 +90,16 @@ static tandem_status stream_request(streamer *s, tandem_error *err)
         if (pages == 0)
             return TANDEM_OK;
         exec->next_ring = !half;
-        TD_TRY(td_line_wait(&exec->lines[TD_TRACK_DEVICE], exec->rings_read[half], true, err));
-        TD_TRY(td_line_trace(&exec->lines[TD_TRACK_DEVICE], err)); /* before it runs again */
-        td_line_poll(&exec->lines[TD_TRACK_BUS]);
+        TD_TRY(td_timeline_wait(&exec->timelines[TD_TIMELINE_DEVICE], exec->rings_read[half], true,
+                                err));
+        TD_TRY(td_timeline_trace(&exec->timelines[TD_TIMELINE_DEVICE],
+                                 err)); /* before it runs again */
+        td_timeline_poll(&exec->timelines[TD_TIMELINE_BUS]);
         TD_TRY(td_copy_on_host(exec, "gather", err));
         write_table(s, pages);
-        memcpy(td_span_mapped(staging->on[TD_TIER_DEVICE]), exec->piece.words,
-               exec->piece.used * sizeof(uint32_t));
-        TD_TRY(td_line_drain(&exec->lines[TD_TRACK_HOST_COPY], err));
+        memcpy(td_span_mapped(staging->on[TD_TIER_DEVICE]), exec->stage_table.words,
+               exec->stage_table.used * sizeof(uint32_t));
+        TD_TRY(td_timeline_drain(&exec->timelines[TD_TIMELINE_HOST_COPY], err));
         TD_TRY(attend(s, half, pages, err));
         s->base += pages * TD_PAGE_TOKENS;
     }

@@ -48,15 +48,15 @@ static bool plan_tables(const td_exec_memory *memory, td_site *site)
 {
     const td_placement *placement = &memory->placement;
     uint64_t step_bytes = td_step_table_bytes(memory->spec, &placement->shape);
-    uint64_t piece_bytes = td_piece_table_bytes(&placement->shape);
+    uint64_t stage_bytes = td_stage_table_bytes(&placement->shape);
     reserve(site, TD_REGION_SCRATCH, &site->step_table, step_bytes);
-    reserve(site, TD_REGION_SCRATCH, &site->piece_table, piece_bytes);
+    reserve(site, TD_REGION_SCRATCH, &site->stage_table, stage_bytes);
     for (size_t turn = 0; turn < TD_COUNT(site->step_uploads); turn++)
         reserve(site, TD_REGION_UPLOAD, &site->step_uploads[turn], step_bytes);
-    site->piece_uploads = td_calloc(td_piece_uploads(placement), sizeof(td_span));
-    for (uint32_t i = 0; site->piece_uploads && i < td_piece_uploads(placement); i++)
-        reserve(site, TD_REGION_UPLOAD, &site->piece_uploads[i], piece_bytes);
-    return site->piece_uploads != NULL;
+    site->stage_uploads = td_calloc(td_stage_uploads(placement), sizeof(td_span));
+    for (uint32_t i = 0; site->stage_uploads && i < td_stage_uploads(placement); i++)
+        reserve(site, TD_REGION_UPLOAD, &site->stage_uploads[i], stage_bytes);
+    return site->stage_uploads != NULL;
 }
 
 static void plan_mailboxes(const td_exec_memory *memory, td_site *site)
@@ -159,7 +159,7 @@ static tandem_status plan_site(td_exec_memory *memory, uint32_t index, tandem_er
         return TANDEM_OK;
 
     plan_activations(memory, site);
-    if (td_is_spread(placement))
+    if (td_is_multi_device(placement))
         plan_mailboxes(memory, site);
     if (site->share->head)
         plan_head(memory, site);
@@ -267,7 +267,7 @@ void td_exec_memory_destroy(td_exec_memory *memory)
         for (td_region region = 0; region < TD_REGIONS; region++)
             td_arena_destroy(&site->regions[region]);
         td_weights_destroy(site->weights);
-        td_free(site->piece_uploads);
+        td_free(site->stage_uploads);
     }
     td_free(memory->pools[TD_TIER_DEVICE]);
     td_free(memory->pools[TD_TIER_HOST]);

@@ -38,7 +38,7 @@ typedef struct td_site {
 
     td_activations at;
     td_span step_table, step_uploads[2]; /* one step is prepared while another runs */
-    td_span piece_table, *piece_uploads; /* by td_piece_upload() */
+    td_span stage_table, *stage_uploads; /* by td_stage_upload() */
     td_span inboxes[TD_MAILBOXES], outboxes[TD_MAILBOXES];
 
     /* With the head. */
@@ -46,7 +46,7 @@ typedef struct td_site {
     td_rows host_logits; /* absent on the CPU, whose logits are read in place */
 
     /* With a host pool. */
-    td_activations side; /* for an extra piece: what main rows keep between pieces is separate */
+    td_activations side; /* for an extra batch: what main rows keep between batches is separate */
     td_rows parked;      /* by slot */
     td_rows spare_parts;
     td_staging qkv_down, parts_up; /* max_rows for the main rows, then a row for each slot */
@@ -68,15 +68,15 @@ typedef struct td_exec_memory {
 
 #define TD_HEAD_UPLOAD 0U
 
-static inline uint32_t td_piece_upload(uint32_t stage, bool has_main)
+static inline uint32_t td_stage_upload(uint32_t stage, bool has_main)
 {
     return 1 + 2 * stage + has_main;
 }
 
-static inline uint32_t td_piece_uploads(const td_placement *placement)
+static inline uint32_t td_stage_uploads(const td_placement *placement)
 {
     uint32_t stages = placement->model->spec.layer_count + 1;
-    return td_has_host_pool(&placement->shape) ? td_piece_upload(stages, false) : 1;
+    return td_has_host_pool(&placement->shape) ? td_stage_upload(stages, false) : 1;
 }
 
 tandem_status td_exec_memory_plan(const td_placement *placement, td_exec_memory **out,

@@ -20,7 +20,7 @@ uint32_t td_site_of(const td_placement *placement, uint32_t part)
     return site;
 }
 
-bool td_is_spread(const td_placement *placement)
+bool td_is_multi_device(const td_placement *placement)
 {
     uint32_t running = 0;
     for (uint32_t site = 0; site < placement->site_count; site++)

@@ -86,7 +86,7 @@ static inline td_part_kind td_part_kind_of(uint32_t part)
 uint32_t td_site_of(const td_placement *placement, uint32_t part);
 
 /* Whether the parts run on more than one site. */
-bool td_is_spread(const td_placement *placement);
+bool td_is_multi_device(const td_placement *placement);
 
 /* The site with the most layers; the last such. */
 uint32_t td_main_site(const td_placement *placement);

@@ -12,7 +12,7 @@ uint64_t td_step_table_bytes(const td_spec *spec, const td_exec_shape *shape)
     return td_table_bytes(per_row * shape->max_rows + per_request * shape->max_running);
 }
 
-uint64_t td_piece_table_bytes(const td_exec_shape *shape)
+uint64_t td_stage_table_bytes(const td_exec_shape *shape)
 {
     return td_table_bytes((uint64_t)shape->max_rows * (TD_MERGE_WORDS + 3 * TD_MOVE_WORDS));
 }

@@ -1,5 +1,5 @@
 /* Writing tables (abi/table.h). A *step table* has what a step's main rows need in every layer. A
- * *piece table* has what changes from one piece to the next, since visitors come and go. */
+ * *batch table* has what changes from one batch to the next, since visitors come and go. */
 #ifndef TD_LAYOUT_TABLE_H
 #define TD_LAYOUT_TABLE_H
 
@@ -47,8 +47,8 @@ static inline uint32_t td_pages_listed(const td_exec_shape *shape, uint32_t grou
 /* Enough for any step. It grows with the device pool, and never beyond that with the context. */
 uint64_t td_step_table_bytes(const td_spec *spec, const td_exec_shape *shape);
 
-/* Enough for any piece, and for the head. */
-uint64_t td_piece_table_bytes(const td_exec_shape *shape);
+/* Enough for any batch, and for the head. */
+uint64_t td_stage_table_bytes(const td_exec_shape *shape);
 
 /* Of the table at the start of a ring. */
 uint64_t td_ring_table_bytes(const td_exec_shape *shape);

@@ -55,7 +55,7 @@ static double layer_bytes(const td_fitter *f, uint32_t layer)
 
 /* Each GPU's layers take the same share of what its other weights leave. Page numbers are common to
  * all layers of a group, so this also makes the pool as large as it can be. */
-static void spread_layers(td_fitter *f)
+static void deal_layers(td_fitter *f)
 {
     td_share *shares = f->fit.placement.shares;
     uint32_t gpus = gpu_count(f), layers = f->spec->layer_count;
@@ -92,5 +92,5 @@ void td_set_shares(td_fitter *f, uint32_t level, bool head_on_cpu)
         shares[site] = (td_share){.embedding = site == 1 && !shares[TD_CPU_SITE].embedding,
                                   .head = site == gpus && !head_on_cpu,
                                   .quantize = f->in->quantize};
-    spread_layers(f);
+    deal_layers(f);
 }

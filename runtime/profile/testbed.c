@@ -119,7 +119,7 @@ static tandem_status move(td_testbed *bed, uint32_t first, td_tier side, td_tier
         uint32_t page = (first + i) % pages;
         bed->plan.migrations[i].move = (td_page_move){.from = {page, from}, .to = {page, to}};
     }
-    out->track = side == TD_TIER_HOST ? TD_TRACK_HOST_COPY : TD_TRACK_BUS;
+    out->timeline = side == TD_TIER_HOST ? TD_TIMELINE_HOST_COPY : TD_TIMELINE_BUS;
     return machine->move(bed->exec, &bed->plan, side, to, &out->serial, err);
 }
 
@@ -181,7 +181,7 @@ void td_testbed_close(td_testbed *bed)
 /* The head of a step that has no samples does nothing but give a mark. */
 static tandem_status await_device(td_testbed *bed, tandem_error *err)
 {
-    td_mark mark = {.track = TD_TRACK_DEVICE};
+    td_mark mark = {.timeline = TD_TIMELINE_DEVICE};
     TD_TRY(machine->head(bed->exec, &bed->plan, &mark.serial, err));
     return await(bed, mark, err);
 }
@@ -189,8 +189,8 @@ static tandem_status await_device(td_testbed *bed, tandem_error *err)
 static tandem_status queue_dense(td_testbed *bed, uint32_t stage, tandem_error *err)
 {
     uint64_t serial;
-    td_piece piece = {.step = &bed->plan, .stage = stage, .has_main = true};
-    return machine->dense(bed->exec, &piece, &serial, err);
+    td_stage_batch batch = {.step = &bed->plan, .stage = stage, .has_main = true};
+    return machine->dense(bed->exec, &batch, &serial, err);
 }
 
 static tandem_status queue_layers(td_testbed *bed, td_trial_kind kind, tandem_error *err)
@@ -220,7 +220,7 @@ static tandem_status run_on_device(td_testbed *bed, td_trial trial, double *ns, 
     return TANDEM_OK;
 }
 
-/* The rows that the CPU reads come from a real piece. Beside it the device runs a step of its
+/* The rows that the CPU reads come from a real batch. Beside it the device runs a step of its
  * own, and the bus reads pages. */
 static tandem_status run_on_host(td_testbed *bed, td_trial trial, double *ns, tandem_error *err)
 {
@@ -240,10 +240,10 @@ static tandem_status run_on_host(td_testbed *bed, td_trial trial, double *ns, ta
     }
     uint64_t start_ns = td_now_ns(), busy_ns = 0;
     for (uint32_t layer = 0; layer < bed->layers; layer++) {
-        td_piece piece = {.step = &bed->plan, .stage = layer, .has_main = true};
-        td_mark mark = {.track = TD_TRACK_HOST};
+        td_stage_batch batch = {.step = &bed->plan, .stage = layer, .has_main = true};
+        td_mark mark = {.timeline = TD_TIMELINE_HOST};
         uint64_t job_ns = 0;
-        TD_TRY(machine->host_attend(bed->exec, &piece, &mark.serial, err));
+        TD_TRY(machine->host_attend(bed->exec, &batch, &mark.serial, err));
         TD_TRY(machine->wait(bed->exec, mark, true, &job_ns, err));
         busy_ns += job_ns;
     }

@@ -33,19 +33,19 @@ static const td_sched_request *preempt_newest(td_planner *planner)
 static void plan_side_stages(td_planner *planner)
 {
     td_plan *plan = planner->plan;
-    td_tactic tactic = plan->course.tactic;
+    td_choice choice = plan->policy.choice;
     uint32_t layers = planner->sched->limits.layer_count;
-    plan->stride = tactic.stride;
-    plan->visitors_ride = td_tactic_rides(tactic, layers);
+    plan->stride = choice.stride;
+    plan->visitors_ride = td_choice_rides(choice, layers);
     plan->side_first = 0;
     plan->side_end = layers + 1;
-    if (tactic.schedule == TD_SCHEDULE_STRIDE && !plan->visitors_ride) {
-        plan->side_first = planner->census.side_stage;
-        uint32_t step = plan->side_first * tactic.stride / layers;
-        if (step + 1 < tactic.stride)
-            plan->side_end = TD_DIV_UP((step + 1) * layers, tactic.stride);
+    if (choice.schedule == TD_SCHEDULE_STRIDE && !plan->visitors_ride) {
+        plan->side_first = planner->summary.side_stage;
+        uint32_t step = plan->side_first * choice.stride / layers;
+        if (step + 1 < choice.stride)
+            plan->side_end = TD_DIV_UP((step + 1) * layers, choice.stride);
     }
-    plan->course.side_stage = plan->side_end % (layers + 1);
+    plan->policy.side_stage = plan->side_end % (layers + 1);
 }
 
 /* The rows that visitors have in each stage, and in the fullest. */
@@ -98,16 +98,16 @@ static void resume_visitor(td_planner *planner, seats *s, td_sched_request *requ
 static bool wants_to_visit(const td_planner *planner, const td_entry *entry)
 {
     const td_sched *sched = planner->sched;
-    td_tactic tactic = planner->plan->course.tactic;
-    if (!td_tactic_has_visitors(tactic) || !td_is_all_on_host(sched, entry->request))
+    td_choice choice = planner->plan->policy.choice;
+    if (!td_choice_has_visitors(choice) || !td_is_all_on_host(sched, entry->request))
         return false;
     for (uint32_t group = 0; group < sched->kv.group_count; group++) {
         if (entry->tiers[group] != TD_TIER_HOST)
             return false;
     }
     double with_half = planner->visitors.tokens + td_tokens_seen(sched, entry->position) / 2;
-    return tactic.schedule != TD_SCHEDULE_PIPELINE ||
-           with_half <= planner->side_share * planner->census.host.tokens;
+    return choice.schedule != TD_SCHEDULE_PIPELINE ||
+           with_half <= planner->side_share * planner->summary.host.tokens;
 }
 
 typedef enum page_search {
@@ -128,9 +128,9 @@ static page_search find_page(td_planner *planner, td_entry *entry)
     /* A request in both pools holds up every stage, so that is a last resort. AUTO, with nobody on
      * the host, has just found that the CPU cannot hide even one request. */
     bool may_switch =
-        td_is_giant(planner->sched, request) ||
+        td_is_oversized(planner->sched, request) ||
         (planner->spills && tier == TD_TIER_DEVICE &&
-         (planner->census.on_host || planner->sched->limits.schedule != TD_SCHEDULE_AUTO));
+         (planner->summary.on_host || planner->sched->limits.schedule != TD_SCHEDULE_AUTO));
     while (td_choose_tiers(planner, entry, tier, may_switch) == 0) {
         const td_sched_request *victim = preempt_newest(planner);
         if (!victim || victim == request)
@@ -145,7 +145,7 @@ void td_plan_decodes(td_planner *planner)
     plan_side_stages(planner);
 
     /* Visitors that ride would bunch up behind a late one, and make one stage's rows too many. */
-    uint32_t even = (uint32_t)planner->census.host.rows / (sched->limits.layer_count + 1);
+    uint32_t even = (uint32_t)planner->summary.host.rows / (sched->limits.layer_count + 1);
     seats s = {.per_stage = planner->plan->visitors_ride ? 2 * even + 4 : sched->limits.max_rows};
     td_sched_request *request = sched->oldest;
     for (uint32_t i = 0; request && i < planner->running; i++, request = request->newer) {

@@ -85,6 +85,6 @@ void td_add_entry(td_planner *planner, td_entry entry)
         count_work(planner, &entry);
     planner->plan->main.samples += td_entry_samples(&entry);
     planner->slots_left -= request->state == TD_REQUEST_WAITING;
-    planner->census.residents += request->state == TD_REQUEST_WAITING;
+    planner->summary.residents += request->state == TD_REQUEST_WAITING;
     planner->plan->entries[planner->plan->entry_count++] = entry;
 }

@@ -5,9 +5,9 @@
 #include "base/alloc.h"
 #include "sched/policy/forecast.h"
 
-/* A dense piece whose rows go to the CPU once it is done. */
+/* A dense batch whose rows go to the CPU once it is done. */
 typedef struct hand_off {
-    td_piece piece;
+    td_stage_batch batch;
     uint64_t serial;
 } hand_off;
 
@@ -23,9 +23,9 @@ typedef struct transfer {
 } transfer;
 
 /* The latest hand-off of some rows: its number, and once the CPU has it, its job. */
-typedef struct lane {
+typedef struct latest_hand_off {
     uint64_t hand_off, job;
-} lane;
+} latest_hand_off;
 
 struct td_order {
     td_sched *sched;
@@ -43,7 +43,7 @@ struct td_order {
     td_sched_request **requests;
     uint32_t *stage_ends;
     double carried_tokens;
-    lane main, side;
+    latest_hand_off main, side;
     transfer transfers[TD_TIERS]; /* by where the pages go */
 
     /* Rings, with counts of what was ever put in and taken out. */
@@ -92,11 +92,12 @@ void td_order_destroy(td_order *order)
     td_free(order);
 }
 
-static tandem_status wait_for(td_order *order, td_track track, uint64_t serial, bool blocks,
-                              tandem_error *err)
+static tandem_status wait_for(td_order *order, td_timeline_id timeline, uint64_t serial,
+                              bool blocks, tandem_error *err)
 {
-    return serial ? order->machine->wait(order->self, (td_mark){track, serial}, blocks, NULL, err)
-                  : TANDEM_OK;
+    return serial
+               ? order->machine->wait(order->self, (td_mark){timeline, serial}, blocks, NULL, err)
+               : TANDEM_OK;
 }
 
 /* Waits for host jobs up to `serial`; with `looks_on`, also takes the later ones that are done. */
@@ -109,8 +110,8 @@ static tandem_status collect_jobs(td_order *order, uint64_t serial, bool looks_o
         uint64_t busy_ns = 0;
         tandem_status status =
             blocks || looks_on
-                ? order->machine->wait(order->self, (td_mark){TD_TRACK_HOST, job->serial}, blocks,
-                                       &busy_ns, err)
+                ? order->machine->wait(order->self, (td_mark){TD_TIMELINE_HOST, job->serial},
+                                       blocks, &busy_ns, err)
                 : TANDEM_E_TIMEOUT;
         if (status)
             return status == TANDEM_E_TIMEOUT && !blocks ? TANDEM_OK : status;
@@ -127,23 +128,23 @@ static bool has_host_load(const td_plan *step)
     return load->tokens + load->pairs > 0;
 }
 
-static tandem_status start_job(td_order *order, const td_piece *piece, tandem_error *err)
+static tandem_status start_job(td_order *order, const td_stage_batch *batch, tandem_error *err)
 {
     if (order->jobs_in - order->jobs_out == order->job_capacity)
         TD_TRY(collect_jobs(order, order->jobs[order->jobs_out % order->job_capacity].serial, false,
                             err));
     uint64_t serial = 0, number = ++order->hand_offs_out;
-    TD_TRY(order->machine->host_attend(order->self, piece, &serial, err));
+    TD_TRY(order->machine->host_attend(order->self, batch, &serial, err));
 
-    td_load load = piece->has_main ? piece->step->main.attention[TD_TIER_HOST] : (td_load){0};
-    load.rows += piece->visitor_count;
-    load.tokens += piece->visitor_tokens;
+    td_load load = batch->has_main ? batch->step->main.attention[TD_TIER_HOST] : (td_load){0};
+    load.rows += batch->visitor_count;
+    load.tokens += batch->visitor_tokens;
     order->step->decode_reads[TD_TIER_HOST] += load.tokens;
     if (serial)
         order->jobs[order->jobs_in++ % order->job_capacity] =
             (host_job){serial, td_decode_attention_ns(order->sched, TD_TIER_HOST, load)};
-    td_entry **entries = order->entries + (piece->visitors - order->requests);
-    for (uint32_t i = 0; i < piece->visitor_count; i++)
+    td_entry **entries = order->entries + (batch->visitors - order->requests);
+    for (uint32_t i = 0; i < batch->visitor_count; i++)
         entries[i]->host_job = serial;
     order->main.job = order->main.hand_off == number ? serial : order->main.job;
     order->side.job = order->side.hand_off == number ? serial : order->side.job;
@@ -157,10 +158,10 @@ static tandem_status hand_over(td_order *order, uint64_t count, tandem_error *er
     while (order->hand_offs_out < order->hand_offs_in) {
         const hand_off *next = &order->hand_offs[order->hand_offs_out % TD_MAX_HAND_OFFS];
         bool blocks = order->hand_offs_out < count;
-        tandem_status status = wait_for(order, TD_TRACK_DEVICE, next->serial, blocks, err);
+        tandem_status status = wait_for(order, TD_TIMELINE_DEVICE, next->serial, blocks, err);
         if (status)
             return status == TANDEM_E_TIMEOUT && !blocks ? TANDEM_OK : status;
-        TD_TRY(start_job(order, &next->piece, err));
+        TD_TRY(start_job(order, &next->batch, err));
     }
     return TANDEM_OK;
 }
@@ -173,11 +174,11 @@ static tandem_status advance_transfers(td_order *order, uint32_t halves_to_leave
         transfer *t = &order->transfers[to];
         if (t->halves_left <= halves_to_leave)
             continue;
-        tandem_status status = wait_for(order, t->mark.track, t->mark.serial, blocks, err);
+        tandem_status status = wait_for(order, t->mark.timeline, t->mark.serial, blocks, err);
         if (status == TANDEM_E_TIMEOUT && !blocks)
             continue;
         TD_TRY(status);
-        t->mark.track = to == TD_TIER_DEVICE ? TD_TRACK_BUS : TD_TRACK_HOST_COPY;
+        t->mark.timeline = to == TD_TIER_DEVICE ? TD_TIMELINE_BUS : TD_TIMELINE_HOST_COPY;
         if (--t->halves_left)
             TD_TRY(order->machine->move(order->self, order->step, to, to, &t->mark.serial, err));
     }
@@ -193,7 +194,7 @@ static tandem_status start_transfers(td_order *order, tandem_error *err)
         if (t->halves_left)
             continue;
         bool goes_down = to == TD_TIER_HOST;
-        *t = (transfer){{goes_down ? TD_TRACK_BUS : TD_TRACK_HOST_COPY, 0}, 2};
+        *t = (transfer){{goes_down ? TD_TIMELINE_BUS : TD_TIMELINE_HOST_COPY, 0}, 2};
         TD_TRY(order->machine->move(order->self, step, goes_down ? TD_TIER_DEVICE : TD_TIER_HOST,
                                     to, &t->mark.serial, err));
     }
@@ -230,104 +231,104 @@ static uint64_t latest_job(const td_order *order, uint32_t stage)
     return job;
 }
 
-static tandem_status wait_for_lane(td_order *order, const lane *l, tandem_error *err)
+static tandem_status wait_for_host(td_order *order, const latest_hand_off *l, tandem_error *err)
 {
     TD_TRY(hand_over(order, l->hand_off, err));
     return collect_jobs(order, l->job, false, err);
 }
 
 /* The visitors that have come this far together, and those that were parked here. */
-static tandem_status gather_all(td_order *order, td_piece *piece, tandem_error *err)
+static tandem_status gather_all(td_order *order, td_stage_batch *batch, tandem_error *err)
 {
-    uint32_t stage = piece->stage;
-    TD_TRY(wait_for_lane(order, &order->side, err));
+    uint32_t stage = batch->stage;
+    TD_TRY(wait_for_host(order, &order->side, err));
     TD_TRY(collect_jobs(order, latest_job(order, stage), false, err));
     for (uint32_t i = order->stage_ends[stage]; i < order->stage_ends[stage + 1]; i++)
         order->carried_tokens += order->entries[i]->tokens;
-    piece->visitor_count = order->stage_ends[stage + 1];
-    piece->visitor_tokens = order->carried_tokens;
+    batch->visitor_count = order->stage_ends[stage + 1];
+    batch->visitor_tokens = order->carried_tokens;
     return TANDEM_OK;
 }
 
 /* The visitors parked here whose attention is done; the others stay. The answer is put off until
- * the device has only its latest piece left, which comes after `two_back`. */
-static tandem_status gather_ready(td_order *order, td_piece *piece, uint64_t two_back,
+ * the device has only its latest batch left, which comes after `two_back`. */
+static tandem_status gather_ready(td_order *order, td_stage_batch *batch, uint64_t two_back,
                                   tandem_error *err)
 {
     const td_sched *sched = order->sched;
-    uint64_t job = latest_job(order, piece->stage);
+    uint64_t job = latest_job(order, batch->stage);
     if (job > sched->host_done)
         TD_TRY(collect_jobs(order, 0, true, err));
     if (job > sched->host_done) {
         TD_TRY(hand_over(order, TD_SUB_OR_ZERO(order->hand_offs_in, 1), err));
-        TD_TRY(wait_for(order, TD_TRACK_DEVICE, two_back, true, err));
-        TD_TRY(collect_jobs(order, piece->has_main ? 0 : job, true, err));
+        TD_TRY(wait_for(order, TD_TIMELINE_DEVICE, two_back, true, err));
+        TD_TRY(collect_jobs(order, batch->has_main ? 0 : job, true, err));
     }
-    uint32_t first = order->stage_ends[piece->stage];
-    piece->visitors = order->requests + first;
-    for (uint32_t i = first; i < order->stage_ends[piece->stage + 1]; i++) {
+    uint32_t first = order->stage_ends[batch->stage];
+    batch->visitors = order->requests + first;
+    for (uint32_t i = first; i < order->stage_ends[batch->stage + 1]; i++) {
         td_entry *entry = order->entries[i];
         if (entry->host_job > sched->host_done) {
             entry->park_layer = entry->resume_layer;
             continue;
         }
-        order->entries[first + piece->visitor_count] = entry;
-        order->requests[first + piece->visitor_count++] = entry->request;
-        piece->visitor_tokens += entry->tokens;
+        order->entries[first + batch->visitor_count] = entry;
+        order->requests[first + batch->visitor_count++] = entry->request;
+        batch->visitor_tokens += entry->tokens;
     }
     return TANDEM_OK;
 }
 
-static tandem_status queue_piece(td_order *order, const td_piece *piece, uint64_t *serial,
+static tandem_status queue_batch(td_order *order, const td_stage_batch *batch, uint64_t *serial,
                                  tandem_error *err)
 {
-    if (!piece->has_main && piece->visitor_count == 0)
+    if (!batch->has_main && batch->visitor_count == 0)
         return TANDEM_OK;
-    bool is_last = piece->stage == order->sched->limits.layer_count;
-    bool hands_main = piece->has_main && has_host_load(piece->step);
+    bool is_last = batch->stage == order->sched->limits.layer_count;
+    bool hands_main = batch->has_main && has_host_load(batch->step);
     TD_TRY(hand_over(order, TD_SUB_OR_ZERO(order->hand_offs_in + 1, TD_MAX_HAND_OFFS), err));
-    TD_TRY(order->machine->dense(order->self, piece, serial, err));
+    TD_TRY(order->machine->dense(order->self, batch, serial, err));
     if (is_last)
         return TANDEM_OK;
-    if (piece->has_main)
-        TD_TRY(order->machine->attend(order->self, piece->step, piece->stage, err));
-    if (!hands_main && piece->visitor_count == 0)
+    if (batch->has_main)
+        TD_TRY(order->machine->attend(order->self, batch->step, batch->stage, err));
+    if (!hands_main && batch->visitor_count == 0)
         return TANDEM_OK;
-    order->hand_offs[order->hand_offs_in++ % TD_MAX_HAND_OFFS] = (hand_off){*piece, *serial};
+    order->hand_offs[order->hand_offs_in++ % TD_MAX_HAND_OFFS] = (hand_off){*batch, *serial};
     order->main.hand_off = hands_main ? order->hand_offs_in : order->main.hand_off;
-    order->side.hand_off = piece->visitor_count ? order->hand_offs_in : order->side.hand_off;
+    order->side.hand_off = batch->visitor_count ? order->hand_offs_in : order->side.hand_off;
     return TANDEM_OK;
 }
 
-static tandem_status queue_pieces(td_order *order, uint64_t *end, tandem_error *err)
+static tandem_status queue_stages(td_order *order, uint64_t *end, tandem_error *err)
 {
     const td_plan *step = order->step;
     uint32_t layers = order->sched->limits.layer_count, side = step->side_first;
     uint64_t serials[2] = {0}; /* of the latest two stages */
     sort_visitors(order);
     order->carried_tokens = 0;
-    order->main = order->side = (lane){0};
+    order->main = order->side = (latest_hand_off){0};
     for (uint32_t stage = 0; stage <= layers; stage++) {
-        td_piece piece = {step, stage, step->main.rows > 0, .visitors = order->requests};
+        td_stage_batch batch = {step, stage, step->main.rows > 0, .visitors = order->requests};
         TD_TRY(advance_transfers(order, 1, false, err));
-        TD_TRY(wait_for_lane(order, &order->main, err));
+        TD_TRY(wait_for_host(order, &order->main, err));
         if (step->visitors_ride) {
-            TD_TRY(gather_ready(order, &piece, serials[stage % 2], err));
+            TD_TRY(gather_ready(order, &batch, serials[stage % 2], err));
         } else if (side == stage && side < step->side_end &&
                    (step->schedule == TD_SCHEDULE_SPLIT || stage == 0 || stage == layers)) {
-            TD_TRY(gather_all(order, &piece, err));
+            TD_TRY(gather_all(order, &batch, err));
             side++;
         }
-        TD_TRY(queue_piece(order, &piece, &serials[stage % 2], err));
+        TD_TRY(queue_batch(order, &batch, &serials[stage % 2], err));
 
         bool has_extra = !step->visitors_ride && side > 0 &&
                          side < TD_MIN(step->side_end, layers) &&
                          side * step->stride % layers == stage;
         if (has_extra) {
-            td_piece extra = {step, side++, .visitors = order->requests};
+            td_stage_batch extra = {step, side++, .visitors = order->requests};
             uint64_t serial;
             TD_TRY(gather_all(order, &extra, err));
-            TD_TRY(queue_piece(order, &extra, &serial, err));
+            TD_TRY(queue_batch(order, &extra, &serial, err));
         }
     }
     TD_TRY(order->machine->head(order->self, step, end, err));
@@ -345,7 +346,7 @@ static tandem_status start_step(td_order *order, uint32_t turn, tandem_error *er
         return TANDEM_OK;
     if (step->is_whole)
         return order->machine->whole(order->self, step, &order->ends[turn], err);
-    return queue_pieces(order, &order->ends[turn], err);
+    return queue_stages(order, &order->ends[turn], err);
 }
 
 static void learn(td_order *order, const td_plan *step)
@@ -364,7 +365,7 @@ static tandem_status finish_step(td_order *order, uint32_t turn, tandem_error *e
     td_plan *step = &order->plans[turn];
     TD_TRY(advance_transfers(order, 1, true, err));
     TD_TRY(advance_transfers(order, 0, true, err));
-    TD_TRY(wait_for(order, TD_TRACK_DEVICE, order->ends[turn], true, err));
+    TD_TRY(wait_for(order, TD_TIMELINE_DEVICE, order->ends[turn], true, err));
     step->started_ns = TD_MAX(step->started_ns, order->last_end_ns);
     order->last_end_ns = order->machine->now_ns(order->self);
     step->actual_ns = order->last_end_ns - step->started_ns;

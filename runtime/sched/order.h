@@ -1,8 +1,9 @@
-/* The order of a step's pieces, and what each waits for. Like the scheduler it has no clock, thread
- * or device of its own: it drives a *machine*, which is the real executor or the simulator's.
+/* The order of a step's batches, and what each waits for. Like the scheduler it has no clock,
+ * thread or device of its own: it drives a *machine*, which is the real executor or the
+ * simulator's.
  *
  * A step's *main* rows (entries that are not visitors) go through every stage together. A *visitor*
- * is one decode row with all its pages on the host. In a piece it is unparked and merged (in stage
+ * is one decode row with all its pages on the host. In a batch it is unparked and merged (in stage
  * 0, embedded), runs the stage, and is handed off and parked; after the last stage it waits for the
  * head. Its page table stays as it is from stage 0 until its token ends or is given up. */
 #ifndef TD_SCHED_ORDER_H
@@ -10,62 +11,64 @@
 
 #include "sched/sched.h"
 
-/* Each track works through what it is given in order. */
-typedef enum td_track {
-    TD_TRACK_DEVICE,
-    TD_TRACK_BUS,
-    TD_TRACK_HOST,      /* attention; giving it work never blocks */
-    TD_TRACK_HOST_COPY, /* between staging and the host pool; never behind attention */
-    TD_TRACKS,
-} td_track;
+/* Each timeline works through what it is given in order. */
+typedef enum td_timeline_id {
+    TD_TIMELINE_DEVICE,
+    TD_TIMELINE_BUS,
+    TD_TIMELINE_HOST,      /* attention; giving it work never blocks */
+    TD_TIMELINE_HOST_COPY, /* between staging and the host pool; never behind attention */
+    TD_TIMELINES,
+} td_timeline_id;
 
-/* Names work on a track. The machine chooses serials, rising and above 0; 0 is always done. */
+/* Names work on a timeline. The machine chooses serials, rising and above 0; 0 is always done. */
 typedef struct td_mark {
-    td_track track;
+    td_timeline_id timeline;
     uint64_t serial;
 } td_mark;
 
 /* Valid during the call. Stage s ends with layer s's QKV. */
-typedef struct td_piece {
+typedef struct td_stage_batch {
     const td_plan *step;
     uint32_t stage;
-    bool has_main; /* without them it is an extra piece, and must leave their activations alone */
+    bool has_main; /* without them it is an extra batch, and must leave their activations alone */
     td_sched_request *const *visitors;
     uint32_t visitor_count;
     double visitor_tokens; /* that they attend to, in a mean layer */
-} td_piece;
+} td_stage_batch;
 
 /* Calls queue work and return its mark's serial; only `wait` blocks. A failure is final.
  *
- * A step is begin(), then either whole() or pieces and head(), or neither if it has no entries;
+ * A step is begin(), then either whole() or batches and head(), or neither if it has no entries;
  * with move() calls in between; and later end(). The next step may begin before that end(), if both
  * are whole. Host attention for visitors may outlive its step. */
 typedef struct td_machine {
-    /* Queues the step's copies on write, and if it is not whole, what its pieces share. */
+    /* Queues the step's copies on write, and if it is not whole, what its batches share. */
     tandem_status (*begin)(void *self, const td_plan *step, tandem_error *err);
 
     /* All of a step that `is_whole`: the host attends to none of its rows. Rows that stream host
      * pages count as the device's. The machine may cut it up as it needs. */
     tandem_status (*whole)(void *self, const td_plan *step, uint64_t *serial, tandem_error *err);
 
-    /* The host attention that the piece's rows need is done. Stage 0 and the last come at most
+    /* The host attention that the batch's rows need is done. Stage 0 and the last come at most
      * once. */
-    tandem_status (*dense)(void *self, const td_piece *piece, uint64_t *serial, tandem_error *err);
+    tandem_status (*dense)(void *self, const td_stage_batch *batch, uint64_t *serial,
+                           tandem_error *err);
 
-    /* The device's attention for the main rows; follows their dense piece at once. */
+    /* The device's attention for the main rows; follows their dense batch at once. */
     tandem_status (*attend)(void *self, const td_plan *step, uint32_t layer, tandem_error *err);
 
-    /* For a dense piece that is done: its visitors and, if has_main, the main rows that have host
+    /* For a dense batch that is done: its visitors and, if has_main, the main rows that have host
      * pages and do not stream. In a layer whose group has none, that may be no row at all. Called
-     * in the order of the dense pieces, of which up to TD_MAX_HAND_OFFS may be waiting for it. */
-    tandem_status (*host_attend)(void *self, const td_piece *piece, uint64_t *serial,
+     * in the order of the dense batches, of which up to TD_MAX_HAND_OFFS may be waiting for it. */
+    tandem_status (*host_attend)(void *self, const td_stage_batch *batch, uint64_t *serial,
                                  tandem_error *err);
 
     /* For the entries where td_entry_samples(), which is final by now; there may be none. */
     tandem_status (*head)(void *self, const td_plan *step, uint64_t *serial, tandem_error *err);
 
     /* One half of the step's migrations to tier `to`, between staging and `side`'s pool: on the BUS
-     * track for the device's side, else on HOST_COPY. The second half comes when the first is done.
+     * timeline for the device's side, else on HOST_COPY. The second half comes when the first is
+     * done.
      */
     tandem_status (*move)(void *self, const td_plan *step, td_tier side, td_tier to,
                           uint64_t *serial, tandem_error *err);

@@ -24,9 +24,9 @@ static bool is_blocked_by_prefixes(const td_sched *sched)
 td_step_shape td_shape_so_far(const td_planner *planner)
 {
     const td_plan *plan = planner->plan;
-    td_step_shape shape = {plan->course.tactic, plan->main, .visitors = planner->visitors};
+    td_step_shape shape = {plan->policy.choice, plan->main, .visitors = planner->visitors};
     if (planner->visitors.rows <= 0)
-        shape.tactic = (td_tactic){plan->is_whole ? TD_SCHEDULE_DEVICE_ONLY : TD_SCHEDULE_SPLIT, 1};
+        shape.choice = (td_choice){plan->is_whole ? TD_SCHEDULE_DEVICE_ONLY : TD_SCHEDULE_SPLIT, 1};
 
     /* The first stage and the last ride with the main rows. */
     shape.side_stages = TD_SUB_OR_ZERO(TD_MIN(plan->side_end, planner->sched->limits.layer_count),
@@ -39,7 +39,7 @@ static void predict(const td_planner *planner)
     const td_sched *sched = planner->sched;
     td_plan *plan = planner->plan;
     td_step_shape shape = td_shape_so_far(planner);
-    plan->schedule = shape.tactic.schedule;
+    plan->schedule = shape.choice.schedule;
     if (!sched->has_costs)
         return;
     if (plan->entry_count)
@@ -59,7 +59,7 @@ static void predict(const td_planner *planner)
 bool td_sched_plan(const td_sched *sched, td_plan *plan)
 {
     *plan = (td_plan){.is_whole = true,
-                      .course = sched->course,
+                      .policy = sched->policy,
                       .entries = plan->entries,
                       .migrations = plan->migrations,
                       .copies = plan->copies};
@@ -78,7 +78,7 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan)
             planner.free[group][tier] =
                 td_pool_free(&sched->kv.pools[group][tier]) + sched->kv.pools[group][tier].idle;
     }
-    td_take_census(&planner);
+    td_summarise_batch(&planner);
     td_choose(&planner);
     td_plan_moves(&planner);
     td_plan_decodes(&planner);

@@ -7,15 +7,15 @@
 /* Fewer ended requests than this say nothing about lengths. */
 #define TD_ENOUGH_HISTORY 4
 
-/* The running requests, summed. A *giant* is one that alone outgrows the device pool. */
-typedef struct td_census {
+/* The running requests, summed. A *oversized* is one that alone outgrows the device pool. */
+typedef struct td_batch_summary {
     td_sched_request *first_waiting;
-    td_sched_request *oldest_on_host; /* that is no giant */
+    td_sched_request *oldest_on_host; /* that is no oversized */
     uint32_t residents;               /* that grow on the device */
-    uint32_t on_host;                 /* that grow on the host, giants aside */
-    uint32_t giants, strays;          /* a stray has pages away from its home */
+    uint32_t on_host;                 /* that grow on the host, oversized aside */
+    uint32_t oversized, in_transit;   /* a stray has pages away from its home */
     uint32_t owed[TD_MAX_GROUPS];     /* device pages that residents need to go on */
-    uint32_t least_giant;             /* no request with fewer tokens issued is one */
+    uint32_t least_oversized;         /* no request with fewer tokens issued is one */
     uint32_t prefill_rows, prefill_position;
 
     /* Decodes that are ready: what they read on the device; on the host if they are free to be
@@ -23,14 +23,14 @@ typedef struct td_census {
     td_load device, host, pinned;
     uint32_t side_stage; /* the first from the cursor on that a visitor waits for */
 
-    /* Sums over all but the giants, and the first that waits. */
+    /* Sums over all but the oversized, and the first that waits. */
     double count, tokens, pages[TD_MAX_GROUPS], prompt_tokens, output_tokens;
-} td_census;
+} td_batch_summary;
 
 typedef struct td_planner {
     const td_sched *sched;
     td_plan *plan;
-    td_census census;
+    td_batch_summary summary;
     uint32_t free[TD_MAX_GROUPS][TD_TIERS]; /* pages that the plan has left, idle ones included */
     uint32_t rows_left, slots_left, moves_left;
     uint64_t attended_left;
@@ -46,13 +46,13 @@ typedef struct td_planner {
     uint32_t mover_count;
 } td_planner;
 
-/* census.c */
+/* summary.c */
 
-void td_take_census(td_planner *planner);
+void td_summarise_batch(td_planner *planner);
 
 /* Pages that the request holds at once in a group, up to the tokens that it has now. */
 uint32_t td_pages_needed(const td_sched *sched, const td_sched_request *request, uint32_t group);
-bool td_is_giant(const td_sched *sched, const td_sched_request *request);
+bool td_is_oversized(const td_sched *sched, const td_sched_request *request);
 bool td_is_all_on_host(const td_sched *sched, const td_sched_request *request);
 bool td_grows_on_host(const td_sched *sched, const td_sched_request *request);
 
@@ -66,7 +66,7 @@ static inline bool td_is_decode(const td_sched_request *request)
            request->issued + 1 == request->known + request->promised;
 }
 
-/* choose.c: sets the plan's goal and tactic, and gap_ns, spills and side_share. */
+/* choose.c: sets the plan's goal and choice, and gap_ns, spills and side_share. */
 
 void td_choose(td_planner *planner);
 
@@ -82,11 +82,11 @@ void td_plan_moves(td_planner *planner);
 /* Device pages that a waiting request must find free in a group. */
 uint32_t td_pages_to_admit(const td_sched *sched, const td_sched_request *request, uint32_t group);
 
-/* Sends a giant's full pages to the host, so that the next step has room for its prefill from
+/* Sends a oversized's full pages to the host, so that the next step has room for its prefill from
  * `position` on. */
-void td_plan_spill(td_planner *planner, td_sched_request *giant, uint32_t position);
+void td_plan_spill(td_planner *planner, td_sched_request *oversized, uint32_t position);
 
-/* Brings giants' pages back into the room that the plan leaves spare. */
+/* Brings oversized' pages back into the room that the plan leaves spare. */
 void td_plan_refill(td_planner *planner);
 
 static inline void td_planner_take(td_planner *planner, uint32_t group, td_tier tier,

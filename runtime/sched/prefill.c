@@ -3,7 +3,7 @@
 
 static bool may_use_host(const td_planner *planner, const td_sched_request *request)
 {
-    return planner->spills || td_is_giant(planner->sched, request);
+    return planner->spills || td_is_oversized(planner->sched, request);
 }
 
 /* All its tokens must fit, beside a page for each resident to grow into: otherwise it would soon be
@@ -16,10 +16,10 @@ static bool can_admit(const td_planner *planner, const td_sched_request *request
         const td_page_table *table = &request->kv.tables[group];
         uint32_t all =
             TD_SUB_OR_ZERO(td_pages_needed(sched, request, group), table->end - table->first);
-        if (td_pages_to_admit(sched, request, group) + planner->census.residents >
+        if (td_pages_to_admit(sched, request, group) + planner->summary.residents >
                 free[TD_TIER_DEVICE] ||
             (planner->running &&
-             all + planner->census.residents > free[TD_TIER_DEVICE] + free[TD_TIER_HOST]))
+             all + planner->summary.residents > free[TD_TIER_DEVICE] + free[TD_TIER_HOST]))
             return false;
     }
     return planner->admits && planner->slots_left > 0;
@@ -47,7 +47,7 @@ static uint32_t plan_chunk(td_planner *planner, td_sched_request *request)
     if (rows <= room || !may_use_host(planner, request))
         return entry.count;
 
-    if (td_is_giant(planner->sched, request) && request->state == TD_REQUEST_RUNNING)
+    if (td_is_oversized(planner->sched, request) && request->state == TD_REQUEST_RUNNING)
         td_plan_spill(planner, request, entry.position + entry.count);
     if (plan->entry_count == 0 && plan->migration_count == 0) {
         /* Nothing will ever free a device page, so its own go on the host. */
@@ -61,14 +61,14 @@ static uint32_t plan_chunk(td_planner *planner, td_sched_request *request)
 
 bool td_plan_prefills(td_planner *planner)
 {
-    const td_census *census = &planner->census;
-    if (!census->prefill_rows &&
-        (!census->first_waiting || !can_admit(planner, census->first_waiting)))
-        return census->first_waiting && planner->slots_left > 0;
+    const td_batch_summary *summary = &planner->summary;
+    if (!summary->prefill_rows &&
+        (!summary->first_waiting || !can_admit(planner, summary->first_waiting)))
+        return summary->first_waiting && planner->slots_left > 0;
 
-    planner->rows_left = planner->plan->course.chunk_rows = td_chunk_rows(planner);
+    planner->rows_left = planner->plan->policy.chunk_rows = td_chunk_rows(planner);
     td_sched_request *request =
-        census->prefill_rows ? planner->sched->oldest : census->first_waiting;
+        summary->prefill_rows ? planner->sched->oldest : summary->first_waiting;
     for (; request; request = request->newer) {
         if (td_is_decode(request) || td_request_ready(request) == 0)
             continue;

@@ -105,27 +105,27 @@ typedef struct td_work {
 } td_work;
 
 /* A way to run a step. */
-typedef struct td_tactic {
+typedef struct td_choice {
     td_schedule schedule; /* neither AUTO nor APEX */
     uint32_t stride;      /* the K of STRIDE, at most the layers; else 1 */
-} td_tactic;
+} td_choice;
 
 /* The steady state that admission steers towards. */
 typedef struct td_goal {
-    td_tactic tactic;
+    td_choice choice;
     double host_tokens;  /* to have on the host, in a mean layer */
     double prefill_rows; /* in a mean step */
     double step_ns;      /* 0 without costs */
 } td_goal;
 
 /* What one plan leaves for the next to know. */
-typedef struct td_course {
+typedef struct td_policy_state {
     td_goal goal;
-    td_tactic tactic;    /* the latest for host rows */
+    td_choice choice;    /* the latest for host rows */
     uint32_t side_stage; /* where the visitors' own cursor is */
     uint32_t chunk_rows; /* the latest allowance for prefill */
     bool is_inviting;    /* requests have left the device for one that still waits */
-} td_course;
+} td_policy_state;
 
 typedef struct td_plan {
     td_schedule schedule; /* neither AUTO nor APEX */
@@ -137,7 +137,7 @@ typedef struct td_plan {
     bool visitors_ride;
     uint32_t side_first, side_end;
 
-    td_course course;
+    td_policy_state policy;
     td_work main;
     td_estimate predicted; /* zero without costs */
     uint64_t predicted_ns;
@@ -205,7 +205,7 @@ typedef struct td_sched {
     uint32_t steps_in_flight;
     uint64_t host_done; /* the serial of the latest host attention known to be complete */
     bool must_drain;    /* the next plan depends on how the step in flight ends */
-    td_course course;
+    td_policy_state policy;
     td_history history;
 
     td_prefix_index prefixes;

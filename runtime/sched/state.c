@@ -10,15 +10,15 @@
 bool td_sched_init(td_sched *sched, const td_sched_limits *limits, const td_kv_group *groups,
                    uint32_t group_count)
 {
-    const td_tactic device_only = {TD_SCHEDULE_DEVICE_ONLY, 1};
+    const td_choice device_only = {TD_SCHEDULE_DEVICE_ONLY, 1};
     *sched = (td_sched){
         .limits = *limits,
         .has_costs = limits->costs != NULL,
         .free_slots = td_calloc(limits->max_running, sizeof(uint32_t)),
         .prefixes.capacity = limits->max_kept,
         .prefix_version = 1,
-        .course = {.goal.tactic = device_only,
-                   .tactic = device_only,
+        .policy = {.goal.choice = device_only,
+                   .choice = device_only,
                    .chunk_rows = limits->max_rows},
     };
     sched->limits.layer_count = TD_MAX(limits->layer_count, 1);
@@ -91,7 +91,7 @@ static void commit_entry(td_sched *sched, td_plan *plan, const td_entry *entry)
         request->state = TD_REQUEST_RUNNING;
         request->slot = sched->free_slots[--sched->free_slot_count];
         sched->waiting_count--;
-        sched->course.is_inviting = false;
+        sched->policy.is_inviting = false;
         sched->reused_tokens += request->reused;
     }
     for (uint32_t group = 0; entry->resume_layer == TD_NO_LAYER && group < sched->kv.group_count;
@@ -134,7 +134,7 @@ static void commit_migration(td_sched *sched, td_migration *migration)
 void td_sched_commit(td_sched *sched, td_plan *plan)
 {
     sched->steps_in_flight++;
-    sched->course = plan->course;
+    sched->policy = plan->policy;
     preempt_newest(sched, plan->preemptions);
     for (td_sched_request *r = plan->drops_prefixes ? sched->oldest : NULL; r; r = r->newer) {
         if (r->state == TD_REQUEST_WAITING)

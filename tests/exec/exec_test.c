@@ -154,7 +154,7 @@ static void test_layers_spread_over_devices(void **state)
         start_on(cases[c].gpus, (tandem_engine_params){.device_memory_bytes = cases[c].budget,
                                                        .device_kv_tokens = cases[c].pool});
         const td_placement *placement = &runner->memory->placement;
-        CHECK(td_is_spread(placement) &&
+        CHECK(td_is_multi_device(placement) &&
                   (td_share_layers(&placement->shares[TD_CPU_SITE]) > 0) == cases[c].uses_cpu,
               "%s", cases[c].name);
         drive_expect_same(drive_alone(drive_request(1, 100)), want);

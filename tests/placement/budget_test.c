@@ -147,7 +147,7 @@ static void test_a_card_is_filled_and_the_host_takes_the_rest(void **state)
 
     /* 9 GiB may be used; the weights take 4.2, and scratch under 0.3. */
     assert_in_range(p.shape.pages[0][TD_TIER_DEVICE], 2300, 2458);
-    assert_true(p.shape.max_rows == 512 && p.shape.context == 131072 && !td_is_spread(&p));
+    assert_true(p.shape.max_rows == 512 && p.shape.context == 131072 && !td_is_multi_device(&p));
     assert_true(p.shape.pages[0][TD_TIER_HOST] > 20000);
 
     p = fit(describe(dense), (machine){TD_DEVICE_DISCRETE, 65536, {10240}},

@@ -39,11 +39,11 @@ static void attend_to(label_machine *m, const td_entry *e, uint32_t layer, td_ti
     }
 }
 
-static void copy_pages(label_machine *m, const label_work *w, td_track track)
+static void copy_pages(label_machine *m, const label_work *w, td_timeline_id timeline)
 {
     const td_plan *step = w->step;
     size_t bytes = sizeof(m->staging[0][0]);
-    td_tier side = track == TD_TRACK_BUS ? TD_TIER_DEVICE : TD_TIER_HOST;
+    td_tier side = timeline == TD_TIMELINE_BUS ? TD_TIER_DEVICE : TD_TIER_HOST;
     for (uint32_t layer = 0; layer < layers_of(m); layer++) {
         uint32_t group = layer % m->sched->kv.group_count;
         for (uint32_t i = 0; w->kind == LABEL_COPY && i < step->copy_count; i++) {
@@ -61,12 +61,12 @@ static void copy_pages(label_machine *m, const label_work *w, td_track track)
     }
 }
 
-static void do_next(label_machine *m, td_track track)
+static void do_next(label_machine *m, td_timeline_id timeline)
 {
-    const label_work *w = &m->queues[track][m->done[track]++ % LABEL_QUEUE];
+    const label_work *w = &m->queues[timeline][m->done[timeline]++ % LABEL_QUEUE];
     m->now_ns += test_below(200000);
     if (w->kind == LABEL_COPY || w->kind == LABEL_MOVE)
-        copy_pages(m, w, track);
+        copy_pages(m, w, timeline);
     for (const td_entry *e = w->rows; e < w->rows + w->count; e++) {
         label_request *r = (label_request *)e->request;
         for (uint32_t layer = 0; w->kind == LABEL_WHOLE && layer < layers_of(m); layer++)
@@ -74,30 +74,31 @@ static void do_next(label_machine *m, td_track track)
         if (w->kind == LABEL_DENSE)
             r->dense_done = w->stage + 1;
         if (w->kind == LABEL_ATTEND)
-            attend_to(m, e, w->stage, track == TD_TRACK_HOST ? TD_TIER_HOST : TD_TIER_DEVICE);
-        if (track == TD_TRACK_HOST)
+            attend_to(m, e, w->stage, timeline == TD_TIMELINE_HOST ? TD_TIER_HOST : TD_TIER_DEVICE);
+        if (timeline == TD_TIMELINE_HOST)
             r->host_done = w->stage + 1;
     }
 }
 
-static label_work *queue(label_machine *m, td_track track, label_work work, uint64_t *serial)
+static label_work *queue(label_machine *m, td_timeline_id timeline, label_work work,
+                         uint64_t *serial)
 {
-    if (m->queued[track] - m->done[track] == LABEL_QUEUE)
-        do_next(m, track);
-    label_work *w = &m->queues[track][m->queued[track]++ % LABEL_QUEUE];
+    if (m->queued[timeline] - m->done[timeline] == LABEL_QUEUE)
+        do_next(m, timeline);
+    label_work *w = &m->queues[timeline][m->queued[timeline]++ % LABEL_QUEUE];
     *w = work;
     if (serial)
-        *serial = m->queued[track];
+        *serial = m->queued[timeline];
     return w;
 }
 
-static void add_rows(label_work *w, const td_piece *piece)
+static void add_rows(label_work *w, const td_stage_batch *batch)
 {
-    const td_plan *step = piece->step;
+    const td_plan *step = batch->step;
     for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++) {
-        bool is_in = !e->is_visitor && piece->has_main;
-        for (uint32_t i = 0; i < piece->visitor_count; i++)
-            is_in |= piece->visitors[i] == e->request;
+        bool is_in = !e->is_visitor && batch->has_main;
+        for (uint32_t i = 0; i < batch->visitor_count; i++)
+            is_in |= batch->visitors[i] == e->request;
         if (is_in)
             w->rows[w->count++] = *e;
     }
@@ -111,7 +112,7 @@ static tandem_status begin(void *self, const td_plan *step, tandem_error *err)
     m->cut_step = step->is_whole ? NULL : step;
     m->on_begin(step);
     for (td_tier tier = 0; step->copy_count && tier < TD_TIERS; tier++)
-        queue(m, tier == TD_TIER_HOST ? TD_TRACK_HOST : TD_TRACK_DEVICE,
+        queue(m, tier == TD_TIER_HOST ? TD_TIMELINE_HOST : TD_TIMELINE_DEVICE,
               (label_work){LABEL_COPY, step, .to = tier}, NULL);
     return TANDEM_OK;
 }
@@ -119,28 +120,30 @@ static tandem_status begin(void *self, const td_plan *step, tandem_error *err)
 static tandem_status whole(void *self, const td_plan *step, uint64_t *serial, tandem_error *err)
 {
     (void)err;
-    label_work *w = queue(self, TD_TRACK_DEVICE, (label_work){LABEL_WHOLE, .step = step}, serial);
-    add_rows(w, &(td_piece){step, .has_main = true});
+    label_work *w =
+        queue(self, TD_TIMELINE_DEVICE, (label_work){LABEL_WHOLE, .step = step}, serial);
+    add_rows(w, &(td_stage_batch){step, .has_main = true});
     CHECK(w->count == step->entry_count, "a whole step has visitors");
     for (const td_entry *e = w->rows; e < w->rows + w->count; e++)
         CHECK(!needs_host(self, e), "a whole step has host rows");
     return TANDEM_OK;
 }
 
-static tandem_status dense(void *self, const td_piece *piece, uint64_t *serial, tandem_error *err)
+static tandem_status dense(void *self, const td_stage_batch *batch, uint64_t *serial,
+                           tandem_error *err)
 {
     (void)err;
     label_machine *m = self;
     label_work *w =
-        queue(m, TD_TRACK_DEVICE, (label_work){LABEL_DENSE, .stage = piece->stage}, serial);
-    add_rows(w, piece);
+        queue(m, TD_TIMELINE_DEVICE, (label_work){LABEL_DENSE, .stage = batch->stage}, serial);
+    add_rows(w, batch);
     uint32_t rows = 0;
     for (const td_entry *e = w->rows; e < w->rows + w->count; e++) {
         label_request *r = (label_request *)e->request;
-        if (piece->stage == 0 && e->resume_layer == TD_NO_LAYER)
+        if (batch->stage == 0 && e->resume_layer == TD_NO_LAYER)
             r->next_stage = r->dense_done = r->host_done = 0;
-        CHECK(r->next_stage++ == piece->stage, "a row enters stage %u out of turn", piece->stage);
-        CHECK(!needs_host(m, e) || r->host_done == piece->stage, "a row does not wait for the CPU");
+        CHECK(r->next_stage++ == batch->stage, "a row enters stage %u out of turn", batch->stage);
+        CHECK(!needs_host(m, e) || r->host_done == batch->stage, "a row does not wait for the CPU");
         rows += e->count;
     }
     CHECK(rows > 0 && rows <= m->sched->limits.max_rows, "a stage has %u rows", rows);
@@ -150,23 +153,23 @@ static tandem_status dense(void *self, const td_piece *piece, uint64_t *serial, 
 static tandem_status attend(void *self, const td_plan *step, uint32_t layer, tandem_error *err)
 {
     (void)err;
-    add_rows(queue(self, TD_TRACK_DEVICE, (label_work){LABEL_ATTEND, .stage = layer}, NULL),
-             &(td_piece){step, .has_main = true});
+    add_rows(queue(self, TD_TIMELINE_DEVICE, (label_work){LABEL_ATTEND, .stage = layer}, NULL),
+             &(td_stage_batch){step, .has_main = true});
     return TANDEM_OK;
 }
 
-static tandem_status host_attend(void *self, const td_piece *piece, uint64_t *serial,
+static tandem_status host_attend(void *self, const td_stage_batch *batch, uint64_t *serial,
                                  tandem_error *err)
 {
     (void)err;
     label_work all = {0};
     label_work *w =
-        queue(self, TD_TRACK_HOST, (label_work){LABEL_ATTEND, .stage = piece->stage}, serial);
-    add_rows(&all, piece);
+        queue(self, TD_TIMELINE_HOST, (label_work){LABEL_ATTEND, .stage = batch->stage}, serial);
+    add_rows(&all, batch);
     for (const td_entry *e = all.rows; e < all.rows + all.count; e++) {
         if (!needs_host(self, e))
             continue;
-        CHECK(((label_request *)e->request)->dense_done == piece->stage + 1,
+        CHECK(((label_request *)e->request)->dense_done == batch->stage + 1,
               "the CPU does not wait for Q, K and V");
         w->rows[w->count++] = *e;
     }
@@ -180,7 +183,7 @@ static tandem_status head(void *self, const td_plan *step, uint64_t *serial, tan
         uint32_t last = TD_MIN(e->park_layer, layers_of(self));
         CHECK(((label_request *)e->request)->next_stage == last + 1, "a row is not where it says");
     }
-    queue(self, TD_TRACK_DEVICE, (label_work){.kind = LABEL_HEAD}, serial);
+    queue(self, TD_TIMELINE_DEVICE, (label_work){.kind = LABEL_HEAD}, serial);
     return TANDEM_OK;
 }
 
@@ -188,7 +191,7 @@ static tandem_status move(void *self, const td_plan *step, td_tier side, td_tier
                           uint64_t *serial, tandem_error *err)
 {
     (void)err;
-    queue(self, side == TD_TIER_DEVICE ? TD_TRACK_BUS : TD_TRACK_HOST_COPY,
+    queue(self, side == TD_TIER_DEVICE ? TD_TIMELINE_BUS : TD_TIMELINE_HOST_COPY,
           (label_work){LABEL_MOVE, step, .to = to}, serial);
     return TANDEM_OK;
 }
@@ -198,8 +201,8 @@ static tandem_status end(void *self, const td_plan *step, tandem_error *err)
     (void)step, (void)err;
     label_machine *m = self;
     m->cut_step = NULL;
-    CHECK(m->done[TD_TRACK_BUS] == m->queued[TD_TRACK_BUS] &&
-              m->done[TD_TRACK_HOST_COPY] == m->queued[TD_TRACK_HOST_COPY],
+    CHECK(m->done[TD_TIMELINE_BUS] == m->queued[TD_TIMELINE_BUS] &&
+              m->done[TD_TIMELINE_HOST_COPY] == m->queued[TD_TIMELINE_HOST_COPY],
           "a step ends before its moves");
     return TANDEM_OK;
 }
@@ -209,21 +212,21 @@ static tandem_status wait_for(void *self, td_mark mark, bool blocks, uint64_t *b
 {
     (void)err;
     label_machine *m = self;
-    for (td_track track = 0; track < TD_TRACKS; track++) {
-        while (m->done[track] < m->queued[track] && test_below(16) < m->haste)
-            do_next(m, track);
+    for (td_timeline_id timeline = 0; timeline < TD_TIMELINES; timeline++) {
+        while (m->done[timeline] < m->queued[timeline] && test_below(16) < m->haste)
+            do_next(m, timeline);
     }
     const td_plan *step = m->cut_step;
-    if (m->done[mark.track] < mark.serial && blocks && mark.track == TD_TRACK_HOST && step &&
-        step->schedule == TD_SCHEDULE_OVERLAP) {
+    if (m->done[mark.timeline] < mark.serial && blocks && mark.timeline == TD_TIMELINE_HOST &&
+        step && step->schedule == TD_SCHEDULE_OVERLAP) {
         const td_load *load = &step->main.attention[TD_TIER_HOST];
         CHECK(step->main.rows == 0 || load->tokens + load->pairs > 0, "a late CPU stalls overlap");
     }
-    while (blocks && m->done[mark.track] < mark.serial)
-        do_next(m, mark.track);
+    while (blocks && m->done[mark.timeline] < mark.serial)
+        do_next(m, mark.timeline);
     if (busy_ns)
         *busy_ns = test_below(100000);
-    return m->done[mark.track] < mark.serial ? TANDEM_E_TIMEOUT : TANDEM_OK;
+    return m->done[mark.timeline] < mark.serial ? TANDEM_E_TIMEOUT : TANDEM_OK;
 }
 
 static uint64_t now_ns(void *self)

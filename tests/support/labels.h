@@ -43,8 +43,8 @@ typedef struct label_machine {
     void (*on_begin)(const td_plan *step);
     uint32_t pages[LABEL_LAYERS][TD_TIERS][LABEL_PAGES][TD_PAGE_TOKENS];
     uint32_t staging[LABEL_LAYERS][LABEL_MOVES][TD_PAGE_TOKENS];
-    label_work queues[TD_TRACKS][LABEL_QUEUE];
-    uint64_t queued[TD_TRACKS], done[TD_TRACKS], now_ns;
+    label_work queues[TD_TIMELINES][LABEL_QUEUE];
+    uint64_t queued[TD_TIMELINES], done[TD_TIMELINES], now_ns;
     const td_plan *cut_step; /* between its begin() and its end() */
 } label_machine;
 

@@ -1,5 +1,5 @@
 /* Choosing a schedule. Each step answers two questions. The goal: with the best load on the host,
- * which schedule would give the most tokens? Admission steers towards that load. The tactic: which
+ * which schedule would give the most tokens? Admission steers towards that load. The choice: which
  * gives the most with the load that is there now? */
 #include <math.h>
 
@@ -16,7 +16,7 @@
 
 /* Shares of the gap limit: the goal leaves room for loads and steps that vary around their mean. */
 #define GOAL_GAP_SHARE 0.9
-#define TACTIC_GAP_SHARE 0.94
+#define CHOICE_GAP_SHARE 0.94
 
 /* The share of gaps that may exceed the limit. */
 #define RARE_GAPS 0.009
@@ -49,20 +49,20 @@ typedef struct outlook {
     double gap_ns;
 } outlook;
 
-static td_step_shape shape_of(const td_sched *sched, const situation *s, td_tactic tactic,
+static td_step_shape shape_of(const td_sched *sched, const situation *s, td_choice choice,
                               double device_rows, double host_rows)
 {
     uint32_t layers = sched->limits.layer_count;
-    double tokens = device_rows + host_rows / td_steps_per_token(tactic, layers);
+    double tokens = device_rows + host_rows / td_steps_per_token(choice, layers);
     double prefill = tokens * s->prefill_per_token;
     td_step_shape shape = {
-        .tactic = tactic,
+        .choice = choice,
         .main = {.rows = (uint32_t)ceil(device_rows + prefill),
                  .samples = (uint32_t)ceil(tokens),
                  .attention = {{device_rows, s->device.tokens, prefill * s->pairs_per_row},
                                s->pinned}},
         .visitors = {.rows = host_rows, .tokens = host_rows * s->tokens},
-        .side_stages = (layers - 1.0) / tactic.stride,
+        .side_stages = (layers - 1.0) / choice.stride,
     };
     return shape;
 }
@@ -102,21 +102,21 @@ static double stay_of(const situation *s, double share)
 
 /* A request's first token on the host is late: it has moved, and under STRIDE it then waits for the
  * others to end theirs. Gives the steps that this adds to all but the rarest gaps. */
-static double joining_steps(td_tactic tactic, double share, double moving)
+static double joining_steps(td_choice choice, double share, double moving)
 {
-    return share > RARE_GAPS ? moving + (tactic.stride - 1) * (1 - RARE_GAPS / share) : 0;
+    return share > RARE_GAPS ? moving + (choice.stride - 1) * (1 - RARE_GAPS / share) : 0;
 }
 
-static outlook predict(const td_sched *sched, const situation *s, td_tactic tactic,
+static outlook predict(const td_sched *sched, const situation *s, td_choice choice,
                        double host_rows)
 {
     uint32_t layers = sched->limits.layer_count;
-    double steps = td_steps_per_token(tactic, layers);
-    td_step_shape shape = shape_of(sched, s, tactic, s->device.rows, host_rows);
-    if (tactic.schedule == TD_SCHEDULE_PIPELINE && host_rows > 0)
+    double steps = td_steps_per_token(choice, layers);
+    td_step_shape shape = shape_of(sched, s, choice, s->device.rows, host_rows);
+    if (choice.schedule == TD_SCHEDULE_PIPELINE && host_rows > 0)
         balance_pipeline(sched, &shape);
     double step = step_ns(sched, &shape), device_rows = s->device.rows;
-    if (td_tactic_rides(tactic, layers))
+    if (td_choice_rides(choice, layers))
         steps = TD_MAX(steps,
                        layers * td_decode_attention_ns(sched, TD_TIER_HOST, shape.visitors) / step);
 
@@ -129,43 +129,43 @@ static outlook predict(const td_sched *sched, const situation *s, td_tactic tact
         joins = TD_MIN(host_tokens / stay, TRANSIT_SHARE * prompts / (2 * moving + 1));
         host_tokens = joins * stay;
         device_rows = TD_MAX(device_rows - joins * (2 * moving + 1), 0);
-        host_tokens *= stay / (stay + (moving + (tactic.stride - 1) / 2.0) / steps);
+        host_tokens *= stay / (stay + (moving + (choice.stride - 1) / 2.0) / steps);
     }
 
     /* Tokens that are not made need no prefill either. */
     double tokens = device_rows + host_tokens,
-           planned = s->device.rows + host_rows / td_steps_per_token(tactic, layers);
+           planned = s->device.rows + host_rows / td_steps_per_token(choice, layers);
     double prefill = tokens * s->prefill_per_token;
     if (tokens < planned) {
         double rows = shape.main.rows, fewer = rows - (planned - tokens) * s->prefill_per_token;
         step -= layers * (td_dense_ns(sched, rows) - td_dense_ns(sched, fewer)) / 2;
     }
     return (outlook){
-        .goal = {tactic, host_rows * s->tokens, prefill, step},
+        .goal = {choice, host_rows * s->tokens, prefill, step},
         .rate =
             (device_rows * s->device.tokens / TD_MAX(s->device.rows, 1) + host_tokens * s->tokens) /
             step,
         .gap_ns = host_rows > 0
-                      ? (steps + joining_steps(tactic, joins / TD_MAX(tokens, 1), moving)) * step
+                      ? (steps + joining_steps(choice, joins / TD_MAX(tokens, 1), moving)) * step
                       : step,
     };
 }
 
 /* Visitors that go together share a stage with the main rows, and must leave those room. */
-static double most_together(const td_sched *sched, td_tactic tactic)
+static double most_together(const td_sched *sched, td_choice choice)
 {
-    return td_tactic_rides(tactic, sched->limits.layer_count)
+    return td_choice_rides(choice, sched->limits.layer_count)
                ? INFINITY
                : sched->limits.max_rows * COHORT_SHARE;
 }
 
 /* With as many host rows as the schedule hides. More rows make longer steps, so finding how many
  * takes some rounds. */
-static outlook predict_full(const td_sched *sched, const situation *s, td_tactic tactic)
+static outlook predict_full(const td_sched *sched, const situation *s, td_choice choice)
 {
     double layers = sched->limits.layer_count,
-           steps = td_steps_per_token(tactic, sched->limits.layer_count);
-    double most = TD_MIN(s->most_rows, most_together(sched, tactic)), copies = 0;
+           steps = td_steps_per_token(choice, sched->limits.layer_count);
+    double most = TD_MIN(s->most_rows, most_together(sched, choice)), copies = 0;
     double stay = stay_of(s, 0.5);
     if (stay > 0) {
         /* Moves out and back share the bus, and their copies take the CPU's time. */
@@ -175,45 +175,45 @@ static outlook predict_full(const td_sched *sched, const situation *s, td_tactic
     }
     double rows = 1;
     for (int round = 0; round < 3; round++) {
-        td_step_shape shape = shape_of(sched, s, tactic, s->device.rows, rows);
+        td_step_shape shape = shape_of(sched, s, choice, s->device.rows, rows);
         double row_ns = td_decode_attention_ns(sched, TD_TIER_HOST, shape.visitors) / rows + copies;
         double hidden = td_forecast_window_ns(sched, &shape) / TD_MAX(row_ns, 1);
         rows = TD_MAX(TD_MIN(hidden, most), 1);
     }
-    return predict(sched, s, tactic, rows);
+    return predict(sched, s, choice, rows);
 }
 
 /* SPLIT, PIPELINE, strides that rise by about an eighth, OVERLAP; then AUTO, for no more. */
-static td_tactic next_candidate(td_tactic tactic, uint32_t layers)
+static td_choice next_candidate(td_choice choice, uint32_t layers)
 {
-    if (tactic.schedule == TD_SCHEDULE_DEVICE_ONLY)
-        return (td_tactic){TD_SCHEDULE_SPLIT, 1};
-    if (tactic.schedule == TD_SCHEDULE_SPLIT)
-        return (td_tactic){TD_SCHEDULE_PIPELINE, 1};
-    if (tactic.schedule == TD_SCHEDULE_OVERLAP)
-        return (td_tactic){TD_SCHEDULE_AUTO, 1};
-    uint32_t stride = tactic.stride + TD_MAX(tactic.stride / 6, 1);
-    return stride < layers ? (td_tactic){TD_SCHEDULE_STRIDE, stride}
-                           : (td_tactic){TD_SCHEDULE_OVERLAP, 1};
+    if (choice.schedule == TD_SCHEDULE_DEVICE_ONLY)
+        return (td_choice){TD_SCHEDULE_SPLIT, 1};
+    if (choice.schedule == TD_SCHEDULE_SPLIT)
+        return (td_choice){TD_SCHEDULE_PIPELINE, 1};
+    if (choice.schedule == TD_SCHEDULE_OVERLAP)
+        return (td_choice){TD_SCHEDULE_AUTO, 1};
+    uint32_t stride = choice.stride + TD_MAX(choice.stride / 6, 1);
+    return stride < layers ? (td_choice){TD_SCHEDULE_STRIDE, stride}
+                           : (td_choice){TD_SCHEDULE_OVERLAP, 1};
 }
 
-static bool is_same(td_tactic a, td_tactic b)
+static bool is_same(td_choice a, td_choice b)
 {
     return a.schedule == b.schedule && a.stride == b.stride;
 }
 
-static const td_tactic device_only = {TD_SCHEDULE_DEVICE_ONLY, 1};
+static const td_choice device_only = {TD_SCHEDULE_DEVICE_ONLY, 1};
 
 /* With the most host rows that keep to the gap, if any do. Their prefill makes steps longer, and
  * the gap jumps where a move takes one step more, so this bisects. */
-static outlook predict_within(const td_sched *sched, const situation *s, td_tactic tactic,
+static outlook predict_within(const td_sched *sched, const situation *s, td_choice choice,
                               double gap_ns)
 {
-    outlook best = predict_full(sched, s, tactic);
+    outlook best = predict_full(sched, s, choice);
     double low = 1, high = best.goal.host_tokens / s->tokens;
     for (int round = best.gap_ns > gap_ns ? 6 : 0; round > 0 && high - low > 0.5; round--) {
         double rows = (low + high) / 2;
-        outlook o = predict(sched, s, tactic, rows);
+        outlook o = predict(sched, s, choice, rows);
         *(o.gap_ns > gap_ns ? &high : &low) = rows;
         best = o.gap_ns > gap_ns ? best : o;
     }
@@ -224,16 +224,16 @@ static td_goal best_goal(const td_planner *planner, const situation *s, outlook 
 {
     const td_sched *sched = planner->sched;
     uint32_t layers = sched->limits.layer_count;
-    td_tactic held = sched->course.goal.tactic, tactic = device_only;
+    td_choice held = sched->policy.goal.choice, choice = device_only;
     td_goal best = alone.goal;
     double to_beat = alone.rate * LEAST_GAIN;
     double gap_ns = planner->gap_ns > 0 ? planner->gap_ns * GOAL_GAP_SHARE : INFINITY;
     while (s->most_rows >= 1 &&
-           (tactic = next_candidate(tactic, layers)).schedule != TD_SCHEDULE_AUTO) {
-        if (td_steps_per_token(tactic, layers) * alone.gap_ns >= gap_ns)
+           (choice = next_candidate(choice, layers)).schedule != TD_SCHEDULE_AUTO) {
+        if (td_steps_per_token(choice, layers) * alone.gap_ns >= gap_ns)
             break;
-        outlook o = predict_within(sched, s, tactic, gap_ns);
-        double score = o.rate * (is_same(held, tactic) ? HYSTERESIS : 1);
+        outlook o = predict_within(sched, s, choice, gap_ns);
+        double score = o.rate * (is_same(held, choice) ? HYSTERESIS : 1);
         if (score > to_beat && o.gap_ns <= gap_ns) {
             best = o.goal;
             to_beat = score;
@@ -245,56 +245,56 @@ static td_goal best_goal(const td_planner *planner, const situation *s, outlook 
 /* The most tokens within the gap limit. The load is there whether or not it fits, so an excess is
  * only penalised: the shortest gap at any price would idle the device, which the load needs to
  * drain. */
-static td_tactic best_tactic(const td_planner *planner, const situation *s)
+static td_choice best_choice(const td_planner *planner, const situation *s)
 {
     const td_sched *sched = planner->sched;
-    td_tactic tactic = device_only, best = {TD_SCHEDULE_SPLIT, 1};
+    td_choice choice = device_only, best = {TD_SCHEDULE_SPLIT, 1};
     double to_beat = -INFINITY;
-    while ((tactic = next_candidate(tactic, sched->limits.layer_count)).schedule !=
+    while ((choice = next_candidate(choice, sched->limits.layer_count)).schedule !=
            TD_SCHEDULE_AUTO) {
-        if (planner->census.host.rows * COHORT_SHARE > most_together(sched, tactic))
+        if (planner->summary.host.rows * COHORT_SHARE > most_together(sched, choice))
             continue;
-        outlook o = predict(sched, s, tactic, planner->census.host.rows);
-        double bonus = !is_same(tactic, sched->course.tactic) ? 1
-                       : sched->course.side_stage             ? MID_TOKEN_HYSTERESIS
+        outlook o = predict(sched, s, choice, planner->summary.host.rows);
+        double bonus = !is_same(choice, sched->policy.choice) ? 1
+                       : sched->policy.side_stage             ? MID_TOKEN_HYSTERESIS
                                                               : HYSTERESIS;
         double within =
-            planner->gap_ns > 0 ? TD_MIN(planner->gap_ns * TACTIC_GAP_SHARE / o.gap_ns, 1) : 1;
+            planner->gap_ns > 0 ? TD_MIN(planner->gap_ns * CHOICE_GAP_SHARE / o.gap_ns, 1) : 1;
         double score = o.rate * bonus * within * within * within * within * within;
         if (score > to_beat) {
-            best = tactic;
+            best = choice;
             to_beat = score;
         }
     }
     return best;
 }
 
-/* While requests wait and the host is still filling, a tactic that suits its light load would make
+/* While requests wait and the host is still filling, a choice that suits its light load would make
  * longer steps, which admit fewer requests, and so keep the load light. */
 static bool follows_goal(const td_planner *planner, const situation *now)
 {
-    const td_census *census = &planner->census;
-    const td_goal *goal = &planner->plan->course.goal;
-    return census->first_waiting && census->host.tokens <= goal->host_tokens &&
+    const td_batch_summary *summary = &planner->summary;
+    const td_goal *goal = &planner->plan->policy.goal;
+    return summary->first_waiting && summary->host.tokens <= goal->host_tokens &&
            (planner->gap_ns <= 0 ||
-            predict(planner->sched, now, goal->tactic, census->host.rows).gap_ns <=
-                planner->gap_ns * TACTIC_GAP_SHARE);
+            predict(planner->sched, now, goal->choice, summary->host.rows).gap_ns <=
+                planner->gap_ns * CHOICE_GAP_SHARE);
 }
 
 /* APEX's rule: pipeline if Ng/Nc < 2 Tl/Ta + 3 + Ta/Tl. */
-static td_tactic apex_tactic(const td_sched *sched, const situation *s)
+static td_choice apex_choice(const td_sched *sched, const situation *s)
 {
     double linear = td_dense_ns(sched, s->device.rows);
     double attention = td_decode_attention_ns(sched, TD_TIER_DEVICE, s->device);
     double host = td_decode_attention_ns(sched, TD_TIER_HOST, s->device);
     bool pipelines = !(linear > 0 && attention > 0) ||
                      host / attention < 2 * linear / attention + 3 + attention / linear;
-    return (td_tactic){pipelines ? TD_SCHEDULE_PIPELINE : TD_SCHEDULE_OVERLAP, 1};
+    return (td_choice){pipelines ? TD_SCHEDULE_PIPELINE : TD_SCHEDULE_OVERLAP, 1};
 }
 
 static situation situation_now(const td_planner *planner)
 {
-    const td_census *c = &planner->census;
+    const td_batch_summary *c = &planner->summary;
     bool is_fed = c->count > 0 && (c->first_waiting || c->prefill_rows);
     return (situation){
         .device = c->device,
@@ -311,7 +311,7 @@ static situation situation_now(const td_planner *planner)
 static situation situation_ahead(const td_planner *planner)
 {
     const td_sched *sched = planner->sched;
-    const td_census *c = &planner->census;
+    const td_batch_summary *c = &planner->summary;
     situation s = situation_now(planner);
     s.pinned = (td_load){0};
     if (c->count <= 0)
@@ -332,18 +332,18 @@ static situation situation_ahead(const td_planner *planner)
     return s;
 }
 
-static td_tactic named_tactic(const td_sched_limits *limits)
+static td_choice named_choice(const td_sched_limits *limits)
 {
     if (limits->schedule == TD_SCHEDULE_AUTO)
         return device_only;
     if (limits->schedule == TD_SCHEDULE_STRIDE)
-        return (td_tactic){TD_SCHEDULE_STRIDE,
+        return (td_choice){TD_SCHEDULE_STRIDE,
                            TD_MIN(TD_MAX(limits->stride, 1), limits->layer_count)};
-    return (td_tactic){
+    return (td_choice){
         limits->schedule == TD_SCHEDULE_APEX ? TD_SCHEDULE_OVERLAP : limits->schedule, 1};
 }
 
-static void choose_by_costs(td_planner *planner, td_course *course)
+static void choose_by_costs(td_planner *planner, td_policy_state *policy)
 {
     const td_sched *sched = planner->sched;
     situation ahead = situation_ahead(planner), now = situation_now(planner);
@@ -352,20 +352,20 @@ static void choose_by_costs(td_planner *planner, td_course *course)
         if (sched->limits.max_gap_ns)
             planner->gap_ns =
                 TD_MAX((double)sched->limits.max_gap_ns, LEAST_GAP_STEPS * alone.gap_ns);
-        course->goal = best_goal(planner, &ahead, alone);
-        if (planner->census.host.rows > 0)
-            course->tactic =
-                follows_goal(planner, &now) ? course->goal.tactic : best_tactic(planner, &now);
+        policy->goal = best_goal(planner, &ahead, alone);
+        if (planner->summary.host.rows > 0)
+            policy->choice =
+                follows_goal(planner, &now) ? policy->goal.choice : best_choice(planner, &now);
     } else if (sched->limits.schedule == TD_SCHEDULE_DEVICE_ONLY) {
-        course->goal = alone.goal;
+        policy->goal = alone.goal;
     } else {
         if (sched->limits.schedule == TD_SCHEDULE_APEX)
-            course->tactic = apex_tactic(sched, &ahead);
-        course->goal = predict_full(sched, &ahead, course->tactic).goal;
+            policy->choice = apex_choice(sched, &ahead);
+        policy->goal = predict_full(sched, &ahead, policy->choice).goal;
     }
-    if (course->tactic.schedule == TD_SCHEDULE_PIPELINE) {
+    if (policy->choice.schedule == TD_SCHEDULE_PIPELINE) {
         td_step_shape shape =
-            shape_of(sched, &now, course->tactic, now.device.rows, planner->census.host.rows);
+            shape_of(sched, &now, policy->choice, now.device.rows, planner->summary.host.rows);
         planner->side_share = td_forecast_side_share(sched, &shape);
     }
 }
@@ -373,14 +373,14 @@ static void choose_by_costs(td_planner *planner, td_course *course)
 void td_choose(td_planner *planner)
 {
     const td_sched *sched = planner->sched;
-    td_course *course = &planner->plan->course;
-    course->tactic = named_tactic(&sched->limits);
-    course->goal = (td_goal){.tactic = course->tactic,
-                             .host_tokens = is_same(course->tactic, device_only) ? 0 : INFINITY};
+    td_policy_state *policy = &planner->plan->policy;
+    policy->choice = named_choice(&sched->limits);
+    policy->goal = (td_goal){.choice = policy->choice,
+                             .host_tokens = is_same(policy->choice, device_only) ? 0 : INFINITY};
     planner->side_share = 0.5;
     if (sched->has_costs)
-        choose_by_costs(planner, course);
-    if (is_same(course->tactic, device_only))
-        course->tactic.schedule = TD_SCHEDULE_SPLIT;
-    planner->spills = !is_same(course->goal.tactic, device_only) || planner->census.on_host > 0;
+        choose_by_costs(planner, policy);
+    if (is_same(policy->choice, device_only))
+        policy->choice.schedule = TD_SCHEDULE_SPLIT;
+    planner->spills = !is_same(policy->goal.choice, device_only) || planner->summary.on_host > 0;
 }

@@ -21,26 +21,26 @@ static double count_prompts(const td_planner *planner, bool *is_backlog)
 {
     const td_sched *sched = planner->sched;
     uint32_t taken[TD_MAX_GROUPS] = {0}, count = 0;
-    const td_sched_request *request = planner->census.first_waiting;
+    const td_sched_request *request = planner->summary.first_waiting;
     for (; request && count < planner->slots_left; request = request->newer, count++) {
         bool fits = true;
         for (uint32_t group = 0; group < sched->kv.group_count; group++) {
             taken[group] += td_pages_to_admit(sched, request, group) + 1;
             fits &=
-                taken[group] + planner->census.owed[group] <= planner->free[group][TD_TIER_DEVICE];
+                taken[group] + planner->summary.owed[group] <= planner->free[group][TD_TIER_DEVICE];
         }
         if (!fits)
             break;
     }
     *is_backlog = request != NULL;
-    return TD_MAX(count + (planner->census.prefill_rows > 0), 1);
+    return TD_MAX(count + (planner->summary.prefill_rows > 0), 1);
 }
 
 static double step_ns_with(const td_planner *planner, td_step_shape shape, uint32_t rows)
 {
     shape.main.rows += rows;
     shape.main.attention[TD_TIER_DEVICE].pairs +=
-        rows * td_tokens_seen(planner->sched, planner->census.prefill_position + rows / 2);
+        rows * td_tokens_seen(planner->sched, planner->summary.prefill_position + rows / 2);
     td_estimate estimate = td_forecast_step(planner->sched, &shape);
     return td_estimate_ns(&estimate);
 }
@@ -75,8 +75,8 @@ uint32_t td_chunk_rows(const td_planner *planner)
     bool is_backlog;
     td_step_shape shape = td_shape_so_far(planner);
     double steps =
-        planner->census.host.rows > 0 ? td_steps_per_token(plan->course.tactic, layers) : 1;
-    double tokens = planner->census.device.rows + planner->census.host.rows / steps;
+        planner->summary.host.rows > 0 ? td_steps_per_token(plan->policy.choice, layers) : 1;
+    double tokens = planner->summary.device.rows + planner->summary.host.rows / steps;
     economy e = {td_dense_ns(sched, plan->main.rows), step_ns_with(planner, shape, 0) / layers,
                  count_prompts(planner, &is_backlog) / TD_MAX(tokens, 1)};
     uint32_t best = most;
@@ -87,18 +87,18 @@ uint32_t td_chunk_rows(const td_planner *planner)
         least_cost = TD_MIN(least_cost, cost);
     }
 
-    /* A giant's prefix crosses the bus for every chunk. */
+    /* A oversized's prefix crosses the bus for every chunk. */
     bool is_thrifty =
-        is_backlog && !(planner->census.giants && planner->census.prefill_rows > most);
-    double keeps_up = HEADROOM * plan->course.goal.prefill_rows;
+        is_backlog && !(planner->summary.oversized && planner->summary.prefill_rows > most);
+    double keeps_up = HEADROOM * plan->policy.goal.prefill_rows;
     uint32_t rows = is_thrifty ? (uint32_t)TD_MIN(TD_MAX(best, keeps_up), most) : most;
-    if (planner->gap_ns <= 0 || (is_thrifty && planner->census.host.rows <= 0))
+    if (planner->gap_ns <= 0 || (is_thrifty && planner->summary.host.rows <= 0))
         return rows;
 
     /* Host rows were admitted on the promise of the gap; without them it must not cost much. */
     double budget = planner->gap_ns * GAP_SHARE / steps;
     while (smaller(rows) >= LEAST_ROWS && step_ns_with(planner, shape, rows) > budget &&
-           (planner->census.host.rows > 0 ||
+           (planner->summary.host.rows > 0 ||
             cost_per_row(planner, &e, smaller(rows)) <= GAP_PREMIUM * least_cost))
         rows = smaller(rows);
     return rows;

@@ -1,10 +1,10 @@
 #include "sched/policy/forecast.h"
 
-/* A mean layer's pieces. */
+/* A mean layer's batches. */
 typedef struct times {
     double dense, attention, prefill, bus; /* the main rows on the device */
     double layer;                          /* their sum */
-    double side;                           /* an extra dense piece */
+    double side;                           /* an extra dense batch */
     double host_main, host_side;           /* the CPU's attention */
     double round_trip;
 } times;
@@ -35,11 +35,11 @@ static times times_of(const td_sched *sched, const td_step_shape *shape)
     const td_cost_model *model = &sched->costs;
     const td_work *main = &shape->main;
     double stages = sched->limits.layer_count + 1, rows = main->rows;
-    if (td_tactic_rides(shape->tactic, sched->limits.layer_count))
+    if (td_choice_rides(shape->choice, sched->limits.layer_count))
         rows += shape->visitors.rows / stages;
-    else if (shape->tactic.schedule == TD_SCHEDULE_SPLIT)
+    else if (shape->choice.schedule == TD_SCHEDULE_SPLIT)
         rows += shape->visitors.rows;
-    double launch = shape->tactic.schedule == TD_SCHEDULE_DEVICE_ONLY
+    double launch = shape->choice.schedule == TD_SCHEDULE_DEVICE_ONLY
                         ? 0
                         : model->tables.launch_ns * model->scales[TD_COST_DENSE];
     times t = {
@@ -87,15 +87,15 @@ td_estimate td_forecast_step(const td_sched *sched, const td_step_shape *shape)
 {
     const td_cost_model *model = &sched->costs;
     const times t = times_of(sched, shape);
-    double layers = sched->limits.layer_count, stride = shape->tactic.stride;
+    double layers = sched->limits.layer_count, stride = shape->choice.stride;
     td_estimate sum = {{[TD_COST_DENSE] = td_curve_at(&model->tables.head, shape->main.samples) *
                                           model->scales[TD_COST_DENSE]}};
 
-    bool has_side = t.side > 0 && td_tactic_has_visitors(shape->tactic) &&
-                    !td_tactic_rides(shape->tactic, sched->limits.layer_count);
+    bool has_side = t.side > 0 && td_choice_has_visitors(shape->choice) &&
+                    !td_choice_rides(shape->choice, sched->limits.layer_count);
     if (!has_side) {
         /* Main rows with host pages queue behind the visitors that ride. */
-        double follows = shape->tactic.schedule == TD_SCHEDULE_SPLIT ? t.host_side
+        double follows = shape->choice.schedule == TD_SCHEDULE_SPLIT ? t.host_side
                          : t.host_main > 0                           ? t.host_side / layers
                                                                      : 0;
         td_estimate paths[] = {device_path(&t, 1, 0),
@@ -104,7 +104,7 @@ td_estimate td_forecast_step(const td_sched *sched, const td_step_shape *shape)
         return sum;
     }
 
-    /* From one extra piece to the next. */
+    /* From one extra batch to the next. */
     td_estimate paths[] = {
         device_path(&t, stride, t.side),
         host_path(&t, stride * t.dense, stride * t.host_main),
@@ -121,12 +121,12 @@ double td_forecast_window_ns(const td_sched *sched, const td_step_shape *shape)
     const times t = times_of(sched, shape);
     uint32_t layers = sched->limits.layer_count;
     double attention = t.layer - t.dense;
-    if (td_tactic_rides(shape->tactic, layers))
+    if (td_choice_rides(shape->choice, layers))
         return t.layer * (layers + 1);
-    if (shape->tactic.schedule == TD_SCHEDULE_SPLIT)
+    if (shape->choice.schedule == TD_SCHEDULE_SPLIT)
         return attention - t.round_trip;
-    double side = shape->tactic.stride * t.layer - t.round_trip;
-    if (shape->tactic.schedule == TD_SCHEDULE_STRIDE)
+    double side = shape->choice.stride * t.layer - t.round_trip;
+    if (shape->choice.schedule == TD_SCHEDULE_STRIDE)
         return side;
     return side + TD_MAX(t.side + TD_MIN(attention - t.round_trip, 0), 0);
 }

@@ -5,28 +5,28 @@
 #include "sched/sched.h"
 
 typedef struct td_step_shape {
-    td_tactic tactic;
+    td_choice choice;
     td_work main;
     td_load visitors;
     double side_stages; /* that visitors go through at their own pace, or beside a split step */
 } td_step_shape;
 
 /* STRIDE with every layer is OVERLAP. */
-static inline bool td_tactic_rides(td_tactic tactic, uint32_t layers)
+static inline bool td_choice_rides(td_choice choice, uint32_t layers)
 {
-    return tactic.schedule == TD_SCHEDULE_OVERLAP ||
-           (tactic.schedule == TD_SCHEDULE_STRIDE && tactic.stride >= layers);
+    return choice.schedule == TD_SCHEDULE_OVERLAP ||
+           (choice.schedule == TD_SCHEDULE_STRIDE && choice.stride >= layers);
 }
 
-static inline bool td_tactic_has_visitors(td_tactic tactic)
+static inline bool td_choice_has_visitors(td_choice choice)
 {
-    return tactic.schedule != TD_SCHEDULE_DEVICE_ONLY && tactic.schedule != TD_SCHEDULE_SPLIT;
+    return choice.schedule != TD_SCHEDULE_DEVICE_ONLY && choice.schedule != TD_SCHEDULE_SPLIT;
 }
 
 /* Of a host request, while the CPU keeps up. */
-static inline uint32_t td_steps_per_token(td_tactic tactic, uint32_t layers)
+static inline uint32_t td_steps_per_token(td_choice choice, uint32_t layers)
 {
-    return td_tactic_rides(tactic, layers) ? layers + 1 : tactic.stride;
+    return td_choice_rides(choice, layers) ? layers + 1 : choice.stride;
 }
 
 /* These give corrected times for one layer. */

@@ -44,15 +44,16 @@ double td_growth_ahead(const td_planner *planner)
         .sched = sched,
         .device_reads =
             pages * TD_PAGE_TOKENS *
-            td_steps_per_token(planner->plan->course.goal.tactic, sched->limits.layer_count),
+            td_steps_per_token(planner->plan->policy.goal.choice, sched->limits.layer_count),
         .longest_output = history->requests >= TD_ENOUGH_HISTORY
                               ? 2 * history->output_tokens / history->requests
                               : UINT32_MAX,
-        .left = planner->census.on_host,
+        .left = planner->summary.on_host,
     };
 
     const td_sched_request *samples[SAMPLES];
-    uint32_t every = planner->census.on_host / SAMPLES + 1, until_sample = every / 2 + 1, count = 0;
+    uint32_t every = planner->summary.on_host / SAMPLES + 1, until_sample = every / 2 + 1,
+             count = 0;
     for (const td_sched_request *r = sched->oldest; r && r->state == TD_REQUEST_RUNNING;
          r = r->newer) {
         if (r->home == TD_TIER_DEVICE) {

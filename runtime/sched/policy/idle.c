@@ -30,15 +30,15 @@ static void save(td_planner *planner, td_prefix *prefix, uint32_t group, uint32_
 void td_plan_idle_moves(td_planner *planner, uint32_t *coming)
 {
     const td_sched *sched = planner->sched;
-    const td_census *census = &planner->census;
+    const td_batch_summary *summary = &planner->summary;
     if (sched->prefixes.count == 0 || !sched->oldest ||
         sched->waiting_count > TD_MAX(planner->running, SHORT_QUEUE))
         return;
     for (uint32_t group = 0; group < sched->kv.group_count; group++) {
         const td_pool *pools = sched->kv.pools[group];
         uint32_t needed =
-            census->owed[group] + census->residents +
-            (census->first_waiting ? td_pages_to_admit(sched, census->first_waiting, group) : 0);
+            summary->owed[group] + summary->residents +
+            (summary->first_waiting ? td_pages_to_admit(sched, summary->first_waiting, group) : 0);
         uint32_t margin = pools[TD_TIER_DEVICE].capacity / FREE_SHARE;
         if (td_pool_free(&pools[TD_TIER_DEVICE]) >= needed + margin / 2)
             continue;

@@ -6,10 +6,10 @@
 #include "diagnostics/simulate/random.h"
 #include "os/thread.h"
 
-/* Each piece's time is off by up to this share. */
+/* Each batch's time is off by up to this share. */
 #define NOISE 0.04
 
-/* Each track stalls for this long about once in this much work. */
+/* Each timeline stalls for this long about once in this much work. */
 #define STALL_NS 5e6
 #define STALL_EVERY_NS 2e9
 
@@ -19,8 +19,8 @@
 /* A sleep may overshoot by about this much, so the end of a wait is spent yielding. */
 #define SLEEP_SLACK_NS 150000U
 
-/* After the machine's own tracks. */
-#define STEPS_TRACK TD_TRACKS
+/* After the machine's own timelines. */
+#define STEPS_TRACK TD_TIMELINES
 
 tandem_status sim_timed_init(sim_timed *timed, const td_costs *truth, const td_spec *spec,
                              uint64_t seed, const char *trace_path, tandem_error *err)
@@ -33,8 +33,8 @@ tandem_status sim_timed_init(sim_timed *timed, const td_costs *truth, const td_s
     timed->random = seed;
     if (trace_path)
         TD_TRY(td_trace_open(trace_path, &timed->trace, err));
-    for (uint32_t track = 0; timed->trace && track < TD_COUNT(names); track++)
-        td_trace_name_track(timed->trace, track, "", names[track]);
+    for (uint32_t timeline = 0; timed->trace && timeline < TD_COUNT(names); timeline++)
+        td_trace_name_track(timed->trace, timeline, "", names[timeline]);
     return TANDEM_OK;
 }
 
@@ -73,20 +73,23 @@ static void pass_time_until(sim_timed *t, uint64_t end_ns)
     }
 }
 
-/* Work starts a hand-off after it is queued, or when its track is free. */
-static uint64_t add_work(sim_timed *t, td_track which, const char *name, double ns, uint64_t inner)
+/* Work starts a hand-off after it is queued, or when its timeline is free. */
+static uint64_t add_work(sim_timed *t, td_timeline_id which, const char *name, double ns,
+                         uint64_t inner)
 {
-    sim_track *track = &t->tracks[which];
+    sim_timeline *timeline = &t->timelines[which];
     ns *= 1 + NOISE * (2 * sim_uniform(&t->random) - 1);
     ns += sim_uniform(&t->random) * STALL_EVERY_NS < ns ? STALL_NS : 0;
-    uint64_t start = now_ns(t) + (uint64_t)t->truth->hand_off_ns, at = ++track->count % SIM_MARKS;
-    track->free_ns = TD_MAX(track->free_ns, start) + (uint64_t)ns;
-    track->marks[at].end_ns = track->free_ns;
-    track->marks[at].busy_ns = (uint64_t)ns;
-    track->marks[at].inner = inner;
+    uint64_t start = now_ns(t) + (uint64_t)t->truth->hand_off_ns,
+             at = ++timeline->count % SIM_MARKS;
+    timeline->free_ns = TD_MAX(timeline->free_ns, start) + (uint64_t)ns;
+    timeline->marks[at].end_ns = timeline->free_ns;
+    timeline->marks[at].busy_ns = (uint64_t)ns;
+    timeline->marks[at].inner = inner;
     if (t->trace)
-        trace(t, (td_slice){name, which, track->free_ns - (uint64_t)ns, track->free_ns, {{0}}});
-    return track->count;
+        trace(t,
+              (td_slice){name, which, timeline->free_ns - (uint64_t)ns, timeline->free_ns, {{0}}});
+    return timeline->count;
 }
 
 static double attention_ns(const sim_timed *t, const td_plan *step)
@@ -119,20 +122,21 @@ static tandem_status whole(void *self, const td_plan *step, uint64_t *serial, ta
     if (t->inner)
         TD_TRY(t->inner->whole(t->inner_self, step, serial, err));
     double layer_ns = td_curve_at(&t->truth->dense, step->main.rows) + attention_ns(t, step);
-    *serial = add_work(t, TD_TRACK_DEVICE, "whole step", t->layers * layer_ns + head_ns(t, step),
+    *serial = add_work(t, TD_TIMELINE_DEVICE, "whole step", t->layers * layer_ns + head_ns(t, step),
                        *serial);
     return TANDEM_OK;
 }
 
-static tandem_status dense(void *self, const td_piece *piece, uint64_t *serial, tandem_error *err)
+static tandem_status dense(void *self, const td_stage_batch *batch, uint64_t *serial,
+                           tandem_error *err)
 {
     sim_timed *t = self;
     if (t->inner)
-        TD_TRY(t->inner->dense(t->inner_self, piece, serial, err));
-    uint32_t rows = (piece->has_main ? piece->step->main.rows : 0) + piece->visitor_count;
+        TD_TRY(t->inner->dense(t->inner_self, batch, serial, err));
+    uint32_t rows = (batch->has_main ? batch->step->main.rows : 0) + batch->visitor_count;
     double ns =
-        td_curve_at(&t->truth->dense, rows) * td_stage_share(t->truth, piece->stage, t->layers);
-    *serial = add_work(t, TD_TRACK_DEVICE, piece->has_main ? "dense" : "extra dense",
+        td_curve_at(&t->truth->dense, rows) * td_stage_share(t->truth, batch->stage, t->layers);
+    *serial = add_work(t, TD_TIMELINE_DEVICE, batch->has_main ? "dense" : "extra dense",
                        ns + t->truth->launch_ns, t->inner ? *serial : 0);
     return TANDEM_OK;
 }
@@ -142,25 +146,25 @@ static tandem_status attend(void *self, const td_plan *step, uint32_t layer, tan
     sim_timed *t = self;
     if (t->inner)
         TD_TRY(t->inner->attend(t->inner_self, step, layer, err));
-    add_work(t, TD_TRACK_DEVICE, "attend", attention_ns(t, step), 0);
+    add_work(t, TD_TIMELINE_DEVICE, "attend", attention_ns(t, step), 0);
     return TANDEM_OK;
 }
 
-static tandem_status host_attend(void *self, const td_piece *piece, uint64_t *serial,
+static tandem_status host_attend(void *self, const td_stage_batch *batch, uint64_t *serial,
                                  tandem_error *err)
 {
     sim_timed *t = self;
-    td_load load = piece->has_main ? piece->step->main.attention[TD_TIER_HOST] : (td_load){0};
-    double tokens = load.tokens + load.pairs + piece->visitor_tokens;
+    td_load load = batch->has_main ? batch->step->main.attention[TD_TIER_HOST] : (td_load){0};
+    double tokens = load.tokens + load.pairs + batch->visitor_tokens;
     t->host_tokens += tokens;
     if (t->inner) {
-        TD_TRY(t->inner->host_attend(t->inner_self, piece, serial, err));
-        t->tracks[TD_TRACK_HOST].marks[*serial % SIM_MARKS].end_ns = td_now_ns();
+        TD_TRY(t->inner->host_attend(t->inner_self, batch, serial, err));
+        t->timelines[TD_TIMELINE_HOST].marks[*serial % SIM_MARKS].end_ns = td_now_ns();
         return TANDEM_OK;
     }
     double ns =
-        td_attention_ns(&t->truth->host_attention, load.rows + piece->visitor_count, tokens);
-    *serial = add_work(t, TD_TRACK_HOST, "attend", ns, 0);
+        td_attention_ns(&t->truth->host_attention, load.rows + batch->visitor_count, tokens);
+    *serial = add_work(t, TD_TIMELINE_HOST, "attend", ns, 0);
     return TANDEM_OK;
 }
 
@@ -169,7 +173,7 @@ static tandem_status head(void *self, const td_plan *step, uint64_t *serial, tan
     sim_timed *t = self;
     if (t->inner)
         TD_TRY(t->inner->head(t->inner_self, step, serial, err));
-    *serial = add_work(t, TD_TRACK_DEVICE, "head", head_ns(t, step), *serial);
+    *serial = add_work(t, TD_TIMELINE_DEVICE, "head", head_ns(t, step), *serial);
     return TANDEM_OK;
 }
 
@@ -184,13 +188,13 @@ static tandem_status move(void *self, const td_plan *step, td_tier side, td_tier
         pages += step->migrations[i].move.to.tier == to;
     pages *= (double)t->layers / t->groups;
     if (side == TD_TIER_DEVICE) {
-        *serial = add_work(t, TD_TRACK_BUS, "move", pages * t->truth->bus_page_ns, *serial);
+        *serial = add_work(t, TD_TIMELINE_BUS, "move", pages * t->truth->bus_page_ns, *serial);
     } else if (!t->inner) {
         /* The copy takes the memory bandwidth that attention would have had. */
         double ns = pages * t->truth->host_page_ns;
-        sim_track *host = &t->tracks[TD_TRACK_HOST];
+        sim_timeline *host = &t->timelines[TD_TIMELINE_HOST];
         host->free_ns = TD_MAX(host->free_ns, t->now_ns) + (uint64_t)ns;
-        *serial = add_work(t, TD_TRACK_HOST_COPY, "move", ns, 0);
+        *serial = add_work(t, TD_TIMELINE_HOST_COPY, "move", ns, 0);
     }
     return TANDEM_OK;
 }
@@ -214,32 +218,32 @@ static tandem_status end(void *self, const td_plan *step, tandem_error *err)
  * of its end, or when the one before it ended. */
 static void count_real_job(sim_timed *t, uint64_t serial, uint64_t busy_ns)
 {
-    sim_track *host = &t->tracks[TD_TRACK_HOST];
+    sim_timeline *host = &t->timelines[TD_TIMELINE_HOST];
     uint64_t start_ns = TD_MAX(host->free_ns, host->marks[serial % SIM_MARKS].end_ns);
     host->free_ns = start_ns + busy_ns;
     t->host_busy_ns += (double)busy_ns;
     if (t->trace)
-        trace(t, (td_slice){"attend", TD_TRACK_HOST, start_ns, host->free_ns, {{0}}});
+        trace(t, (td_slice){"attend", TD_TIMELINE_HOST, start_ns, host->free_ns, {{0}}});
 }
 
 static tandem_status wait_for(void *self, td_mark mark, bool blocks, uint64_t *busy_ns,
                               tandem_error *err)
 {
     sim_timed *t = self;
-    if (t->inner && (mark.track == TD_TRACK_HOST || mark.track == TD_TRACK_HOST_COPY)) {
+    if (t->inner && (mark.timeline == TD_TIMELINE_HOST || mark.timeline == TD_TIMELINE_HOST_COPY)) {
         TD_TRY(t->inner->wait(t->inner_self, mark, blocks, busy_ns, err));
         if (busy_ns)
             count_real_job(t, mark.serial, *busy_ns);
         return TANDEM_OK;
     }
-    const sim_track *track = &t->tracks[mark.track];
+    const sim_timeline *timeline = &t->timelines[mark.timeline];
     uint64_t at = mark.serial % SIM_MARKS;
-    if (!blocks && now_ns(t) < track->marks[at].end_ns)
+    if (!blocks && now_ns(t) < timeline->marks[at].end_ns)
         return TANDEM_E_TIMEOUT;
-    pass_time_until(t, track->marks[at].end_ns);
+    pass_time_until(t, timeline->marks[at].end_ns);
     if (busy_ns)
-        *busy_ns = track->marks[at].busy_ns;
-    mark.serial = track->marks[at].inner;
+        *busy_ns = timeline->marks[at].busy_ns;
+    mark.serial = timeline->marks[at].inner;
     return t->inner ? t->inner->wait(t->inner_self, mark, true, NULL, err) : TANDEM_OK;
 }
 

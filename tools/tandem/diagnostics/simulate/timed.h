@@ -11,15 +11,15 @@
 #include "model/spec.h"
 #include "sched/order.h"
 
-/* A track has fewer pieces of work than this in flight. */
+/* A timeline has fewer batches of work than this in flight. */
 #define SIM_MARKS 2048U
 
-typedef struct sim_track {
+typedef struct sim_timeline {
     uint64_t count, free_ns;
     struct {
         uint64_t end_ns, busy_ns, inner;
     } marks[SIM_MARKS];
-} sim_track;
+} sim_timeline;
 
 typedef struct sim_timed {
     const td_costs *truth;
@@ -30,7 +30,7 @@ typedef struct sim_timed {
     void *inner_self;
 
     uint64_t now_ns; /* the virtual clock, which the owner may set forward between steps */
-    sim_track tracks[TD_TRACKS];
+    sim_timeline timelines[TD_TIMELINES];
     double host_tokens, host_busy_ns; /* paced: what the CPU attended to, and its time on that */
 } sim_timed;
 

@@ -1,13 +1,13 @@
-/* A line of work: submissions, to one device or several, numbered from 1 and seen to end in order.
- * It is what a scheduler's track is made of, and it writes their slices in the trace. */
-#ifndef TD_EXEC_LINE_H
-#define TD_EXEC_LINE_H
+/* A timeline of work: submissions, to one device or several, numbered from 1 and seen to end in
+ * order. It is what a scheduler's track is made of, and it writes their slices in the trace. */
+#ifndef TD_EXEC_TIMELINE_H
+#define TD_EXEC_TIMELINE_H
 
 #include "exec/trace.h"
 #include "layout/placement.h"
 
 /* More than the CPU's attention can be behind, which is a job for each running request. */
-#define TD_LINE_LENGTH (2 * TD_MAX_ROWS)
+#define TD_TIMELINE_LENGTH (2 * TD_MAX_ROWS)
 
 /* The trace's tracks. */
 enum {
@@ -33,54 +33,55 @@ typedef struct td_submission {
 } td_submission;
 
 /* Zero it, and set the first three fields. */
-typedef struct td_line {
+typedef struct td_timeline {
     td_queue queue;
     td_trace *trace; /* may be NULL */
     bool is_timed;   /* it keeps `busy_ns` even without a trace */
     uint64_t issued, done, traced;
     uint64_t idle_ns[TD_TRACE_TRACKS]; /* since when */
-    td_submission ring[TD_LINE_LENGTH];
-} td_line;
+    td_submission ring[TD_TIMELINE_LENGTH];
+} td_timeline;
 
 /* Copies for one submission. Zero is the empty list; free `list` at the end. */
 typedef struct td_copies {
     td_bytes list; /* td_copy */
-    bool failed;   /* memory ran out, which td_line_copy() reports */
+    bool failed;   /* memory ran out, which td_timeline_copy() reports */
 } td_copies;
 
 /* Copies all of `from`. Neighbours at both ends become one copy. */
 void td_copies_add(td_copies *copies, td_span from, td_span to);
 
-static inline td_span td_rows_part(td_rows rows, uint32_t first, uint32_t count)
+static inline td_span td_rows_range(td_rows rows, uint32_t first, uint32_t count)
 {
     uint64_t bytes = rows.stride * sizeof(float);
-    return td_span_part(rows.span, first * bytes, count * bytes);
+    return td_subspan(rows.span, first * bytes, count * bytes);
 }
 
 /* After each of these three, `issued` is the work's number. Copying empties `copies`, and does
  * nothing if there are none. */
-tandem_status td_line_run(td_line *line, td_device *device, td_program *program, td_ticket after,
-                          td_label label, tandem_error *err);
-tandem_status td_line_copy(td_line *line, td_device *device, td_copies *copies, td_ticket after,
-                           td_label label, tandem_error *err);
-tandem_status td_line_skip(td_line *line, tandem_error *err);
+tandem_status td_timeline_run(td_timeline *timeline, td_device *device, td_program *program,
+                              td_ticket after, td_label label, tandem_error *err);
+tandem_status td_timeline_copy(td_timeline *timeline, td_device *device, td_copies *copies,
+                               td_ticket after, td_label label, tandem_error *err);
+tandem_status td_timeline_skip(td_timeline *timeline, tandem_error *err);
 
 /* For all work up to `serial`. Unless it `blocks`, TANDEM_E_TIMEOUT says that some is not done. */
-tandem_status td_line_wait(td_line *line, uint64_t serial, bool blocks, tandem_error *err);
+tandem_status td_timeline_wait(td_timeline *timeline, uint64_t serial, bool blocks,
+                               tandem_error *err);
 
-static inline tandem_status td_line_drain(td_line *line, tandem_error *err)
+static inline tandem_status td_timeline_drain(td_timeline *timeline, tandem_error *err)
 {
-    return td_line_wait(line, line->issued, true, err);
+    return td_timeline_wait(timeline, timeline->issued, true, err);
 }
 
 /* Takes note of what has ended, so that the trace shows it ending no later than now. */
-void td_line_poll(td_line *line);
+void td_timeline_poll(td_timeline *timeline);
 
 /* Adds the work that is done to the trace, if there is one. Asking a GPU for its times may wait
  * until it is idle, as lavapipe does, so this is left until a step ends or they would be lost. */
-tandem_status td_line_trace(td_line *line, tandem_error *err);
+tandem_status td_timeline_trace(td_timeline *timeline, tandem_error *err);
 
 /* Of work that is done; 0 if that is not known. */
-uint64_t td_line_busy_ns(const td_line *line, uint64_t serial);
+uint64_t td_timeline_busy_ns(const td_timeline *timeline, uint64_t serial);
 
 #endif

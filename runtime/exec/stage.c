@@ -1,9 +1,9 @@
-#include "exec/piece.h"
+#include "exec/stage.h"
 
 #include <assert.h>
 
 typedef struct writer {
-    const td_piece *piece;
+    const td_stage_batch *batch;
     const td_step *step;
     const td_row *visitors;
     td_table *table;
@@ -14,7 +14,7 @@ static const td_row *row_at(const writer *w, uint32_t index)
 {
     if (index < w->main_rows)
         return &w->step->rows[index];
-    return &w->visitors[w->piece->visitors[index - w->main_rows]->slot];
+    return &w->visitors[w->batch->visitors[index - w->main_rows]->slot];
 }
 
 static uint32_t slot_at(const writer *w, uint32_t index)
@@ -45,7 +45,7 @@ static void add_hand_offs(const writer *w, uint32_t layer)
 
 static void park_last_main_rows(const writer *w)
 {
-    const td_plan *plan = w->piece->step;
+    const td_plan *plan = w->batch->step;
     uint32_t end = 0;
     for (const td_entry *entry = plan->entries; entry < plan->entries + plan->entry_count;
          entry++) {
@@ -55,22 +55,22 @@ static void park_last_main_rows(const writer *w)
     }
 }
 
-void td_piece_write(const td_piece *piece, const td_step *step, const td_row *visitors,
+void td_stage_write(const td_stage_batch *batch, const td_step *step, const td_row *visitors,
                     td_table *table)
 {
-    uint32_t main_rows = piece->has_main ? step->row_count : 0;
-    const writer w = {piece, step, visitors, table, main_rows, main_rows + piece->visitor_count};
+    uint32_t main_rows = batch->has_main ? step->row_count : 0;
+    const writer w = {batch, step, visitors, table, main_rows, main_rows + batch->visitor_count};
     assert(w.rows <= step->shape->max_rows);
     td_table_clear(table);
     *td_table_count(table, TD_LIST_ROWS) = w.rows;
 
-    if (piece->stage > 0)
-        add_arrivals(&w, piece->stage - 1);
-    for (uint32_t i = 0; piece->stage == 0 && i < w.rows; i++)
+    if (batch->stage > 0)
+        add_arrivals(&w, batch->stage - 1);
+    for (uint32_t i = 0; batch->stage == 0 && i < w.rows; i++)
         td_row_add_embed(row_at(&w, i), table);
-    if (piece->stage < step->spec->layer_count)
-        add_hand_offs(&w, piece->stage);
-    else if (piece->has_main)
+    if (batch->stage < step->spec->layer_count)
+        add_hand_offs(&w, batch->stage);
+    else if (batch->has_main)
         park_last_main_rows(&w);
     for (uint32_t i = main_rows; i < w.rows; i++)
         td_table_add_move(table, TD_LIST_PARK, i, slot_at(&w, i));
