@@ -176,10 +176,10 @@ void finish()
         float4 sum = floats_of(staged[THREAD / 4U * SUMS_PITCH + quad]) / total;
         UNROLL
         for (uint i = 0U; i < 4U; i++)
-            parts[task.out_at + 4U * quad + i] = sum[i];
+            partials[task.out_at + 4U * quad + i] = sum[i];
     }
     if (THREAD % 4U == 0U)
-        parts[task.lse_at] = largest + logf(total / BOOST);
+        partials[task.lse_at] = largest + logf(total / BOOST);
 }
 
 void run_kernel(ENV)

@@ -1,9 +1,9 @@
-/* ATTENTION. A row's tokens are cut into chunks at fixed boundaries, and the chunks' parts are
+/* ATTENTION. A row's tokens are cut into chunks at fixed boundaries, and the chunks' partials are
  * folded from left to right. So the result is the same bit for bit whichever way the work is dealt:
  *
  *   - Neighbouring rows of one prompt go through their pages together, as a *tile*.
  *   - Any other row goes to one thread whole, for each KV head.
- *   - The chunks of a row that is long beside all the rest are spread over the team. */
+ *   - The chunks of a row that is long beside all the rest are split over the team. */
 #include "cpu/task.h"
 
 /* No item is more than one in this many of a thread's share. */
@@ -11,28 +11,28 @@
 
 /* Parts in scratch. The first two carry a row's sum from one wave to the next. */
 #define CARRIES 2U
-#define MOST_WAVE_PARTS 256U
+#define MOST_WAVE_PARTIALS 256U
 
-/* Chunks [first, end) of a row, whose parts lie in scratch from `part` on. */
+/* Chunks [first, end) of a row, whose partials lie in scratch from `partial` on. */
 typedef struct stretch {
     const uint32_t *record;
-    uint32_t first, end, part;
+    uint32_t first, end, partial;
 } stretch;
 
-typedef struct job {
+typedef struct op_work {
     const td_task *task;
     td_heads heads;
     td_attend_fn *attend;
     uint32_t bundles, tile_rows;
-    uint32_t most_chunks; /* of a row that is not spread */
+    uint32_t most_chunks; /* of a row that is not split */
 
     /* As many chunks of the long rows as scratch holds at once. */
     struct {
-        stretch stretches[MOST_WAVE_PARTS];
-        uint8_t stretch_of[MOST_WAVE_PARTS];
-        uint32_t count, parts, carry;
+        stretch stretches[MOST_WAVE_PARTIALS];
+        uint8_t stretch_of[MOST_WAVE_PARTIALS];
+        uint32_t count, partials, carry;
     } wave;
-} job;
+} op_work;
 
 /* Query heads that share a KV head, and are few enough for one kernel call. */
 typedef struct bundle {
@@ -50,14 +50,14 @@ typedef struct sums {
     float lse[TD_CHUNK_QUERIES];
 } sums;
 
-static bundle bundle_at(const job *j, size_t index)
+static bundle bundle_at(const op_work *j, size_t index)
 {
     size_t group = j->heads.count / j->heads.kv_count, per_group = j->bundles / j->heads.kv_count;
     size_t kv_head = index / per_group, skipped = index % per_group * TD_CHUNK_QUERIES;
     return (bundle){kv_head, kv_head * group + skipped, TD_MIN(TD_CHUNK_QUERIES, group - skipped)};
 }
 
-static const uint32_t *record_at(const job *j, size_t row)
+static const uint32_t *record_at(const op_work *j, size_t row)
 {
     return j->task->records + row * TD_KV_WORDS;
 }
@@ -73,12 +73,13 @@ static uint32_t end_chunk(const uint32_t *record)
                                                    : first_chunk(record);
 }
 
-static bool is_long(const job *j, const uint32_t *record)
+static bool is_long(const op_work *j, const uint32_t *record)
 {
     return end_chunk(record) - first_chunk(record) > j->most_chunks;
 }
 
-static const uint32_t *page_at(const job *j, const uint32_t *record, bundle heads, uint32_t token)
+static const uint32_t *page_at(const op_work *j, const uint32_t *record, bundle heads,
+                               uint32_t token)
 {
     uint32_t page = j->task->table[record[TD_KV_PAGES_AT] + token / TD_PAGE_TOKENS];
     return td_page_head(&j->task->op->attention.pages, j->heads, page, heads.kv_head);
@@ -86,8 +87,8 @@ static const uint32_t *page_at(const job *j, const uint32_t *record, bundle head
 
 /* Each of the `rows` records from `record` on has tokens in the chunk. `next` is what the thread
  * should read after it, among the last record's tokens. */
-static void attend_chunk(const job *j, const uint32_t *record, size_t rows, place here, place next,
-                         float *out, float *lse)
+static void attend_chunk(const op_work *j, const uint32_t *record, size_t rows, place here,
+                         place next, float *out, float *lse)
 {
     const bundle heads = here.heads;
     const uint32_t base = here.chunk * TD_CHUNK_TOKENS, *last = record + (rows - 1) * TD_KV_WORDS;
@@ -120,28 +121,29 @@ static void fold(sums *total, size_t at, const float *out, const float *lse, siz
                  size_t dim)
 {
     for (size_t i = 0; i < queries; i++)
-        td_merge_part(total->out + (at + i) * dim, total->lse + at + i, out + i * dim, lse[i], dim);
+        td_merge_partial(total->out + (at + i) * dim, total->lse + at + i, out + i * dim, lse[i],
+                         dim);
 }
 
-/* Where a bundle's outputs and log-sum-exps are in a part. */
-static float *outputs_in(const job *j, float *part, bundle heads)
+/* Where a bundle's outputs and log-sum-exps are in a partial. */
+static float *outputs_in(const op_work *j, float *partial, bundle heads)
 {
-    return part + heads.first * j->heads.dim;
+    return partial + heads.first * j->heads.dim;
 }
 
-static float *lses_in(const job *j, float *part, bundle heads)
+static float *lses_in(const op_work *j, float *partial, bundle heads)
 {
-    return part + (size_t)j->heads.count * j->heads.dim + heads.first;
+    return partial + (size_t)j->heads.count * j->heads.dim + heads.first;
 }
 
-static void store(const job *j, const sums *total, size_t at, bundle heads, float *part)
+static void store(const op_work *j, const sums *total, size_t at, bundle heads, float *partial)
 {
-    memcpy(outputs_in(j, part, heads), total->out + at * j->heads.dim,
+    memcpy(outputs_in(j, partial, heads), total->out + at * j->heads.dim,
            heads.count * j->heads.dim * sizeof(float));
-    memcpy(lses_in(j, part, heads), total->lse + at, heads.count * sizeof(float));
+    memcpy(lses_in(j, partial, heads), total->lse + at, heads.count * sizeof(float));
 }
 
-static bool joins_previous(const job *j, size_t row)
+static bool joins_previous(const op_work *j, size_t row)
 {
     if (row % j->tile_rows == 0)
         return false;
@@ -151,9 +153,9 @@ static bool joins_previous(const job *j, size_t row)
            !is_long(j, b);
 }
 
-static void attend_tile(const job *j, size_t row, size_t rows, bundle heads)
+static void attend_tile(const op_work *j, size_t row, size_t rows, bundle heads)
 {
-    sums total, part;
+    sums total, partial;
     clear(&total, rows * heads.count, j->heads.dim);
     uint32_t end = end_chunk(record_at(j, row + rows - 1));
     for (uint32_t chunk = first_chunk(record_at(j, row)), from = 0, to = 0; chunk < end; chunk++) {
@@ -162,8 +164,8 @@ static void attend_tile(const job *j, size_t row, size_t rows, bundle heads)
         while (to < rows && first_chunk(record_at(j, row + to)) <= chunk)
             to++;
         attend_chunk(j, record_at(j, row + from), to - from, (place){heads, chunk},
-                     (place){heads, chunk + 1}, part.out, part.lse);
-        fold(&total, from * heads.count, part.out, part.lse, (to - from) * heads.count,
+                     (place){heads, chunk + 1}, partial.out, partial.lse);
+        fold(&total, from * heads.count, partial.out, partial.lse, (to - from) * heads.count,
              j->heads.dim);
     }
     for (size_t i = 0; i < rows; i++)
@@ -174,7 +176,7 @@ static void attend_tile(const job *j, size_t row, size_t rows, bundle heads)
 /* Rows vary fastest: those of one prompt read the same pages, which then stay in the cache. */
 static void tile_item(const void *context, uint32_t item)
 {
-    const job *j = context;
+    const op_work *j = context;
     size_t row = item % j->task->rows, rows = 1;
     if (is_long(j, record_at(j, row)) || joins_previous(j, row))
         return;
@@ -186,89 +188,89 @@ static void tile_item(const void *context, uint32_t item)
 /* A page from the middle stands for them all. */
 static const void *tile_memory(const void *context, uint32_t item)
 {
-    const job *j = context;
+    const op_work *j = context;
     const uint32_t *record = record_at(j, item % j->task->rows);
     uint32_t begin = record[TD_KV_BEGIN], end = record[TD_KV_END];
     return begin < end ? page_at(j, record, (bundle){0}, begin + (end - begin) / 2) : NULL;
 }
 
-static float *scratch_part(const job *j, size_t index)
+static float *scratch_partial(const op_work *j, size_t index)
 {
-    return (float *)td_span_mapped(j->task->op->scratch) + index * td_part_floats(j->heads);
+    return (float *)td_span_mapped(j->task->op->scratch) + index * td_partial_floats(j->heads);
 }
 
 /* Heads vary fastest: a page has them side by side, and the hardware's prefetch runs on into the
  * next. */
 static void chunk_item(const void *context, uint32_t item)
 {
-    const job *j = context;
+    const op_work *j = context;
     uint32_t index = item / j->bundles;
     const stretch *s = &j->wave.stretches[j->wave.stretch_of[index]];
     bundle heads = bundle_at(j, item % j->bundles);
-    place here = {heads, s->first + index - s->part};
+    place here = {heads, s->first + index - s->partial};
     place next = {bundle_at(j, (item + 1) % j->bundles),
                   here.chunk + (item + 1) / j->bundles - index};
-    sums part;
-    attend_chunk(j, s->record, 1, here, next, part.out, part.lse);
-    store(j, &part, 0, heads, scratch_part(j, CARRIES + index));
+    sums partial;
+    attend_chunk(j, s->record, 1, here, next, partial.out, partial.lse);
+    store(j, &partial, 0, heads, scratch_partial(j, CARRIES + index));
 }
 
 static const void *chunk_memory(const void *context, uint32_t item)
 {
-    const job *j = context;
+    const op_work *j = context;
     uint32_t index = item / j->bundles;
     const stretch *s = &j->wave.stretches[j->wave.stretch_of[index]];
-    uint32_t token = (s->first + index - s->part) * TD_CHUNK_TOKENS;
+    uint32_t token = (s->first + index - s->partial) * TD_CHUNK_TOKENS;
     return page_at(j, s->record, (bundle){0}, TD_MAX(token, s->record[TD_KV_BEGIN]));
 }
 
 static void fold_item(const void *context, uint32_t item)
 {
-    const job *j = context;
+    const op_work *j = context;
     const stretch *s = &j->wave.stretches[item / j->bundles];
     bundle heads = bundle_at(j, item % j->bundles);
     sums total;
     clear(&total, heads.count, j->heads.dim);
     if (s->first > first_chunk(s->record)) {
-        float *carried = scratch_part(j, j->wave.carry);
+        float *carried = scratch_partial(j, j->wave.carry);
         memcpy(total.out, outputs_in(j, carried, heads),
                heads.count * j->heads.dim * sizeof(float));
         memcpy(total.lse, lses_in(j, carried, heads), heads.count * sizeof(float));
     }
     for (uint32_t i = 0; i < s->end - s->first; i++) {
-        float *part = scratch_part(j, CARRIES + s->part + i);
-        fold(&total, 0, outputs_in(j, part, heads), lses_in(j, part, heads), heads.count,
+        float *partial = scratch_partial(j, CARRIES + s->partial + i);
+        fold(&total, 0, outputs_in(j, partial, heads), lses_in(j, partial, heads), heads.count,
              j->heads.dim);
     }
     store(j, &total, 0, heads,
-          s->end < end_chunk(s->record) ? scratch_part(j, !j->wave.carry)
+          s->end < end_chunk(s->record) ? scratch_partial(j, !j->wave.carry)
                                         : td_row(j->task->op->out, s->record[TD_KV_ROW]));
 }
 
-static void run_wave(job *j)
+static void run_wave(op_work *j)
 {
-    td_team_run_near(j->task->team, j->wave.parts * j->bundles, chunk_item, chunk_memory, j);
+    td_team_run_near(j->task->team, j->wave.partials * j->bundles, chunk_item, chunk_memory, j);
     td_team_run(j->task->team, j->wave.count * j->bundles, fold_item, j);
-    j->wave.count = j->wave.parts = 0;
+    j->wave.count = j->wave.partials = 0;
     j->wave.carry = !j->wave.carry;
 }
 
-static void spread_long_rows(job *j)
+static void split_long_rows(op_work *j)
 {
     uint64_t room =
-        j->task->op->scratch.size / (td_part_floats(j->heads) * sizeof(float)) - CARRIES;
-    uint32_t most_parts = (uint32_t)TD_MIN(room, MOST_WAVE_PARTS);
+        j->task->op->scratch.size / (td_partial_floats(j->heads) * sizeof(float)) - CARRIES;
+    uint32_t most_partials = (uint32_t)TD_MIN(room, MOST_WAVE_PARTIALS);
     for (size_t row = 0; row < j->task->rows; row++) {
         const uint32_t *record = record_at(j, row);
         for (uint32_t chunk = first_chunk(record);
              is_long(j, record) && chunk < end_chunk(record);) {
-            uint32_t count = TD_MIN(end_chunk(record) - chunk, most_parts - j->wave.parts);
-            memset(j->wave.stretch_of + j->wave.parts, (int)j->wave.count, count);
+            uint32_t count = TD_MIN(end_chunk(record) - chunk, most_partials - j->wave.partials);
+            memset(j->wave.stretch_of + j->wave.partials, (int)j->wave.count, count);
             j->wave.stretches[j->wave.count++] =
-                (stretch){record, chunk, chunk + count, j->wave.parts};
-            j->wave.parts += count;
+                (stretch){record, chunk, chunk + count, j->wave.partials};
+            j->wave.partials += count;
             chunk += count;
-            if (j->wave.parts == most_parts)
+            if (j->wave.partials == most_partials)
                 run_wave(j);
         }
     }
@@ -279,7 +281,7 @@ void td_run_attention(const td_task *task)
 {
     const td_heads heads = task->op->attention.heads;
     const uint32_t group = heads.count / heads.kv_count, threads = td_team_size(task->team);
-    job j = {
+    op_work j = {
         .task = task,
         .heads = heads,
         .attend = td_kernels_for(task->isa)->attend_for(heads.dim),
@@ -300,5 +302,5 @@ void td_run_attention(const td_task *task)
     if (shortest <= j.most_chunks)
         td_team_run_near(task->team, task->rows * j.bundles, tile_item, tile_memory, &j);
     if (longest > j.most_chunks)
-        spread_long_rows(&j);
+        split_long_rows(&j);
 }

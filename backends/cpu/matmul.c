@@ -35,7 +35,7 @@ typedef struct group {
     uint32_t expert, begin, end;
 } group;
 
-typedef struct job {
+typedef struct op_work {
     const td_op *op;
     const td_kernels *kernels;
     uint32_t span; /* of the inputs that share a scale; 0 if no part is quantised */
@@ -48,7 +48,7 @@ typedef struct job {
     uint32_t first_row, group_count;
     const uint16_t *order; /* NULL without experts */
     const group *groups;
-} job;
+} op_work;
 
 /* Output rows that use the same weights. */
 typedef struct batch {
@@ -59,14 +59,14 @@ typedef struct batch {
 
 typedef float tile_sums[TD_CPU_MAX_INPUTS][TD_CPU_TILE_ROWS];
 
-static td_q8_block *quantised_row(const job *j, size_t row)
+static td_q8_block *quantised_row(const op_work *j, size_t row)
 {
     return (td_q8_block *)td_span_mapped(j->op->scratch) + row * (j->parts[0].matrix->cols / 32);
 }
 
 static void quantise_item(const void *context, uint32_t item)
 {
-    const job *j = context;
+    const op_work *j = context;
     uint32_t cols = j->parts[0].matrix->cols, step = TD_DIV_UP(ITEM_FLOATS, cols);
     for (uint32_t row = item * step; row < TD_MIN(j->inputs, (item + 1) * step); row++)
         j->kernels->quantise(td_row(j->op->in, row), cols, j->span, quantised_row(j, row));
@@ -123,7 +123,7 @@ static void multiply(const part *p, const batch *rows, uint32_t tile, tile_sums 
     }
 }
 
-static void compute_tile(const job *j, const part *p, const batch *rows, uint32_t tile)
+static void compute_tile(const op_work *j, const part *p, const batch *rows, uint32_t tile)
 {
     const td_gate gate = j->op->matmul.gate;
     const uint32_t streams = streams_at(p, tile);
@@ -148,7 +148,7 @@ static void compute_tile(const job *j, const part *p, const batch *rows, uint32_
 
 static void multiply_item(const void *context, uint32_t item)
 {
-    const job *j = context;
+    const op_work *j = context;
     const group *g = &j->groups[item / j->items];
     const part *p = j->parts;
     for (item %= j->items; item >= p->items; p++)
@@ -170,14 +170,14 @@ static void multiply_item(const void *context, uint32_t item)
     }
 }
 
-static uint32_t window_rows(const job *j)
+static uint32_t window_rows(const op_work *j)
 {
     return TD_MIN(j->outputs - j->first_row, WINDOW_ROWS);
 }
 
 /* Only lone rows take several, and only if a thread's `share` of bytes leaves each one long. A
  * layout's high bits lie apart from its low ones, so each of its streams is already two. */
-static uint32_t streams_for(const job *j, const part *p, uint64_t share)
+static uint32_t streams_for(const op_work *j, const part *p, uint64_t share)
 {
     if (window_rows(j) > j->group_count)
         return 1;
@@ -186,7 +186,7 @@ static uint32_t streams_for(const job *j, const part *p, uint64_t share)
     return (uint32_t)TD_MAX(TD_MIN(share / least_bytes, most), 1);
 }
 
-static void run_groups(job *j, td_team *team)
+static void run_groups(op_work *j, td_team *team)
 {
     const td_matmul_op *matmul = &j->op->matmul;
     const uint32_t listed = matmul->gate ? 1 : matmul->part_count; /* a gate's two go together */
@@ -215,7 +215,7 @@ static void run_groups(job *j, td_team *team)
     td_team_run(team, j->items * j->group_count, multiply_item, j);
 }
 
-static void run_experts(job j, td_team *team)
+static void run_experts(op_work j, td_team *team)
 {
     uint16_t order[WINDOW_ROWS];
     group groups[TD_MAX_EXPERTS];
@@ -245,7 +245,7 @@ void td_run_matmul(const td_task *task)
 {
     const td_matmul_op *matmul = &task->op->matmul;
     const group all = {.end = task->rows};
-    job j = {
+    op_work j = {
         .op = task->op,
         .kernels = td_kernels_for(task->isa),
         .inputs = task->rows * td_matmul_inputs(matmul),

@@ -53,7 +53,7 @@ static void rotate_head(const td_task *task, const float *in, bool is_key, const
     }
     td_rotate(out, angles, rope->rotated_dim / 2, rope->split_halves);
     if (rope->heads.kv_type == TD_KV_Q8_0)
-        td_spread(out, dim);
+        td_hadamard(out, dim);
 }
 
 static void rope_kv_row(const td_task *task, size_t index)
@@ -90,8 +90,8 @@ static void merge_row(const td_task *task, size_t index)
         return;
     }
     for (size_t h = 0; h < heads; h++)
-        td_merge_part(to + h * dim, to + heads * dim + h, from + h * dim, from[heads * dim + h],
-                      dim);
+        td_merge_partial(to + h * dim, to + heads * dim + h, from + h * dim, from[heads * dim + h],
+                         dim);
 }
 
 static void route_row(const td_task *task, size_t row)

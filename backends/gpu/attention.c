@@ -64,9 +64,9 @@ tandem_status td_lower_attention(td_lowering *l, const td_op *op)
 {
     const td_attention_op *attention = &op->attention;
     td_heads heads = attention->heads;
-    uint64_t parts_at = td_attention_parts_at(op->max_rows, heads);
-    td_span parts = td_subspan(op->scratch, parts_at, op->scratch.size - parts_at);
-    uint64_t room = parts.size / (td_part_floats(heads) * sizeof(float)) / op->max_rows;
+    uint64_t partials_at = td_attention_partials_at(op->max_rows, heads);
+    td_span partials = td_subspan(op->scratch, partials_at, op->scratch.size - partials_at);
+    uint64_t room = partials.size / (td_partial_floats(heads) * sizeof(float)) / op->max_rows;
     uint32_t splits =
         (uint32_t)TD_MIN(room, TD_MIN(MAX_SPLITS, attention->max_tokens / TD_SPLIT_TOKENS + 1));
     uint64_t token_limit = attention_token_limit(&l->gpu->limits, heads.dim, splits);
@@ -79,8 +79,8 @@ tandem_status td_lower_attention(td_lowering *l, const td_op *op)
         .form = {TD_KERNEL_ATTENTION, {.kv_type = heads.kv_type}},
         .args.attention = {op->list, op->in.stride, op->out.stride, heads.count, heads.kv_count,
                            heads.dim, attention->pages.pages_per_bank, splits,
-                           td_part_floats(heads), .scale = attention->scale},
-        .bindings = {op->table, op->in.span, parts},
+                           td_partial_floats(heads), .scale = attention->scale},
+        .bindings = {op->table, op->in.span, partials},
         .grid = {heads.count * TD_DIV_UP(heads.dim / 2, TD_GROUP_SIZE), op->max_rows, splits},
     };
     apply_variant(l, &dispatch, td_lower_choose(l));
@@ -90,7 +90,7 @@ tandem_status td_lower_attention(td_lowering *l, const td_op *op)
     td_dispatch sum = {
         .form = {.kernel = TD_KERNEL_ATTENTION_SUM},
         .args = dispatch.args,
-        .bindings = {op->table, parts, op->out.span},
+        .bindings = {op->table, partials, op->out.span},
         .grid = {heads.count, op->max_rows, 1},
     };
     return td_lower_emit(l, sum);

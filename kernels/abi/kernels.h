@@ -66,13 +66,13 @@
     READS(1, float, inputs) READS(2, float, norm_weights) WRITES(3, float, outputs) \
     WRITES(4, uint, bank0) WRITES(5, uint, bank1) WRITES(6, uint, bank2) WRITES(7, uint, bank3)
 #define TD_ATTENTION_BUFFERS(READS, WRITES) \
-    READS(1, float, inputs) WRITES(2, float, parts) \
+    READS(1, float, inputs) WRITES(2, float, partials) \
     READS(3, uint, bank0) READS(4, uint, bank1) READS(5, uint, bank2) READS(6, uint, bank3)
 #define TD_WIDE_ATTENTION_BUFFERS(READS, WRITES) \
-    READS(1, float4, inputs) WRITES(2, float, parts) \
+    READS(1, float4, inputs) WRITES(2, float, partials) \
     READS(3, uint4, bank0) READS(4, uint4, bank1) READS(5, uint4, bank2) READS(6, uint4, bank3)
 #define TD_SUM_BUFFERS(READS, WRITES) \
-    READS(1, float, parts) WRITES(2, float, outputs) WRITES(3, uint, halves) \
+    READS(1, float, partials) WRITES(2, float, outputs) WRITES(3, uint, halves) \
     WRITES(4, float, row_scales)
 #define TD_MERGE_BUFFERS(READS, WRITES) \
     READS(1, float, inputs) WRITES(2, float, outputs)
@@ -105,7 +105,7 @@
 #define TD_ATTENTION_MATRIX_ARRAYS(ARRAY) ARRAY(float4, handed, 2U * 17U * 32U)
 #define TD_COOPERATIVE_ARRAYS(ARRAY) ARRAY(uint4, staged, TD_COOPERATIVE_SLOTS * 36U + 32U * 17U)
 #define TD_ROPE_KV_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \
-    ARRAY(float, turned, TD_MAX_HEAD_DIM) ARRAY(float, spread, TD_MAX_HEAD_DIM)
+    ARRAY(float, turned, TD_MAX_HEAD_DIM) ARRAY(float, mixed, TD_MAX_HEAD_DIM)
 #define TD_ATTENTION_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \
     ARRAY(float, query, TD_MAX_HEAD_DIM) ARRAY(float, token_weight, TD_GROUP_SIZE) \
     ARRAY(uint, token_bank, TD_GROUP_SIZE) ARRAY(uint, token_head, TD_GROUP_SIZE)

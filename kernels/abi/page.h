@@ -11,8 +11,8 @@
  *         value's in its high. An element is byte * scale.
  *
  * A few dimensions of real keys are far larger than the rest, and would take all of a byte's range.
- * So with Q8_0, ROPE_KV *spreads* each head of Q and K: it applies the orthonormal Walsh-Hadamard
- * transform to every run of TD_SPREAD_RUN dimensions, which leaves their dot product as it was.
+ * So with Q8_0, ROPE_KV mixes each head of Q and K: it applies the orthonormal Walsh-Hadamard
+ * transform to every run of TD_HADAMARD_RUN dimensions, which leaves their dot product as it was.
  *
  * Included by host and device code. */
 #ifndef TD_ABI_PAGE_H
@@ -33,7 +33,7 @@
 #define TD_KV_BUNDLES(type, dim) ((type) == TD_KV_F16 ? (dim) / 2U : ((dim) + 3U) / 4U)
 #define TD_KV_BLOCKS(type, dim) \
     ((type) == TD_KV_F16 ? 0U : ((dim) + TD_KV_BLOCK - 1U) / TD_KV_BLOCK)
-#define TD_SPREAD_RUN(dim) (((dim) | TD_KV_BLOCK) & ~(((dim) | TD_KV_BLOCK) - 1U))
+#define TD_HADAMARD_RUN(dim) (((dim) | TD_KV_BLOCK) & ~(((dim) | TD_KV_BLOCK) - 1U))
 
 /* In words. The last three are relative to the head. */
 #define TD_HEAD_WORDS(type, dim) \

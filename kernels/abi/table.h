@@ -29,7 +29,7 @@
 /* MERGE. */
 #define TD_MERGE_FROM 0U
 #define TD_MERGE_TO 1U
-#define TD_MERGE_KEEP 2U /* 0: the output row holds no part yet */
+#define TD_MERGE_KEEP 2U /* 0: the output row holds no partial yet */
 #define TD_MERGE_WORDS 3U
 
 /* MOVE_ROWS. A list whose records are "at" word 0 has none, and moves each row i to row i. */

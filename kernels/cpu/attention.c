@@ -36,8 +36,8 @@ void td_attend(const td_chunk *chunk, float *restrict out, float *restrict lse)
         lse[i] = attend_query(chunk, &chunk->queries[i], out + i * chunk->dim);
 }
 
-void td_merge_part(float *restrict out, float *restrict lse, const float *restrict other,
-                   float other_lse, size_t dim)
+void td_merge_partial(float *restrict out, float *restrict lse, const float *restrict other,
+                      float other_lse, size_t dim)
 {
     float max = fmaxf(*lse, other_lse);
     float mine = expf(*lse - max), theirs = expf(other_lse - max), total = mine + theirs;

@@ -33,8 +33,8 @@ typedef void td_attend_fn(const td_chunk *chunk, float *restrict out, float *res
 
 td_attend_fn td_attend;
 
-/* Makes one head's (out, *lse) the attention over its own tokens and those of the other part. */
-void td_merge_part(float *restrict out, float *restrict lse, const float *restrict other,
-                   float other_lse, size_t dim);
+/* Makes one head's (out, *lse) the attention over its own tokens and those of the other partial. */
+void td_merge_partial(float *restrict out, float *restrict lse, const float *restrict other,
+                      float other_lse, size_t dim);
 
 #endif

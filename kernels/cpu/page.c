@@ -81,9 +81,9 @@ void td_page_load_value(uint32_t type, const uint32_t *head, size_t place, size_
          scales_of(type, head, place, dim), 1, dim, out);
 }
 
-void td_spread(float *head, size_t dim)
+void td_hadamard(float *head, size_t dim)
 {
-    const size_t run = TD_SPREAD_RUN(dim);
+    const size_t run = TD_HADAMARD_RUN(dim);
     const float scale = 1 / sqrtf((float)run);
     for (size_t d = 0; d < dim; d++)
         head[d] *= scale;

@@ -15,7 +15,7 @@ void td_page_store(uint32_t type, uint32_t *head, size_t place, const float *key
 void td_page_load_key(uint32_t type, const uint32_t *head, size_t place, size_t dim, float *out);
 void td_page_load_value(uint32_t type, const uint32_t *head, size_t place, size_t dim, float *out);
 
-/* Spreads a head of Q or K in place. */
-void td_spread(float *head, size_t dim);
+/* The transform of abi/page.h, on a head of Q or K in place. */
+void td_hadamard(float *head, size_t dim);
 
 #endif

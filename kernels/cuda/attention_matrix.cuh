@@ -225,11 +225,11 @@ FUNCTION void store_slots(const warp_state &w)
         UNROLL
         for (uint i = 0U; i < HEAD_DIM / 8U; i++) {
             uint at = w.tasks[slot].out_at + i / 8U * 64U + THREAD % 4U * 16U + i % 8U;
-            parts[at] = (slot ? w.sums[i].z : w.sums[i].x) * inverse;
-            parts[at + 8U] = (slot ? w.sums[i].w : w.sums[i].y) * inverse;
+            partials[at] = (slot ? w.sums[i].z : w.sums[i].x) * inverse;
+            partials[at + 8U] = (slot ? w.sums[i].w : w.sums[i].y) * inverse;
         }
         if (THREAD % 4U == 0U)
-            parts[w.tasks[slot].lse_at] = w.largest[slot] + logf(total / 4096.0F);
+            partials[w.tasks[slot].lse_at] = w.largest[slot] + logf(total / 4096.0F);
     }
 }
 

@@ -121,12 +121,12 @@ FUNCTION void run_kernel(ENV)
 
     total = group_sum(env, total);
     float x = sum_shares(env, sum.x, pairs), y = sum_shares(env, sum.y, pairs);
-    uint part = part_at(env, GROUP_Y, GROUP_Z);
+    uint partial = partial_at(env, GROUP_Y, GROUP_Z);
     if (THREAD < pairs) {
-        parts[part + head * args.dim + 2U * pair] = x / total;
-        parts[part + head * args.dim + 2U * pair + 1U] = y / total;
+        partials[partial + head * args.dim + 2U * pair] = x / total;
+        partials[partial + head * args.dim + 2U * pair + 1U] = y / total;
     }
     if (THREAD == 0U && first_pair == 0U)
-        parts[part + args.heads * args.dim + head] = largest + logf(total);
+        partials[partial + args.heads * args.dim + head] = largest + logf(total);
     END_OF_KERNEL();
 }

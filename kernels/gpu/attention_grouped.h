@@ -191,12 +191,12 @@ FUNCTION void store_slot(ENV, record_run run, uint slot)
 
     slot_task task = task_of(env, run, slot);
     uint at = task.out_at + 8U * octet + 4U * side;
-    parts[at] = sum.x / total;
-    parts[at + 1U] = sum.y / total;
-    parts[at + 2U] = sum.z / total;
-    parts[at + 3U] = sum.w / total;
+    partials[at] = sum.x / total;
+    partials[at + 1U] = sum.y / total;
+    partials[at + 2U] = sum.z / total;
+    partials[at + 3U] = sum.w / total;
     if (THREAD == 0U)
-        parts[task.lse_at] = of_slot[slot] + logf(total);
+        partials[task.lse_at] = of_slot[slot] + logf(total);
 }
 
 FUNCTION void run_kernel(ENV)

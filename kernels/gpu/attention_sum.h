@@ -24,16 +24,17 @@ FUNCTION void run_kernel(ENV)
 
     float largest = TD_EMPTY_LSE;
     for (uint i = 0U; i < used; i++)
-        largest = fmaxf(largest, parts[part_at(env, GROUP_Y, (first + i) % args.splits) + lse_at]);
+        largest =
+            fmaxf(largest, partials[partial_at(env, GROUP_Y, (first + i) % args.splits) + lse_at]);
 
     for (uint d = 2U * THREAD; d < args.dim; d += 2U * TD_GROUP_SIZE) {
         uint col = GROUP_X * args.dim + d;
         float x = 0.0F, y = 0.0F, total = used == 0U ? 1.0F : 0.0F;
         for (uint i = 0U; i < used; i++) {
-            uint part = part_at(env, GROUP_Y, (first + i) % args.splits);
-            float weight = expf(parts[part + lse_at] - largest);
-            x += weight * parts[part + col];
-            y += weight * parts[part + col + 1U];
+            uint partial = partial_at(env, GROUP_Y, (first + i) % args.splits);
+            float weight = expf(partials[partial + lse_at] - largest);
+            x += weight * partials[partial + col];
+            y += weight * partials[partial + col + 1U];
             total += weight;
         }
         outputs[row * args.out_stride + col] = x / total;

@@ -58,7 +58,7 @@ FUNCTION float norm_scale(ENV, uint head)
 /* One dimension of the Walsh-Hadamard transform of `turned`. */
 FUNCTION float transformed(ENV, uint d)
 {
-    uint run = TD_SPREAD_RUN(args.dim);
+    uint run = TD_HADAMARD_RUN(args.dim);
     float sum = 0.0F;
     for (uint other = 0U; other < run; other++) {
         bool is_odd = (0x96696996U >> (d & other) & 1U) != 0U; /* the parity of five bits */
@@ -73,7 +73,7 @@ FUNCTION float element(ENV, uint values, uint d)
 {
     if (d >= args.dim)
         return 0.0F;
-    return values == TD_NONE ? spread[d] : inputs[values + d];
+    return values == TD_NONE ? mixed[d] : inputs[values + d];
 }
 
 /* The bf16 scale of a block, rounded up so that no element exceeds 127 steps. */
@@ -135,9 +135,9 @@ FUNCTION void run_kernel(ENV)
         turned[d] = rotated(env, head, angles, d) * scale;
     BARRIER();
     for (uint d = THREAD; d < args.dim; d += TD_GROUP_SIZE) {
-        spread[d] = KV_TYPE == TD_KV_Q8_0 ? transformed(env, d) : turned[d];
+        mixed[d] = KV_TYPE == TD_KV_Q8_0 ? transformed(env, d) : turned[d];
         if (GROUP_X < args.heads)
-            outputs[row * args.out_stride + GROUP_X * args.dim + d] = spread[d];
+            outputs[row * args.out_stride + GROUP_X * args.dim + d] = mixed[d];
     }
     BARRIER();
     if (GROUP_X >= args.heads && table[record + TD_KV_APPEND] != TD_NONE)

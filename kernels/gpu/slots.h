@@ -64,8 +64,8 @@ FUNCTION slot_task task_of(ENV, record_run run, uint slot)
     task.end = member < group && slot / args.band < run.records ? field_of(env, index, TD_KV_END)
                                                                 : task.begin;
     task.query_at = (field_of(env, index, TD_KV_ROW) * args.in_stride + head * args.dim) / 4U;
-    task.out_at = part_at(env, index, GROUP_Z) + head * args.dim;
-    task.lse_at = part_at(env, index, GROUP_Z) + args.heads * args.dim + head;
+    task.out_at = partial_at(env, index, GROUP_Z) + head * args.dim;
+    task.lse_at = partial_at(env, index, GROUP_Z) + args.heads * args.dim + head;
     return task;
 }
 

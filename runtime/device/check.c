@@ -143,15 +143,15 @@ static void check_attention(checker *c, const td_op *op)
     td_heads heads = op->attention.heads;
     need_pages(c, &op->attention.pages, heads);
     need_rows(c, "in", op->in, 1, (uint64_t)heads.count * heads.dim);
-    need_rows(c, "out", op->out, 1, td_part_floats(heads));
+    need_rows(c, "out", op->out, 1, td_partial_floats(heads));
     need_span(c, "scratch", op->scratch, td_attention_scratch_bytes(op->max_rows, heads));
 }
 
 static void check_merge(checker *c, const td_op *op)
 {
     need_heads(c, op->merge.heads);
-    need_rows(c, "in", op->in, 1, td_part_floats(op->merge.heads));
-    need_rows(c, "out", op->out, 1, td_part_floats(op->merge.heads));
+    need_rows(c, "in", op->in, 1, td_partial_floats(op->merge.heads));
+    need_rows(c, "out", op->out, 1, td_partial_floats(op->merge.heads));
 }
 
 static void check_route(checker *c, const td_op *op)

@@ -95,7 +95,8 @@ typedef struct td_matmul_op {
 } td_matmul_op;
 
 /* `in` holds Q, K and V side by side. Each head of Q and K is normalised, if there are weights,
- * rotated, and spread if the pages are Q8_0. Q goes to `out`; K and V go into the record's page. */
+ * rotated, and Hadamard-transformed if the pages are Q8_0. Q goes to `out`; K and V go into the
+ * record's page. */
 typedef struct td_rope_kv_op {
     td_heads heads;
     td_pages pages;
@@ -105,7 +106,7 @@ typedef struct td_rope_kv_op {
     float epsilon;
 } td_rope_kv_op;
 
-/* `in` holds Q. A row of `out` is a *part*: each head's softmax(scale * Q K) V over the record's
+/* `in` holds Q. A row of `out` is a *partial*: each head's softmax(scale * Q K) V over the record's
  * tokens, then each head's log-sum-exp of the scores. If the next op is a MATMUL of `out`, it may
  * take only rows that the records name. */
 typedef struct td_attention_op {
@@ -115,7 +116,7 @@ typedef struct td_attention_op {
     uint32_t max_tokens; /* no record spans more */
 } td_attention_op;
 
-/* Folds a part from `in` into one in `out`, giving the attention over the tokens of both. */
+/* Folds a partial from `in` into one in `out`, giving the attention over the tokens of both. */
 typedef struct td_merge_op {
     td_heads heads;
 } td_merge_op;
@@ -192,22 +193,22 @@ static inline uint64_t td_matmul_scratch_bytes(uint32_t input_rows, uint32_t col
     return (uint64_t)input_rows * (TD_DIV_UP(cols, 32) * 64 + 4) + 2 * TD_SPAN_ALIGN;
 }
 
-static inline uint32_t td_part_floats(td_heads heads)
+static inline uint32_t td_partial_floats(td_heads heads)
 {
     return TD_ROUND_UP(heads.count * (heads.dim + 1), 4);
 }
 
 /* ATTENTION's scratch starts with room for the inputs of a MATMUL that follows it. */
-static inline uint64_t td_attention_parts_at(uint32_t rows, td_heads heads)
+static inline uint64_t td_attention_partials_at(uint32_t rows, td_heads heads)
 {
     return TD_ROUND_UP(td_matmul_scratch_bytes(rows, heads.count * heads.dim), TD_SPAN_ALIGN);
 }
 
-/* Then come the parts of rows that are split along their context, however long that is. */
+/* Then come the partials of rows that are split along their context, however long that is. */
 static inline uint64_t td_attention_scratch_bytes(uint32_t rows, td_heads heads)
 {
-    return td_attention_parts_at(rows, heads) +
-           (uint64_t)TD_MAX(2 * rows, 64) * td_part_floats(heads) * sizeof(float);
+    return td_attention_partials_at(rows, heads) +
+           (uint64_t)TD_MAX(2 * rows, 64) * td_partial_floats(heads) * sizeof(float);
 }
 
 static inline uint64_t td_page_bytes(td_heads heads)

@@ -6,7 +6,7 @@
 #include "engine/backends.h"
 #include "engine/setup.h"
 #include "os/host.h"
-#include "tuning/vet.h"
+#include "tuning/select.h"
 
 /* Mesa's and PoCL's drivers map about 430 MB between them, and never give it back. */
 #define DRIVER_ADDRESS_BYTES TD_GIB
@@ -157,7 +157,7 @@ static void find_costs(td_setup *setup, uint32_t site, bool is_needed)
 }
 
 /* Whatever may change a GPU's description goes here, before anything is planned from it. */
-static tandem_status vet(const td_setup *setup, td_device_info *gpu, tandem_error *err)
+static tandem_status select_kernels(const td_setup *setup, td_device_info *gpu, tandem_error *err)
 {
     static const td_effort efforts[] = {[TD_PROFILING_STORED] = TD_EFFORT_STORED,
                                         [TD_PROFILING_QUICK] = TD_EFFORT_QUICK,
@@ -171,7 +171,8 @@ static tandem_status vet(const td_setup *setup, td_device_info *gpu, tandem_erro
     /* Its trials size themselves by what is free. */
     uint64_t free_bytes = gpu->free_bytes, budget = setup->params.device_memory_bytes;
     gpu->free_bytes = budget ? TD_MIN(budget, free_bytes) : free_bytes;
-    tandem_status status = td_vet(gpu, &needs, efforts[setup->profiling], &setup->params, err);
+    tandem_status status =
+        td_select_kernels(gpu, &needs, efforts[setup->profiling], &setup->params, err);
     gpu->free_bytes = free_bytes;
     return status;
 }
@@ -183,7 +184,7 @@ static tandem_status adopt(td_setup *setup, const td_device_list *list, tandem_e
     if (setup->params.threads)
         setup->devices.of[TD_CPU_SITE].threads = setup->params.threads;
     for (uint32_t site = 1; site < list->count; site++)
-        TD_TRY(vet(setup, &setup->devices.of[site], err));
+        TD_TRY(select_kernels(setup, &setup->devices.of[site], err));
     return TANDEM_OK;
 }
 

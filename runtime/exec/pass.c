@@ -84,13 +84,13 @@ static tandem_status cross(td_exec *exec, const td_program_key *key, uint32_t pa
 }
 
 /* Without direct access the CPU's results are copied in, each to the row that it is merged into. */
-static void add_parts_up(td_exec *exec, const td_site *site, uint32_t *uploaded)
+static void add_partials_up(td_exec *exec, const td_site *site, uint32_t *uploaded)
 {
-    td_rows up = {site->parts_up.on[TD_TIER_DEVICE], site->spare_parts.stride};
+    td_rows up = {site->partials_up.on[TD_TIER_DEVICE], site->spare_partials.stride};
     const uint32_t *record = td_table_records(&exec->stage_table, TD_LIST_MERGE);
     for (uint32_t i = 0; i < *td_table_count(&exec->stage_table, TD_LIST_MERGE); i++) {
         td_copies_add(&exec->copies, td_rows_range(up, record[TD_MERGE_FROM], 1),
-                      td_rows_range(site->spare_parts, record[TD_MERGE_TO], 1));
+                      td_rows_range(site->spare_partials, record[TD_MERGE_TO], 1));
         uploaded[record - exec->stage_table.words + TD_MERGE_FROM] = record[TD_MERGE_TO];
         record += TD_MERGE_WORDS;
     }
@@ -126,7 +126,7 @@ static tandem_status upload_table(td_exec *exec, uint32_t index, td_program_key 
     leg->upload = 0;
     td_copies_add(&exec->copies, upload, is_step ? site->step_table : site->stage_table);
     if (leg->lists >> TD_LIST_MERGE & 1 && td_part_kind_of(leg->first) == TD_PART_LEAVE)
-        add_parts_up(exec, site, td_span_mapped(upload));
+        add_partials_up(exec, site, td_span_mapped(upload));
     return td_copy_on_site(exec, index, "table", err);
 }
 

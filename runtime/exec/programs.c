@@ -101,11 +101,12 @@ static void add_leave(builder *b, uint32_t layer)
 {
     const td_site *site = b->site;
     const td_activations *at = b->graph.at;
-    td_rows parts_up = {site->parts_up.on[TD_TIER_DEVICE], at->attended.stride};
+    td_rows partials_up = {site->partials_up.on[TD_TIER_DEVICE], at->attended.stride};
     if (has_list(b, TD_LIST_UNPARK))
         td_graph_move(&b->graph, site->parked, at->residual, TD_LIST_UNPARK);
     if (has_list(b, TD_LIST_MERGE))
-        td_graph_merge(&b->graph, site->is_direct ? parts_up : site->spare_parts, TD_LIST_MERGE);
+        td_graph_merge(&b->graph, site->is_direct ? partials_up : site->spare_partials,
+                       TD_LIST_MERGE);
     td_graph_leave(&b->graph, layer, TD_LIST_ROWS);
 }
 
@@ -153,20 +154,20 @@ static void add_ring(builder *b)
         .list = TD_LIST_KV,
         .max_rows = b->key.rows,
         .in = site->at.queries,
-        .out = site->spare_parts,
+        .out = site->spare_partials,
         .scratch = site->at.scratch,
         .attention = {spec->heads, pages, spec->attention_scale,
                       shape->ring_pages * TD_PAGE_TOKENS},
     };
     b->graph.failed |= !td_bytes_append(&b->graph.ops, &op, sizeof(op));
-    td_graph_merge(&b->graph, site->spare_parts, TD_LIST_MERGE);
+    td_graph_merge(&b->graph, site->spare_partials, TD_LIST_MERGE);
 }
 
 static void add_job(builder *b)
 {
     td_activations at = b->memory->host;
     at.qkv.span = b->site->qkv_down.on[TD_TIER_HOST];
-    at.attended.span = b->site->parts_up.on[TD_TIER_HOST];
+    at.attended.span = b->site->partials_up.on[TD_TIER_HOST];
     b->graph.at = &at;
     b->graph.table = b->memory->job_table;
     add_attend(b, td_part_layer(b->key.first), TD_TIER_HOST);

@@ -86,7 +86,8 @@ static void plan_visitors(const td_exec_memory *memory, td_site *site)
     uint32_t slots = memory->placement.shape.max_running;
     reserve_rows(site, TD_REGION_SCRATCH, &site->parked, slots, spec->width);
     reserve_rows(site, TD_REGION_SCRATCH, &site->side.residual, slots, spec->width);
-    reserve_rows(site, TD_REGION_SCRATCH, &site->side.attended, slots, td_part_floats(spec->heads));
+    reserve_rows(site, TD_REGION_SCRATCH, &site->side.attended, slots,
+                 td_partial_floats(spec->heads));
 }
 
 static void plan_host_traffic(const td_exec_memory *memory, td_site *site)
@@ -95,11 +96,11 @@ static void plan_host_traffic(const td_exec_memory *memory, td_site *site)
     const td_exec_shape *shape = &memory->placement.shape;
     const td_tier own = TD_TIER_DEVICE;
     uint64_t rows = shape->max_rows + shape->max_running, page_bytes = td_page_bytes(spec->heads);
-    uint32_t part_floats = td_part_floats(spec->heads);
+    uint32_t partial_floats = td_partial_floats(spec->heads);
     reserve(site, TD_REGION_READBACK, &site->qkv_down.on[own],
             rows * row_bytes(td_qkv_floats(spec)));
-    reserve(site, TD_REGION_UPLOAD, &site->parts_up.on[own], rows * row_bytes(part_floats));
-    reserve_rows(site, TD_REGION_SCRATCH, &site->spare_parts, shape->max_rows, part_floats);
+    reserve(site, TD_REGION_UPLOAD, &site->partials_up.on[own], rows * row_bytes(partial_floats));
+    reserve_rows(site, TD_REGION_SCRATCH, &site->spare_partials, shape->max_rows, partial_floats);
 
     uint64_t moved_bytes = page_bytes * shape->max_migrations * td_share_layers(site->share);
     reserve_unbound(site, TD_REGION_READBACK, &site->pages_down.on[own], moved_bytes);
@@ -117,7 +118,7 @@ static void plan_host_attention(td_exec_memory *memory)
     const td_exec_shape *shape = &memory->placement.shape;
     td_site *cpu = &memory->sites[TD_CPU_SITE];
     memory->host.qkv.stride = TD_ROUND_UP(td_qkv_floats(spec), 4);
-    memory->host.attended.stride = td_part_floats(spec->heads);
+    memory->host.attended.stride = td_partial_floats(spec->heads);
     reserve_rows(cpu, TD_REGION_SCRATCH, &memory->host.queries,
                  shape->max_rows + shape->max_running, spec->heads.count * spec->heads.dim);
     reserve(cpu, TD_REGION_SCRATCH, &memory->host.scratch,
@@ -205,10 +206,10 @@ bool td_site_is_used(const td_placement *placement, uint32_t site)
            (site == TD_CPU_SITE && td_has_host_pool(&placement->shape));
 }
 
-#define STAGINGS(site)                                                                \
-    {                                                                                 \
-        &(site)->qkv_down, &(site)->parts_up, &(site)->pages_down, &(site)->pages_up, \
-            &(site)->ring_uploads[0], &(site)->ring_uploads[1]                        \
+#define STAGINGS(site)                                                                   \
+    {                                                                                    \
+        &(site)->qkv_down, &(site)->partials_up, &(site)->pages_down, &(site)->pages_up, \
+            &(site)->ring_uploads[0], &(site)->ring_uploads[1]                           \
     }
 
 static tandem_status allocate_site(td_site *site, td_device *cpu, tandem_error *err)

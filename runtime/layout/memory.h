@@ -48,8 +48,8 @@ typedef struct td_site {
     /* With a host pool. */
     td_activations side; /* for an extra batch: what main rows keep between batches is separate */
     td_rows parked;      /* by slot */
-    td_rows spare_parts;
-    td_staging qkv_down, parts_up; /* max_rows for the main rows, then a row for each slot */
+    td_rows spare_partials;
+    td_staging qkv_down, partials_up; /* max_rows for the main rows, then a row for each slot */
     td_staging pages_down, pages_up;
     td_staging ring_uploads[2]; /* a table, then ring_pages pages */
     td_span rings[2];

@@ -63,7 +63,7 @@ size_t td_activations_list(const td_spec *spec, unsigned duties, uint32_t rows, 
     add_rows(&l, dense, &at->hidden, rows, used_ffn_width(spec));
     add_rows(&l, dense | attention, &at->qkv, rows, td_qkv_floats(spec));
     add_rows(&l, attention, &at->queries, rows, spec->heads.count * spec->heads.dim);
-    add_rows(&l, dense | attention, &at->attended, rows, td_part_floats(spec->heads));
+    add_rows(&l, dense | attention, &at->attended, rows, td_partial_floats(spec->heads));
     add_rows(&l, dense | experts, &at->scores, rows, spec->experts.count);
     add_rows(&l, experts, &at->expert_hidden, picks, spec->experts.width);
     add_rows(&l, experts, &at->expert_out, picks, spec->width);

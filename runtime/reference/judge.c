@@ -31,11 +31,11 @@ double td_int8_variance(const float *values, size_t count)
     return is_exact ? 0 : step * step / 12;
 }
 
-bool td_is_near(td_rig *rig, double got, double want, double tolerance)
+bool td_is_near(td_fixture *fixture, double got, double want, double tolerance)
 {
     double error = fabs(got - want);
-    if (error > rig->outcome->worst * tolerance && tolerance > 0 && isfinite(error))
-        rig->outcome->worst = error / tolerance;
+    if (error > fixture->outcome->worst * tolerance && tolerance > 0 && isfinite(error))
+        fixture->outcome->worst = error / tolerance;
     return error <= tolerance;
 }
 
@@ -48,12 +48,13 @@ _Noreturn void td_judge_fail(const td_judge *judge, const char *format, ...)
     va_end(args);
     if (judge->end - judge->ops > 1)
         snprintf(place, sizeof(place), " (op %td)", judge->op - judge->ops);
-    td_rig_end(judge->rig, TD_VERDICT_WRONG, "%s%s: %s", td_op_name(judge->op->kind), place, text);
+    td_fixture_end(judge->fixture, TD_VERDICT_WRONG, "%s%s: %s", td_op_name(judge->op->kind), place,
+                   text);
 }
 
 const float *td_judge_input(const td_judge *judge, td_rows rows, size_t row)
 {
-    return (const float *)td_rig_image(judge->rig, rows.span) + row * rows.stride;
+    return (const float *)td_fixture_image(judge->fixture, rows.span) + row * rows.stride;
 }
 
 static bool is_same_span(td_span a, td_span b)
@@ -63,8 +64,8 @@ static bool is_same_span(td_span a, td_span b)
 
 td_output td_judge_output(const td_judge *judge, const char *name, td_rows rows)
 {
-    td_output out = {judge, name, td_rig_image(judge->rig, rows.span),
-                     td_rig_result(judge->rig, rows.span), rows.stride};
+    td_output out = {judge, name, td_fixture_image(judge->fixture, rows.span),
+                     td_fixture_result(judge->fixture, rows.span), rows.stride};
     for (const td_op *later = judge->op + 1; later < judge->end; later++) {
         if (is_same_span(later->out.span, rows.span) ||
             (later->kind == TD_OP_NORM && later->norm.delta.span.buffer &&
@@ -77,13 +78,13 @@ td_output td_judge_output(const td_judge *judge, const char *name, td_rows rows)
 void td_expect(const td_output *out, size_t row, size_t col, double want, double tolerance)
 {
     size_t at = row * out->stride + col;
-    if (out->result && !td_is_near(out->judge->rig, out->result[at], want, tolerance))
+    if (out->result && !td_is_near(out->judge->fixture, out->result[at], want, tolerance))
         td_judge_fail(out->judge, "%s, row %zu, column %zu is %.9g, not %.9g within %.2g",
                       out->name, row, col, out->result[at], want, tolerance);
     out->image[at] = out->result ? out->result[at] : (float)want;
 }
 
-void td_judge_result(td_rig *rig, const td_op *ops, size_t count)
+void td_judge_result(td_fixture *fixture, const td_op *ops, size_t count)
 {
     static td_judge_fn *const by_kind[TD_OP_KINDS] = {
         [TD_OP_EMBED] = td_judge_embed,         [TD_OP_NORM] = td_judge_norm,
@@ -93,8 +94,8 @@ void td_judge_result(td_rig *rig, const td_op *ops, size_t count)
         [TD_OP_MOVE_ROWS] = td_judge_move,      [TD_OP_SAMPLE] = td_judge_sample,
     };
     for (const td_op *op = ops; op < ops + count; op++) {
-        const uint32_t *table = td_rig_image(rig, op->table);
-        td_judge judge = {rig,
+        const uint32_t *table = td_fixture_image(fixture, op->table);
+        td_judge judge = {fixture,
                           ops,
                           op,
                           ops + count,
@@ -104,27 +105,29 @@ void td_judge_result(td_rig *rig, const td_op *ops, size_t count)
         if (judge.count)
             by_kind[op->kind](&judge);
     }
-    td_rig_compare(rig);
+    td_fixture_compare(fixture);
 }
 
-void td_judge_step(td_rig *rig, td_program *program, const td_op *ops, size_t count)
+void td_judge_step(td_fixture *fixture, td_program *program, const td_op *ops, size_t count)
 {
-    td_ticket ticket = td_rig_upload(rig);
-    td_rig_must(rig, td_device_run(rig->dev, program, ticket, &ticket, &rig->outcome->why));
-    td_rig_download(rig, ticket);
-    td_judge_result(rig, ops, count);
+    td_ticket ticket = td_fixture_upload(fixture);
+    td_fixture_must(fixture,
+                    td_device_run(fixture->dev, program, ticket, &ticket, &fixture->outcome->why));
+    td_fixture_download(fixture, ticket);
+    td_judge_result(fixture, ops, count);
 }
 
-td_program *td_judge_ops(td_rig *rig, td_op *ops, size_t count)
+td_program *td_judge_ops(td_fixture *fixture, td_op *ops, size_t count)
 {
-    uint32_t lists[2 * TD_RIG_LISTS], *directory = (uint32_t *)rig->words.data + TD_LIST_AT(1);
-    td_program *program = td_rig_program(rig, ops, count);
-    if (td_rig_misses_variant(rig))
-        td_rig_end(rig, TD_VERDICT_SKIPPED, TD_MISSES_VARIANT);
+    uint32_t lists[2 * TD_FIXTURE_LISTS],
+        *directory = (uint32_t *)fixture->words.data + TD_LIST_AT(1);
+    td_program *program = td_fixture_program(fixture, ops, count);
+    if (td_fixture_misses_variant(fixture))
+        td_fixture_end(fixture, TD_VERDICT_SKIPPED, TD_MISSES_VARIANT);
     memcpy(lists, directory, sizeof(lists));
     memset(directory, 0, sizeof(lists));
-    td_judge_step(rig, program, ops, count);
+    td_judge_step(fixture, program, ops, count);
     memcpy(directory, lists, sizeof(lists));
-    td_judge_step(rig, program, ops, count);
+    td_judge_step(fixture, program, ops, count);
     return program;
 }

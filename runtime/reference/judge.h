@@ -6,17 +6,17 @@
 #ifndef TD_REFERENCE_JUDGE_H
 #define TD_REFERENCE_JUDGE_H
 
-#include "reference/rig.h"
+#include "reference/fixture.h"
 
 /* Uploads the image, runs the program of those ops, and judges the result. */
-void td_judge_step(td_rig *rig, td_program *program, const td_op *ops, size_t count);
+void td_judge_step(td_fixture *fixture, td_program *program, const td_op *ops, size_t count);
 
 /* Makes a program and judges two steps: with every list empty, and as the lists are. The trial is
  * skipped if it misses an isolated variant. */
-td_program *td_judge_ops(td_rig *rig, td_op *ops, size_t count);
+td_program *td_judge_ops(td_fixture *fixture, td_op *ops, size_t count);
 
 /* Judges a result that is already downloaded. */
-void td_judge_result(td_rig *rig, const td_op *ops, size_t count);
+void td_judge_result(td_fixture *fixture, const td_op *ops, size_t count);
 
 /* Whether the device may round the factors of that op to `precision`. */
 bool td_may_round(const td_device_info *info, td_op_kind op, td_precision precision);
@@ -24,7 +24,7 @@ bool td_may_round(const td_device_info *info, td_op_kind op, td_precision precis
 /* The rest is for the references. */
 
 typedef struct td_judge {
-    td_rig *rig;
+    td_fixture *fixture;
     const td_op *ops, *op, *end;
     const uint32_t *table, *records;
     uint32_t count; /* of the op's list */
@@ -43,7 +43,7 @@ td_output td_judge_output(const td_judge *judge, const char *name, td_rows rows)
 void td_expect(const td_output *out, size_t row, size_t col, double want, double tolerance);
 
 /* Notes the error, and says whether it is within the tolerance. NaN is not. */
-bool td_is_near(td_rig *rig, double got, double want, double tolerance);
+bool td_is_near(td_fixture *fixture, double got, double want, double tolerance);
 TD_PRINTF(2) _Noreturn void td_judge_fail(const td_judge *judge, const char *format, ...);
 
 /* A few f32 operations, one of which may be a GPU's exp() or inverse square root. */

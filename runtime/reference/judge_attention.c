@@ -30,12 +30,13 @@ static const token *token_at(const context *c, const uint32_t *record, size_t in
     token **found = &c->tokens[place * heads.kv_count + head];
     if (*found)
         return *found;
-    token *t = *found = td_rig_alloc(c->judge->rig, 1, sizeof(*t) + sizeof(float) * 2 * heads.dim);
-    td_slot slot = td_slot_at(&c->op->pages, heads, place, head);
-    const uint32_t *words = td_rig_image(c->judge->rig, slot.head);
+    token *t = *found =
+        td_fixture_alloc(c->judge->fixture, 1, sizeof(*t) + sizeof(float) * 2 * heads.dim);
+    td_kv_place kv_place = td_kv_place_at(&c->op->pages, heads, place, head);
+    const uint32_t *words = td_fixture_image(c->judge->fixture, kv_place.head);
     for (size_t d = 0; d < heads.dim; d++) {
-        t->halves[d] = td_slot_read(&slot, words, TD_HALF_KEY, d);
-        t->halves[heads.dim + d] = td_slot_read(&slot, words, TD_HALF_VALUE, d);
+        t->halves[d] = td_kv_place_read(&kv_place, words, TD_HALF_KEY, d);
+        t->halves[heads.dim + d] = td_kv_place_read(&kv_place, words, TD_HALF_VALUE, d);
         t->largest_value = fmaxf(t->largest_value, fabsf(t->halves[heads.dim + d]));
     }
     return t;
@@ -104,13 +105,13 @@ static void expect_head(const context *c, const td_output *out, const uint32_t *
 void td_judge_attention(const td_judge *judge)
 {
     const td_attention_op *op = &judge->op->attention;
-    const td_device_info *info = &judge->rig->dev->info;
+    const td_device_info *info = &judge->fixture->dev->info;
     context c = {judge, op};
     for (size_t bank = 0; bank < TD_MAX_BANKS; bank++)
         c.places += op->pages.banks[bank].size / td_page_bytes(op->heads) * 16;
-    c.tokens = td_rig_alloc(judge->rig, c.places * op->heads.kv_count, sizeof(token *));
-    c.scores = td_rig_alloc(judge->rig, op->max_tokens, sizeof(double));
-    c.errors = td_rig_alloc(judge->rig, op->max_tokens, sizeof(double));
+    c.tokens = td_fixture_alloc(judge->fixture, c.places * op->heads.kv_count, sizeof(token *));
+    c.scores = td_fixture_alloc(judge->fixture, op->max_tokens, sizeof(double));
+    c.errors = td_fixture_alloc(judge->fixture, op->max_tokens, sizeof(double));
     c.rounds_to_f16 = td_may_round(info, TD_OP_ATTENTION, TD_PRECISION_F16);
     c.rounds_to_int8 =
         op->heads.kv_type == TD_KV_Q8_0 && td_may_round(info, TD_OP_ATTENTION, TD_PRECISION_INT8);

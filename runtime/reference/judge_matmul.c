@@ -52,7 +52,8 @@ static void measure_input(const td_judge *judge, const float *x, run *runs)
 {
     const td_matmul_op *matmul = &judge->op->matmul;
     size_t cols = matmul->parts[0].matrix->cols, block = RUN;
-    for (size_t i = 0; judge->rig->dev->info.kind == TD_DEVICE_CPU && i < matmul->part_count; i++)
+    for (size_t i = 0; judge->fixture->dev->info.kind == TD_DEVICE_CPU && i < matmul->part_count;
+         i++)
         block = TD_MAX(block, matmul->parts[i].matrix->layout.block);
     measure_runs(x, cols, runs);
     double of_block = 0;
@@ -66,14 +67,14 @@ static part read_part(const td_judge *judge, size_t index)
 {
     const td_matmul_op *matmul = &judge->op->matmul;
     const td_matrix *m = matmul->parts[index].matrix;
-    const td_device_info *info = &judge->rig->dev->info;
+    const td_device_info *info = &judge->fixture->dev->info;
     size_t rows = (size_t)m->rows * m->experts, each = TD_DIV_UP(m->cols, RUN);
-    run *runs = td_rig_alloc(judge->rig, rows * each, sizeof(*runs));
+    run *runs = td_fixture_alloc(judge->fixture, rows * each, sizeof(*runs));
     part p = {(const td_known_matrix *)m, .runs = runs};
     for (size_t row = 0; row < rows; row++)
         measure_runs(p.known->values + row * m->cols, m->cols, runs + row * each);
     if (matmul->parts[index].bias.buffer)
-        p.bias = td_rig_image(judge->rig, matmul->parts[index].bias);
+        p.bias = td_fixture_image(judge->fixture, matmul->parts[index].bias);
     p.rounds_to_f16 = td_may_round(info, TD_OP_MATMUL, TD_PRECISION_F16);
     p.rounds_to_int8 =
         m->layout.kind == TD_LAYOUT_QUANT && td_may_round(info, TD_OP_MATMUL, TD_PRECISION_INT8);
@@ -133,9 +134,9 @@ void td_judge_matmul(const td_judge *judge)
     for (size_t i = 1; i < matmul->part_count; i++)
         parts[i] = read_part(judge, i);
     const uint32_t *map =
-        matmul->expert_map.buffer ? td_rig_image(judge->rig, matmul->expert_map) : NULL;
+        matmul->expert_map.buffer ? td_fixture_image(judge->fixture, matmul->expert_map) : NULL;
     size_t cols = matmul->parts[0].matrix->cols, picks = td_matmul_outputs(matmul);
-    run *runs = td_rig_alloc(judge->rig, TD_DIV_UP(cols, RUN), sizeof(*runs));
+    run *runs = td_fixture_alloc(judge->fixture, TD_DIV_UP(cols, RUN), sizeof(*runs));
     td_output out = td_judge_output(judge, "out", judge->op->out);
 
     for (size_t row = 0; row < judge->count * picks; row++) {
@@ -161,8 +162,8 @@ void td_judge_embed(const td_judge *judge)
 {
     const td_embed_op *embed = &judge->op->embed;
     const td_matrix *m = embed->matrix;
-    const uint32_t *slots = td_rig_image(judge->rig, embed->slots);
-    run *runs = td_rig_alloc(judge->rig, TD_DIV_UP(m->cols, RUN), sizeof(*runs));
+    const uint32_t *slots = td_fixture_image(judge->fixture, embed->slots);
+    run *runs = td_fixture_alloc(judge->fixture, TD_DIV_UP(m->cols, RUN), sizeof(*runs));
     td_output out = td_judge_output(judge, "out", judge->op->out);
     for (size_t row = 0; row < judge->count; row++) {
         const uint32_t *record = judge->records + row * TD_EMBED_WORDS;

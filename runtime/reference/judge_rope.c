@@ -11,7 +11,7 @@ typedef struct head {
 } head;
 
 /* By the matrix itself, whose entry (i, j) is negative if i & j has an odd number of bits. */
-static void spread(head *h, size_t dim)
+static void hadamard(head *h, size_t dim)
 {
     size_t run = 32;
     while (dim % run)
@@ -45,18 +45,19 @@ static head rotate(const td_rope_kv_op *rope, const float *in, const float *weig
         x[b] = first * angles[2 * i + 1] + second * angles[2 * i];
     }
     if (rope->heads.kv_type == TD_KV_Q8_0)
-        spread(&h, dim);
+        hadamard(&h, dim);
     return h;
 }
 
 /* The scale is the block's largest over 127, rounded up to the 8 bits of bf16. */
-static double expect_scale(const td_judge *judge, const td_slot *slot, td_half half, const head *h,
-                           size_t first, size_t place)
+static double expect_scale(const td_judge *judge, const td_kv_place *kv_place, td_half half,
+                           const head *h, size_t first, size_t place)
 {
     double largest = 0;
-    for (size_t d = first; d < TD_MIN(first + 32, slot->heads.dim); d++)
+    for (size_t d = first; d < TD_MIN(first + 32, kv_place->heads.dim); d++)
         largest = fmax(largest, fabs(h->values[d]));
-    double scale = td_slot_scale(slot, td_rig_result(judge->rig, slot->head), half, first);
+    double scale =
+        td_kv_place_scale(kv_place, td_fixture_result(judge->fixture, kv_place->head), half, first);
     double least = largest < 1e-30 ? 0 : (largest - h->tolerance) / 127 * (1 - 0x1p-22);
     if (!(scale >= least && scale <= (largest + h->tolerance) / 127 * (1 + 0x1p-7)))
         td_judge_fail(judge, "the %s's scale at place %zu, dimension %zu is %.9g, not %.9g",
@@ -70,25 +71,26 @@ static void expect_stored(const td_judge *judge, size_t place, size_t kv_head, t
                           const head *h)
 {
     const td_rope_kv_op *rope = &judge->op->rope_kv;
-    td_slot slot = td_slot_at(&rope->pages, rope->heads, place, kv_head);
-    const uint32_t *result = td_rig_result(judge->rig, slot.head);
-    uint32_t *image = td_rig_image(judge->rig, slot.head);
+    td_kv_place kv_place = td_kv_place_at(&rope->pages, rope->heads, place, kv_head);
+    const uint32_t *result = td_fixture_result(judge->fixture, kv_place.head);
+    uint32_t *image = td_fixture_image(judge->fixture, kv_place.head);
     bool is_f16 = rope->heads.kv_type == TD_KV_F16;
     double scale = 0;
     for (size_t d = 0; d < (is_f16 ? rope->heads.dim : TD_ROUND_UP(rope->heads.dim, 4)); d++) {
         if (!is_f16 && d % 32 == 0) {
-            scale = expect_scale(judge, &slot, half, h, d, place);
-            image[td_slot_scale_word(&slot, d)] = result[td_slot_scale_word(&slot, d)];
+            scale = expect_scale(judge, &kv_place, half, h, d, place);
+            image[td_kv_place_scale_word(&kv_place, d)] =
+                result[td_kv_place_scale_word(&kv_place, d)];
         }
         double want = is_f16 ? fmax(-65504, fmin(65504, h->values[d])) : h->values[d];
-        double got = td_slot_read(&slot, result, half, d);
+        double got = td_kv_place_read(&kv_place, result, half, d);
         double rounding = !is_f16                ? 0.5001 * scale + 1e-30
                           : fabs(want) < 0x1p-14 ? 0x1p-14
                                                  : TD_F16_ROUNDING * fabs(want);
         if (!(fabs(got - want) <= rounding + h->tolerance))
             td_judge_fail(judge, "the %s at place %zu, head %zu, dimension %zu is %.9g, not %.9g",
                           half ? "value" : "key", place, kv_head, d, got, want);
-        image[td_slot_word(&slot, half, d)] = result[td_slot_word(&slot, half, d)];
+        image[td_kv_place_word(&kv_place, half, d)] = result[td_kv_place_word(&kv_place, half, d)];
     }
 }
 
@@ -97,7 +99,7 @@ void td_judge_rope_kv(const td_judge *judge)
     const td_rope_kv_op *rope = &judge->op->rope_kv;
     const size_t dim = rope->heads.dim;
     const float *weights =
-        rope->norm_weights.buffer ? td_rig_image(judge->rig, rope->norm_weights) : NULL;
+        rope->norm_weights.buffer ? td_fixture_image(judge->fixture, rope->norm_weights) : NULL;
     td_output out = td_judge_output(judge, "out", judge->op->out);
     for (size_t i = 0; i < judge->count; i++) {
         const uint32_t *record = judge->records + i * TD_KV_WORDS;

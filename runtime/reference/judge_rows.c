@@ -12,7 +12,7 @@
 void td_judge_norm(const td_judge *judge)
 {
     const td_norm_op *norm = &judge->op->norm;
-    const float *weight = td_rig_image(judge->rig, norm->weight);
+    const float *weight = td_fixture_image(judge->fixture, norm->weight);
     td_output out = td_judge_output(judge, "out", judge->op->out);
     for (size_t row = 0; row < judge->count; row++) {
         const float *x = td_judge_input(judge, judge->op->in, row);
@@ -49,10 +49,10 @@ static uint32_t next_pick(const float *logits, uint32_t experts, uint32_t previo
 static void expect_word(const td_judge *judge, const char *name, td_span span, size_t at,
                         uint32_t want)
 {
-    uint32_t got = ((const uint32_t *)td_rig_result(judge->rig, span))[at];
+    uint32_t got = ((const uint32_t *)td_fixture_result(judge->fixture, span))[at];
     if (got != want)
         td_judge_fail(judge, "%s, word %zu is %" PRIu32 ", not %" PRIu32, name, at, got, want);
-    ((uint32_t *)td_rig_image(judge->rig, span))[at] = want;
+    ((uint32_t *)td_fixture_image(judge->fixture, span))[at] = want;
 }
 
 void td_judge_route(const td_judge *judge)
@@ -62,7 +62,8 @@ void td_judge_route(const td_judge *judge)
     for (size_t row = 0; row < judge->count; row++) {
         const float *logits = td_judge_input(judge, judge->op->in, row);
         const uint32_t *picks =
-            (const uint32_t *)td_rig_image(judge->rig, route->expert_map) + row * route->picks;
+            (const uint32_t *)td_fixture_image(judge->fixture, route->expert_map) +
+            row * route->picks;
         for (size_t p = 0; p < route->picks; p++)
             expect_word(judge, "the expert map", route->expert_map, row * route->picks + p,
                         next_pick(logits, route->experts, p ? picks[p - 1] : TD_NONE));
@@ -77,7 +78,7 @@ void td_judge_route(const td_judge *judge)
 void td_judge_combine(const td_judge *judge)
 {
     const td_combine_op *combine = &judge->op->combine;
-    const float *weights = td_rig_image(judge->rig, combine->weights);
+    const float *weights = td_fixture_image(judge->fixture, combine->weights);
     const float *in = td_judge_input(judge, judge->op->in, 0);
     td_output out = td_judge_output(judge, "out", judge->op->out);
     for (size_t row = 0; row < judge->count; row++) {
@@ -181,8 +182,8 @@ static uint32_t expected_draw(const float **ranked, const float *logits, uint32_
 void td_judge_sample(const td_judge *judge)
 {
     const td_sample_op *sample = &judge->op->sample;
-    const uint32_t *tokens = td_rig_result(judge->rig, sample->tokens);
-    const float **ranked = td_rig_alloc(judge->rig, sample->vocab, sizeof(*ranked));
+    const uint32_t *tokens = td_fixture_result(judge->fixture, sample->tokens);
+    const float **ranked = td_fixture_alloc(judge->fixture, sample->vocab, sizeof(*ranked));
     for (size_t row = 0; row < judge->count; row++) {
         const uint32_t *record = judge->records + row * TD_SAMPLE_WORDS;
         uint32_t want = expected_draw(ranked, td_judge_input(judge, judge->op->in, row),

@@ -36,14 +36,15 @@ static void set_plain(const td_layout *layout, uint8_t *bytes, float value)
         memcpy(bytes, &half, sizeof(half));
 }
 
-uint8_t *td_random_weights(td_rig *rig, const td_format *format, size_t count, float magnitude)
+uint8_t *td_random_weights(td_fixture *fixture, const td_format *format, size_t count,
+                           float magnitude)
 {
     const td_layout *layout = &format->layout;
     size_t bytes = td_format_bytes(format, count), factors = 0;
-    uint8_t *file = td_rig_alloc(rig, bytes, 1);
+    uint8_t *file = td_fixture_alloc(fixture, bytes, 1);
     if (format->unpack) {
         for (size_t i = 0; i < bytes; i++)
-            file[i] = (uint8_t)td_rig_below(rig, 256);
+            file[i] = (uint8_t)td_fixture_below(fixture, 256);
         uint32_t q_bits = layout->has_lookup ? 8 - layout->zero / 4
                                              : TD_MIN(layout->low_bits + layout->high_bits, 8);
         uint32_t largest_scale = !layout->group                          ? 1
@@ -53,19 +54,20 @@ uint8_t *td_random_weights(td_rig *rig, const td_format *format, size_t count, f
         factors = find_factors(format);
     }
     for (uint8_t *block = file; block < file + bytes; block += format->file_block_bytes) {
-        float value = td_rig_uniform(rig, magnitude);
+        float value = td_fixture_uniform(fixture, magnitude);
         if (format->unpack)
-            set_factors(layout, block + factors, value, td_rig_uniform(rig, magnitude));
+            set_factors(layout, block + factors, value, td_fixture_uniform(fixture, magnitude));
         else
             set_plain(layout, block, value);
     }
     return file;
 }
 
-uint8_t *td_uniform_weights(td_rig *rig, const td_format *format, size_t count, uint8_t fill)
+uint8_t *td_uniform_weights(td_fixture *fixture, const td_format *format, size_t count,
+                            uint8_t fill)
 {
     size_t bytes = td_format_bytes(format, count), factors = find_factors(format);
-    uint8_t *file = memset(td_rig_alloc(rig, bytes, 1), fill, bytes);
+    uint8_t *file = memset(td_fixture_alloc(fixture, bytes, 1), fill, bytes);
     for (uint8_t *block = file; block < file + bytes; block += format->file_block_bytes) {
         if (format->layout.high_bits == 2) /* Q6_K: its scales are at their limit too */
             memset(block + factors - 16, 0x80, 16);
@@ -74,9 +76,9 @@ uint8_t *td_uniform_weights(td_rig *rig, const td_format *format, size_t count, 
     return file;
 }
 
-static td_matrix lay_out(const td_rig *rig, const td_format *format, td_matrix_shape shape)
+static td_matrix lay_out(const td_fixture *fixture, const td_format *format, td_matrix_shape shape)
 {
-    const td_device_info *info = &rig->dev->info;
+    const td_device_info *info = &fixture->dev->info;
     td_matrix m = {format->layout, shape.rows, shape.cols, TD_MAX(shape.experts, 1),
                    .tile_rows = info->tile_rows};
     uint64_t tiles = (uint64_t)td_matrix_tiles(&m) * m.experts;
@@ -86,35 +88,36 @@ static td_matrix lay_out(const td_rig *rig, const td_format *format, td_matrix_s
     return m;
 }
 
-uint64_t td_rig_matrix_bytes(const td_rig *rig, const td_format *format, td_matrix_shape shape)
+uint64_t td_fixture_matrix_bytes(const td_fixture *fixture, const td_format *format,
+                                 td_matrix_shape shape)
 {
-    td_matrix m = lay_out(rig, format, shape);
+    td_matrix m = lay_out(fixture, format, shape);
     return (td_matrix_tiles(&m) * td_matrix_tile_bytes(&m) + sizeof(float) * m.rows) * m.experts +
            (uint64_t)(td_matrix_slices(&m) + 1) * TD_SPAN_ALIGN;
 }
 
-const td_known_matrix *td_rig_matrix(td_rig *rig, const td_format *format, td_matrix_shape shape,
-                                     const uint8_t *file)
+const td_known_matrix *td_fixture_matrix(td_fixture *fixture, const td_format *format,
+                                         td_matrix_shape shape, const uint8_t *file)
 {
-    td_known_matrix *known = td_rig_alloc(rig, 1, sizeof(*known));
+    td_known_matrix *known = td_fixture_alloc(fixture, 1, sizeof(*known));
     td_matrix *m = &known->matrix;
-    *m = lay_out(rig, format, shape);
+    *m = lay_out(fixture, format, shape);
     size_t each = (size_t)m->rows * m->cols, tile_bytes = td_matrix_tile_bytes(m);
     if (!file)
-        file = td_random_weights(rig, format, each * m->experts, 3 / sqrtf((float)m->cols));
-    float *values = td_rig_alloc(rig, each * m->experts, sizeof(float));
+        file = td_random_weights(fixture, format, each * m->experts, 3 / sqrtf((float)m->cols));
+    float *values = td_fixture_alloc(fixture, each * m->experts, sizeof(float));
     td_format_decode(format, file, each * m->experts, values);
     known->values = values;
 
-    uint8_t *tiles = td_rig_alloc(rig, (size_t)td_matrix_tiles(m) * m->experts, tile_bytes);
+    uint8_t *tiles = td_fixture_alloc(fixture, (size_t)td_matrix_tiles(m) * m->experts, tile_bytes);
     for (size_t e = 0; e < m->experts; e++)
         td_repack(format, file + td_format_bytes(format, e * each), m->rows, m->cols, m->tile_rows,
                   tiles + e * td_matrix_tiles(m) * tile_bytes);
     for (uint32_t i = 0; i < td_matrix_slices(m); i++) {
-        m->slices[i] = td_rig_span(rig, "weights", TD_MEMORY_WEIGHTS,
-                                   td_matrix_slice_tiles(m, i) * tile_bytes);
-        memcpy(td_rig_image(rig, m->slices[i]), tiles + (size_t)i * m->tiles_per_slice * tile_bytes,
-               m->slices[i].size);
+        m->slices[i] = td_fixture_span(fixture, "weights", TD_MEMORY_WEIGHTS,
+                                       td_matrix_slice_tiles(m, i) * tile_bytes);
+        memcpy(td_fixture_image(fixture, m->slices[i]),
+               tiles + (size_t)i * m->tiles_per_slice * tile_bytes, m->slices[i].size);
     }
     return known;
 }

@@ -3,13 +3,15 @@
 #define TD_REFERENCE_MATRIX_H
 
 #include "quant/format.h"
-#include "reference/rig.h"
+#include "reference/fixture.h"
 
 /* `count` weights of up to about `magnitude`, as a file holds them. Every bit is random. */
-uint8_t *td_random_weights(td_rig *rig, const td_format *format, size_t count, float magnitude);
+uint8_t *td_random_weights(td_fixture *fixture, const td_format *format, size_t count,
+                           float magnitude);
 
 /* Blocks that are all the byte `fill`, but for their d and dmin. */
-uint8_t *td_uniform_weights(td_rig *rig, const td_format *format, size_t count, uint8_t fill);
+uint8_t *td_uniform_weights(td_fixture *fixture, const td_format *format, size_t count,
+                            uint8_t fill);
 
 /* Every td_matrix that an op names before a judge is the start of one of these. */
 typedef struct td_known_matrix {
@@ -24,10 +26,11 @@ typedef struct td_matrix_shape {
 } td_matrix_shape;
 
 /* Without `file`, the weights are random, and sums over inputs of about 1 are about 1. */
-const td_known_matrix *td_rig_matrix(td_rig *rig, const td_format *format, td_matrix_shape shape,
-                                     const uint8_t *file);
+const td_known_matrix *td_fixture_matrix(td_fixture *fixture, const td_format *format,
+                                         td_matrix_shape shape, const uint8_t *file);
 
-/* Enough for td_rig_pack(), with a bias. */
-uint64_t td_rig_matrix_bytes(const td_rig *rig, const td_format *format, td_matrix_shape shape);
+/* Enough for td_fixture_pack(), with a bias. */
+uint64_t td_fixture_matrix_bytes(const td_fixture *fixture, const td_format *format,
+                                 td_matrix_shape shape);
 
 #endif

@@ -16,7 +16,7 @@
 #define ROW_LIST 4U
 
 typedef struct builder {
-    td_rig *rig;
+    td_fixture *fixture;
     const td_layer_scene *scene;
     td_span scratch;
     td_op ops[MAX_OPS];
@@ -29,22 +29,22 @@ static td_rows add(builder *b, td_op op, uint32_t each, uint32_t width)
     op.max_rows = b->scene->max_rows;
     op.scratch = b->scratch;
     if (width)
-        op.out =
-            td_rig_rows(b->rig, td_op_name(op.kind), TD_MEMORY_DEVICE, op.max_rows * each, width);
+        op.out = td_fixture_rows(b->fixture, td_op_name(op.kind), TD_MEMORY_DEVICE,
+                                 op.max_rows * each, width);
     b->ops[b->count++] = op;
     return op.out;
 }
 
 static td_span words(builder *b, const char *name, uint32_t each)
 {
-    return td_rig_span(b->rig, name, TD_MEMORY_DEVICE,
-                       sizeof(uint32_t) * b->scene->max_rows * each);
+    return td_fixture_span(b->fixture, name, TD_MEMORY_DEVICE,
+                           sizeof(uint32_t) * b->scene->max_rows * each);
 }
 
 static td_rows add_norm(builder *b, td_rows residual, td_rows delta)
 {
     uint32_t width = b->scene->width;
-    td_span weight = td_rig_vector(b->rig, "a norm", TD_MEMORY_WEIGHTS, width, 1.5F);
+    td_span weight = td_fixture_vector(b->fixture, "a norm", TD_MEMORY_WEIGHTS, width, 1.5F);
     return add(b, (td_op){TD_OP_NORM, .in = residual, .norm = {delta, weight, width, EPSILON}}, 1,
                width);
 }
@@ -57,9 +57,10 @@ static td_rows add_matmul(builder *b, td_rows in, uint32_t cols, td_matmul_op ma
         bool is_last = i + 1 == TD_MAX_PARTS || !rows[i + 1];
         const td_format *format = is_last && last_format ? last_format : b->scene->format;
         td_matrix_shape shape = {rows[i], cols, experts, 0};
-        matmul.parts[i].matrix = &td_rig_matrix(b->rig, format, shape, NULL)->matrix;
+        matmul.parts[i].matrix = &td_fixture_matrix(b->fixture, format, shape, NULL)->matrix;
         if (b->scene->has_bias && rows[2])
-            matmul.parts[i].bias = td_rig_vector(b->rig, "a bias", TD_MEMORY_WEIGHTS, rows[i], 1);
+            matmul.parts[i].bias =
+                td_fixture_vector(b->fixture, "a bias", TD_MEMORY_WEIGHTS, rows[i], 1);
         width = matmul.gate ? rows[i] : width + rows[i];
     }
     return add(b, (td_op){TD_OP_MATMUL, .in = in, .matmul = matmul}, td_matmul_outputs(&matmul),
@@ -80,7 +81,8 @@ static td_rows add_attention(builder *b, td_rows normed, const td_kv_plan *plan)
                              (uint32_t[]){queries, keys, keys}, s->other_format);
     td_rope_kv_op rope = {heads, plan->pages, heads.dim, s->split_halves, .epsilon = EPSILON};
     if (s->has_qk_norms)
-        rope.norm_weights = td_rig_vector(b->rig, "norms", TD_MEMORY_WEIGHTS, 2 * heads.dim, 1.5F);
+        rope.norm_weights =
+            td_fixture_vector(b->fixture, "norms", TD_MEMORY_WEIGHTS, 2 * heads.dim, 1.5F);
     td_rows q = add(b, (td_op){TD_OP_ROPE_KV, .in = qkv, .rope_kv = rope}, 1, queries);
     td_attention_op attention = {heads, plan->pages, 1 / sqrtf((float)heads.dim), plan->max_tokens};
     td_rows attended =
@@ -129,49 +131,50 @@ static void pack(const builder *b, uint64_t scratch_bytes)
     uint64_t ffn = (uint64_t)3 * s->ffn_width * TD_MAX(s->experts, 1);
     uint64_t row = 3 * qkv + (s->ffn_width + 8 * s->width) * (uint64_t)TD_MAX(s->picks, 1) + 256;
     td_matrix_shape all = {(uint32_t)(2 * qkv + ffn) + 256, s->width, 1, 0};
-    uint64_t bytes = td_rig_matrix_bytes(b->rig, s->format, all);
-    td_rig_pack(b->rig, TD_MEMORY_WEIGHTS, bytes + bytes / 2);
-    td_rig_pack(b->rig, TD_MEMORY_DEVICE, sizeof(float) * row * s->max_rows + scratch_bytes);
+    uint64_t bytes = td_fixture_matrix_bytes(b->fixture, s->format, all);
+    td_fixture_pack(b->fixture, TD_MEMORY_WEIGHTS, bytes + bytes / 2);
+    td_fixture_pack(b->fixture, TD_MEMORY_DEVICE,
+                    sizeof(float) * row * s->max_rows + scratch_bytes);
 }
 
-static void list_tokens(td_rig *rig, uint32_t count)
+static void list_tokens(td_fixture *fixture, uint32_t count)
 {
-    uint32_t *tokens = td_rig_alloc(rig, count, sizeof(uint32_t[TD_EMBED_WORDS]));
-    uint32_t *samples = td_rig_alloc(rig, count, sizeof(uint32_t[TD_SAMPLE_WORDS]));
+    uint32_t *tokens = td_fixture_alloc(fixture, count, sizeof(uint32_t[TD_EMBED_WORDS]));
+    uint32_t *samples = td_fixture_alloc(fixture, count, sizeof(uint32_t[TD_SAMPLE_WORDS]));
     for (uint32_t i = 0; i < count; i++) {
-        tokens[i * TD_EMBED_WORDS + TD_EMBED_TOKEN] = td_rig_below(rig, VOCAB);
+        tokens[i * TD_EMBED_WORDS + TD_EMBED_TOKEN] = td_fixture_below(fixture, VOCAB);
         samples[i * TD_SAMPLE_WORDS + TD_SAMPLE_SLOT] = i;
     }
-    td_rig_list(rig, TOKEN_LIST, tokens, count, TD_EMBED_WORDS);
-    td_rig_list(rig, SAMPLE_LIST, samples, count, TD_SAMPLE_WORDS);
-    td_rig_list(rig, ROW_LIST, NULL, count, 0);
+    td_fixture_list(fixture, TOKEN_LIST, tokens, count, TD_EMBED_WORDS);
+    td_fixture_list(fixture, SAMPLE_LIST, samples, count, TD_SAMPLE_WORDS);
+    td_fixture_list(fixture, ROW_LIST, NULL, count, 0);
 }
 
-void td_play_layer(td_rig *rig, const void *argument)
+void td_play_layer(td_fixture *fixture, const void *argument)
 {
     const td_layer_scene *s = argument;
     td_attention_scene requests = {s->heads, s->max_rows, .banks = 2};
     memcpy(requests.requests, s->requests, sizeof(s->requests));
-    td_kv_plan plan = td_kv_plan_make(rig, &requests, s->heads.dim);
-    td_kv_plan_deal(rig, &plan, NULL, false);
-    list_tokens(rig, plan.count);
+    td_kv_plan plan = td_kv_plan_make(fixture, &requests, s->heads.dim);
+    td_kv_plan_deal(fixture, &plan, NULL, false);
+    list_tokens(fixture, plan.count);
 
-    builder *b = td_rig_alloc(rig, 1, sizeof(*b));
-    *b = (builder){rig, s};
+    builder *b = td_fixture_alloc(fixture, 1, sizeof(*b));
+    *b = (builder){fixture, s};
     uint32_t widest = TD_MAX(TD_MAX(s->width, s->ffn_width), s->heads.count * s->heads.dim);
     uint64_t scratch_bytes = td_matmul_scratch_bytes(s->max_rows * TD_MAX(s->picks, 1), widest);
     scratch_bytes = TD_MAX(scratch_bytes, td_attention_scratch_bytes(s->max_rows, s->heads));
     if (!s->is_apart)
         pack(b, scratch_bytes);
-    b->scratch = td_rig_scratch(rig, scratch_bytes);
+    b->scratch = td_fixture_scratch(fixture, scratch_bytes);
 
     td_matrix_shape shape = {VOCAB, s->width, 1, 0};
-    td_embed_op embed = {&td_rig_matrix(rig, s->format, shape, NULL)->matrix,
+    td_embed_op embed = {&td_fixture_matrix(fixture, s->format, shape, NULL)->matrix,
                          words(b, "the slots", 1), 8};
     td_rows residual =
         add(b, (td_op){TD_OP_EMBED, .list = TOKEN_LIST, .embed = embed}, 1, s->width);
     td_rows delta = add_attention(b, add_norm(b, residual, (td_rows){0}), &plan);
     delta = add_ffn(b, add_norm(b, residual, delta));
     add_head(b, add_norm(b, residual, delta), embed.slots);
-    td_judge_ops(rig, b->ops, b->count);
+    td_judge_ops(fixture, b->ops, b->count);
 }

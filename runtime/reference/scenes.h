@@ -4,7 +4,7 @@
 #define TD_REFERENCE_SCENES_H
 
 #include "quant/format.h"
-#include "reference/rig.h"
+#include "reference/fixture.h"
 
 typedef enum td_inputs {
     TD_INPUTS_EXACT,   /* both f16 and int8 with a scale for each 32 hold them exactly */
@@ -82,7 +82,9 @@ typedef struct td_kv_plan {
 } td_kv_plan;
 
 /* The first counts the rows and makes the pool; the second fills it afresh, and sets list 1. */
-td_kv_plan td_kv_plan_make(td_rig *rig, const td_attention_scene *scene, uint32_t rotated_dim);
-void td_kv_plan_deal(td_rig *rig, const td_kv_plan *plan, const uint32_t *rows, bool is_reversed);
+td_kv_plan td_kv_plan_make(td_fixture *fixture, const td_attention_scene *scene,
+                           uint32_t rotated_dim);
+void td_kv_plan_deal(td_fixture *fixture, const td_kv_plan *plan, const uint32_t *rows,
+                     bool is_reversed);
 
 #endif

@@ -17,17 +17,17 @@ typedef struct findings {
 } findings;
 
 /* Stops at its first failure. */
-typedef struct sitting {
+typedef struct variant_test {
     td_device *dev;
     const td_needs *needs;
     td_outcome outcome;
-} sitting;
+} variant_test;
 
-static void play(sitting *s, td_scene_fn *scene_fn, const void *scene, const char *what)
+static void play(variant_test *s, td_scene_fn *scene_fn, const void *scene, const char *what)
 {
     if (s->outcome.verdict)
         return;
-    td_rig_try(s->dev, SEED, scene_fn, scene, &s->outcome);
+    td_fixture_try(s->dev, SEED, scene_fn, scene, &s->outcome);
     if (s->outcome.verdict == TD_VERDICT_SKIPPED)
         s->outcome.verdict = TD_VERDICT_RIGHT;
     if (s->outcome.verdict)
@@ -35,7 +35,7 @@ static void play(sitting *s, td_scene_fn *scene_fn, const void *scene, const cha
 }
 
 /* A variant may take only one of these sizes: a row, a few, or a batch. */
-static void play_matmuls(sitting *s)
+static void play_matmuls(variant_test *s)
 {
     td_matmul_scene scenes[] = {
         {1, 1, {35, 18}, 2 * MAX_WIDTH, .has_bias = true, .is_packed = true},
@@ -59,7 +59,7 @@ static td_heads one_group(td_heads heads)
     return (td_heads){heads.count / heads.kv_count, 1, heads.dim, heads.kv_type};
 }
 
-static void play_attentions(sitting *s)
+static void play_attentions(variant_test *s)
 {
     td_heads heads = one_group(s->needs->heads);
     const char *what = heads.kv_type == TD_KV_F16 ? "f16 pages" : "q8_0 pages";
@@ -68,7 +68,7 @@ static void play_attentions(sitting *s)
          &(td_attention_scene){heads, 32, {{0, 9, 1}, {0, 40, 19}}, .is_in_order = true}, what);
 }
 
-static void play_layer(sitting *s)
+static void play_layer(variant_test *s)
 {
     const td_projection *up = &s->needs->projections[2];
     td_layer_scene scene = {one_group(s->needs->heads),
@@ -87,7 +87,7 @@ static void play_layer(sitting *s)
     play(s, td_play_layer, &scene, "a layer");
 }
 
-static void play_mapped(sitting *s)
+static void play_mapped(variant_test *s)
 {
     td_matmul_scene scene = {1,
                              1,
@@ -104,7 +104,7 @@ static td_outcome examine(td_device_info info, const td_needs *needs, td_variant
 {
     td_variant_isolate(&info, variant);
     info.variants &= TD_VARIANT_BIT(variant);
-    sitting s = {.needs = needs};
+    variant_test s = {.needs = needs};
     if (td_device_open(&info, &s.dev, &s.outcome.why)) {
         s.outcome.verdict = TD_VERDICT_ERROR;
         return s.outcome;

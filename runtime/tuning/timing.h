@@ -2,7 +2,7 @@
 #ifndef TD_TUNING_TIMING_H
 #define TD_TUNING_TIMING_H
 
-#include "reference/rig.h"
+#include "reference/fixture.h"
 #include "tuning/needs.h"
 
 /* The least time of several runs, by the device's clock if it has one; and what one run must at
@@ -17,19 +17,19 @@ typedef struct td_timed_matmuls td_timed_matmuls;
 typedef struct td_timed_attention td_timed_attention;
 
 /* The matrices lose rows, if `max_rows` of them all would take the device too long. */
-td_timed_matmuls *td_timed_matmuls_make(td_rig *rig, const td_projection *projections, size_t count,
-                                        uint32_t max_rows);
-td_timing td_time_matmuls(td_rig *rig, const td_timed_matmuls *set, uint32_t rows);
+td_timed_matmuls *td_timed_matmuls_make(td_fixture *fixture, const td_projection *projections,
+                                        size_t count, uint32_t max_rows);
+td_timing td_time_matmuls(td_fixture *fixture, const td_timed_matmuls *set, uint32_t rows);
 
 /* Steps of up to `max_requests` requests, which each see `context` tokens. */
-td_timed_attention *td_timed_attention_make(td_rig *rig, td_heads heads, uint32_t context,
+td_timed_attention *td_timed_attention_make(td_fixture *fixture, td_heads heads, uint32_t context,
                                             uint32_t max_requests, uint32_t max_rows);
 
 /* Some decodes, and one chunk of prefill unless that has no rows. */
-td_timing td_time_attention(td_rig *rig, const td_timed_attention *set, uint32_t decodes,
+td_timing td_time_attention(td_fixture *fixture, const td_timed_attention *set, uint32_t decodes,
                             uint32_t prefill_rows);
 
 /* A large move within device memory, by MOVE_ROWS or else by a copy. Both directions count. */
-td_timing td_time_memory(td_rig *rig, bool by_kernel);
+td_timing td_time_memory(td_fixture *fixture, bool by_kernel);
 
 #endif

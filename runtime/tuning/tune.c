@@ -22,72 +22,73 @@
 #define QUICK_NS 4000000000U
 
 /* One variant's times for one op; infinite where there is none. */
-typedef struct heat {
+typedef struct timing_run {
     const td_needs *needs;
     td_op_kind op;
     uint32_t first_class;
     uint64_t deadline_ns;
     const double *to_beat; /* if set, it stops at the first class that it loses */
     double *ns;
-} heat;
+} timing_run;
 
-static void play_heat(td_rig *rig, const void *argument)
+static void time_classes(td_fixture *fixture, const void *argument)
 {
-    const heat *h = argument;
+    const timing_run *run = argument;
     td_timed_matmuls *matmuls = NULL;
     td_timed_attention *attention = NULL;
-    if (h->op == TD_OP_MATMUL)
-        matmuls = td_timed_matmuls_make(rig, h->needs->projections, TD_PROJECTIONS, MAX_ROWS);
+    if (run->op == TD_OP_MATMUL)
+        matmuls = td_timed_matmuls_make(fixture, run->needs->projections, TD_PROJECTIONS, MAX_ROWS);
     else
         attention =
-            td_timed_attention_make(rig, h->needs->heads, CONTEXT, MAX_DECODES + 1, MAX_ROWS);
-    for (uint32_t i = TD_ROW_CLASSES; i-- > h->first_class && td_now_ns() < h->deadline_ns;) {
+            td_timed_attention_make(fixture, run->needs->heads, CONTEXT, MAX_DECODES + 1, MAX_ROWS);
+    for (uint32_t i = TD_ROW_CLASSES; i-- > run->first_class && td_now_ns() < run->deadline_ns;) {
         uint32_t rows = 1U << i, decodes = TD_MIN(rows, MAX_DECODES);
-        td_timing timing = matmuls ? td_time_matmuls(rig, matmuls, rows)
-                                   : td_time_attention(rig, attention, decodes, rows - decodes);
-        h->ns[i] = timing.ns > 0 ? timing.ns : INFINITY;
-        if (h->to_beat && h->ns[i] > CLEAR_WIN * h->to_beat[i])
+        td_timing timing = matmuls ? td_time_matmuls(fixture, matmuls, rows)
+                                   : td_time_attention(fixture, attention, decodes, rows - decodes);
+        run->ns[i] = timing.ns > 0 ? timing.ns : INFINITY;
+        if (run->to_beat && run->ns[i] > CLEAR_WIN * run->to_beat[i])
             break;
     }
 }
 
 /* False if it failed, and then it has no times. */
-static bool run_heat(const td_device_info *info, const heat *h, const char *name,
-                     const tandem_engine_params *params)
+static bool time_variant(const td_device_info *info, const timing_run *run, const char *name,
+                         const tandem_engine_params *params)
 {
     for (size_t i = 0; i < TD_ROW_CLASSES; i++)
-        h->ns[i] = INFINITY;
+        run->ns[i] = INFINITY;
     td_device *dev;
     td_outcome outcome = {TD_VERDICT_ERROR};
     if (!td_device_open(info, &dev, &outcome.why))
-        td_rig_try(dev, 1, play_heat, h, &outcome);
+        td_fixture_try(dev, 1, time_classes, run, &outcome);
     td_device_close(dev);
     if (outcome.verdict)
         td_log(params, TANDEM_LOG_WARNING, "the %s kernels of %s cannot be timed: %s", name,
-               td_op_name(h->op), outcome.why.message);
+               td_op_name(run->op), outcome.why.message);
     return !outcome.verdict;
 }
 
 /* A class keeps its default unless a challenger is clearly faster. */
-static void hold_contest(const td_device_info *given, heat h, uint32_t challengers,
-                         const tandem_engine_params *params, uint8_t winners[TD_ROW_CLASSES])
+static void compare_variants(const td_device_info *given, timing_run run, uint32_t challengers,
+                             const tandem_engine_params *params, uint8_t winners[TD_ROW_CLASSES])
 {
-    bool is_quick = h.deadline_ns != TD_FOREVER;
+    bool is_quick = run.deadline_ns != TD_FOREVER;
     double best[TD_ROW_CLASSES], ns[TD_ROW_CLASSES];
     td_device_info info = *given;
     info.tuning = (td_tuning){0};
     info.variants &= ~TD_VENDOR_VARIANTS;
-    h.ns = best;
-    if (!run_heat(&info, &h, "default", params))
+    run.ns = best;
+    if (!time_variant(&info, &run, "default", params))
         return;
-    h.ns = ns;
-    h.to_beat = is_quick ? best : NULL;
-    for (td_variant variant = 0; variant < TD_VARIANTS && td_now_ns() < h.deadline_ns; variant++) {
+    run.ns = ns;
+    run.to_beat = is_quick ? best : NULL;
+    for (td_variant variant = 0; variant < TD_VARIANTS && td_now_ns() < run.deadline_ns;
+         variant++) {
         if (!(challengers & TD_VARIANT_BIT(variant)))
             continue;
         info = *given;
         td_variant_isolate(&info, variant);
-        if (!run_heat(&info, &h, td_variant_traits_of(variant)->name, params))
+        if (!time_variant(&info, &run, td_variant_traits_of(variant)->name, params))
             continue;
         for (size_t i = 0; i < TD_ROW_CLASSES; i++) {
             if (ns[i] < CLEAR_WIN * best[i]) {
@@ -117,9 +118,9 @@ td_tuning td_tune_fully(const td_device_info *info, const td_needs *needs,
             continue;
         td_log(params, TANDEM_LOG_INFO, "timing the %s kernels of %s", td_op_name(ops[i]),
                td_device_id_of(info).text);
-        hold_contest(info, (heat){needs, ops[i], 0, TD_FOREVER},
-                     variants | TD_VARIANT_BIT(TD_VARIANT_PORTABLE), params,
-                     ops[i] == TD_OP_MATMUL ? tuning.matmul : tuning.attention);
+        compare_variants(info, (timing_run){needs, ops[i], 0, TD_FOREVER},
+                         variants | TD_VARIANT_BIT(TD_VARIANT_PORTABLE), params,
+                         ops[i] == TD_OP_MATMUL ? tuning.matmul : tuning.attention);
     }
     return tuning;
 }
@@ -130,8 +131,9 @@ td_tuning td_tune_quickly(const td_device_info *info, const td_needs *needs,
     td_tuning tuning = {0};
     td_log(params, TANDEM_LOG_INFO, "comparing the vendor's BLAS with Tandem's kernels on %s",
            td_device_id_of(info).text);
-    hold_contest(info, (heat){needs, TD_OP_MATMUL, QUICK_FIRST_CLASS, td_deadline_ns(QUICK_NS)},
-                 info->variants & TD_VENDOR_VARIANTS, params, tuning.matmul);
+    compare_variants(info,
+                     (timing_run){needs, TD_OP_MATMUL, QUICK_FIRST_CLASS, td_deadline_ns(QUICK_NS)},
+                     info->variants & TD_VENDOR_VARIANTS, params, tuning.matmul);
     return tuning;
 }
 

@@ -16,9 +16,9 @@
 
 static int descriptor;
 
-static void write_model(td_rig *rig, const void *shape)
+static void write_model(td_fixture *fixture, const void *shape)
 {
-    conform_network_write(rig, shape, descriptor);
+    conform_network_write(fixture, shape, descriptor);
 }
 
 static tandem_model *one_layer(const char *other_format)
@@ -29,7 +29,7 @@ static tandem_model *one_layer(const char *other_format)
     shape.other_format = other_format;
     descriptor = memfd_create("model", MFD_CLOEXEC);
     td_outcome outcome;
-    td_rig_try(NULL, 1, write_model, &shape, &outcome);
+    td_fixture_try(NULL, 1, write_model, &shape, &outcome);
     CHECK(!outcome.verdict, "%s", outcome.why.message);
 
     char path[32];

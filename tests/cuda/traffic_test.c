@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "reference/scenes.h"
-#include "support/rig.h"
+#include "support/device.h"
 
 #define MOST_FOR_DECODE 1.1
 
@@ -44,7 +44,7 @@ static traffic play(td_variant variant, td_scene_fn *scene_fn, const void *scene
     td_device *dev;
     CHECK_OK(td_device_open(&info, &dev, &err));
     td_outcome outcome = {0};
-    td_rig_try(dev, 1, scene_fn, scene, &outcome);
+    td_fixture_try(dev, 1, scene_fn, scene, &outcome);
     bool was_used = variant == TD_VARIANT_PORTABLE || dev->variants_used & TD_VARIANT_BIT(variant);
     td_device_close(dev);
     CHECK(outcome.verdict == TD_VERDICT_RIGHT, "%s", outcome.why.message);
@@ -168,7 +168,7 @@ int main(int argc, char **argv)
     }
     if (close(mkstemp(path)) || setenv("STANDIN_TRAFFIC", path, 1))
         return 1;
-    device_info = rig_find(argc, argv);
+    device_info = test_device(argc, argv);
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_gemv), cmocka_unit_test(test_gemm),
                                        cmocka_unit_test(test_attention),
                                        cmocka_unit_test(test_waste_is_seen)};

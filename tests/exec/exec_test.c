@@ -2,8 +2,8 @@
  * the end-to-end tests tie that run to outside references. */
 /* Devices: cpu vulkan opencl. */
 #include "engine/model.h"
+#include "support/device.h"
 #include "support/drive.h"
-#include "support/rig.h"
 #include "support/spy.h"
 
 static tandem_model *model;
@@ -240,7 +240,7 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(test_the_device_attends_while_the_cpu_does, drive_stop),
         cmocka_unit_test_teardown(test_layer_groups_with_windows, drive_stop),
     };
-    device = rig_find(argc, argv);
+    device = test_device(argc, argv);
     CHECK_OK(tandem_model_open(test_data("models/stories260K.gguf"), &model, &err));
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     tandem_model_close(model);

@@ -4,8 +4,8 @@
 #include "cpu/backend.h"
 #include "engine/model.h"
 #include "os/file.h"
+#include "support/device.h"
 #include "support/drive.h"
-#include "support/rig.h"
 #include "support/spy.h"
 
 #define MAX_REQUESTS 24U
@@ -217,7 +217,7 @@ int main(int argc, char **argv)
     };
     char *text;
     size_t size;
-    device = rig_find(argc, argv);
+    device = test_device(argc, argv);
     CHECK_OK(
         td_file_read_all(test_data("models/stories260K.greedy.txt"), TD_MIB, &text, &size, &err));
     CHECK_OK(tandem_model_open(test_data("models/stories260K.gguf"), &model, &err));

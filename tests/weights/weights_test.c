@@ -2,7 +2,7 @@
 /* Devices: cpu vulkan opencl. */
 #include <unistd.h>
 
-#include "support/rig.h"
+#include "support/device.h"
 #include "weights/weights.h"
 
 #define EXPERTS 5
@@ -152,7 +152,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_shares_that_divide_a_model_hold_each_weight_once),
         cmocka_unit_test(test_a_file_that_shrinks_while_it_loads),
     };
-    td_device_info info = rig_find(argc, argv);
+    td_device_info info = test_device(argc, argv);
     CHECK_OK(td_checkpoint_open(test_data("models/stories260K.gguf"), &checkpoint, &err));
     CHECK_OK(td_model_create(checkpoint, &model, &err));
     add_experts();

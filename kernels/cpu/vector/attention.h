@@ -244,25 +244,25 @@ SPECIALISED void visit_page(uint32_t type, bool is_values, visit at, size_t left
 
 /* In the order of reading: the keys of pages [first, end), their values, and the next chunk's keys.
  */
-SPECIALISED void list_pieces(const td_chunk *chunk, size_t first, size_t end, size_t piece_words,
-                             const uint32_t **pieces)
+SPECIALISED void list_regions(const td_chunk *chunk, size_t first, size_t end, size_t region_words,
+                              const uint32_t **regions)
 {
     for (size_t i = 0; i < end - first; i++) {
-        pieces[i] = chunk->pages[first + i];
-        pieces[end - first + i] = chunk->pages[first + i] + piece_words;
+        regions[i] = chunk->pages[first + i];
+        regions[end - first + i] = chunk->pages[first + i] + region_words;
     }
     for (size_t i = 0; i < TD_PAGES_AHEAD; i++)
-        pieces[2 * (end - first) + i] =
+        regions[2 * (end - first) + i] =
             chunk->next_pages[i] ? chunk->next_pages[i] : chunk->pages[first];
 }
 
 /* A core fetches several places faster than one. So a visit prefetches a part of each of the next
- * pieces: the last part of the nearest, and the first of the farthest. */
-SPECIALISED void aim(visit *at, const uint32_t *const *next, size_t piece_words)
+ * regions: the last part of the nearest, and the first of the farthest. */
+SPECIALISED void aim(visit *at, const uint32_t *const *next, size_t region_words)
 {
     UNROLLED
     for (size_t i = 0; i < TD_PAGES_AHEAD; i++)
-        at->ahead[i] = next[TD_PAGES_AHEAD - 1 - i] + i * (piece_words / TD_PAGES_AHEAD);
+        at->ahead[i] = next[TD_PAGES_AHEAD - 1 - i] + i * (region_words / TD_PAGES_AHEAD);
 }
 
 SPECIALISED void attend_as(uint32_t type, const td_chunk *chunk, float *out, float *lse)
@@ -270,16 +270,16 @@ SPECIALISED void attend_as(uint32_t type, const td_chunk *chunk, float *out, flo
     const size_t dim = chunk->dim, bundles = TD_KV_BUNDLES(type, dim);
     const size_t begin = chunk->queries[0].begin, end = chunk->queries[chunk->count - 1].end;
     const size_t first = begin / PAGE, last = (end - 1) / PAGE,
-                 piece_words = TD_VALUE_WORD(bundles, 0, 0);
-    const uint32_t *pieces[2 * TD_CHUNK_PAGES + TD_PAGES_AHEAD], **next = pieces;
+                 region_words = TD_VALUE_WORD(bundles, 0, 0);
+    const uint32_t *regions[2 * TD_CHUNK_PAGES + TD_PAGES_AHEAD], **next = regions;
     _Alignas(64) score_row scores[TD_CHUNK_QUERIES];
     float totals[TD_CHUNK_QUERIES];
     visit at = {.dim = dim, .queries = chunk->queries, .scores = scores, .out = out};
-    list_pieces(chunk, first, last + 1, piece_words, pieces);
+    list_regions(chunk, first, last + 1, region_words, regions);
 
     for (size_t page = first; page <= last; page++) {
         at.page = chunk->pages[page];
-        aim(&at, ++next, piece_words);
+        aim(&at, ++next, region_words);
         at.first = page * PAGE;
         for (size_t block = 0; page + 2 <= last && block < TD_KV_BLOCKS(type, dim); block++)
             __builtin_prefetch(chunk->pages[page + 2] + TD_SCALE_WORD(bundles, 0, block));
@@ -292,7 +292,7 @@ SPECIALISED void attend_as(uint32_t type, const td_chunk *chunk, float *out, flo
     memset(out, 0, chunk->count * dim * sizeof(float));
     for (size_t page = first; page <= last; page++) {
         at.page = chunk->pages[page];
-        aim(&at, ++next, piece_words);
+        aim(&at, ++next, region_words);
         at.first = page * PAGE;
         at.begin = TD_SUB_OR_ZERO(begin, at.first);
         at.end = TD_MIN(end - at.first, PAGE);

@@ -106,7 +106,7 @@ typedef struct rope_scene {
 } rope_scene;
 
 /* Two of the tokens are neighbours in a page, and one belongs to another pool. */
-static void play_rope_kv(td_rig *rig, const void *argument)
+static void play_rope_kv(td_fixture *fixture, const void *argument)
 {
     static const uint32_t rows[] = {2, 0, 4, 3};
     static const uint32_t places[] = {16 * 3 + 15, 16 * 6, TD_NONE, 16 * 6 + 1};
@@ -115,26 +115,26 @@ static void play_rope_kv(td_rig *rig, const void *argument)
     for (size_t i = 0; i < 4; i++) {
         float angles[TD_MAX_HEAD_DIM];
         for (size_t d = 0; d < s->rotated_dim; d++)
-            angles[d] = td_rig_uniform(rig, 1);
+            angles[d] = td_fixture_uniform(fixture, 1);
         records[i][TD_KV_ROW] = rows[i];
-        records[i][TD_KV_ANGLES_AT] = td_rig_words(rig, angles, s->rotated_dim);
+        records[i][TD_KV_ANGLES_AT] = td_fixture_words(fixture, angles, s->rotated_dim);
         records[i][TD_KV_APPEND] = places[i];
     }
-    td_rig_list(rig, 1, records[0], 4, TD_KV_WORDS);
+    td_fixture_list(fixture, 1, records[0], 4, TD_KV_WORDS);
 
     td_op op = {TD_OP_ROPE_KV, .max_rows = 8,
-                .rope_kv = {s->heads, td_rig_pages(rig, s->heads, 7, 4), s->rotated_dim,
+                .rope_kv = {s->heads, td_fixture_pages(fixture, s->heads, 7, 4), s->rotated_dim,
                             s->split_halves, .epsilon = 0.01F}};
     uint32_t width = queries + 2 * s->heads.kv_count * s->heads.dim;
-    op.in = td_rig_rows(rig, "in", TD_MEMORY_DEVICE, 5, width);
-    op.out =
-        td_rig_rows(rig, "out", s->is_mapped ? TD_MEMORY_READBACK : TD_MEMORY_DEVICE, 5, queries);
-    td_rig_fill(rig, op.in, 5, width, s->magnitude);
-    td_rig_fill_place(rig, &op.rope_kv.pages, s->heads, 16 * 3 + 14, false);
+    op.in = td_fixture_rows(fixture, "in", TD_MEMORY_DEVICE, 5, width);
+    op.out = td_fixture_rows(fixture, "out", s->is_mapped ? TD_MEMORY_READBACK : TD_MEMORY_DEVICE,
+                             5, queries);
+    td_fixture_fill(fixture, op.in, 5, width, s->magnitude);
+    td_fixture_fill_place(fixture, &op.rope_kv.pages, s->heads, 16 * 3 + 14, false);
     if (s->has_norm)
         op.rope_kv.norm_weights =
-            td_rig_vector(rig, "norms", TD_MEMORY_WEIGHTS, 2 * s->heads.dim, 2);
-    td_judge_ops(rig, &op, 1);
+            td_fixture_vector(fixture, "norms", TD_MEMORY_WEIGHTS, 2 * s->heads.dim, 2);
+    td_judge_ops(fixture, &op, 1);
 }
 
 typedef struct merge_scene {
@@ -144,18 +144,19 @@ typedef struct merge_scene {
 } merge_scene;
 
 /* One output holds no part yet. Another's heads are far apart, or empty on either side or both. */
-static void play_merge(td_rig *rig, const void *argument)
+static void play_merge(td_fixture *fixture, const void *argument)
 {
     static const uint32_t records[][TD_MERGE_WORDS] = {{2, 0, 1}, {0, 1, 0}, {1, 2, 1}};
     const merge_scene *s = argument;
     uint32_t values = s->heads.count * s->heads.dim, width = values + s->heads.count;
     td_op op = {TD_OP_MERGE, .max_rows = 4, .merge = {s->heads}};
-    op.in = td_rig_rows(rig, "in", s->is_mapped ? TD_MEMORY_UPLOAD : TD_MEMORY_DEVICE, 4, width);
-    op.out = td_rig_rows(rig, "out", TD_MEMORY_DEVICE, 4, width);
-    td_rig_fill(rig, op.in, 3, width, 4);
-    td_rig_fill(rig, op.out, 3, width, 4);
-    float *from = (float *)td_rig_image(rig, op.in.span) + op.in.stride;
-    float *to = (float *)td_rig_image(rig, op.out.span) + op.out.stride;
+    op.in = td_fixture_rows(fixture, "in", s->is_mapped ? TD_MEMORY_UPLOAD : TD_MEMORY_DEVICE, 4,
+                            width);
+    op.out = td_fixture_rows(fixture, "out", TD_MEMORY_DEVICE, 4, width);
+    td_fixture_fill(fixture, op.in, 3, width, 4);
+    td_fixture_fill(fixture, op.out, 3, width, 4);
+    float *from = (float *)td_fixture_image(fixture, op.in.span) + op.in.stride;
+    float *to = (float *)td_fixture_image(fixture, op.out.span) + op.out.stride;
     for (size_t i = 0; i < width; i++)
         to[i] = td_f32_from_bits(TD_POISON);
     to += op.out.stride;
@@ -163,8 +164,8 @@ static void play_merge(td_rig *rig, const void *argument)
     from[values + 1] = to[values + 2] = from[values + 3] = to[values + 3] = TD_EMPTY_LSE;
     memset(from + 3 * s->heads.dim, 0, sizeof(float) * s->heads.dim);
     memset(to + 3 * s->heads.dim, 0, sizeof(float) * s->heads.dim);
-    td_rig_list(rig, 1, records[0], TD_COUNT(records), TD_MERGE_WORDS);
-    td_judge_ops(rig, &op, 1);
+    td_fixture_list(fixture, 1, records[0], TD_COUNT(records), TD_MERGE_WORDS);
+    td_judge_ops(fixture, &op, 1);
 }
 
 void conform_list_attention(conform_suite *suite)

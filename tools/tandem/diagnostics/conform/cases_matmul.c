@@ -139,7 +139,7 @@ static void add_mixtures(conform_suite *suite)
 }
 
 /* Two tokens come from slots, of which one holds none. */
-static void play_embed(td_rig *rig, const void *scene)
+static void play_embed(td_fixture *fixture, const void *scene)
 {
     static const uint32_t records[][TD_EMBED_WORDS] = {
         {0, 0}, {69, 0}, {TD_NONE, 1}, {33, 2}, {TD_NONE, 2}};
@@ -147,12 +147,12 @@ static void play_embed(td_rig *rig, const void *scene)
     const td_format *format = *(const td_format *const *)scene;
     td_matrix_shape shape = {70, format->unpack ? 768 : 515, 1, 2};
     td_op op = {TD_OP_EMBED, .max_rows = 8, .embed.scale = 2.5F};
-    op.embed.matrix = &td_rig_matrix(rig, format, shape, NULL)->matrix;
-    op.embed.slots = td_rig_span(rig, "the slots", TD_MEMORY_DEVICE, sizeof(slots));
-    op.out = td_rig_rows(rig, "out", TD_MEMORY_DEVICE, op.max_rows, shape.cols);
-    memcpy(td_rig_image(rig, op.embed.slots), slots, sizeof(slots));
-    td_rig_list(rig, 1, records[0], TD_COUNT(records), TD_EMBED_WORDS);
-    td_judge_ops(rig, &op, 1);
+    op.embed.matrix = &td_fixture_matrix(fixture, format, shape, NULL)->matrix;
+    op.embed.slots = td_fixture_span(fixture, "the slots", TD_MEMORY_DEVICE, sizeof(slots));
+    op.out = td_fixture_rows(fixture, "out", TD_MEMORY_DEVICE, op.max_rows, shape.cols);
+    memcpy(td_fixture_image(fixture, op.embed.slots), slots, sizeof(slots));
+    td_fixture_list(fixture, 1, records[0], TD_COUNT(records), TD_EMBED_WORDS);
+    td_judge_ops(fixture, &op, 1);
 }
 
 void conform_list_matmul(conform_suite *suite)

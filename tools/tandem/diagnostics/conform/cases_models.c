@@ -62,13 +62,13 @@ static double tolerance_of(const td_device_info *info, const conform_shape *shap
                : F16_PAGES;
 }
 
-static tandem_engine *start_engine(td_rig *rig, const model_scene *scene, int descriptor)
+static tandem_engine *start_engine(td_fixture *fixture, const model_scene *scene, int descriptor)
 {
     char path[32];
     snprintf(path, sizeof(path), "/proc/self/fd/%d", descriptor);
     tandem_model *model;
-    td_rig_must(rig, tandem_model_open(path, &model, &rig->outcome->why));
-    td_rig_own(rig, model, close_model);
+    td_fixture_must(fixture, tandem_model_open(path, &model, &fixture->outcome->why));
+    td_fixture_own(fixture, model, close_model);
 
     bool overflows = strcmp(scene->schedule, "device-only") != 0;
     tandem_engine_params params = {sizeof(params),
@@ -79,17 +79,17 @@ static tandem_engine *start_engine(td_rig *rig, const model_scene *scene, int de
                                    .host_kv_tokens = overflows ? 256 : 0,
                                    .kv_type = conform_kv_name(scene->shape.heads.kv_type)};
     tandem_engine *engine;
-    td_rig_must(rig,
-                td_engine_create(model, &params, &rig->dev->info, &engine, &rig->outcome->why));
-    td_rig_own(rig, engine, destroy_engine);
+    td_fixture_must(fixture, td_engine_create(model, &params, &fixture->dev->info, &engine,
+                                              &fixture->outcome->why));
+    td_fixture_own(fixture, engine, destroy_engine);
     return engine;
 }
 
 /* A prompt has only tokens whose experts are beyond doubt. */
-static void write_prompt(td_rig *rig, request *r, uint32_t length, double tolerance)
+static void write_prompt(td_fixture *fixture, request *r, uint32_t length, double tolerance)
 {
     while (r->reference->length < length) {
-        uint32_t token = td_rig_below(rig, r->reference->net->shape.vocab);
+        uint32_t token = td_fixture_below(fixture, r->reference->net->shape.vocab);
         r->prompt[r->reference->length] = (int32_t)token;
         conform_sequence_add(r->reference, token);
         r->reference->length -= r->reference->route_margin < 2 * tolerance;
@@ -97,52 +97,56 @@ static void write_prompt(td_rig *rig, request *r, uint32_t length, double tolera
 }
 
 /* The reference follows the engine's own tokens. */
-static void judge_event(td_rig *rig, size_t index, request *r, const tandem_event *event,
+static void judge_event(td_fixture *fixture, size_t index, request *r, const tandem_event *event,
                         double tolerance)
 {
     const double *want = r->reference->logprobs;
     uint32_t vocab = r->reference->net->shape.vocab, listed = index + 1 < REQUESTS ? vocab : 0;
     if (event->error)
-        td_rig_end(rig, TD_VERDICT_ERROR, "%s", event->error->message);
+        td_fixture_end(fixture, TD_VERDICT_ERROR, "%s", event->error->message);
     if ((uint32_t)event->token >= vocab || event->logprob_count != listed ||
         (++r->tokens == NEW_TOKENS) != (event->finish == TANDEM_FINISH_LENGTH))
-        td_rig_end(rig, TD_VERDICT_WRONG, "request %zu: event %u is malformed", index, r->tokens);
+        td_fixture_end(fixture, TD_VERDICT_WRONG, "request %zu: event %u is malformed", index,
+                       r->tokens);
     if (r->is_in_doubt)
         return;
 
     for (const tandem_logprob *got = event->logprobs; got < event->logprobs + listed; got++) {
-        if (!td_is_near(rig, got->logprob, want[got->token], tolerance))
-            td_rig_end(rig, TD_VERDICT_WRONG,
-                       "request %zu, step %u: the log-probability of token %d is %.6g, not %.6g "
-                       "within %.2g",
-                       index, r->tokens, got->token, got->logprob, want[got->token], tolerance);
+        if (!td_is_near(fixture, got->logprob, want[got->token], tolerance))
+            td_fixture_end(
+                fixture, TD_VERDICT_WRONG,
+                "request %zu, step %u: the log-probability of token %d is %.6g, not %.6g "
+                "within %.2g",
+                index, r->tokens, got->token, got->logprob, want[got->token], tolerance);
     }
     for (uint32_t token = 0; token < vocab; token++) {
         if (want[token] > want[event->token] + 2 * tolerance)
-            td_rig_end(rig, TD_VERDICT_WRONG,
-                       "request %zu, step %u: token %d was taken, though %u is likelier by %.3g",
-                       index, r->tokens, event->token, token, want[token] - want[event->token]);
+            td_fixture_end(
+                fixture, TD_VERDICT_WRONG,
+                "request %zu, step %u: token %d was taken, though %u is likelier by %.3g", index,
+                r->tokens, event->token, token, want[token] - want[event->token]);
     }
     conform_sequence_add(r->reference, (uint32_t)event->token);
     r->is_in_doubt = r->reference->route_margin < 2 * tolerance;
 }
 
-static void play_model(td_rig *rig, const void *argument)
+static void play_model(td_fixture *fixture, const void *argument)
 {
     const model_scene *scene = argument;
-    int *descriptor = td_rig_alloc(rig, 1, sizeof(int));
+    int *descriptor = td_fixture_alloc(fixture, 1, sizeof(int));
     if ((*descriptor = memfd_create("model.gguf", MFD_CLOEXEC)) < 0)
-        td_rig_end(rig, TD_VERDICT_ERROR, "cannot make a file in memory: %s", strerror(errno));
-    td_rig_own(rig, descriptor, close_file);
-    const conform_network *net = conform_network_write(rig, &scene->shape, *descriptor);
-    double tolerance = tolerance_of(&rig->dev->info, &scene->shape);
+        td_fixture_end(fixture, TD_VERDICT_ERROR, "cannot make a file in memory: %s",
+                       strerror(errno));
+    td_fixture_own(fixture, descriptor, close_file);
+    const conform_network *net = conform_network_write(fixture, &scene->shape, *descriptor);
+    double tolerance = tolerance_of(&fixture->dev->info, &scene->shape);
     request requests[REQUESTS];
     for (size_t i = 0; i < REQUESTS; i++) {
-        requests[i] = (request){conform_sequence_make(rig, net)};
-        write_prompt(rig, &requests[i], prompt_lengths[i], tolerance);
+        requests[i] = (request){conform_sequence_make(fixture, net)};
+        write_prompt(fixture, &requests[i], prompt_lengths[i], tolerance);
     }
 
-    tandem_engine *engine = start_engine(rig, scene, *descriptor);
+    tandem_engine *engine = start_engine(fixture, scene, *descriptor);
     for (size_t i = 0; i < REQUESTS; i++) {
         tandem_request_params params = {
             sizeof(params),      requests[i].prompt,
@@ -150,19 +154,20 @@ static void play_model(td_rig *rig, const void *argument)
             .ignore_eos = true,  .logprobs = i + 1 < REQUESTS ? scene->shape.vocab : 0,
             .user = &requests[i]};
         tandem_request_id id;
-        td_rig_must(rig, tandem_engine_submit(engine, &params, &id, &rig->outcome->why));
+        td_fixture_must(fixture,
+                        tandem_engine_submit(engine, &params, &id, &fixture->outcome->why));
     }
     for (size_t i = 0; i < REQUESTS * NEW_TOKENS; i++) {
         const tandem_event *event;
-        td_rig_must(rig, tandem_engine_poll(engine, -1, &event, &rig->outcome->why));
+        td_fixture_must(fixture, tandem_engine_poll(engine, -1, &event, &fixture->outcome->why));
         request *r = event->user;
-        judge_event(rig, (size_t)(r - requests), r, event, tolerance);
+        judge_event(fixture, (size_t)(r - requests), r, event, tolerance);
     }
     tandem_stats stats = {.size = sizeof(stats)};
     tandem_engine_stats(engine, &stats);
     if ((stats.host_attention_share > 0) != (strcmp(scene->schedule, "device-only") != 0))
-        td_rig_end(rig, TD_VERDICT_WRONG, "the CPU did %.2g of the attention under %s",
-                   stats.host_attention_share, scene->schedule);
+        td_fixture_end(fixture, TD_VERDICT_WRONG, "the CPU did %.2g of the attention under %s",
+                       stats.host_attention_share, scene->schedule);
 }
 
 void conform_list_models(conform_suite *suite)

@@ -16,142 +16,146 @@ typedef struct rows_scene {
     float top_p, min_p;
 } rows_scene;
 
-static td_op make_op(td_rig *rig, const rows_scene *s, uint32_t inputs_each, float magnitude)
+static td_op make_op(td_fixture *fixture, const rows_scene *s, uint32_t inputs_each,
+                     float magnitude)
 {
     td_op op = {s->kind, .max_rows = s->count + 1};
-    op.in = td_rig_rows(rig, "in", s->from, op.max_rows * inputs_each, s->width);
-    td_rig_fill(rig, op.in, s->count * inputs_each, s->width, magnitude);
+    op.in = td_fixture_rows(fixture, "in", s->from, op.max_rows * inputs_each, s->width);
+    td_fixture_fill(fixture, op.in, s->count * inputs_each, s->width, magnitude);
     if (s->kind != TD_OP_ROUTE && s->kind != TD_OP_SAMPLE)
-        op.out = td_rig_rows(rig, "out", s->to, op.max_rows, s->width);
-    td_rig_list(rig, 1, NULL, s->count, 0);
+        op.out = td_fixture_rows(fixture, "out", s->to, op.max_rows, s->width);
+    td_fixture_list(fixture, 1, NULL, s->count, 0);
     return op;
 }
 
-static float *row_of(td_rig *rig, td_rows rows, size_t row)
+static float *row_of(td_fixture *fixture, td_rows rows, size_t row)
 {
-    return (float *)td_rig_image(rig, rows.span) + row * rows.stride;
+    return (float *)td_fixture_image(fixture, rows.span) + row * rows.stride;
 }
 
 /* The last row is all zeros. A second step adds to what the first left. */
-static void play_norm(td_rig *rig, const void *argument)
+static void play_norm(td_fixture *fixture, const void *argument)
 {
     const rows_scene *s = argument;
-    td_op op = make_op(rig, s, 1, 2);
-    op.norm = (td_norm_op){.weight = td_rig_vector(rig, "weight", TD_MEMORY_WEIGHTS, s->width, 2),
-                           .width = s->width,
-                           .epsilon = 0.01F};
-    memset(row_of(rig, op.in, s->count - 1), 0, sizeof(float) * s->width);
-    *row_of(rig, op.in, 0) = s->size;
+    td_op op = make_op(fixture, s, 1, 2);
+    op.norm =
+        (td_norm_op){.weight = td_fixture_vector(fixture, "weight", TD_MEMORY_WEIGHTS, s->width, 2),
+                     .width = s->width,
+                     .epsilon = 0.01F};
+    memset(row_of(fixture, op.in, s->count - 1), 0, sizeof(float) * s->width);
+    *row_of(fixture, op.in, 0) = s->size;
     if (s->option) {
-        op.norm.delta = td_rig_rows(rig, "delta", TD_MEMORY_DEVICE, op.max_rows, s->width);
-        td_rig_fill(rig, op.norm.delta, s->count, s->width, 1);
+        op.norm.delta = td_fixture_rows(fixture, "delta", TD_MEMORY_DEVICE, op.max_rows, s->width);
+        td_fixture_fill(fixture, op.norm.delta, s->count, s->width, 1);
     }
-    td_judge_step(rig, td_judge_ops(rig, &op, 1), &op, 1);
+    td_judge_step(fixture, td_judge_ops(fixture, &op, 1), &op, 1);
 }
 
 /* The first row's best are ties, spread over the row. */
-static void play_route(td_rig *rig, const void *argument)
+static void play_route(td_fixture *fixture, const void *argument)
 {
     const rows_scene *s = argument;
-    td_op op = make_op(rig, s, 1, s->size);
+    td_op op = make_op(fixture, s, 1, s->size);
     uint64_t bytes = sizeof(uint32_t) * op.max_rows * s->picks;
     op.route = (td_route_op){s->width, s->picks, s->option,
-                             td_rig_span(rig, "the expert map", s->to, bytes)};
-    op.route.weights = td_rig_span(rig, "weights", s->to, bytes);
+                             td_fixture_span(fixture, "the expert map", s->to, bytes)};
+    op.route.weights = td_fixture_span(fixture, "weights", s->to, bytes);
     for (size_t i = 0; i < s->picks + 1; i++)
-        row_of(rig, op.in, 0)[td_rig_below(rig, s->width)] = s->size;
-    row_of(rig, op.in, 1)[s->width - 1] = s->size;
-    td_judge_ops(rig, &op, 1);
+        row_of(fixture, op.in, 0)[td_fixture_below(fixture, s->width)] = s->size;
+    row_of(fixture, op.in, 1)[s->width - 1] = s->size;
+    td_judge_ops(fixture, &op, 1);
 }
 
-static void play_combine(td_rig *rig, const void *argument)
+static void play_combine(td_fixture *fixture, const void *argument)
 {
     const rows_scene *s = argument;
-    td_op op = make_op(rig, s, s->picks, s->size);
-    op.combine = (td_combine_op){td_rig_vector(rig, "weights", s->from, op.max_rows * s->picks, 1),
-                                 s->picks, s->width};
-    td_judge_ops(rig, &op, 1);
+    td_op op = make_op(fixture, s, s->picks, s->size);
+    op.combine =
+        (td_combine_op){td_fixture_vector(fixture, "weights", s->from, op.max_rows * s->picks, 1),
+                        s->picks, s->width};
+    td_judge_ops(fixture, &op, 1);
 }
 
 /* Rows may hold tokens and the like, so bits that are no ordinary float must survive too. */
-static void play_move(td_rig *rig, const void *argument)
+static void play_move(td_fixture *fixture, const void *argument)
 {
     static const uint32_t odd_bits[] = {0x7f800001, 0x00000001, 0x80000000, 0xffffffff};
     const rows_scene *s = argument;
-    td_op op = make_op(rig, s, 1, 1);
+    td_op op = make_op(fixture, s, 1, 1);
     op.move.width = s->width;
-    memcpy(row_of(rig, op.in, 0), odd_bits, sizeof(uint32_t) * TD_MIN(s->width, 4));
-    td_program *program = td_judge_ops(rig, &op, 1);
+    memcpy(row_of(fixture, op.in, 0), odd_bits, sizeof(uint32_t) * TD_MIN(s->width, 4));
+    td_program *program = td_judge_ops(fixture, &op, 1);
     if (!s->option)
         return;
-    const uint32_t *to = td_rig_shuffle(rig, op.max_rows);
+    const uint32_t *to = td_fixture_shuffle(fixture, op.max_rows);
     uint32_t records[][TD_MOVE_WORDS] = {{s->count - 1, to[0]}, {0, to[1]}, {0, to[2]}};
-    td_rig_fill(rig, op.in, s->count, s->width, 1);
-    td_rig_list(rig, 1, records[0], TD_COUNT(records), TD_MOVE_WORDS);
-    td_judge_step(rig, program, &op, 1);
+    td_fixture_fill(fixture, op.in, s->count, s->width, 1);
+    td_fixture_list(fixture, 1, records[0], TD_COUNT(records), TD_MOVE_WORDS);
+    td_judge_step(fixture, program, &op, 1);
 }
 
-static td_op make_sample(td_rig *rig, const rows_scene *s)
+static td_op make_sample(td_fixture *fixture, const rows_scene *s)
 {
-    td_op op = make_op(rig, s, 1, 1);
+    td_op op = make_op(fixture, s, 1, 1);
     uint64_t bytes = sizeof(uint32_t) * op.max_rows;
-    op.sample = (td_sample_op){s->width, td_rig_span(rig, "slots", TD_MEMORY_DEVICE, bytes)};
-    op.sample.tokens = td_rig_span(rig, "tokens", s->to, bytes);
-    uint32_t *records = td_rig_alloc(rig, s->count, sizeof(uint32_t[TD_SAMPLE_WORDS]));
+    op.sample =
+        (td_sample_op){s->width, td_fixture_span(fixture, "slots", TD_MEMORY_DEVICE, bytes)};
+    op.sample.tokens = td_fixture_span(fixture, "tokens", s->to, bytes);
+    uint32_t *records = td_fixture_alloc(fixture, s->count, sizeof(uint32_t[TD_SAMPLE_WORDS]));
     for (uint32_t i = 0; i < s->count; i++) {
         uint32_t *record = records + i * TD_SAMPLE_WORDS;
         record[TD_SAMPLE_SLOT] = s->count - i;
         record[TD_SAMPLE_TEMPERATURE] = td_f32_bits(s->size);
-        record[TD_SAMPLE_KEY_LOW] = td_rig_below(rig, UINT32_MAX);
-        record[TD_SAMPLE_KEY_HIGH] = td_rig_below(rig, UINT32_MAX);
+        record[TD_SAMPLE_KEY_LOW] = td_fixture_below(fixture, UINT32_MAX);
+        record[TD_SAMPLE_KEY_HIGH] = td_fixture_below(fixture, UINT32_MAX);
         record[TD_SAMPLE_TOP_K] = s->picks;
         record[TD_SAMPLE_TOP_P] = td_f32_bits(s->top_p);
         record[TD_SAMPLE_MIN_P] = td_f32_bits(s->min_p);
     }
-    td_rig_list(rig, 1, records, s->count, TD_SAMPLE_WORDS);
+    td_fixture_list(fixture, 1, records, s->count, TD_SAMPLE_WORDS);
     return op;
 }
 
 /* The first rows have their best last, a tie, nothing likely at all, a NaN and an infinity. From
  * the sixth on, every other row has few distinct values, so that the filters cut through ties. */
-static void play_sample(td_rig *rig, const void *argument)
+static void play_sample(td_fixture *fixture, const void *argument)
 {
     const rows_scene *s = argument;
-    td_op op = make_sample(rig, s);
-    row_of(rig, op.in, 0)[s->width - 1] = 2;
+    td_op op = make_sample(fixture, s);
+    row_of(fixture, op.in, 0)[s->width - 1] = 2;
     for (size_t i = 0; i < 3; i++)
-        row_of(rig, op.in, 1)[td_rig_below(rig, s->width)] = 2;
+        row_of(fixture, op.in, 1)[td_fixture_below(fixture, s->width)] = 2;
     for (size_t i = 0; s->size == 0 && i < s->width; i++)
-        row_of(rig, op.in, 2)[i] = -1e30F;
-    row_of(rig, op.in, 3)[s->width / 2] = NAN;
-    row_of(rig, op.in, 4)[s->width / 3] = INFINITY;
+        row_of(fixture, op.in, 2)[i] = -1e30F;
+    row_of(fixture, op.in, 3)[s->width / 2] = NAN;
+    row_of(fixture, op.in, 4)[s->width / 3] = INFINITY;
     for (size_t row = 5; row < s->count; row += 2) {
         for (size_t i = 0; i < s->width; i++)
-            row_of(rig, op.in, row)[i] = roundf(4 * row_of(rig, op.in, row)[i]) / 4;
+            row_of(fixture, op.in, row)[i] = roundf(4 * row_of(fixture, op.in, row)[i]) / 4;
     }
-    td_judge_ops(rig, &op, 1);
+    td_judge_ops(fixture, &op, 1);
 }
 
 /* The judge shares the noise with the kernels; this does not. */
-static void play_draws(td_rig *rig, const void *argument)
+static void play_draws(td_fixture *fixture, const void *argument)
 {
     static const double chances[] = {0.05, 0.5, 0.15, 0.3};
     const rows_scene *s = argument;
-    td_op op = make_sample(rig, s);
+    td_op op = make_sample(fixture, s);
     for (size_t i = 0; i < (size_t)s->count * 4; i++)
-        row_of(rig, op.in, i / 4)[i % 4] = (float)(s->size * log(chances[i % 4]) + 3);
-    td_judge_ops(rig, &op, 1);
+        row_of(fixture, op.in, i / 4)[i % 4] = (float)(s->size * log(chances[i % 4]) + 3);
+    td_judge_ops(fixture, &op, 1);
 
-    const uint32_t *tokens = td_rig_result(rig, op.sample.tokens);
+    const uint32_t *tokens = td_fixture_result(fixture, op.sample.tokens);
     double counts[4] = {0}, chi_squared = 0;
     for (size_t i = 0; i < s->count; i++)
         counts[tokens[i]]++;
     for (size_t i = 0; i < 4; i++)
         chi_squared += pow(counts[i] - s->count * chances[i], 2) / (s->count * chances[i]);
     if (chi_squared >= 21.1)
-        td_rig_end(rig, TD_VERDICT_WRONG,
-                   "chi-squared is %g, beyond the 99.99th percentile for 3 degrees of freedom",
-                   chi_squared);
+        td_fixture_end(fixture, TD_VERDICT_WRONG,
+                       "chi-squared is %g, beyond the 99.99th percentile for 3 degrees of freedom",
+                       chi_squared);
 }
 
 #define UP TD_MEMORY_UPLOAD

@@ -4,14 +4,14 @@
 
 typedef double vector[CONFORM_MAX_WIDTH];
 
-conform_sequence *conform_sequence_make(td_rig *rig, const conform_network *net)
+conform_sequence *conform_sequence_make(td_fixture *fixture, const conform_network *net)
 {
     const conform_shape *s = &net->shape;
     size_t count = (size_t)s->layers * s->context * s->heads.kv_count * s->heads.dim;
-    conform_sequence *sequence = td_rig_alloc(rig, 1, sizeof(*sequence));
+    conform_sequence *sequence = td_fixture_alloc(fixture, 1, sizeof(*sequence));
     sequence->net = net;
-    sequence->keys = td_rig_alloc(rig, count, sizeof(double));
-    sequence->values = td_rig_alloc(rig, count, sizeof(double));
+    sequence->keys = td_fixture_alloc(fixture, count, sizeof(double));
+    sequence->values = td_fixture_alloc(fixture, count, sizeof(double));
     return sequence;
 }
 

@@ -17,7 +17,7 @@ typedef struct conform_sequence {
     double route_margin; /* the least by which a picked expert's logit beat an unpicked one's */
 } conform_sequence;
 
-conform_sequence *conform_sequence_make(td_rig *rig, const conform_network *net);
+conform_sequence *conform_sequence_make(td_fixture *fixture, const conform_network *net);
 void conform_sequence_add(conform_sequence *sequence, uint32_t token);
 
 #endif

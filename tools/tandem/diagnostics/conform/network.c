@@ -27,7 +27,7 @@ typedef struct tensor {
 } tensor;
 
 typedef struct writer {
-    td_rig *rig;
+    td_fixture *fixture;
     int descriptor;
     uint64_t offset;
     size_t used;
@@ -41,7 +41,8 @@ static void flush(writer *w)
     for (size_t done = 0; done < w->used;) {
         ssize_t count = write(w->descriptor, w->pending + done, w->used - done);
         if (count < 0 && errno != EINTR)
-            td_rig_end(w->rig, TD_VERDICT_ERROR, "cannot write the model: %s", strerror(errno));
+            td_fixture_end(w->fixture, TD_VERDICT_ERROR, "cannot write the model: %s",
+                           strerror(errno));
         done += count > 0 ? (size_t)count : 0;
     }
     w->used = 0;
@@ -199,25 +200,25 @@ static void put_directory(writer *w)
 static void put_weights(writer *w, const tensor *t)
 {
     size_t count = weight_count(t), distinct = TD_MIN(count, DISTINCT_WEIGHTS);
-    const uint8_t *file =
-        td_random_weights(w->rig, t->format, distinct, t->rows ? 2 / sqrtf((float)t->cols) : 1.5F);
+    const uint8_t *file = td_random_weights(w->fixture, t->format, distinct,
+                                            t->rows ? 2 / sqrtf((float)t->cols) : 1.5F);
     pad(w);
     for (size_t done = 0; done < count; done += distinct)
         put(w, file, td_format_bytes(t->format, TD_MIN(distinct, count - done)));
     if (count > distinct)
         return;
-    float *values = td_rig_alloc(w->rig, count, sizeof(float));
+    float *values = td_fixture_alloc(w->fixture, count, sizeof(float));
     td_format_decode(t->format, file, count, values);
     *t->values = values;
 }
 
-const conform_network *conform_network_write(td_rig *rig, const conform_shape *shape,
+const conform_network *conform_network_write(td_fixture *fixture, const conform_shape *shape,
                                              int descriptor)
 {
-    conform_network *net = td_rig_alloc(rig, 1, sizeof(*net));
-    writer *w = td_rig_alloc(rig, 1, sizeof(*w));
+    conform_network *net = td_fixture_alloc(fixture, 1, sizeof(*net));
+    writer *w = td_fixture_alloc(fixture, 1, sizeof(*w));
     net->shape = *shape;
-    w->rig = rig;
+    w->fixture = fixture;
     w->descriptor = descriptor;
     list_tensors(w, net);
 

@@ -3,7 +3,7 @@
 #define TD_DIAGNOSTICS_CONFORM_NETWORK_H
 
 #include "quant/format.h"
-#include "reference/rig.h"
+#include "reference/fixture.h"
 
 #define CONFORM_MAX_LAYERS 80U
 #define CONFORM_EPSILON 1e-5F
@@ -30,7 +30,7 @@ typedef struct conform_network {
 } conform_network;
 
 /* Writes the file to `descriptor`. */
-const conform_network *conform_network_write(td_rig *rig, const conform_shape *shape,
+const conform_network *conform_network_write(td_fixture *fixture, const conform_shape *shape,
                                              int descriptor);
 
 #endif

@@ -150,7 +150,7 @@ static _Noreturn void work(const conform_run *run, const child *self, size_t ind
         const conform_case *c = &suite->cases[index];
         td_outcome outcome = {TD_VERDICT_ERROR};
         if (dev || !td_device_open(&suite->setups[c->setup].info, &dev, &outcome.why))
-            td_rig_try(dev, conform_case_seed(c, run->seed), c->play, c->scene, &outcome);
+            td_fixture_try(dev, conform_case_seed(c, run->seed), c->play, c->scene, &outcome);
         bool is_last = ends_worker(suite, index, &outcome);
         if (is_last || c[1].setup != c->setup) {
             td_device_close(dev);

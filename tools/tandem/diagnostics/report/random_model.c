@@ -13,14 +13,14 @@ typedef struct options {
 } options;
 
 /* The vocabulary shrinks with the layers, so that the output keeps its share of the work. */
-static void write_model(td_rig *rig, const void *argument)
+static void write_model(td_fixture *fixture, const void *argument)
 {
     const options *o = argument;
     conform_shape shape = report_shape(o->is_small);
     if (o->layers && o->layers < shape.layers)
         shape.vocab = shape.vocab / shape.layers * o->layers;
     shape.layers = o->layers ? o->layers : shape.layers;
-    conform_network_write(rig, &shape, o->descriptor);
+    conform_network_write(fixture, &shape, o->descriptor);
 }
 
 static int random_model_main(int argc, char **argv)
@@ -42,7 +42,7 @@ static int random_model_main(int argc, char **argv)
         return cli_fail(CLI_FAILED, "cannot make %s: %s", path, strerror(errno));
 
     td_outcome outcome;
-    td_rig_try(NULL, 1, write_model, &o, &outcome);
+    td_fixture_try(NULL, 1, write_model, &o, &outcome);
     if (close(o.descriptor) == 0 && !outcome.verdict)
         return CLI_DONE;
     status = cli_fail(CLI_FAILED, "%s: %s", path,

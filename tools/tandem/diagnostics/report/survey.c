@@ -54,23 +54,23 @@ static void try_task(report_survey *survey, td_device *dev, td_variant variant, 
 {
     td_outcome outcome = {0};
     if (dev && td_now_ns() < survey->deadline_ns)
-        td_rig_try(dev, 1, play, t, &outcome);
+        td_fixture_try(dev, 1, play, t, &outcome);
     note_failure(survey, variant, &outcome);
 }
 
-static void play_memory(td_rig *rig, const void *argument)
+static void play_memory(td_fixture *fixture, const void *argument)
 {
     const task *t = argument;
-    t->times[0] = td_time_memory(rig, t->subject);
+    t->times[0] = td_time_memory(fixture, t->subject);
 }
 
 /* So many rows that what a variant does to the weights first hardly counts. */
-static void play_square(td_rig *rig, const void *argument)
+static void play_square(td_fixture *fixture, const void *argument)
 {
     const task *t = argument;
     uint32_t side = t->survey->is_small ? 256 : 4096;
     td_projection square = {{td_format_by_name("F16")}, {side}, side};
-    t->times[0] = td_time_matmuls(rig, td_timed_matmuls_make(rig, &square, 1, side), side);
+    t->times[0] = td_time_matmuls(fixture, td_timed_matmuls_make(fixture, &square, 1, side), side);
 }
 
 static double per_ns(double amount, double ns)
@@ -100,7 +100,7 @@ report_ceilings report_measure_ceilings(report_survey *survey)
 }
 
 /* A dense layer's four projections; or the two of experts like Qwen3-30B-A3B's, in Q4_K. */
-static td_timed_matmuls *make_layer(td_rig *rig, const char *subject, bool is_small)
+static td_timed_matmuls *make_layer(td_fixture *fixture, const char *subject, bool is_small)
 {
     const td_format *f = td_format_by_name(subject);
     if (!f) {
@@ -111,7 +111,7 @@ static td_timed_matmuls *make_layer(td_rig *rig, const char *subject, bool is_sm
             {{f, f}, {hidden, hidden}, width, TD_GATE_SILU, experts, picks},
             {{f}, {width}, hidden, TD_GATE_NONE, experts, picks, true},
         };
-        return td_timed_matmuls_make(rig, mixture, TD_COUNT(mixture), MAX_ROWS);
+        return td_timed_matmuls_make(fixture, mixture, TD_COUNT(mixture), MAX_ROWS);
     }
     conform_shape s = report_shape(is_small);
     uint32_t queries = s.heads.count * s.heads.dim, keys = s.heads.kv_count * s.heads.dim;
@@ -121,10 +121,10 @@ static td_timed_matmuls *make_layer(td_rig *rig, const char *subject, bool is_sm
         {{f, f}, {s.ffn_width, s.ffn_width}, s.width, TD_GATE_SILU},
         {{f}, {s.width}, s.ffn_width},
     };
-    return td_timed_matmuls_make(rig, dense, TD_COUNT(dense), MAX_ROWS);
+    return td_timed_matmuls_make(fixture, dense, TD_COUNT(dense), MAX_ROWS);
 }
 
-static void play_subject(td_rig *rig, const void *argument)
+static void play_subject(td_fixture *fixture, const void *argument)
 {
     const task *t = argument;
     const td_timed_matmuls *matmuls = NULL;
@@ -132,10 +132,10 @@ static void play_subject(td_rig *rig, const void *argument)
     td_heads heads = report_shape(t->survey->is_small).heads;
     heads.kv_type = t->subject ? TD_KV_Q8_0 : TD_KV_F16;
     if (t->plan->op == TD_OP_MATMUL)
-        matmuls = make_layer(rig, t->plan->subjects[t->subject], t->survey->is_small);
+        matmuls = make_layer(fixture, t->plan->subjects[t->subject], t->survey->is_small);
     else
-        attention = td_timed_attention_make(rig, heads, report_context(t->survey), REPORT_DECODES,
-                                            MAX_ROWS);
+        attention = td_timed_attention_make(fixture, heads, report_context(t->survey),
+                                            REPORT_DECODES, MAX_ROWS);
 
     for (size_t i = 0; i < REPORT_SIZES && t->plan->sizes[i]; i++) {
         uint32_t rows = t->plan->sizes[i], decodes = rows <= REPORT_DECODES ? rows : 0;
@@ -143,8 +143,8 @@ static void play_subject(td_rig *rig, const void *argument)
             break;
         if (t->survey->is_small && (rows == 4 || rows == 16 || rows > 64))
             continue;
-        t->times[i] = matmuls ? td_time_matmuls(rig, matmuls, rows)
-                              : td_time_attention(rig, attention, decodes, rows - decodes);
+        t->times[i] = matmuls ? td_time_matmuls(fixture, matmuls, rows)
+                              : td_time_attention(fixture, attention, decodes, rows - decodes);
     }
 }
 

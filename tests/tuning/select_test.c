@@ -7,7 +7,7 @@
 #include "engine/setup.h"
 #include "support/impostor.h"
 #include "support/test.h"
-#include "tuning/vet.h"
+#include "tuning/select.h"
 
 #define BIT TD_VARIANT_BIT
 #define BLOCKED TD_VARIANT_BLOCKED
@@ -42,18 +42,18 @@ static td_needs needs_with(const char *format)
     return needs;
 }
 
-static tandem_status vet(td_device_info *info, const char *format, td_effort effort,
-                         tandem_error *err)
+static tandem_status select_kernels(td_device_info *info, const char *format, td_effort effort,
+                                    tandem_error *err)
 {
     td_needs needs = needs_with(format);
     warnings[0] = 0;
     impostor.opens = 0;
-    return td_vet(info, &needs, effort, &(tandem_engine_params){.log = record}, err);
+    return td_select_kernels(info, &needs, effort, &(tandem_engine_params){.log = record}, err);
 }
 
 static td_device_info vetted(td_device_info info, const char *format, td_effort effort)
 {
-    CHECK_OK(vet(&info, format, effort, &err));
+    CHECK_OK(select_kernels(&info, format, effort, &err));
     return info;
 }
 
@@ -133,7 +133,7 @@ static void test_wrong_portable_kernels_are_an_error(void **state)
     for (size_t i = 0; i < TD_COUNT(ops); i++) {
         td_device_info info = corrupting(OWN, TD_VARIANT_PORTABLE, ops[i]);
         tandem_error err;
-        assert_int_equal(vet(&info, "BF16", TD_EFFORT_QUICK, &err), TANDEM_E_DEVICE);
+        assert_int_equal(select_kernels(&info, "BF16", TD_EFFORT_QUICK, &err), TANDEM_E_DEVICE);
         CHECK(strstr(err.message, "impostor:0 (") && strstr(err.message, "wrong numbers") &&
                   strstr(err.message, td_op_name(ops[i])),
               "%s", err.message);
@@ -201,10 +201,10 @@ static void test_fast_and_wrong_is_not_chosen(void **state)
     }
 }
 
-static void write_model(td_rig *rig, const void *descriptor)
+static void write_model(td_fixture *fixture, const void *descriptor)
 {
     conform_shape shape = {1, 32, 32, 40, 64, {2, 1, 16, TD_KV_F16}, .format = "BF16"};
-    conform_network_write(rig, &shape, *(const int *)descriptor);
+    conform_network_write(fixture, &shape, *(const int *)descriptor);
 }
 
 static void test_an_engine_leaves_a_wrong_gpu_only_under_auto(void **state)
@@ -212,7 +212,7 @@ static void test_an_engine_leaves_a_wrong_gpu_only_under_auto(void **state)
     (void)state;
     int descriptor = memfd_create("model.gguf", 0);
     td_outcome outcome;
-    td_rig_try(NULL, 1, write_model, &descriptor, &outcome);
+    td_fixture_try(NULL, 1, write_model, &descriptor, &outcome);
     char path[32];
     snprintf(path, sizeof(path), "/proc/self/fd/%d", descriptor);
     tandem_model *model;

@@ -1,8 +1,8 @@
-#include "support/rig.h"
+#include "support/device.h"
 
 #include "engine/backends.h"
 
-td_device_info rig_find(int argc, char **argv)
+td_device_info test_device(int argc, char **argv)
 {
     const char *name = argc > 1 ? argv[1] : "cpu";
     td_device_info info;

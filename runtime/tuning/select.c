@@ -1,4 +1,4 @@
-#include "tuning/vet.h"
+#include "tuning/select.h"
 
 #include "tuning/selftest.h"
 #include "tuning/tune.h"
@@ -17,8 +17,8 @@ static void drop_unused(td_device_info *info)
     info->variants &= used;
 }
 
-tandem_status td_vet(td_device_info *info, const td_needs *needs, td_effort effort,
-                     const tandem_engine_params *params, tandem_error *err)
+tandem_status td_select_kernels(td_device_info *info, const td_needs *needs, td_effort effort,
+                                const tandem_engine_params *params, tandem_error *err)
 {
     uint64_t key = td_tuning_key(info, needs);
     if (effort == TD_EFFORT_FULL) {

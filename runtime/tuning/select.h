@@ -1,6 +1,6 @@
 /* Settling which kernels a GPU will use for a model, before it is opened for an engine. */
-#ifndef TD_TUNING_VET_H
-#define TD_TUNING_VET_H
+#ifndef TD_TUNING_SELECT_H
+#define TD_TUNING_SELECT_H
 
 #include "tandem/engine.h"
 #include "tuning/needs.h"
@@ -12,7 +12,7 @@ typedef enum td_effort {
 } td_effort;
 
 /* Sets the variants and the tuning. Fails only if the portable kernels do (selftest.h). */
-tandem_status td_vet(td_device_info *info, const td_needs *needs, td_effort effort,
-                     const tandem_engine_params *params, tandem_error *err);
+tandem_status td_select_kernels(td_device_info *info, const td_needs *needs, td_effort effort,
+                                const tandem_engine_params *params, tandem_error *err);
 
 #endif
