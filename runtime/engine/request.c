@@ -194,14 +194,14 @@ tandem_event td_request_abort(td_request *request, tandem_finish finish, const t
 }
 
 /* A stop text must not cut a reply where its grammar does not let it end. */
-static const char *take_piece(td_request *request, int32_t token, size_t *length)
+static const char *take_token_text(td_request *request, int32_t token, size_t *length)
 {
     if (!request->guide)
-        return td_tokenizer_piece(request->model->tokenizer, token, length);
+        return td_tokenizer_text(request->model->tokenizer, token, length);
     bool could_end = td_guide_may_end(request->guide);
-    const char *piece = td_guide_take(request->guide, token, length);
+    const char *token_text = td_guide_take(request->guide, token, length);
     request->stream.ignores_stops = !could_end || !td_guide_may_end(request->guide);
-    return piece;
+    return token_text;
 }
 
 tandem_event td_request_accept(td_request *request, tandem_error *err)
@@ -235,9 +235,9 @@ tandem_event td_request_accept(td_request *request, tandem_error *err)
     bool ends_text = !params->ignore_eos && td_tokenizer_ends_text(tokenizer, token);
     bool is_full = position == sequence->request.limit;
     size_t length;
-    const char *piece = take_piece(request, token, &length);
+    const char *token_text = take_token_text(request, token, &length);
     bool stops = ends_text || (request->guide && td_guide_is_done(request->guide));
-    td_stream_push(&request->stream, piece, ends_text ? 0 : length, stops || is_full);
+    td_stream_push(&request->stream, token_text, ends_text ? 0 : length, stops || is_full);
 
     tandem_event event = event_of(request, token,
                                   stops || request->stream.stopped ? TANDEM_FINISH_STOP

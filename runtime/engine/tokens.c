@@ -42,9 +42,9 @@ tandem_status tandem_model_tokenize(const tandem_model *model, const char *text,
 const char *tandem_model_token_bytes(const tandem_model *model, int32_t token, unsigned flags,
                                      size_t *out_len)
 {
-    const char *piece = td_tokenizer_piece(model->tokenizer, token, out_len);
+    const char *token_text = td_tokenizer_text(model->tokenizer, token, out_len);
     if (*out_len || (flags & TANDEM_TOKENIZE_NO_SPECIAL))
-        return piece;
+        return token_text;
     return td_tokenizer_spelling(model->tokenizer, token, out_len);
 }
 
@@ -61,10 +61,10 @@ static bool join(const tandem_model *model, const int32_t *ids, size_t count, un
     bool has_memory = td_stream_init(&stream, NULL, 0, model->tokenizer->vocab.longest);
     size_t first = count && ids[0] == model->tokenizer->first, length;
     for (size_t i = 0; i < count && has_memory; i++) {
-        const char *piece = tandem_model_token_bytes(model, ids[i], flags, &length);
+        const char *token_text = tandem_model_token_bytes(model, ids[i], flags, &length);
         size_t skipped =
-            i == first && length && *piece == ' ' && td_tokenizer_adds_space(model->tokenizer);
-        td_stream_push(&stream, piece + skipped, length - skipped, i + 1 == count);
+            i == first && length && *token_text == ' ' && td_tokenizer_adds_space(model->tokenizer);
+        td_stream_push(&stream, token_text + skipped, length - skipped, i + 1 == count);
         has_memory = td_bytes_append(text, stream.text.data, stream.released);
     }
     td_stream_destroy(&stream);

@@ -93,7 +93,7 @@ static place inside_call(td_automaton *a, place back, td_node_id rule)
 
 /* Follows the pending places to those that take a byte, and appends these. Whether it met the end.
  */
-static bool spread(td_automaton *a)
+static bool close_over(td_automaton *a)
 {
     bool may_end = false;
     a->round++;
@@ -181,7 +181,7 @@ td_state td_automaton_explore(td_automaton *automaton, td_state from, uint8_t by
             append(a, &a->pending, moved(at, node->next));
     }
     size_t first = a->places.size / sizeof(place);
-    td_state to = intern(a, first, spread(a));
+    td_state to = intern(a, first, close_over(a));
     ((td_state *)a->moves.data)[from + a->classes[byte]] = to;
     return to;
 }
@@ -203,7 +203,7 @@ td_state td_automaton_init(td_automaton *automaton, const td_net *net, size_t wo
     append(a, &a->places, TD_DEAD); /* so that the list is never NULL */
     add_state(a, (state_record){0}, 0);
     append(a, &a->pending, net->start);
-    return intern(a, 1, spread(a));
+    return intern(a, 1, close_over(a));
 }
 
 td_state td_automaton_shrink(td_automaton *automaton, td_state kept)

@@ -182,7 +182,7 @@ tandem_status td_guide_allowed(td_guide *guide, const uint64_t **out, tandem_err
 const char *td_guide_take(td_guide *guide, int32_t token, size_t *length)
 {
     const td_tokenizer *tokenizer = guide->trie->tokenizer;
-    const char *text = td_tokenizer_piece(tokenizer, token, length);
+    const char *text = td_tokenizer_text(tokenizer, token, length);
     if (td_tokenizer_ends_text(tokenizer, token))
         return text;
     if (*length == 0)

@@ -5,29 +5,29 @@
 
 #include "base/arith.h"
 
-typedef struct piece {
+typedef struct token_text {
     const char *text;
     uint32_t length, token;
-    uint32_t shared; /* bytes whose nodes the piece before has made */
-} piece;
+    uint32_t shared; /* bytes whose nodes the token_text before has made */
+} token_text;
 
-static int compare_pieces(const void *a, const void *b)
+static int compare_texts(const void *a, const void *b)
 {
-    const piece *x = a, *y = b;
+    const token_text *x = a, *y = b;
     int order = memcmp(x->text, y->text, TD_MIN(x->length, y->length));
     return order ? order : (int)x->length - (int)y->length;
 }
 
-static size_t gather(const td_tokenizer *tokenizer, uint32_t vocab, piece *pieces)
+static size_t gather(const td_tokenizer *tokenizer, uint32_t vocab, token_text *texts)
 {
     size_t count = 0, length;
     for (uint32_t id = 0; id < vocab; id++) {
-        const char *text = td_tokenizer_piece(tokenizer, (int32_t)id, &length);
+        const char *text = td_tokenizer_text(tokenizer, (int32_t)id, &length);
         if (length && !td_tokenizer_ends_text(tokenizer, (int32_t)id))
-            pieces[count++] = (piece){text, (uint32_t)length, id, 0};
+            texts[count++] = (token_text){text, (uint32_t)length, id, 0};
     }
-    qsort(pieces, count, sizeof(*pieces), compare_pieces);
-    for (piece *p = pieces + 1; p < pieces + count; p++) {
+    qsort(texts, count, sizeof(*texts), compare_texts);
+    for (token_text *p = texts + 1; p < texts + count; p++) {
         while (p->shared < TD_MIN(p[-1].length, p->length - 1) &&
                p[-1].text[p->shared] == p->text[p->shared])
             p->shared++;
@@ -35,10 +35,10 @@ static size_t gather(const td_tokenizer *tokenizer, uint32_t vocab, piece *piece
     return count;
 }
 
-static void fill(td_trie *trie, const piece *pieces, size_t count)
+static void fill(td_trie *trie, const token_text *texts, size_t count)
 {
     uint32_t path[TD_MAX_TOKEN_BYTES], depth = 0;
-    for (const piece *p = pieces; p < pieces + count; p++) {
+    for (const token_text *p = texts; p < texts + count; p++) {
         while (depth > p->shared)
             trie->nodes[path[--depth]].after = trie->count;
         for (; depth < p->length; depth++) {
@@ -54,18 +54,18 @@ static void fill(td_trie *trie, const piece *pieces, size_t count)
 
 td_trie *td_trie_create(const td_tokenizer *tokenizer, uint32_t vocab)
 {
-    piece *pieces = td_calloc(vocab, sizeof(*pieces));
-    if (!pieces)
+    token_text *texts = td_calloc(vocab, sizeof(*texts));
+    if (!texts)
         return NULL;
-    size_t count = gather(tokenizer, vocab, pieces), nodes = 0;
+    size_t count = gather(tokenizer, vocab, texts), nodes = 0;
     for (size_t i = 0; i < count; i++)
-        nodes += pieces[i].length - pieces[i].shared;
+        nodes += texts[i].length - texts[i].shared;
     td_trie *trie = td_zalloc(sizeof(*trie) + nodes * sizeof(td_trie_node));
     if (trie) {
         trie->tokenizer = tokenizer;
         trie->vocab = vocab;
-        fill(trie, pieces, count);
+        fill(trie, texts, count);
     }
-    td_free(pieces);
+    td_free(texts);
     return trie;
 }

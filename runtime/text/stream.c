@@ -65,10 +65,10 @@ static size_t find_stop(const td_stream *stream, bool partly)
     return stream->text.size;
 }
 
-void td_stream_push(td_stream *stream, const char *piece, size_t length, bool is_last)
+void td_stream_push(td_stream *stream, const char *token_text, size_t length, bool is_last)
 {
     drop_front(&stream->text, stream->released);
-    td_bytes_append(&stream->raw, piece, length);
+    td_bytes_append(&stream->raw, token_text, length);
     decode(stream, is_last);
 
     stream->released = find_stop(stream, false);

@@ -20,6 +20,6 @@ bool td_stream_init(td_stream *stream, const char *const *stops, size_t stop_cou
 void td_stream_destroy(td_stream *stream);
 
 /* Adds a token's bytes; the last call releases what was held back. Never allocates. */
-void td_stream_push(td_stream *stream, const char *piece, size_t length, bool is_last);
+void td_stream_push(td_stream *stream, const char *token_text, size_t length, bool is_last);
 
 #endif

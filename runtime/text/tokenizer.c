@@ -110,7 +110,7 @@ static const td_token *token_of(const td_tokenizer *tokenizer, int32_t id)
     return id >= 0 && (uint32_t)id < tokenizer->vocab.count ? &tokenizer->vocab.tokens[id] : &none;
 }
 
-const char *td_tokenizer_piece(const td_tokenizer *tokenizer, int32_t id, size_t *length)
+const char *td_tokenizer_text(const td_tokenizer *tokenizer, int32_t id, size_t *length)
 {
     const td_token *token = token_of(tokenizer, id);
     bool is_silent = token->kind == TD_TOKEN_CONTROL || token->kind == TD_TOKEN_UNUSED;

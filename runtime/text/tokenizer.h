@@ -37,7 +37,7 @@ tandem_status td_tokenizer_encode(const td_tokenizer *tokenizer, const char *tex
                                   tandem_error *err);
 
 /* The bytes that a generated token adds to the text; none for a control token or a spare id. */
-const char *td_tokenizer_piece(const td_tokenizer *tokenizer, int32_t id, size_t *length);
+const char *td_tokenizer_text(const td_tokenizer *tokenizer, int32_t id, size_t *length);
 bool td_tokenizer_ends_text(const td_tokenizer *tokenizer, int32_t id);
 
 /* Whether it puts a space before a text, as SentencePiece does. */

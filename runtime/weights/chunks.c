@@ -4,10 +4,10 @@
 
 #include "quant/repack.h"
 
-/* Of the file. A piece then stays in a core's cache between being read and being repacked. */
-#define PIECE_BYTES (512 * TD_KIB)
+/* Of the file. A chunk then stays in a core's cache between being read and being repacked. */
+#define CHUNK_BYTES (512 * TD_KIB)
 
-/* Where a matrix piece keeps each form of its rows, in the scratch after the stored ones. */
+/* Where a matrix chunk keeps each form of its rows, in the scratch after the stored ones. */
 typedef struct scratch_layout {
     size_t floats, converted, tile, end;
 } scratch_layout;
@@ -17,34 +17,34 @@ static uint64_t stored_row_bytes(const td_source *source)
     return td_format_bytes(source->matrices[0].tensor->format, source->cols);
 }
 
-static td_weight_piece matrix_piece(const td_weights *weights, size_t index, uint32_t first)
+static td_weight_chunk matrix_chunk(const td_weights *weights, size_t index, uint32_t first)
 {
     const td_matrix *m = &weights->of[index].matrix;
     uint64_t stored_bytes = m->tile_rows * stored_row_bytes(&weights->model->sources[index]);
-    uint32_t most = (uint32_t)TD_MAX(PIECE_BYTES / stored_bytes, 1);
+    uint32_t most = (uint32_t)TD_MAX(CHUNK_BYTES / stored_bytes, 1);
     uint32_t in_expert = first % td_matrix_tiles(m), in_slice = first % m->tiles_per_slice;
     uint32_t left = TD_MIN(td_matrix_tiles(m) - in_expert, m->tiles_per_slice - in_slice);
 
-    td_weight_piece piece = {index, first, TD_MIN(left, most),
+    td_weight_chunk chunk = {index, first, TD_MIN(left, most),
                              m->slices[first / m->tiles_per_slice]};
-    piece.to.offset += in_slice * td_matrix_tile_bytes(m);
-    piece.to.size = piece.tiles * td_matrix_tile_bytes(m);
-    return piece;
+    chunk.to.offset += in_slice * td_matrix_tile_bytes(m);
+    chunk.to.size = chunk.tiles * td_matrix_tile_bytes(m);
+    return chunk;
 }
 
-bool td_weight_piece_next(const td_weights *weights, td_weight_cursor *cursor, td_weight_piece *out)
+bool td_weight_chunk_next(const td_weights *weights, td_weight_cursor *cursor, td_weight_chunk *out)
 {
     for (; cursor->index < weights->model->source_count;
          *cursor = (td_weight_cursor){.index = cursor->index + 1}) {
         const td_weight *weight = &weights->of[cursor->index];
         if (weight->vector.size && !cursor->is_past_vector) {
             cursor->is_past_vector = true;
-            *out = (td_weight_piece){.index = cursor->index, .to = weight->vector};
+            *out = (td_weight_chunk){.index = cursor->index, .to = weight->vector};
             return true;
         }
         if (weight->format &&
             cursor->tile < td_matrix_tiles(&weight->matrix) * weight->matrix.experts) {
-            *out = matrix_piece(weights, cursor->index, cursor->tile);
+            *out = matrix_chunk(weights, cursor->index, cursor->tile);
             cursor->tile += out->tiles;
             return true;
         }
@@ -52,12 +52,12 @@ bool td_weight_piece_next(const td_weights *weights, td_weight_cursor *cursor, t
     return false;
 }
 
-static scratch_layout lay_out(const td_weights *weights, const td_weight_piece *piece)
+static scratch_layout lay_out(const td_weights *weights, const td_weight_chunk *chunk)
 {
-    const td_weight *weight = &weights->of[piece->index];
+    const td_weight *weight = &weights->of[chunk->index];
     const td_matrix *m = &weight->matrix;
     uint64_t stored =
-        stored_row_bytes(&weights->model->sources[piece->index]) * m->tile_rows * piece->tiles;
+        stored_row_bytes(&weights->model->sources[chunk->index]) * m->tile_rows * chunk->tiles;
     scratch_layout at = {.floats = TD_ROUND_UP(stored, 64)};
     at.converted = at.floats + m->cols * sizeof(float);
     at.tile =
@@ -66,10 +66,10 @@ static scratch_layout lay_out(const td_weights *weights, const td_weight_piece *
     return at;
 }
 
-size_t td_weight_piece_scratch_bytes(const td_weights *weights, const td_weight_piece *piece)
+size_t td_weight_chunk_scratch_bytes(const td_weights *weights, const td_weight_chunk *chunk)
 {
-    const td_source *source = &weights->model->sources[piece->index];
-    return piece->tiles ? lay_out(weights, piece).end
+    const td_source *source = &weights->model->sources[chunk->index];
+    return chunk->tiles ? lay_out(weights, chunk).end
                         : 2 * source->vector.tensor->shape[0] * sizeof(float);
 }
 
@@ -98,16 +98,16 @@ static void convert_rows(const td_format *from, const uint8_t *stored, uint32_t 
 
 /* Repacking scatters small writes, which upload memory handles badly, so each tile is built in the
  * scratch first. */
-static tandem_status read_tiles(const td_weights *weights, const td_weight_piece *piece,
+static tandem_status read_tiles(const td_weights *weights, const td_weight_chunk *chunk,
                                 uint8_t *scratch, uint8_t *out, tandem_error *err)
 {
-    const td_source *source = &weights->model->sources[piece->index];
-    const td_format *format = weights->of[piece->index].format;
-    const td_matrix *m = &weights->of[piece->index].matrix;
-    const scratch_layout at = lay_out(weights, piece);
-    td_strip strip = source->matrices[piece->first_tile / td_matrix_tiles(m)];
-    uint32_t first_row = piece->first_tile % td_matrix_tiles(m) * m->tile_rows;
-    uint32_t rows = TD_MIN(piece->tiles * m->tile_rows, m->rows - first_row);
+    const td_source *source = &weights->model->sources[chunk->index];
+    const td_format *format = weights->of[chunk->index].format;
+    const td_matrix *m = &weights->of[chunk->index].matrix;
+    const scratch_layout at = lay_out(weights, chunk);
+    td_strip strip = source->matrices[chunk->first_tile / td_matrix_tiles(m)];
+    uint32_t first_row = chunk->first_tile % td_matrix_tiles(m) * m->tile_rows;
+    uint32_t rows = TD_MIN(chunk->tiles * m->tile_rows, m->rows - first_row);
     uint64_t row_bytes = stored_row_bytes(source), tile_bytes = td_matrix_tile_bytes(m);
     TD_TRY(td_file_read(strip.tensor->file,
                         strip.tensor->offset + (strip.first + first_row) * row_bytes, scratch,
@@ -127,13 +127,13 @@ static tandem_status read_tiles(const td_weights *weights, const td_weight_piece
     return TANDEM_OK;
 }
 
-tandem_status td_weight_piece_read(const td_weights *weights, const td_weight_piece *piece,
+tandem_status td_weight_chunk_read(const td_weights *weights, const td_weight_chunk *chunk,
                                    void *scratch, void *out, tandem_error *err)
 {
-    if (piece->tiles)
-        return read_tiles(weights, piece, scratch, out, err);
+    if (chunk->tiles)
+        return read_tiles(weights, chunk, scratch, out, err);
     const td_model *model = weights->model;
-    const td_source *source = &model->sources[piece->index];
+    const td_source *source = &model->sources[chunk->index];
     TD_TRY(read_vector(model, source, scratch, out, err));
     if (source->role != TD_ROLE_Q_NORM)
         return TANDEM_OK;

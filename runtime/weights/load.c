@@ -1,4 +1,4 @@
-/* td_weights_load(): a few threads take pieces in turn, since repacking is slower than a disk. */
+/* td_weights_load(): a few threads take chunks in turn, since repacking is slower than a disk. */
 #include "os/host.h"
 #include "os/thread.h"
 #include "weights/chunks.h"
@@ -31,24 +31,24 @@ typedef struct worker {
 } worker;
 
 /* Called locked, and unlocks while it reads. */
-static tandem_status load_piece(worker *w, const td_weight_piece *piece, unsigned turn,
+static tandem_status load_chunk(worker *w, const td_weight_chunk *chunk, unsigned turn,
                                 tandem_error *err)
 {
     loader *l = w->shared;
     TD_TRY(td_device_wait(l->dev, w->tickets[turn], TD_FOREVER, err));
-    void *out = l->is_in_place ? td_span_mapped(piece->to) : w->stages[turn]->mapped;
+    void *out = l->is_in_place ? td_span_mapped(chunk->to) : w->stages[turn]->mapped;
     uint64_t loaded_bytes = l->loaded_bytes;
     td_monitor_unlock(&l->lock);
     tandem_status status = td_progress_report(w->progress, loaded_bytes, err);
     if (!status)
-        status = td_weight_piece_read(l->weights, piece, w->scratch, out, err);
+        status = td_weight_chunk_read(l->weights, chunk, w->scratch, out, err);
     td_monitor_lock(&l->lock);
-    l->loaded_bytes += piece->to.size;
+    l->loaded_bytes += chunk->to.size;
     if (status || l->is_in_place)
         return status;
 
     /* On the compute queue, so that every later program is ordered after it. */
-    td_copy copy = {w->stages[turn], piece->to.buffer, 0, piece->to.offset, piece->to.size};
+    td_copy copy = {w->stages[turn], chunk->to.buffer, 0, chunk->to.offset, chunk->to.size};
     return td_device_copy(l->dev, TD_QUEUE_COMPUTE, &copy, 1, (td_ticket){0}, &w->tickets[turn],
                           err);
 }
@@ -57,12 +57,12 @@ static void *work(void *argument)
 {
     worker *w = argument;
     loader *l = w->shared;
-    td_weight_piece piece;
+    td_weight_chunk chunk;
     td_monitor_lock(&l->lock);
-    for (unsigned turn = 0; !l->status && td_weight_piece_next(l->weights, &l->cursor, &piece);
+    for (unsigned turn = 0; !l->status && td_weight_chunk_next(l->weights, &l->cursor, &chunk);
          turn ^= 1) {
         tandem_error err;
-        tandem_status status = load_piece(w, &piece, turn, &err);
+        tandem_status status = load_chunk(w, &chunk, turn, &err);
         if (status && !l->status)
             l->status = td_fail(l->err, status, "%s", err.message);
     }
@@ -73,11 +73,11 @@ static void *work(void *argument)
 static tandem_status equip(loader *l, worker *workers, uint32_t count)
 {
     uint64_t scratch_bytes = 0, stage_bytes = 0;
-    td_weight_piece piece;
-    for (td_weight_cursor cursor = {0}; td_weight_piece_next(l->weights, &cursor, &piece);) {
-        scratch_bytes = TD_MAX(scratch_bytes, td_weight_piece_scratch_bytes(l->weights, &piece));
-        stage_bytes = TD_MAX(stage_bytes, piece.to.size);
-        l->is_in_place &= piece.to.buffer->mapped != NULL;
+    td_weight_chunk chunk;
+    for (td_weight_cursor cursor = {0}; td_weight_chunk_next(l->weights, &cursor, &chunk);) {
+        scratch_bytes = TD_MAX(scratch_bytes, td_weight_chunk_scratch_bytes(l->weights, &chunk));
+        stage_bytes = TD_MAX(stage_bytes, chunk.to.size);
+        l->is_in_place &= chunk.to.buffer->mapped != NULL;
     }
     for (worker *w = workers; w < workers + count; w++) {
         *w = (worker){l, .scratch = td_zalloc(scratch_bytes)};

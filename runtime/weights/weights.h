@@ -48,7 +48,7 @@ typedef struct td_weights {
 tandem_status td_weights_plan(const td_model *model, const td_device_info *info,
                               const td_share *share, td_weights **out, tandem_error *err);
 
-/* Allocates them, and fills them in small pieces, on several threads: the file is never in memory
+/* Allocates them, and fills them in small chunks, on several threads: the file is never in memory
  * whole. `progress` may be NULL. */
 tandem_status td_weights_load(td_weights *weights, td_device *dev, td_progress *progress,
                               tandem_error *err);

@@ -22,7 +22,7 @@ static inline bool fuzz_encode_and_decode(const td_tokenizer *tokenizer, const c
         const td_token *token = &tokenizer->vocab.tokens[id];
         assert(!is_plain || token->kind != TD_TOKEN_CONTROL || token->length <= 1 ||
                id == tokenizer->merging.unknown);
-        const char *piece = td_tokenizer_piece(tokenizer, id, &size);
+        const char *piece = td_tokenizer_text(tokenizer, id, &size);
         td_stream_push(&stream, piece, size, at + sizeof(id) == ids.size);
         assert(td_utf8_valid_prefix(stream.text.data, stream.released) == stream.released);
         td_bytes_append(decoded, stream.text.data, stream.released);

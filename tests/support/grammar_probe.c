@@ -31,7 +31,7 @@ static int32_t draw(walker *w, td_state state, const uint64_t *allowed)
     uint64_t total = 0;
     for (int32_t id = 0; (uint32_t)id < tandem_model_vocab_size(w->model); id++) {
         size_t length;
-        const char *piece = td_tokenizer_piece(w->model->tokenizer, id, &length);
+        const char *piece = td_tokenizer_text(w->model->tokenizer, id, &length);
         bool ends = td_tokenizer_ends_text(w->model->tokenizer, id);
         bool fits = ends ? td_automaton_may_end(&w->automaton, state)
                          : length && after(&w->automaton, state, piece, length);

@@ -36,7 +36,7 @@ static void decode(const td_tokenizer *tokenizer, const json_t *ids, json_t *out
     td_stream stream;
     CHECK(td_stream_init(&stream, NULL, 0, tokenizer->vocab.longest), "no memory");
     for (size_t i = 0, length; i < json_array_size(ids); i++) {
-        const char *piece = td_tokenizer_piece(tokenizer, id_at(ids, i), &length);
+        const char *piece = td_tokenizer_text(tokenizer, id_at(ids, i), &length);
         td_stream_push(&stream, piece, length, i + 1 == json_array_size(ids));
         json_t *text = json_stringn(stream.text.data, stream.released);
         CHECK(text, "token %zu released text that is not UTF-8", i);

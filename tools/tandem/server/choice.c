@@ -2,7 +2,7 @@
 
 #include "server/values.h"
 
-srv_choice srv_choice_start(const srv_order *order, const tandem_model *model, size_t index)
+srv_choice srv_choice_start(const srv_request *order, const tandem_model *model, size_t index)
 {
     return (srv_choice){
         .order = order, .index = index, .logprobs = {.order = order, .model = model}};
@@ -25,7 +25,7 @@ static const char *finish_reason(const srv_choice *choice, tandem_finish finish)
 
 void srv_choice_add(srv_choice *choice, const tandem_event *event)
 {
-    const srv_order *order = choice->order;
+    const srv_request *order = choice->order;
     choice->cached_tokens = event->reused_prompt_tokens;
     if (choice->events++ == 0 && order->echoes) {
         const srv_prompt *prompt = &order->prompts[choice->index / order->best_of];

@@ -5,7 +5,7 @@
 #include "server/logprobs.h"
 
 typedef struct srv_choice {
-    const srv_order *order;
+    const srv_request *order;
     size_t index;
     srv_split split;
     srv_logprobs logprobs;
@@ -14,7 +14,7 @@ typedef struct srv_choice {
     double logprob_sum;
 } srv_choice;
 
-srv_choice srv_choice_start(const srv_order *order, const tandem_model *model, size_t index);
+srv_choice srv_choice_start(const srv_request *order, const tandem_model *model, size_t index);
 void srv_choice_add(srv_choice *choice, const tandem_event *event);
 void srv_choice_free(srv_choice *choice);
 

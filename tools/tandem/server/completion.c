@@ -16,9 +16,9 @@
 
 struct srv_completion {
     const srv_served *served;
-    srv_order order;
+    srv_request order;
     const char *suspect;
-    srv_job *job;
+    srv_subscription *subscription;
     srv_choice *choices;
     size_t count, open, held_logprobs;
     int socket;
@@ -27,19 +27,19 @@ struct srv_completion {
     json_int_t created;
 };
 
-srv_completion *srv_completion_start(const srv_served *served, srv_jobs *jobs, bool is_chat,
+srv_completion *srv_completion_start(const srv_served *served, srv_relay *relay, bool is_chat,
                                      cli_text body, int socket, srv_fault *fault)
 {
     srv_completion *c = cli_calloc(1, sizeof(*c));
     *c = (srv_completion){.served = served, .socket = socket, .created = time(NULL)};
-    if (srv_order_read(&c->order, served, is_chat, body, fault))
-        c->job = srv_job_start(jobs, &c->order, fault);
-    if (!c->job) {
+    if (srv_request_read(&c->order, served, is_chat, body, fault))
+        c->subscription = srv_subscription_start(relay, &c->order, fault);
+    if (!c->subscription) {
         srv_completion_destroy(c);
         return NULL;
     }
     /* The tree may be many times the size of the body, and the queue long. */
-    c->suspect = srv_order_suspect(&c->order);
+    c->suspect = srv_request_suspect(&c->order);
     json_object_clear(c->order.json);
     snprintf(c->id, sizeof(c->id), "%s-%016" PRIx64, is_chat ? "chatcmpl" : "cmpl", cli_random());
     c->count = c->open = c->order.prompt_count * c->order.best_of;
@@ -53,11 +53,11 @@ void srv_completion_destroy(srv_completion *completion)
 {
     if (!completion)
         return;
-    srv_job_destroy(completion->job);
+    srv_subscription_destroy(completion->subscription);
     for (size_t i = 0; i < completion->count; i++)
         srv_choice_free(&completion->choices[i]);
     free(completion->choices);
-    srv_order_free(&completion->order);
+    srv_request_free(&completion->order);
     free(completion);
 }
 
@@ -149,7 +149,8 @@ static bool take_token(srv_completion *c, const srv_token *token, cli_text *out,
 static bool take_tokens(srv_completion *c, cli_text *out, srv_fault *fault)
 {
     bool is_well = true;
-    for (srv_token *token = srv_job_take(c->job, WATCH_MS), *next; token; token = next) {
+    for (srv_token *token = srv_subscription_take(c->subscription, WATCH_MS), *next; token;
+         token = next) {
         next = token->next;
         is_well = is_well && take_token(c, token, out, fault);
         free(token);

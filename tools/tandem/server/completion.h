@@ -2,12 +2,12 @@
 #ifndef TD_SERVER_COMPLETION_H
 #define TD_SERVER_COMPLETION_H
 
-#include "server/jobs.h"
+#include "server/relay.h"
 
 typedef struct srv_completion srv_completion;
 
 /* NULL after a fault. `socket` is only watched, for a client that leaves. */
-srv_completion *srv_completion_start(const srv_served *served, srv_jobs *jobs, bool is_chat,
+srv_completion *srv_completion_start(const srv_served *served, srv_relay *relay, bool is_chat,
                                      cli_text body, int socket, srv_fault *fault);
 void srv_completion_destroy(srv_completion *completion);
 

@@ -2,10 +2,10 @@
 #ifndef TD_SERVER_LOGPROBS_H
 #define TD_SERVER_LOGPROBS_H
 
-#include "server/order.h"
+#include "server/request.h"
 
 typedef struct srv_logprobs {
-    const srv_order *order;
+    const srv_request *order;
     const tandem_model *model;
     json_t *json;  /* what has not been taken; NULL if that is nothing */
     size_t offset; /* characters of the choice's text so far */

@@ -49,7 +49,7 @@ static void end_reading(srv_exchange *x)
 static void complete(srv_exchange *x, bool is_chat)
 {
     begin_reading(x);
-    x->completion = srv_completion_start(&x->server->served, x->server->jobs, is_chat, x->body,
+    x->completion = srv_completion_start(&x->server->served, x->server->relay, is_chat, x->body,
                                          x->socket, &x->fault);
     end_reading(x);
     if (x->completion && !srv_completion_is_streamed(x->completion))

@@ -74,7 +74,7 @@ static int load(srv_served *s, const srv_options *o)
 /* Gives whether the engine has failed, and says so once. */
 static bool tick(srv_server *server, bool had_failed)
 {
-    srv_jobs_pump(server->jobs, TICK_MS);
+    srv_relay_pump(server->relay, TICK_MS);
     srv_connections_sweep(server->connections);
     tandem_stats stats = {.size = sizeof(stats)};
     tandem_engine_stats(server->served.engine, &stats);
@@ -89,7 +89,7 @@ static int serve(srv_server *server, const srv_options *o, const char *url)
     tandem_stats stats = {.size = sizeof(stats)};
     tandem_engine_stats(server->served.engine, &stats);
     server->served.context = stats.context_tokens;
-    server->jobs = srv_jobs_create(server->served.engine, o->max_queue, &server->metrics);
+    server->relay = srv_relay_create(server->served.engine, o->max_queue, &server->metrics);
     server->state = SRV_SERVING;
     fprintf(stderr, "tandem: serving %s on %s at %s/v1\n", server->served.name, stats.device, url);
 
@@ -106,11 +106,11 @@ static int serve(srv_server *server, const srv_options *o, const char *url)
         has_failed = tick(server, has_failed);
 
     /* Clients get a moment to read why. The events must flow until the last job has ended. */
-    srv_jobs_stop(server->jobs);
+    srv_relay_stop(server->relay);
     end = srv_seconds() + 1;
-    while (srv_jobs_are_open(server->jobs) ||
+    while (srv_relay_is_open(server->relay) ||
            (srv_connections_served(server->connections) && srv_seconds() < end))
-        srv_jobs_pump(server->jobs, TICK_MS);
+        srv_relay_pump(server->relay, TICK_MS);
     return has_failed ? CLI_FAILED : CLI_DONE;
 }
 
@@ -171,7 +171,7 @@ static int serve_main(int argc, char **argv)
     status = srv_access_read_keys(&server.access, o.api_key, o.api_key_file) ? run(&server, &o)
                                                                              : CLI_FAILED;
 
-    srv_jobs_destroy(server.jobs);
+    srv_relay_destroy(server.relay);
     tandem_engine_destroy(server.served.engine);
     tandem_chat_destroy(server.served.template.chat);
     tandem_model_close(server.served.model);

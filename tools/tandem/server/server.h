@@ -6,7 +6,7 @@
 
 #include "server/access.h"
 #include "server/connections.h"
-#include "server/jobs.h"
+#include "server/relay.h"
 
 typedef enum srv_state {
     SRV_LOADING, /* only the main thread may touch `served` and `jobs` */
@@ -17,7 +17,7 @@ typedef enum srv_state {
 typedef struct srv_server {
     _Atomic srv_state state;
     srv_served served;
-    srv_jobs *jobs;
+    srv_relay *relay;
     srv_connections *connections;
     srv_access access;
     srv_metrics metrics;

@@ -9,7 +9,7 @@
 #define MAX_TOOLS 128
 
 typedef struct shaping {
-    srv_order *order;
+    srv_request *order;
     const srv_call_form *form;
     srv_fault *fault;
     const json_t *tools;
@@ -196,7 +196,7 @@ static json_t *answer(const shaping *s, json_t *json)
     return s->may_call ? srv_pack("{s[oo]}", "any_of", text, calls(s)) : text;
 }
 
-bool srv_shape_reply(srv_order *order, const srv_call_form *form, srv_fault *fault)
+bool srv_shape_reply(srv_request *order, const srv_call_form *form, srv_fault *fault)
 {
     shaping s = {.order = order,
                  .form = form,

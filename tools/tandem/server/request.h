@@ -1,6 +1,6 @@
 /* A request for text, checked and ready for the engine. */
-#ifndef TD_SERVER_ORDER_H
-#define TD_SERVER_ORDER_H
+#ifndef TD_SERVER_REQUEST_H
+#define TD_SERVER_REQUEST_H
 
 #include "common/sampling.h"
 #include "server/fault.h"
@@ -13,7 +13,7 @@ typedef struct srv_prompt {
     cli_text text; /* if it is echoed */
 } srv_prompt;
 
-typedef struct srv_order {
+typedef struct srv_request {
     json_t *json;
     bool is_chat, is_streamed, wants_usage, echoes, has_logprobs;
     bool is_scoring;     /* max_tokens is 0: the token that the engine gives is dropped */
@@ -27,14 +27,14 @@ typedef struct srv_order {
     cli_sampling_lists lists;
     char *grammar;
     srv_split_rules rules;
-} srv_order;
+} srv_request;
 
 /* Free it after a fault too. */
-bool srv_order_read(srv_order *order, const srv_served *served, bool is_chat, cli_text body,
-                    srv_fault *fault);
-void srv_order_free(srv_order *order);
+bool srv_request_read(srv_request *order, const srv_served *served, bool is_chat, cli_text body,
+                      srv_fault *fault);
+void srv_request_free(srv_request *order);
 
 /* The field to name for a fault that the engine finds and does not place. */
-const char *srv_order_suspect(const srv_order *order);
+const char *srv_request_suspect(const srv_request *order);
 
 #endif

@@ -1,4 +1,4 @@
-#include "server/order.h"
+#include "server/request.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +9,7 @@
 #include "server/tables.h"
 #include "server/values.h"
 
-static uint32_t count_of(const srv_order *order, const char *key, uint32_t fallback)
+static uint32_t count_of(const srv_request *order, const char *key, uint32_t fallback)
 {
     const json_t *value = json_object_get(order->json, key);
     return value ? (uint32_t)json_number_value(value) : fallback;
@@ -20,7 +20,7 @@ static bool is_set(const json_t *object, const char *key)
     return json_is_true(json_object_get(object, key));
 }
 
-static bool read_sampling(srv_order *order, const srv_served *served, srv_fault *fault)
+static bool read_sampling(srv_request *order, const srv_served *served, srv_fault *fault)
 {
     tandem_request_params *p = &order->params;
     *p = served->defaults;
@@ -84,7 +84,7 @@ static bool read_prompt(srv_prompt *prompt, const json_t *json, const tandem_mod
     return true;
 }
 
-static bool read_completion(srv_order *order, const srv_served *served, srv_fault *fault)
+static bool read_completion(srv_request *order, const srv_served *served, srv_fault *fault)
 {
     const json_t *json = order->json, *prompt = json_object_get(json, "prompt");
     order->echoes = is_set(json, "echo");
@@ -121,7 +121,7 @@ static bool ends_in(const tandem_prompt *prompt, const char *text)
     return end >= length && memcmp(prompt->text + end - length, text, length) == 0;
 }
 
-static bool read_chat(srv_order *order, const srv_served *served, srv_fault *fault)
+static bool read_chat(srv_request *order, const srv_served *served, srv_fault *fault)
 {
     const json_t *json = order->json, *modalities = json_object_get(json, "modalities");
     order->has_logprobs = is_set(json, "logprobs");
@@ -146,7 +146,7 @@ static bool read_chat(srv_order *order, const srv_served *served, srv_fault *fau
     return srv_shape_reply(order, served->form, fault);
 }
 
-static bool check_lengths(const srv_order *order, uint32_t context, srv_fault *fault)
+static bool check_lengths(const srv_request *order, uint32_t context, srv_fault *fault)
 {
     const char *param = order->is_chat ? "messages" : "prompt";
     for (const srv_prompt *p = order->prompts; p < order->prompts + order->prompt_count; p++) {
@@ -164,10 +164,10 @@ static bool check_lengths(const srv_order *order, uint32_t context, srv_fault *f
     return true;
 }
 
-bool srv_order_read(srv_order *order, const srv_served *served, bool is_chat, cli_text body,
-                    srv_fault *fault)
+bool srv_request_read(srv_request *order, const srv_served *served, bool is_chat, cli_text body,
+                      srv_fault *fault)
 {
-    *order = (srv_order){.is_chat = is_chat};
+    *order = (srv_request){.is_chat = is_chat};
     order->json = srv_parse(body, is_chat ? srv_chat_fields : srv_completion_fields, fault);
     if (!order->json)
         return false;
@@ -184,7 +184,7 @@ bool srv_order_read(srv_order *order, const srv_served *served, bool is_chat, cl
     return check_lengths(order, served->context, fault);
 }
 
-void srv_order_free(srv_order *order)
+void srv_request_free(srv_request *order)
 {
     for (size_t i = 0; i < order->prompt_count; i++) {
         free(order->prompts[i].ids);
@@ -197,7 +197,7 @@ void srv_order_free(srv_order *order)
     json_decref(order->json);
 }
 
-const char *srv_order_suspect(const srv_order *order)
+const char *srv_request_suspect(const srv_request *order)
 {
     if (!order->grammar)
         return order->is_chat ? "messages" : "prompt";

@@ -1,13 +1,13 @@
 /* Between the engine's one queue of events and the connections' threads. A job is the engine's
  * requests for one order: `best_of` replies to each prompt in turn. */
-#ifndef TD_SERVER_JOBS_H
-#define TD_SERVER_JOBS_H
+#ifndef TD_SERVER_RELAY_H
+#define TD_SERVER_RELAY_H
 
 #include "server/metrics.h"
-#include "server/order.h"
+#include "server/request.h"
 
-typedef struct srv_jobs srv_jobs;
-typedef struct srv_job srv_job;
+typedef struct srv_relay srv_relay;
+typedef struct srv_subscription srv_subscription;
 
 /* A copy of an event and all that it points to, for free(). */
 typedef struct srv_token {
@@ -16,26 +16,27 @@ typedef struct srv_token {
     tandem_event event;
 } srv_token;
 
-srv_jobs *srv_jobs_create(tandem_engine *engine, uint32_t max_queue, srv_metrics *metrics);
-void srv_jobs_destroy(srv_jobs *jobs);
+srv_relay *srv_relay_create(tandem_engine *engine, uint32_t max_queue, srv_metrics *metrics);
+void srv_relay_destroy(srv_relay *relay);
 
 /* Hands events to their jobs for that long. One thread must keep calling it while there are jobs.
  */
-void srv_jobs_pump(srv_jobs *jobs, int duration_ms);
+void srv_relay_pump(srv_relay *relay, int duration_ms);
 
 /* Cancels every job, and refuses new ones. */
-void srv_jobs_stop(srv_jobs *jobs);
+void srv_relay_stop(srv_relay *relay);
 
 /* Whether the engine still has events to give. */
-bool srv_jobs_are_open(srv_jobs *jobs);
+bool srv_relay_is_open(srv_relay *relay);
 
 /* NULL after a fault, which is a 429 if the queue is full. */
-srv_job *srv_job_start(srv_jobs *jobs, const srv_order *order, srv_fault *fault);
+srv_subscription *srv_subscription_start(srv_relay *relay, const srv_request *order,
+                                         srv_fault *fault);
 
 /* Some of what has come, oldest first; NULL if nothing came in time. */
-srv_token *srv_job_take(srv_job *job, int timeout_ms);
+srv_token *srv_subscription_take(srv_subscription *subscription, int timeout_ms);
 
 /* Cancels what still runs, and waits for that. Takes NULL. */
-void srv_job_destroy(srv_job *job);
+void srv_subscription_destroy(srv_subscription *subscription);
 
 #endif
