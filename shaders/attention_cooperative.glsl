@@ -2,28 +2,28 @@
  * softmax over steps of 32 tokens.
  *
  * Nobody knows which invocation holds which element of a cooperative matrix, so all passes through
- * `staged`. For the queries and the softmax, four invocations take a slot. For a step's keys, and
+ * `staged`. For the queries and the softmax, four invocations take a q_row. For a step's keys, and
  * then for its values, each takes eight dimensions of four tokens, and loads them a turn ahead. */
 #include "cooperative.glsl"
-#include "gpu/slots.h"
+#include "gpu/q_tile.h"
 
-const uint SLOTS = TD_COOPERATIVE_SLOTS, STEP = 32U, OCTETS = HEAD_DIM / 8U;
+const uint Q_ROWS = TD_COOPERATIVE_Q_ROWS, STEP = 32U, OCTETS = HEAD_DIM / 8U;
 
 /* In 128-bit words. Pitches are odd, which spreads the rows over the banks. The queries come first;
  * at the end, the sums take the place of those and of the tokens. */
 const uint PITCH = OCTETS + 1U, SUMS_PITCH = 2U * OCTETS + 1U;
-const uint TOKENS_AT = SLOTS * PITCH, SCORES_AT = TOKENS_AT + STEP * PITCH;
-const uint WEIGHTS_AT = SCORES_AT + SLOTS * 9U, FADES_AT = WEIGHTS_AT + SLOTS * 5U;
+const uint TOKENS_AT = Q_ROWS * PITCH, SCORES_AT = TOKENS_AT + STEP * PITCH;
+const uint WEIGHTS_AT = SCORES_AT + Q_ROWS * 9U, FADES_AT = WEIGHTS_AT + Q_ROWS * 5U;
 
-/* Blocks are dealt to the subgroups in turn, down the slots first. */
-const uint DOWN = SLOTS / MATRIX_M, SUM_BLOCKS = DOWN * HEAD_DIM / MATRIX_N;
+/* Blocks are dealt to the subgroups in turn, down the q_rows first. */
+const uint DOWN = Q_ROWS / MATRIX_M, SUM_BLOCKS = DOWN * HEAD_DIM / MATRIX_N;
 const uint OWN_SUMS = (SUM_BLOCKS + SUBGROUPS - 1U) / SUBGROUPS;
 
 /* Weights are this much too large, so that small ones stay clear of f16's subnormals. */
 const float BOOST = 4096.0F;
 
 SUM_BLOCK sums[OWN_SUMS];
-slot_task task;
+q_row_task task;
 float query_scale, largest = TD_EMPTY_LSE, total = 0.0F;
 
 float largest_of(float4 x)
@@ -31,7 +31,7 @@ float largest_of(float4 x)
     return fmaxf(fmaxf(x.x, x.y), fmaxf(x.z, x.w));
 }
 
-float largest_in_slot(float x)
+float largest_in_q_row(float x)
 {
     x = fmaxf(x, SHUFFLE_XOR(x, 1U));
     return fmaxf(x, SHUFFLE_XOR(x, 2U));
@@ -56,7 +56,7 @@ void stage_queries()
     float most = 0.0F;
     for (uint i = THREAD % 4U; i < 2U * OCTETS; i += 4U)
         most = fmaxf(most, largest_of(abs(inputs[task.query_at + i])));
-    uint exponent = max(FLOAT_TO_BITS(largest_in_slot(most)) >> 23, 15U) - 14U;
+    uint exponent = max(FLOAT_TO_BITS(largest_in_q_row(most)) >> 23, 15U) - 14U;
     query_scale = BITS_TO_FLOAT(exponent << 23) * args.scale;
     float factor = BITS_TO_FLOAT((254U - exponent) << 23);
     for (uint octet = THREAD % 4U; octet < OCTETS; octet += 4U) {
@@ -108,28 +108,28 @@ void stage_values(four_words v)
 void score()
 {
     for (uint block = gl_SubgroupID; block < DOWN * STEP / MATRIX_N; block += SUBGROUPS) {
-        uint slot = block % DOWN * MATRIX_M, token = block / DOWN * MATRIX_N;
+        uint q_row = block % DOWN * MATRIX_M, token = block / DOWN * MATRIX_N;
         SUM_BLOCK scores = SUM_BLOCK(0.0F);
         UNROLL
         for (uint octet = 0U; octet < OCTETS; octet += MATRIX_K / 8U) {
             LEFT_BLOCK q;
             RIGHT_BLOCK k;
-            coopMatLoad(q, staged, slot * PITCH + octet, PITCH, BY_ROWS);
+            coopMatLoad(q, staged, q_row * PITCH + octet, PITCH, BY_ROWS);
             coopMatLoad(k, staged, TOKENS_AT + token * PITCH + octet, PITCH, BY_COLUMNS);
             scores = coopMatMulAdd(q, k, scores);
         }
-        coopMatStore(scores, staged, SCORES_AT + slot * 9U + token / 4U, 9U, BY_ROWS);
+        coopMatStore(scores, staged, SCORES_AT + q_row * 9U + token / 4U, 9U, BY_ROWS);
     }
 }
 
-/* Leaves the weights, and a row for each slot of how far its earlier sums fade. */
+/* Leaves the weights, and a row for each q_row of how far its earlier sums fade. */
 void soften(uint first)
 {
     uint at = SCORES_AT + THREAD / 4U * 9U + THREAD % 4U * 2U, token = first + THREAD % 4U * 8U;
     float4 a = masked(floats_of(staged[at]) * query_scale, token, task, TD_EMPTY_LSE);
     float4 b = masked(floats_of(staged[at + 1U]) * query_scale, token + 4U, task, TD_EMPTY_LSE);
     float before = largest;
-    largest = fmaxf(largest, largest_in_slot(largest_of(max(a, b))));
+    largest = fmaxf(largest, largest_in_q_row(largest_of(max(a, b))));
     float fade = expf(before - largest);
     a = masked(BOOST * exp(a - largest), token, task, 0.0F);
     b = masked(BOOST * exp(b - largest), token + 4U, task, 0.0F);
@@ -142,15 +142,15 @@ void add_values()
 {
     UNROLL
     for (uint i = 0U; i < OWN_SUMS; i++) {
-        uint block = (gl_SubgroupID + i * SUBGROUPS) % SUM_BLOCKS, slot = block % DOWN * MATRIX_M;
+        uint block = (gl_SubgroupID + i * SUBGROUPS) % SUM_BLOCKS, q_row = block % DOWN * MATRIX_M;
         SUM_BLOCK fades;
-        coopMatLoad(fades, staged, FADES_AT + slot * 5U, 5U, BY_ROWS);
+        coopMatLoad(fades, staged, FADES_AT + q_row * 5U, 5U, BY_ROWS);
         sums[i] = sums[i] * fades;
         UNROLL
         for (uint token = 0U; token < STEP; token += MATRIX_K) {
             LEFT_BLOCK w;
             RIGHT_BLOCK v;
-            coopMatLoad(w, staged, WEIGHTS_AT + slot * 5U + token / 8U, 5U, BY_ROWS);
+            coopMatLoad(w, staged, WEIGHTS_AT + q_row * 5U + token / 8U, 5U, BY_ROWS);
             coopMatLoad(v, staged, TOKENS_AT + token * PITCH + block / DOWN * MATRIX_N / 8U, PITCH,
                         BY_ROWS);
             sums[i] = coopMatMulAdd(w, v, sums[i]);
@@ -184,7 +184,7 @@ void finish()
 
 void run_kernel(ENV)
 {
-    record_run run = find_run(env, SLOTS);
+    record_run run = find_run(env, Q_ROWS);
     if (run.records == 0U)
         return;
     task = task_of(env, run, THREAD / 4U);

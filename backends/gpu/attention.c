@@ -35,29 +35,29 @@ static uint64_t attention_token_limit(const td_gpu_limits *limits, uint32_t dim,
     return (uint64_t)(groups - 1) * TD_GROUP_SIZE * splits;
 }
 
-/* Only a group's heads can fill a decode's slots. */
+/* Only a group's heads can fill a decode's q_rows. */
 static void apply_variant(const td_lowering *l, td_dispatch *dispatch, td_variant variant)
 {
     td_heads heads = l->op->attention.heads;
-    uint32_t group = heads.count / heads.kv_count, slots;
+    uint32_t group = heads.count / heads.kv_count, q_rows;
     if (variant == TD_VARIANT_ATTENTION_MATRIX) {
         dispatch->form.kernel = td_matrix_attention_kernel(l);
-        slots = dispatch->form.kernel == TD_KERNEL_ATTENTION_MATRIX ? TD_MATRIX_SLOTS
-                                                                    : TD_COOPERATIVE_SLOTS;
+        q_rows = dispatch->form.kernel == TD_KERNEL_ATTENTION_MATRIX ? TD_MATRIX_Q_ROWS
+                                                                     : TD_COOPERATIVE_Q_ROWS;
         td_set_matrix_shape(l, &dispatch->form.constants);
         dispatch->form.constants.head_dim = heads.dim;
     } else if (variant == TD_VARIANT_ATTENTION_GROUPED) {
         bool is_narrow = (group <= 4 && l->op->max_rows <= TD_MOSTLY_DECODE_ROWS) ||
                          TD_HAS_FEW_REGISTERS(l->gpu->base.info.limits.subgroup);
-        slots = is_narrow ? 4 : TD_GROUPED_MAX_SLOTS;
+        q_rows = is_narrow ? 4 : TD_GROUPED_MAX_Q_ROWS;
         dispatch->form.kernel = TD_KERNEL_ATTENTION_GROUPED;
-        dispatch->form.constants.inputs = slots;
+        dispatch->form.constants.inputs = q_rows;
         dispatch->form.constants.subgroup = l->gpu->base.info.limits.subgroup;
     } else {
         return;
     }
-    dispatch->args.attention.band = TD_MIN(group, slots);
-    dispatch->grid[0] = heads.kv_count * TD_DIV_UP(group, slots);
+    dispatch->args.attention.band = TD_MIN(group, q_rows);
+    dispatch->grid[0] = heads.kv_count * TD_DIV_UP(group, q_rows);
 }
 
 tandem_status td_lower_attention(td_lowering *l, const td_op *op)

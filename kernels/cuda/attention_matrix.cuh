@@ -1,19 +1,19 @@
 /* The first half of ATTENTION on tensor cores, for heads of HEAD_DIM, with an online softmax.
  *
- * A warp takes 16 slots and 32 tokens at a time. With fewer than TD_MATRIX_SLOTS, as in a decode,
+ * A warp takes 16 q_rows and 32 tokens at a time. With fewer than TD_MATRIX_Q_ROWS, as in a decode,
  * the warps share out the tokens instead, and merge at the end. Pages go straight into B fragments:
  * lane (g, t) loads the keys of tokens 4g to 4g + 3, so it gets the scores of tokens 8t to 8t + 7,
- * and then loads octet g of every 64 dimensions of those tokens' values. It holds slots g and g
+ * and then loads octet g of every 64 dimensions of those tokens' values. It holds q_rows g and g
  * + 8. */
-#include "gpu/slots.h"
+#include "gpu/q_tile.h"
 
 static constexpr uint MAX_DIM = 128U;
 
 struct warp_state {
     uint4 queries[MAX_DIM / 16U];
-    float4 sums[MAX_DIM / 8U]; /* x and y of the first slot, z and w of the second */
+    float4 sums[MAX_DIM / 8U]; /* x and y of the first q_row, z and w of the second */
     float scale[2], largest[2], total[2];
-    slot_task tasks[2];
+    q_row_task tasks[2];
 };
 
 FUNCTION float over_four_lanes(float x, bool is_max)
@@ -30,22 +30,22 @@ FUNCTION float over_four_lanes(float x, bool is_max)
 FUNCTION void load_queries(warp_state &w)
 {
     UNROLL
-    for (uint slot = 0U; slot < 2U; slot++) {
+    for (uint q_row = 0U; q_row < 2U; q_row++) {
         float4 q[MAX_DIM / 16U];
         float largest = 0.0F;
         UNROLL
         for (uint i = 0U; i < HEAD_DIM / 16U; i++) {
-            q[i] = inputs[w.tasks[slot].query_at + 4U * i + THREAD % 4U];
+            q[i] = inputs[w.tasks[q_row].query_at + 4U * i + THREAD % 4U];
             largest = fmaxf(fmaxf(largest, fmaxf(fabsf(q[i].x), fabsf(q[i].y))),
                             fmaxf(fabsf(q[i].z), fabsf(q[i].w)));
         }
         uint exponent = max(FLOAT_TO_BITS(over_four_lanes(largest, true)) >> 23, 15U) - 14U;
-        w.scale[slot] = BITS_TO_FLOAT(exponent << 23) * args.scale;
+        w.scale[q_row] = BITS_TO_FLOAT(exponent << 23) * args.scale;
         UNROLL
         for (uint i = 0U; i < HEAD_DIM / 16U; i++) {
             float4 x = q[i] * BITS_TO_FLOAT((254U - exponent) << 23);
-            (slot ? w.queries[i].y : w.queries[i].x) = PACK_F16(x.x, x.y);
-            (slot ? w.queries[i].w : w.queries[i].z) = PACK_F16(x.z, x.w);
+            (q_row ? w.queries[i].y : w.queries[i].x) = PACK_F16(x.x, x.y);
+            (q_row ? w.queries[i].w : w.queries[i].z) = PACK_F16(x.z, x.w);
         }
     }
 }
@@ -121,30 +121,30 @@ FUNCTION void soften(warp_state &w, const float4 (&scores)[4], uint first, uint4
 {
     float fades[2];
     UNROLL
-    for (uint slot = 0U; slot < 2U; slot++) {
-        float x[8], largest = w.largest[slot];
+    for (uint q_row = 0U; q_row < 2U; q_row++) {
+        float x[8], largest = w.largest[q_row];
         bool is_seen[8];
         UNROLL
         for (uint i = 0U; i < 8U; i++) {
             float4 s = scores[i % 4U];
             is_seen[i] =
-                is_within(first + THREAD % 4U * 8U + i, w.tasks[slot].begin, w.tasks[slot].end);
-            x[i] = (slot ? (i < 4U ? s.z : s.w) : (i < 4U ? s.x : s.y)) * w.scale[slot];
+                is_within(first + THREAD % 4U * 8U + i, w.tasks[q_row].begin, w.tasks[q_row].end);
+            x[i] = (q_row ? (i < 4U ? s.z : s.w) : (i < 4U ? s.x : s.y)) * w.scale[q_row];
             largest = is_seen[i] ? fmaxf(largest, x[i]) : largest;
         }
         largest = over_four_lanes(largest, true);
-        fades[slot] = FAST_EXP(w.largest[slot] - largest);
-        w.largest[slot] = largest;
+        fades[q_row] = FAST_EXP(w.largest[q_row] - largest);
+        w.largest[q_row] = largest;
         UNROLL
         for (uint i = 0U; i < 8U; i++)
             x[i] = is_seen[i] ? 4096.0F * FAST_EXP(x[i] - largest) : 0.0F;
         UNROLL
         for (uint u = 0U; u < 2U; u++) {
-            (slot ? weights_of[u].y : weights_of[u].x) = PACK_F16(x[4U * u], x[4U * u + 1U]);
-            (slot ? weights_of[u].w : weights_of[u].z) = PACK_F16(x[4U * u + 2U], x[4U * u + 3U]);
+            (q_row ? weights_of[u].y : weights_of[u].x) = PACK_F16(x[4U * u], x[4U * u + 1U]);
+            (q_row ? weights_of[u].w : weights_of[u].z) = PACK_F16(x[4U * u + 2U], x[4U * u + 3U]);
         }
-        w.total[slot] =
-            w.total[slot] * fades[slot] + x[0] + x[1] + x[2] + x[3] + x[4] + x[5] + x[6] + x[7];
+        w.total[q_row] =
+            w.total[q_row] * fades[q_row] + x[0] + x[1] + x[2] + x[3] + x[4] + x[5] + x[6] + x[7];
     }
     UNROLL
     for (uint i = 0U; i < HEAD_DIM / 8U; i++)
@@ -215,36 +215,36 @@ FUNCTION void merge_warps(warp_state &w, uint distance)
         w.sums[i] = w.sums[i] + handed[at + 32U * (i + 1U)] * FLOAT4(a, a, b, b);
 }
 
-FUNCTION void store_slots(const warp_state &w)
+FUNCTION void store_q_rows(const warp_state &w)
 {
     UNROLL
-    for (uint slot = 0U; slot < 2U; slot++) {
-        float total = over_four_lanes(w.total[slot], false), inverse = 1.0F / total;
+    for (uint q_row = 0U; q_row < 2U; q_row++) {
+        float total = over_four_lanes(w.total[q_row], false), inverse = 1.0F / total;
         if (total == 0.0F)
             continue;
         UNROLL
         for (uint i = 0U; i < HEAD_DIM / 8U; i++) {
-            uint at = w.tasks[slot].out_at + i / 8U * 64U + THREAD % 4U * 16U + i % 8U;
-            partials[at] = (slot ? w.sums[i].z : w.sums[i].x) * inverse;
-            partials[at + 8U] = (slot ? w.sums[i].w : w.sums[i].y) * inverse;
+            uint at = w.tasks[q_row].out_at + i / 8U * 64U + THREAD % 4U * 16U + i % 8U;
+            partials[at] = (q_row ? w.sums[i].z : w.sums[i].x) * inverse;
+            partials[at + 8U] = (q_row ? w.sums[i].w : w.sums[i].y) * inverse;
         }
         if (THREAD % 4U == 0U)
-            partials[w.tasks[slot].lse_at] = w.largest[slot] + logf(total / 4096.0F);
+            partials[w.tasks[q_row].lse_at] = w.largest[q_row] + logf(total / 4096.0F);
     }
 }
 
 FUNCTION void run_kernel(ENV)
 {
-    record_run run = find_run(env, TD_MATRIX_SLOTS);
+    record_run run = find_run(env, TD_MATRIX_Q_ROWS);
     if (run.records == 0U)
         return;
-    uint slots = run.records * args.band, tiles = slots > 32U ? 4U : slots > 16U ? 2U : 1U;
+    uint q_rows = run.records * args.band, tiles = q_rows > 32U ? 4U : q_rows > 16U ? 2U : 1U;
     uint warp = THREAD / 32U;
     warp_state w = {};
     UNROLL
-    for (uint slot = 0U; slot < 2U; slot++) {
-        w.tasks[slot] = task_of(env, run, warp % tiles * 16U + 8U * slot + THREAD % 32U / 4U);
-        w.largest[slot] = TD_EMPTY_LSE;
+    for (uint q_row = 0U; q_row < 2U; q_row++) {
+        w.tasks[q_row] = task_of(env, run, warp % tiles * 16U + 8U * q_row + THREAD % 32U / 4U);
+        w.largest[q_row] = TD_EMPTY_LSE;
     }
     load_queries(w);
 
@@ -263,5 +263,5 @@ FUNCTION void run_kernel(ENV)
     for (uint distance = 2U; distance >= tiles; distance /= 2U)
         merge_warps(w, distance);
     if (warp < tiles)
-        store_slots(w);
+        store_q_rows(w);
 }

@@ -1,23 +1,23 @@
-/* The first half of ATTENTION for INPUTS slots, in f32, with an online softmax over chunks.
+/* The first half of ATTENTION for INPUTS q_rows, in f32, with an online softmax over chunks.
  *
  * For the scores, 16 invocations take a page: four tokens each, and a quarter of every 32
- * dimensions. For the softmax, 16 take a slot. For the values, each takes eight dimensions of a
- * share of the tokens. `scores` is [slot][token]. */
-#include "gpu/slots.h"
+ * dimensions. For the softmax, 16 take a q_row. For the values, each takes eight dimensions of a
+ * share of the tokens. `scores` is [q_row][token]. */
+#include "gpu/q_tile.h"
 
 #define CHUNK_QUADS (TD_SPLIT_TOKENS / 4U)
 
-RECORD(slot_sums)
+RECORD(q_row_sums)
 {
-    float4 of[ROOM_FOR(INPUTS, TD_GROUPED_MAX_SLOTS)];
+    float4 of[ROOM_FOR(INPUTS, TD_GROUPED_MAX_Q_ROWS)];
 };
 
 RECORD(value_sums)
 {
-    slot_sums low, high;
+    q_row_sums low, high;
 };
 
-/* What a slot's 16 invocations each keep. */
+/* What a q_row's 16 invocations each keep. */
 RECORD(softmax_state)
 {
     float largest, total;
@@ -30,7 +30,7 @@ FUNCTION float4 f16_quad(uint low, uint high)
 }
 
 /* Four dimensions of four tokens. With Q8_0, `b` holds the scales. */
-FUNCTION slot_sums add_keys(ENV, slot_sums sums, uint4 a, uint4 b, uint query_at)
+FUNCTION q_row_sums add_keys(ENV, q_row_sums sums, uint4 a, uint4 b, uint query_at)
 {
     float4 k0 = f16_quad(a.x, b.x), k1 = f16_quad(a.y, b.y), k2 = f16_quad(a.z, b.z),
            k3 = f16_quad(a.w, b.w);
@@ -59,7 +59,7 @@ FUNCTION four_words load_keys(ENV, uint bank, uint head, uint block)
 }
 
 /* Also notes where the chunk's pages are. */
-FUNCTION slot_sums score_quarter(ENV, record_run run, uint chunk)
+FUNCTION q_row_sums score_quarter(ENV, record_run run, uint chunk)
 {
     uint page = page_near(env, run, chunk + THREAD / 16U * TD_PAGE_TOKENS);
     uint bank = bank_of(env, page), head = head_at(env, page, run.kv_head) / 4U;
@@ -67,7 +67,7 @@ FUNCTION slot_sums score_quarter(ENV, record_run run, uint chunk)
         page_bank[THREAD / 16U] = bank;
         page_head[THREAD / 16U] = head;
     }
-    slot_sums sums;
+    q_row_sums sums;
     UNROLL
     for (uint s = 0U; s < INPUTS; s++)
         sums.of[s] = four_times(0.0F);
@@ -88,7 +88,7 @@ FUNCTION slot_sums score_quarter(ENV, record_run run, uint chunk)
 }
 
 /* Without shuffles the quarters are added in turn. */
-FUNCTION void add_quarters(ENV, slot_sums sums)
+FUNCTION void add_quarters(ENV, q_row_sums sums)
 {
     uint at = THREAD / 16U * 4U + THREAD % 4U;
     UNROLL
@@ -113,8 +113,8 @@ FUNCTION float4 weights_of(float4 x, float largest)
                   expf(x.w - largest));
 }
 
-/* Turns the scores into weights, and leaves in `of_slot` how far earlier sums fade. */
-FUNCTION softmax_state soften(ENV, softmax_state state, slot_task task, uint chunk)
+/* Turns the scores into weights, and leaves in `of_q_row` how far earlier sums fade. */
+FUNCTION softmax_state soften(ENV, softmax_state state, q_row_task task, uint chunk)
 {
     uint at = THREAD / 16U * CHUNK_QUADS + THREAD % 16U, token = chunk + THREAD % 16U * 4U;
     float4 a = four_times(TD_EMPTY_LSE), b = a;
@@ -136,7 +136,7 @@ FUNCTION softmax_state soften(ENV, softmax_state state, slot_task task, uint chu
     scores[at] = a;
     scores[at + 16U] = b;
     if (THREAD % 16U == 0U)
-        of_slot[THREAD / 16U] = fade;
+        of_q_row[THREAD / 16U] = fade;
     BARRIER();
     return state;
 }
@@ -146,8 +146,8 @@ FUNCTION value_sums add_values(ENV, value_sums sums, record_run run, uint chunk)
     uint octets = args.dim / 8U, shares = TD_GROUP_SIZE / octets, share = THREAD / octets;
     UNROLL
     for (uint s = 0U; s < INPUTS; s++) {
-        sums.low.of[s] = sums.low.of[s] * of_slot[s];
-        sums.high.of[s] = sums.high.of[s] * of_slot[s];
+        sums.low.of[s] = sums.low.of[s] * of_q_row[s];
+        sums.high.of[s] = sums.high.of[s] * of_q_row[s];
     }
     uint quads = share < shares ? (min(run.end - chunk, TD_SPLIT_TOKENS) + 3U) / 4U : 0U;
     ROLLED
@@ -176,12 +176,12 @@ FUNCTION value_sums add_values(ENV, value_sums sums, record_run run, uint chunk)
 }
 
 /* Adds up the shares that are in `scores`, and the totals that are in `lanes`. */
-FUNCTION void store_slot(ENV, record_run run, uint slot)
+FUNCTION void store_q_row(ENV, record_run run, uint q_row)
 {
     uint octets = args.dim / 8U;
     float total = 0.0F;
     for (uint i = 0U; i < 16U; i++)
-        total += lanes[16U * slot + i];
+        total += lanes[16U * q_row + i];
     if (THREAD >= 2U * octets || total == 0.0F)
         return;
     uint octet = THREAD % octets, side = THREAD / octets;
@@ -189,14 +189,14 @@ FUNCTION void store_slot(ENV, record_run run, uint slot)
     for (uint share = 0U; share < TD_GROUP_SIZE / octets; share++)
         sum = sum + scores[side * TD_GROUP_SIZE + share * octets + octet];
 
-    slot_task task = task_of(env, run, slot);
+    q_row_task task = task_of(env, run, q_row);
     uint at = task.out_at + 8U * octet + 4U * side;
     partials[at] = sum.x / total;
     partials[at + 1U] = sum.y / total;
     partials[at + 2U] = sum.z / total;
     partials[at + 3U] = sum.w / total;
     if (THREAD == 0U)
-        partials[task.lse_at] = of_slot[slot] + logf(total);
+        partials[task.lse_at] = of_q_row[q_row] + logf(total);
 }
 
 FUNCTION void run_kernel(ENV)
@@ -204,7 +204,7 @@ FUNCTION void run_kernel(ENV)
     record_run run = find_run(env, INPUTS);
     if (run.records == 0U)
         return;
-    slot_task task = task_of(env, run, THREAD / 16U);
+    q_row_task task = task_of(env, run, THREAD / 16U);
     for (uint i = THREAD % 16U; i < args.dim / 4U; i += 16U)
         queries[THREAD / 16U * (TD_GROUPED_MAX_DIM / 4U) + i] =
             inputs[task.query_at + i] * args.scale;
@@ -226,18 +226,18 @@ FUNCTION void run_kernel(ENV)
 
     lanes[THREAD] = state.total;
     if (THREAD % 16U == 0U)
-        of_slot[THREAD / 16U] = state.largest;
+        of_q_row[THREAD / 16U] = state.largest;
     ROLLED
-    for (uint slot = 0U; slot < INPUTS; slot++) {
+    for (uint q_row = 0U; q_row < INPUTS; q_row++) {
         UNROLL
         for (uint s = 0U; s < INPUTS; s++) {
-            if (s == slot) {
+            if (s == q_row) {
                 scores[THREAD] = sums.low.of[s];
                 scores[TD_GROUP_SIZE + THREAD] = sums.high.of[s];
             }
         }
         BARRIER();
-        store_slot(env, run, slot);
+        store_q_row(env, run, q_row);
         BARRIER();
     }
 }

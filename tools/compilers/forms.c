@@ -32,7 +32,7 @@ int main(void)
     for (uint32_t type = TD_KV_F16; type <= TD_KV_Q8_0; type++) {
         td_form attention = {TD_KERNEL_ATTENTION_GROUPED, {.kv_type = type}};
         print_form(attention, type == TD_KV_F16 ? "F16" : "Q8_0", 4);
-        print_form(attention, type == TD_KV_F16 ? "F16" : "Q8_0", TD_GROUPED_MAX_SLOTS);
+        print_form(attention, type == TD_KV_F16 ? "F16" : "Q8_0", TD_GROUPED_MAX_Q_ROWS);
     }
     return ferror(stdout) != 0;
 }

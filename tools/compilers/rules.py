@@ -29,7 +29,7 @@ HOT = ("gemv", "gemm", "gemm_matrix", "attention_grouped", "attention_matrix")
 class Compiled:
     target: str
     kernel: str
-    size: int  # input rows, slots, or a head's dimensions; 0 if the kernel is not hot
+    size: int  # input rows, rows of Q, or a head's dimensions; 0 if the kernel is not hot
     data: str  # the weights' format or the KV type
     registers: int
     spilled: int  # bytes or registers, with any array that is kept in memory

@@ -1,4 +1,4 @@
-/* The tuned attention kernels read a page once for many *slots*: the queries of a band of one KV
+/* The tuned attention kernels read a page once for many *q_rows*: the queries of a band of one KV
  * head's group, for a *run* of records, as a prompt's are. Grid: KV heads x bands, records, splits;
  * the work-group of a run's first record does all of it, and those of the others return. */
 #include "gpu/pages.h"
@@ -26,10 +26,10 @@ RECORD(record_run)
     uint kv_head, first_chunk_at;
 };
 
-FUNCTION record_run find_run(ENV, uint slots)
+FUNCTION record_run find_run(ENV, uint q_rows)
 {
     record_run run;
-    uint longest = slots / args.band;
+    uint longest = q_rows / args.band;
     run.records = run.begin = run.end = run.pages_at = run.first_chunk_at = 0U;
     run.kv_head = GROUP_X % args.kv_heads;
     if (GROUP_Y >= list_count(env) || continues_run(env, GROUP_Y, longest))
@@ -45,24 +45,24 @@ FUNCTION record_run find_run(ENV, uint slots)
     return run;
 }
 
-RECORD(slot_task)
+RECORD(q_row_task)
 {
-    uint begin, end; /* equal in an unused slot */
+    uint begin, end; /* equal in an unused q_row */
     uint query_at;   /* in float4 */
     uint out_at, lse_at;
 };
 
-FUNCTION slot_task task_of(ENV, record_run run, uint slot)
+FUNCTION q_row_task task_of(ENV, record_run run, uint q_row)
 {
     uint group = args.heads / args.kv_heads;
-    uint member = GROUP_X / args.kv_heads * args.band + slot % args.band;
+    uint member = GROUP_X / args.kv_heads * args.band + q_row % args.band;
     uint head = run.kv_head * group + min(member, group - 1U);
-    uint index = GROUP_Y + min(slot / args.band, run.records - 1U);
+    uint index = GROUP_Y + min(q_row / args.band, run.records - 1U);
 
-    slot_task task;
+    q_row_task task;
     task.begin = field_of(env, index, TD_KV_BEGIN);
-    task.end = member < group && slot / args.band < run.records ? field_of(env, index, TD_KV_END)
-                                                                : task.begin;
+    task.end = member < group && q_row / args.band < run.records ? field_of(env, index, TD_KV_END)
+                                                                 : task.begin;
     task.query_at = (field_of(env, index, TD_KV_ROW) * args.in_stride + head * args.dim) / 4U;
     task.out_at = partial_at(env, index, GROUP_Z) + head * args.dim;
     task.lse_at = partial_at(env, index, GROUP_Z) + args.heads * args.dim + head;
@@ -74,7 +74,7 @@ FUNCTION bool is_within(uint token, uint begin, uint end)
     return token - begin < end - begin;
 }
 
-FUNCTION float4 masked(float4 x, uint token, slot_task task, float otherwise)
+FUNCTION float4 masked(float4 x, uint token, q_row_task task, float otherwise)
 {
     return FLOAT4(is_within(token, task.begin, task.end) ? x.x : otherwise,
                   is_within(token + 1U, task.begin, task.end) ? x.y : otherwise,
