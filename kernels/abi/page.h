@@ -19,6 +19,7 @@
 #define TD_ABI_PAGE_H
 
 #define TD_PAGE_TOKENS 16U
+#define TD_MAX_GROUPS 8U /* of layers that share page tables */
 #define TD_MAX_HEAD_DIM 512U
 
 /* A pool spans up to this many bindings, its banks. */

@@ -56,6 +56,12 @@ typedef struct td_heads {
     uint32_t kv_type;              /* of the pages: TD_KV_F16 or TD_KV_Q8_0 (abi/page.h) */
 } td_heads;
 
+static inline bool td_heads_equal(td_heads a, td_heads b)
+{
+    return a.count == b.count && a.kv_count == b.kv_count && a.dim == b.dim &&
+           a.kv_type == b.kv_type;
+}
+
 /* out = the matrix's row for each record's token; zeros if the token is not in the matrix. */
 typedef struct td_embed_op {
     const td_matrix *matrix;
@@ -100,7 +106,7 @@ typedef struct td_matmul_op {
 typedef struct td_rope_kv_op {
     td_heads heads;
     td_pages pages;
-    uint32_t rotated_dim; /* leading dimensions of a head that turn; even */
+    uint32_t rotated_dim; /* leading dimensions of a head that turn; even, and may be 0 */
     bool split_halves;    /* pair i is (i, i + rotated_dim / 2), and not (2i, 2i + 1) */
     td_span norm_weights; /* optional; one head's f32 weights for Q, then for K */
     float epsilon;

@@ -38,15 +38,24 @@ static void list_append(request_list *list, td_request *request)
 {
     request->previous = list->last;
     request->next = NULL;
-    *(list->last ? &list->last->next : &list->first) = request;
+    if (list->last)
+        list->last->next = request;
+    else
+        list->first = request;
     list->last = request;
     list->count++;
 }
 
 static void list_remove(request_list *list, td_request *request)
 {
-    *(request->previous ? &request->previous->next : &list->first) = request->next;
-    *(request->next ? &request->next->previous : &list->last) = request->previous;
+    if (request->previous)
+        request->previous->next = request->next;
+    else
+        list->first = request->next;
+    if (request->next)
+        request->next->previous = request->previous;
+    else
+        list->last = request->previous;
     list->count--;
 }
 
@@ -127,9 +136,9 @@ static void deliver(tandem_engine *engine, const td_plan *step)
     for (const td_entry *entry = step->entries; entry < step->entries + step->entry_count;
          entry++) {
         /* A request that has ended may have had one more row in flight. */
-        if (!td_entry_samples(entry) || entry->request->state != TD_REQUEST_RUNNING)
+        if (entry->new_tokens == 0 || entry->request->state != TD_REQUEST_RUNNING)
             continue;
-        td_request *request = (td_request *)td_sequence_of(entry);
+        td_request *request = entry->request->sequence->user;
         tandem_error err;
         tandem_event event = td_request_accept(request, &err);
         td_monitor_lock(&engine->monitor);
@@ -154,7 +163,7 @@ static void run_step(tandem_engine *engine)
 
     if (step) {
         engine->stats.preemptions += step->preemptions;
-        td_meter_step(&engine->meter, step->predicted_ns, step->actual_ns);
+        td_meter_step(&engine->meter, step->predicted_ns, step->result.duration_ns);
     }
     if (engine->lost_events)
         status = td_fail_no_memory(&err);

@@ -26,12 +26,13 @@ static void add_layers(td_share_text *out, const char *before, uint32_t first, u
 td_share_text td_share_describe(const td_spec *spec, const td_share *share)
 {
     td_share_text out = {""};
-    uint32_t first_whole = spec->experts.count ? share->first_expert_layer : share->first_layer;
+    uint32_t first_whole =
+        td_spec_experts(spec).count ? share->first_expert_layer : share->first_layer;
     if (share->embedding)
         add(&out, "the embedding");
     add_layers(&out, "", share->first_layer, first_whole, " without experts");
     add_layers(&out, "", first_whole, share->end_layer, "");
-    if (spec->experts.count)
+    if (td_spec_experts(spec).count)
         add_layers(&out, "the experts of ", share->end_layer, share->end_expert_layer, "");
     if (share->head)
         add(&out, "the output");

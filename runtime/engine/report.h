@@ -11,7 +11,7 @@ typedef struct td_share_text {
 
 td_share_text td_share_describe(const td_spec *spec, const td_share *share);
 
-/* The sites that run parts, the CPU last, such as "cuda:0,cpu". */
+/* The sites that run segments, the CPU last, such as "cuda:0,cpu". */
 typedef struct td_ids_text {
     char text[TD_MAX_SITES * sizeof(td_device_id)];
 } td_ids_text;

@@ -70,19 +70,20 @@ static size_t scored_tokens(const tandem_request_params *p)
     return p->prompt_logprobs_from ? p->prompt_len - p->prompt_logprobs_from : 0;
 }
 
-static void take_score(td_sequence *sequence, const float *logits)
+static void take_score(void *user, const td_output *output)
 {
-    td_request *request = (td_request *)sequence;
+    td_request *request = user;
     const tandem_request_params *p = &request->params;
-    size_t index = sequence->score_at + 1 - p->prompt_logprobs_from;
-    tandem_logprob *out = request->prompt_logprobs + index * (1 + p->logprobs);
-    request->has_bad_score |= !logits;
-    if (!logits)
+    if (output->token == TD_NONE) {
+        request->has_bad_score = true;
         return;
-    out->token = sequence->tokens[sequence->score_at + 1];
-    out->logprob = td_logprob_of(logits, request->model->network->spec.vocab, out->token);
+    }
+    size_t index = output->position + 1 - p->prompt_logprobs_from;
+    tandem_logprob *out = request->prompt_logprobs + index * (1 + p->logprobs);
+    out->token = request->sequence.tokens[output->position + 1];
+    out->logprob = td_logprob_of(output->logits, request->model->network->spec.vocab, out->token);
     if (p->logprobs)
-        td_sampler_logprobs(request->sampler, logits, p->logprobs, out + 1);
+        td_sampler_logprobs(request->sampler, output->logits, p->logprobs, out + 1);
 }
 
 static bool init(td_request *request, const tandem_request_params *p, uint32_t context)
@@ -92,15 +93,16 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
         p->max_tokens ? (uint32_t)TD_MIN(p->prompt_len + p->max_tokens, context) : context;
     td_sequence *sequence = &request->sequence;
     *sequence = (td_sequence){
-        .request = {.known = (uint32_t)p->prompt_len,
+        .request = {.sequence = sequence,
+                    .known = (uint32_t)p->prompt_len,
                     .limit = length - 1,
-                    .samples_on_host = td_sampling_needs_host(p)},
+                    .samples_on_host = td_sampling_needs_host(p),
+                    .scores_left = (uint32_t)scored_tokens(p)},
         .tokens = td_calloc(length, sizeof(int32_t)),
         .sampling = td_sampling_of(p),
         .seed = p->seed,
-        .score_at = (uint32_t)(p->prompt_len - 1 - scored_tokens(p)),
-        .score_end = (uint32_t)p->prompt_len - 1,
         .score = take_score,
+        .user = request,
     };
     tandem_logit_bias *biases = td_calloc(p->logit_bias_count, sizeof(*biases));
     request->params = *p;
@@ -115,10 +117,9 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
     if (!sequence->tokens || !biases || !request->logprobs || !request->prompt_logprobs)
         return false;
 
-    /* A position that is to be scored has to be computed. */
     sequence->request.tokens = sequence->tokens;
-    sequence->request.reuse_limit = sequence->score_at;
-    sequence->request.variant = td_rope_is_long(spec, sequence->request.limit);
+    if (td_rope_is_long(spec, sequence->request.limit))
+        sequence->request.salt = "long RoPE";
     memcpy(sequence->tokens, p->prompt, p->prompt_len * sizeof(int32_t));
     for (size_t i = 0; i < p->logit_bias_count; i++)
         biases[i] = p->logit_bias[i];
@@ -210,7 +211,7 @@ tandem_event td_request_accept(td_request *request, tandem_error *err)
     td_sequence *sequence = &request->sequence;
     const tandem_request_params *params = &request->params;
     uint32_t position = sequence->request.known - 1;
-    if (sequence->sampled >= request->model->network->spec.vocab || request->has_bad_score) {
+    if (sequence->drawn.token >= request->model->network->spec.vocab || request->has_bad_score) {
         td_error_set(err, TANDEM_E_DEVICE,
                      "the model's output at position %u is not a number; its file may be damaged, "
                      "or the driver faulty (compare with --device cpu)",
@@ -223,11 +224,11 @@ tandem_event td_request_accept(td_request *request, tandem_error *err)
     const uint64_t *allowed = NULL;
     if (request->guide && td_guide_allowed(request->guide, &allowed, err))
         return td_request_abort(request, TANDEM_FINISH_ERROR, err);
-    int32_t token = (int32_t)sequence->sampled;
+    int32_t token = (int32_t)sequence->drawn.token;
     if (params->logprobs)
-        td_sampler_logprobs(sampler, sequence->logits, params->logprobs, request->logprobs);
+        td_sampler_logprobs(sampler, sequence->drawn.logits, params->logprobs, request->logprobs);
     if (sequence->request.samples_on_host)
-        token = td_sampler_draw(sampler, sequence->logits, params, allowed, sequence->tokens,
+        token = td_sampler_draw(sampler, sequence->drawn.logits, params, allowed, sequence->tokens,
                                 position, td_noise_key(params->seed, position));
     sequence->tokens[position] = token;
 
@@ -244,8 +245,9 @@ tandem_event td_request_accept(td_request *request, tandem_error *err)
                                   : is_full                        ? TANDEM_FINISH_LENGTH
                                                                    : TANDEM_FINISH_NONE);
     if (params->logprobs) /* they differ as the logits do */
-        event.logprob = request->logprobs->logprob +
-                        (sequence->logits[token] - sequence->logits[request->logprobs->token]);
+        event.logprob =
+            request->logprobs->logprob +
+            (sequence->drawn.logits[token] - sequence->drawn.logits[request->logprobs->token]);
     event.logprobs = request->logprobs;
     event.logprob_count = params->logprobs;
     event.prompt_logprobs = request->prompt_logprobs;

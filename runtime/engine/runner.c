@@ -35,7 +35,7 @@ static tandem_status init_scheduler(td_runner *runner, const td_override *overri
         .max_migrations = shape->max_migrations,
         .stride = runner->setup.stride,
         .max_gap_ns = gap_ms * 1000000,
-        .layer_count = spec->layer_count,
+        .layer_count = runner->memory->graph->attention_count,
         .streams_prefill = shape->ring_pages > 0,
         .never_plans_ahead = td_is_multi_device(&runner->memory->placement),
         .max_kept = MAX_KEPT,
@@ -43,10 +43,9 @@ static tandem_status init_scheduler(td_runner *runner, const td_override *overri
     };
     td_kv_group groups[TD_MAX_GROUPS];
     for (uint32_t i = 0; i < spec->group_count; i++)
-        groups[i] = (td_kv_group){spec->windows[i],
-                                  {shape->pages[i][TD_TIER_DEVICE], shape->pages[i][TD_TIER_HOST]}};
-    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
-        limits.group_layers[spec->layers[layer].group]++;
+        groups[i] = (td_kv_group){spec->groups[i].window,
+                                  {shape->pages[i][TD_TIER_DEVICE], shape->pages[i][TD_TIER_HOST]},
+                                  spec->groups[i].page_bytes};
 
     const td_machine *machine = &td_exec_machine;
     void *self = runner->exec;
@@ -154,9 +153,10 @@ tandem_status td_runner_advance(td_runner *runner, const td_plan **out, tandem_e
     TD_TRY(td_order_advance(runner->order, out, err));
     if (!*out)
         return TANDEM_OK;
-    runner->steps[(*out)->schedule] += (*out)->entry_count > 0;
+    if ((*out)->entry_count > 0)
+        runner->steps[(*out)->schedule]++;
     for (td_tier tier = 0; tier < TD_TIERS; tier++)
-        runner->decode_reads[tier] += (*out)->decode_reads[tier];
+        runner->decode_reads[tier] += (*out)->result.kv_reads[tier];
     return TANDEM_OK;
 }
 
@@ -169,10 +169,11 @@ static double share(double part, double whole)
 static uint64_t touched_bytes(const td_runner *runner, const td_share *layers, td_tier tier)
 {
     const td_spec *spec = runner->memory->spec;
-    uint64_t pages = 0;
+    uint64_t bytes = 0;
     for (uint32_t layer = layers->first_layer; layer < layers->end_layer; layer++)
-        pages += runner->sched.kv.pools[spec->layers[layer].group][tier].touched;
-    return pages * td_page_bytes(spec->heads);
+        bytes += runner->sched.kv.pools[spec->layers[layer].group][tier].touched *
+                 td_layer_page_bytes(spec, layer);
+    return bytes;
 }
 
 static void count_bytes(const td_runner *runner, tandem_stats *stats)
@@ -182,9 +183,12 @@ static void count_bytes(const td_runner *runner, tandem_stats *stats)
     for (uint32_t i = 0; i < memory->placement.site_count; i++) {
         const td_site *site = &memory->sites[i];
         td_site_bytes bytes = td_site_bytes_of(site);
-        if (i == TD_CPU_SITE)
+        if (i == TD_CPU_SITE) {
             bytes.kv = touched_bytes(runner, site->share, TD_TIER_DEVICE);
-        *(i == TD_CPU_SITE ? &host : &device) += td_own_bytes(bytes);
+            host += td_own_bytes(bytes);
+        } else {
+            device += td_own_bytes(bytes);
+        }
         host += bytes.staging + touched_bytes(runner, site->share, TD_TIER_HOST);
     }
     stats->device_bytes_peak = memory->placement.site_count > 1 ? device : host;

@@ -13,7 +13,7 @@ typedef enum td_profiling {
     TD_PROFILING_NONE,   /* only params->profile_path is read */
     TD_PROFILING_STORED, /* no device is opened */
     TD_PROFILING_QUICK,  /* what is needed and not stored is measured, and stored */
-    TD_PROFILING_FULL,   /* every device that runs a part is measured afresh, and stored */
+    TD_PROFILING_FULL,   /* every device that runs a segment is measured afresh, and stored */
 } td_profiling;
 
 typedef struct td_setup {
@@ -59,7 +59,7 @@ tandem_status td_setup_fit(const td_setup *setup, td_fit *out, tandem_error *err
 
 td_subject td_setup_subject(const td_setup *setup, uint32_t site);
 
-/* False unless there are costs for every site that runs a part. */
+/* False unless there are costs for every site that runs a segment. */
 bool td_setup_predict(const td_setup *setup, const td_placement *placement, td_speed *out);
 
 #endif

@@ -1,5 +1,20 @@
 /* The executor: the machine (sched/order.h) that runs steps on real devices, with the CPU's workers
- * attending to host pages. Every request in its plans is a td_sequence. */
+ * attending to host pages. It decides nothing; it turns each call into tables and submissions.
+ *
+ * A *program* is the ops of some segments (model/segments.h), built once for a device and replayed.
+ * All that changes from one run to the next is in a *table*: which rows there are, their positions
+ * and their pages. So a call writes a table, and submits the programs that read it:
+ *
+ *   call          table                    programs
+ *   begin         step (step.c)
+ *   whole         step                     every segment, the head included
+ *   dense         stage (stage.c)          the segments of one stage
+ *   attend        step                     one ATTENTION segment; then host pages that stream
+ * (stream.c) host_attend   job (jobs.c)             the same segment, on the CPU (host.c) head
+ * stage                    the head, for the outputs (outputs.c) move only copies (mover.c)
+ *
+ * pass.c cuts a range of segments where it changes device, programs.c builds and keeps the
+ * programs, and timeline.c numbers the submissions so that they can be waited for. */
 #ifndef TD_EXEC_EXEC_H
 #define TD_EXEC_EXEC_H
 
@@ -10,8 +25,9 @@
 
 typedef struct td_exec td_exec;
 
-/* Its `self` is a td_exec. On a spread placement it waits wherever rows cross to another site, and
- * it waits while rows stream or are scored. */
+/* Its `self` is a td_exec, and every request in its plans has a `sequence`. Its calls also wait
+ * where rows cross to another device, while pages stream, and while the head has more outputs than
+ * fit. */
 extern const td_machine td_exec_machine;
 
 /* Borrows its arguments. `memory` is allocated; `trace` may be NULL. */
@@ -23,9 +39,9 @@ void td_exec_destroy(td_exec *exec);
 
 typedef struct td_exec_counters {
     uint64_t pages_moved_to[TD_TIERS];
-    uint64_t pages_streamed; /* of one layer */
+    uint64_t pages_streamed; /* each is one layer's */
     uint64_t host_jobs;
-    uint64_t overlapped_jobs; /* of those: the device had work left when the CPU got its rows */
+    uint64_t overlapped_jobs; /* jobs that began while the device still had work */
 } td_exec_counters;
 
 const td_exec_counters *td_exec_counters_of(const td_exec *exec);

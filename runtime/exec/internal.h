@@ -1,4 +1,4 @@
-/* What the executor's files share. */
+/* What the executor's files share; exec.h says how they fit together. */
 #ifndef TD_EXEC_INTERNAL_H
 #define TD_EXEC_INTERNAL_H
 
@@ -8,35 +8,53 @@
 #include "exec/stage.h"
 #include "exec/timeline.h"
 
+/* A device's two queues are ordered only by tickets, and these are the ones still to be used. */
 typedef struct td_site_state {
-    td_ticket earlier_steps; /* all their kernels, which this step's migrations follow */
-    td_ticket moved;         /* earlier migrations, until this step's first work follows them */
-    td_ticket ring_readers[2];
+    td_ticket earlier_steps;   /* their kernels, which this step's migrations must follow */
+    td_ticket earlier_moves;   /* their migrations, which this step's first work must follow */
+    td_ticket ring_readers[2]; /* the kernels that each ring's next upload must follow */
+    bool has_step_table;       /* the latest step's has been loaded */
 } td_site_state;
+
+/* A row that gives an output. */
+typedef struct td_output_row {
+    td_sequence *sequence;
+    uint32_t position;
+    uint32_t index; /* among the rows of the last stage */
+    bool draws;     /* a new token; otherwise it scores a known one */
+} td_output_row;
+
+/* A step's outputs: all that score, and then all that draw. */
+typedef struct td_outputs {
+    td_output_row *rows;
+    uint32_t count, delivered;
+} td_outputs;
 
 struct td_exec {
     const td_exec_memory *memory;
     const td_spec *spec;
+    const td_graph *graph;
     td_trace *trace;
     td_programs programs;
-    td_copies copies;
+    td_timeline timelines[TD_TIMELINES];
     td_site_state sites[TD_MAX_SITES];
+    td_copies copies; /* being gathered for the next submission */
     td_exec_counters counters;
 
-    uint32_t begun, ended; /* steps; each uses the buffers of its number's parity */
-    td_step step;          /* the latest */
-    bool has_step_table[TD_MAX_SITES];
-    td_table stage_table;   /* the latest; also for the head and for rings */
-    uint64_t *uploads_read; /* by td_stage_upload(): when, on the device timeline */
+    /* Two steps may be in flight. Each uses the buffers of its *turn*, its number's parity. */
+    uint32_t begun, ended;
+    td_step step; /* the latest to begin */
+    td_outputs outputs[TD_MAX_STEPS_IN_FLIGHT];
+
+    td_table stage_table;   /* the latest; the head and the rings also write theirs here */
+    uint64_t *uploads_read; /* by td_stage_upload(): the device's serial once it has been read */
 
     td_jobs jobs;
     td_row *visitors;    /* by slot */
-    uint64_t *slot_jobs; /* each slot's latest, on the host timeline */
+    uint64_t *slot_jobs; /* by slot: the serial of the CPU's latest job that reads it */
 
     uint32_t next_ring;
-    uint64_t rings_read[2]; /* when, on the device timeline */
-
-    td_timeline timelines[TD_TIMELINES];
+    uint64_t rings_read[2]; /* the device's serial once each has been read */
 };
 
 static inline uint32_t td_turn(const td_exec *exec)
@@ -54,33 +72,50 @@ static inline uint32_t td_copy_track(uint32_t site)
     return td_kernel_track(site) + 1;
 }
 
-/* pass.c: queues the key's parts, as one program for each run of them on one site. The table is
- * `step.table` or `batch`, and the key's `upload` is where it goes. */
+/* pass.c */
+
+/* Queues the key's segments, each on its site. `name` and `stage` are for the trace. */
 tandem_status td_run_pass(td_exec *exec, td_program_key key, const char *name, uint32_t stage,
                           tandem_error *err);
 
-/* Submits `copies` to a site, in timeline with its kernels. */
+/* Submits `copies` to a site, in order with its kernels. */
 tandem_status td_copy_on_site(td_exec *exec, uint32_t site, const char *name, tandem_error *err);
 
-/* head.c: the head, for the samples of the table that the kind names. */
-tandem_status td_run_head(td_exec *exec, td_program_kind kind, tandem_error *err);
+/* outputs.c */
 
-/* Has the logits that the host samples from come back, once the head has run. */
-tandem_status td_fetch_logits(td_exec *exec, const td_plan *plan, tandem_error *err);
-void td_read_samples(const td_exec *exec, const td_plan *plan, uint32_t turn);
+/* Lists the latest step's outputs, once its visitors are in their last stage. Those that the head
+ * takes last go into a whole step's own table. */
+void td_list_outputs(td_exec *exec, const td_plan *plan);
 
-/* Scores the main rows that ask for it, just after their last stage. */
-tandem_status td_score_rows(td_exec *exec, tandem_error *err);
+/* Runs the head for all of them, after the last stage, and then does td_fetch_logits(). */
+tandem_status td_run_head(td_exec *exec, const td_plan *plan, tandem_error *err);
 
-/* stream.c: adds host pages to the attention of the rows that stream, just after the device's. */
-tandem_status td_stream_layer(td_exec *exec, uint32_t layer, tandem_error *err);
+/* Has the logits that the host reads come back, once the head has run for the last time. */
+tandem_status td_fetch_logits(td_exec *exec, tandem_error *err);
+
+/* Gives the sequences the rest of a step's outputs, once it is done. */
+void td_deliver_outputs(td_exec *exec, uint32_t turn);
+
+/* host.c */
+
+/* Tell the CPU of the pages and angles of rows that start a token, before any job has them. */
+tandem_status td_prepare_main_rows(td_exec *exec, const td_plan *plan, tandem_error *err);
+tandem_status td_prepare_visitors(td_exec *exec, const td_stage_batch *batch, tandem_error *err);
+
+/* As td_machine.host_attend. The serial is the host timeline's latest. */
+tandem_status td_attend_on_host(td_exec *exec, const td_stage_batch *batch, tandem_error *err);
+
+/* stream.c */
+
+/* Adds host pages to the attention of the rows that stream, just after that ATTENTION segment. */
+tandem_status td_stream_pages(td_exec *exec, uint32_t segment, tandem_error *err);
 
 /* mover.c */
+
 td_span td_page_span(const td_exec_memory *memory, uint32_t layer, td_page page);
 
 /* Submits `copies` to the CPU, where they do not wait for its attention. */
 tandem_status td_copy_on_host(td_exec *exec, const char *name, tandem_error *err);
-tandem_status td_copy_on_write(td_exec *exec, const td_plan *plan, tandem_error *err);
 
 /* As td_machine.move. */
 tandem_status td_migrate(td_exec *exec, const td_plan *plan, td_tier side, td_tier to,

@@ -28,9 +28,8 @@ void td_jobs_prepare(td_jobs *jobs, const td_row *rows, uint32_t count)
                       words + pages_at(jobs, rows, group));
     for (const td_row *row = rows; row < rows + count; row++) {
         float angles[TD_MAX_ROPES * TD_MAX_HEAD_DIM];
-        uint32_t floats =
-            td_rope_angles(jobs->spec, row->sequence->request.limit, row->position, angles);
-        memcpy(words + angles_at(jobs, row), angles, floats * sizeof(float));
+        td_rope_angles(jobs->spec, row->sequence->request.limit, row->position, angles);
+        memcpy(words + angles_at(jobs, row), angles, jobs->layout.angle_words * sizeof(float));
     }
 }
 

@@ -1,9 +1,11 @@
-/* The CPU's table for attention to host pages.
+/* The job table: what the CPU's attention to host pages reads.
  *
- * The CPU may be many jobs behind, and reads the table while more are written.
- * Each slot has a place for its page
- * numbers and each hand-off row one for its angles, written once for a token. A job's records go in
- * a ring. The CPU itself copies the job's directory entry to the front, just before it runs it. */
+ * The CPU may be many jobs behind, and reads the table while more are written. So nothing that an
+ * unfinished job needs is overwritten. Each slot has a place for its page numbers and each hand-off
+ * row one for its angles, which are written once for a token. A job's records go in a ring.
+ *
+ * A program always reads the list at the front of the table. So each job has a directory entry of
+ * its own in the ring, which the CPU itself copies to the front just before it runs the job. */
 #ifndef TD_EXEC_JOBS_H
 #define TD_EXEC_JOBS_H
 
@@ -17,7 +19,8 @@ typedef struct td_jobs {
     const td_exec_shape *shape;
     td_span table;
     td_job_layout layout;
-    uint32_t next, job_at;
+    uint32_t job_at; /* in the ring: the directory entry of the job being written */
+    uint32_t next;   /* in the ring: the first free word */
 } td_jobs;
 
 /* `table` is the CPU's. */

@@ -5,7 +5,7 @@
 td_span td_page_span(const td_exec_memory *memory, uint32_t layer, td_page page)
 {
     const td_pages *pool = &memory->pools[page.tier][layer];
-    uint64_t bytes = td_page_bytes(memory->spec->heads);
+    uint64_t bytes = td_layer_page_bytes(memory->spec, layer);
     return td_subspan(pool->banks[page.number / pool->pages_per_bank],
                       page.number % pool->pages_per_bank * bytes, bytes);
 }
@@ -17,39 +17,15 @@ tandem_status td_copy_on_host(td_exec *exec, const char *name, tandem_error *err
                             (td_label){name, .track = TD_TRACE_HOST_COPIES}, err);
 }
 
-static void add_copies_on_write(td_exec *exec, const td_plan *plan, const td_share *share,
-                                td_tier tier)
-{
-    for (uint32_t layer = share->first_layer; layer < share->end_layer; layer++) {
-        for (const td_page_move *move = plan->copies; move < plan->copies + plan->copy_count;
-             move++) {
-            if (move->group == exec->spec->layers[layer].group && move->to.tier == tier)
-                td_copies_add(&exec->copies, td_page_span(exec->memory, layer, move->from),
-                              td_page_span(exec->memory, layer, move->to));
-        }
-    }
-}
-
-/* The CPU's attention is on its other queue, so its copies are waited for. */
-tandem_status td_copy_on_write(td_exec *exec, const td_plan *plan, tandem_error *err)
-{
-    const td_placement *placement = &exec->memory->placement;
-    for (uint32_t site = 0; plan->copy_count && site < placement->site_count; site++) {
-        add_copies_on_write(exec, plan, &placement->shares[site], TD_TIER_DEVICE);
-        TD_TRY(td_copy_on_site(exec, site, "copy on write", err));
-        add_copies_on_write(exec, plan, &placement->shares[site], TD_TIER_HOST);
-        TD_TRY(td_copy_on_host(exec, "copy on write", err));
-        TD_TRY(td_timeline_drain(&exec->timelines[TD_TIMELINE_HOST_COPY], err));
-    }
-    return TANDEM_OK;
-}
-
+/* The copies between `side`'s pool and the site's staging. Both halves of a migration list its
+ * pages in the same order, and so agree on their places there. */
 static void add_migrations(td_exec *exec, const td_plan *plan, const td_site *site, td_tier side,
                            td_tier to)
 {
     td_span staging = (to == TD_TIER_HOST ? site->pages_down : site->pages_up).on[side];
-    uint64_t bytes = td_page_bytes(exec->spec->heads), used = 0;
+    uint64_t used = 0;
     for (uint32_t layer = site->share->first_layer; layer < site->share->end_layer; layer++) {
+        uint64_t bytes = td_layer_page_bytes(exec->spec, layer);
         for (uint32_t i = 0; i < plan->migration_count; i++) {
             const td_page_move *move = &plan->migrations[i].move;
             if (move->group != exec->spec->layers[layer].group || move->to.tier != to)

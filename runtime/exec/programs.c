@@ -1,8 +1,13 @@
+/* Building programs. Around the model's own ops go those that only the executor knows of. A stage
+ * in which the CPU has a part is
+ *
+ *   load the table | unpark | merge | the stage's segments | hand off | park
+ *
+ * and a program has each of the four small ones only if its list has records. */
 #include "exec/programs.h"
 
 #include "exec/jobs.h"
 #include "exec/ops.h"
-#include "exec/timeline.h"
 
 typedef struct cached {
     td_program_key key;
@@ -11,35 +16,34 @@ typedef struct cached {
 } cached;
 
 typedef struct builder {
-    td_graph graph;
+    td_op_list list;
     const td_exec_memory *memory;
-    const td_site *site;
+    const td_site *site; /* that has the key's segments */
     td_program_key key;
 } builder;
 
 bool td_programs_init(td_programs *programs, const td_exec_memory *memory)
 {
-    *programs = (td_programs){memory, td_calloc(td_head_part(memory->spec) + 1, sizeof(td_bytes))};
-    return programs->by_part != NULL;
+    *programs = (td_programs){memory, td_calloc(memory->graph->segment_count, sizeof(td_bytes))};
+    return programs->by_segment != NULL;
 }
 
 void td_programs_destroy(td_programs *programs)
 {
-    for (uint32_t part = 0; programs->by_part && part <= td_head_part(programs->memory->spec);
-         part++) {
-        td_bytes *list = &programs->by_part[part];
+    for (uint32_t i = 0; programs->by_segment && i < programs->memory->graph->segment_count; i++) {
+        td_bytes *list = &programs->by_segment[i];
         for (size_t at = 0; at < list->size; at += sizeof(cached)) {
             const cached *c = (const cached *)(list->data + at);
             td_program_destroy(c->device, c->program);
         }
         td_bytes_free(list);
     }
-    td_free(programs->by_part);
+    td_free(programs->by_segment);
 }
 
 static bool has_list(const builder *b, td_list_id list)
 {
-    return b->key.lists >> list & 1;
+    return b->key.lists & td_list_bit(list);
 }
 
 /* The table is copied by an op that reads its own count from the upload. So it needs no submission
@@ -48,150 +52,158 @@ static void add_load(builder *b)
 {
     const td_span *uploads =
         b->key.kind == TD_PROGRAM_STEP ? b->site->step_uploads : b->site->stage_uploads;
-    td_graph *graph = &b->graph;
-    td_span table = graph->table;
-    graph->table = uploads[b->key.upload - 1];
-    graph->max_rows = (uint32_t)(table.size / sizeof(uint32_t) / TD_TABLE_ROW_WORDS);
-    td_graph_move(graph, (td_rows){graph->table, TD_TABLE_ROW_WORDS},
-                  (td_rows){table, TD_TABLE_ROW_WORDS}, TD_LIST_LOAD);
-    graph->table = table;
-    graph->max_rows = b->key.rows;
+    td_rows from = {uploads[b->key.upload], TD_TABLE_ROW_WORDS};
+    td_rows to = {b->list.table, TD_TABLE_ROW_WORDS};
+    b->list.table = from.span;
+    b->list.max_rows = (uint32_t)(to.span.size / sizeof(uint32_t) / TD_TABLE_ROW_WORDS);
+    td_add_op(&b->list, td_move_rows_op(from, to, TD_TABLE_ROW_WORDS, TD_LIST_LOAD));
+    b->list.table = to.span;
+    b->list.max_rows = b->key.rows;
 }
 
-static void add_head(builder *b)
+/* Moves the visitors' rows that bypass an attention: to their slots for TD_LIST_PARK, and back for
+ * TD_LIST_UNPARK. */
+static void add_parking(builder *b, const td_segment *attention, td_list_id list)
 {
-    const td_activations *shared = b->graph.at;
-    td_activations at = *shared;
-    if (b->key.kind == TD_PROGRAM_STAGE)
-        at.normed = b->site->parked;
-    if (b->key.kind == TD_PROGRAM_SCORE)
-        at.slots = b->site->spare_slots;
-    b->graph.at = &at;
-    b->graph.max_rows = b->key.samples;
-    td_graph_head(&b->graph, b->site->sampled[b->key.turn], TD_LIST_GATHER, TD_LIST_SAMPLE);
-    b->graph.at = shared;
+    const td_activations *at = b->list.at;
+    td_activation_set set = td_rows_bypassing(attention);
+    uint32_t slots = b->memory->placement.shape.max_running;
+    for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
+        if (!(set & td_activation_bit(a)))
+            continue;
+        td_rows rows = at->rows[a], parked = td_packed_rows(at, set, slots, b->site->parked, a);
+        if (list == TD_LIST_PARK)
+            td_add_op(&b->list, td_move_rows_op(rows, parked, rows.stride, list));
+        else
+            td_add_op(&b->list, td_move_rows_op(parked, rows, rows.stride, list));
+    }
 }
 
-static void add_attend(builder *b, uint32_t layer, td_tier tier)
+/* Folds partials that were computed elsewhere into an attention's result. */
+static void add_merge(builder *b, const td_segment *attention, td_rows partials)
 {
-    uint32_t group = b->memory->spec->layers[layer].group;
-    const td_exec_shape *shape = &b->memory->placement.shape;
-    uint32_t max_tokens = TD_MIN(shape->context, shape->pages[group][tier] * TD_PAGE_TOKENS);
-    uint32_t window = b->memory->spec->windows[group];
-    td_graph_attend(&b->graph, layer, &b->memory->pools[tier][layer],
-                    window ? TD_MIN(max_tokens, window) : max_tokens,
-                    tier == TD_TIER_HOST ? TD_JOB_LIST : TD_LIST_KV + group);
+    td_add_op(&b->list,
+              (td_op){TD_OP_MERGE, .list = TD_LIST_MERGE, .in = partials,
+                      .out = b->list.at->rows[TD_ACT_ATTENDED],
+                      .merge = {b->memory->spec->layers[attention->layer].attention.heads}});
 }
 
-static void add_enter(builder *b, uint32_t layer)
-{
-    const td_site *site = b->site;
-    const td_activations *at = b->graph.at;
-    td_graph_enter(&b->graph, layer, TD_LIST_ROWS);
-    if (has_list(b, TD_LIST_HAND_OFF) && site->is_direct)
-        td_graph_move(&b->graph, at->qkv,
-                      (td_rows){site->qkv_down.on[TD_TIER_DEVICE], at->qkv.stride},
-                      TD_LIST_HAND_OFF);
-    if (has_list(b, TD_LIST_PARK))
-        td_graph_move(&b->graph, layer == b->memory->spec->layer_count ? at->normed : at->residual,
-                      site->parked, TD_LIST_PARK);
-}
-
-static void add_leave(builder *b, uint32_t layer)
+/* Takes up the rows for which the CPU has attended. Without direct access, pass.c has copied its
+ * partials to the device. */
+static void add_stage_start(builder *b, const td_segment *attention)
 {
     const td_site *site = b->site;
-    const td_activations *at = b->graph.at;
-    td_rows partials_up = {site->partials_up.on[TD_TIER_DEVICE], at->attended.stride};
+    td_rows in_host_memory = {site->partials_up.on[TD_TIER_DEVICE], site->spare_partials.stride};
     if (has_list(b, TD_LIST_UNPARK))
-        td_graph_move(&b->graph, site->parked, at->residual, TD_LIST_UNPARK);
+        add_parking(b, attention, TD_LIST_UNPARK);
     if (has_list(b, TD_LIST_MERGE))
-        td_graph_merge(&b->graph, site->is_direct ? partials_up : site->spare_partials,
-                       TD_LIST_MERGE);
-    td_graph_leave(&b->graph, layer, TD_LIST_ROWS);
+        add_merge(b, attention, site->is_direct ? in_host_memory : site->spare_partials);
 }
 
-static void add_part(builder *b, uint32_t part)
+/* Hands rows to the CPU. Without direct access, pass.c copies them afterwards. */
+static void add_stage_end(builder *b, const td_segment *attention)
 {
-    uint32_t layer = td_part_layer(part);
-    if (part == TD_PART_EMBED)
-        td_graph_embed(&b->graph, TD_LIST_EMBED);
-    else if (part == td_head_part(b->memory->spec))
-        add_head(b);
-    else if (td_part_kind_of(part) == TD_PART_ENTER)
-        add_enter(b, layer);
-    else if (td_part_kind_of(part) == TD_PART_ATTEND)
-        add_attend(b, layer, TD_TIER_DEVICE);
-    else if (td_part_kind_of(part) == TD_PART_LEAVE)
-        add_leave(b, layer);
-    else
-        td_graph_experts(&b->graph, layer, TD_LIST_ROWS);
+    td_rows qkv = b->list.at->rows[TD_ACT_QKV];
+    td_rows in_host_memory = {b->site->qkv_down.on[TD_TIER_DEVICE], qkv.stride};
+    uint32_t width = td_activation_width(b->memory->spec, attention->layer, TD_ACT_QKV);
+    if (has_list(b, TD_LIST_HAND_OFF) && b->site->is_direct)
+        td_add_op(&b->list,
+                  td_move_rows_op(qkv, in_host_memory, TD_ROUND_UP(width, 4), TD_LIST_HAND_OFF));
+    if (has_list(b, TD_LIST_PARK))
+        add_parking(b, attention, TD_LIST_PARK);
 }
 
-static void add_parts(builder *b)
+static void add_attention(builder *b, const td_segment *segment, td_tier tier)
 {
-    b->graph.at = b->key.kind == TD_PROGRAM_EXTRA ? &b->site->side : &b->site->at;
-    b->graph.table = b->key.kind == TD_PROGRAM_STEP ? b->site->step_table : b->site->stage_table;
-    if (b->key.upload)
+    const td_layer_spec *layer = &b->memory->spec->layers[segment->layer];
+    const td_exec_shape *shape = &b->memory->placement.shape;
+    uint32_t max_tokens = TD_MIN(shape->context, shape->pages[layer->group][tier] * TD_PAGE_TOKENS);
+    uint32_t window = layer->attention.window;
+    b->list.pages = &b->memory->pools[tier][segment->layer];
+    b->list.kv_list = tier == TD_TIER_HOST ? TD_JOB_LIST : TD_LIST_KV + layer->group;
+    b->list.max_tokens = window ? TD_MIN(max_tokens, window) : max_tokens;
+    td_add_segment(&b->list, segment);
+}
+
+static void add_segments(builder *b)
+{
+    const td_graph *graph = b->memory->graph;
+    const td_segment *segments = graph->segments;
+    uint32_t first = b->key.first, end = b->key.end;
+    b->list.at = b->key.kind == TD_PROGRAM_SIDE ? &b->site->side : &b->site->at;
+    b->list.table = b->key.kind == TD_PROGRAM_STEP ? b->site->step_table : b->site->stage_table;
+    b->list.tokens = b->site->sampled[b->key.turn];
+    if (b->key.upload != TD_NO_UPLOAD)
         add_load(b);
-    for (uint32_t part = b->key.first; part < b->key.end; part++)
-        add_part(b, part);
+
+    if (td_follows_attention(graph, first))
+        add_stage_start(b, &segments[first - 1]);
+    for (const td_segment *segment = segments + first; segment < segments + end; segment++) {
+        if (segment->kind == TD_SEGMENT_HEAD)
+            b->list.max_rows = b->key.outputs;
+        if (segment->kind == TD_SEGMENT_ATTENTION)
+            add_attention(b, segment, TD_TIER_DEVICE);
+        else
+            td_add_segment(&b->list, segment);
+    }
+    if (end < graph->segment_count && segments[end].kind == TD_SEGMENT_ATTENTION)
+        add_stage_end(b, &segments[end]);
 }
 
-/* The layer's own attention has left the rotated queries behind. */
+/* A ring is its table and then its pages. The layer's own attention has left the queries behind. */
 static void add_ring(builder *b)
 {
-    const td_spec *spec = b->memory->spec;
     const td_exec_shape *shape = &b->memory->placement.shape;
+    const td_segment *segment = &b->memory->graph->segments[b->key.first];
+    const td_attention_spec *attention = &b->memory->spec->layers[segment->layer].attention;
     const td_site *site = b->site;
     td_span ring = site->rings[b->key.turn];
     uint64_t table_bytes = td_ring_table_bytes(shape);
-    td_pages pages = {shape->ring_pages, {td_subspan(ring, table_bytes, ring.size - table_bytes)}};
-    b->graph.at = &site->at;
-    b->graph.table = td_subspan(ring, 0, table_bytes);
-    td_op op = {
-        .kind = TD_OP_ATTENTION,
-        .table = b->graph.table,
-        .list = TD_LIST_KV,
-        .max_rows = b->key.rows,
-        .in = site->at.queries,
-        .out = site->spare_partials,
-        .scratch = site->at.scratch,
-        .attention = {spec->heads, pages, spec->attention_scale,
-                      shape->ring_pages * TD_PAGE_TOKENS},
-    };
-    b->graph.failed |= !td_bytes_append(&b->graph.ops, &op, sizeof(op));
-    td_graph_merge(&b->graph, site->spare_partials, TD_LIST_MERGE);
+    td_pages pages = {
+        shape->ring_pages,
+        {td_subspan(ring, table_bytes, shape->ring_pages * td_page_bytes(attention->heads))}};
+    b->list.at = &site->at;
+    b->list.table = td_subspan(ring, 0, table_bytes);
+    td_add_op(&b->list, (td_op){TD_OP_ATTENTION, .list = TD_LIST_KV,
+                                .in = site->at.rows[TD_ACT_QUERIES], .out = site->spare_partials,
+                                .attention = {attention->heads, pages, attention->scale,
+                                              shape->ring_pages * TD_PAGE_TOKENS}});
+    add_merge(b, segment, site->spare_partials);
 }
 
+/* The CPU reads and writes the staging of the site that has the layer. */
 static void add_job(builder *b)
 {
     td_activations at = b->memory->host;
-    at.qkv.span = b->site->qkv_down.on[TD_TIER_HOST];
-    at.attended.span = b->site->partials_up.on[TD_TIER_HOST];
-    b->graph.at = &at;
-    b->graph.table = b->memory->job_table;
-    add_attend(b, td_part_layer(b->key.first), TD_TIER_HOST);
-    b->graph.at = NULL;
+    at.rows[TD_ACT_QKV].span = b->site->qkv_down.on[TD_TIER_HOST];
+    at.rows[TD_ACT_ATTENDED].span = b->site->partials_up.on[TD_TIER_HOST];
+    b->list.at = &at;
+    b->list.table = b->memory->job_table;
+    add_attention(b, &b->memory->graph->segments[b->key.first], TD_TIER_HOST);
+    b->list.at = NULL;
 }
 
 static tandem_status build(const td_exec_memory *memory, cached *out, tandem_error *err)
 {
     const td_site *site = &memory->sites[td_site_of(&memory->placement, out->key.first)];
     const td_site *runs = out->key.kind == TD_PROGRAM_HOST ? &memory->sites[TD_CPU_SITE] : site;
-    builder b = {{.weights = runs->weights, .max_rows = out->key.rows}, memory, site, out->key};
+    builder b = {.list = {.weights = runs->weights, .max_rows = out->key.rows},
+                 .memory = memory,
+                 .site = site,
+                 .key = out->key};
     if (b.key.kind == TD_PROGRAM_HOST)
         add_job(&b);
     else if (b.key.kind == TD_PROGRAM_RING)
         add_ring(&b);
     else
-        add_parts(&b);
+        add_segments(&b);
 
     out->device = runs->device;
     tandem_status status =
-        b.graph.failed ? td_fail_no_memory(err)
-                       : td_program_create(out->device, (const td_op *)b.graph.ops.data,
-                                           b.graph.ops.size / sizeof(td_op), &out->program, err);
-    td_bytes_free(&b.graph.ops);
+        b.list.failed ? td_fail_no_memory(err)
+                      : td_program_create(out->device, (const td_op *)b.list.ops.data,
+                                          b.list.ops.size / sizeof(td_op), &out->program, err);
+    td_bytes_free(&b.list.ops);
     return status;
 }
 
@@ -203,22 +215,42 @@ static uint32_t bucket_for(uint32_t rows, uint32_t most)
     return TD_MIN(bucket, most);
 }
 
+/* A ring's program has no weights, so one serves all of a site's layers that attend alike. Gives
+ * the ATTENTION segment of the first of those. */
+static uint32_t first_attending_alike(const td_exec_memory *memory, uint32_t segment)
+{
+    const td_graph *graph = memory->graph;
+    const td_attention_spec *wanted =
+        &memory->spec->layers[graph->segments[segment].layer].attention;
+    uint32_t site = td_site_of(&memory->placement, segment);
+    for (uint32_t i = 0; graph->attentions[i] < segment; i++) {
+        const td_attention_spec *other =
+            &memory->spec->layers[td_layer_after_stage(graph, i)].attention;
+        if (td_heads_equal(other->heads, wanted->heads) && other->scale == wanted->scale &&
+            td_site_of(&memory->placement, graph->attentions[i]) == site)
+            return graph->attentions[i];
+    }
+    return segment;
+}
+
+/* One key for all those that give the same program. */
 static td_program_key canonical(const td_exec_memory *memory, td_program_key key)
 {
-    const td_placement *placement = &memory->placement;
-    const td_exec_shape *shape = &placement->shape;
-    uint32_t head = td_head_part(memory->spec);
+    const td_exec_shape *shape = &memory->placement.shape;
+    uint32_t head = td_head_segment(memory->graph);
     if (key.kind == TD_PROGRAM_HOST) /* the CPU has no grid to size */
         key.rows = shape->max_rows;
-    if (key.kind == TD_PROGRAM_RING) { /* it has no weights, so one serves all of a site's layers */
-        const td_share *share = &placement->shares[td_site_of(placement, key.first)];
-        key.first = key.end = td_part(share->first_layer, TD_PART_ATTEND);
+    if (key.kind == TD_PROGRAM_RING) {
+        key.first = first_attending_alike(memory, key.first);
+        key.end = key.first + 1;
     } else if (key.end <= head) {
-        key.samples = key.turn = 0;
+        key.outputs = key.turn = 0;
+    } else if (key.first == head) {
+        key.rows = 0;
     }
-    key.rows = bucket_for(key.first == head ? 0 : key.rows,
-                          key.kind == TD_PROGRAM_EXTRA ? shape->max_running : shape->max_rows);
-    key.samples = bucket_for(key.samples, shape->max_running);
+    key.rows =
+        bucket_for(key.rows, key.kind == TD_PROGRAM_SIDE ? shape->max_running : shape->max_rows);
+    key.outputs = bucket_for(key.outputs, shape->max_running);
     return key;
 }
 
@@ -226,7 +258,7 @@ tandem_status td_programs_get(td_programs *programs, td_program_key key, td_prog
                               tandem_error *err)
 {
     cached wanted = {.key = canonical(programs->memory, key)};
-    td_bytes *list = &programs->by_part[wanted.key.first];
+    td_bytes *list = &programs->by_segment[wanted.key.first];
     for (size_t at = 0; at < list->size; at += sizeof(cached)) {
         const cached *c = (const cached *)(list->data + at);
         if (memcmp(&c->key, &wanted.key, sizeof(wanted.key)) == 0) {

@@ -1,32 +1,39 @@
-/* The programs that steps are made of, each built on first use for a power-of-two bucket of rows.
- */
+/* The programs that steps are made of. Each is built on first use, for a power-of-two bucket of
+ * rows, and kept; so a warm step builds and allocates nothing. */
 #ifndef TD_EXEC_PROGRAMS_H
 #define TD_EXEC_PROGRAMS_H
 
 #include "layout/memory.h"
 
 typedef enum td_program_kind {
-    TD_PROGRAM_STEP,  /* parts for the main rows, from the step table */
-    TD_PROGRAM_STAGE, /* a stage's parts, or the head, from a batch table */
-    TD_PROGRAM_EXTRA, /* the same, in the side activations */
-    TD_PROGRAM_SCORE, /* the head, for rows of a prompt; it leaves the slots alone */
-    TD_PROGRAM_RING,  /* adds a ring's pages to the attention of part `first` */
-    TD_PROGRAM_HOST,  /* part `first` for the current job, on the CPU */
+    TD_PROGRAM_STEP,  /* segments for the main rows, from the step table */
+    TD_PROGRAM_STAGE, /* a stage's segments, or the head, from the stage table */
+    TD_PROGRAM_SIDE,  /* a stage's segments for a side batch, in the side activations */
+    TD_PROGRAM_RING,  /* adds a ring's pages to the attention of segment `first` */
+    TD_PROGRAM_HOST,  /* the ATTENTION segment `first` for the current job, on the CPU */
 } td_program_kind;
+
+#define TD_NO_UPLOAD UINT32_MAX
 
 /* All that a program depends on. It has no padding. */
 typedef struct td_program_key {
     uint32_t kind;
-    uint32_t first, end; /* parts, which are on one site */
-    uint32_t rows, samples;
-    uint32_t turn;   /* which of a pair: of buffers for samples, or of rings */
-    uint32_t upload; /* 1 + the step's turn or td_stage_upload(), if it loads its table; else 0 */
-    uint32_t lists;  /* a bit for each of UNPARK, MERGE, HAND_OFF and PARK that it has an op for */
+    uint32_t first, end; /* segments, which are on one site */
+    uint32_t rows;
+    uint32_t outputs; /* rows of the head */
+    uint32_t turn;    /* which of a pair it uses: of buffers for the head's tokens, or of rings */
+
+    /* Where it loads its table from: the step's turn, or a td_stage_upload(). TD_NO_UPLOAD if the
+     * table is on the device already. RING and HOST ignore it. */
+    uint32_t upload;
+
+    /* A td_list_bit() for each of the UNPARK, MERGE, HAND_OFF and PARK lists that has records. */
+    uint32_t lists;
 } td_program_key;
 
 typedef struct td_programs {
     const td_exec_memory *memory;
-    td_bytes *by_part; /* those that start there */
+    td_bytes *by_segment; /* the programs that start there */
 } td_programs;
 
 /* False if memory runs out; destroy it all the same. */

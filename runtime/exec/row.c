@@ -4,23 +4,27 @@
 typedef struct cursor {
     const td_page_table *table;
     td_tier tier;
-    uint32_t index, pages;
+    uint32_t index; /* in the page table */
+    uint32_t pages; /* of the tier, before that */
 } cursor;
 
 static uint32_t tokens_below(cursor *c, uint32_t position)
 {
-    for (; c->index < position / TD_PAGE_TOKENS; c->index++)
-        c->pages += c->table->pages[c->index].tier == c->tier;
-    uint32_t rest = position % TD_PAGE_TOKENS;
-    return c->pages * TD_PAGE_TOKENS +
-           (rest && c->table->pages[c->index].tier == c->tier ? rest : 0);
+    for (; c->index < position / TD_PAGE_TOKENS; c->index++) {
+        if (c->table->pages[c->index].tier == c->tier)
+            c->pages++;
+    }
+    uint32_t tokens = c->pages * TD_PAGE_TOKENS, in_last_page = position % TD_PAGE_TOKENS;
+    if (in_last_page && c->table->pages[c->index].tier == c->tier)
+        tokens += in_last_page;
+    return tokens;
 }
 
 static void describe_views(const td_spec *spec, uint32_t group, td_tier tier, td_row *rows,
                            uint32_t count)
 {
     const td_page_table *pages = &rows->sequence->request.kv.tables[group];
-    uint32_t window = spec->windows[group];
+    uint32_t window = spec->groups[group].window;
     cursor begin = {pages, tier, pages->first, 0}, end = begin;
     for (td_row *row = rows; row < rows + count; row++) {
         td_page page = pages->pages[row->position / TD_PAGE_TOKENS];

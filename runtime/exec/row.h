@@ -5,16 +5,18 @@
 #include "exec/sequence.h"
 #include "layout/table.h"
 
-/* As a TD_KV record needs it: tokens are counted along the pages that the pool holds. */
+/* What one pool holds of a row's context, as a KV record (abi/table.h) needs it. */
 typedef struct td_view {
-    uint32_t append, begin, end;
+    uint32_t append; /* the place in the pool for its own K and V; TD_NONE if that is the other */
+    uint32_t begin, end; /* the tokens that it sees, counted along the pages that this pool holds */
 } td_view;
 
 typedef struct td_row {
     td_sequence *sequence;
     uint32_t position;
-    bool streams;      /* the device attends to its host pages too */
-    uint32_t hand_off; /* its row in the buffers that the CPU sees */
+    bool streams;        /* the device attends to its host pages too */
+    uint32_t hand_off;   /* its row in the buffers that the CPU sees */
+    uint32_t last_index; /* of a visitor: its row in the last stage, where the head finds it */
     td_view views[TD_MAX_GROUPS][TD_TIERS];
 } td_row;
 

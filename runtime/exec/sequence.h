@@ -4,8 +4,6 @@
 
 #include "sched/sched.h"
 
-typedef struct td_sequence td_sequence;
-
 /* As SAMPLE's record has them (abi/table.h). */
 typedef struct td_sampling {
     float temperature;
@@ -13,29 +11,29 @@ typedef struct td_sampling {
     float top_p, min_p;
 } td_sampling;
 
-/* Takes the logits that follow position `score_at`; NULL if they are not finite. */
-typedef void td_score_fn(td_sequence *sequence, const float *logits);
+/* What the head gives for one row. */
+typedef struct td_output {
+    uint32_t position; /* of the row; the logits are for the token after it */
+    uint32_t token;    /* that the device drew; TD_NONE if the logits were not finite */
 
-/* Every request in a plan is the first member of one of these. */
-struct td_sequence {
-    td_sched_request request;
-    int32_t *tokens;      /* the first `request.known` are read */
-    td_sampling sampling; /* unless it samples on the host */
+    /* NULL for a new token that the device samples. Valid until the head runs again. */
+    const float *logits;
+} td_output;
+
+/* Takes an output whose next token is known already. */
+typedef void td_score_fn(void *user, const td_output *output);
+
+typedef struct td_sequence {
+    td_sched_request request; /* whose `sequence` points here */
+    int32_t *tokens;          /* the first `request.known` are read */
+    td_sampling sampling;     /* unless it samples on the host */
     uint64_t seed;
 
-    /* Positions of the prompt, but its last, that are still to be scored: once each, in order. */
-    uint32_t score_at, score_end;
-    td_score_fn *score;
+    td_score_fn *score; /* called once for each of `request.scores_left`, in order */
+    void *user;
 
-    /* Set at the end of a step that sampled for it. */
-    uint32_t sampled;    /* TD_NONE if the logits were not finite */
-    const float *logits; /* if it samples on the host; valid until the next step begins */
-};
-
-static inline td_sequence *td_sequence_of(const td_entry *entry)
-{
-    return (td_sequence *)entry->request;
-}
+    td_output drawn; /* set at the end of each step that gives it a new token */
+} td_sequence;
 
 /* Keys the noise for the token at `position`, so a draw is independent of batch and device. */
 static inline uint64_t td_noise_key(uint64_t seed, uint32_t position)

@@ -5,12 +5,12 @@
 typedef struct writer {
     const td_stage_batch *batch;
     const td_step *step;
-    const td_row *visitors;
+    td_row *visitors;
     td_table *table;
     uint32_t main_rows, rows;
 } writer;
 
-static const td_row *row_at(const writer *w, uint32_t index)
+static td_row *row_at(const writer *w, uint32_t index)
 {
     if (index < w->main_rows)
         return &w->step->rows[index];
@@ -22,10 +22,9 @@ static uint32_t slot_at(const writer *w, uint32_t index)
     return row_at(w, index)->sequence->request.slot;
 }
 
-/* The rows take up the result of `layer`'s attention. */
-static void add_arrivals(const writer *w, uint32_t layer)
+/* The rows take up the result of an attention in `group`. */
+static void write_start(const writer *w, uint32_t group)
 {
-    uint32_t group = w->step->spec->layers[layer].group;
     for (uint32_t i = w->main_rows; i < w->rows; i++)
         td_table_add_move(w->table, TD_LIST_UNPARK, slot_at(w, i), i);
     for (uint32_t i = 0; i < w->rows; i++) {
@@ -35,43 +34,37 @@ static void add_arrivals(const writer *w, uint32_t layer)
     }
 }
 
-static void add_hand_offs(const writer *w, uint32_t layer)
+/* The rows go on to an attention in `group`. */
+static void write_end(const writer *w, uint32_t group)
 {
     for (uint32_t i = 0; i < w->rows; i++) {
-        if (td_host_attends(row_at(w, i), w->step->spec->layers[layer].group))
+        if (td_host_attends(row_at(w, i), group))
             td_table_add_move(w->table, TD_LIST_HAND_OFF, i, row_at(w, i)->hand_off);
     }
+    for (uint32_t i = w->main_rows; i < w->rows; i++)
+        td_table_add_move(w->table, TD_LIST_PARK, i, slot_at(w, i));
 }
 
-static void park_last_main_rows(const writer *w)
+void td_stage_write(const td_stage_batch *batch, const td_graph *graph, const td_step *step,
+                    td_row *visitors, td_table *table)
 {
-    const td_plan *plan = w->batch->step;
-    uint32_t end = 0;
-    for (const td_entry *entry = plan->entries; entry < plan->entries + plan->entry_count;
-         entry++) {
-        end += entry->is_visitor ? 0 : entry->count;
-        if (!entry->is_visitor && entry->reaches_end)
-            td_table_add_move(w->table, TD_LIST_PARK, end - 1, entry->request->slot);
-    }
-}
-
-void td_stage_write(const td_stage_batch *batch, const td_step *step, const td_row *visitors,
-                    td_table *table)
-{
+    const td_layer_spec *layers = step->spec->layers;
     uint32_t main_rows = batch->has_main ? step->row_count : 0;
     const writer w = {batch, step, visitors, table, main_rows, main_rows + batch->visitor_count};
     assert(w.rows <= step->shape->max_rows);
     td_table_clear(table);
     *td_table_count(table, TD_LIST_ROWS) = w.rows;
 
-    if (batch->stage > 0)
-        add_arrivals(&w, batch->stage - 1);
-    for (uint32_t i = 0; batch->stage == 0 && i < w.rows; i++)
-        td_row_add_embed(row_at(&w, i), table);
-    if (batch->stage < step->spec->layer_count)
-        add_hand_offs(&w, batch->stage);
-    else if (batch->has_main)
-        park_last_main_rows(&w);
-    for (uint32_t i = main_rows; i < w.rows; i++)
-        td_table_add_move(table, TD_LIST_PARK, i, slot_at(&w, i));
+    if (batch->stage > 0) {
+        write_start(&w, layers[td_layer_after_stage(graph, batch->stage - 1)].group);
+    } else {
+        for (uint32_t i = 0; i < w.rows; i++)
+            td_row_add_embed(row_at(&w, i), table);
+    }
+    if (batch->stage < graph->attention_count) {
+        write_end(&w, layers[td_layer_after_stage(graph, batch->stage)].group);
+    } else {
+        for (uint32_t i = main_rows; i < w.rows; i++)
+            row_at(&w, i)->last_index = i;
+    }
 }

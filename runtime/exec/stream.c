@@ -1,16 +1,19 @@
 /* Prefill reads host pages on the device, since the CPU is far too slow for many rows. They go
- * there a ring at a time: the CPU gathers them in staging behind their table, one copy takes both
- * over, and the device attends to them and merges the result. Two rings take turns, so one is
- * filled while the other is read. */
+ * there a *ring* at a time:
+ *
+ *   the CPU gathers pages in staging, behind their table -> one copy takes both to the device
+ *     -> the device attends to them, and merges that into the layer's result
+ *
+ * Two rings take turns, so one is filled while the other is read. */
 #include "exec/internal.h"
 
 /* The rows of one request in one layer. */
 typedef struct streamer {
     td_exec *exec;
-    uint32_t layer, group, site;
+    uint32_t segment, layer, group, site;
     uint32_t first_row, end_row;
-    uint32_t next; /* in the page table */
-    uint32_t base; /* host tokens before it */
+    uint32_t next; /* the first page in the request's table that has not been looked at */
+    uint32_t base; /* the host tokens in earlier rings */
 } streamer;
 
 /* Adds the copies of the next host pages, and returns their number. */
@@ -31,6 +34,7 @@ static uint32_t gather(streamer *s, td_span to)
     return count;
 }
 
+/* The ring's pages are numbered from 0. Each row sees the part of its host view that is in them. */
 static void write_table(const streamer *s, uint32_t pages)
 {
     td_table *table = &s->exec->stage_table;
@@ -61,15 +65,16 @@ static tandem_status attend(const streamer *s, uint32_t half, uint32_t pages, ta
     const td_site *site = &exec->memory->sites[s->site];
     td_timeline *timeline = &exec->timelines[TD_TIMELINE_DEVICE];
     td_ticket *reader = &exec->sites[s->site].ring_readers[half];
-    uint32_t rows = s->end_row - s->first_row, part = td_part(s->layer, TD_PART_ATTEND);
+    uint32_t rows = s->end_row - s->first_row;
     td_span staged = site->ring_uploads[half].on[TD_TIER_DEVICE];
-    staged.size = td_ring_table_bytes(exec->step.shape) + pages * td_page_bytes(exec->spec->heads);
+    staged.size =
+        td_ring_table_bytes(exec->step.shape) + pages * td_layer_page_bytes(exec->spec, s->layer);
     td_copies_add(&exec->copies, staged, site->rings[half]);
     TD_TRY(td_timeline_copy(&exec->timelines[TD_TIMELINE_BUS], site->device, &exec->copies, *reader,
                             (td_label){"stream", td_copy_track(s->site), s->layer, rows}, err));
 
     td_program *program;
-    td_program_key key = {TD_PROGRAM_RING, part, part, .rows = rows, .turn = half};
+    td_program_key key = {.kind = TD_PROGRAM_RING, .first = s->segment, .rows = rows, .turn = half};
     TD_TRY(td_programs_get(&exec->programs, key, &program, err));
     TD_TRY(td_timeline_run(
         timeline, site->device, program, td_device_latest(site->device, TD_QUEUE_TRANSFER),
@@ -89,11 +94,13 @@ static tandem_status stream_request(streamer *s, tandem_error *err)
         uint32_t pages = gather(s, staging->on[TD_TIER_HOST]);
         if (pages == 0)
             return TANDEM_OK;
-        exec->next_ring = !half;
+        exec->next_ring = 1 - half;
+
+        /* The copies are only listed so far, and start once the ring has been read. */
         TD_TRY(td_timeline_wait(&exec->timelines[TD_TIMELINE_DEVICE], exec->rings_read[half], true,
                                 err));
         TD_TRY(td_timeline_trace(&exec->timelines[TD_TIMELINE_DEVICE],
-                                 err)); /* before it runs again */
+                                 err)); /* its time, before a rerun */
         td_timeline_poll(&exec->timelines[TD_TIMELINE_BUS]);
         TD_TRY(td_copy_on_host(exec, "gather", err));
         write_table(s, pages);
@@ -105,19 +112,25 @@ static tandem_status stream_request(streamer *s, tandem_error *err)
     }
 }
 
-tandem_status td_stream_layer(td_exec *exec, uint32_t layer, tandem_error *err)
+tandem_status td_stream_pages(td_exec *exec, uint32_t segment, tandem_error *err)
 {
     const td_step *step = &exec->step;
-    uint32_t group = exec->spec->layers[layer].group;
-    uint32_t site = td_site_of(&exec->memory->placement, td_part(layer, TD_PART_ATTEND));
+    uint32_t layer = exec->graph->segments[segment].layer, group = exec->spec->layers[layer].group;
     for (uint32_t first = 0, end = 0; step->streams && first < step->row_count; first = end) {
         const td_sequence *sequence = step->rows[first].sequence;
         while (end < step->row_count && step->rows[end].sequence == sequence)
             end++;
-        streamer s = {
-            exec, layer, group, site, first, end, sequence->request.kv.tables[group].first, 0};
-        if (step->rows[first].streams)
-            TD_TRY(stream_request(&s, err));
+        if (!step->rows[first].streams)
+            continue;
+        streamer s = {.exec = exec,
+                      .segment = segment,
+                      .layer = layer,
+                      .group = group,
+                      .site = td_site_of(&exec->memory->placement, segment),
+                      .first_row = first,
+                      .end_row = end,
+                      .next = sequence->request.kv.tables[group].first};
+        TD_TRY(stream_request(&s, err));
     }
     return TANDEM_OK;
 }

@@ -11,8 +11,8 @@ void td_copies_add(td_copies *copies, td_span from, td_span to)
         last->from_offset + last->size == copy.from_offset &&
         last->to_offset + last->size == copy.to_offset)
         last->size += copy.size;
-    else
-        copies->failed |= !td_bytes_append(list, &copy, sizeof(copy));
+    else if (!td_bytes_append(list, &copy, sizeof(copy)))
+        copies->failed = true;
 }
 
 static uint64_t traced_now_ns(const td_timeline *timeline)
@@ -27,6 +27,7 @@ static void trace_engine(const td_timeline *timeline, const char *name, uint64_t
         td_trace_add(timeline->trace, &(td_slice){name, TD_TRACE_ENGINE, start_ns, end_ns, {{0}}});
 }
 
+/* For one more submission: in the ring, and among the runs whose times a device remembers. */
 static tandem_status make_room(td_timeline *timeline, tandem_error *err)
 {
     TD_TRY(td_timeline_wait(timeline, TD_SUB_OR_ZERO(timeline->issued + 1, TD_TIMELINE_LENGTH),
@@ -38,9 +39,10 @@ static tandem_status make_room(td_timeline *timeline, tandem_error *err)
 
 static void append(td_timeline *timeline, td_submission work)
 {
-    work.launch_ns = work.device ? traced_now_ns(timeline) - work.launched_ns : 0;
-    if (work.device)
+    if (work.device) {
+        work.launch_ns = traced_now_ns(timeline) - work.launched_ns;
         trace_engine(timeline, "launch", work.launched_ns, work.launched_ns + work.launch_ns);
+    }
     timeline->ring[++timeline->issued % TD_TIMELINE_LENGTH] = work;
 }
 

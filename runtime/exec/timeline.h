@@ -1,5 +1,6 @@
-/* A timeline of work: submissions, to one device or several, numbered from 1 and seen to end in
- * order. It is what a scheduler's track is made of, and it writes their slices in the trace. */
+/* One of the machine's timelines (sched/order.h): submissions, to one device or several, numbered
+ * from 1 and seen to end in order. It maps each serial to a device's ticket, and writes the slices
+ * of the trace. */
 #ifndef TD_EXEC_TIMELINE_H
 #define TD_EXEC_TIMELINE_H
 
@@ -19,6 +20,7 @@ enum {
     TD_TRACE_TRACKS,
 };
 
+/* What the trace says of a submission. */
 typedef struct td_label {
     const char *name;
     uint32_t track, stage, rows;
@@ -28,17 +30,19 @@ typedef struct td_submission {
     td_device *device; /* NULL: there was nothing to do */
     td_ticket ticket;
     td_label label;
-    uint64_t launched_ns, launch_ns, busy_ns;
-    uint64_t seen_ns; /* to be done */
+    uint64_t launched_ns; /* when this thread began to submit it */
+    uint64_t launch_ns;   /* how long that took */
+    uint64_t busy_ns;     /* how long the device worked on it */
+    uint64_t seen_ns;     /* when this thread saw that it was done */
 } td_submission;
 
 /* Zero it, and set the first three fields. */
 typedef struct td_timeline {
     td_queue queue;
-    td_trace *trace; /* may be NULL */
-    bool is_timed;   /* it keeps `busy_ns` even without a trace */
-    uint64_t issued, done, traced;
-    uint64_t idle_ns[TD_TRACE_TRACKS]; /* since when */
+    td_trace *trace;               /* may be NULL */
+    bool is_timed;                 /* it keeps `busy_ns` even without a trace */
+    uint64_t issued, done, traced; /* the latest serial to be submitted, seen to end, and traced */
+    uint64_t idle_ns[TD_TRACE_TRACKS]; /* by track: when its latest slice ended */
     td_submission ring[TD_TIMELINE_LENGTH];
 } td_timeline;
 

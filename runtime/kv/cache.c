@@ -52,29 +52,33 @@ bool td_kv_uses_host(const td_kv *kv, const td_kv_sequence *sequence)
     return false;
 }
 
-bool td_kv_is_shared(const td_kv *kv, uint32_t group, td_page page)
-{
-    return kv->pools[group][page.tier].references[page.number] > 1;
-}
-
 uint32_t td_kv_window_start(const td_kv *kv, uint32_t group, uint32_t position)
 {
     return kv->windows[group] ? TD_SUB_OR_ZERO(position + 1, kv->windows[group]) : 0;
 }
 
-const td_page *td_kv_shared_tail(const td_kv *kv, const td_kv_sequence *sequence, uint32_t group,
-                                 uint32_t position)
+bool td_kv_can_resume_at(const td_kv *kv, const td_kv_sequence *sequence, uint32_t position)
 {
-    const td_page_table *table = &sequence->tables[group];
-    const td_page *page = &table->pages[position / TD_PAGE_TOKENS];
-    return position / TD_PAGE_TOKENS < table->end && td_kv_is_shared(kv, group, *page) ? page
-                                                                                       : NULL;
+    for (uint32_t group = 0; group < kv->group_count; group++) {
+        uint32_t first_seen = td_kv_window_start(kv, group, position);
+        if (sequence->tables[group].first > first_seen / TD_PAGE_TOKENS)
+            return false;
+    }
+    return true;
 }
 
 static void append(td_page_table *table, td_page page)
 {
     table->pages[table->end++] = page;
-    table->on_host += page.tier == TD_TIER_HOST;
+    if (page.tier == TD_TIER_HOST)
+        table->on_host++;
+}
+
+static void release(td_kv *kv, uint32_t group, td_page_table *table, td_page page)
+{
+    td_pool_release(&kv->pools[group][page.tier], page.number);
+    if (page.tier == TD_TIER_HOST)
+        table->on_host--;
 }
 
 void td_kv_extend(td_kv *kv, td_kv_sequence *sequence, uint32_t group, uint32_t tokens,
@@ -92,21 +96,18 @@ td_page_move td_kv_begin_move(td_kv *kv, const td_kv_sequence *sequence, uint32_
     return (td_page_move){group, index, from, {td_pool_take(&kv->pools[group][to]), to}};
 }
 
-void td_kv_switch_page(td_kv_sequence *sequence, const td_page_move *move)
+void td_kv_end_move(td_kv *kv, td_kv_sequence *sequence, const td_page_move *move)
 {
     td_page_table *table = &sequence->tables[move->group];
+    release(kv, move->group, table, move->from);
     table->pages[move->index] = move->to;
-    table->on_host += move->to.tier == TD_TIER_HOST;
-    table->on_host -= move->from.tier == TD_TIER_HOST;
-}
-
-void td_kv_end_move(td_kv *kv, const td_page_move *move)
-{
-    td_pool_release(&kv->pools[move->group][move->from.tier], move->from.number);
+    if (move->to.tier == TD_TIER_HOST)
+        table->on_host++;
 }
 
 void td_kv_share(td_kv *kv, const td_kv_sequence *from, uint32_t tokens, td_kv_sequence *to)
 {
+    assert(tokens % TD_PAGE_TOKENS == 0);
     for (uint32_t group = 0; group < kv->group_count; group++) {
         const td_page_table *source = &from->tables[group];
         td_page_table *table = &to->tables[group];
@@ -122,11 +123,8 @@ void td_kv_share(td_kv *kv, const td_kv_sequence *from, uint32_t tokens, td_kv_s
 
 static void release_before(td_kv *kv, uint32_t group, td_page_table *table, uint32_t index)
 {
-    for (; table->first < index; table->first++) {
-        td_page page = table->pages[table->first];
-        td_pool_release(&kv->pools[group][page.tier], page.number);
-        table->on_host -= page.tier == TD_TIER_HOST;
-    }
+    for (; table->first < index; table->first++)
+        release(kv, group, table, table->pages[table->first]);
 }
 
 void td_kv_trim(td_kv *kv, td_kv_sequence *sequence, uint32_t position)
@@ -143,4 +141,30 @@ void td_kv_release(td_kv *kv, td_kv_sequence *sequence)
         release_before(kv, group, table, table->end);
         table->first = table->end = 0;
     }
+}
+
+static bool shares_page_of(const td_kv *kv, const td_kv_sequence *sequence, uint32_t position)
+{
+    for (uint32_t group = 0; group < kv->group_count; group++) {
+        td_page page = sequence->tables[group].pages[position / TD_PAGE_TOKENS];
+        if (kv->pools[group][page.tier].references[page.number] > 1)
+            return true;
+    }
+    return false;
+}
+
+uint32_t td_kv_truncate(td_kv *kv, td_kv_sequence *sequence, uint32_t tokens)
+{
+    if (tokens % TD_PAGE_TOKENS && shares_page_of(kv, sequence, tokens))
+        tokens = td_page_start(tokens);
+    if (!td_kv_can_resume_at(kv, sequence, tokens)) {
+        td_kv_release(kv, sequence);
+        return 0;
+    }
+    for (uint32_t group = 0; group < kv->group_count; group++) {
+        td_page_table *table = &sequence->tables[group];
+        while (table->end > td_pages_for(tokens))
+            release(kv, group, table, table->pages[--table->end]);
+    }
+    return tokens;
 }

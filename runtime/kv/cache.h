@@ -1,6 +1,8 @@
 /* The paged KV cache as integers: a pool for each layer group and tier, and for each request a
  * page table for each group. A group's pages are on the device that runs its layers, or on the
- * host, in any mixture. */
+ * host, in any mixture.
+ *
+ * Only full pages are ever shared, and those never change, so no page is copied on writing. */
 #ifndef TD_KV_CACHE_H
 #define TD_KV_CACHE_H
 
@@ -8,13 +10,16 @@
 #include "base/arith.h"
 #include "kv/pool.h"
 
-#define TD_MAX_GROUPS 8U
-
 typedef enum td_tier {
     TD_TIER_DEVICE,
     TD_TIER_HOST,
     TD_TIERS,
 } td_tier;
+
+static inline td_tier td_other_tier(td_tier tier)
+{
+    return tier == TD_TIER_HOST ? TD_TIER_DEVICE : TD_TIER_HOST;
+}
 
 typedef struct td_page {
     uint32_t number;
@@ -25,7 +30,7 @@ typedef struct td_page {
 typedef struct td_page_table {
     td_page *pages;
     uint32_t first, end;
-    uint32_t on_host;
+    uint32_t on_host; /* how many of the held ones are in the host pool */
 } td_page_table;
 
 typedef struct td_kv_sequence {
@@ -35,6 +40,7 @@ typedef struct td_kv_sequence {
 typedef struct td_kv_group {
     uint32_t window; /* 0: a row sees all earlier tokens */
     uint32_t pages[TD_TIERS];
+    uint64_t page_bytes; /* over all its layers, to weigh the groups by; 0 in all: they are alike */
 } td_kv_group;
 
 typedef struct td_kv {
@@ -66,14 +72,9 @@ bool td_kv_sequence_init(td_kv_sequence *sequence, uint32_t group_count, uint32_
 void td_kv_sequence_destroy(td_kv_sequence *sequence);
 
 bool td_kv_uses_host(const td_kv *kv, const td_kv_sequence *sequence);
-bool td_kv_is_shared(const td_kv *kv, uint32_t group, td_page page);
 
 /* The first position that a row at `position` sees. */
 uint32_t td_kv_window_start(const td_kv *kv, uint32_t group, uint32_t position);
-
-/* The shared page that writing at `position` would change, or NULL. */
-const td_page *td_kv_shared_tail(const td_kv *kv, const td_kv_sequence *sequence, uint32_t group,
-                                 uint32_t position);
 
 /* These take pages, which the caller has made sure are free. */
 void td_kv_extend(td_kv *kv, td_kv_sequence *sequence, uint32_t group, uint32_t tokens,
@@ -81,13 +82,20 @@ void td_kv_extend(td_kv *kv, td_kv_sequence *sequence, uint32_t group, uint32_t 
 td_page_move td_kv_begin_move(td_kv *kv, const td_kv_sequence *sequence, uint32_t group,
                               uint32_t index, td_tier to);
 
-/* A move's two last steps: the table names the new page, and the old one is let go. */
-void td_kv_switch_page(td_kv_sequence *sequence, const td_page_move *move);
-void td_kv_end_move(td_kv *kv, const td_page_move *move);
+/* The table names the new page, and the old one is let go. */
+void td_kv_end_move(td_kv *kv, td_kv_sequence *sequence, const td_page_move *move);
 
-/* Gives an empty sequence the first `tokens` of another. Whichever then writes to a shared page
- * must copy it first. */
+/* Whether the sequence still has all that a row at `position` sees, which a window may have let go.
+ */
+bool td_kv_can_resume_at(const td_kv *kv, const td_kv_sequence *sequence, uint32_t position);
+
+/* Gives an empty sequence the first `tokens` of another: whole pages, at which it can resume. */
 void td_kv_share(td_kv *kv, const td_kv_sequence *from, uint32_t tokens, td_kv_sequence *to);
+
+/* Takes back the positions from `tokens` on, of a sequence that has at least that many and is in no
+ * step. Returns the tokens that it keeps, which are fewer if the page to write next is shared, and
+ * none if a window has let go of what comes before. The caller computes the rest again. */
+uint32_t td_kv_truncate(td_kv *kv, td_kv_sequence *sequence, uint32_t tokens);
 
 /* Lets go of the pages that no row at or after `position` sees. */
 void td_kv_trim(td_kv *kv, td_kv_sequence *sequence, uint32_t position);

@@ -7,13 +7,24 @@
 
 static td_text text_of(const td_prefix *prefix)
 {
-    return (td_text){prefix->tokens, prefix->length, prefix->variant, &prefix->kv};
+    return (td_text){prefix->tokens, prefix->length, prefix->salt, &prefix->kv};
 }
 
-static void unlink_prefix(td_prefix_index *index, td_prefix *prefix)
+static const char *salt_of(td_text text)
 {
-    *(prefix->older ? &prefix->older->newer : &index->oldest) = prefix->newer;
-    *(prefix->newer ? &prefix->newer->older : &index->newest) = prefix->older;
+    return text.salt ? text.salt : "";
+}
+
+static void unlink_prefix(td_prefix_index *index, const td_prefix *prefix)
+{
+    if (prefix->older)
+        prefix->older->newer = prefix->newer;
+    else
+        index->oldest = prefix->newer;
+    if (prefix->newer)
+        prefix->newer->older = prefix->older;
+    else
+        index->newest = prefix->older;
     index->count--;
 }
 
@@ -21,30 +32,41 @@ static void link_newest(td_prefix_index *index, td_prefix *prefix)
 {
     prefix->older = index->newest;
     prefix->newer = NULL;
-    *(index->newest ? &index->newest->newer : &index->oldest) = prefix;
+    if (index->newest)
+        index->newest->newer = prefix;
+    else
+        index->oldest = prefix;
     index->newest = prefix;
     index->count++;
 }
 
+/* Marks the references to its pages, from number `first` in the tables on, as the index's or not.
+ */
+static void set_kept(td_kv *kv, const td_prefix *prefix, uint32_t first, bool is_kept)
+{
+    for (uint32_t group = 0; group < kv->group_count; group++) {
+        const td_page_table *table = &prefix->kv.tables[group];
+        for (uint32_t i = TD_MAX(table->first, first); i < table->end; i++)
+            td_pool_set_kept(&kv->pools[group][table->pages[i].tier], table->pages[i].number,
+                             is_kept);
+    }
+}
+
+/* Leaves the prefix `pages` pages, or none if no request could resume there. */
 static void cut_to(td_kv *kv, td_prefix *prefix, uint32_t pages)
 {
     assert(prefix->moving == 0);
-    prefix->length = pages * TD_PAGE_TOKENS;
-    for (uint32_t group = 0; group < kv->group_count; group++) {
-        td_page_table *table = &prefix->kv.tables[group];
-        while (table->end > TD_MAX(table->first, pages)) {
-            td_page page = table->pages[--table->end];
-            td_pool_set_kept(&kv->pools[group][page.tier], page.number, false);
-            td_pool_release(&kv->pools[group][page.tier], page.number);
-            table->on_host -= page.tier == TD_TIER_HOST;
-        }
-    }
+    if (!td_kv_can_resume_at(kv, &prefix->kv, pages * TD_PAGE_TOKENS))
+        pages = 0;
+    set_kept(kv, prefix, pages, false);
+    prefix->length = td_kv_truncate(kv, &prefix->kv, pages * TD_PAGE_TOKENS);
 }
 
 static void free_prefix(td_prefix *prefix)
 {
     td_kv_sequence_destroy(&prefix->kv);
     td_free(prefix->tokens);
+    td_free(prefix->salt);
     td_free(prefix);
 }
 
@@ -64,15 +86,6 @@ void td_prefix_index_destroy(td_prefix_index *index, td_kv *kv)
     }
 }
 
-static bool holds_window_at(const td_kv *kv, const td_kv_sequence *sequence, uint32_t length)
-{
-    for (uint32_t group = 0; group < kv->group_count; group++) {
-        if (sequence->tables[group].first > td_kv_window_start(kv, group, length) / TD_PAGE_TOKENS)
-            return false;
-    }
-    return true;
-}
-
 static bool has_same_page(td_text a, td_text b, uint32_t position)
 {
     return memcmp(a.tokens + position, b.tokens + position, TD_PAGE_TOKENS * sizeof(int32_t)) == 0;
@@ -83,12 +96,12 @@ uint32_t td_prefix_match(const td_kv *kv, td_text source, td_text wanted, uint32
     uint32_t most = td_page_start(TD_MIN(source.length, wanted.length)), length = 0;
 
     /* Most sources share just what the best so far does, so the page after that is tried first. */
-    if (source.variant != wanted.variant || most <= to_beat ||
-        !has_same_page(source, wanted, td_page_start(to_beat)))
+    if (most <= to_beat || !has_same_page(source, wanted, td_page_start(to_beat)) ||
+        strcmp(salt_of(source), salt_of(wanted)) != 0)
         return 0;
     while (length < most && has_same_page(source, wanted, length))
         length += TD_PAGE_TOKENS;
-    return length > to_beat && holds_window_at(kv, source.kv, length) ? length : 0;
+    return length > to_beat && td_kv_can_resume_at(kv, source.kv, length) ? length : 0;
 }
 
 const td_kv_sequence *td_prefix_find(td_prefix_index *index, const td_kv *kv, td_text wanted,
@@ -97,8 +110,10 @@ const td_kv_sequence *td_prefix_find(td_prefix_index *index, const td_kv *kv, td
     td_prefix *best = NULL;
     for (td_prefix *prefix = index->newest; prefix; prefix = prefix->older) {
         uint32_t match = td_prefix_match(kv, text_of(prefix), wanted, *length);
-        best = match ? prefix : best;
-        *length = TD_MAX(*length, match);
+        if (match) {
+            best = prefix;
+            *length = match;
+        }
     }
     if (!best)
         return NULL;
@@ -114,26 +129,22 @@ static td_prefix *create_prefix(td_kv *kv, td_text text)
         return NULL;
     *prefix = (td_prefix){.tokens = td_calloc(text.length, sizeof(int32_t)),
                           .length = text.length,
-                          .variant = text.variant};
-    if (!prefix->tokens || !td_kv_sequence_init(&prefix->kv, kv->group_count, text.length)) {
+                          .salt = td_strdup(salt_of(text))};
+    if (!prefix->tokens || !prefix->salt ||
+        !td_kv_sequence_init(&prefix->kv, kv->group_count, text.length)) {
         free_prefix(prefix);
         return NULL;
     }
     memcpy(prefix->tokens, text.tokens, text.length * sizeof(int32_t));
     td_kv_share(kv, text.kv, text.length, &prefix->kv);
-    for (uint32_t group = 0; group < kv->group_count; group++) {
-        const td_page_table *table = &prefix->kv.tables[group];
-        for (const td_page *page = table->pages + table->first; page < table->pages + table->end;
-             page++)
-            td_pool_set_kept(&kv->pools[group][page->tier], page->number, true);
-    }
+    set_kept(kv, prefix, 0, true);
     return prefix;
 }
 
 void td_prefix_keep(td_prefix_index *index, td_kv *kv, td_text text)
 {
     text.length = td_page_start(text.length);
-    if (index->capacity == 0 || text.length == 0 || !holds_window_at(kv, text.kv, text.length))
+    if (index->capacity == 0 || text.length == 0 || !td_kv_can_resume_at(kv, text.kv, text.length))
         return;
     uint32_t known = text.length - 1;
     td_prefix *created = td_prefix_find(index, kv, text, &known) ? NULL : create_prefix(kv, text);
@@ -180,7 +191,7 @@ void td_prefix_reclaim(td_prefix_index *index, td_kv *kv, uint32_t group, td_tie
             uint32_t cut = cut_for(pool, table, tier, pages - td_pool_free(pool));
             if (cut == table->end)
                 break;
-            cut_to(kv, prefix, holds_window_at(kv, &prefix->kv, cut * TD_PAGE_TOKENS) ? cut : 0);
+            cut_to(kv, prefix, cut);
         }
         if (prefix->length == 0)
             drop(index, kv, prefix);
@@ -199,6 +210,5 @@ void td_prefix_end_move(td_kv *kv, td_prefix *prefix, const td_page_move *move)
     prefix->moving--;
     td_pool_set_kept(&kv->pools[move->group][move->from.tier], move->from.number, false);
     td_pool_set_kept(&kv->pools[move->group][move->to.tier], move->to.number, true);
-    td_kv_switch_page(&prefix->kv, move);
-    td_kv_end_move(kv, move);
+    td_kv_end_move(kv, &prefix->kv, move);
 }

@@ -1,22 +1,26 @@
 /* The prefix index: the full pages of ended requests, kept for later ones that start with the same
- * tokens. It compares the tokens themselves, so a match is never a collision. Full pages never
+ * tokens. It compares the keys themselves, so a match is never a collision. Full pages never
  * change, so sharing them needs no copy. */
 #ifndef TD_KV_PREFIX_H
 #define TD_KV_PREFIX_H
 
 #include "kv/cache.h"
 
-/* Tokens, and the pages that hold them. Only texts of one variant have the same KV. */
+/* Tokens, and the pages that hold them. The key is the tokens and the *salt*: texts share pages
+ * only if their salts are equal. It stands for whatever else the KV depends on, or should be kept
+ * apart by. NULL is the empty one. */
 typedef struct td_text {
     const int32_t *tokens;
-    uint32_t length, variant;
+    uint32_t length;
+    const char *salt;
     const td_kv_sequence *kv; /* NULL for a text that is only looked up */
 } td_text;
 
 typedef struct td_prefix {
     td_kv_sequence kv;
     int32_t *tokens;
-    uint32_t length, variant;
+    uint32_t length;
+    char *salt;
     uint32_t moving; /* pages on their way to the host; it stays as it is meanwhile */
     struct td_prefix *older, *newer;
 } td_prefix;

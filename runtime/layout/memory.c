@@ -14,33 +14,33 @@ static void reserve_unbound(td_site *site, td_region region, td_span *span, uint
 static void reserve(td_site *site, td_region region, td_span *span, uint64_t bytes)
 {
     reserve_unbound(site, region, span, bytes);
-    site->fits_bindings &= bytes <= TD_MIN(site->info->max_binding_bytes, MAX_TABLE_BYTES);
+    if (bytes > TD_MIN(site->info->max_binding_bytes, MAX_TABLE_BYTES))
+        site->fits_bindings = false;
 }
 
-static uint64_t row_bytes(uint32_t width)
+static uint64_t row_bytes(const td_site *site, td_activation activation)
 {
-    return (uint64_t)TD_ROUND_UP(width, 4) * sizeof(float);
+    return site->at.rows[activation].stride * sizeof(float);
 }
 
+/* For `count` rows like those of an activation. */
 static void reserve_rows(td_site *site, td_region region, td_rows *rows, uint64_t count,
-                         uint32_t width)
+                         td_activation like)
 {
-    rows->stride = TD_ROUND_UP(width, 4);
-    reserve(site, region, &rows->span, count * row_bytes(width));
+    rows->stride = site->at.rows[like].stride;
+    reserve(site, region, &rows->span, count * row_bytes(site, like));
 }
 
-static void plan_activations(const td_exec_memory *memory, td_site *site)
+static void plan_activations(const td_exec_memory *memory, uint32_t index, td_site *site)
 {
     const td_exec_shape *shape = &memory->placement.shape;
-    const td_share *share = site->share;
-    unsigned duties = (td_share_layers(share) ? TD_DUTY_DENSE | TD_DUTY_ATTENTION : 0) |
-                      (share->end_expert_layer > share->first_expert_layer ? TD_DUTY_EXPERTS : 0) |
-                      (share->embedding ? TD_DUTY_DENSE : 0) |
-                      (share->head ? TD_DUTY_DENSE | TD_DUTY_HEAD : 0);
-    td_span *spans[TD_MAX_ACTIVATIONS];
-    size_t count = td_activations_list(memory->spec, duties, shape->max_rows, shape->max_running,
-                                       &site->at, spans);
-    for (size_t i = 0; i < count; i++)
+    for (uint32_t i = 0; i < memory->graph->segment_count; i++) {
+        if (td_site_of(&memory->placement, i) == index)
+            td_activations_fit(&site->at, memory->spec, &memory->graph->segments[i],
+                               shape->max_rows, shape->max_running);
+    }
+    td_span *spans[TD_ACTIVATION_SPANS];
+    for (size_t i = 0, count = td_activations_spans(&site->at, spans); i < count; i++)
         reserve(site, TD_REGION_SCRATCH, spans[i], spans[i]->size);
 }
 
@@ -61,13 +61,14 @@ static bool plan_tables(const td_exec_memory *memory, td_site *site)
 
 static void plan_mailboxes(const td_exec_memory *memory, td_site *site)
 {
-    const td_spec *spec = memory->spec;
-    uint64_t bytes =
-        memory->placement.shape.max_rows * row_bytes(TD_MAX(spec->width, spec->experts.count));
-    for (size_t i = 0; i < TD_MAILBOXES; i++) {
-        reserve_unbound(site, TD_REGION_UPLOAD, &site->inboxes[i], bytes);
-        reserve_unbound(site, TD_REGION_READBACK, &site->outboxes[i], bytes);
+    const td_placement *placement = &memory->placement;
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < memory->graph->segment_count; i++) {
+        td_activation_set crossing = td_crossing_inputs(placement, i);
+        bytes = TD_MAX(bytes, td_packed_bytes(&site->at, crossing, placement->shape.max_rows));
     }
+    reserve_unbound(site, TD_REGION_UPLOAD, &site->inbox, bytes);
+    reserve_unbound(site, TD_REGION_READBACK, &site->outbox, bytes);
 }
 
 static void plan_head(const td_exec_memory *memory, td_site *site)
@@ -75,19 +76,29 @@ static void plan_head(const td_exec_memory *memory, td_site *site)
     uint64_t slots = memory->placement.shape.max_running;
     for (size_t turn = 0; turn < TD_COUNT(site->sampled); turn++)
         reserve(site, TD_REGION_SAMPLES, &site->sampled[turn], slots * sizeof(uint32_t));
-    reserve(site, TD_REGION_SCRATCH, &site->spare_slots, slots * sizeof(uint32_t));
     if (site->info->kind != TD_DEVICE_CPU)
-        reserve_rows(site, TD_REGION_READBACK, &site->host_logits, slots, memory->spec->vocab);
+        reserve_rows(site, TD_REGION_READBACK, &site->host_logits, slots, TD_ACT_LOGITS);
 }
 
+/* A side batch runs just after the main rows' attention, so it needs its own buffer for whatever is
+ * live there. It shares the others; allocate_site() fills those in. */
 static void plan_visitors(const td_exec_memory *memory, td_site *site)
 {
-    const td_spec *spec = memory->spec;
+    const td_graph *graph = memory->graph;
     uint32_t slots = memory->placement.shape.max_running;
-    reserve_rows(site, TD_REGION_SCRATCH, &site->parked, slots, spec->width);
-    reserve_rows(site, TD_REGION_SCRATCH, &site->side.residual, slots, spec->width);
-    reserve_rows(site, TD_REGION_SCRATCH, &site->side.attended, slots,
-                 td_partial_floats(spec->heads));
+    td_activation_set live = 0;
+    uint64_t parked_bytes = 0;
+    for (uint32_t i = 0; i < graph->attention_count; i++) {
+        const td_segment *attention = &graph->segments[graph->attentions[i]];
+        live |= attention->live_after;
+        parked_bytes =
+            TD_MAX(parked_bytes, td_packed_bytes(&site->at, td_rows_bypassing(attention), slots));
+    }
+    reserve(site, TD_REGION_SCRATCH, &site->parked, parked_bytes);
+    for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
+        if (live & td_activation_bit(a))
+            reserve_rows(site, TD_REGION_SCRATCH, &site->side.rows[a], slots, a);
+    }
 }
 
 static void plan_host_traffic(const td_exec_memory *memory, td_site *site)
@@ -95,53 +106,63 @@ static void plan_host_traffic(const td_exec_memory *memory, td_site *site)
     const td_spec *spec = memory->spec;
     const td_exec_shape *shape = &memory->placement.shape;
     const td_tier own = TD_TIER_DEVICE;
-    uint64_t rows = shape->max_rows + shape->max_running, page_bytes = td_page_bytes(spec->heads);
-    uint32_t partial_floats = td_partial_floats(spec->heads);
-    reserve(site, TD_REGION_READBACK, &site->qkv_down.on[own],
-            rows * row_bytes(td_qkv_floats(spec)));
-    reserve(site, TD_REGION_UPLOAD, &site->partials_up.on[own], rows * row_bytes(partial_floats));
-    reserve_rows(site, TD_REGION_SCRATCH, &site->spare_partials, shape->max_rows, partial_floats);
+    uint64_t rows = shape->max_rows + shape->max_running;
+    reserve(site, TD_REGION_READBACK, &site->qkv_down.on[own], rows * row_bytes(site, TD_ACT_QKV));
+    reserve(site, TD_REGION_UPLOAD, &site->partials_up.on[own],
+            rows * row_bytes(site, TD_ACT_ATTENDED));
+    reserve_rows(site, TD_REGION_SCRATCH, &site->spare_partials, shape->max_rows, TD_ACT_ATTENDED);
 
-    uint64_t moved_bytes = page_bytes * shape->max_migrations * td_share_layers(site->share);
+    uint64_t moved_bytes =
+        shape->max_migrations *
+        td_layers_page_bytes(spec, site->share->first_layer, site->share->end_layer);
     reserve_unbound(site, TD_REGION_READBACK, &site->pages_down.on[own], moved_bytes);
     reserve_unbound(site, TD_REGION_UPLOAD, &site->pages_up.on[own], moved_bytes);
-    uint64_t ring_bytes = td_ring_table_bytes(shape) + shape->ring_pages * page_bytes;
+    uint64_t ring_bytes =
+        td_ring_table_bytes(shape) + shape->ring_pages * td_largest_page_bytes(spec);
     for (size_t half = 0; half < TD_COUNT(site->rings); half++) {
         reserve_unbound(site, TD_REGION_UPLOAD, &site->ring_uploads[half].on[own], ring_bytes);
         reserve_unbound(site, TD_REGION_SCRATCH, &site->rings[half], ring_bytes);
     }
 }
 
+/* Q, K and V, and the result, are in the staging of whichever site has the layer. */
 static void plan_host_attention(td_exec_memory *memory)
 {
     const td_spec *spec = memory->spec;
     const td_exec_shape *shape = &memory->placement.shape;
     td_site *cpu = &memory->sites[TD_CPU_SITE];
-    memory->host.qkv.stride = TD_ROUND_UP(td_qkv_floats(spec), 4);
-    memory->host.attended.stride = td_partial_floats(spec->heads);
-    reserve_rows(cpu, TD_REGION_SCRATCH, &memory->host.queries,
-                 shape->max_rows + shape->max_running, spec->heads.count * spec->heads.dim);
-    reserve(cpu, TD_REGION_SCRATCH, &memory->host.scratch,
-            td_attention_scratch_bytes(shape->max_rows, spec->heads));
+    uint64_t scratch_bytes = 0;
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
+        td_heads heads = spec->layers[layer].attention.heads;
+        scratch_bytes = TD_MAX(scratch_bytes, td_attention_scratch_bytes(shape->max_rows, heads));
+    }
+    memory->host = td_activations_of(spec);
+    reserve_rows(cpu, TD_REGION_SCRATCH, &memory->host.rows[TD_ACT_QUERIES],
+                 shape->max_rows + shape->max_running, TD_ACT_QUERIES);
+    reserve(cpu, TD_REGION_SCRATCH, &memory->host.scratch, scratch_bytes);
     reserve(cpu, TD_REGION_UPLOAD, &memory->job_table, td_job_table_bytes(spec, shape));
 }
 
 static bool plan_pools(td_exec_memory *memory, td_tier tier)
 {
     const td_spec *spec = memory->spec;
+    const td_graph *graph = memory->graph;
     memory->pools[tier] = td_calloc(spec->layer_count, sizeof(td_pages));
-    for (uint32_t layer = 0; memory->pools[tier] && layer < spec->layer_count; layer++) {
-        bool is_host = tier == TD_TIER_HOST;
-        td_site *site =
-            &memory
-                 ->sites[is_host ? TD_CPU_SITE
-                                 : td_site_of(&memory->placement, td_part(layer, TD_PART_ATTEND))];
-        td_arena_reserve_pages(&site->regions[is_host ? TD_REGION_HOST_KV : TD_REGION_KV],
-                               site->info, &memory->pools[tier][layer],
+    if (!memory->pools[tier])
+        return false;
+    for (uint32_t i = 0; i < graph->attention_count; i++) {
+        uint32_t layer = td_layer_after_stage(graph, i);
+        td_site *site = &memory->sites[TD_CPU_SITE];
+        td_region region = TD_REGION_HOST_KV;
+        if (tier == TD_TIER_DEVICE) {
+            site = &memory->sites[td_site_of(&memory->placement, graph->attentions[i])];
+            region = TD_REGION_KV;
+        }
+        td_arena_reserve_pages(&site->regions[region], site->info, &memory->pools[tier][layer],
                                memory->placement.shape.pages[spec->layers[layer].group][tier],
-                               td_page_bytes(spec->heads));
+                               td_layer_page_bytes(spec, layer));
     }
-    return memory->pools[tier] != NULL;
+    return true;
 }
 
 static tandem_status plan_site(td_exec_memory *memory, uint32_t index, tandem_error *err)
@@ -152,6 +173,7 @@ static tandem_status plan_site(td_exec_memory *memory, uint32_t index, tandem_er
     site->info = &placement->devices[index];
     site->share = &placement->shares[index];
     site->fits_bindings = true;
+    site->at = td_activations_of(memory->spec);
     site->is_direct = site->info->kind == TD_DEVICE_CPU ||
                       (site->info->variants & TD_VARIANT_BIT(TD_VARIANT_DIRECT));
     placement->shares[index].attends = index == TD_CPU_SITE && has_host_pool;
@@ -159,7 +181,7 @@ static tandem_status plan_site(td_exec_memory *memory, uint32_t index, tandem_er
     if (!td_share_runs(site->share))
         return TANDEM_OK;
 
-    plan_activations(memory, site);
+    plan_activations(memory, index, site);
     if (td_is_multi_device(placement))
         plan_mailboxes(memory, site);
     if (site->share->head)
@@ -191,6 +213,7 @@ tandem_status td_exec_memory_plan(const td_placement *placement, td_exec_memory 
         return td_fail_no_memory(err);
     memory->placement = *placement;
     memory->spec = &placement->model->spec;
+    memory->graph = &placement->model->graph;
     tandem_status status = plan(memory, err);
     if (status) {
         td_exec_memory_destroy(memory);
@@ -230,8 +253,10 @@ static tandem_status allocate_site(td_site *site, td_device *cpu, tandem_error *
     }
     td_activations own = site->side;
     site->side = site->at;
-    site->side.residual = own.residual;
-    site->side.attended = own.attended;
+    for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
+        if (own.rows[a].span.size)
+            site->side.rows[a] = own.rows[a];
+    }
     return TANDEM_OK;
 }
 

@@ -21,9 +21,6 @@ typedef struct td_staging {
     td_span on[TD_TIERS];
 } td_staging;
 
-/* Rows pass between sites at most this many kinds at a time. */
-#define TD_MAILBOXES 2U
-
 typedef struct td_site {
     const td_device_info *info;
     const td_share *share;
@@ -37,27 +34,29 @@ typedef struct td_site {
     bool is_direct;
 
     td_activations at;
-    td_span step_table, step_uploads[2]; /* one step is prepared while another runs */
+    td_span step_table, step_uploads[2]; /* by turn: one step is prepared while another runs */
     td_span stage_table, *stage_uploads; /* by td_stage_upload() */
-    td_span inboxes[TD_MAILBOXES], outboxes[TD_MAILBOXES];
+    td_span inbox, outbox;               /* in host memory, for rows that cross between sites */
 
     /* With the head. */
-    td_span sampled[2], spare_slots;
+    td_span sampled[2];  /* by turn: each output's token */
     td_rows host_logits; /* absent on the CPU, whose logits are read in place */
 
     /* With a host pool. */
-    td_activations side; /* for an extra batch: what main rows keep between batches is separate */
-    td_rows parked;      /* by slot */
-    td_rows spare_partials;
-    td_staging qkv_down, partials_up; /* max_rows for the main rows, then a row for each slot */
-    td_staging pages_down, pages_up;
-    td_staging ring_uploads[2]; /* a table, then ring_pages pages */
-    td_span rings[2];
+    td_activations side; /* for a side batch: as `at`, but for what main rows keep between stages */
+    td_span parked;      /* the rows that bypass attention, packed, for each slot */
+    td_rows spare_partials; /* on the device, for partials that are about to be merged */
+    td_staging qkv_down;    /* for the CPU: max_rows for the main rows, then a row for each slot */
+    td_staging partials_up; /* from the CPU, in the same places */
+    td_staging pages_down, pages_up; /* a step's migrations to the host, and to the device */
+    td_staging ring_uploads[2];      /* a table, then ring_pages pages */
+    td_span rings[2];                /* on the device, for those uploads */
 } td_site;
 
 typedef struct td_exec_memory {
     td_placement placement;
     const td_spec *spec;
+    const td_graph *graph;
     td_site sites[TD_MAX_SITES];
     td_pages *pools[TD_TIERS]; /* by layer */
 
@@ -66,16 +65,18 @@ typedef struct td_exec_memory {
     td_span job_table;
 } td_exec_memory;
 
+/* Each stage table has an upload of its own, since many may be queued: one for the head, and for
+ * each stage one with the main rows and one without. */
 #define TD_HEAD_UPLOAD 0U
 
 static inline uint32_t td_stage_upload(uint32_t stage, bool has_main)
 {
-    return 1 + 2 * stage + has_main;
+    return 1 + 2 * stage + (has_main ? 1 : 0);
 }
 
 static inline uint32_t td_stage_uploads(const td_placement *placement)
 {
-    uint32_t stages = placement->model->spec.layer_count + 1;
+    uint32_t stages = placement->model->graph.attention_count + 1;
     return td_has_host_pool(&placement->shape) ? td_stage_upload(stages, false) : 1;
 }
 
@@ -92,8 +93,8 @@ void td_exec_memory_destroy(td_exec_memory *memory);
 
 typedef struct td_site_bytes {
     uint64_t weights, kv, scratch; /* in the site's own memory */
-    uint64_t backend;              /* there too: what its backend may take for itself */
-    uint64_t staging, host_kv;     /* in the host's */
+    uint64_t backend;              /* what its backend may take there for itself */
+    uint64_t staging, host_kv;     /* in the host's memory */
 } td_site_bytes;
 
 td_site_bytes td_site_bytes_of(const td_site *site);

@@ -1,30 +1,54 @@
 #include "layout/placement.h"
 
-static bool runs(const td_spec *spec, const td_share *share, uint32_t part)
+static bool runs(const td_share *share, const td_segment *segment)
 {
-    if (part == TD_PART_EMBED)
+    switch (segment->kind) {
+    case TD_SEGMENT_EMBED:
         return share->embedding;
-    uint32_t layer = td_part_layer(part);
-    if (layer == spec->layer_count)
+    case TD_SEGMENT_FINAL_NORM:
+    case TD_SEGMENT_HEAD:
         return share->head;
-    if (td_part_kind_of(part) == TD_PART_EXPERTS && spec->layers[layer].has_experts)
-        return layer >= share->first_expert_layer && layer < share->end_expert_layer;
-    return layer >= share->first_layer && layer < share->end_layer;
+    case TD_SEGMENT_EXPERTS:
+        return segment->layer >= share->first_expert_layer &&
+               segment->layer < share->end_expert_layer;
+    default:
+        return segment->layer >= share->first_layer && segment->layer < share->end_layer;
+    }
 }
 
-uint32_t td_site_of(const td_placement *placement, uint32_t part)
+uint32_t td_site_of(const td_placement *placement, uint32_t segment)
 {
     uint32_t site = placement->site_count - 1;
-    while (site > 0 && !runs(&placement->model->spec, &placement->shares[site], part))
+    while (site > 0 && !runs(&placement->shares[site], &placement->model->graph.segments[segment]))
         site--;
     return site;
+}
+
+td_activation_set td_inputs_from(const td_placement *placement, uint32_t segment, uint32_t site)
+{
+    const td_graph *graph = &placement->model->graph;
+    td_activation_set inputs = 0;
+    for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
+        if (graph->segments[segment].inputs & td_activation_bit(a) &&
+            td_site_of(placement, td_segment_holding(graph, segment, a)) == site)
+            inputs |= td_activation_bit(a);
+    }
+    return inputs;
+}
+
+td_activation_set td_crossing_inputs(const td_placement *placement, uint32_t segment)
+{
+    td_activation_set local = td_inputs_from(placement, segment, td_site_of(placement, segment));
+    return placement->model->graph.segments[segment].inputs & ~local;
 }
 
 bool td_is_multi_device(const td_placement *placement)
 {
     uint32_t running = 0;
-    for (uint32_t site = 0; site < placement->site_count; site++)
-        running += td_share_runs(&placement->shares[site]);
+    for (uint32_t site = 0; site < placement->site_count; site++) {
+        if (td_share_runs(&placement->shares[site]))
+            running++;
+    }
     return running > 1;
 }
 

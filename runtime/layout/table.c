@@ -5,7 +5,7 @@
 uint64_t td_step_table_bytes(const td_spec *spec, const td_exec_shape *shape)
 {
     uint64_t per_row =
-        TD_EMBED_WORDS + td_rope_count(spec) * spec->rotated_dim + spec->group_count * TD_KV_WORDS;
+        TD_EMBED_WORDS + td_rope_angle_floats(spec) + spec->group_count * TD_KV_WORDS;
     uint64_t per_request = TD_MOVE_WORDS + TD_SAMPLE_WORDS;
     for (uint32_t group = 0; group < spec->group_count; group++)
         per_request += td_pages_listed(shape, group, TD_TIER_DEVICE);
@@ -28,7 +28,7 @@ uint64_t td_ring_table_bytes(const td_exec_shape *shape)
 td_job_layout td_job_layout_of(const td_spec *spec, const td_exec_shape *shape)
 {
     td_job_layout at = {.largest_job_words = TD_JOB_ENTRY_WORDS + shape->max_rows * TD_KV_WORDS,
-                        .angle_words = td_rope_count(spec) * spec->rotated_dim};
+                        .angle_words = td_rope_angle_floats(spec)};
     at.ring_end = TD_JOB_ENTRY_WORDS + shape->max_running * (TD_JOB_ENTRY_WORDS + TD_KV_WORDS) +
                   3 * at.largest_job_words;
     at.angles_at = at.ring_end;

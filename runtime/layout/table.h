@@ -1,5 +1,8 @@
-/* Writing tables (abi/table.h). A *step table* has what a step's main rows need in every layer. A
- * *batch table* has what changes from one batch to the next, since visitors come and go. */
+/* The tables that ops read their rows from (abi/table.h): their lists, their sizes, and writing
+ * them.
+ *
+ * A *step table* has what a step's main rows need in every layer. A *stage table* has what changes
+ * from one stage to the next, since visitors come and go. */
 #ifndef TD_LAYOUT_TABLE_H
 #define TD_LAYOUT_TABLE_H
 
@@ -11,18 +14,23 @@
 #define TD_TABLE_ROW_WORDS 1024U
 
 typedef enum td_list_id {
-    TD_LIST_LOAD, /* the table's own rows, to be copied to the device */
-    TD_LIST_EMBED,
-    TD_LIST_ROWS,   /* only a count */
-    TD_LIST_GATHER, /* rows that give a token, to their place among the samples */
-    TD_LIST_SAMPLE,
-    TD_LIST_UNPARK,
-    TD_LIST_MERGE,
-    TD_LIST_HAND_OFF,
-    TD_LIST_PARK,
-    TD_LIST_KV, /* the first layer group's; the others follow */
+    TD_LIST_LOAD,     /* the table's own rows, to be copied to the device */
+    TD_LIST_EMBED,    /* each row's token */
+    TD_LIST_ROWS,     /* only a count: the rows that the dense ops take */
+    TD_LIST_GATHER,   /* the rows that give an output, to their place in the head */
+    TD_LIST_SAMPLE,   /* how each output is sampled */
+    TD_LIST_UNPARK,   /* visitors, from their slots to their rows */
+    TD_LIST_MERGE,    /* partials, into the rows that they belong to */
+    TD_LIST_HAND_OFF, /* rows whose Q, K and V go to the CPU */
+    TD_LIST_PARK,     /* visitors, from their rows to their slots */
+    TD_LIST_KV,       /* the rows that attend in the first group; the other groups follow */
     TD_LISTS = TD_LIST_KV + TD_MAX_GROUPS,
 } td_list_id;
+
+static inline uint32_t td_list_bit(td_list_id list)
+{
+    return 1U << list;
+}
 
 #define TD_DIRECTORY_WORDS TD_LIST_AT(TD_LISTS)
 
@@ -47,7 +55,7 @@ static inline uint32_t td_pages_listed(const td_exec_shape *shape, uint32_t grou
 /* Enough for any step. It grows with the device pool, and never beyond that with the context. */
 uint64_t td_step_table_bytes(const td_spec *spec, const td_exec_shape *shape);
 
-/* Enough for any batch, and for the head. */
+/* Enough for any stage, and for the head. */
 uint64_t td_stage_table_bytes(const td_exec_shape *shape);
 
 /* Of the table at the start of a ring. */

@@ -1,1 +1,1 @@
-td_module(USES runtime/base runtime/os runtime/quant runtime/formats runtime/device)
+td_module(FOLDERS families USES runtime/base runtime/os runtime/quant runtime/formats runtime/device)

@@ -1,76 +1,110 @@
 #include "model/activations.h"
 
-typedef struct lister {
-    unsigned duties;
-    td_span **spans;
-    size_t count;
-} lister;
-
-static void add_span(lister *l, unsigned users, td_span *span, uint64_t bytes)
+uint32_t td_activation_width(const td_spec *spec, uint32_t layer, td_activation activation)
 {
-    if (!(l->duties & users) || !bytes)
-        return;
-    span->size = bytes;
-    l->spans[l->count++] = span;
-}
-
-static void add_rows(lister *l, unsigned users, td_rows *rows, uint64_t count, uint32_t width)
-{
-    rows->stride = TD_ROUND_UP(width, 4);
-    add_span(l, users, &rows->span, count * rows->stride * sizeof(float));
-}
-
-/* A mixture states one even if none of its layers is dense. */
-static uint32_t used_ffn_width(const td_spec *spec)
-{
-    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
-        if (!spec->layers[layer].has_experts)
-            return spec->ffn_width;
-    }
-    return 0;
-}
-
-static uint64_t scratch_bytes(const td_spec *spec, unsigned duties, uint32_t rows, uint32_t samples)
-{
-    uint32_t widest = TD_MAX(used_ffn_width(spec), spec->heads.count * spec->heads.dim);
-    const struct {
-        unsigned users;
-        uint64_t bytes;
-    } needs[] = {
-        {TD_DUTY_DENSE, td_matmul_scratch_bytes(rows, widest)},
-        {TD_DUTY_DENSE | TD_DUTY_EXPERTS, td_matmul_scratch_bytes(rows, spec->width)},
-        {TD_DUTY_EXPERTS, td_matmul_scratch_bytes(rows * spec->experts.picks, spec->experts.width)},
-        {TD_DUTY_ATTENTION, td_attention_scratch_bytes(rows, spec->heads)},
-        {TD_DUTY_HEAD, td_matmul_scratch_bytes(samples, spec->width)},
+    const td_ffn_spec *ffn = &spec->layers[layer].ffn;
+    td_heads heads = spec->layers[layer].attention.heads;
+    const uint32_t widths[TD_ACTIVATIONS] = {
+        [TD_ACT_RESIDUAL] = spec->width,
+        [TD_ACT_NORMED] = spec->width,
+        [TD_ACT_DELTA] = spec->width,
+        [TD_ACT_HIDDEN] = ffn->experts.count ? 0 : ffn->width,
+        [TD_ACT_QKV] = td_qkv_floats(heads),
+        [TD_ACT_QUERIES] = heads.count * heads.dim,
+        [TD_ACT_ATTENDED] = td_partial_floats(heads),
+        [TD_ACT_ROUTER_LOGITS] = ffn->experts.count,
+        [TD_ACT_EXPERT_HIDDEN] = ffn->experts.width,
+        [TD_ACT_EXPERT_OUT] = spec->width,
+        [TD_ACT_LOGITS] = spec->vocab,
     };
-    uint64_t most = 0;
-    for (size_t i = 0; i < TD_COUNT(needs); i++)
-        most = TD_MAX(most, needs[i].users & duties ? needs[i].bytes : 0);
-    return most;
+    return widths[activation];
 }
 
-size_t td_activations_list(const td_spec *spec, unsigned duties, uint32_t rows, uint32_t samples,
-                           td_activations *at, td_span *spans[TD_MAX_ACTIVATIONS])
+td_activations td_activations_of(const td_spec *spec)
 {
-    const unsigned dense = TD_DUTY_DENSE, attention = TD_DUTY_ATTENTION, experts = TD_DUTY_EXPERTS,
-                   head = TD_DUTY_HEAD;
-    uint64_t picks = (uint64_t)rows * spec->experts.picks;
-    lister l = {spec->experts.count ? duties : duties & ~experts, spans, 0};
+    td_activations at = {0};
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
+        for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
+            uint32_t width = td_activation_width(spec, layer, a);
+            at.rows[a].stride = TD_MAX(at.rows[a].stride, TD_ROUND_UP(width, 4));
+        }
+    }
+    return at;
+}
 
-    add_rows(&l, dense, &at->residual, rows, spec->width);
-    add_rows(&l, dense | experts | head, &at->normed, rows, spec->width);
-    add_rows(&l, dense | experts | head, &at->delta, TD_MAX(rows, samples), spec->width);
-    add_rows(&l, dense, &at->hidden, rows, used_ffn_width(spec));
-    add_rows(&l, dense | attention, &at->qkv, rows, td_qkv_floats(spec));
-    add_rows(&l, attention, &at->queries, rows, spec->heads.count * spec->heads.dim);
-    add_rows(&l, dense | attention, &at->attended, rows, td_partial_floats(spec->heads));
-    add_rows(&l, dense | experts, &at->scores, rows, spec->experts.count);
-    add_rows(&l, experts, &at->expert_hidden, picks, spec->experts.width);
-    add_rows(&l, experts, &at->expert_out, picks, spec->width);
-    add_span(&l, experts, &at->expert_map, picks * sizeof(uint32_t));
-    add_span(&l, experts, &at->expert_weights, picks * sizeof(float));
-    add_rows(&l, head, &at->logits, samples, spec->vocab);
-    add_span(&l, TD_DUTY_ALL, &at->scratch, scratch_bytes(spec, l.duties, rows, samples));
-    add_span(&l, dense | head, &at->slots, samples * sizeof(uint32_t));
-    return l.count;
+static uint64_t rows_bytes(const td_activations *at, td_activation activation, uint32_t count)
+{
+    return (uint64_t)count * at->rows[activation].stride * sizeof(float);
+}
+
+static void grow(td_span *span, uint64_t bytes)
+{
+    span->size = TD_MAX(span->size, bytes);
+}
+
+void td_activations_fit(td_activations *at, const td_spec *spec, const td_segment *segment,
+                        uint32_t rows, uint32_t slots)
+{
+    const td_layer_spec *layer = &spec->layers[segment->layer];
+    uint32_t picks = rows * layer->ffn.experts.picks, counts[TD_ACTIVATIONS];
+    for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
+        if (a == TD_ACT_EXPERT_HIDDEN || a == TD_ACT_EXPERT_OUT)
+            counts[a] = picks;
+        else if (a == TD_ACT_LOGITS)
+            counts[a] = slots;
+        else
+            counts[a] = rows;
+        if (segment->uses & td_activation_bit(a))
+            grow(&at->rows[a].span, rows_bytes(at, a, counts[a]));
+    }
+
+    for (const td_node *node = segment->nodes; node < segment->nodes + segment->node_count;
+         node++) {
+        if (node->op == TD_OP_MATMUL) {
+            uint32_t inputs = segment->kind == TD_SEGMENT_HEAD ? slots : counts[node->in];
+            uint32_t cols = td_shape_of(spec, node->first_role, segment->layer).cols.size;
+            grow(&at->scratch, td_matmul_scratch_bytes(inputs, cols));
+        } else if (node->op == TD_OP_ATTENTION) {
+            grow(&at->scratch, td_attention_scratch_bytes(rows, layer->attention.heads));
+        } else if (node->op == TD_OP_ROUTE) {
+            grow(&at->expert_map, picks * sizeof(uint32_t));
+            grow(&at->expert_weights, picks * sizeof(float));
+        } else if (node->op == TD_OP_EMBED || node->op == TD_OP_SAMPLE) {
+            grow(&at->slots, 2 * sizeof(uint32_t) * slots);
+        }
+    }
+}
+
+size_t td_activations_spans(td_activations *at, td_span *spans[TD_ACTIVATION_SPANS])
+{
+    td_span *others[] = {&at->expert_map, &at->expert_weights, &at->scratch, &at->slots};
+    size_t count = 0;
+    for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
+        if (at->rows[a].span.size)
+            spans[count++] = &at->rows[a].span;
+    }
+    for (size_t i = 0; i < TD_COUNT(others); i++) {
+        if (others[i]->size)
+            spans[count++] = others[i];
+    }
+    return count;
+}
+
+uint64_t td_packed_bytes(const td_activations *at, td_activation_set set, uint32_t count)
+{
+    uint64_t bytes = 0;
+    for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
+        if (set & td_activation_bit(a))
+            bytes += TD_ROUND_UP(rows_bytes(at, a, count), TD_SPAN_ALIGN);
+    }
+    return bytes;
+}
+
+td_rows td_packed_rows(const td_activations *at, td_activation_set set, uint32_t count,
+                       td_span span, td_activation activation)
+{
+    td_activation_set before = set & (td_activation_bit(activation) - 1);
+    return (td_rows){
+        td_subspan(span, td_packed_bytes(at, before, count), rows_bytes(at, activation, count)),
+        at->rows[activation].stride};
 }

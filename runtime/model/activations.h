@@ -1,35 +1,41 @@
-/* The rows that a model's ops pass on, and which of them each duty needs. */
+/* The buffers for the rows that a model's ops pass on, and their sizes. */
 #ifndef TD_MODEL_ACTIVATIONS_H
 #define TD_MODEL_ACTIVATIONS_H
 
-#include "model/spec.h"
+#include "model/segments.h"
 
+/* Every layer uses the same buffers, so a stride is that of the widest layer. It is the same on
+ * every device. */
 typedef struct td_activations {
-    td_rows residual, normed, delta, hidden;
-    td_rows qkv, queries, attended;
-    td_rows scores;                    /* the router's, for each expert */
-    td_rows expert_hidden, expert_out; /* a row for each pick */
-    td_span expert_map, expert_weights;
-    td_rows logits;
+    td_rows rows[TD_ACTIVATIONS];
+    td_span expert_map, expert_weights; /* as ROUTE leaves them */
     td_span scratch;
-    td_span slots; /* each request's last sampled token */
+
+    /* The latest token that was drawn in each slot, which the next step may embed before the host
+     * has seen it. As many spare places follow, for the outputs that draw no token. */
+    td_span slots;
 } td_activations;
 
-/* What a device does, as a set of bits; each names functions of graph.h. */
-typedef enum td_duty {
-    TD_DUTY_DENSE = 1,     /* embed, enter and leave */
-    TD_DUTY_ATTENTION = 2, /* attend: from `qkv` to `attended` */
-    TD_DUTY_EXPERTS = 4,   /* experts: from `normed` and `scores` to `delta` */
-    TD_DUTY_HEAD = 8,      /* head */
-    TD_DUTY_ALL = 15,
-} td_duty;
+/* The floats in one row of an activation, in one layer. */
+uint32_t td_activation_width(const td_spec *spec, uint32_t layer, td_activation activation);
 
-#define TD_MAX_ACTIVATIONS 15U
+/* Has every stride, and no span. */
+td_activations td_activations_of(const td_spec *spec);
 
-/* Sizes `at` for steps of up to `rows` rows and for `samples` requests: sets every stride, and the
- * size of each span that the duties need. Lists those spans, for the caller to place, and returns
- * their number. */
-size_t td_activations_list(const td_spec *spec, unsigned duties, uint32_t rows, uint32_t samples,
-                           td_activations *at, td_span *spans[TD_MAX_ACTIVATIONS]);
+/* Grows the sizes of the spans to what a segment needs for `rows` rows and `slots` requests, which
+ * is also how many outputs the head takes at once. The caller then places the spans. */
+void td_activations_fit(td_activations *at, const td_spec *spec, const td_segment *segment,
+                        uint32_t rows, uint32_t slots);
+
+#define TD_ACTIVATION_SPANS (TD_ACTIVATIONS + 4)
+
+/* Lists the spans that have a size, and returns their number. */
+size_t td_activations_spans(td_activations *at, td_span *spans[TD_ACTIVATION_SPANS]);
+
+/* For a span that holds `count` rows of each activation in a set, one activation after another: its
+ * size, and where it has one of them. */
+uint64_t td_packed_bytes(const td_activations *at, td_activation_set set, uint32_t count);
+td_rows td_packed_rows(const td_activations *at, td_activation_set set, uint32_t count,
+                       td_span span, td_activation activation);
 
 #endif

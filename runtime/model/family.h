@@ -1,19 +1,28 @@
-/* The table of model families: what a family's files take for granted, and so do not state. */
+/* A model family: what its files take for granted, and so do not state. Each is a file in
+ * families/, and a row in family.c. */
 #ifndef TD_MODEL_FAMILY_H
 #define TD_MODEL_FAMILY_H
 
 #include <stdbool.h>
 #include <stddef.h>
 
+struct td_config;
+struct td_layer_spec;
+struct td_spec;
+
 /* Which layers attend within a window, unless a configuration's "layer_types" lists them. */
 typedef enum td_window_rule {
     TD_WINDOWS_NEVER,
     TD_WINDOWS_ALL,         /* all, if there is a "sliding_window" */
     TD_WINDOWS_IF_ASKED,    /* all, under "use_sliding_window" */
-    TD_WINDOWS_UPPER,       /* the same, from layer "max_window_layers" on */
+    TD_WINDOWS_UPPER,       /* under "use_sliding_window", from layer "max_window_layers" on */
     TD_WINDOWS_INTERLEAVED, /* all but each n-th; they have an unscaled RoPE of their own */
 } td_window_rule;
 
+/* Lets JSON be written without quoting it. */
+#define TD_JSON(...) #__VA_ARGS__
+
+/* Zero is what Llama does. */
 typedef struct td_family {
     const char *hf_name;   /* "model_type" */
     const char *gguf_name; /* "general.architecture"; NULL if its GGUFs take another family's */
@@ -21,18 +30,25 @@ typedef struct td_family {
     /* JSON. `transformers` leaves a setting out of a file where it has the family's default. */
     const char *hf_defaults;
 
+    /* What it computes. */
     td_window_rule windows;
-    bool gguf_interleaves; /* its converter reorders Q and K so that rotated pairs are neighbours */
-    bool has_qkv_biases;   /* whatever the settings say */
-    bool has_qk_norms;     /* each head of Q and K is normalised before it turns */
-    bool has_experts;      /* a GGUF of the llama architecture may have them too */
-    bool has_sparse_block; /* which is what its folders call the experts and their router */
-    bool is_fused;         /* Q, K and V are one tensor, as are gate and up */
-    bool rotates_partly;   /* "partial_rotary_factor" applies */
+    bool has_qkv_biases; /* whatever the settings say */
+    bool has_qk_norms;   /* each head of Q and K is normalised before it turns */
+    bool has_post_norms; /* as in td_layer_spec */
+    bool has_experts;    /* a GGUF of the llama architecture may have them too */
+    bool rotates_partly; /* "partial_rotary_factor" applies */
+    bool uses_gelu;      /* unless a folder's configuration names another activation */
 
-    /* Norms after attention and after the FFN, GELU, and an embedding scaled by the root of the
-     * width. In safetensors a norm's weights are stored less 1. */
-    bool is_gemma;
+    /* How its files store that. */
+    const char *activation_key; /* NULL: "hidden_act" */
+    float folder_norm_offset;   /* to be added to the norms' weights in a folder */
+    bool gguf_interleaves; /* its converter reorders Q and K so that rotated pairs are neighbours */
+    bool has_sparse_block; /* a folder names the experts and their router "block_sparse_moe" */
+    bool is_fused;         /* Q, K and V are one tensor, as are gate and up */
+
+    /* NULL, or reads what no field above expresses. `layer` is the one that all layers are then
+     * copied from, and the spec's sizes are set. Faults go to `config`. */
+    void (*read_own)(struct td_config *config, struct td_spec *spec, struct td_layer_spec *layer);
 } td_family;
 
 /* NULL if there is none of that name. */

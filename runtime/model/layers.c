@@ -52,17 +52,7 @@ static bool slides_by_rule(td_config *c, td_window_rule rule, uint32_t layer)
     return true;
 }
 
-static uint32_t group_for(td_spec *spec, uint32_t window)
-{
-    for (uint32_t group = 0; group < spec->group_count; group++) {
-        if (spec->windows[group] == window)
-            return group;
-    }
-    spec->windows[spec->group_count] = window;
-    return spec->group_count++;
-}
-
-static void read_groups(td_config *c, td_spec *spec)
+static void read_windows(td_config *c, td_spec *spec)
 {
     td_window_rule rule = rule_of(c);
     uint32_t window = read_window(c, rule);
@@ -79,15 +69,17 @@ static void read_groups(td_config *c, td_spec *spec)
             td_settings_fail(&c->s, TANDEM_E_FORMAT,
                              "\"layer_types\" has sliding_attention, but no \"sliding_window\" is "
                              "in use");
-        spec->layers[layer].group = group_for(spec, slides ? window : 0);
+        spec->layers[layer].attention.window = slides ? window : 0;
     }
 }
 
-static void read_mixtures(td_config *c, td_spec *spec)
+static void read_dense_layers(td_config *c, td_spec *spec)
 {
     uint32_t step = td_settings_count(&c->s, "decoder_sparse_step", 1, 1, UINT32_MAX);
-    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
-        spec->layers[layer].has_experts = (layer + 1) % step == 0;
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
+        if ((layer + 1) % step != 0)
+            spec->layers[layer].ffn.experts = (td_experts){0};
+    }
 
     const json_t *dense = td_settings_nested(&c->s, "mlp_only_layers", JSON_ARRAY);
     for (size_t i = 0; i < json_array_size(dense); i++) {
@@ -95,13 +87,13 @@ static void read_mixtures(td_config *c, td_spec *spec)
         if (!td_json_whole(json_array_get(dense, i), UINT32_MAX, &layer))
             td_settings_fail(&c->s, TANDEM_E_FORMAT, "\"mlp_only_layers\" must hold whole numbers");
         else if (layer < spec->layer_count)
-            spec->layers[layer].has_experts = false;
+            spec->layers[layer].ffn.experts = (td_experts){0};
     }
 }
 
 void td_layers_read(td_config *config, td_spec *spec)
 {
-    read_groups(config, spec);
-    if (spec->experts.count)
-        read_mixtures(config, spec);
+    read_windows(config, spec);
+    if (td_spec_experts(spec).count)
+        read_dense_layers(config, spec);
 }

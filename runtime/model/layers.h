@@ -4,7 +4,8 @@
 
 #include "model/spec.h"
 
-/* Fills the spec's layers and groups, once its sizes are read. Faults go to `config`. */
+/* For a spec whose layers are all alike so far, with no window and with any experts. Faults go to
+ * `config`. */
 void td_layers_read(td_config *config, td_spec *spec);
 
 #endif

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "model/rope_settings.h"
+#include "model/spec_settings.h"
 
 /* What the names of a text model's tensors start with. */
 typedef struct prefixes {
@@ -137,10 +138,10 @@ static reason reason_for(const resolver *r, td_role role, uint32_t layer)
     bool has_router_instead = role == TD_ROLE_GATE && find_spelling(r, TD_ROLE_ROUTER, layer);
     if (role == TD_ROLE_MIXER_NORM)
         return because_of_count(r, TD_KEY_LAYERS, spec->layer_count);
-    if (has_router_instead && spec->experts.count)
+    if (has_router_instead && r->config->family->has_experts)
         return because("mlp_only_layers", "or \"decoder_sparse_step\" makes that layer dense");
     if (has_router_instead || role == TD_ROLE_ROUTER || td_role_is_expert(role))
-        return because_of_count(r, TD_KEY_EXPERTS, spec->experts.count);
+        return because_of_count(r, TD_KEY_EXPERTS, td_spec_experts(spec).count);
     return role == TD_ROLE_OUTPUT ? because("tie_word_embeddings", "is not true") : (reason){""};
 }
 
@@ -168,16 +169,16 @@ static const td_tensor *take(resolver *r, tensor_name name, td_role_shape shape,
     return tensor;
 }
 
-/* The shape of a spelling's whole tensor, and the row where `role` starts in it. */
-static td_role_shape stored_shape(const td_spec *spec, const td_spelling *spelling, td_role role,
-                                  uint32_t *first_row)
+/* The shape of a spelling's whole tensor, and the row where the source starts in it. */
+static td_role_shape stored_shape(const td_spec *spec, const td_spelling *spelling,
+                                  const td_source *source, uint32_t *first_row)
 {
-    td_role_shape shape = td_shape_of(spec, spelling->first);
+    td_role_shape shape = td_shape_of(spec, spelling->first, source->layer);
     shape.rows.size = 0;
     for (td_role part = spelling->first; part <= spelling->last; part++) {
-        if (part == role)
+        if (part == source->role)
             *first_row = shape.rows.size;
-        shape.rows.size += td_shape_of(spec, part).rows.size;
+        shape.rows.size += td_shape_of(spec, part, source->layer).rows.size;
     }
     if (strchr(spelling->name, '#'))
         shape.experts = (td_side){1, TD_KEYS};
@@ -212,7 +213,7 @@ static void resolve_matrix(resolver *r, const td_spelling *spelling, const reaso
                            td_source *source)
 {
     uint32_t first_row = 0;
-    td_role_shape stored = stored_shape(r->spec, spelling, source->role, &first_row);
+    td_role_shape stored = stored_shape(r->spec, spelling, source, &first_row);
     bool is_stacked = !strchr(spelling->name, '#');
     source->matrices = r->strips;
 
@@ -249,7 +250,7 @@ static void resolve_role(resolver *r, td_model *model, td_role role, uint32_t la
     if (!spelling)
         spelling = td_spelling_next(r->config, role, &(size_t){0});
 
-    td_role_shape shape = td_shape_of(r->spec, role);
+    td_role_shape shape = td_shape_of(r->spec, role, layer);
     reason why = reason_for(r, role, layer);
     td_source *source = &model->sources[td_role_index(role, layer)];
     *source = (td_source){role, layer, .rows = shape.rows.size, .cols = shape.cols.size,
@@ -277,9 +278,9 @@ static void refuse_unused(resolver *r)
         if (r->used[i] || td_rope_owns_tensor(name) || is_vision(c, name))
             continue;
         char experts[128] = "";
-        if (r->spec->experts.count)
+        if (td_spec_experts(r->spec).count)
             snprintf(experts, sizeof(experts), " and \"%s\" %u",
-                     td_config_key(c, TD_KEY_EXPERTS).text, r->spec->experts.count);
+                     td_config_key(c, TD_KEY_EXPERTS).text, td_spec_experts(r->spec).count);
         td_settings_fail(
             &c->s, TANDEM_E_FORMAT, "tensor %s has no place in a %s model whose \"%s\" is %u%s",
             label_of(r, &tensors[i]).text, c->is_gguf ? c->family->gguf_name : c->family->hf_name,
@@ -302,45 +303,70 @@ static tandem_status resolve_all(td_config *config, td_model *model, tandem_erro
     }
     refuse_unused(&r);
     td_free(r.used);
-
-    /* Last, since a wrong head size shows more plainly in the tensors than in RoPE's lists. */
-    if (!config->s.status)
-        td_rope_read(config, &model->spec);
     return config->s.status;
 }
 
-static tandem_status create(td_config *config, td_model **out, tandem_error *err)
+/* The strips follow the sources: one for each role, and for each of an expert's three matrices. */
+static td_model *allocate(const td_spec *spec)
 {
-    td_spec spec;
-    TD_TRY(td_spec_read(config, &spec));
-
-    /* The strips follow the sources. */
-    size_t count = td_role_index(0, spec.layer_count);
-    size_t strips = count + (size_t)spec.layer_count * spec.experts.count * 3;
+    size_t sources = td_role_index(0, spec->layer_count), strips = sources;
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
+        strips += 3 * (size_t)spec->layers[layer].ffn.experts.count;
     td_model *model =
-        td_zalloc(sizeof(*model) + count * sizeof(td_source) + strips * sizeof(td_strip));
-    if (!model)
-        return td_fail_no_memory(err);
-    model->spec = spec;
-    model->path = config->checkpoint->path.text;
-    model->norm_offset = config->family->is_gemma && !config->is_gguf ? 1 : 0;
-    model->source_count = count;
-
-    tandem_status status = resolve_all(config, model, err);
-    if (status)
-        td_free(model);
-    else
-        *out = model;
-    return status;
+        td_zalloc(sizeof(*model) + sources * sizeof(td_source) + strips * sizeof(td_strip));
+    if (model) {
+        model->spec = *spec;
+        model->source_count = sources;
+    }
+    return model;
 }
 
-tandem_status td_model_create(const td_checkpoint *checkpoint, td_model **out, tandem_error *err)
+static tandem_status create(td_config *config, const td_spec *given, td_model **out,
+                            tandem_error *err)
+{
+    td_spec stated;
+    if (!given)
+        TD_TRY(td_spec_read(config, &stated));
+    td_model *model = allocate(given ? given : &stated);
+    if (!model)
+        return td_fail_no_memory(err);
+    model->path = config->checkpoint->path.text;
+    model->norm_offset = config->is_gguf ? 0 : config->family->folder_norm_offset;
+
+    /* RoPE is last, since a wrong head size shows more plainly in the tensors than in its lists. */
+    tandem_status status = resolve_all(config, model, err);
+    if (!status && !given) {
+        td_rope_read(config, &model->spec);
+        status = config->s.status;
+    }
+    if (status) {
+        td_free(model);
+        return status;
+    }
+    td_model_derive(model);
+    *out = model;
+    return TANDEM_OK;
+}
+
+void td_model_derive(td_model *model)
+{
+    td_spec_group_layers(&model->spec);
+    td_graph_build(&model->spec, &model->graph);
+}
+
+tandem_status td_model_create_as(const td_checkpoint *checkpoint, const td_spec *spec,
+                                 td_model **out, tandem_error *err)
 {
     *out = NULL;
     td_config config;
     tandem_status status = td_config_open(&config, checkpoint, err);
     if (!status)
-        status = create(&config, out, err);
+        status = create(&config, spec, out, err);
     td_config_close(&config);
     return status;
+}
+
+tandem_status td_model_create(const td_checkpoint *checkpoint, td_model **out, tandem_error *err)
+{
+    return td_model_create_as(checkpoint, NULL, out, err);
 }

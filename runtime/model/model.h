@@ -2,7 +2,7 @@
 #ifndef TD_MODEL_MODEL_H
 #define TD_MODEL_MODEL_H
 
-#include "model/roles.h"
+#include "model/segments.h"
 
 /* Consecutive rows of a tensor, which may hold other roles and experts too. */
 typedef struct td_strip {
@@ -20,6 +20,7 @@ typedef struct td_source {
 
 typedef struct td_model {
     td_spec spec;
+    td_graph graph;
     const char *path;
     float norm_offset; /* to be added to the stored weights of every norm */
     size_t source_count;
@@ -28,6 +29,13 @@ typedef struct td_model {
 
 /* The model borrows the checkpoint, and is freed with td_free(). */
 tandem_status td_model_create(const td_checkpoint *checkpoint, td_model **out, tandem_error *err);
+
+/* The same, with a spec in place of the one that the checkpoint's settings describe. */
+tandem_status td_model_create_as(const td_checkpoint *checkpoint, const td_spec *spec,
+                                 td_model **out, tandem_error *err);
+
+/* Sets what follows from the layers: the spec's groups, and the graph. */
+void td_model_derive(td_model *model);
 
 static inline bool td_model_is_tied(const td_model *model)
 {

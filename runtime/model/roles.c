@@ -1,28 +1,31 @@
 #include "model/roles.h"
 
-bool td_role_exists(const td_spec *spec, td_role role, uint32_t layer)
+bool td_role_exists(const td_spec *spec, td_role role, uint32_t index)
 {
+    const td_layer_spec *layer = &spec->layers[index];
     if (role == TD_ROLE_Q_NORM || role == TD_ROLE_K_NORM)
-        return spec->has_qk_norms;
+        return layer->attention.has_qk_norms;
     if (role == TD_ROLE_MIXER_POST_NORM || role == TD_ROLE_FFN_POST_NORM)
-        return spec->has_post_norms;
+        return layer->has_post_norms;
     if (role >= TD_ROLE_GATE && role <= TD_ROLE_DOWN)
-        return !spec->layers[layer].has_experts;
+        return layer->ffn.experts.count == 0;
     if (role == TD_ROLE_ROUTER || td_role_is_expert(role))
-        return spec->layers[layer].has_experts;
+        return layer->ffn.experts.count > 0;
     return true;
 }
 
-td_role_shape td_shape_of(const td_spec *spec, td_role role)
+td_role_shape td_shape_of(const td_spec *spec, td_role role, uint32_t index)
 {
+    const td_layer_spec *layer = &spec->layers[index];
+    const td_heads heads = layer->attention.heads;
     const td_side one = {1, TD_KEYS};
     const td_side width = {spec->width, TD_KEY_WIDTH};
-    const td_side head = {spec->heads.dim, TD_KEY_HEAD_DIM};
-    const td_side queries = {spec->heads.count * spec->heads.dim, TD_KEY_HEADS};
-    const td_side keys = {spec->heads.kv_count * spec->heads.dim, TD_KEY_KV_HEADS};
-    const td_side ffn = {spec->ffn_width, TD_KEY_FFN_WIDTH};
-    const td_side experts = {spec->experts.count, TD_KEY_EXPERTS};
-    const td_side expert_ffn = {spec->experts.width, TD_KEY_EXPERT_WIDTH};
+    const td_side head = {heads.dim, TD_KEY_HEAD_DIM};
+    const td_side queries = {heads.count * heads.dim, TD_KEY_HEADS};
+    const td_side keys = {heads.kv_count * heads.dim, TD_KEY_KV_HEADS};
+    const td_side ffn = {layer->ffn.width, TD_KEY_FFN_WIDTH};
+    const td_side experts = {layer->ffn.experts.count, TD_KEY_EXPERTS};
+    const td_side expert_ffn = {layer->ffn.experts.width, TD_KEY_EXPERT_WIDTH};
     const td_side vocab = {spec->vocab, TD_KEY_VOCAB};
 
     const td_role_shape shapes[TD_ROLES] = {
@@ -54,8 +57,8 @@ typedef enum condition {
     ALWAYS,
     IF_FUSED,
     IF_SPARSE_BLOCK,
-    IF_GEMMA,
-    UNLESS_GEMMA,
+    IF_POST_NORMS,
+    UNLESS_POST_NORMS,
 } condition;
 
 typedef struct entry {
@@ -113,8 +116,8 @@ static const entry hf_entries[] = {
     {ALONE(K_NORM, "self_attn.k_norm."), ALWAYS},
     {ALONE(MIXER_OUT, "self_attn.o_proj."), ALWAYS},
     {ALONE(MIXER_POST_NORM, "post_attention_layernorm."), ALWAYS},
-    {ALONE(FFN_NORM, "post_attention_layernorm."), UNLESS_GEMMA},
-    {ALONE(FFN_NORM, "pre_feedforward_layernorm."), IF_GEMMA},
+    {ALONE(FFN_NORM, "post_attention_layernorm."), UNLESS_POST_NORMS},
+    {ALONE(FFN_NORM, "pre_feedforward_layernorm."), IF_POST_NORMS},
     {ALONE(GATE, "mlp.gate_proj."), ALWAYS},
     {ALONE(UP, "mlp.up_proj."), ALWAYS},
     {ALONE(DOWN, "mlp.down_proj."), ALWAYS},
@@ -140,7 +143,7 @@ static bool holds(condition when, const td_family *family)
         return family->is_fused;
     if (when == IF_SPARSE_BLOCK)
         return family->has_sparse_block;
-    return when == ALWAYS || (when == IF_GEMMA) == family->is_gemma;
+    return when == ALWAYS || (when == IF_POST_NORMS) == family->has_post_norms;
 }
 
 const td_spelling *td_spelling_next(const td_config *config, td_role role, size_t *cursor)

@@ -1,4 +1,4 @@
-/* The parts that a model's tensors play, their shapes, and what files call them. */
+/* The roles that a model's tensors play, their shapes, and what files call them. */
 #ifndef TD_MODEL_ROLES_H
 #define TD_MODEL_ROLES_H
 
@@ -45,8 +45,8 @@ static inline bool td_role_is_expert(td_role role)
     return role >= TD_ROLE_EXPERT_GATE && role <= TD_ROLE_EXPERT_DOWN;
 }
 
-/* False if the layer has no such part. */
-bool td_role_exists(const td_spec *spec, td_role role, uint32_t layer);
+/* False if layer `index` has no weights in that role. */
+bool td_role_exists(const td_spec *spec, td_role role, uint32_t index);
 
 /* A side of a tensor, and the setting that gives it; that is TD_KEYS for a side of 1. */
 typedef struct td_side {
@@ -58,7 +58,7 @@ typedef struct td_role_shape {
     td_side cols, rows, experts;
 } td_role_shape;
 
-td_role_shape td_shape_of(const td_spec *spec, td_role role);
+td_role_shape td_shape_of(const td_spec *spec, td_role role, uint32_t index);
 
 /* One way of storing the roles from `first` to `last`, as the rows of one tensor in that order. */
 typedef struct td_spelling {

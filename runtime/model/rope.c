@@ -62,15 +62,33 @@ void td_rope_frequencies(const td_scaling *scaling, const td_divisors *divisors,
         out[i] = (float)(plain_frequency(scaling, i) / divisors->of[i]);
 }
 
-uint32_t td_rope_angles(const td_spec *spec, uint32_t limit, uint32_t position, float *out)
+void td_rope_angles(const td_spec *spec, uint32_t limit, uint32_t position, float *out)
 {
-    for (const td_rope *rope = spec->ropes; rope < spec->ropes + td_rope_count(spec); rope++) {
+    for (const td_rope *rope = spec->ropes; rope < spec->ropes + spec->rope_count; rope++) {
         const float *frequencies = rope->frequencies[td_rope_is_long(spec, limit)];
-        for (size_t i = 0; i < spec->rotated_dim / 2; i++) {
+        for (size_t i = 0; i < rope->rotated_dim / 2; i++) {
             float angle = (float)position * frequencies[i]; /* in f32, as models were trained */
             *out++ = cosf(angle) * rope->magnitude;
             *out++ = sinf(angle) * rope->magnitude;
         }
     }
-    return td_rope_count(spec) * spec->rotated_dim;
+}
+
+static uint32_t floats_before(const td_spec *spec, uint32_t rope)
+{
+    uint32_t floats = 0;
+    for (uint32_t i = 0; i < rope; i++)
+        floats += spec->ropes[i].rotated_dim;
+    return floats;
+}
+
+uint32_t td_rope_angle_floats(const td_spec *spec)
+{
+    return floats_before(spec, spec->rope_count);
+}
+
+uint32_t td_rope_offset(const td_spec *spec, uint32_t group)
+{
+    uint32_t rope = spec->groups[group].rope;
+    return rope == TD_NO_ROPE ? 0 : floats_before(spec, rope);
 }

@@ -4,11 +4,6 @@
 
 #include "model/spec.h"
 
-static inline uint32_t td_rope_count(const td_spec *spec)
-{
-    return spec->has_window_rope ? 2 : 1;
-}
-
 /* LongRoPE has one set of frequencies for short texts and one for long. Cached keys cannot be
  * turned again, so a request's set follows from `limit`, the most positions that it may compute.
  * Requests that differ in this must not share pages. */
@@ -17,15 +12,13 @@ static inline bool td_rope_is_long(const td_spec *spec, uint32_t limit)
     return spec->short_context && limit > spec->short_context;
 }
 
-/* For each of the model's RoPEs in turn, a cosine and a sine for each pair. Returns the number of
- * floats, td_rope_count() x `rotated_dim`. */
-uint32_t td_rope_angles(const td_spec *spec, uint32_t limit, uint32_t position, float *out);
+/* Writes a position's *angles*: for each of the model's RoPEs in turn, a cosine and a sine for each
+ * pair of dimensions. */
+void td_rope_angles(const td_spec *spec, uint32_t limit, uint32_t position, float *out);
 
-/* Where a layer group's start among those floats. */
-static inline uint32_t td_rope_offset(const td_spec *spec, uint32_t group)
-{
-    return spec->has_window_rope && spec->windows[group] ? spec->rotated_dim : 0;
-}
+/* The number of floats in those, and where a group's start among them. */
+uint32_t td_rope_angle_floats(const td_spec *spec);
+uint32_t td_rope_offset(const td_spec *spec, uint32_t group);
 
 /* A scaling as a divisor for each pair's frequency, over that of `theta` alone. */
 typedef struct td_divisors {

@@ -18,6 +18,12 @@
 
 #define ORIGINAL_CONTEXT "original_max_position_embeddings"
 
+/* Layers with a window may have a RoPE of their own. */
+enum {
+    FULL_ROPE,
+    WINDOW_ROPE
+};
+
 /* One RoPE, while it is being read. */
 typedef struct draft {
     td_scaling scaling;
@@ -37,9 +43,9 @@ bool td_rope_owns_tensor(const char *name)
            strstr(name, "rotary_emb");
 }
 
-static draft unscaled(const td_spec *spec, double theta)
+static draft unscaled(const td_spec *spec, const td_rope *rope, double theta)
 {
-    return (draft){.scaling = {spec->rotated_dim, theta, .factor = 1, .context = spec->context},
+    return (draft){.scaling = {rope->rotated_dim, theta, .factor = 1, .context = spec->context},
                    .divisors = {td_divisors_linear(1)},
                    .magnitude = 1};
 }
@@ -134,8 +140,8 @@ static void read_divisor_list(td_settings *s, const char *key, uint32_t pairs, t
 static void read_longrope(td_settings *s, draft *d, const td_spec *spec)
 {
     d->has_long_set = true;
-    read_divisor_list(s, "short_factor", spec->rotated_dim / 2, &d->divisors[0]);
-    read_divisor_list(s, "long_factor", spec->rotated_dim / 2, &d->divisors[1]);
+    read_divisor_list(s, "short_factor", d->scaling.rotated_dim / 2, &d->divisors[0]);
+    read_divisor_list(s, "long_factor", d->scaling.rotated_dim / 2, &d->divisors[1]);
     double factor = td_settings_positive(s, "factor", spec->context / d->scaling.context);
     d->magnitude = td_settings_positive(
         s, "attention_factor", factor > 1 ? sqrt(1 + log(factor) / log(d->scaling.context)) : 1);
@@ -174,10 +180,10 @@ typedef struct scope {
     char path[sizeof(td_path) + 32];
 } scope;
 
-static td_settings *enter(scope *inner, const td_settings *outer, section part)
+static td_settings *enter(scope *inner, const td_settings *outer, section nested)
 {
-    snprintf(inner->path, sizeof(inner->path), "%s, in \"%s\"", outer->path, part.key);
-    inner->s = (td_settings){part.object, inner->path, outer->status, outer->err};
+    snprintf(inner->path, sizeof(inner->path), "%s, in \"%s\"", outer->path, nested.key);
+    inner->s = (td_settings){nested.object, inner->path, outer->status, outer->err};
     return &inner->s;
 }
 
@@ -186,12 +192,12 @@ static section find_section(td_settings *s, const char *key)
     return (section){key, td_settings_nested(s, key, JSON_OBJECT)};
 }
 
-static void read_hf_rope(td_config *c, section part, double theta, td_spec *spec, td_rope *rope)
+static void read_hf_rope(td_config *c, section nested, double theta, td_spec *spec, td_rope *rope)
 {
     uint32_t outer_context = td_settings_count(&c->s, ORIGINAL_CONTEXT, 0, 2, TD_MAX_CONTEXT);
     scope inner;
-    td_settings *s = enter(&inner, &c->s, part);
-    draft d = unscaled(spec, read_theta(s, "rope_theta", theta));
+    td_settings *s = enter(&inner, &c->s, nested);
+    draft d = unscaled(spec, rope, read_theta(s, "rope_theta", theta));
     d.scaling.context =
         outer_context ? outer_context
                       : td_settings_count(s, ORIGINAL_CONTEXT, spec->context, 2, TD_MAX_CONTEXT);
@@ -200,27 +206,27 @@ static void read_hf_rope(td_config *c, section part, double theta, td_spec *spec
     c->s.status = s->status;
 }
 
-static void read_rotated_dim(td_config *c, section part, td_spec *spec)
+static uint32_t read_rotated_dim(td_config *c, section nested, uint32_t head_dim)
 {
     const char *key = "partial_rotary_factor";
     double share = td_settings_positive(&c->s, key, 1);
     scope inner;
-    share = td_settings_positive(enter(&inner, &c->s, part), key, share);
+    share = td_settings_positive(enter(&inner, &c->s, nested), key, share);
     c->s.status = inner.s.status;
 
-    spec->rotated_dim = (uint32_t)(spec->heads.dim * fmin(share, 1));
+    uint32_t rotated_dim = (uint32_t)(head_dim * fmin(share, 1));
     if (share != 1 && !c->family->rotates_partly)
         td_settings_fail(&c->s, TANDEM_E_UNSUPPORTED, "\"%s\" is not supported in a %s model", key,
                          c->family->hf_name);
-    if (share > 1 || spec->rotated_dim == 0 || spec->rotated_dim % 2)
+    if (share > 1 || rotated_dim == 0 || rotated_dim % 2)
         td_settings_fail(&c->s, TANDEM_E_FORMAT,
-                         "\"%s\" must give an even part of the head size of %u", key,
-                         spec->heads.dim);
+                         "\"%s\" must give an even part of the head size of %u", key, head_dim);
+    return rotated_dim;
 }
 
 /* `transformers` 5 writes "rope_parameters", by kind of layer if they differ. A "rope_scaling" that
  * a user adds to such a file replaces the scaling, and keeps the base. */
-static void read_hf(td_config *c, td_spec *spec)
+static void read_hf(td_config *c, td_spec *spec, uint32_t head_dim)
 {
     section scaling = find_section(&c->s, "rope_scaling");
     section parameters = find_section(&c->s, "rope_parameters");
@@ -237,13 +243,14 @@ static void read_hf(td_config *c, td_spec *spec)
     if (!json_object_size(scaling.object))
         scaling = parameters;
 
-    spec->split_halves = true;
-    spec->has_window_rope |= sliding.object != NULL;
-    read_rotated_dim(c, scaling, spec);
-    read_hf_rope(c, scaling, theta, spec, &spec->ropes[0]);
-    if (spec->has_window_rope)
+    if (sliding.object)
+        spec->rope_count = 2;
+    spec->ropes[FULL_ROPE] = spec->ropes[WINDOW_ROPE] =
+        (td_rope){.rotated_dim = read_rotated_dim(c, scaling, head_dim), .split_halves = true};
+    read_hf_rope(c, scaling, theta, spec, &spec->ropes[FULL_ROPE]);
+    if (spec->rope_count > WINDOW_ROPE)
         read_hf_rope(c, sliding, read_theta(&c->s, "rope_local_base_freq", DEFAULT_THETA), spec,
-                     &spec->ropes[1]);
+                     &spec->ropes[WINDOW_ROPE]);
 }
 
 /* Multiplies `divisors` by a tensor's. False if there is no such tensor. */
@@ -267,7 +274,7 @@ static bool apply_tensor(td_config *c, const char *name, uint32_t pairs, td_divi
 
 static void read_gguf_scaling(td_config *c, draft *d, td_spec *spec)
 {
-    uint32_t pairs = spec->rotated_dim / 2;
+    uint32_t pairs = d->scaling.rotated_dim / 2;
     td_key_name key = td_gguf_key(c, "rope.scaling.type");
     const char *kind = td_settings_text(&c->s, key.text, "linear");
     d->scaling.factor =
@@ -299,37 +306,45 @@ static void read_gguf_scaling(td_config *c, draft *d, td_spec *spec)
                          has_short ? LONG_DIVISORS : SHORT_DIVISORS);
 }
 
-static void read_gguf(td_config *c, td_spec *spec)
+static void read_gguf(td_config *c, td_spec *spec, uint32_t head_dim)
 {
     td_key_name key = td_gguf_key(c, "rope.dimension_count");
-    spec->rotated_dim = td_settings_count(&c->s, key.text, spec->heads.dim, 2, TD_MAX_HEAD_DIM);
-    if (spec->rotated_dim % 2)
+    uint32_t rotated_dim = td_settings_count(&c->s, key.text, head_dim, 2, TD_MAX_HEAD_DIM);
+    if (rotated_dim % 2)
         td_settings_fail(&c->s, TANDEM_E_FORMAT, "\"%s\" must be even", key.text);
 
     /* Without a stated head size, this alone shows a wrong number of heads. */
-    if (spec->rotated_dim > spec->heads.dim ||
-        (spec->rotated_dim < spec->heads.dim && !c->family->rotates_partly))
+    if (rotated_dim > head_dim || (rotated_dim < head_dim && !c->family->rotates_partly))
         td_settings_fail(&c->s, TANDEM_E_FORMAT,
                          "\"%s\" is %u, though with \"%s\" the head size is %u", key.text,
-                         spec->rotated_dim, td_config_key(c, TD_KEY_HEADS).text, spec->heads.dim);
-    spec->split_halves = !c->family->gguf_interleaves;
+                         rotated_dim, td_config_key(c, TD_KEY_HEADS).text, head_dim);
 
-    draft d =
-        unscaled(spec, read_theta(&c->s, td_gguf_key(c, "rope.freq_base").text, DEFAULT_THETA));
+    td_rope *full = &spec->ropes[FULL_ROPE], *window = &spec->ropes[WINDOW_ROPE];
+    *full = *window =
+        (td_rope){.rotated_dim = rotated_dim, .split_halves = !c->family->gguf_interleaves};
+    double theta = read_theta(&c->s, td_gguf_key(c, "rope.freq_base").text, DEFAULT_THETA);
+    draft d = unscaled(spec, full, theta);
     read_gguf_scaling(c, &d, spec);
-    finish(&c->s, &d, spec, &spec->ropes[0]);
-    if (spec->has_window_rope) {
-        d = unscaled(spec,
-                     read_theta(&c->s, td_gguf_key(c, "rope.freq_base_swa").text, DEFAULT_THETA));
-        finish(&c->s, &d, spec, &spec->ropes[1]);
+    finish(&c->s, &d, spec, full);
+    if (spec->rope_count > WINDOW_ROPE) {
+        theta = read_theta(&c->s, td_gguf_key(c, "rope.freq_base_swa").text, DEFAULT_THETA);
+        d = unscaled(spec, window, theta);
+        finish(&c->s, &d, spec, window);
     }
 }
 
 void td_rope_read(td_config *config, td_spec *spec)
 {
-    spec->has_window_rope = config->family->windows == TD_WINDOWS_INTERLEAVED;
+    uint32_t head_dim = spec->layers[0].attention.heads.dim; /* every family has one so far */
+    spec->rope_count = config->family->windows == TD_WINDOWS_INTERLEAVED ? 2 : 1;
     if (config->is_gguf)
-        read_gguf(config, spec);
+        read_gguf(config, spec, head_dim);
     else
-        read_hf(config, spec);
+        read_hf(config, spec, head_dim);
+
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
+        td_attention_spec *attention = &spec->layers[layer].attention;
+        attention->rope =
+            attention->window && spec->rope_count > WINDOW_ROPE ? WINDOW_ROPE : FULL_ROPE;
+    }
 }

@@ -4,8 +4,8 @@
 
 #include "model/spec.h"
 
-/* Fills the spec's rotation fields, once its sizes are read. YaRN may lengthen its context. Faults
- * go to `config`. */
+/* Fills the spec's RoPEs and gives each layer its own, once the layers are read. YaRN may lengthen
+ * the context. Faults go to `config`. */
 void td_rope_read(td_config *config, td_spec *spec);
 
 /* True for a tensor that describes the rotation, and is not a weight. */

@@ -1,135 +1,89 @@
 #include "model/spec.h"
 
-#include <math.h>
-#include <string.h>
+#include <assert.h>
 
-#include "model/layers.h"
-
-#define MAX_WIDTH (1U << 20)
-#define MAX_HEADS 1024U
-#define MAX_VOCAB (1U << 22)
-
-#define GEMMA_27B_LAYERS 62
-
-static void read_sizes(td_config *c, td_spec *spec)
+static uint32_t group_for(td_spec *spec, const td_attention_spec *attention)
 {
-    const td_tensor *embedding = td_checkpoint_find(c->checkpoint, "token_embd.weight");
-    int64_t vocab = embedding ? (int64_t)TD_MIN(embedding->shape[1], MAX_VOCAB) : TD_REQUIRED;
-
-    spec->layer_count = td_config_count(c, TD_KEY_LAYERS, TD_REQUIRED, 1, TD_MAX_LAYERS);
-    spec->width = td_config_count(c, TD_KEY_WIDTH, TD_REQUIRED, 1, MAX_WIDTH);
-    spec->ffn_width = td_config_count(c, TD_KEY_FFN_WIDTH, TD_REQUIRED, 1, MAX_WIDTH);
-    spec->vocab = td_config_count(c, TD_KEY_VOCAB, vocab ? vocab : 1, 1, MAX_VOCAB);
-    spec->context = td_config_count(c, TD_KEY_CONTEXT, TD_REQUIRED, 2, TD_MAX_CONTEXT);
-
-    td_key_name key = td_config_key(c, TD_KEY_EPSILON);
-    spec->epsilon = (float)td_settings_positive(&c->s, key.text, c->is_gguf ? TD_REQUIRED : 1e-6);
-    if (spec->epsilon >= 1)
-        td_settings_fail(&c->s, TANDEM_E_FORMAT, "\"%s\" must be below 1", key.text);
+    for (uint32_t group = 0; group < spec->group_count; group++) {
+        if (spec->groups[group].window == attention->window &&
+            spec->groups[group].rope == attention->rope)
+            return group;
+    }
+    assert(spec->group_count < TD_MAX_GROUPS);
+    spec->groups[spec->group_count] =
+        (td_group_spec){.window = attention->window, .rope = attention->rope};
+    return spec->group_count++;
 }
 
-static void read_heads(td_config *c, td_spec *spec)
+void td_spec_group_layers(td_spec *spec)
 {
-    td_heads *heads = &spec->heads;
-    heads->count = td_config_count(c, TD_KEY_HEADS, TD_REQUIRED, 1, MAX_HEADS);
-    heads->kv_count = td_config_count(c, TD_KEY_KV_HEADS, heads->count, 1, MAX_HEADS);
-    heads->dim = td_config_count(c, TD_KEY_HEAD_DIM, spec->width / heads->count, 1, MAX_WIDTH);
-
-    if (heads->count % heads->kv_count)
-        td_settings_fail(&c->s, TANDEM_E_FORMAT, "\"%s\" (%u) must divide \"%s\" (%u)",
-                         td_config_key(c, TD_KEY_KV_HEADS).text, heads->kv_count,
-                         td_config_key(c, TD_KEY_HEADS).text, heads->count);
-    if (heads->dim == 0 || heads->dim % 2 || heads->dim > TD_MAX_HEAD_DIM)
-        td_settings_fail(
-            &c->s, TANDEM_E_FORMAT,
-            "the head size (\"%s\", or \"%s\" over \"%s\") is %u, but must be even and at most %u",
-            td_config_key(c, TD_KEY_HEAD_DIM).text, td_config_key(c, TD_KEY_WIDTH).text,
-            td_config_key(c, TD_KEY_HEADS).text, heads->dim, TD_MAX_HEAD_DIM);
-    if (!c->is_gguf)
-        return;
-    td_key_name values = td_gguf_key(c, "attention.value_length");
-    if (td_settings_count(&c->s, values.text, heads->dim, 1, MAX_WIDTH) != heads->dim)
-        td_settings_fail(&c->s, TANDEM_E_UNSUPPORTED,
-                         "\"%s\" differs from the head size of %u (\"%s\"), which is not supported",
-                         values.text, heads->dim, td_config_key(c, TD_KEY_HEAD_DIM).text);
+    spec->group_count = 0;
+    for (td_layer_spec *layer = spec->layers; layer < spec->layers + spec->layer_count; layer++) {
+        layer->group = group_for(spec, &layer->attention);
+        spec->groups[layer->group].layer_count++;
+        spec->groups[layer->group].page_bytes += td_page_bytes(layer->attention.heads);
+    }
 }
 
-static void read_experts(td_config *c, td_spec *spec)
+void td_spec_set_kv_type(td_spec *spec, uint32_t kv_type)
 {
-    td_experts *experts = &spec->experts;
-    if (c->family->has_experts)
-        experts->count = td_config_count(c, TD_KEY_EXPERTS, TD_REQUIRED, 1, TD_MAX_EXPERTS);
-    else if (c->is_gguf)
-        experts->count = td_config_count(c, TD_KEY_EXPERTS, 0, 0, TD_MAX_EXPERTS);
-    if (!experts->count)
-        return;
-    experts->picks = td_config_count(c, TD_KEY_PICKS, TD_REQUIRED, 1, experts->count);
-    experts->width = td_config_count(c, TD_KEY_EXPERT_WIDTH, TD_REQUIRED, 1, MAX_WIDTH);
-    experts->renormalise = td_settings_flag(
-        &c->s, c->is_gguf ? td_gguf_key(c, "expert_weights_norm").text : "norm_topk_prob", true);
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
+        spec->layers[layer].attention.heads.kv_type = kv_type;
+    td_spec_group_layers(spec);
 }
 
-static td_gate read_gate(td_config *c)
+const char *td_spec_kv_type_name(const td_spec *spec)
 {
-    const char *key = c->family->is_gemma ? "hidden_activation" : "hidden_act";
-    const char *name = c->family->is_gemma ? "gelu_pytorch_tanh" : "silu";
-    if (!c->is_gguf)
-        name = td_settings_text(&c->s, key, name);
-    if (strcmp(name, "gelu_pytorch_tanh") == 0)
-        return TD_GATE_GELU;
-    if (strcmp(name, "silu") != 0 && strcmp(name, "swish") != 0)
-        td_settings_fail(&c->s, TANDEM_E_UNSUPPORTED,
-                         "\"%s\" is %s; only silu and gelu_pytorch_tanh are supported", key, name);
-    return TD_GATE_SILU;
+    return spec->layers[0].attention.heads.kv_type == TD_KV_F16 ? "f16" : "q8_0";
 }
 
-/* Scores are divided by its root. A GGUF does not state Gemma's, which is other than the head size
- * in the 27B model alone. */
-static double read_score_divisor(td_config *c, const td_spec *spec)
+td_experts td_spec_experts(const td_spec *spec)
 {
-    if (!c->family->is_gemma)
-        return spec->heads.dim;
-    if (!c->is_gguf)
-        return td_settings_positive(&c->s, "query_pre_attn_scalar", TD_REQUIRED);
-    return spec->layer_count == GEMMA_27B_LAYERS ? (double)spec->width / spec->heads.count
-                                                 : spec->heads.dim;
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
+        if (spec->layers[layer].ffn.experts.count)
+            return spec->layers[layer].ffn.experts;
+    }
+    return (td_experts){0};
 }
 
-tandem_status td_spec_read(td_config *config, td_spec *spec)
+uint64_t td_layers_page_bytes(const td_spec *spec, uint32_t first, uint32_t end)
 {
-    const td_family *family = config->family;
-    *spec = (td_spec){
-        .family = family, .has_qk_norms = family->has_qk_norms, .has_post_norms = family->is_gemma};
-    read_sizes(config, spec);
-    read_heads(config, spec);
-    read_experts(config, spec);
-    TD_TRY(config->s.status);
+    uint64_t bytes = 0;
+    for (uint32_t layer = first; layer < end; layer++)
+        bytes += td_layer_page_bytes(spec, layer);
+    return bytes;
+}
 
-    spec->gate = read_gate(config);
-    spec->embedding_scale = family->is_gemma ? sqrtf((float)spec->width) : 1;
-    spec->attention_scale = (float)(1 / sqrt(read_score_divisor(config, spec)));
-    td_layers_read(config, spec);
-    return config->s.status;
+uint64_t td_largest_page_bytes(const td_spec *spec)
+{
+    uint64_t bytes = td_layer_page_bytes(spec, 0);
+    for (uint32_t layer = 1; layer < spec->layer_count; layer++)
+        bytes = TD_MAX(bytes, td_layer_page_bytes(spec, layer));
+    return bytes;
 }
 
 td_weight_counts td_layer_weights(const td_spec *spec, uint32_t layer)
 {
+    const td_ffn_spec *ffn = &spec->layers[layer].ffn;
+    td_heads heads = spec->layers[layer].attention.heads;
     uint64_t width = spec->width;
-    uint64_t attention =
-        width * (td_qkv_floats(spec) + (uint64_t)spec->heads.count * spec->heads.dim);
-    if (spec->layers[layer].has_experts)
-        return (td_weight_counts){attention + width * spec->experts.count,
-                                  3 * width * spec->experts.width};
-    return (td_weight_counts){attention + 3 * width * spec->ffn_width, 0};
+    td_weight_counts counts = {.qkv = width * td_qkv_floats(heads),
+                               .expert = 3 * width * ffn->experts.width};
+    uint64_t output_projection = width * heads.count * heads.dim;
+    uint64_t router = width * ffn->experts.count, dense_ffn = 3 * width * ffn->width;
+    counts.dense = counts.qkv + output_projection + (ffn->experts.count ? router : dense_ffn);
+    counts.per_row = counts.dense + counts.expert * ffn->experts.picks;
+    return counts;
 }
 
-uint64_t td_step_macs(const td_spec *spec, uint32_t rows, uint32_t samples, uint64_t kv_reads)
+uint64_t td_step_macs(const td_spec *spec, uint32_t rows, uint32_t outputs,
+                      const uint64_t *kv_reads)
 {
-    uint64_t row = 0;
+    uint64_t macs = (uint64_t)spec->width * spec->vocab * outputs;
     for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
-        td_weight_counts counts = td_layer_weights(spec, layer);
-        row += counts.dense + counts.expert * spec->experts.picks;
+        td_heads heads = spec->layers[layer].attention.heads;
+        macs += td_layer_weights(spec, layer).per_row * rows;
+        macs += 2 * kv_reads[spec->layers[layer].group] * heads.count * heads.dim;
     }
-    return row * rows + (uint64_t)spec->width * spec->vocab * samples +
-           2 * kv_reads * spec->heads.count * spec->heads.dim;
+    return macs;
 }

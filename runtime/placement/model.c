@@ -17,7 +17,7 @@ td_model *td_model_with_kv_type(const td_model *model, uint32_t kv_type)
 {
     td_model *copy = copy_of(model, model->source_count);
     if (copy)
-        copy->spec.heads.kv_type = kv_type;
+        td_spec_set_kv_type(&copy->spec, kv_type);
     return copy;
 }
 
@@ -27,9 +27,12 @@ td_model *td_model_sample(const td_model *model, uint32_t layers)
     if (!copy)
         return NULL;
     copy->spec.layer_count = layers;
-    copy->spec.group_count = 1;
-    copy->spec.windows[0] = 0;
-    for (uint32_t layer = 0; layer < layers; layer++)
-        copy->spec.layers[layer].group = 0;
+    td_rope *rope = &copy->spec.ropes[0];
+    for (uint32_t layer = 0; layer < layers; layer++) {
+        td_attention_spec *attention = &copy->spec.layers[layer].attention;
+        attention->window = attention->rope = 0;
+        rope->rotated_dim = TD_MIN(rope->rotated_dim, attention->heads.dim);
+    }
+    td_model_derive(copy);
     return copy;
 }

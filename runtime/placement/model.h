@@ -7,7 +7,8 @@
 
 td_model *td_model_with_kv_type(const td_model *model, uint32_t kv_type);
 
-/* Its first `layers` layers, all without a window: enough to measure what any layer costs. */
+/* Its first `layers` layers, as one group with no window and one RoPE: enough to measure what a
+ * mean layer costs. */
 td_model *td_model_sample(const td_model *model, uint32_t layers);
 
 #endif

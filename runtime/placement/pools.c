@@ -13,7 +13,7 @@
 /* What one request can hold at once: with a window, that and two steps in flight. */
 static uint64_t pages_for_one(const td_fitter *f, uint32_t group)
 {
-    uint32_t window = f->spec->windows[group], all = td_pages_for(f->fit.wanted_context);
+    uint32_t window = f->spec->groups[group].window, all = td_pages_for(f->fit.wanted_context);
     return window ? TD_MIN(td_pages_for(window + 2 * f->fit.placement.shape.max_rows) + 2, all)
                   : all;
 }
@@ -22,7 +22,7 @@ static uint64_t pages_for_one(const td_fitter *f, uint32_t group)
 static uint64_t pages_for_all(const td_fitter *f, uint32_t group)
 {
     const td_exec_shape *shape = &f->fit.placement.shape;
-    uint32_t window = f->spec->windows[group], context = f->fit.wanted_context;
+    uint32_t window = f->spec->groups[group].window, context = f->fit.wanted_context;
     uint64_t each = td_pages_for(window ? TD_MIN(window + TD_PAGE_TOKENS, context) : context) + 1;
     return shape->max_running * each + (window ? pages_for_one(f, group) : 0);
 }
@@ -41,7 +41,7 @@ static uint64_t least_binding_pages(const td_fitter *f)
     const td_device_list *devices = f->in->devices;
     uint64_t least = UINT64_MAX;
     for (uint32_t site = 0; site < devices->count; site++)
-        least = TD_MIN(least, devices->of[site].max_binding_bytes / td_page_bytes(f->spec->heads));
+        least = TD_MIN(least, devices->of[site].max_binding_bytes / td_largest_page_bytes(f->spec));
     return least;
 }
 
@@ -52,7 +52,7 @@ static void set_staging(td_fitter *f)
     for (uint32_t group = 0; group < f->spec->group_count; group++)
         on_device = TD_MAX(on_device, shape->pages[group][TD_TIER_DEVICE]);
     uint64_t staged = STAGING_BYTES_PER_ROW * shape->max_rows /
-                      (td_page_bytes(f->spec->heads) * f->spec->layer_count);
+                      td_layers_page_bytes(f->spec, 0, f->spec->layer_count);
     uint64_t ring = TD_MIN(TD_MIN(MAX_RING_PAGES, on_device), least_binding_pages(f));
     shape->max_migrations = f->has_host_pool ? (uint32_t)TD_MIN(on_device, TD_MAX(staged, 1)) : 0;
     shape->ring_pages = f->has_host_pool ? (uint32_t)ring : 0;
@@ -87,7 +87,7 @@ static const td_device_info *narrowest(const td_fitter *f, td_tier tier)
 
 static uint64_t most_pages(const td_fitter *f, td_tier tier)
 {
-    return td_max_pool_pages(narrowest(f, tier), td_page_bytes(f->spec->heads));
+    return td_max_pool_pages(narrowest(f, tier), td_largest_page_bytes(f->spec));
 }
 
 tandem_status td_check_asked_pools(const td_fitter *f)

@@ -9,10 +9,11 @@
 #define MOST_SET_ASIDE_BYTES (64 * TD_MIB)
 #define SET_ASIDE_SHARE 8U
 
-static void apply_budget(td_room *room, uint64_t budget, uint64_t free_bytes, const char *flag)
+static void apply_budget(td_room *room, uint64_t budget, uint64_t free_bytes, const char *field)
 {
     if (budget && budget <= free_bytes)
-        *room = (td_room){budget, 0, flag, "raise it", true, 0};
+        *room = (td_room){
+            .bytes = budget, .limited_by = field, .remedy = "raise it", .is_budget = true};
 }
 
 void td_fitter_find_rooms(td_fitter *f)
@@ -22,12 +23,9 @@ void td_fitter_find_rooms(td_fitter *f)
     uint64_t reserve =
         HOST_RESERVE_BYTES + (devices->of[TD_CPU_SITE].threads + 2) * TD_THREAD_STACK_BYTES;
     td_room *host = &f->fit.rooms[TD_CPU_SITE];
-    *host = (td_room){TD_SUB_OR_ZERO(f->in->host.free_bytes, reserve),
-                      0,
-                      f->in->host.limited_by,
-                      "allow more memory",
-                      false,
-                      0};
+    *host = (td_room){.bytes = TD_SUB_OR_ZERO(f->in->host.free_bytes, reserve),
+                      .limited_by = f->in->host.limited_by,
+                      .remedy = "allow more memory"};
     apply_budget(host, params->host_memory_bytes, host->bytes, "--host-memory");
     if (host->is_budget) {
         host->set_aside = TD_MIN(host->bytes / SET_ASIDE_SHARE, MOST_SET_ASIDE_BYTES);
@@ -40,8 +38,9 @@ void td_fitter_find_rooms(td_fitter *f)
     for (uint32_t site = 1; site < devices->count; site++) {
         uint64_t free = devices->of[site].free_bytes;
         td_room *room = &f->fit.rooms[site];
-        *room = (td_room){free - free / 10,   0,     "the device's free memory",
-                          "use --device cpu", false, 0};
+        *room = (td_room){.bytes = free - free / 10,
+                          .limited_by = "the device's free memory",
+                          .remedy = "use --device cpu"};
         apply_budget(room, params->device_memory_bytes, free, "--device-memory");
     }
 }

@@ -12,7 +12,7 @@ static uint32_t gpu_count(const td_fitter *f)
 
 static uint32_t expert_levels(const td_fitter *f)
 {
-    return f->spec->experts.count ? f->spec->layer_count : 0;
+    return td_spec_experts(f->spec).count ? f->spec->layer_count : 0;
 }
 
 /* Every GPU keeps a layer. */
@@ -50,7 +50,8 @@ static double layer_bytes(const td_fitter *f, uint32_t layer)
     td_share share = {.quantize = f->in->quantize};
     set_layers(&share, layer, layer + 1, placement->shares[TD_CPU_SITE].end_expert_layer);
     uint32_t pages = placement->shape.pages[f->spec->layers[layer].group][TD_TIER_DEVICE];
-    return (double)(td_share_bytes(f->in->model, &share) + pages * td_page_bytes(f->spec->heads));
+    return (double)(td_share_bytes(f->in->model, &share) +
+                    pages * td_layer_page_bytes(f->spec, layer));
 }
 
 /* Each GPU's layers take the same share of what its other weights leave. Page numbers are common to

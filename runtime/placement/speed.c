@@ -1,32 +1,41 @@
 #include "placement/speed.h"
 
-/* Of the weights that one row reads in a layer. */
-static double expert_share(const td_spec *spec, uint32_t layer)
+/* A layer's dense time is divided between its own site and its experts' by the weights that one row
+ * reads on each. */
+static double segment_ns(const td_spec *spec, const td_segment *segment, const td_costs *costs,
+                         double rows, double context)
 {
-    td_weight_counts counts = td_layer_weights(spec, layer);
-    double experts = (double)counts.expert * spec->experts.picks;
-    return experts / (experts + (double)counts.dense);
+    td_weight_counts counts = td_layer_weights(spec, segment->layer);
+    double own_share = (double)counts.dense / (double)counts.per_row;
+    uint32_t window = spec->layers[segment->layer].attention.window;
+    double seen = window ? TD_MIN(context, window) : context;
+    switch (segment->kind) {
+    case TD_SEGMENT_ATTENTION:
+        return rows > 1 ? td_curve_at(&costs->prefill, rows * seen)
+                        : td_attention_ns(&costs->device_attention, 1, seen);
+    case TD_SEGMENT_FFN: /* with the layer's QKV */
+        return own_share * td_curve_at(&costs->dense, rows);
+    case TD_SEGMENT_EXPERTS:
+        return (1 - own_share) * td_curve_at(&costs->dense, rows);
+    case TD_SEGMENT_HEAD:
+        return td_curve_at(&costs->head, 1);
+    default:
+        return 0;
+    }
 }
 
 /* A step whose `rows` each see `context` tokens on average. */
 static double step_ns(const td_placement *placement, const td_costs *costs, double rows,
                       double context)
 {
-    const td_spec *spec = &placement->model->spec;
-    double ns = td_curve_at(&costs[td_site_of(placement, td_head_part(spec))].head, 1);
-    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
-        const td_costs *own = &costs[td_site_of(placement, td_part(layer, TD_PART_ATTEND))];
-        const td_costs *experts = &costs[td_site_of(placement, td_part(layer, TD_PART_EXPERTS))];
-        uint32_t window = spec->windows[spec->layers[layer].group];
-        double seen = window ? TD_MIN(context, window) : context, share = expert_share(spec, layer);
-        ns += (1 - share) * td_curve_at(&own->dense, rows) +
-              share * td_curve_at(&experts->dense, rows);
-        ns += rows > 1 ? td_curve_at(&own->prefill, rows * seen)
-                       : td_attention_ns(&own->device_attention, 1, seen);
-    }
-    for (uint32_t part = 1; part <= td_head_part(spec); part++) {
-        uint32_t from = td_site_of(placement, part - 1), to = td_site_of(placement, part);
-        ns += from == to ? 0 : costs[from].hand_off_ns + costs[to].hand_off_ns;
+    const td_model *model = placement->model;
+    double ns = 0;
+    for (uint32_t i = 0, before = td_site_of(placement, 0); i < model->graph.segment_count; i++) {
+        uint32_t site = td_site_of(placement, i);
+        ns += segment_ns(&model->spec, &model->graph.segments[i], &costs[site], rows, context);
+        if (site != before)
+            ns += costs[before].hand_off_ns + costs[site].hand_off_ns;
+        before = site;
     }
     return ns;
 }

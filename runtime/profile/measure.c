@@ -132,8 +132,7 @@ static tandem_status measure_dense(measurer *m)
 {
     const td_spec *spec = &m->bed.model->spec;
     td_weight_counts weights = td_layer_weights(spec, 0);
-    m->costs->qkv_share = (double)spec->width * td_qkv_floats(spec) /
-                          (double)(weights.dense + weights.expert * spec->experts.picks);
+    m->costs->qkv_share = (double)weights.qkv / (double)weights.per_row;
     return fill(m, &m->costs->dense, dense_point, 1, m->bed.max_rows);
 }
 

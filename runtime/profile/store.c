@@ -30,13 +30,15 @@ static void describe_formats(const td_subject *subject, char *text, size_t capac
     if (used < capacity)
         snprintf(text + used, capacity - used, "%s%s%sKV %s", subject->quantize ? "loaded as " : "",
                  subject->quantize ? subject->quantize->name : "", subject->quantize ? ", " : "",
-                 model->spec.heads.kv_type == TD_KV_F16 ? "f16" : "q8_0");
+                 td_spec_kv_type_name(&model->spec));
 }
 
 td_profile_key td_profile_key_of(const td_subject *subject)
 {
     const td_device_info *device = subject->device, *cpu = subject->cpu;
     const td_spec *spec = &subject->model->spec;
+    td_heads heads = spec->layers[0].attention.heads;
+    td_experts experts = td_spec_experts(spec);
     td_profile_key key = {.threads = cpu->threads};
     uint64_t kernels = td_hash_bytes(device->variants, &device->tuning, sizeof(device->tuning));
     snprintf(key.device, sizeof(key.device), "%s: %s", device->backend->name, device->name);
@@ -45,9 +47,8 @@ td_profile_key td_profile_key_of(const td_subject *subject)
     snprintf(key.cpu, sizeof(key.cpu), "%s; %.40s", cpu->name, cpu->driver);
     snprintf(key.model, sizeof(key.model),
              "%u layers, width %u, FFN %u, %u/%u heads of %u, %u/%u experts of %u, vocabulary %u",
-             spec->layer_count, spec->width, spec->ffn_width, spec->heads.count,
-             spec->heads.kv_count, spec->heads.dim, spec->experts.picks, spec->experts.count,
-             spec->experts.width, spec->vocab);
+             spec->layer_count, spec->width, spec->layers[0].ffn.width, heads.count, heads.kv_count,
+             heads.dim, experts.picks, experts.count, experts.width, spec->vocab);
     describe_formats(subject, key.formats, sizeof(key.formats));
     keep_printable(key.device);
     keep_printable(key.driver);

@@ -47,7 +47,7 @@ static tandem_status size(td_testbed *bed, const td_subject *subject, td_fit *ou
     td_share first = {.end_layer = 1, .end_expert_layer = 1, .quantize = subject->quantize};
     uint64_t layer_bytes = td_share_bytes(subject->model, &first);
     bed->layers = (uint32_t)TD_MIN(TD_DIV_UP(bytes, layer_bytes), spec->layer_count);
-    uint64_t tokens = bytes / bed->layers / td_page_bytes(spec->heads) * TD_PAGE_TOKENS;
+    uint64_t tokens = bytes / bed->layers / td_largest_page_bytes(spec) * TD_PAGE_TOKENS;
     bed->pool_tokens = MAX_POOL_TOKENS;
     while (bed->pool_tokens > tokens && bed->pool_tokens > 8 * MIN_POOL_TOKENS)
         bed->pool_tokens /= 2;
@@ -90,7 +90,10 @@ static void plan_requests(td_testbed *bed, td_trial trial, td_tier tier)
     for (uint32_t i = 0; i < trial.requests; i++) {
         td_sequence *sequence = &bed->sequences[i];
         *sequence = (td_sequence){
-            .request = {.known = trial.context, .limit = trial.context, .slot = i},
+            .request = {.sequence = sequence,
+                        .known = trial.context,
+                        .limit = trial.context,
+                        .slot = i},
             .tokens = bed->tokens + i,
         };
         sequence->request.kv.tables[0] =
@@ -103,8 +106,9 @@ static void plan_requests(td_testbed *bed, td_trial trial, td_tier tier)
             .count = trial.rows,
             .resume_layer = TD_NO_LAYER,
             .park_layer = TD_NO_LAYER,
-            .reaches_end = trial.kind == TD_TRIAL_HEAD,
         };
+        if (trial.kind == TD_TRIAL_HEAD)
+            bed->plan.entries[i].output_count = bed->plan.entries[i].new_tokens = 1;
     }
 }
 
@@ -113,7 +117,7 @@ static tandem_status move(td_testbed *bed, uint32_t first, td_tier side, td_tier
                           tandem_error *err)
 {
     uint32_t pages = td_pages_for(bed->pool_tokens);
-    td_tier from = to == TD_TIER_HOST ? TD_TIER_DEVICE : TD_TIER_HOST;
+    td_tier from = td_other_tier(to);
     bed->plan.migration_count = TD_MIN(bed->memory->placement.shape.max_migrations, pages / 2);
     for (uint32_t i = 0; i < bed->plan.migration_count; i++) {
         uint32_t page = (first + i) % pages;
@@ -178,7 +182,7 @@ void td_testbed_close(td_testbed *bed)
     td_free(bed->pages[TD_TIER_HOST]);
 }
 
-/* The head of a step that has no samples does nothing but give a mark. */
+/* The head of a step that has no outputs does nothing but give a mark. */
 static tandem_status await_device(td_testbed *bed, tandem_error *err)
 {
     td_mark mark = {.timeline = TD_TIMELINE_DEVICE};
@@ -220,7 +224,7 @@ static tandem_status run_on_device(td_testbed *bed, td_trial trial, double *ns, 
     return TANDEM_OK;
 }
 
-/* The rows that the CPU reads come from a real batch. Beside it the device runs a step of its
+/* The rows that the CPU reads come from a real stage. Beside it the device runs a step of its
  * own, and the bus reads pages. */
 static tandem_status run_on_host(td_testbed *bed, td_trial trial, double *ns, tandem_error *err)
 {

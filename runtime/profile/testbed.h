@@ -24,8 +24,8 @@ tandem_status td_testbed_open(td_testbed *bed, const td_subject *subject, tandem
 void td_testbed_close(td_testbed *bed);
 
 typedef enum td_trial_kind {
-    TD_TRIAL_WHOLE,  /* a step in one program, without samples */
-    TD_TRIAL_CUT,    /* the same in batches */
+    TD_TRIAL_WHOLE,  /* a step in one program, without outputs */
+    TD_TRIAL_CUT,    /* the same, stage by stage */
     TD_TRIAL_ATTEND, /* only the device's attention */
     TD_TRIAL_PING,   /* the same, waiting for each layer */
     TD_TRIAL_HEAD,

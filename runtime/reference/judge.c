@@ -62,10 +62,10 @@ static bool is_same_span(td_span a, td_span b)
     return a.buffer == b.buffer && a.offset == b.offset;
 }
 
-td_output td_judge_output(const td_judge *judge, const char *name, td_rows rows)
+td_written td_judge_output(const td_judge *judge, const char *name, td_rows rows)
 {
-    td_output out = {judge, name, td_fixture_image(judge->fixture, rows.span),
-                     td_fixture_result(judge->fixture, rows.span), rows.stride};
+    td_written out = {judge, name, td_fixture_image(judge->fixture, rows.span),
+                      td_fixture_result(judge->fixture, rows.span), rows.stride};
     for (const td_op *later = judge->op + 1; later < judge->end; later++) {
         if (is_same_span(later->out.span, rows.span) ||
             (later->kind == TD_OP_NORM && later->norm.delta.span.buffer &&
@@ -75,7 +75,7 @@ td_output td_judge_output(const td_judge *judge, const char *name, td_rows rows)
     return out;
 }
 
-void td_expect(const td_output *out, size_t row, size_t col, double want, double tolerance)
+void td_expect(const td_written *out, size_t row, size_t col, double want, double tolerance)
 {
     size_t at = row * out->stride + col;
     if (out->result && !td_is_near(out->judge->fixture, out->result[at], want, tolerance))

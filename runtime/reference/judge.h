@@ -30,17 +30,17 @@ typedef struct td_judge {
     uint32_t count; /* of the op's list */
 } td_judge;
 
-typedef struct td_output {
+typedef struct td_written {
     const td_judge *judge;
     const char *name;
     float *image;
     const float *result; /* NULL if a later op overwrites it; the reference then stands in */
     size_t stride;
-} td_output;
+} td_written;
 
 const float *td_judge_input(const td_judge *judge, td_rows rows, size_t row);
-td_output td_judge_output(const td_judge *judge, const char *name, td_rows rows);
-void td_expect(const td_output *out, size_t row, size_t col, double want, double tolerance);
+td_written td_judge_output(const td_judge *judge, const char *name, td_rows rows);
+void td_expect(const td_written *out, size_t row, size_t col, double want, double tolerance);
 
 /* Notes the error, and says whether it is within the tolerance. NaN is not. */
 bool td_is_near(td_fixture *fixture, double got, double want, double tolerance);

@@ -69,7 +69,8 @@ static double score(const context *c, const uint32_t *record, const float *q, si
     return reach;
 }
 
-static void expect_head(const context *c, const td_output *out, const uint32_t *record, size_t head)
+static void expect_head(const context *c, const td_written *out, const uint32_t *record,
+                        size_t head)
 {
     td_heads heads = c->op->heads;
     size_t row = record[TD_KV_ROW], kv_head = head / (heads.count / heads.kv_count);
@@ -116,7 +117,7 @@ void td_judge_attention(const td_judge *judge)
     c.rounds_to_int8 =
         op->heads.kv_type == TD_KV_Q8_0 && td_may_round(info, TD_OP_ATTENTION, TD_PRECISION_INT8);
 
-    td_output out = td_judge_output(judge, "out", judge->op->out);
+    td_written out = td_judge_output(judge, "out", judge->op->out);
     for (size_t i = 0; i < judge->count; i++) {
         for (size_t head = 0; head < op->heads.count; head++)
             expect_head(&c, &out, judge->records + i * TD_KV_WORDS, head);
@@ -126,7 +127,7 @@ void td_judge_attention(const td_judge *judge)
 void td_judge_merge(const td_judge *judge)
 {
     td_heads heads = judge->op->merge.heads;
-    td_output out = td_judge_output(judge, "out", judge->op->out);
+    td_written out = td_judge_output(judge, "out", judge->op->out);
     for (size_t i = 0; i < judge->count; i++) {
         const uint32_t *record = judge->records + i * TD_MERGE_WORDS;
         size_t row = record[TD_MERGE_TO];

@@ -137,7 +137,7 @@ void td_judge_matmul(const td_judge *judge)
         matmul->expert_map.buffer ? td_fixture_image(judge->fixture, matmul->expert_map) : NULL;
     size_t cols = matmul->parts[0].matrix->cols, picks = td_matmul_outputs(matmul);
     run *runs = td_fixture_alloc(judge->fixture, TD_DIV_UP(cols, RUN), sizeof(*runs));
-    td_output out = td_judge_output(judge, "out", judge->op->out);
+    td_written out = td_judge_output(judge, "out", judge->op->out);
 
     for (size_t row = 0; row < judge->count * picks; row++) {
         const float *x =
@@ -164,7 +164,7 @@ void td_judge_embed(const td_judge *judge)
     const td_matrix *m = embed->matrix;
     const uint32_t *slots = td_fixture_image(judge->fixture, embed->slots);
     run *runs = td_fixture_alloc(judge->fixture, TD_DIV_UP(m->cols, RUN), sizeof(*runs));
-    td_output out = td_judge_output(judge, "out", judge->op->out);
+    td_written out = td_judge_output(judge, "out", judge->op->out);
     for (size_t row = 0; row < judge->count; row++) {
         const uint32_t *record = judge->records + row * TD_EMBED_WORDS;
         size_t token = record[TD_EMBED_TOKEN] == TD_NONE ? slots[record[TD_EMBED_SLOT]]

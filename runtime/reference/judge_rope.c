@@ -100,7 +100,7 @@ void td_judge_rope_kv(const td_judge *judge)
     const size_t dim = rope->heads.dim;
     const float *weights =
         rope->norm_weights.buffer ? td_fixture_image(judge->fixture, rope->norm_weights) : NULL;
-    td_output out = td_judge_output(judge, "out", judge->op->out);
+    td_written out = td_judge_output(judge, "out", judge->op->out);
     for (size_t i = 0; i < judge->count; i++) {
         const uint32_t *record = judge->records + i * TD_KV_WORDS;
         const float *q = td_judge_input(judge, judge->op->in, record[TD_KV_ROW]);

@@ -13,11 +13,11 @@ void td_judge_norm(const td_judge *judge)
 {
     const td_norm_op *norm = &judge->op->norm;
     const float *weight = td_fixture_image(judge->fixture, norm->weight);
-    td_output out = td_judge_output(judge, "out", judge->op->out);
+    td_written out = td_judge_output(judge, "out", judge->op->out);
     for (size_t row = 0; row < judge->count; row++) {
         const float *x = td_judge_input(judge, judge->op->in, row);
         if (norm->delta.span.buffer) {
-            td_output in = td_judge_output(judge, "in", judge->op->in);
+            td_written in = td_judge_output(judge, "in", judge->op->in);
             const float *delta = td_judge_input(judge, norm->delta, row);
             for (size_t i = 0; i < norm->width; i++)
                 td_expect(&in, row, i, (double)x[i] + delta[i],
@@ -58,7 +58,7 @@ static void expect_word(const td_judge *judge, const char *name, td_span span, s
 void td_judge_route(const td_judge *judge)
 {
     const td_route_op *route = &judge->op->route;
-    td_output weights = td_judge_output(judge, "weights", (td_rows){route->weights, route->picks});
+    td_written weights = td_judge_output(judge, "weights", (td_rows){route->weights, route->picks});
     for (size_t row = 0; row < judge->count; row++) {
         const float *logits = td_judge_input(judge, judge->op->in, row);
         const uint32_t *picks =
@@ -80,7 +80,7 @@ void td_judge_combine(const td_judge *judge)
     const td_combine_op *combine = &judge->op->combine;
     const float *weights = td_fixture_image(judge->fixture, combine->weights);
     const float *in = td_judge_input(judge, judge->op->in, 0);
-    td_output out = td_judge_output(judge, "out", judge->op->out);
+    td_written out = td_judge_output(judge, "out", judge->op->out);
     for (size_t row = 0; row < judge->count; row++) {
         for (size_t col = 0; col < combine->width; col++) {
             double sum = 0, size = 0;
@@ -97,7 +97,7 @@ void td_judge_combine(const td_judge *judge)
 void td_judge_move(const td_judge *judge)
 {
     const td_op *op = judge->op;
-    td_output out = td_judge_output(judge, "out", op->out);
+    td_written out = td_judge_output(judge, "out", op->out);
     for (size_t i = 0; i < judge->count; i++) {
         const uint32_t *record = judge->records + i * TD_MOVE_WORDS;
         bool has_records = judge->records != judge->table;

@@ -18,8 +18,11 @@ double td_curve_at(const td_curve *curve, double x)
     uint32_t last = curve->count - 1, i = 1;
     if (x >= curve->x[last])
         return curve->ns[last] * x / curve->x[last];
-    for (uint32_t count = last; count > 1; count -= count / 2)
-        i += curve->x[i + count / 2 - 1] < x ? count / 2 : 0;
+    for (uint32_t count = last; count > 1;
+         count -= count / 2) { /* to the first point at or past x */
+        if (curve->x[i + count / 2 - 1] < x)
+            i += count / 2;
+    }
     double along = (x - curve->x[i - 1]) / (curve->x[i] - curve->x[i - 1]);
     return curve->ns[i - 1] + along * (curve->ns[i] - curve->ns[i - 1]);
 }
@@ -31,7 +34,9 @@ double td_attention_ns(const td_attention_cost *cost, double rows, double tokens
 
 double td_stage_share(const td_costs *costs, uint32_t stage, uint32_t layers)
 {
-    return stage == 0 ? costs->qkv_share : stage == layers ? 1 - costs->qkv_share : 1;
+    if (stage == 0)
+        return costs->qkv_share;
+    return stage == layers ? 1 - costs->qkv_share : 1;
 }
 
 double td_estimate_ns(const td_estimate *estimate)
@@ -49,7 +54,9 @@ void td_cost_model_init(td_cost_model *model, const td_costs *tables)
         model->scales[kind] = 1;
 }
 
-/* Normalised least mean squares, on the logarithms of the scales. */
+/* Normalised least mean squares, on the logarithms of the scales. With p the predicted times:
+ *
+ *   scale[k] *= 1 + LEARNING_RATE x (actual - sum of p) x p[k] / sum of p^2 */
 void td_cost_model_correct(td_cost_model *model, const td_estimate *predicted, double actual_ns)
 {
     double total = td_estimate_ns(predicted), squares = 0;

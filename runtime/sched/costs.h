@@ -25,16 +25,16 @@ typedef struct td_attention_cost {
 typedef struct td_costs {
     td_curve dense;   /* by rows: a stage, from the output projection through the next QKV */
     double qkv_share; /* of `dense`, 0 to 1: all that stage 0 does, and what the last one skips */
-    td_curve head;    /* by rows that sample: logits and sampling. Once a step, not a layer */
+    td_curve head;    /* by outputs: logits and sampling. Once a step, not a layer */
     td_curve prefill; /* by pairs of a prefill row and a token that it sees: attention */
     td_attention_cost device_attention, host_attention;
     double bus_page_ns;  /* one layer's page, between the device and staging */
-    double host_page_ns; /* the same, between staging and the host pool */
+    double host_page_ns; /* one layer's page, between staging and the host pool */
     double hand_off_ns;  /* from one side's finishing to the other's starting; one way */
     double launch_ns;    /* what cutting a step costs the device, for each stage */
 } td_costs;
 
-/* The parts of a prediction. Observed times correct each by a factor of its own. */
+/* The terms of a prediction. Observed times correct each by a factor of its own. */
 typedef enum td_cost_kind {
     TD_COST_DENSE, /* with the head and launches */
     TD_COST_ATTENTION,

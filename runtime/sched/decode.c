@@ -1,5 +1,7 @@
-/* A step's decodes, oldest first. The newest request is preempted when pages run out, so the oldest
- * always advances. */
+/* A step's decodes, oldest first. Each needs a page for its token, and a row: among the main rows,
+ * or as a visitor in the stages that the schedule gives it.
+ *
+ * When pages run out the newest request is preempted, so the oldest always advances. */
 #include "sched/planner.h"
 
 /* Under OVERLAP, stages this far apart share a count of their visitors. */
@@ -15,11 +17,12 @@ static const td_sched_request *preempt_newest(td_planner *planner)
         return NULL;
     for (uint32_t group = 0; group < kv->group_count; group++) {
         const td_page_table *table = &victim->kv.tables[group];
-        for (const td_page *page = table->pages + table->first; page < table->pages + table->end;
-             page++) {
-            const td_pool *pool = &kv->pools[group][page->tier];
-            planner->free[group][page->tier] +=
-                pool->references[page->number] == pool->kept[page->number] + 1;
+        for (uint32_t i = table->first; i < table->end; i++) {
+            td_page page = table->pages[i];
+            const td_pool *pool = &kv->pools[group][page.tier];
+            bool is_only_user = pool->references[page.number] == pool->kept[page.number] + 1;
+            if (is_only_user)
+                planner->free[group][page.tier]++;
         }
     }
     planner->newest_running = victim->older;
@@ -28,8 +31,9 @@ static const td_sched_request *preempt_newest(td_planner *planner)
     return victim;
 }
 
-/* The stages that visitors go through at their own pace. Under STRIDE, stage s is due once the main
- * rows have done s * K layers, so a token takes K steps and ends with the last of them. */
+/* Sets the stages that the side batch goes through in this step. Under SPLIT and PIPELINE that is
+ * all of them. Under STRIDE, stage s is due once the main rows have done s * K layers, so a token
+ * takes K steps and ends with the last of them. */
 static void plan_side_stages(td_planner *planner)
 {
     td_plan *plan = planner->plan;
@@ -41,61 +45,77 @@ static void plan_side_stages(td_planner *planner)
     plan->side_end = layers + 1;
     if (choice.schedule == TD_SCHEDULE_STRIDE && !plan->visitors_ride) {
         plan->side_first = planner->summary.side_stage;
-        uint32_t step = plan->side_first * choice.stride / layers;
-        if (step + 1 < choice.stride)
-            plan->side_end = TD_DIV_UP((step + 1) * layers, choice.stride);
+        uint32_t step_of_token = plan->side_first * choice.stride / layers;
+        if (step_of_token + 1 < choice.stride)
+            plan->side_end = TD_DIV_UP((step_of_token + 1) * layers, choice.stride);
     }
     plan->policy.side_stage = plan->side_end % (layers + 1);
 }
 
-/* The rows that visitors have in each stage, and in the fullest. */
-typedef struct seats {
-    uint16_t taken[COUNTED_STAGES];
-    uint32_t most, per_stage;
-} seats;
+/* The visitors' rows. Those that ride are counted by stage, and a side batch at index 0. */
+typedef struct visitor_rows {
+    uint16_t in_stage[COUNTED_STAGES];
+    uint32_t stage_limit;
+    uint32_t
+        reserved; /* taken from the main rows' allowance: the most that any stage adds to them */
+} visitor_rows;
 
-/* Plans where the visitor parks. False if it has no part in this step. */
-static inline bool seat_visitor(td_planner *planner, seats *s, td_entry *entry)
+/* Finds the visitor a row, and plans where it parks. False if it has no part in this step. */
+static inline bool place_visitor(td_planner *planner, visitor_rows *rows, td_entry *entry)
 {
-    const td_plan *plan = planner->plan;
-    uint32_t stage = td_stage_after(entry->resume_layer),
-             layers = planner->sched->limits.layer_count;
-    uint32_t last = plan->visitors_ride ? stage : plan->side_end - 1;
-    uint16_t *taken = &s->taken[plan->visitors_ride ? stage % COUNTED_STAGES : 0];
-    bool joins_main = plan->visitors_ride || plan->side_first == 0 || last == layers;
-    bool is_wider = joins_main && *taken == s->most;
-    if (stage < plan->side_first || stage > last || *taken == s->per_stage ||
-        (is_wider && planner->rows_left == 0))
+    td_plan *plan = planner->plan;
+    uint32_t layers = planner->sched->limits.layer_count;
+    uint32_t first = td_stage_after(entry->resume_layer);
+    uint32_t last = plan->visitors_ride ? first : plan->side_end - 1;
+    uint16_t *in_stage = &rows->in_stage[plan->visitors_ride ? first % COUNTED_STAGES : 0];
+    if (first < plan->side_first || first > last || *in_stage == rows->stage_limit)
         return false;
-    ++*taken;
-    s->most += is_wider;
-    planner->rows_left -= is_wider;
+
+    bool joins_main = plan->visitors_ride || plan->side_first == 0 || last == layers;
+    if (joins_main && *in_stage == rows->reserved) {
+        if (planner->rows_left == 0)
+            return false;
+        planner->rows_left--;
+        rows->reserved++;
+    }
+    ++*in_stage;
+
     entry->is_visitor = true;
-    entry->park_layer = last == layers ? TD_NO_LAYER : last;
-    entry->tokens = stage ? entry->request->parked_tokens
-                          : (float)td_tokens_seen(planner->sched, entry->position);
+    if (last < layers)
+        td_entry_park(entry, last);
+    if (first == 0)
+        entry->tokens = (float)td_tokens_seen(planner->sched, entry->position);
+    else
+        entry->tokens = entry->request->parked_tokens;
     planner->visitors.rows++;
     planner->visitors.tokens += entry->tokens;
-    planner->plan->is_whole = false;
+    plan->is_whole = false;
     return true;
 }
 
-/* It has its pages already. */
-static void resume_visitor(td_planner *planner, seats *s, td_sched_request *request)
+static inline td_entry decode_entry(td_sched_request *request)
+{
+    td_entry entry = td_entry_for(request);
+    entry.is_decode = true;
+    entry.count = entry.output_count = entry.new_tokens = 1;
+    return entry;
+}
+
+/* A parked row has its page already. */
+static void resume_visitor(td_planner *planner, visitor_rows *rows, td_sched_request *request)
 {
     td_plan *plan = planner->plan;
     td_entry *entry = &plan->entries[plan->entry_count];
-    *entry = td_entry_for(request);
-    entry->count = 1;
-    entry->is_decode = entry->reaches_end = true;
-    if (!seat_visitor(planner, s, entry))
+    *entry = decode_entry(request);
+    if (!place_visitor(planner, rows, entry))
         return;
     plan->entry_count++;
-    plan->main.samples += td_entry_samples(entry);
+    plan->main.outputs += entry->output_count;
 }
 
-/* For a row between tokens, whose tiers are chosen. */
-static bool wants_to_visit(const td_planner *planner, const td_entry *entry)
+/* For a row that starts a token, and whose tiers are chosen. Under PIPELINE only `side_share` of
+ * the host's load goes into the side batch, and the rest stays with the main rows. */
+static bool should_visit(const td_planner *planner, const td_entry *entry)
 {
     const td_sched *sched = planner->sched;
     td_choice choice = planner->plan->policy.choice;
@@ -105,15 +125,27 @@ static bool wants_to_visit(const td_planner *planner, const td_entry *entry)
         if (entry->tiers[group] != TD_TIER_HOST)
             return false;
     }
+    if (choice.schedule != TD_SCHEDULE_PIPELINE)
+        return true;
     double with_half = planner->visitors.tokens + td_tokens_seen(sched, entry->position) / 2;
-    return choice.schedule != TD_SCHEDULE_PIPELINE ||
-           with_half <= planner->side_share * planner->summary.host.tokens;
+    return with_half <= planner->side_share * planner->summary.host.tokens;
+}
+
+/* Whether a decode whose own pool is full may take a page of the other. A request in both pools
+ * holds up every stage, so that is a last resort. AUTO, with nobody on the host, has just found
+ * that the CPU cannot hide even one request. */
+static bool may_straddle(const td_planner *planner, const td_sched_request *request, td_tier own)
+{
+    if (td_is_oversized(planner->sched, request))
+        return true;
+    return planner->spills && own == TD_TIER_DEVICE &&
+           (planner->summary.on_host || planner->sched->limits.schedule != TD_SCHEDULE_AUTO);
 }
 
 typedef enum page_search {
     PAGE_FOUND,
-    PAGE_COMING,  /* from a move that has begun */
-    PAGE_BLOCKED, /* so no newer request may go on */
+    PAGE_COMING,  /* from a move that has begun; the request skips this step */
+    PAGE_BLOCKED, /* so no newer request may go on either */
 } page_search;
 
 static page_search find_page(td_planner *planner, td_entry *entry)
@@ -125,12 +157,7 @@ static page_search find_page(td_planner *planner, td_entry *entry)
     if (planner->plan->migration_count)
         return PAGE_COMING;
 
-    /* A request in both pools holds up every stage, so that is a last resort. AUTO, with nobody on
-     * the host, has just found that the CPU cannot hide even one request. */
-    bool may_switch =
-        td_is_oversized(planner->sched, request) ||
-        (planner->spills && tier == TD_TIER_DEVICE &&
-         (planner->summary.on_host || planner->sched->limits.schedule != TD_SCHEDULE_AUTO));
+    bool may_switch = may_straddle(planner, request, tier);
     while (td_choose_tiers(planner, entry, tier, may_switch) == 0) {
         const td_sched_request *victim = preempt_newest(planner);
         if (!victim || victim == request)
@@ -139,33 +166,38 @@ static page_search find_page(td_planner *planner, td_entry *entry)
     return PAGE_FOUND;
 }
 
+/* Visitors that ride would bunch up behind a late one, and make one stage's rows too many. So a
+ * stage takes only about twice its even share of them. */
+static uint32_t visitors_per_stage(const td_planner *planner)
+{
+    const td_sched_limits *limits = &planner->sched->limits;
+    uint32_t even_share = (uint32_t)planner->summary.host.rows / (limits->layer_count + 1);
+    return planner->plan->visitors_ride ? 2 * even_share + 4 : limits->max_rows;
+}
+
 void td_plan_decodes(td_planner *planner)
 {
-    const td_sched *sched = planner->sched;
     plan_side_stages(planner);
-
-    /* Visitors that ride would bunch up behind a late one, and make one stage's rows too many. */
-    uint32_t even = (uint32_t)planner->summary.host.rows / (sched->limits.layer_count + 1);
-    seats s = {.per_stage = planner->plan->visitors_ride ? 2 * even + 4 : sched->limits.max_rows};
-    td_sched_request *request = sched->oldest;
+    visitor_rows rows = {.stage_limit = visitors_per_stage(planner)};
+    td_sched_request *request = planner->sched->oldest;
     for (uint32_t i = 0; request && i < planner->running; i++, request = request->newer) {
         if (request->resume_layer != TD_NO_LAYER) {
-            resume_visitor(planner, &s, request);
+            resume_visitor(planner, &rows, request);
             continue;
         }
         if (!td_is_decode(request) || td_is_moving(planner, request))
             continue;
-        td_entry entry = td_entry_for(request);
-        entry.count = 1;
-        entry.is_decode = true;
+        td_entry entry = decode_entry(request);
         page_search search = find_page(planner, &entry);
         if (search == PAGE_BLOCKED) {
             planner->admits = false;
             return;
         }
-        if (search == PAGE_FOUND &&
-            (wants_to_visit(planner, &entry) ? seat_visitor(planner, &s, &entry)
-                                             : planner->rows_left > 0))
+        if (search == PAGE_COMING)
+            continue;
+        bool has_row = should_visit(planner, &entry) ? place_visitor(planner, &rows, &entry)
+                                                     : planner->rows_left > 0;
+        if (has_row)
             td_add_entry(planner, entry);
     }
 }

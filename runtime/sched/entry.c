@@ -1,17 +1,23 @@
-/* Adding a request's rows to a plan: the pages that they take, and the work that they make. */
+/* Adding a request's rows to a plan: the outputs that they give, the pages that they take, and the
+ * work that they make. */
 #include "sched/planner.h"
+
+void td_entry_set_rows(td_entry *entry, uint32_t count)
+{
+    const td_sched_request *request = entry->request;
+    uint32_t end = entry->position + count, text_end = request->known + request->promised;
+    uint32_t first_output = text_end - 1 - request->scores_left;
+    entry->count = count;
+    entry->output_count = TD_SUB_OR_ZERO(end, TD_MAX(first_output, entry->position));
+    entry->new_tokens = end == text_end ? 1 : 0;
+}
 
 /* How many tokens the request can append to a group if its new pages come from `tier`. */
 static uint32_t room_in(const td_planner *planner, const td_sched_request *request, uint32_t group,
                         td_tier tier)
 {
-    uint32_t pages = planner->free[group][tier];
-    const td_page *shared =
-        td_kv_shared_tail(&planner->sched->kv, &request->kv, group, request->issued);
-    if (shared && planner->free[group][shared->tier] == 0)
-        return 0;
-    pages -= shared && shared->tier == tier;
-    return (request->kv.tables[group].end + pages) * TD_PAGE_TOKENS - request->issued;
+    uint32_t pages = request->kv.tables[group].end + planner->free[group][tier];
+    return pages * TD_PAGE_TOKENS - request->issued;
 }
 
 uint32_t td_choose_tiers(const td_planner *planner, td_entry *entry, td_tier preferred,
@@ -21,7 +27,7 @@ uint32_t td_choose_tiers(const td_planner *planner, td_entry *entry, td_tier pre
     for (uint32_t group = 0; group < planner->sched->kv.group_count; group++) {
         td_tier tier = preferred;
         if (may_switch && room_in(planner, entry->request, group, tier) == 0)
-            tier = tier == TD_TIER_HOST ? TD_TIER_DEVICE : TD_TIER_HOST;
+            tier = td_other_tier(tier);
         uint32_t room = room_in(planner, entry->request, group, tier);
         entry->tiers[group] = (uint8_t)tier;
         least = TD_MIN(least, room);
@@ -29,62 +35,69 @@ uint32_t td_choose_tiers(const td_planner *planner, td_entry *entry, td_tier pre
     return least;
 }
 
+/* Whether any of its rows goes into a host page: the last one that it has, or a new one. */
 static bool appends_on_host(const td_sched *sched, const td_entry *entry)
 {
     uint32_t first = entry->position / TD_PAGE_TOKENS;
+    uint32_t end = td_pages_for(entry->position + entry->count);
     for (uint32_t group = 0; group < sched->kv.group_count; group++) {
         const td_page_table *table = &entry->request->kv.tables[group];
-        if ((first < table->end && table->pages[first].tier == TD_TIER_HOST) ||
-            (td_pages_for(entry->position + entry->count) > table->end &&
-             entry->tiers[group] == TD_TIER_HOST))
+        if (first < table->end && table->pages[first].tier == TD_TIER_HOST)
+            return true;
+        if (end > table->end && entry->tiers[group] == TD_TIER_HOST)
             return true;
     }
     return false;
 }
 
-/* Adds the entry's rows to the work of the main rows. */
-static void count_work(td_planner *planner, td_entry *entry)
+/* Each of the entry's rows attends to `tokens`. */
+static void add_load(td_load *load, const td_entry *entry, double tokens)
+{
+    if (!entry->is_decode) {
+        load->pairs += entry->count * tokens;
+    } else if (tokens > 0) {
+        load->rows += entry->count;
+        load->tokens += entry->count * tokens;
+    }
+}
+
+/* Main rows with host pages either stream those to the device, if they are prefill that writes only
+ * device pages, or have the CPU attend to them, which cuts the step into stages. */
+static void add_main_rows(td_planner *planner, td_entry *entry)
 {
     const td_sched *sched = planner->sched;
     td_work *main = &planner->plan->main;
-    double seen = td_tokens_seen(sched, entry->position + entry->count / 2), on_host = 0;
+    double seen = td_tokens_seen(sched, entry->position + entry->count / 2), seen_by_cpu = 0;
     bool appends = appends_on_host(sched, entry);
     if (appends || td_kv_uses_host(&sched->kv, &entry->request->kv)) {
-        on_host = TD_MAX(td_host_tokens_seen(sched, entry->request), 1);
+        double on_host = TD_MAX(td_host_tokens_seen(sched, entry->request), 1);
         entry->streams = sched->limits.streams_prefill && !entry->is_decode && !appends;
-        planner->plan->is_whole &= entry->streams;
+        if (entry->streams) {
+            main->streamed_pages += on_host / TD_PAGE_TOKENS;
+        } else {
+            seen_by_cpu = on_host;
+            planner->plan->is_whole = false;
+        }
     }
-    if (entry->streams) {
-        main->streamed_pages += on_host / TD_PAGE_TOKENS;
-        on_host = 0;
-    }
-    const double tokens[TD_TIERS] = {TD_MAX(seen - on_host, 0), on_host};
-    for (td_tier tier = 0; tier < TD_TIERS; tier++) {
-        td_load *load = &main->attention[tier];
-        load->rows += entry->is_decode && tokens[tier] > 0;
-        *(entry->is_decode ? &load->tokens : &load->pairs) += entry->count * tokens[tier];
-    }
+    add_load(&main->attention[TD_TIER_DEVICE], entry, TD_MAX(seen - seen_by_cpu, 0));
+    add_load(&main->attention[TD_TIER_HOST], entry, seen_by_cpu);
     main->rows += entry->count;
     planner->rows_left -= entry->count;
 }
 
 void td_add_entry(td_planner *planner, td_entry entry)
 {
-    const td_kv *kv = &planner->sched->kv;
     const td_sched_request *request = entry.request;
-    uint32_t end = entry.position + entry.count;
-    for (uint32_t group = 0; group < kv->group_count; group++) {
-        const td_page *shared = td_kv_shared_tail(kv, &request->kv, group, entry.position);
-        if (shared)
-            td_planner_take(planner, group, shared->tier, 1);
-        td_planner_take(planner, group, entry.tiers[group],
-                        td_pages_for(end) - request->kv.tables[group].end);
-    }
-    entry.reaches_end = end == request->known + request->promised;
+    td_plan *plan = planner->plan;
+    uint32_t pages = td_pages_for(entry.position + entry.count);
+    for (uint32_t group = 0; group < planner->sched->kv.group_count; group++)
+        td_planner_take(planner, group, entry.tiers[group], pages - request->kv.tables[group].end);
     if (!entry.is_visitor)
-        count_work(planner, &entry);
-    planner->plan->main.samples += td_entry_samples(&entry);
-    planner->slots_left -= request->state == TD_REQUEST_WAITING;
-    planner->summary.residents += request->state == TD_REQUEST_WAITING;
-    planner->plan->entries[planner->plan->entry_count++] = entry;
+        add_main_rows(planner, &entry);
+    if (request->state == TD_REQUEST_WAITING) {
+        planner->slots_left--;
+        planner->summary.residents++;
+    }
+    plan->main.outputs += entry.output_count;
+    plan->entries[plan->entry_count++] = entry;
 }

@@ -1,22 +1,34 @@
-/* Planning a step: who is there, which schedule, who moves, then decodes, then prefill. */
+/* Planning a step. The decisions come in this order, and each takes from what the others left:
+ *
+ *   1. policy/summary.c  sums up who is running, and where their pages are
+ *   2. policy/choose.c   chooses the schedule, and the load that the host should have
+ *   3. policy/migrate.c  moves requests between the pools, towards that load
+ *   4. decode.c          gives each decode a row, and preempts if pages run out
+ *   5. prefill.c         admits requests, and fills the step up with their prompts
+ *
+ * Last, the step's time is predicted, so that the costs can be corrected by what it really takes.
+ */
 #include "sched/planner.h"
 
 /* Behind a step in flight only plain device work is queued. Preempting or moving would touch pages
- * in use, and a step with host rows keeps its submitter busy, which would delay the tokens before.
- */
+ * in use, and a step with host rows keeps its submitter busy, which would delay the tokens of the
+ * step before. */
 static bool can_queue_behind(const td_plan *plan)
 {
     return plan->is_whole && plan->main.streamed_pages <= 0 && plan->preemptions == 0 &&
            plan->migration_count == 0;
 }
 
-/* Whether work is held up by pages that only waiting requests keep. */
+/* For a plan that found nothing to do: whether the pages that are missing may be those that waiting
+ * requests have taken for their prefixes. */
 static bool is_blocked_by_prefixes(const td_sched *sched)
 {
     bool has_work = false, has_prefixes = false;
     for (const td_sched_request *r = sched->oldest; r; r = r->newer) {
-        has_work |= td_request_ready(r) > 0;
-        has_prefixes |= r->state == TD_REQUEST_WAITING && r->computed > 0;
+        if (td_request_ready(r) > 0)
+            has_work = true;
+        if (r->state == TD_REQUEST_WAITING && r->computed > 0)
+            has_prefixes = true;
     }
     return has_work && has_prefixes;
 }
@@ -24,14 +36,24 @@ static bool is_blocked_by_prefixes(const td_sched *sched)
 td_step_shape td_shape_so_far(const td_planner *planner)
 {
     const td_plan *plan = planner->plan;
-    td_step_shape shape = {plan->policy.choice, plan->main, .visitors = planner->visitors};
+    td_step_shape shape = {
+        .choice = plan->policy.choice, .main = plan->main, .visitors = planner->visitors};
     if (planner->visitors.rows <= 0)
         shape.choice = (td_choice){plan->is_whole ? TD_SCHEDULE_DEVICE_ONLY : TD_SCHEDULE_SPLIT, 1};
 
-    /* The first stage and the last ride with the main rows. */
-    shape.side_stages = TD_SUB_OR_ZERO(TD_MIN(plan->side_end, planner->sched->limits.layer_count),
-                                       TD_MAX(plan->side_first, 1));
+    /* Visitors take the first stage and the last together with the main rows. */
+    uint32_t first = TD_MAX(plan->side_first, 1);
+    uint32_t end = TD_MIN(plan->side_end, planner->sched->limits.layer_count);
+    shape.side_stages = TD_SUB_OR_ZERO(end, first);
     return shape;
+}
+
+static double migrations_ns(const td_sched *sched, const td_plan *plan)
+{
+    double mean_pages = 0;
+    for (uint32_t i = 0; i < plan->migration_count; i++)
+        mean_pages += sched->group_shares[plan->migrations[i].move.group];
+    return mean_pages * (sched->limits.layer_count * td_page_move_ns(sched));
 }
 
 static void predict(const td_planner *planner)
@@ -44,28 +66,21 @@ static void predict(const td_planner *planner)
         return;
     if (plan->entry_count)
         plan->predicted = td_forecast_step(sched, &shape);
-    double moves_ns = 0;
-    for (uint32_t i = 0; i < plan->migration_count; i++)
-        moves_ns += sched->group_shares[plan->migrations[i].move.group];
-    moves_ns *= sched->limits.layer_count * td_page_move_ns(sched);
+
+    /* Migrations run beside the step, which lasts as long as the slower of the two. */
+    double moves_ns = migrations_ns(sched, plan);
     if (moves_ns > td_estimate_ns(&plan->predicted))
         plan->predicted = (td_estimate){{[TD_COST_BUS] = moves_ns}};
+
+    /* An idle device takes a hand-off to start. */
     if (sched->steps_in_flight == 0)
         plan->predicted.ns[TD_COST_HAND_OFF] +=
             sched->costs.tables.hand_off_ns * sched->costs.scales[TD_COST_HAND_OFF];
     plan->predicted_ns = (uint64_t)td_estimate_ns(&plan->predicted);
 }
 
-bool td_sched_plan(const td_sched *sched, td_plan *plan)
+static td_planner start_planner(const td_sched *sched, td_plan *plan)
 {
-    *plan = (td_plan){.is_whole = true,
-                      .policy = sched->policy,
-                      .entries = plan->entries,
-                      .migrations = plan->migrations,
-                      .copies = plan->copies};
-    if (sched->must_drain || sched->steps_in_flight == TD_MAX_STEPS_IN_FLIGHT)
-        return false;
-
     td_planner planner = {
         .sched = sched,
         .plan = plan,
@@ -74,16 +89,33 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan)
         .attended_left = sched->limits.max_attended,
     };
     for (uint32_t group = 0; group < sched->kv.group_count; group++) {
-        for (td_tier tier = 0; tier < TD_TIERS; tier++)
-            planner.free[group][tier] =
-                td_pool_free(&sched->kv.pools[group][tier]) + sched->kv.pools[group][tier].idle;
+        for (td_tier tier = 0; tier < TD_TIERS; tier++) {
+            const td_pool *pool = &sched->kv.pools[group][tier];
+            planner.free[group][tier] = td_pool_free(pool) + pool->idle;
+        }
     }
+    return planner;
+}
+
+bool td_sched_plan(const td_sched *sched, td_plan *plan)
+{
+    *plan = (td_plan){.is_whole = true,
+                      .policy = sched->policy,
+                      .entries = plan->entries,
+                      .migrations = plan->migrations};
+    if (sched->must_drain || sched->steps_in_flight == TD_MAX_STEPS_IN_FLIGHT)
+        return false;
+
+    td_planner planner = start_planner(sched, plan);
     td_summarise_batch(&planner);
     td_choose(&planner);
     td_plan_moves(&planner);
     td_plan_decodes(&planner);
-    if (plan->preemptions == 0 && !td_plan_prefills(&planner) && plan->migration_count == 0)
-        td_plan_refill(&planner);
+    if (plan->preemptions == 0) {
+        bool prefill_is_left = td_plan_prefills(&planner);
+        if (!prefill_is_left && plan->migration_count == 0)
+            td_plan_refill(&planner);
+    }
     if (sched->steps_in_flight && !can_queue_behind(plan))
         return false;
     predict(&planner);

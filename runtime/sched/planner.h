@@ -1,4 +1,5 @@
-/* A plan being made. plan.c calls on the other files, which each decide one thing. */
+/* A plan being made. plan.c calls on the files named below in turn, and each decides one thing.
+ * They read the scheduler, and write only to the planner and its plan. */
 #ifndef TD_SCHED_PLANNER_H
 #define TD_SCHED_PLANNER_H
 
@@ -7,23 +8,31 @@
 /* Fewer ended requests than this say nothing about lengths. */
 #define TD_ENOUGH_HISTORY 4
 
-/* The running requests, summed. A *oversized* is one that alone outgrows the device pool. */
+/* The running requests, summed once for all the decisions.
+ *
+ * A request's pages are normally all in one pool. A *resident* is one whose new pages go to the
+ * device. An *oversized* request alone outgrows the device pool, and so straddles both. */
 typedef struct td_batch_summary {
     td_sched_request *first_waiting;
-    td_sched_request *oldest_on_host; /* that is no oversized */
-    uint32_t residents;               /* that grow on the device */
-    uint32_t on_host;                 /* that grow on the host, oversized aside */
-    uint32_t oversized, in_transit;   /* a stray has pages away from its home */
-    uint32_t owed[TD_MAX_GROUPS];     /* device pages that residents need to go on */
-    uint32_t least_oversized;         /* no request with fewer tokens issued is one */
-    uint32_t prefill_rows, prefill_position;
+    td_sched_request *oldest_on_host; /* the oldest decode there that is not oversized */
+    uint32_t residents;
+    uint32_t on_host; /* requests whose new pages go to the host, oversized ones aside */
+    uint32_t oversized;
+    uint32_t in_transit;          /* requests with pages outside their home pool */
+    uint32_t owed[TD_MAX_GROUPS]; /* device pages that the residents need to go on */
+    uint32_t least_oversized;     /* no request with fewer tokens issued is oversized */
+    uint32_t prefill_rows;        /* that running requests have ready */
+    uint32_t prefill_position;    /* of the first of those rows */
 
-    /* Decodes that are ready: what they read on the device; on the host if they are free to be
-     * visitors; and on the host otherwise. */
-    td_load device, host, pinned;
-    uint32_t side_stage; /* the first from the cursor on that a visitor waits for */
+    /* What the decodes that are ready attend to. */
+    td_load device;
+    td_load host;   /* of requests that are all on the host, and so can be visitors */
+    td_load pinned; /* the host pages of oversized requests, which must be main rows */
 
-    /* Sums over all but the oversized, and the first that waits. */
+    uint32_t side_stage; /* the next stage, from the policy's on, that some visitor waits for */
+
+    /* For a mean request: sums over `count` requests, which are the running ones and the first that
+     * waits, less any that is oversized. */
     double count, tokens, pages[TD_MAX_GROUPS], prompt_tokens, output_tokens;
 } td_batch_summary;
 
@@ -31,63 +40,27 @@ typedef struct td_planner {
     const td_sched *sched;
     td_plan *plan;
     td_batch_summary summary;
-    uint32_t free[TD_MAX_GROUPS][TD_TIERS]; /* pages that the plan has left, idle ones included */
+
+    /* What the plan has not used yet. */
+    uint32_t free[TD_MAX_GROUPS][TD_TIERS]; /* pages, idle ones included */
     uint32_t rows_left, slots_left, moves_left;
     uint64_t attended_left;
-    uint32_t running;                 /* requests, after the plan's preemptions and admissions */
-    td_sched_request *newest_running; /* that is not preempted */
 
-    double gap_ns;     /* that AUTO keeps to; 0: any */
+    uint32_t running;                 /* requests that were running, less those preempted */
+    td_sched_request *newest_running; /* of those */
+
+    /* Set by td_choose(). */
+    double gap_ns;     /* the token gap that AUTO keeps to; 0: any */
     bool spills;       /* overflow goes to the host, and is not preempted */
-    bool admits;       /* false while device room is kept for a host request */
     double side_share; /* see td_forecast_side_share() */
-    td_load visitors;
-    const td_sched_request *movers[TD_MAX_MOVERS];
+
+    /* Set by td_plan_moves(). */
+    bool admits; /* false while device room is kept for a running request */
+    const td_sched_request *movers[TD_MAX_MOVERS]; /* they move whole, and get no entry */
     uint32_t mover_count;
+
+    td_load visitors; /* of those that have an entry so far */
 } td_planner;
-
-/* summary.c */
-
-void td_summarise_batch(td_planner *planner);
-
-/* Pages that the request holds at once in a group, up to the tokens that it has now. */
-uint32_t td_pages_needed(const td_sched *sched, const td_sched_request *request, uint32_t group);
-bool td_is_oversized(const td_sched *sched, const td_sched_request *request);
-bool td_is_all_on_host(const td_sched *sched, const td_sched_request *request);
-bool td_grows_on_host(const td_sched *sched, const td_sched_request *request);
-
-/* What a row at `position` sees in a mean layer; and of that, about how much is on the host. */
-double td_tokens_seen(const td_sched *sched, uint32_t position);
-double td_host_tokens_seen(const td_sched *sched, const td_sched_request *request);
-
-static inline bool td_is_decode(const td_sched_request *request)
-{
-    return request->state == TD_REQUEST_RUNNING && td_request_ready(request) == 1 &&
-           request->issued + 1 == request->known + request->promised;
-}
-
-/* choose.c: sets the plan's goal and choice, and gap_ns, spills and side_share. */
-
-void td_choose(td_planner *planner);
-
-/* growth.c: host tokens still to come, at the peak, if nobody else is admitted. */
-
-double td_growth_ahead(const td_planner *planner);
-
-/* migrate.c */
-
-/* Decides which requests change tier, and whether any may be admitted. */
-void td_plan_moves(td_planner *planner);
-
-/* Device pages that a waiting request must find free in a group. */
-uint32_t td_pages_to_admit(const td_sched *sched, const td_sched_request *request, uint32_t group);
-
-/* Sends a oversized's full pages to the host, so that the next step has room for its prefill from
- * `position` on. */
-void td_plan_spill(td_planner *planner, td_sched_request *oversized, uint32_t position);
-
-/* Brings oversized' pages back into the room that the plan leaves spare. */
-void td_plan_refill(td_planner *planner);
 
 static inline void td_planner_take(td_planner *planner, uint32_t group, td_tier tier,
                                    uint32_t pages)
@@ -96,12 +69,6 @@ static inline void td_planner_take(td_planner *planner, uint32_t group, td_tier 
     planner->plan->takes[group][tier] += pages;
 }
 
-/* idle.c: moves idle pages to the host if the device is about to need their room. If it does, the
- * plan gives up no idle page, and `coming` gets how many there are on the device. */
-
-void td_plan_idle_moves(td_planner *planner, uint32_t *coming);
-
-/* The request rests in this step. */
 static inline bool td_is_moving(const td_planner *planner, const td_sched_request *request)
 {
     for (uint32_t i = 0; i < planner->mover_count; i++) {
@@ -111,8 +78,68 @@ static inline bool td_is_moving(const td_planner *planner, const td_sched_reques
     return false;
 }
 
+/* It is running, and all of its text but the last token has been issued. */
+static inline bool td_is_decode(const td_sched_request *request)
+{
+    return request->state == TD_REQUEST_RUNNING && td_request_ready(request) > 0 &&
+           request->issued + 1 == request->known + request->promised;
+}
+
+/* policy/summary.c */
+
+void td_summarise_batch(td_planner *planner);
+
+/* The pages of a group that the request must hold at once, for the tokens that it has now. */
+uint32_t td_pages_needed(const td_sched *sched, const td_sched_request *request, uint32_t group);
+bool td_is_oversized(const td_sched *sched, const td_sched_request *request);
+bool td_is_all_on_host(const td_sched *sched, const td_sched_request *request);
+bool td_grows_on_host(const td_sched *sched, const td_sched_request *request);
+
+/* The tokens that a row at `position` attends to, in a mean layer. */
+double td_tokens_seen(const td_sched *sched, uint32_t position);
+
+/* About how many of those that the request's next row attends to are on the host. */
+double td_host_tokens_seen(const td_sched *sched, const td_sched_request *request);
+
+/* policy/choose.c */
+
+/* Sets the goal and the choice in the plan's policy state. */
+void td_choose(td_planner *planner);
+
+/* policy/growth.c */
+
+/* The tokens by which the host's load will still rise, at its peak, if nobody else is admitted. */
+double td_growth_ahead(const td_planner *planner);
+
+/* policy/migrate.c */
+
+/* Decides which requests change tier, and whether any may be admitted. */
+void td_plan_moves(td_planner *planner);
+
+/* The device pages of a group that a waiting request must find free. */
+uint32_t td_pages_to_admit(const td_sched *sched, const td_sched_request *request, uint32_t group);
+
+/* Sends an oversized request's full pages to the host, so that the next step has room for its
+ * prefill from `position` on. */
+void td_plan_spill(td_planner *planner, td_sched_request *oversized, uint32_t position);
+
+/* Brings oversized requests' pages back, into the room that the plan leaves spare. */
+void td_plan_refill(td_planner *planner);
+
+/* policy/idle.c */
+
+/* Moves idle pages to the host if the device is about to need their room. If it does, the plan
+ * frees no idle page, and `leaving` gets how many the device has in each group. */
+void td_plan_idle_moves(td_planner *planner, uint32_t *leaving);
+
+/* policy/chunk.c */
+
+/* The prefill rows that the step should have, beside the decodes that are planned. */
+uint32_t td_chunk_rows(const td_planner *planner);
+
 /* entry.c */
 
+/* An entry for the request's next position, with no rows yet. */
 static inline td_entry td_entry_for(td_sched_request *request)
 {
     return (td_entry){.request = request,
@@ -122,22 +149,27 @@ static inline td_entry td_entry_for(td_sched_request *request)
                       .host_job = request->host_job};
 }
 
+/* Gives the entry `count` rows, and the outputs and new tokens that those positions have. */
+void td_entry_set_rows(td_entry *entry, uint32_t count);
+
 /* Picks each group's tier: `preferred`, or if that is full and `may_switch`, the other. Returns how
- * many tokens then fit. */
+ * many rows then fit. */
 uint32_t td_choose_tiers(const td_planner *planner, td_entry *entry, td_tier preferred,
                          bool may_switch);
+
+/* Takes the entry's pages, and adds it and its work to the plan. */
 void td_add_entry(td_planner *planner, td_entry entry);
 
-/* decode.c and prefill.c. The second returns whether any is left that could use device pages. */
+/* decode.c */
 
 void td_plan_decodes(td_planner *planner);
+
+/* prefill.c */
+
+/* Returns whether any prefill is left over that could use device pages. */
 bool td_plan_prefills(td_planner *planner);
 
-/* chunk.c: the prefill rows that the step should have, beside the decodes already planned. */
-
-uint32_t td_chunk_rows(const td_planner *planner);
-
-/* plan.c: the step as planned so far. */
+/* plan.c */
 
 td_step_shape td_shape_so_far(const td_planner *planner);
 

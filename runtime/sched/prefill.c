@@ -1,62 +1,70 @@
-/* Admission and prefill, in order of arrival. */
+/* Admission and prefill. Prompts are taken strictly in order of arrival, in *chunks* of as many
+ * rows as the step has left, and nobody overtakes one that has to wait. Prefill runs on the device,
+ * and writes device pages wherever it can. */
 #include "sched/planner.h"
-
-static bool may_use_host(const td_planner *planner, const td_sched_request *request)
-{
-    return planner->spills || td_is_oversized(planner->sched, request);
-}
 
 /* All its tokens must fit, beside a page for each resident to grow into: otherwise it would soon be
  * preempted again. */
 static bool can_admit(const td_planner *planner, const td_sched_request *request)
 {
     const td_sched *sched = planner->sched;
+    uint32_t reserve = planner->summary.residents;
     for (uint32_t group = 0; group < sched->kv.group_count; group++) {
         const uint32_t *free = planner->free[group];
         const td_page_table *table = &request->kv.tables[group];
-        uint32_t all =
+        uint32_t missing =
             TD_SUB_OR_ZERO(td_pages_needed(sched, request, group), table->end - table->first);
-        if (td_pages_to_admit(sched, request, group) + planner->summary.residents >
-                free[TD_TIER_DEVICE] ||
-            (planner->running &&
-             all + planner->summary.residents > free[TD_TIER_DEVICE] + free[TD_TIER_HOST]))
+        if (td_pages_to_admit(sched, request, group) + reserve > free[TD_TIER_DEVICE])
+            return false;
+        if (planner->running && missing + reserve > free[TD_TIER_DEVICE] + free[TD_TIER_HOST])
             return false;
     }
     return planner->admits && planner->slots_left > 0;
 }
 
-/* The rows that the step has left for the request; at least one if it has any. */
+/* The rows that the step has left for the request. Deep in a text, `max_attended` limits them; the
+ * step's first chunk gets one all the same. */
 static uint32_t rows_for(const td_planner *planner, const td_sched_request *request)
 {
     uint32_t rows = TD_MIN(td_request_ready(request), planner->rows_left);
     uint64_t affordable = planner->attended_left / (request->issued + rows + 1);
-    bool is_first = planner->attended_left == planner->sched->limits.max_attended;
-    return (uint32_t)TD_MIN(rows, TD_MAX(affordable, is_first));
+    if (planner->attended_left == planner->sched->limits.max_attended)
+        affordable = TD_MAX(affordable, 1);
+    return (uint32_t)TD_MIN(rows, affordable);
 }
 
-/* Prefill writes to device pages; when those run short it asks for room for the next step. */
+/* Adds as many of `rows` as there are pages for, and returns that number. */
+static uint32_t add_chunk(td_planner *planner, td_sched_request *request, uint32_t rows,
+                          bool may_use_host)
+{
+    td_entry entry = td_entry_for(request);
+    uint32_t room = td_choose_tiers(planner, &entry, TD_TIER_DEVICE, may_use_host);
+    rows = TD_MIN(rows, room);
+    if (rows > 0) {
+        td_entry_set_rows(&entry, rows);
+        td_add_entry(planner, entry);
+    }
+    return rows;
+}
+
+/* Returns the rows that the request gets. */
 static uint32_t plan_chunk(td_planner *planner, td_sched_request *request)
 {
-    td_plan *plan = planner->plan;
-    td_entry entry = td_entry_for(request);
-    uint32_t rows = rows_for(planner, request),
-             room = td_choose_tiers(planner, &entry, TD_TIER_DEVICE, false);
-    entry.count = TD_MIN(rows, room);
-    if (entry.count)
-        td_add_entry(planner, entry);
-    if (rows <= room || !may_use_host(planner, request))
-        return entry.count;
+    const td_plan *plan = planner->plan;
+    uint32_t wanted = rows_for(planner, request);
+    uint32_t rows = add_chunk(planner, request, wanted, false);
+    if (rows == wanted)
+        return rows;
 
-    if (td_is_oversized(planner->sched, request) && request->state == TD_REQUEST_RUNNING)
-        td_plan_spill(planner, request, entry.position + entry.count);
-    if (plan->entry_count == 0 && plan->migration_count == 0) {
-        /* Nothing will ever free a device page, so its own go on the host. */
-        room = td_choose_tiers(planner, &entry, TD_TIER_DEVICE, true);
-        entry.count = TD_MIN(rows, room);
-        if (entry.count)
-            td_add_entry(planner, entry);
-    }
-    return entry.count;
+    /* Device pages have run short. An oversized request makes room for the next step. */
+    bool is_oversized = td_is_oversized(planner->sched, request);
+    if (is_oversized && request->state == TD_REQUEST_RUNNING)
+        td_plan_spill(planner, request, request->issued + rows);
+
+    /* If the step is empty even so, nothing will ever free one, and the rows go on the host. */
+    if ((planner->spills || is_oversized) && plan->entry_count == 0 && plan->migration_count == 0)
+        return add_chunk(planner, request, wanted, true);
+    return rows;
 }
 
 bool td_plan_prefills(td_planner *planner)
@@ -76,10 +84,10 @@ bool td_plan_prefills(td_planner *planner)
             return true;
         if (request->state == TD_REQUEST_WAITING && !can_admit(planner, request))
             return planner->slots_left > 0;
-        uint32_t count = plan_chunk(planner, request);
-        planner->attended_left -=
-            TD_MIN(planner->attended_left, (uint64_t)count * (request->issued + count));
-        if (count < td_request_ready(request))
+        uint32_t rows = plan_chunk(planner, request);
+        uint64_t attended = (uint64_t)rows * (request->issued + rows);
+        planner->attended_left -= TD_MIN(planner->attended_left, attended);
+        if (rows < td_request_ready(request))
             return true;
     }
     return false;

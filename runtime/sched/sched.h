@@ -1,6 +1,24 @@
-/* The scheduler: which tokens each step computes, and where their pages are. It is pure: no clock,
- * thread, device or text. td_sched_plan() changes nothing; td_sched_commit() takes the plan's
- * pages; td_sched_apply() is told what happened.
+/* The scheduler: which tokens each step computes, and where their KV pages are. It is pure: it has
+ * no clock, thread, device or text, so the engine and the simulator run the same code.
+ *
+ * Its owner goes round three calls:
+ *
+ *   td_sched_plan()    decides the next step, and changes nothing
+ *   td_sched_commit()  takes the plan's pages and slots; the plan is now a step in flight
+ *   td_sched_apply()   is told what happened: an arrival, an end, or work that is done
+ *
+ * A step can be planned while the one before it runs, so each request counts its positions four
+ * ways:
+ *
+ *   0 ............ computed ............ issued ............ known + promised
+ *     KV is complete        in a step in flight     ready for the next plan
+ *
+ * `known` tokens are on the host. `promised` ones are being drawn by a step in flight, and the next
+ * step reads them on the device.
+ *
+ * The scheduler sees only attention layers: "layer" here means one of those, and a *stage* is all
+ * the work between two of them. plan.c has the order of its decisions, policy/choose.c how `auto`
+ * chooses a schedule, and order.h how a plan is run. docs/glossary.md has the terms.
  *
  * After every call, each page is free or held, and none that a step in flight uses is free. */
 #ifndef TD_SCHED_SCHED_H
@@ -16,9 +34,10 @@
 /* Whole requests that may be on their way to the other tier in one step. */
 #define TD_MAX_MOVERS 32U
 
-/* Tokens that a request computes after pages came back from the host, before any may go there
- * again; and on the host, before it takes device room from a request that waits. Without a wait,
- * pages would go back and forth; without an end to it, a long request would keep new ones out. */
+/* A request that has moved *settles* for this many tokens. One that came back to the device may not
+ * leave again meanwhile, and one that went to the host takes no device room from a waiting request.
+ * Without the wait, pages would go back and forth; without an end to it, a long request would keep
+ * new ones out. */
 #define TD_SETTLE_TOKENS 64U
 
 typedef enum td_request_state {
@@ -28,89 +47,114 @@ typedef enum td_request_state {
     TD_REQUEST_GONE,   /* the owner may free it */
 } td_request_state;
 
-/* The owner allocates it zeroed and sets the fields before `state`. If it starts with shared pages,
- * the owner also sets `computed` to the tokens that they hold. */
+/* The owner allocates it zeroed and sets the fields before `state`. If `kv` starts with pages, the
+ * owner also sets `computed` to the tokens that they hold, and shares none that is not full. */
 typedef struct td_sched_request {
+    struct td_sequence *sequence; /* for the executor; the scheduler does not look at it */
     td_kv_sequence kv;
     uint32_t known;       /* tokens whose ids the host has */
-    uint32_t limit;       /* positions to compute, which the pools can hold; then it idles */
+    uint32_t limit;       /* the most positions to compute; the pools can hold them */
     bool samples_on_host; /* so its next step cannot be planned before this one ends */
 
-    /* For sharing a prefix with other requests, running or ended. NULL: it neither takes nor gives.
-     * The ids are read until TD_EVENT_ENDED has been applied. */
+    /* Positions just before the prompt's last whose logits are wanted, to score the prompt. The
+     * scheduler counts it down, so each is given once, even if the request is preempted. */
+    uint32_t scores_left;
+
+    /* The key for sharing a prefix with other requests, running or ended (kv/prefix.h). Without
+     * `tokens` it neither takes nor gives. Both are read until TD_EVENT_ENDED has been applied. */
     const int32_t *tokens;
-    uint32_t
-        reuse_limit;  /* the most tokens to take; the scheduler clears it once that is settled */
-    uint32_t variant; /* see td_text */
+    const char *salt;
 
     td_request_state state;
-    uint32_t promised; /* tokens that steps in flight will sample */
+    uint32_t prompt;   /* `known` when it arrived */
+    uint32_t promised; /* tokens that steps in flight will draw */
     uint32_t computed; /* positions whose KV is complete */
-    uint32_t issued;   /* those, and the ones in flight */
-    uint32_t uses;     /* by entries and moves in flight */
-    uint32_t slot;     /* while running: the place of its sampled token and its parked residual */
-    uint32_t resume_layer; /* where its next token is parked, or TD_NO_LAYER */
-    float parked_tokens;   /* that it attends to, in a mean layer */
-    uint64_t host_job;     /* the serial of its latest host attention as a visitor */
+    uint32_t issued;   /* positions that are computed, or in a step in flight */
+    uint32_t uses;     /* entries and page moves in flight that name it */
+    uint32_t slot;     /* while it runs: where the device keeps its latest token and parked row */
 
-    td_tier home;        /* where its pages are, or are going */
-    uint32_t moved_at;   /* `computed` when pages last moved there, or 0 */
-    uint32_t prompt;     /* `known` when it arrived */
-    uint32_t reused;     /* tokens that it has taken from others while it waits */
-    uint64_t matched_at; /* `prefix_version` when it last looked */
+    /* As a visitor (see td_entry). */
+    uint32_t resume_layer; /* the layer at which its row is parked, or TD_NO_LAYER */
+    float parked_tokens;   /* the tokens that this row attends to, in a mean layer */
+    uint64_t host_job;     /* the serial of the CPU's latest job for it */
+
+    td_tier home;      /* the pool that its pages are in, or are going to */
+    uint32_t moved_at; /* `computed` when it began to settle there, or 0 */
+
+    uint32_t reused; /* tokens that it has taken from other requests */
+    bool
+        has_restarted; /* it lost its pages, and takes no prefix again: others were short of them */
+    uint64_t matched_at; /* td_sched.prefix_version when it last looked for a prefix */
     struct td_sched_request *older, *newer;
 } td_sched_request;
 
-/* A request's rows in a step. They enter at the embedding and leave at the end, except that a
- * visitor, one row whose pages are all on the host, may stop at a layer's attention and resume
- * there.
+/* A request's share of a step: `count` rows, for consecutive positions, of which the last
+ * `output_count` give an *output*, a row of logits. The last `new_tokens` outputs each draw a token
+ * that extends the text. Outputs before those score tokens that are known already.
  *
- * The plan says where a visitor should park. Whoever runs it writes down where it did, and the host
- * attention that it then waits for: under `overlap`, one whose CPU was late stays where it was. */
+ *                                 rows   outputs   new tokens
+ *   a decode                       1        1          1
+ *   a prompt's last chunk          n        1          1
+ *   an earlier chunk               n        0          0
+ *   a chunk that is scored         n        n          0, or 1 for the last
+ *
+ * *Main* rows go through every stage of the step together. A *visitor* is a decode whose pages are
+ * all on the host. It goes through some stages, and may then *park* at a layer: the CPU attends for
+ * it, and a later step takes it up from there.
+ *
+ * The plan says where a visitor should park. Whoever runs the plan corrects that with
+ * td_entry_park(), since under `overlap` a visitor whose CPU was late stays where it was. */
 typedef struct td_entry {
     td_sched_request *request;
     uint32_t position, count;
-    uint32_t resume_layer, park_layer;
-    uint64_t host_job;
-    float tokens; /* that a visitor attends to, in a mean layer */
-    bool is_decode, is_visitor;
+    uint32_t output_count, new_tokens;
+    bool is_decode;
     bool streams;                 /* prefill on the device, which reads host pages through a ring */
-    bool reaches_end;             /* of the tokens there are, so its last row gives the next one */
-    uint8_t tiers[TD_MAX_GROUPS]; /* td_tier of its new pages */
+    uint8_t tiers[TD_MAX_GROUPS]; /* the td_tier of its new pages in each group */
+
+    bool is_visitor;
+    uint32_t resume_layer, park_layer; /* TD_NO_LAYER: from the embedding; to the end */
+    uint64_t host_job;                 /* that it waits for once it is parked */
+    float tokens;                      /* that it attends to, in a mean layer */
 } td_entry;
 
-static inline bool td_entry_samples(const td_entry *entry)
+/* A row that parks has given no output yet. */
+static inline void td_entry_park(td_entry *entry, uint32_t layer)
 {
-    return entry->reaches_end && entry->park_layer == TD_NO_LAYER;
+    entry->park_layer = layer;
+    entry->output_count = entry->new_tokens = 0;
 }
 
+/* One page that changes tier. */
 typedef struct td_migration {
-    td_sched_request *request; /* whose page it is; or NULL, and it is this prefix's */
+    td_sched_request *request; /* whose page it is; NULL if it is `prefix`'s */
     td_prefix *prefix;
-    td_page_move move; /* the page numbers are filled by commit */
-    bool is_whole;     /* all the request's pages follow, and it rests meanwhile */
+    td_page_move move; /* commit fills in the page numbers */
+    bool is_whole;     /* all the request's pages follow, and it has no entry meanwhile */
 } td_migration;
 
-/* Attention in a mean layer. */
+/* An amount of attention, in a mean layer. */
 typedef struct td_load {
-    double rows, tokens; /* of decodes */
-    double pairs;        /* of a prefill row and a token that it sees */
+    double rows;   /* decodes */
+    double tokens; /* that those decodes attend to, summed */
+    double pairs;  /* of a prefill row and a token that it attends to */
 } td_load;
 
-/* What the main rows, those that are not visitors, give each stage to do. */
+/* What the main rows give each stage to do. */
 typedef struct td_work {
-    uint32_t rows, samples;
+    uint32_t rows;
+    uint32_t outputs; /* of the whole step, the visitors' included */
     td_load attention[TD_TIERS];
-    double streamed_pages;
+    double streamed_pages; /* host pages that prefill reads on the device, in a mean layer */
 } td_work;
 
 /* A way to run a step. */
 typedef struct td_choice {
     td_schedule schedule; /* neither AUTO nor APEX */
-    uint32_t stride;      /* the K of STRIDE, at most the layers; else 1 */
+    uint32_t stride;      /* the K of STRIDE, at most the layers; 1 for the other schedules */
 } td_choice;
 
-/* The steady state that admission steers towards. */
+/* The steady state that admission and migration steer towards. */
 typedef struct td_goal {
     td_choice choice;
     double host_tokens;  /* to have on the host, in a mean layer */
@@ -121,68 +165,69 @@ typedef struct td_goal {
 /* What one plan leaves for the next to know. */
 typedef struct td_policy_state {
     td_goal goal;
-    td_choice choice;    /* the latest for host rows */
-    uint32_t side_stage; /* where the visitors' own cursor is */
-    uint32_t chunk_rows; /* the latest allowance for prefill */
-    bool is_inviting;    /* requests have left the device for one that still waits */
+    td_choice choice;    /* for the rows that are on the host now */
+    uint32_t side_stage; /* under STRIDE, the stage that the visitors go through next */
+    uint32_t chunk_rows; /* the latest allowance of rows for prefill */
+    bool is_inviting;    /* requests have left the device to make room for one that still waits */
 } td_policy_state;
+
+/* What was measured while a plan ran. */
+typedef struct td_step_result {
+    uint64_t started_ns, duration_ns;
+    double kv_reads[TD_TIERS]; /* by decode attention; a read is one token's KV in one layer */
+} td_step_result;
 
 typedef struct td_plan {
     td_schedule schedule; /* neither AUTO nor APEX */
-    bool is_whole;        /* the host attends to none of its rows */
-    uint32_t stride;      /* under STRIDE, the K that it stands for; else 1 */
+    uint32_t stride;      /* as in td_choice */
+    bool is_whole;        /* the CPU attends to none of its rows, so it need not be cut up */
 
-    /* Unless each visitor rides with the main rows for one stage, all go together through the
-     * stages [side_first, side_end), each from where it was parked. */
+    /* Visitors that *ride* each join the main rows for one stage. Otherwise they go together, as a
+     * *side* batch, through the stages [side_first, side_end), each from where it was parked. */
     bool visitors_ride;
     uint32_t side_first, side_end;
 
-    td_policy_state policy;
-    td_work main;
-    td_estimate predicted; /* zero without costs */
-    uint64_t predicted_ns;
-    uint64_t started_ns, actual_ns; /* filled by whoever runs it */
-    double decode_reads[TD_TIERS];  /* so is this: KV of one token in one layer */
-
-    uint32_t preemptions; /* the newest running requests give up their pages and wait again */
-    bool drops_prefixes;  /* waiting requests give up the shared pages that they arrived with */
-    uint32_t takes[TD_MAX_GROUPS][TD_TIERS]; /* pages, for which idle ones may be given up */
     td_entry *entries;
     uint32_t entry_count;
+    td_work main;
 
     /* Pages that change tier beside the step. Either their request has no entry, or they are full
      * and the step reads them in their old place. */
     td_migration *migrations;
     uint32_t migration_count;
 
-    /* Host requests that rest from now on, until there is time to move them to the device. */
-    td_sched_request *called[TD_MAX_MOVERS];
-    uint32_t called_count;
+    /* Host requests that get no entry from now on, until there is time to move them to the device.
+     */
+    td_sched_request *recalled[TD_MAX_MOVERS];
+    uint32_t recalled_count;
 
-    /* Filled by commit: shared pages to copy, within their tier, before the step writes to them. */
-    td_page_move *copies;
-    uint32_t copy_count;
+    uint32_t preemptions; /* so many of the newest running requests lose their pages, and wait */
+    bool drops_prefixes;  /* waiting requests give up the shared pages that they have taken */
+    uint32_t takes[TD_MAX_GROUPS][TD_TIERS]; /* new pages; commit frees idle ones to have them */
+
+    td_policy_state policy;
+    td_estimate predicted; /* zero without costs */
+    uint64_t predicted_ns;
+    td_step_result result; /* filled by whoever runs it */
 } td_plan;
 
-/* `schedule`, `stride` and `max_gap_ns` may change between any two calls. A stage has at most
- * max_rows rows, visitors included, but a step may have max_running more. */
+/* `schedule`, `stride` and `max_gap_ns` may change between any two calls. */
 typedef struct td_sched_limits {
     td_schedule schedule;
     uint32_t max_running;
-    uint32_t max_rows;       /* in a stage */
+    uint32_t max_rows;       /* in a stage, visitors included; a step may have max_running more */
     uint64_t max_attended;   /* rows x context of a step's prefill, which bounds its duration */
-    uint32_t max_migrations; /* in a step */
+    uint32_t max_migrations; /* pages in a step */
 
-    uint32_t stride;     /* the K of TD_SCHEDULE_STRIDE */
-    uint64_t max_gap_ns; /* between a request's tokens, for TD_SCHEDULE_AUTO; 0: any */
-    uint32_t layer_count;
-    uint32_t group_layers[TD_MAX_GROUPS]; /* how many each group has; all 0: the same */
-    bool streams_prefill;                 /* the machine has a ring for td_entry.streams */
-    bool never_plans_ahead;               /* the machine cannot queue a step behind another */
-    uint32_t max_kept; /* ended requests whose pages stay for reuse, while there is room */
+    uint32_t stride;        /* the K of TD_SCHEDULE_STRIDE */
+    uint64_t max_gap_ns;    /* between a request's tokens, for TD_SCHEDULE_AUTO; 0: any */
+    uint32_t layer_count;   /* attention layers */
+    bool streams_prefill;   /* the machine has a ring for td_entry.streams */
+    bool never_plans_ahead; /* the machine cannot queue a step behind another */
+    uint32_t max_kept;      /* ended requests whose pages stay for reuse, while there is room */
 
-    /* Copied. Without them a named schedule puts all overflow on the host, AUTO only what outgrows
-     * the device, and APEX is OVERLAP. */
+    /* Copied; may be NULL. Without costs a named schedule puts all overflow on the host, AUTO only
+     * a request that outgrows the device, and APEX is OVERLAP. */
     const td_costs *costs;
 } td_sched_limits;
 
@@ -196,14 +241,16 @@ typedef struct td_sched {
     td_kv kv;
     td_cost_model costs;
     bool has_costs;
-    double group_shares[TD_MAX_GROUPS]; /* of the layers */
 
-    td_sched_request *oldest, *newest; /* the running ones come first */
-    td_sched_request *draining;        /* ENDING, and only the CPU still uses them */
+    /* Each group's share of a token's KV bytes. A *mean layer* weighs the groups by these. */
+    double group_shares[TD_MAX_GROUPS];
+
+    td_sched_request *oldest, *newest; /* in order of arrival; the running ones come first */
+    td_sched_request *draining;        /* a list of ENDING requests that only the CPU still uses */
     uint32_t waiting_count;
     uint32_t *free_slots, free_slot_count;
     uint32_t steps_in_flight;
-    uint64_t host_done; /* the serial of the latest host attention known to be complete */
+    uint64_t host_done; /* the serial of the latest CPU job known to be complete */
     bool must_drain;    /* the next plan depends on how the step in flight ends */
     td_policy_state policy;
     td_history history;
@@ -216,8 +263,8 @@ typedef struct td_sched {
 typedef enum td_event_kind {
     TD_EVENT_ARRIVED,
     TD_EVENT_ENDED,     /* finished or cancelled */
-    TD_EVENT_STEP_DONE, /* the oldest in flight; the owner then stores the sampled tokens */
-    TD_EVENT_HOST_DONE, /* host attention, up to the serial `host_job` */
+    TD_EVENT_STEP_DONE, /* the oldest in flight; the owner then stores the entries' new tokens */
+    TD_EVENT_HOST_DONE, /* the CPU's jobs, up to the serial `host_job` */
 } td_event_kind;
 
 typedef struct td_event {
@@ -237,7 +284,7 @@ void td_plan_destroy(td_plan *plan);
 /* False if there is nothing to do until the next event. */
 bool td_sched_plan(const td_sched *sched, td_plan *plan);
 
-/* The plan becomes a step in flight, and must stay as it is until TD_EVENT_STEP_DONE. */
+/* The plan becomes a step in flight, and must stay where it is until TD_EVENT_STEP_DONE. */
 void td_sched_commit(td_sched *sched, td_plan *plan);
 void td_sched_apply(td_sched *sched, td_event event);
 
@@ -247,7 +294,7 @@ static inline uint32_t td_stage_after(uint32_t resume_layer)
     return resume_layer == TD_NO_LAYER ? 0 : resume_layer + 1;
 }
 
-/* Tokens that it could compute now. */
+/* The positions that the request could compute now. */
 static inline uint32_t td_request_ready(const td_sched_request *request)
 {
     return TD_MIN(request->known + request->promised, request->limit) - request->issued;

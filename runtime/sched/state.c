@@ -1,4 +1,12 @@
-/* Changes to the scheduler's state. The decisions start in plan.c. */
+/* Changes to the scheduler's state: committing a plan, and applying events. Nothing is decided
+ * here; the decisions start in plan.c.
+ *
+ *   ARRIVED      its first entry        ENDED        its last use ends
+ *   ------> WAITING ---------> RUNNING ------> ENDING -----------------> GONE
+ *              ^__________________|
+ *                   preemption
+ *
+ * A request that ends while nothing uses its pages is GONE at once. */
 #include <assert.h>
 
 #include "base/alloc.h"
@@ -6,6 +14,16 @@
 
 /* A request's weight in the history falls by this factor whenever another ends. */
 #define HISTORY_FADE (1 - 1.0 / 256)
+
+static void weigh_groups(td_sched *sched, const td_kv_group *groups, uint32_t group_count)
+{
+    uint64_t all_bytes = 0;
+    for (uint32_t group = 0; group < group_count; group++)
+        all_bytes += groups[group].page_bytes;
+    for (uint32_t group = 0; group < group_count; group++)
+        sched->group_shares[group] =
+            all_bytes ? (double)groups[group].page_bytes / (double)all_bytes : 1.0 / group_count;
+}
 
 bool td_sched_init(td_sched *sched, const td_sched_limits *limits, const td_kv_group *groups,
                    uint32_t group_count)
@@ -25,13 +43,12 @@ bool td_sched_init(td_sched *sched, const td_sched_limits *limits, const td_kv_g
     sched->limits.costs = NULL;
     if (limits->costs)
         td_cost_model_init(&sched->costs, limits->costs);
-    for (uint32_t group = 0; group < group_count; group++)
-        sched->group_shares[group] = limits->group_layers[0] ? (double)limits->group_layers[group] /
-                                                                   sched->limits.layer_count
-                                                             : 1.0 / group_count;
-    for (uint32_t slot = limits->max_running; sched->free_slots && slot-- > 0;)
+    weigh_groups(sched, groups, group_count);
+    if (!sched->free_slots)
+        return false;
+    for (uint32_t slot = limits->max_running; slot-- > 0;)
         sched->free_slots[sched->free_slot_count++] = slot;
-    return sched->free_slots && td_kv_init(&sched->kv, groups, group_count);
+    return td_kv_init(&sched->kv, groups, group_count);
 }
 
 void td_sched_destroy(td_sched *sched)
@@ -46,27 +63,26 @@ bool td_plan_init(td_plan *plan, const td_sched *sched)
     *plan = (td_plan){
         .entries = td_calloc(sched->limits.max_running, sizeof(td_entry)),
         .migrations = td_calloc(sched->limits.max_migrations, sizeof(td_migration)),
-        .copies = td_calloc((size_t)sched->limits.max_running * sched->kv.group_count,
-                            sizeof(td_page_move)),
     };
-    return plan->entries && plan->migrations && plan->copies;
+    return plan->entries && plan->migrations;
 }
 
 void td_plan_destroy(td_plan *plan)
 {
     td_free(plan->entries);
     td_free(plan->migrations);
-    td_free(plan->copies);
 }
 
+/* Frees the request's slot and pages, and leaves it in `state`. */
 static void give_back(td_sched *sched, td_sched_request *request, td_request_state state)
 {
     assert(request->uses == 0 && request->host_job <= sched->host_done);
     if (request->state != TD_REQUEST_WAITING)
         sched->free_slots[sched->free_slot_count++] = request->slot;
     td_kv_release(&sched->kv, &request->kv);
+    if (request->computed)
+        request->has_restarted = true;
     request->state = state;
-    request->reuse_limit = request->computed ? 0 : request->reuse_limit;
     request->computed = request->issued = request->reused = 0;
     request->resume_layer = TD_NO_LAYER;
     request->home = TD_TIER_DEVICE;
@@ -84,36 +100,49 @@ static void preempt_newest(td_sched *sched, uint32_t count)
     }
 }
 
-static void commit_entry(td_sched *sched, td_plan *plan, const td_entry *entry)
+static void drop_waiting_prefixes(td_sched *sched)
+{
+    for (td_sched_request *request = sched->oldest; request; request = request->newer) {
+        if (request->state == TD_REQUEST_WAITING)
+            give_back(sched, request, TD_REQUEST_WAITING);
+    }
+}
+
+static void admit(td_sched *sched, td_sched_request *request)
+{
+    request->state = TD_REQUEST_RUNNING;
+    request->slot = sched->free_slots[--sched->free_slot_count];
+    sched->waiting_count--;
+    sched->policy.is_inviting = false;
+    sched->reused_tokens += request->reused;
+}
+
+/* There is one buffer of logits, so no step may follow until the host has read them. */
+static bool host_reads_logits(const td_entry *entry)
+{
+    return entry->output_count > entry->new_tokens ||
+           (entry->new_tokens > 0 && entry->request->samples_on_host);
+}
+
+static void commit_entry(td_sched *sched, const td_entry *entry)
 {
     td_sched_request *request = entry->request;
-    if (request->state == TD_REQUEST_WAITING) {
-        request->state = TD_REQUEST_RUNNING;
-        request->slot = sched->free_slots[--sched->free_slot_count];
-        sched->waiting_count--;
-        sched->policy.is_inviting = false;
-        sched->reused_tokens += request->reused;
+    if (request->state == TD_REQUEST_WAITING)
+        admit(sched, request);
+    if (entry->resume_layer == TD_NO_LAYER) {
+        for (uint32_t group = 0; group < sched->kv.group_count; group++)
+            td_kv_extend(&sched->kv, &request->kv, group, entry->position + entry->count,
+                         entry->tiers[group]);
     }
-    for (uint32_t group = 0; entry->resume_layer == TD_NO_LAYER && group < sched->kv.group_count;
-         group++) {
-        const td_page *shared = td_kv_shared_tail(&sched->kv, &request->kv, group, entry->position);
-        if (shared) {
-            td_page_move *copy = &plan->copies[plan->copy_count++];
-            *copy = td_kv_begin_move(&sched->kv, &request->kv, group,
-                                     entry->position / TD_PAGE_TOKENS, shared->tier);
-            td_kv_switch_page(&request->kv, copy);
-        }
-        td_kv_extend(&sched->kv, &request->kv, group, entry->position + entry->count,
-                     entry->tiers[group]);
-    }
+    request->uses++;
 
     /* How far a visitor gets is known only once the step is done. */
-    request->uses++;
     if (entry->is_visitor)
         return;
     request->issued += entry->count;
-    request->promised += td_entry_samples(entry);
-    sched->must_drain |= entry->streams || (td_entry_samples(entry) && request->samples_on_host);
+    request->promised += entry->new_tokens;
+    if (entry->streams || host_reads_logits(entry))
+        sched->must_drain = true;
 }
 
 static void commit_migration(td_sched *sched, td_migration *migration)
@@ -126,38 +155,41 @@ static void commit_migration(td_sched *sched, td_migration *migration)
     }
     *move = td_kv_begin_move(&sched->kv, &request->kv, move->group, move->index, move->to.tier);
     request->uses++;
-    bool settles = migration->is_whole || move->to.tier == TD_TIER_DEVICE;
-    request->home = settles ? move->to.tier : request->home;
-    request->moved_at = settles ? request->computed : 0;
+    if (migration->is_whole || move->to.tier == TD_TIER_DEVICE) {
+        request->home = move->to.tier;
+        request->moved_at = request->computed;
+    } else {
+        request->moved_at = 0; /* an oversized request is shedding pages, and may go on doing so */
+    }
 }
 
 void td_sched_commit(td_sched *sched, td_plan *plan)
 {
     sched->steps_in_flight++;
     sched->policy = plan->policy;
+
+    /* Pages are freed first, since the plan has counted on them. */
     preempt_newest(sched, plan->preemptions);
-    for (td_sched_request *r = plan->drops_prefixes ? sched->oldest : NULL; r; r = r->newer) {
-        if (r->state == TD_REQUEST_WAITING)
-            give_back(sched, r, TD_REQUEST_WAITING);
-    }
+    if (plan->drops_prefixes)
+        drop_waiting_prefixes(sched);
     for (uint32_t group = 0; sched->prefixes.count && group < sched->kv.group_count; group++) {
         for (td_tier tier = 0; tier < TD_TIERS; tier++)
             td_prefix_reclaim(&sched->prefixes, &sched->kv, group, tier, plan->takes[group][tier]);
     }
-    plan->copy_count = 0;
+
     for (uint32_t i = 0; i < plan->entry_count; i++)
-        commit_entry(sched, plan, &plan->entries[i]);
+        commit_entry(sched, &plan->entries[i]);
     for (uint32_t i = 0; i < plan->migration_count; i++)
         commit_migration(sched, &plan->migrations[i]);
-    for (uint32_t i = 0; i < plan->called_count; i++) {
-        plan->called[i]->home = TD_TIER_DEVICE;
-        plan->called[i]->moved_at = plan->called[i]->computed;
+    for (uint32_t i = 0; i < plan->recalled_count; i++) {
+        plan->recalled[i]->home = TD_TIER_DEVICE;
+        plan->recalled[i]->moved_at = plan->recalled[i]->computed;
     }
-    sched->must_drain |= !plan->is_whole || plan->migration_count > 0 || plan->copy_count > 0 ||
-                         sched->limits.never_plans_ahead;
+    if (!plan->is_whole || plan->migration_count > 0 || sched->limits.never_plans_ahead)
+        sched->must_drain = true;
 }
 
-/* For an ended request that no step uses. */
+/* For an ended request that no step uses. The CPU may still be reading its pages. */
 static void let_go(td_sched *sched, td_sched_request *request)
 {
     if (request->host_job <= sched->host_done) {
@@ -186,6 +218,25 @@ static void complete_host_jobs(td_sched *sched, uint64_t serial)
     }
 }
 
+/* For rows that have been through every layer. */
+static void complete_rows(td_sched *sched, const td_entry *entry)
+{
+    td_sched_request *request = entry->request;
+    request->computed += entry->count;
+    request->known += entry->new_tokens;
+    request->scores_left -= entry->output_count - entry->new_tokens;
+    if (entry->is_visitor)
+        request->issued += entry->count;
+    else
+        request->promised -= entry->new_tokens;
+    if (!entry->is_decode)
+        sched->prefix_version++;
+
+    /* A kept prefix ends with a full page, and needs the window as it was there. */
+    td_kv_trim(&sched->kv, &request->kv,
+               sched->limits.max_kept ? td_page_start(request->computed) : request->computed);
+}
+
 static void complete_entry(td_sched *sched, const td_entry *entry)
 {
     td_sched_request *request = entry->request;
@@ -194,34 +245,25 @@ static void complete_entry(td_sched *sched, const td_entry *entry)
         request->parked_tokens = entry->tokens;
         request->host_job = entry->host_job;
     }
-    if (entry->park_layer == TD_NO_LAYER) {
-        request->computed += entry->count;
-        request->known += entry->reaches_end;
-        request->issued += entry->is_visitor;
-        request->promised -= entry->reaches_end && !entry->is_visitor;
-        sched->prefix_version += !entry->is_decode;
-
-        /* A kept prefix ends with a full page, and needs the window as it was there. */
-        td_kv_trim(&sched->kv, &request->kv,
-                   sched->limits.max_kept ? td_page_start(request->computed) : request->computed);
-    }
+    if (entry->park_layer == TD_NO_LAYER)
+        complete_rows(sched, entry);
     end_use(sched, request);
+}
+
+static void complete_migration(td_sched *sched, const td_migration *migration)
+{
+    if (!migration->request) {
+        td_prefix_end_move(&sched->kv, migration->prefix, &migration->move);
+        return;
+    }
+    td_kv_end_move(&sched->kv, &migration->request->kv, &migration->move);
+    end_use(sched, migration->request);
 }
 
 static void complete_step(td_sched *sched, const td_plan *step)
 {
-    for (uint32_t i = 0; i < step->copy_count; i++)
-        td_kv_end_move(&sched->kv, &step->copies[i]);
-    for (uint32_t i = 0; i < step->migration_count; i++) {
-        const td_migration *migration = &step->migrations[i];
-        if (!migration->request) {
-            td_prefix_end_move(&sched->kv, migration->prefix, &migration->move);
-            continue;
-        }
-        td_kv_switch_page(&migration->request->kv, &migration->move);
-        td_kv_end_move(&sched->kv, &migration->move);
-        end_use(sched, migration->request);
-    }
+    for (uint32_t i = 0; i < step->migration_count; i++)
+        complete_migration(sched, &step->migrations[i]);
     for (uint32_t i = 0; i < step->entry_count; i++)
         complete_entry(sched, &step->entries[i]);
     if (--sched->steps_in_flight == 0)
@@ -235,8 +277,12 @@ static void arrive(td_sched *sched, td_sched_request *request)
     request->prompt = request->known;
     request->home = td_kv_uses_host(&sched->kv, &request->kv) ? TD_TIER_HOST : TD_TIER_DEVICE;
     sched->waiting_count++;
+
     request->older = sched->newest;
-    *(sched->newest ? &sched->newest->newer : &sched->oldest) = request;
+    if (sched->newest)
+        sched->newest->newer = request;
+    else
+        sched->oldest = request;
     sched->newest = request;
 }
 
@@ -248,14 +294,26 @@ static void remember(td_history *history, const td_sched_request *request)
         history->output_tokens * HISTORY_FADE + (request->known - request->prompt);
 }
 
+static void unlink_request(td_sched *sched, const td_sched_request *request)
+{
+    if (request->older)
+        request->older->newer = request->newer;
+    else
+        sched->oldest = request->newer;
+    if (request->newer)
+        request->newer->older = request->older;
+    else
+        sched->newest = request->older;
+}
+
 static void end(td_sched *sched, td_sched_request *request)
 {
     if (request->known > request->prompt)
         remember(&sched->history, request);
     td_reuse_keep(sched, request);
-    sched->waiting_count -= request->state == TD_REQUEST_WAITING;
-    *(request->older ? &request->older->newer : &sched->oldest) = request->newer;
-    *(request->newer ? &request->newer->older : &sched->newest) = request->older;
+    if (request->state == TD_REQUEST_WAITING)
+        sched->waiting_count--;
+    unlink_request(sched, request);
     if (request->uses)
         request->state = TD_REQUEST_ENDING;
     else

@@ -14,12 +14,12 @@ static uint64_t format_bit(const td_format *format)
 static td_projection projection_of(const td_weights *weights, uint32_t layer, td_role first,
                                    td_role last)
 {
-    const td_spec *spec = &weights->model->spec;
-    td_projection p = {.gate = last == first + 1 ? spec->gate : TD_GATE_NONE,
+    const td_ffn_spec *ffn = &weights->model->spec.layers[layer].ffn;
+    td_projection p = {.gate = last == first + 1 ? ffn->gate : TD_GATE_NONE,
                        .input_per_pick = first == TD_ROLE_EXPERT_DOWN};
     if (td_role_is_expert(first)) {
-        p.experts = spec->experts.count;
-        p.picks = spec->experts.picks;
+        p.experts = ffn->experts.count;
+        p.picks = ffn->experts.picks;
     }
     for (td_role role = first; role <= last; role++) {
         const td_weight *weight = td_weights_find(weights, role, layer);
@@ -30,9 +30,28 @@ static td_projection projection_of(const td_weights *weights, uint32_t layer, td
     return p;
 }
 
+static tandem_status list_heads(const td_spec *spec, td_needs *needs, tandem_error *err)
+{
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
+        td_heads heads = spec->layers[layer].attention.heads;
+        uint32_t i = 0;
+        while (i < needs->head_shapes && !td_heads_equal(needs->heads[i], heads))
+            i++;
+        if (i == TD_MAX_HEAD_SHAPES)
+            return td_fail(err, TANDEM_E_UNSUPPORTED, "the layers have over %u shapes of heads",
+                           TD_MAX_HEAD_SHAPES);
+        if (i == needs->head_shapes)
+            needs->heads[needs->head_shapes++] = heads;
+    }
+    return TANDEM_OK;
+}
+
 tandem_status td_needs_of(const td_model *model, const td_format *quantize,
                           const td_device_info *info, td_needs *out, tandem_error *err)
 {
+    *out = (td_needs){0};
+    TD_TRY(list_heads(&model->spec, out, err));
+
     /* Only formats and shapes are wanted, whether or not this device could bind them all. */
     td_device_info unlimited = *info;
     unlimited.max_binding_bytes = UINT64_MAX;
@@ -41,11 +60,10 @@ tandem_status td_needs_of(const td_model *model, const td_format *quantize,
     td_weights *weights;
     TD_TRY(td_weights_plan(model, &unlimited, &share, &weights, err));
 
-    *out = (td_needs){.heads = model->spec.heads};
     for (size_t i = 0; i < model->source_count; i++)
         out->formats |= weights->of[i].format ? format_bit(weights->of[i].format) : 0;
     uint32_t layer = model->spec.layer_count / 2;
-    td_role gate = model->spec.layers[layer].has_experts ? TD_ROLE_EXPERT_GATE : TD_ROLE_GATE;
+    td_role gate = model->spec.layers[layer].ffn.experts.count ? TD_ROLE_EXPERT_GATE : TD_ROLE_GATE;
     out->projections[0] = projection_of(weights, layer, TD_ROLE_Q, TD_ROLE_V);
     out->projections[1] = projection_of(weights, layer, TD_ROLE_MIXER_OUT, TD_ROLE_MIXER_OUT);
     out->projections[2] = projection_of(weights, layer, gate, gate + 1);

@@ -15,12 +15,16 @@ typedef struct td_projection {
 } td_projection;
 
 #define TD_PROJECTIONS 4U
+#define TD_MAX_HEAD_SHAPES 4U
 
 typedef struct td_needs {
     uint64_t formats; /* bit i: some matrix is in td_format_at(i) */
-    td_heads heads;
-    td_projection
-        projections[TD_PROJECTIONS]; /* of the middle layer: QKV, out, gate and up, down */
+    /* Each shape of heads that some layer has. */
+    uint32_t head_shapes;
+    td_heads heads[TD_MAX_HEAD_SHAPES];
+
+    /* Of the middle layer: QKV, out, gate and up, down. */
+    td_projection projections[TD_PROJECTIONS];
 } td_needs;
 
 /* `quantize` is as in td_share. */

@@ -59,19 +59,18 @@ static td_heads one_group(td_heads heads)
     return (td_heads){heads.count / heads.kv_count, 1, heads.dim, heads.kv_type};
 }
 
-static void play_attentions(variant_test *s)
+static void play_attentions(variant_test *s, td_heads heads)
 {
-    td_heads heads = one_group(s->needs->heads);
     const char *what = heads.kv_type == TD_KV_F16 ? "f16 pages" : "q8_0 pages";
     play(s, td_play_attention, &(td_attention_scene){heads, 2, {{0, 300, 1}, {3, 19, 1}}}, what);
     play(s, td_play_attention,
          &(td_attention_scene){heads, 32, {{0, 9, 1}, {0, 40, 19}}, .is_in_order = true}, what);
 }
 
-static void play_layer(variant_test *s)
+static void play_layer(variant_test *s, td_heads heads)
 {
     const td_projection *up = &s->needs->projections[2];
-    td_layer_scene scene = {one_group(s->needs->heads),
+    td_layer_scene scene = {heads,
                             MAX_WIDTH,
                             MAX_WIDTH,
                             1,
@@ -113,10 +112,12 @@ static td_outcome examine(td_device_info info, const td_needs *needs, td_variant
     bool is_general = op == TD_OP_KINDS && variant != TD_VARIANT_DIRECT;
     if (is_general || op == TD_OP_MATMUL)
         play_matmuls(&s);
-    if (is_general || op == TD_OP_ATTENTION)
-        play_attentions(&s);
-    if (variant != TD_VARIANT_DIRECT)
-        play_layer(&s);
+    for (uint32_t i = 0; i < needs->head_shapes; i++) {
+        if (is_general || op == TD_OP_ATTENTION)
+            play_attentions(&s, one_group(needs->heads[i]));
+        if (variant != TD_VARIANT_DIRECT)
+            play_layer(&s, one_group(needs->heads[i]));
+    }
     if (variant == TD_VARIANT_PORTABLE || variant == TD_VARIANT_DIRECT)
         play_mapped(&s);
     td_device_close(s.dev);
@@ -155,10 +156,13 @@ static tandem_status examine_all(const td_device_info *info, const td_needs *nee
 static uint64_t key_of(const td_device_info *info, const td_needs *needs)
 {
     const td_projection *up = &needs->projections[2];
-    td_heads heads = one_group(needs->heads);
-    const uint64_t numbers[] = {td_build_hash(), needs->formats, heads.count,    heads.dim,
-                                heads.kv_type,   up->gate,       up->experts > 0};
-    return td_hash_bytes(td_device_hash(info), numbers, sizeof(numbers));
+    const uint64_t numbers[] = {td_build_hash(), needs->formats, up->gate, up->experts > 0};
+    uint64_t hash = td_hash_bytes(td_device_hash(info), numbers, sizeof(numbers));
+    for (uint32_t i = 0; i < needs->head_shapes; i++) {
+        td_heads heads = one_group(needs->heads[i]);
+        hash = td_hash_bytes(hash, &heads, sizeof(heads));
+    }
+    return hash;
 }
 
 static bool load_findings(uint64_t key, findings *found)

@@ -31,21 +31,37 @@ typedef struct timing_run {
     double *ns;
 } timing_run;
 
+/* The sum over the model's shapes of heads. The time is 0 if the variant does not take them all. */
+static double attention_ns(td_fixture *fixture, td_timed_attention *const *shapes, uint32_t count,
+                           uint32_t rows)
+{
+    uint32_t decodes = TD_MIN(rows, MAX_DECODES);
+    double sum = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        double ns = td_time_attention(fixture, shapes[i], decodes, rows - decodes).ns;
+        if (ns <= 0)
+            return 0;
+        sum += ns;
+    }
+    return sum;
+}
+
 static void time_classes(td_fixture *fixture, const void *argument)
 {
     const timing_run *run = argument;
+    const td_needs *needs = run->needs;
     td_timed_matmuls *matmuls = NULL;
-    td_timed_attention *attention = NULL;
+    td_timed_attention *shapes[TD_MAX_HEAD_SHAPES] = {0};
     if (run->op == TD_OP_MATMUL)
-        matmuls = td_timed_matmuls_make(fixture, run->needs->projections, TD_PROJECTIONS, MAX_ROWS);
-    else
-        attention =
-            td_timed_attention_make(fixture, run->needs->heads, CONTEXT, MAX_DECODES + 1, MAX_ROWS);
+        matmuls = td_timed_matmuls_make(fixture, needs->projections, TD_PROJECTIONS, MAX_ROWS);
+    for (uint32_t i = 0; !matmuls && i < needs->head_shapes; i++)
+        shapes[i] =
+            td_timed_attention_make(fixture, needs->heads[i], CONTEXT, MAX_DECODES + 1, MAX_ROWS);
+
     for (uint32_t i = TD_ROW_CLASSES; i-- > run->first_class && td_now_ns() < run->deadline_ns;) {
-        uint32_t rows = 1U << i, decodes = TD_MIN(rows, MAX_DECODES);
-        td_timing timing = matmuls ? td_time_matmuls(fixture, matmuls, rows)
-                                   : td_time_attention(fixture, attention, decodes, rows - decodes);
-        run->ns[i] = timing.ns > 0 ? timing.ns : INFINITY;
+        double ns = matmuls ? td_time_matmuls(fixture, matmuls, 1U << i).ns
+                            : attention_ns(fixture, shapes, needs->head_shapes, 1U << i);
+        run->ns[i] = ns > 0 ? ns : INFINITY;
         if (run->to_beat && run->ns[i] > CLEAR_WIN * run->to_beat[i])
             break;
     }
@@ -139,7 +155,8 @@ td_tuning td_tune_quickly(const td_device_info *info, const td_needs *needs,
 
 uint64_t td_tuning_key(const td_device_info *info, const td_needs *needs)
 {
-    uint64_t hash = td_hash_bytes(td_device_hash(info), &needs->heads, sizeof(needs->heads));
+    uint64_t hash =
+        td_hash_bytes(td_device_hash(info), needs->heads, needs->head_shapes * sizeof(td_heads));
     for (const td_projection *p = needs->projections; p < needs->projections + TD_PROJECTIONS;
          p++) {
         const uint32_t sizes[] = {p->rows[0], p->rows[1], p->rows[2],

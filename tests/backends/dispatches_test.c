@@ -1,25 +1,16 @@
 /* How many dispatches a dense layer of an 8B model takes on a discrete card. Lowering needs no
  * driver, so the cards are made up. */
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "diagnostics/report/shapes.h"
 #include "diagnostics/simulate/hollow.h"
 #include "engine/model.h"
 #include "exec/ops.h"
 #include "gpu/dispatch.h"
+#include "support/model.h"
 #include "support/test.h"
 
 #define MOST_DISPATCHES 10U
 #define MAX_ROWS 512U
 #define PAGES 256U
-
-static int descriptor;
-
-static void write_model(td_fixture *fixture, const void *shape)
-{
-    conform_network_write(fixture, shape, descriptor);
-}
 
 static tandem_model *one_layer(const char *other_format)
 {
@@ -27,20 +18,12 @@ static tandem_model *one_layer(const char *other_format)
     shape.layers = 1;
     shape.vocab = 512;
     shape.other_format = other_format;
-    descriptor = memfd_create("model", MFD_CLOEXEC);
-    td_outcome outcome;
-    td_fixture_try(NULL, 1, write_model, &shape, &outcome);
-    CHECK(!outcome.verdict, "%s", outcome.why.message);
-
-    char path[32];
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", descriptor);
     tandem_model *model;
-    CHECK_OK(tandem_model_open(path, &model, &err));
-    close(descriptor);
+    CHECK_OK(tandem_model_open(test_model_of(shape), &model, &err));
     return model;
 }
 
-static size_t count_on(td_graph *graph, uint32_t variants, uint32_t matrix_side)
+static size_t count_on(td_op_list *list, uint32_t variants, uint32_t matrix_side)
 {
     td_gpu gpu = {.base.info = sim_hollow_device(),
                   .limits = {.max_grid = {65535, 65535, 65535},
@@ -52,27 +35,27 @@ static size_t count_on(td_graph *graph, uint32_t variants, uint32_t matrix_side)
                                               .has_f16 = true,
                                               .has_int8 = true};
     td_dispatches made;
-    CHECK_OK(td_gpu_lower(&gpu, (const td_op *)graph->ops.data, graph->ops.size / sizeof(td_op),
+    CHECK_OK(td_gpu_lower(&gpu, (const td_op *)list->ops.data, list->ops.size / sizeof(td_op),
                           &made, &err));
     td_free(made.items);
     return made.count;
 }
 
 /* The most on any card, for any number of rows. */
-static size_t most_for(td_graph graph, const td_pages *pages)
+static size_t most_for(td_op_list list)
 {
     const uint32_t all = TD_VARIANT_BIT(TD_VARIANTS) - 1;
     const uint32_t matrices = TD_MATRIX_VARIANTS | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX);
     size_t most = 0;
-    for (graph.max_rows = 1; graph.max_rows <= MAX_ROWS; graph.max_rows *= 2) {
-        td_graph_enter(&graph, 0, 0);
-        td_graph_attend(&graph, 0, pages, PAGES * TD_PAGE_TOKENS, 1);
-        td_graph_leave(&graph, 0, 0);
-        size_t counts[] = {count_on(&graph, all, 0), count_on(&graph, all, 16),
-                           count_on(&graph, all & ~matrices, 0)};
+    for (list.max_rows = 1; list.max_rows <= MAX_ROWS; list.max_rows *= 2) {
+        const td_segment *segment = list.weights->model->graph.segments + 1;
+        for (; segment->kind != TD_SEGMENT_FINAL_NORM; segment++)
+            td_add_segment(&list, segment);
+        size_t counts[] = {count_on(&list, all, 0), count_on(&list, all, 16),
+                           count_on(&list, all & ~matrices, 0)};
         for (size_t i = 0; i < TD_COUNT(counts); i++)
             most = TD_MAX(most, counts[i]);
-        td_bytes_free(&graph.ops);
+        td_bytes_free(&list.ops);
     }
     return most;
 }
@@ -90,17 +73,23 @@ static size_t most_dispatches(const char *other_format)
     CHECK_OK(td_arena_commit(&weights->arena, dev, TD_MEMORY_WEIGHTS, &err));
 
     td_arena arena = {0};
-    td_activations at;
-    td_span *spans[TD_MAX_ACTIVATIONS];
-    for (size_t i = td_activations_list(spec, TD_DUTY_ALL, MAX_ROWS, 1, &at, spans); i-- > 0;)
+    td_activations at = td_activations_of(spec);
+    for (uint32_t i = 0; i < model->network->graph.segment_count; i++)
+        td_activations_fit(&at, spec, &model->network->graph.segments[i], MAX_ROWS, 1);
+    td_span *spans[TD_ACTIVATION_SPANS];
+    for (size_t i = td_activations_spans(&at, spans); i-- > 0;)
         td_arena_reserve(&arena, spans[i], spans[i]->size);
     td_pages pages = {0};
-    td_arena_reserve_pages(&arena, &info, &pages, PAGES, td_page_bytes(spec->heads));
-    td_graph graph = {.weights = weights, .at = &at};
-    td_arena_reserve(&arena, &graph.table, TD_MIB);
+    td_arena_reserve_pages(&arena, &info, &pages, PAGES, td_layer_page_bytes(spec, 0));
+    td_op_list list = {.weights = weights,
+                       .at = &at,
+                       .pages = &pages,
+                       .kv_list = TD_LIST_KV,
+                       .max_tokens = PAGES * TD_PAGE_TOKENS};
+    td_arena_reserve(&arena, &list.table, TD_MIB);
     CHECK_OK(td_arena_commit(&arena, dev, TD_MEMORY_DEVICE, &err));
 
-    size_t most = most_for(graph, &pages);
+    size_t most = most_for(list);
     td_arena_destroy(&arena);
     td_weights_destroy(weights);
     td_device_close(dev);

@@ -1,9 +1,10 @@
-/* The executor's mechanisms on a real model. Each must leave the logits of a plain run unchanged;
+/* The executor's mechanisms on a small model. Each must leave the logits of a plain run unchanged;
  * the end-to-end tests tie that run to outside references. */
 /* Devices: cpu vulkan opencl. */
 #include "engine/model.h"
 #include "support/device.h"
 #include "support/drive.h"
+#include "support/model.h"
 #include "support/spy.h"
 
 static tandem_model *model;
@@ -84,26 +85,32 @@ static void test_a_long_step_is_submitted_by_layer(void **state)
     assert_int_equal(spy.blocking_waits, 2);
 }
 
-static void test_shared_pages_are_copied_on_write(void **state)
+/* Gives an idle request's first `tokens` to a new one, with another text from there on. */
+static td_sequence *branch(td_sequence *from, uint32_t tokens, uint32_t length)
+{
+    td_sequence *to = drive_request(1, length);
+    to->tokens[tokens] = 300;
+    td_kv_sequence empty = to->request.kv;
+    to->request.kv = from->request.kv;
+    from->request.kv = empty;
+    to->request.computed = td_kv_truncate(&runner->sched.kv, &to->request.kv, tokens);
+    drive_tell(TD_EVENT_ENDED, from);
+    return to;
+}
+
+static void test_a_truncated_cache_forgets_what_followed(void **state)
 {
     (void)state;
-    const float *want_parent = plain_logits(25);
-    td_sequence *parent = drive_request(1, 25), *child = drive_request(1, 30),
-                *twin = drive_request(1, 30);
-    child->tokens[22] = twin->tokens[22] = 300;
-    const float *want_child = drive_alone(twin);
-
-    parent->request.limit = 21;
-    drive_tell(TD_EVENT_ARRIVED, parent);
+    start("device-only", 256);
+    td_sequence *first = drive_request(1, 50), *fresh = drive_request(1, 30);
+    fresh->tokens[21] = 300;
+    const float *want = drive_alone(fresh);
+    drive_tell(TD_EVENT_ARRIVED, first);
     drive_until_idle();
-    child->request.computed = 21;
-    td_kv_share(&runner->sched.kv, &parent->request.kv, 21, &child->request.kv);
-    parent->request.limit = 24;
-    drive_until_idle();
-    drive_expect_same(drive_alone(child), want_child);
-    parent->request.limit = 25;
-    drive_until_idle();
-    drive_expect_same(parent->logits, want_parent);
+    td_sequence *second = branch(first, 21, 30);
+    assert_int_equal(second->request.computed, 21);
+    assert_int_equal(runner->sched.kv.pools[0][TD_TIER_DEVICE].in_use, 2);
+    drive_expect_same(drive_alone(second), want);
 }
 
 /* Through layers with windows of 3, 2, 3, 2 and 3 tokens, a row depends on the 8 tokens before it.
@@ -112,17 +119,16 @@ static void test_layer_groups_with_windows(void **state)
 {
     (void)state;
     td_spec *spec = &model->network->spec, plain = *spec;
-    spec->group_count = 2;
-    spec->windows[0] = 3;
-    spec->windows[1] = 2;
-    spec->layers[1].group = spec->layers[3].group = 1;
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
+        spec->layers[layer].attention.window = layer % 2 ? 2 : 3;
+    td_spec_group_layers(spec);
     start("device-only", 128);
     td_sequence *same = drive_request(1, 70), *outside = drive_request(1, 70),
                 *inside = drive_request(1, 70);
     outside->tokens[69 - 9] = inside->tokens[69 - 8] = 1;
     drive_tell(TD_EVENT_ARRIVED, same);
     drive_until_idle();
-    const float *want = drive_logits(same->logits);
+    const float *want = drive_logits(same->drawn.logits);
 
     /* Of five pages the last stays, and the one that a reuse of the first four would need. */
     assert_int_equal(runner->sched.kv.pools[0][TD_TIER_DEVICE].in_use, 2);
@@ -135,7 +141,7 @@ static void test_layer_groups_with_windows(void **state)
     *spec = plain;
 }
 
-static void test_layers_spread_over_devices(void **state)
+static void test_layers_on_several_devices(void **state)
 {
     (void)state;
     static const struct {
@@ -163,10 +169,11 @@ static void test_layers_spread_over_devices(void **state)
 
 static const float *scores[DRIVE_MAX_TOKENS];
 
-static void keep_score(td_sequence *sequence, const float *logits)
+static void keep_score(void *user, const td_output *output)
 {
-    assert_null(scores[sequence->score_at]);
-    scores[sequence->score_at] = drive_logits(logits);
+    (void)user;
+    assert_null(scores[output->position]);
+    scores[output->position] = drive_logits(output->logits);
 }
 
 /* The head takes four rows at a time here, and the pool cuts the prompt into chunks. */
@@ -175,8 +182,7 @@ static void test_a_scored_position_has_the_logits_of_its_prefix(void **state)
     (void)state;
     start("auto", 32);
     td_sequence *scored = drive_request(1, 43);
-    scored->score_at = 27;
-    scored->score_end = 42;
+    scored->request.scores_left = 42 - 27;
     scored->score = keep_score;
     const float *last = drive_alone(scored);
     drive_expect_same(last, plain_logits(43));
@@ -233,15 +239,15 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(test_a_prompt_beyond_the_device_pool_streams, drive_stop),
         cmocka_unit_test_teardown(test_small_bindings, drive_stop),
         cmocka_unit_test_teardown(test_a_long_step_is_submitted_by_layer, drive_stop),
-        cmocka_unit_test_teardown(test_shared_pages_are_copied_on_write, drive_stop),
-        cmocka_unit_test_teardown(test_layers_spread_over_devices, drive_stop),
+        cmocka_unit_test_teardown(test_a_truncated_cache_forgets_what_followed, drive_stop),
+        cmocka_unit_test_teardown(test_layers_on_several_devices, drive_stop),
         cmocka_unit_test_teardown(test_a_scored_position_has_the_logits_of_its_prefix, drive_stop),
         cmocka_unit_test_teardown(test_a_warm_step_is_one_submission_queued_ahead, drive_stop),
         cmocka_unit_test_teardown(test_the_device_attends_while_the_cpu_does, drive_stop),
         cmocka_unit_test_teardown(test_layer_groups_with_windows, drive_stop),
     };
     device = test_device(argc, argv);
-    CHECK_OK(tandem_model_open(test_data("models/stories260K.gguf"), &model, &err));
+    CHECK_OK(tandem_model_open(test_model(), &model, &err));
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     tandem_model_close(model);
     return failed;

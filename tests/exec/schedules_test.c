@@ -75,7 +75,6 @@ static td_sequence *arrive(uint32_t prompt, uint32_t limit, bool shares)
     s->request.limit = limit;
     s->request.samples_on_host = false;
     s->request.tokens = shares ? s->tokens : NULL;
-    s->request.reuse_limit = UINT32_MAX;
     drive_tell(TD_EVENT_ARRIVED, s);
     return s;
 }
@@ -197,7 +196,7 @@ static void test_a_late_cpu_never_stalls_overlap(void **state)
     uint32_t layer = on_host->request.resume_layer;
     for (int i = 0; i < 8; i++) {
         const td_plan *step = drive_step();
-        assert_true(step && step->main.samples > 0);
+        assert_true(step && step->main.outputs > 0);
     }
     assert_int_equal(on_host->request.resume_layer, layer);
     assert_int_equal(cpu.stalls, 0);

@@ -9,6 +9,7 @@
 
 #include "engine/backends.h"
 #include "engine/engine.h"
+#include "support/model.h"
 #include "support/spy.h"
 #include "support/test.h"
 #include "tandem/chat.h"
@@ -226,7 +227,7 @@ static void test_every_allocation_may_fail(void **state)
 int main(int argc, char **argv)
 {
     may_fail = true;
-    path = argc > 1 ? argv[1] : test_data("models/stories260K.gguf");
+    path = argc > 1 ? argv[1] : test_model();
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_every_allocation_may_fail)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

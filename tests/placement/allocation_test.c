@@ -2,6 +2,7 @@
 #include "engine/backends.h"
 #include "engine/model.h"
 #include "support/drive.h"
+#include "support/model.h"
 #include "support/spy.h"
 
 static tandem_model *model;
@@ -52,7 +53,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(test_the_plan_is_the_allocation, drive_stop),
     };
-    CHECK_OK(tandem_model_open(test_data("models/stories260K.gguf"), &model, &err));
+    CHECK_OK(tandem_model_open(test_model(), &model, &err));
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     tandem_model_close(model);
     return failed;

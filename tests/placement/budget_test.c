@@ -3,16 +3,21 @@
 #include "placement/budget.h"
 #include "support/test.h"
 
-static const td_spec dense = {.layer_count = 32,
-                              .width = 4096,
-                              .ffn_width = 14336,
-                              .vocab = 128256,
-                              .context = 131072,
-                              .heads = {32, 8, 128, TD_KV_F16},
-                              .rotated_dim = 128,
-                              .group_count = 1};
+static td_spec dense_spec(void)
+{
+    td_spec spec = {.layer_count = 32,
+                    .width = 4096,
+                    .vocab = 128256,
+                    .context = 131072,
+                    .rope_count = 1,
+                    .ropes = {{.rotated_dim = 128}}};
+    for (uint32_t layer = 0; layer < spec.layer_count; layer++)
+        spec.layers[layer] =
+            (td_layer_spec){.attention.heads = {32, 8, 128, TD_KV_F16}, .ffn.width = 14336};
+    return spec;
+}
 
-/* Its matrices take 4.5 bits a weight: 4.2 GiB for `dense`, whose pages take 2 MiB. */
+/* Its matrices take 4.5 bits a weight: 4.2 GiB for dense_spec(), whose pages take 2 MiB. */
 static const td_model *describe(td_spec spec)
 {
     static td_tensor tensor;
@@ -22,9 +27,10 @@ static const td_model *describe(td_spec spec)
     td_model *model = test_alloc(1, sizeof(*model) + count * sizeof(td_source));
     model->spec = spec;
     model->source_count = count;
+    td_model_derive(model);
     for (uint32_t layer = 0; layer < spec.layer_count; layer++) {
         for (td_role role = 0; role < TD_ROLES; role++) {
-            td_role_shape shape = td_shape_of(&spec, role);
+            td_role_shape shape = td_shape_of(&spec, role, layer);
             if (td_role_exists(&spec, role, layer) && shape.rows.size > 1)
                 model->sources[td_role_index(role, layer)] = (td_source){role,
                                                                          layer,
@@ -40,11 +46,10 @@ static const td_model *describe(td_spec spec)
 /* Shaped like Mixtral: 24.5 GiB, of which all but 0.9 are experts. */
 static const td_model *mixture(void)
 {
-    td_spec spec = dense;
+    td_spec spec = dense_spec();
     spec.vocab = 32000;
-    spec.experts = (td_experts){8, 2, 14336, true};
     for (uint32_t layer = 0; layer < spec.layer_count; layer++)
-        spec.layers[layer].has_experts = true;
+        spec.layers[layer].ffn.experts = (td_experts){8, 2, 14336, true};
     return describe(spec);
 }
 
@@ -120,7 +125,7 @@ static td_placement fit(const td_model *model, machine m, tandem_engine_params p
 static void test_budgets_are_never_exceeded(void **state)
 {
     (void)state;
-    const td_model *models[] = {describe(dense), mixture()};
+    const td_model *models[] = {describe(dense_spec()), mixture()};
     int fits = 0;
     for (int i = 0; i < 150; i++) {
         tandem_engine_params params = {
@@ -142,7 +147,7 @@ static void test_budgets_are_never_exceeded(void **state)
 static void test_a_card_is_filled_and_the_host_takes_the_rest(void **state)
 {
     (void)state;
-    td_placement p = fit(describe(dense), (machine){TD_DEVICE_DISCRETE, 65536, {10240}},
+    td_placement p = fit(describe(dense_spec()), (machine){TD_DEVICE_DISCRETE, 65536, {10240}},
                          (tandem_engine_params){0});
 
     /* 9 GiB may be used; the weights take 4.2, and scratch under 0.3. */
@@ -150,7 +155,7 @@ static void test_a_card_is_filled_and_the_host_takes_the_rest(void **state)
     assert_true(p.shape.max_rows == 512 && p.shape.context == 131072 && !td_is_multi_device(&p));
     assert_true(p.shape.pages[0][TD_TIER_HOST] > 20000);
 
-    p = fit(describe(dense), (machine){TD_DEVICE_DISCRETE, 65536, {10240}},
+    p = fit(describe(dense_spec()), (machine){TD_DEVICE_DISCRETE, 65536, {10240}},
             (tandem_engine_params){.context = 8192, .max_running = 2});
     assert_true(!td_has_host_pool(&p.shape) && p.shape.pages[0][TD_TIER_DEVICE] == 2 * 513);
 }
@@ -159,7 +164,7 @@ static void test_a_card_is_filled_and_the_host_takes_the_rest(void **state)
 static void test_unified_memory_counts_once(void **state)
 {
     (void)state;
-    td_placement p = fit(describe(dense), (machine){TD_DEVICE_INTEGRATED, 10240, {10240}},
+    td_placement p = fit(describe(dense_spec()), (machine){TD_DEVICE_INTEGRATED, 10240, {10240}},
                          (tandem_engine_params){0});
     assert_false(td_has_host_pool(&p.shape));
     assert_in_range(p.shape.pages[0][TD_TIER_DEVICE], 1950, 2200);
@@ -178,7 +183,7 @@ static void test_layers_that_do_not_fit_stay_on_the_cpu(void **state)
         {500, 1, 1, false, true},   {300, 2, 2, false, false},
     };
     for (size_t c = 0; c < TD_COUNT(cases); c++) {
-        td_placement p = fit(describe(dense), (machine){TD_DEVICE_DISCRETE, 16384, {8192}},
+        td_placement p = fit(describe(dense_spec()), (machine){TD_DEVICE_DISCRETE, 16384, {8192}},
                              (tandem_engine_params){.device_memory_bytes = cases[c].mib * TD_MIB});
         assert_in_range(td_share_layers(&p.shares[1]), cases[c].fewest, cases[c].most);
         CHECK(p.shares[1].embedding == cases[c].has_embedding &&
@@ -204,7 +209,7 @@ static void test_experts_go_to_the_cpu_first(void **state)
 static void test_layers_spread_by_room(void **state)
 {
     (void)state;
-    td_placement p = fit(describe(dense), (machine){TD_DEVICE_DISCRETE, 65536, {2048, 6144}},
+    td_placement p = fit(describe(dense_spec()), (machine){TD_DEVICE_DISCRETE, 65536, {2048, 6144}},
                          (tandem_engine_params){0});
     assert_false(td_share_runs(&p.shares[TD_CPU_SITE]));
     assert_in_range(td_share_layers(&p.shares[1]), 7, 8);
@@ -216,20 +221,18 @@ static void test_window_layers_get_smaller_pools(void **state)
 {
     (void)state;
     const machine m = {TD_DEVICE_DISCRETE, 65536, {8192}};
-    td_spec spec = dense;
-    spec.group_count = 2;
-    spec.windows[1] = 1024;
+    td_spec spec = dense_spec();
     for (uint32_t layer = 0; layer < spec.layer_count; layer++)
-        spec.layers[layer].group = layer % 6 != 5;
-    td_exec_shape even = fit(describe(dense), m, (tandem_engine_params){0}).shape;
+        spec.layers[layer].attention.window = layer % 6 != 5 ? 1024 : 0;
+    td_exec_shape even = fit(describe(dense_spec()), m, (tandem_engine_params){0}).shape;
     td_exec_shape mixed = fit(describe(spec), m, (tandem_engine_params){0}).shape;
-    assert_true(mixed.pages[0][TD_TIER_DEVICE] > 5 * even.pages[0][TD_TIER_DEVICE] / 2);
-    assert_int_equal(mixed.pages[1][TD_TIER_DEVICE], mixed.pages[0][TD_TIER_DEVICE] / 4);
+    assert_true(mixed.pages[1][TD_TIER_DEVICE] > 5 * even.pages[0][TD_TIER_DEVICE] / 2);
+    assert_int_equal(mixed.pages[0][TD_TIER_DEVICE], mixed.pages[1][TD_TIER_DEVICE] / 4);
 }
 
 static uint64_t scratch_for(uint32_t context)
 {
-    td_placement p = fit(describe(dense), (machine){TD_DEVICE_DISCRETE, 262144, {8192}},
+    td_placement p = fit(describe(dense_spec()), (machine){TD_DEVICE_DISCRETE, 262144, {8192}},
                          (tandem_engine_params){.context = context, .device_kv_tokens = 4096});
     td_exec_memory *memory;
     CHECK_OK(td_exec_memory_plan(&p, &memory, &err));
@@ -258,7 +261,7 @@ static void test_a_refusal_names_the_limit(void **state)
     };
     for (size_t c = 0; c < TD_COUNT(cases); c++) {
         tandem_error err;
-        td_fit out = fit_with(describe(dense), cases[c].m, (tandem_engine_params){0},
+        td_fit out = fit_with(describe(dense_spec()), cases[c].m, (tandem_engine_params){0},
                               TD_HOST_POOL_IF_USEFUL, &err);
         assert_null(out.placement.model);
         CHECK(strstr(err.message, cases[c].said[0]) && strstr(err.message, cases[c].said[1]), "%s",

@@ -5,6 +5,7 @@
 #include "engine/model.h"
 #include "engine/setup.h"
 #include "os/cache.h"
+#include "support/model.h"
 #include "support/spy.h"
 #include "support/test.h"
 
@@ -113,7 +114,7 @@ int main(void)
         cmocka_unit_test(test_the_fastest_is_taken),
         cmocka_unit_test(test_a_first_choice_measures_and_stores),
     };
-    CHECK_OK(tandem_model_open(test_data("models/stories260K.gguf"), &model, &err));
+    CHECK_OK(tandem_model_open(test_model(), &model, &err));
     CHECK(mkdtemp(cache) && setenv("XDG_CACHE_HOME", cache, 1) == 0, "no folder for the cache");
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     rmdir(td_cache_path("profiles").text);

@@ -15,13 +15,14 @@ static struct world {
     label_request requests[LABEL_REQUESTS];
     bool has_ended[LABEL_REQUESTS];
     uint32_t came_back_at[LABEL_REQUESTS]; /* tokens computed then; 0: it has not */
+    uint32_t next_output[LABEL_REQUESTS];  /* the position that must give one next */
     uint32_t arrived, capacity;
     const td_plan *flying[TD_MAX_STEPS_IN_FLIGHT];
 } w;
 
 static struct {
     uint64_t steps[TD_SCHEDULES], migrations[TD_TIERS];
-    uint64_t preemptions, copies, queued_behind, ended_in_flight, ended_parked, late, streams;
+    uint64_t preemptions, scores, queued_behind, ended_in_flight, ended_parked, late, streams;
     uint64_t resumed_elsewhere, reused, saved, trimmed_visitors;
 } seen;
 
@@ -52,8 +53,6 @@ static void check_pages_are_conserved(void)
         for (const td_migration *m = plan->migrations; m < plan->migrations + plan->migration_count;
              m++)
             used[m->move.group][m->move.to.tier][m->move.to.number]++;
-        for (const td_page_move *m = plan->copies; m < plan->copies + plan->copy_count; m++)
-            used[m->group][m->from.tier][m->from.number]++;
     }
     for (uint32_t i = 0; i < w.sched.kv.group_count * TD_TIERS; i++) {
         const td_pool *pool = &w.sched.kv.pools[i / 2][i % 2];
@@ -81,6 +80,15 @@ static void check_windows_give_pages_back(const td_entry *entry)
     seen.trimmed_visitors += entry->is_visitor && table->first > 0;
 }
 
+static void check_each_output_comes_once(const td_entry *entry)
+{
+    uint32_t *next = &w.next_output[(label_request *)entry->request - w.requests];
+    CHECK(entry->output_count == 0 || entry->position + entry->count - entry->output_count == *next,
+          "the output of position %u is skipped or repeated", *next);
+    *next += entry->output_count;
+    seen.scores += entry->output_count - entry->new_tokens;
+}
+
 static void on_begin(const td_plan *plan)
 {
     seen.queued_behind += w.flying[0] != NULL;
@@ -102,7 +110,6 @@ static void on_begin(const td_plan *plan)
     }
     seen.steps[plan->schedule]++;
     seen.preemptions += plan->preemptions;
-    seen.copies += plan->copy_count;
 }
 
 static void end(label_request *r)
@@ -130,35 +137,31 @@ static bool advance(td_order *order)
         seen.resumed_elsewhere += e->is_visitor && step->schedule == TD_SCHEDULE_SPLIT;
         seen.streams += e->streams;
         check_windows_give_pages_back(e);
+        check_each_output_comes_once(e);
         if (e->request->computed == e->request->limit)
             end((label_request *)e->request);
     }
     return true;
 }
 
-/* It may start like an earlier request, and leave finding that out to the scheduler; or share all
- * that the latest has computed, which makes one of them copy a page. */
+/* It may start like an earlier request, under the same salt or another, and may have the end of its
+ * prompt scored. */
 static void arrive(void)
 {
     const label_request *parent = w.arrived ? &w.requests[test_below(w.arrived)] : NULL;
-    label_request *r = &w.requests[w.arrived++];
+    label_request *r = &w.requests[w.arrived];
+    bool is_salted = test_below(8) == 0;
     r->sched = (td_sched_request){.limit = 1 + test_below(1 + test_below(w.capacity)),
                                   .samples_on_host = test_below(8) == 0,
                                   .tokens = r->tokens,
-                                  .reuse_limit = test_below(4) ? UINT32_MAX : test_below(40),
-                                  .variant = test_below(8) == 0};
+                                  .salt = is_salted ? "salt" : NULL};
     r->sched.known = 1 + test_below(r->sched.limit);
+    r->sched.scores_left = test_below(4) ? 0 : test_below(r->sched.known);
+    w.next_output[w.arrived++] = r->sched.known - 1 - r->sched.scores_left;
     assert_true(td_kv_sequence_init(&r->sched.kv, w.sched.kv.group_count, r->sched.limit));
 
     uint32_t common = parent && test_below(2) ? test_below(parent->sched.limit + 1) : 0;
-    if (parent && test_below(4) == 0 && parent->sched.state == TD_REQUEST_RUNNING &&
-        parent->sched.uses == 0 && parent->sched.resume_layer == TD_NO_LAYER &&
-        parent->sched.computed < r->sched.known) {
-        common = r->sched.computed = parent->sched.computed;
-        r->sched.variant = parent->sched.variant;
-        td_kv_share(&w.sched.kv, &parent->sched.kv, common, &r->sched.kv);
-    }
-    for (uint32_t at = 0, label = r->sched.variant; at < r->sched.limit; at++) {
+    for (uint32_t at = 0, label = is_salted; at < r->sched.limit; at++) {
         r->tokens[at] = at < common ? parent->tokens[at] : (int32_t)test_below(1000);
         r->labels[at] = label =
             (uint32_t)td_mix_u64((uint64_t)label << 32 | (uint32_t)(r->tokens[at] + 1));
@@ -205,7 +208,8 @@ static void create(void)
     for (uint32_t i = 0; i < groups; i++) {
         pools[i] = (td_kv_group){
             i ? 1 + test_below(70) : 0,
-            {1 + test_below(LABEL_PAGES / 2), has_host * (1 + test_below(LABEL_PAGES))}};
+            {1 + test_below(LABEL_PAGES / 2), has_host * (1 + test_below(LABEL_PAGES))},
+            .page_bytes = 1 + test_below(4)};
         uint32_t pages = pools[i].pages[TD_TIER_DEVICE] + pools[i].pages[TD_TIER_HOST];
         if (i == 0 || pages < td_pages_for(pools[i].window + limits.max_rows) + 2)
             w.capacity = TD_MIN(w.capacity, pages * TD_PAGE_TOKENS);
@@ -267,7 +271,7 @@ static void test_random_worlds(void **state)
         CHECK(seen.steps[s], "no step was %s", td_schedule_name(s));
     assert_true(seen.preemptions && seen.migrations[TD_TIER_HOST] &&
                 seen.migrations[TD_TIER_DEVICE]);
-    assert_true(seen.copies && seen.queued_behind && seen.ended_in_flight && seen.ended_parked);
+    assert_true(seen.scores && seen.queued_behind && seen.ended_in_flight && seen.ended_parked);
     assert_true(seen.late && seen.streams && seen.resumed_elsewhere && seen.trimmed_visitors);
     assert_true(seen.reused && seen.saved);
 }

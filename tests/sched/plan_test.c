@@ -43,7 +43,7 @@ static void play(const scene *s)
                               s->max_attended ? s->max_attended : 1 << 20,
                               8};
     assert_true(
-        td_sched_init(&sched, &limits, &(td_kv_group){0, {s->device_pages, s->host_pages}}, 1) &&
+        td_sched_init(&sched, &limits, &(td_kv_group){0, {s->device_pages, s->host_pages}, 0}, 1) &&
         td_plan_init(&plan, &sched));
     for (size_t i = 0; i < 3 && s->requests[i].prompt; i++) {
         requests[i] =
@@ -119,7 +119,7 @@ static void test_a_promoted_request_does_not_keep_others_out(void **state)
     td_sched_request requests[3] = {
         {.known = 120, .limit = 9000}, {.known = 60, .limit = 60}, {.known = 40, .limit = 40}};
     td_sched_limits limits = {.schedule = TD_SCHEDULE_SPLIT, 4, 512, 1 << 20, 8};
-    assert_true(td_sched_init(&sched, &limits, &(td_kv_group){0, {9, 999}}, 1) &&
+    assert_true(td_sched_init(&sched, &limits, &(td_kv_group){0, {9, 999}, 0}, 1) &&
                 td_plan_init(&plan, &sched));
     for (size_t i = 0; i < 3; i++)
         assert_true(td_kv_sequence_init(&requests[i].kv, 1, requests[i].limit));

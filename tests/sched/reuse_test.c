@@ -28,8 +28,7 @@ static void arrive(td_sched *sched, request *r, const char *prompt)
         for (uint32_t i = 1; i <= TD_PAGE_TOKENS; i++)
             r->tokens[length++] = i < TD_PAGE_TOKENS ? tolower(*prompt) : *prompt;
     }
-    r->sched = (td_sched_request){
-        .known = length + 3, .limit = length + 4, .tokens = r->tokens, .reuse_limit = UINT32_MAX};
+    r->sched = (td_sched_request){.known = length + 3, .limit = length + 4, .tokens = r->tokens};
     assert_true(td_kv_sequence_init(&r->sched.kv, 1, r->sched.limit));
     td_sched_apply(sched, (td_event){TD_EVENT_ARRIVED, .request = &r->sched});
 }
@@ -57,7 +56,7 @@ static void play(const scene *s)
                               .max_migrations = 8,
                               .max_kept = s->max_kept};
     assert_true(td_sched_init(&sched, &limits,
-                              &(td_kv_group){s->window, {s->device_pages, s->host_pages}}, 1) &&
+                              &(td_kv_group){s->window, {s->device_pages, s->host_pages}, 0}, 1) &&
                 td_plan_init(&plan, &sched));
     for (size_t i = 0; i < MOST && s->prompts[i]; i++) {
         arrive(&sched, &requests[i], s->prompts[i]);

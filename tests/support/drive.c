@@ -20,8 +20,9 @@ int drive_stop(void **state)
 td_sequence *drive_request(uint64_t text, uint32_t length)
 {
     td_sequence *s = test_alloc(1, sizeof(*s));
-    *s = (td_sequence){.request = {.known = length, .limit = length, .samples_on_host = true},
-                       .tokens = test_alloc(DRIVE_MAX_TOKENS + 1, sizeof(int32_t))};
+    *s = (td_sequence){
+        .request = {.sequence = s, .known = length, .limit = length, .samples_on_host = true},
+        .tokens = test_alloc(DRIVE_MAX_TOKENS + 1, sizeof(int32_t))};
     for (uint32_t i = 0; i < DRIVE_MAX_TOKENS; i++)
         s->tokens[i] = (int32_t)(259 + td_mix_u64(text << 32 | i) % 253);
     for (size_t group = 0; group < 2; group++)
@@ -41,9 +42,9 @@ const td_plan *drive_step(void)
     CHECK_OK(td_runner_advance(runner, &step, &err));
     for (uint32_t i = 0; step && i < step->entry_count; i++) {
         const td_entry *entry = &step->entries[i];
-        td_sequence *s = td_sequence_of(entry);
-        if (td_entry_samples(entry) && !s->request.samples_on_host)
-            s->tokens[entry->position + entry->count] = (int32_t)s->sampled;
+        td_sequence *s = entry->request->sequence;
+        if (entry->new_tokens && !s->request.samples_on_host)
+            s->tokens[entry->position + entry->count] = (int32_t)s->drawn.token;
     }
     return step;
 }
@@ -65,7 +66,7 @@ float *drive_alone(td_sequence *sequence)
     drive_until_idle();
     assert_int_equal(sequence->request.computed, sequence->request.limit);
     drive_tell(TD_EVENT_ENDED, sequence);
-    return drive_logits(sequence->logits);
+    return drive_logits(sequence->drawn.logits);
 }
 
 double drive_distance(const float *a, const float *b)

@@ -1,4 +1,4 @@
-/* Driving a runner by hand, on made-up texts for stories260K. */
+/* Driving a runner by hand, on made-up texts for a model of stories260K's shape. */
 #ifndef TD_TESTS_DRIVE_H
 #define TD_TESTS_DRIVE_H
 

@@ -46,12 +46,7 @@ static void copy_pages(label_machine *m, const label_work *w, td_timeline_id tim
     td_tier side = timeline == TD_TIMELINE_BUS ? TD_TIER_DEVICE : TD_TIER_HOST;
     for (uint32_t layer = 0; layer < layers_of(m); layer++) {
         uint32_t group = layer % m->sched->kv.group_count;
-        for (uint32_t i = 0; w->kind == LABEL_COPY && i < step->copy_count; i++) {
-            const td_page_move *c = &step->copies[i];
-            if (c->group == group && c->to.tier == w->to)
-                memcpy(page_of(m, layer, c->to), page_of(m, layer, c->from), bytes);
-        }
-        for (uint32_t i = 0; w->kind == LABEL_MOVE && i < step->migration_count; i++) {
+        for (uint32_t i = 0; i < step->migration_count; i++) {
             const td_page_move *c = &step->migrations[i].move;
             if (c->group == group && c->to.tier == w->to && side == w->to)
                 memcpy(page_of(m, layer, c->to), m->staging[layer][i], bytes);
@@ -65,7 +60,7 @@ static void do_next(label_machine *m, td_timeline_id timeline)
 {
     const label_work *w = &m->queues[timeline][m->done[timeline]++ % LABEL_QUEUE];
     m->now_ns += test_below(200000);
-    if (w->kind == LABEL_COPY || w->kind == LABEL_MOVE)
+    if (w->kind == LABEL_MOVE)
         copy_pages(m, w, timeline);
     for (const td_entry *e = w->rows; e < w->rows + w->count; e++) {
         label_request *r = (label_request *)e->request;
@@ -111,9 +106,6 @@ static tandem_status begin(void *self, const td_plan *step, tandem_error *err)
     CHECK(!m->cut_step, "a step begins behind one that is cut");
     m->cut_step = step->is_whole ? NULL : step;
     m->on_begin(step);
-    for (td_tier tier = 0; step->copy_count && tier < TD_TIERS; tier++)
-        queue(m, tier == TD_TIER_HOST ? TD_TIMELINE_HOST : TD_TIMELINE_DEVICE,
-              (label_work){LABEL_COPY, step, .to = tier}, NULL);
     return TANDEM_OK;
 }
 

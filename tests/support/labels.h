@@ -23,7 +23,6 @@ typedef struct label_request {
 
 typedef struct label_work {
     enum {
-        LABEL_COPY,
         LABEL_WHOLE,
         LABEL_DENSE,
         LABEL_ATTEND,

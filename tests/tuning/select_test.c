@@ -31,7 +31,8 @@ static void record(void *user, tandem_log_level level, const char *message)
 static td_needs needs_with(const char *format)
 {
     const td_format *f16 = td_format_by_name("F16");
-    td_needs needs = {.heads = {4, 2, 32, TD_KV_F16},
+    td_needs needs = {.head_shapes = 1,
+                      .heads = {{4, 2, 32, TD_KV_F16}},
                       .projections = {{{f16, f16, f16}, {16, 8, 8}, .cols = 32},
                                       {{f16}, {8}, .cols = 32},
                                       {{f16, f16}, {8, 8}, .cols = 32, .gate = TD_GATE_SILU},

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "support/device.h"
+#include "support/model.h"
 #include "weights/weights.h"
 
 #define EXPERTS 5
@@ -153,7 +154,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_a_file_that_shrinks_while_it_loads),
     };
     td_device_info info = test_device(argc, argv);
-    CHECK_OK(td_checkpoint_open(test_data("models/stories260K.gguf"), &checkpoint, &err));
+    CHECK_OK(td_checkpoint_open(test_model(), &checkpoint, &err));
     CHECK_OK(td_model_create(checkpoint, &model, &err));
     add_experts();
     CHECK_OK(td_device_open(&info, &dev, &err));

@@ -1,5 +1,15 @@
 /* How much prefill a step takes. A few rows ride almost free beside decodes, whose time goes into
- * reading the weights; many hold every decode up. */
+ * reading the weights; many hold every decode up.
+ *
+ * While nobody waits for room, a prompt takes all the rows there are, for a quick first token. With
+ * a backlog only throughput counts, and the chunk has the n rows that cost least each:
+ *
+ *   cost(n) = (added + idle x (step + added)) / n        added = dense(decodes + n) -
+ * dense(decodes)
+ *
+ * `step` is a layer's time without prefill. The second term charges for the prompts that hold pages
+ * during the step and generate nothing: `idle` is their number over the tokens that the step
+ * generates. Last, the chunk shrinks to keep to the gap limit. */
 #include <math.h>
 
 #include "sched/planner.h"
@@ -9,14 +19,20 @@
 /* Prefill comes in bursts, so a chunk must exceed the mean need by this factor to keep up. */
 #define HEADROOM 1.3
 
-/* To keep to the gap limit while nobody waits for room, prefill may cost this many times its best.
- */
+/* With nobody on the host, keeping to the gap may make prefill cost this many times its least. */
 #define GAP_PREMIUM 1.25
 
-/* Of the gap limit, for the noise in a step's time. */
+/* The share of the gap limit to aim for, which leaves room for the noise in a step's time. */
 #define GAP_SHARE 0.95
 
-/* Prompts that could start or go on now; *is_backlog if others wait for room or a slot. */
+typedef struct chunk_costs {
+    const td_planner *planner;
+    td_step_shape shape; /* without prefill */
+    double decodes_ns, step_ns, idle;
+} chunk_costs;
+
+/* The prompts that could start or go on now, and at least 1. *is_backlog is set if others wait for
+ * room or for a slot. */
 static double count_prompts(const td_planner *planner, bool *is_backlog)
 {
     const td_sched *sched = planner->sched;
@@ -26,80 +42,88 @@ static double count_prompts(const td_planner *planner, bool *is_backlog)
         bool fits = true;
         for (uint32_t group = 0; group < sched->kv.group_count; group++) {
             taken[group] += td_pages_to_admit(sched, request, group) + 1;
-            fits &=
-                taken[group] + planner->summary.owed[group] <= planner->free[group][TD_TIER_DEVICE];
+            if (taken[group] + planner->summary.owed[group] > planner->free[group][TD_TIER_DEVICE])
+                fits = false;
         }
         if (!fits)
             break;
     }
     *is_backlog = request != NULL;
-    return TD_MAX(count + (planner->summary.prefill_rows > 0), 1);
+    if (planner->summary.prefill_rows > 0)
+        count++;
+    return TD_MAX(count, 1);
 }
 
-static double step_ns_with(const td_planner *planner, td_step_shape shape, uint32_t rows)
+static double step_ns_with(const chunk_costs *c, uint32_t rows)
 {
+    const td_sched *sched = c->planner->sched;
+    td_step_shape shape = c->shape;
     shape.main.rows += rows;
     shape.main.attention[TD_TIER_DEVICE].pairs +=
-        rows * td_tokens_seen(planner->sched, planner->summary.prefill_position + rows / 2);
-    td_estimate estimate = td_forecast_step(planner->sched, &shape);
+        rows * td_tokens_seen(sched, c->planner->summary.prefill_position + rows / 2);
+    td_estimate estimate = td_forecast_step(sched, &shape);
     return td_estimate_ns(&estimate);
 }
 
+static double cost_per_row(const chunk_costs *c, uint32_t rows)
+{
+    double added = td_dense_ns(c->planner->sched, c->shape.main.rows + rows) - c->decodes_ns;
+    return (added + c->idle * (c->step_ns + added)) / rows;
+}
+
+/* The sizes that are tried fall by a sixth. */
 static uint32_t smaller(uint32_t rows)
 {
     return rows - TD_MAX(rows / 6, 1);
 }
 
-typedef struct economy {
-    double decodes_ns;  /* a layer's dense time without prefill */
-    double step_ns;     /* a layer's share of the step without it */
-    double prompt_cost; /* requests in prefill, for each token that the step makes */
-} economy;
-
-/* The machine time that a prefill row costs: what it adds to the step, and the step that its prompt
- * spends holding pages without making tokens. */
-static double cost_per_row(const td_planner *planner, const economy *e, uint32_t rows)
+static uint32_t cheapest_rows(const chunk_costs *c, uint32_t most)
 {
-    double added = td_dense_ns(planner->sched, planner->plan->main.rows + rows) - e->decodes_ns;
-    return (added + e->prompt_cost * (e->step_ns + added)) / rows;
+    uint32_t best = most;
+    double least_cost = INFINITY;
+    for (uint32_t rows = most; rows >= LEAST_ROWS; rows = smaller(rows)) {
+        double cost = cost_per_row(c, rows);
+        if (cost < least_cost) {
+            least_cost = cost;
+            best = rows;
+        }
+    }
+    return best;
 }
 
 uint32_t td_chunk_rows(const td_planner *planner)
 {
     const td_sched *sched = planner->sched;
+    const td_batch_summary *summary = &planner->summary;
     const td_plan *plan = planner->plan;
     uint32_t most = planner->rows_left, layers = sched->limits.layer_count;
     if (!sched->has_costs || plan->entry_count == 0 || most <= LEAST_ROWS)
         return most;
 
-    bool is_backlog;
-    td_step_shape shape = td_shape_so_far(planner);
-    double steps =
-        planner->summary.host.rows > 0 ? td_steps_per_token(plan->policy.choice, layers) : 1;
-    double tokens = planner->summary.device.rows + planner->summary.host.rows / steps;
-    economy e = {td_dense_ns(sched, plan->main.rows), step_ns_with(planner, shape, 0) / layers,
-                 count_prompts(planner, &is_backlog) / TD_MAX(tokens, 1)};
-    uint32_t best = most;
-    double least_cost = INFINITY;
-    for (uint32_t rows = most; rows >= LEAST_ROWS; rows = smaller(rows)) {
-        double cost = cost_per_row(planner, &e, rows);
-        best = cost < least_cost ? rows : best;
-        least_cost = TD_MIN(least_cost, cost);
-    }
+    bool is_backlog, has_host_rows = summary->host.rows > 0;
+    double steps_per_token = has_host_rows ? td_steps_per_token(plan->policy.choice, layers) : 1;
+    double tokens = summary->device.rows + summary->host.rows / steps_per_token;
+    chunk_costs c = {.planner = planner,
+                     .shape = td_shape_so_far(planner),
+                     .decodes_ns = td_dense_ns(sched, plan->main.rows),
+                     .idle = count_prompts(planner, &is_backlog) / TD_MAX(tokens, 1)};
+    c.step_ns = step_ns_with(&c, 0) / layers;
+    uint32_t cheapest = cheapest_rows(&c, most), rows = most;
 
-    /* A oversized's prefix crosses the bus for every chunk. */
-    bool is_thrifty =
-        is_backlog && !(planner->summary.oversized && planner->summary.prefill_rows > most);
-    double keeps_up = HEADROOM * plan->policy.goal.prefill_rows;
-    uint32_t rows = is_thrifty ? (uint32_t)TD_MIN(TD_MAX(best, keeps_up), most) : most;
-    if (planner->gap_ns <= 0 || (is_thrifty && planner->summary.host.rows <= 0))
+    /* An oversized request's prefix crosses the bus for every chunk, so those stay large. */
+    bool saves = is_backlog && !(summary->oversized && summary->prefill_rows > most);
+    if (saves) {
+        double keeps_up = HEADROOM * plan->policy.goal.prefill_rows;
+        rows = (uint32_t)TD_MIN(TD_MAX(cheapest, keeps_up), most);
+    }
+    if (planner->gap_ns <= 0 || (saves && !has_host_rows))
         return rows;
 
-    /* Host rows were admitted on the promise of the gap; without them it must not cost much. */
-    double budget = planner->gap_ns * GAP_SHARE / steps;
-    while (smaller(rows) >= LEAST_ROWS && step_ns_with(planner, shape, rows) > budget &&
-           (planner->summary.host.rows > 0 ||
-            cost_per_row(planner, &e, smaller(rows)) <= GAP_PREMIUM * least_cost))
+    /* Host rows were admitted on the promise of the gap. Without them it must not cost much. */
+    double longest_step_ns = planner->gap_ns * GAP_SHARE / steps_per_token;
+    double most_cost = has_host_rows ? INFINITY : GAP_PREMIUM * cost_per_row(&c, cheapest);
+    while (smaller(rows) >= LEAST_ROWS && step_ns_with(&c, rows) > longest_step_ns &&
+           cost_per_row(&c, smaller(rows)) <= most_cost)
         rows = smaller(rows);
     return rows;
 }

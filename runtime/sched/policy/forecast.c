@@ -1,13 +1,35 @@
+/* A step's time. For one mean layer, the cost tables give
+ *
+ *   D    the main rows' dense work on the device, with any visitors that join them
+ *   A    their attention on the device: decodes, prefill, and host pages that stream
+ *   S    the dense work of the side batch: the visitors as a batch of their own
+ *   Hm   the CPU's attention for the main rows
+ *   Hs   the CPU's attention for the visitors
+ *   R    a round trip: a hand-off to the CPU, and one back
+ *
+ * The device and the CPU work side by side, so a step takes as long as its longest chain of work in
+ * which each link waits for the one before. With L layers, and the head once:
+ *
+ *   device-only   L (D + A)
+ *   split         L max(D + A, D + R + Hm + Hs)
+ *   overlap       L max(D + A, D + R + Hm + Hs / L)
+ *   stride:K      L/K max(K (D + A) + S,      the device's own work
+ *                         K (D + Hm) + R,     the main rows' way through the CPU
+ *                         S + Hs + R,         the side batch's way through the CPU
+ *                         K Hm + Hs + R)      the CPU's own work
+ *
+ * `pipeline` is stride:1. A chain with no work for the CPU does not count, and under `overlap` that
+ * is so unless the main rows have some: a late visitor stays parked, and holds nobody up. */
 #include "sched/policy/forecast.h"
 
-/* A mean layer's batches. */
-typedef struct times {
-    double dense, attention, prefill, bus; /* the main rows on the device */
-    double layer;                          /* their sum */
-    double side;                           /* an extra dense batch */
-    double host_main, host_side;           /* the CPU's attention */
-    double round_trip;
-} times;
+typedef struct layer_times {
+    double dense;                   /* D */
+    double attention, prefill, bus; /* A is their sum */
+    double device;                  /* D + A */
+    double side;                    /* S */
+    double host_main, host_side;    /* Hm and Hs */
+    double round_trip;              /* R */
+} layer_times;
 
 double td_dense_ns(const td_sched *sched, double rows)
 {
@@ -17,7 +39,7 @@ double td_dense_ns(const td_sched *sched, double rows)
 double td_decode_attention_ns(const td_sched *sched, td_tier tier, td_load load)
 {
     const td_cost_model *model = &sched->costs;
-    if (tier == TD_TIER_HOST)
+    if (tier == TD_TIER_HOST) /* the CPU takes a prefill row as it would a decode */
         return td_attention_ns(&model->tables.host_attention, load.rows, load.tokens + load.pairs) *
                model->scales[TD_COST_HOST];
     return td_attention_ns(&model->tables.device_attention, load.rows, load.tokens) *
@@ -30,44 +52,45 @@ double td_page_move_ns(const td_sched *sched)
     return (tables->bus_page_ns + tables->host_page_ns) * sched->costs.scales[TD_COST_BUS];
 }
 
-static times times_of(const td_sched *sched, const td_step_shape *shape)
+/* The rows in a mean stage of the main rows. */
+static double rows_per_stage(const td_sched *sched, const td_step_shape *shape)
+{
+    double stages = sched->limits.layer_count + 1, rows = shape->main.rows;
+    if (td_choice_rides(shape->choice, sched->limits.layer_count))
+        return rows + shape->visitors.rows / stages;
+    if (shape->choice.schedule == TD_SCHEDULE_SPLIT)
+        return rows + shape->visitors.rows;
+    return rows;
+}
+
+static layer_times times_of(const td_sched *sched, const td_step_shape *shape)
 {
     const td_cost_model *model = &sched->costs;
     const td_work *main = &shape->main;
-    double stages = sched->limits.layer_count + 1, rows = main->rows;
-    if (td_choice_rides(shape->choice, sched->limits.layer_count))
-        rows += shape->visitors.rows / stages;
-    else if (shape->choice.schedule == TD_SCHEDULE_SPLIT)
-        rows += shape->visitors.rows;
-    double launch = shape->choice.schedule == TD_SCHEDULE_DEVICE_ONLY
-                        ? 0
-                        : model->tables.launch_ns * model->scales[TD_COST_DENSE];
-    times t = {
-        .dense = rows > 0 ? td_dense_ns(sched, rows) + launch : 0,
+    layer_times t = {
         .attention = td_decode_attention_ns(sched, TD_TIER_DEVICE, main->attention[TD_TIER_DEVICE]),
         .prefill = td_curve_at(&model->tables.prefill, main->attention[TD_TIER_DEVICE].pairs) *
                    model->scales[TD_COST_PREFILL],
         .bus = main->streamed_pages * td_page_move_ns(sched),
-        .side = shape->visitors.rows > 0 ? td_dense_ns(sched, shape->visitors.rows) + launch : 0,
         .host_main = td_decode_attention_ns(sched, TD_TIER_HOST, main->attention[TD_TIER_HOST]),
         .host_side = td_decode_attention_ns(sched, TD_TIER_HOST, shape->visitors),
         .round_trip = 2 * model->tables.hand_off_ns * model->scales[TD_COST_HAND_OFF],
     };
-    t.layer = t.dense + t.attention + t.prefill + t.bus;
+
+    /* A step that is cut into stages launches each one apart. */
+    double launch = 0, rows = rows_per_stage(sched, shape);
+    if (shape->choice.schedule != TD_SCHEDULE_DEVICE_ONLY)
+        launch = model->tables.launch_ns * model->scales[TD_COST_DENSE];
+    if (rows > 0)
+        t.dense = td_dense_ns(sched, rows) + launch;
+    if (shape->visitors.rows > 0)
+        t.side = td_dense_ns(sched, shape->visitors.rows) + launch;
+    t.device = t.dense + t.attention + t.prefill + t.bus;
     return t;
 }
 
-/* Adds `count` times the longest of some paths, so that a correction goes to the costs on it. */
-static void add_longest(td_estimate *sum, const td_estimate *paths, size_t path_count, double count)
-{
-    const td_estimate *longest = paths;
-    for (size_t i = 1; i < path_count; i++)
-        longest = td_estimate_ns(&paths[i]) > td_estimate_ns(longest) ? &paths[i] : longest;
-    for (td_cost_kind kind = 0; kind < TD_COST_KINDS; kind++)
-        sum->ns[kind] += count * longest->ns[kind];
-}
-
-static td_estimate device_path(const times *t, double layers, double side)
+/* `layers` (D + A) + `side`. */
+static td_estimate device_chain(const layer_times *t, double layers, double side)
 {
     return (td_estimate){{[TD_COST_DENSE] = layers * t->dense + side,
                           [TD_COST_ATTENTION] = layers * t->attention,
@@ -75,7 +98,8 @@ static td_estimate device_path(const times *t, double layers, double side)
                           [TD_COST_BUS] = layers * t->bus}};
 }
 
-static td_estimate host_path(const times *t, double dense, double host)
+/* `dense` + `host` + R. */
+static td_estimate host_chain(const layer_times *t, double dense, double host)
 {
     if (host <= 0)
         return (td_estimate){{0}};
@@ -83,58 +107,85 @@ static td_estimate host_path(const times *t, double dense, double host)
         {[TD_COST_DENSE] = dense, [TD_COST_HOST] = host, [TD_COST_HAND_OFF] = t->round_trip}};
 }
 
+/* Adds the longest chain `times` over. It is kept by kind of cost, so that a correction goes to the
+ * costs that were on it. */
+static void add_longest(td_estimate *sum, const td_estimate *chains, size_t count, double times)
+{
+    const td_estimate *longest = chains;
+    for (size_t i = 1; i < count; i++) {
+        if (td_estimate_ns(&chains[i]) > td_estimate_ns(longest))
+            longest = &chains[i];
+    }
+    for (td_cost_kind kind = 0; kind < TD_COST_KINDS; kind++)
+        sum->ns[kind] += times * longest->ns[kind];
+}
+
 td_estimate td_forecast_step(const td_sched *sched, const td_step_shape *shape)
 {
     const td_cost_model *model = &sched->costs;
-    const times t = times_of(sched, shape);
+    const layer_times t = times_of(sched, shape);
     double layers = sched->limits.layer_count, stride = shape->choice.stride;
-    td_estimate sum = {{[TD_COST_DENSE] = td_curve_at(&model->tables.head, shape->main.samples) *
+    td_estimate sum = {{[TD_COST_DENSE] = td_curve_at(&model->tables.head, shape->main.outputs) *
                                           model->scales[TD_COST_DENSE]}};
 
-    bool has_side = t.side > 0 && td_choice_has_visitors(shape->choice) &&
-                    !td_choice_rides(shape->choice, sched->limits.layer_count);
-    if (!has_side) {
-        /* Main rows with host pages queue behind the visitors that ride. */
-        double follows = shape->choice.schedule == TD_SCHEDULE_SPLIT ? t.host_side
-                         : t.host_main > 0                           ? t.host_side / layers
-                                                                     : 0;
-        td_estimate paths[] = {device_path(&t, 1, 0),
-                               host_path(&t, t.dense, t.host_main + follows)};
-        add_longest(&sum, paths, TD_COUNT(paths), layers);
+    bool has_side_batch = t.side > 0 && td_choice_has_visitors(shape->choice) &&
+                          !td_choice_rides(shape->choice, sched->limits.layer_count);
+    if (!has_side_batch) {
+        /* The CPU works in order, so the main rows also wait for the visitors in their stage. */
+        double for_visitors = 0;
+        if (shape->choice.schedule == TD_SCHEDULE_SPLIT)
+            for_visitors = t.host_side;
+        else if (t.host_main > 0)
+            for_visitors = t.host_side / layers;
+        td_estimate chains[] = {device_chain(&t, 1, 0),
+                                host_chain(&t, t.dense, t.host_main + for_visitors)};
+        add_longest(&sum, chains, TD_COUNT(chains), layers);
         return sum;
     }
 
-    /* From one extra batch to the next. */
-    td_estimate paths[] = {
-        device_path(&t, stride, t.side),
-        host_path(&t, stride * t.dense, stride * t.host_main),
-        host_path(&t, t.side, t.host_side),
-        host_path(&t, 0, stride * t.host_main + t.host_side),
+    /* Each chain leads from one stage of the side batch to its next. */
+    td_estimate chains[] = {
+        device_chain(&t, stride, t.side),
+        host_chain(&t, stride * t.dense, stride * t.host_main),
+        host_chain(&t, t.side, t.host_side),
+        host_chain(&t, 0, stride * t.host_main + t.host_side),
     };
-    add_longest(&sum, paths, TD_COUNT(paths), layers / stride);
+    add_longest(&sum, chains, TD_COUNT(chains), layers / stride);
+
+    /* That counted L/K side stages, and this step has a whole number of them. */
     sum.ns[TD_COST_DENSE] += (shape->side_stages - layers / stride) * t.side;
     return sum;
 }
 
-double td_forecast_window_ns(const td_sched *sched, const td_step_shape *shape)
+/*   split      A - R
+ *   pipeline   (D + A - R) + max(S + min(A - R, 0), 0)
+ *   stride:K   K (D + A) - R
+ *   overlap    (L + 1) (D + A)
+ *
+ * Under `pipeline` the side batch's attention hides behind the main rows' layer, and that of the
+ * main rows behind the side batch's stage. */
+double td_forecast_hidden_ns(const td_sched *sched, const td_step_shape *shape)
 {
-    const times t = times_of(sched, shape);
+    const layer_times t = times_of(sched, shape);
     uint32_t layers = sched->limits.layer_count;
-    double attention = t.layer - t.dense;
+    double attention = t.device - t.dense;
     if (td_choice_rides(shape->choice, layers))
-        return t.layer * (layers + 1);
+        return t.device * (layers + 1);
     if (shape->choice.schedule == TD_SCHEDULE_SPLIT)
         return attention - t.round_trip;
-    double side = shape->choice.stride * t.layer - t.round_trip;
+    double for_side = shape->choice.stride * t.device - t.round_trip;
     if (shape->choice.schedule == TD_SCHEDULE_STRIDE)
-        return side;
-    return side + TD_MAX(t.side + TD_MIN(attention - t.round_trip, 0), 0);
+        return for_side;
+    return for_side + TD_MAX(t.side + TD_MIN(attention - t.round_trip, 0), 0);
 }
 
+/* The side batch takes all that hides behind the main rows' layer. If the load is more than both
+ * batches can hide, it is divided in proportion to the device time that each has beside it. */
 double td_forecast_side_share(const td_sched *sched, const td_step_shape *shape)
 {
-    const times t = times_of(sched, shape);
-    double side = TD_MAX(t.layer, t.side), main = t.layer - t.dense + t.side;
-    double fits = (t.layer - t.round_trip) / TD_MAX(t.host_side, 1);
-    return TD_MIN(TD_MAX(fits, side / TD_MAX(side + main, 1)), 1);
+    const layer_times t = times_of(sched, shape);
+    double beside_side = TD_MAX(t.device, t.side), beside_main = t.device - t.dense + t.side;
+    double hidden = (t.device - t.round_trip) / TD_MAX(t.host_side, 1);
+    double proportional = beside_side / TD_MAX(beside_side + beside_main, 1);
+    return TD_MIN(TD_MAX(hidden, proportional), 1);
 }

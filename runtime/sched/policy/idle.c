@@ -3,13 +3,14 @@
  * room they go there first. */
 #include "sched/planner.h"
 
-/* Of the device pool, to have free before anyone needs it. */
+/* One page in this many of the device pool is freed before anyone needs it. */
 #define FREE_SHARE 8U
 
 /* With more requests waiting than this and than are running, room matters more than old prefixes.
  */
 #define SHORT_QUEUE 4U
 
+/* Moves the prefix's own device pages, from the end of its text, and counts *wanted down. */
 static void save(td_planner *planner, td_prefix *prefix, uint32_t group, uint32_t *wanted)
 {
     const td_pool *pool = &planner->sched->kv.pools[group][TD_TIER_DEVICE];
@@ -27,7 +28,7 @@ static void save(td_planner *planner, td_prefix *prefix, uint32_t group, uint32_
     }
 }
 
-void td_plan_idle_moves(td_planner *planner, uint32_t *coming)
+void td_plan_idle_moves(td_planner *planner, uint32_t *leaving)
 {
     const td_sched *sched = planner->sched;
     const td_batch_summary *summary = &planner->summary;
@@ -49,7 +50,7 @@ void td_plan_idle_moves(td_planner *planner, uint32_t *coming)
     }
     for (uint32_t group = 0; planner->plan->migration_count && group < sched->kv.group_count;
          group++) {
-        coming[group] = sched->kv.pools[group][TD_TIER_DEVICE].idle;
+        leaving[group] = sched->kv.pools[group][TD_TIER_DEVICE].idle;
         for (td_tier tier = 0; tier < TD_TIERS; tier++)
             planner->free[group][tier] -= sched->kv.pools[group][tier].idle;
     }

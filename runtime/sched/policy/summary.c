@@ -1,4 +1,5 @@
-/* One pass over the running requests, for the decisions that follow. */
+/* One pass over the running requests, for the decisions that follow; and what they ask of a single
+ * request. planner.h defines the terms. */
 #include "sched/planner.h"
 
 uint32_t td_pages_needed(const td_sched *sched, const td_sched_request *request, uint32_t group)
@@ -8,7 +9,10 @@ uint32_t td_pages_needed(const td_sched *sched, const td_sched_request *request,
     if (window == 0)
         return pages;
     uint32_t rows = TD_MIN(td_request_ready(request), sched->limits.max_rows);
-    return TD_MIN(pages, td_pages_for(window + rows) + 1 + (sched->limits.max_kept > 0));
+    uint32_t for_window = td_pages_for(window + rows) + 1; /* which may start within a page */
+    if (sched->limits.max_kept)
+        for_window++; /* the window as it was at the last full page, for reuse */
+    return TD_MIN(pages, for_window);
 }
 
 bool td_is_oversized(const td_sched *sched, const td_sched_request *request)
@@ -32,6 +36,8 @@ bool td_is_all_on_host(const td_sched *sched, const td_sched_request *request)
     return request->home == TD_TIER_HOST;
 }
 
+/* An oversized request that has begun to spill goes on there, unless it is settling on the device.
+ */
 bool td_grows_on_host(const td_sched *sched, const td_sched_request *request)
 {
     return request->home == TD_TIER_HOST || (td_kv_uses_host(&sched->kv, &request->kv) &&
@@ -87,11 +93,14 @@ static void count_visitor(td_batch_summary *summary, const td_sched *sched,
 {
     uint32_t stages = sched->limits.layer_count + 1, cursor = sched->policy.side_stage;
     uint32_t stage = td_stage_after(request->resume_layer);
-    summary->side_stage = TD_MIN(summary->side_stage, stage < cursor ? stage + stages : stage);
+    if (stage < cursor)
+        stage += stages; /* its turn comes after the side batch has gone round */
+    summary->side_stage = TD_MIN(summary->side_stage, stage);
     add_load(&summary->host, tokens);
 }
 
-/* Most of a thousand requests are parked, and much is known of those without looking. */
+/* A short cut for count_running(), since most of a thousand requests are parked, and much is known
+ * of those without looking. False if the request is not one of them. */
 static bool count_parked(td_batch_summary *summary, const td_sched *sched,
                          td_sched_request *request)
 {
@@ -105,7 +114,8 @@ static bool count_parked(td_batch_summary *summary, const td_sched *sched,
     for (uint32_t group = 0; group < sched->kv.group_count; group++)
         summary->pages[group] += tables[group].on_host;
     summary->on_host++;
-    summary->oldest_on_host = summary->oldest_on_host ? summary->oldest_on_host : request;
+    if (!summary->oldest_on_host)
+        summary->oldest_on_host = request;
     count_visitor(summary, sched, request, request->parked_tokens);
     return true;
 }
@@ -129,13 +139,20 @@ static void count_decode(td_batch_summary *summary, const td_sched *sched,
         count_visitor(summary, sched, request, tokens);
     } else if (!td_kv_uses_host(&sched->kv, &request->kv)) {
         add_load(&summary->device, tokens);
-    } else if (!td_is_oversized(sched, request)) {
+    } else if (!td_is_oversized(sched, request)) { /* it is moving, and counts where it will be */
         add_load(request->home == TD_TIER_HOST ? &summary->host : &summary->device, tokens);
     } else {
         double on_host = td_host_tokens_seen(sched, request);
         add_load(&summary->pinned, on_host);
         add_load(&summary->device, tokens - on_host);
     }
+}
+
+static bool is_all_at_home(const td_sched *sched, const td_sched_request *request)
+{
+    if (request->home == TD_TIER_HOST)
+        return td_is_all_on_host(sched, request);
+    return !td_kv_uses_host(&sched->kv, &request->kv);
 }
 
 static void count_running(td_batch_summary *summary, const td_sched *sched,
@@ -154,14 +171,13 @@ static void count_running(td_batch_summary *summary, const td_sched *sched,
         if (!summary->oldest_on_host && is_decode)
             summary->oldest_on_host = request;
     }
-    summary->in_transit += request->home == TD_TIER_HOST
-                               ? !td_is_all_on_host(sched, request)
-                               : td_kv_uses_host(&sched->kv, &request->kv);
+    if (!is_all_at_home(sched, request))
+        summary->in_transit++;
     if (is_decode) {
         count_decode(summary, sched, request, td_tokens_seen(sched, request->issued));
     } else if (td_request_ready(request)) {
-        summary->prefill_position =
-            summary->prefill_rows ? summary->prefill_position : request->issued;
+        if (summary->prefill_rows == 0)
+            summary->prefill_position = request->issued;
         summary->prefill_rows += td_request_ready(request);
     }
 }
@@ -186,9 +202,9 @@ void td_summarise_batch(td_planner *planner)
     summary->first_waiting = request;
     if (request && !td_is_oversized(sched, request))
         count_lengths(summary, sched, request);
-    summary->side_stage = summary->side_stage == UINT32_MAX
-                              ? 0
-                              : summary->side_stage % (sched->limits.layer_count + 1);
+    if (summary->side_stage == UINT32_MAX)
+        summary->side_stage = 0;
+    summary->side_stage %= sched->limits.layer_count + 1;
 
     /* What requests may generate is only a bound; those that have ended show what they do. */
     const td_history *history = &sched->history;

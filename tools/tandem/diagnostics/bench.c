@@ -48,9 +48,9 @@ typedef struct bench {
     const bench_options *options;
     tandem_model *model;
     td_runner *runner;
-    uint32_t length;      /* the most tokens that a request reaches */
-    td_sequence *sets[2]; /* the latest run's requests, and the next one's */
-    bool is_held;         /* sets[0] is with the scheduler */
+    uint32_t length; /* the most tokens that a request reaches */
+    td_sequence *sequences;
+    bool is_held; /* they are with the scheduler */
     double prefill, decode, read_rate;
 } bench;
 
@@ -63,39 +63,39 @@ static tandem_status run_until_idle(bench *b, tandem_error *err)
             break;
         for (const td_entry *entry = step->entries; entry < step->entries + step->entry_count;
              entry++) {
-            td_sequence *sequence = td_sequence_of(entry);
-            if (td_entry_samples(entry) && sequence->sampled == TD_NONE)
+            td_sequence *sequence = entry->request->sequence;
+            if (entry->new_tokens == 0)
+                continue;
+            if (sequence->drawn.token == TD_NONE)
                 return td_fail(err, TANDEM_E_DEVICE,
                                "the model's output is not a number; its file may be damaged");
-            if (td_entry_samples(entry))
-                sequence->tokens[entry->position + entry->count] = (int32_t)sequence->sampled;
+            sequence->tokens[sequence->drawn.position + 1] = (int32_t)sequence->drawn.token;
         }
     }
     for (uint32_t i = 0; i < b->options->batch; i++) {
-        if (td_request_ready(&b->sets[0][i].request))
+        if (td_request_ready(&b->sequences[i].request))
             return td_fail(err, TANDEM_E_NO_MEMORY,
                            "the batch does not fit the KV cache; lower --batch or --depth");
     }
     return TANDEM_OK;
 }
 
-/* Replaces the requests by ones with `known` tokens, that may compute up to `limit`. */
+/* Starts the requests again, with `known` tokens and the right to compute up to `limit`. They keep
+ * their KV up to the depth, unless a window has passed that. */
 static void begin_run(bench *b, uint32_t known, uint32_t limit)
 {
     td_sched *sched = &b->runner->sched;
-    td_sequence *old = b->sets[0], *new = b->sets[1];
-    for (uint32_t i = 0; i < b->options->batch; i++) {
-        td_sched_request *request = &new[i].request;
-        *request = (td_sched_request){.kv = request->kv, .known = known, .limit = limit};
+    for (td_sequence *s = b->sequences; s < b->sequences + b->options->batch; s++) {
+        td_sched_request next = {
+            .sequence = s, .kv = s->request.kv, .known = known, .limit = limit};
         if (b->is_held) {
-            request->computed = b->options->depth;
-            td_kv_share(&sched->kv, &old[i].request.kv, request->computed, &request->kv);
-            td_sched_apply(sched, (td_event){TD_EVENT_ENDED, .request = &old[i].request});
+            next.computed = td_kv_truncate(&sched->kv, &next.kv, b->options->depth);
+            s->request.kv = (td_kv_sequence){0};
+            td_sched_apply(sched, (td_event){TD_EVENT_ENDED, .request = &s->request});
         }
-        td_sched_apply(sched, (td_event){TD_EVENT_ARRIVED, .request = request});
+        s->request = next;
+        td_sched_apply(sched, (td_event){TD_EVENT_ARRIVED, .request = &s->request});
     }
-    b->sets[0] = new;
-    b->sets[1] = old;
     b->is_held = true;
 }
 
@@ -114,6 +114,10 @@ static tandem_status measure(bench *b, bool is_decode, uint32_t count, double *o
     tandem_status status = TANDEM_OK;
     for (uint32_t run = 0; run <= o->repeat && !status; run++) {
         uint32_t end = o->depth + (run == 0 && warms_briefly ? TD_MIN(count, 4) : count);
+        begin_run(b, o->depth + 1, o->depth);
+        status = run_until_idle(b, err); /* up to the depth, unless that was kept */
+        if (status)
+            break;
         begin_run(b, is_decode ? o->depth + 1 : end, end);
         uint64_t start = td_now_ns();
         status = run_until_idle(b, err);
@@ -128,16 +132,14 @@ static tandem_status measure(bench *b, bool is_decode, uint32_t count, double *o
 static void create_sequences(bench *b)
 {
     const td_spec *spec = &b->model->network->spec;
-    for (size_t set = 0; set < 2; set++) {
-        b->sets[set] = cli_calloc(b->options->batch, sizeof(td_sequence));
-        for (uint64_t i = 0; i < b->options->batch; i++) {
-            td_sequence *sequence = &b->sets[set][i];
-            sequence->tokens = cli_calloc(b->length, sizeof(int32_t));
-            for (uint32_t at = 0; at < b->length; at++)
-                sequence->tokens[at] = (int32_t)(td_mix_u64(i << 32 | at) % spec->vocab);
-            if (!td_kv_sequence_init(&sequence->request.kv, spec->group_count, b->length))
-                cli_out_of_memory();
-        }
+    b->sequences = cli_calloc(b->options->batch, sizeof(td_sequence));
+    for (uint64_t i = 0; i < b->options->batch; i++) {
+        td_sequence *sequence = &b->sequences[i];
+        sequence->tokens = cli_calloc(b->length, sizeof(int32_t));
+        for (uint32_t at = 0; at < b->length; at++)
+            sequence->tokens[at] = (int32_t)(td_mix_u64(i << 32 | at) % spec->vocab);
+        if (!td_kv_sequence_init(&sequence->request.kv, spec->group_count, b->length))
+            cli_out_of_memory();
     }
 }
 
@@ -175,8 +177,6 @@ static tandem_status run_all(bench *b, tandem_error *err)
 {
     const bench_options *o = b->options;
     TD_TRY(start(b, err));
-    begin_run(b, o->depth + 1, o->depth);
-    TD_TRY(run_until_idle(b, err));
     if (o->prompt)
         TD_TRY(measure(b, false, o->prompt, &b->prefill, err));
     if (o->generate)
@@ -250,13 +250,11 @@ static int run_bench(const bench_options *options)
         report(&b);
 
     td_runner_destroy(b.runner);
-    for (size_t set = 0; set < 2; set++) {
-        for (uint32_t i = 0; b.sets[set] && i < options->batch; i++) {
-            td_kv_sequence_destroy(&b.sets[set][i].request.kv);
-            free(b.sets[set][i].tokens);
-        }
-        free(b.sets[set]);
+    for (uint32_t i = 0; b.sequences && i < options->batch; i++) {
+        td_kv_sequence_destroy(&b.sequences[i].request.kv);
+        free(b.sequences[i].tokens);
     }
+    free(b.sequences);
     tandem_model_close(b.model);
     return status;
 }

@@ -35,19 +35,6 @@ static tandem_status make(plan *p, const td_model *model, const tandem_engine_pa
     return TANDEM_OK;
 }
 
-static const char *kv_type_of(const plan *p)
-{
-    return p->memory->spec->heads.kv_type == TD_KV_F16 ? "f16" : "q8_0";
-}
-
-static uint32_t layers_in(const td_spec *spec, uint32_t group)
-{
-    uint32_t count = 0;
-    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
-        count += spec->layers[layer].group == group;
-    return count;
-}
-
 /* Why the CPU has weights beside a GPU, or NULL. */
 static const char *why_shared(const plan *p)
 {
@@ -55,7 +42,7 @@ static const char *why_shared(const plan *p)
         return NULL;
     if (!p->fit.is_short)
         return "--device lists it";
-    return p->memory->spec->experts.count
+    return td_spec_experts(p->memory->spec).count
                ? "the weights do not fit; experts go first, since a token reads few of them"
                : "the weights do not fit";
 }
@@ -112,12 +99,13 @@ static void print_text(const plan *p)
     const td_exec_shape *shape = &placement->shape;
     printf("Device       %s: %s\n", td_placement_ids(placement).text, p->setup.why);
     for (uint32_t group = 0; group < spec->group_count; group++) {
-        printf("KV cache     %s; %u tokens on the device and %u on the host", kv_type_of(p),
+        printf("KV cache     %s; %u tokens on the device and %u on the host",
+               td_spec_kv_type_name(p->memory->spec),
                shape->pages[group][TD_TIER_DEVICE] * TD_PAGE_TOKENS,
                shape->pages[group][TD_TIER_HOST] * TD_PAGE_TOKENS);
-        if (spec->windows[group])
-            printf(", for the %u layers with a window of %u", layers_in(spec, group),
-                   spec->windows[group]);
+        if (spec->groups[group].window)
+            printf(", for the %u layers with a window of %u", spec->groups[group].layer_count,
+                   spec->groups[group].window);
         putchar('\n');
     }
     printf("Host pool    %s: %s\n", td_has_host_pool(shape) ? "yes" : "none", p->fit.host_pool_why);
@@ -134,8 +122,9 @@ static json_t *describe_site(const plan *p, uint32_t index)
     const td_share *share = site->share;
     const td_room *room = &p->fit.rooms[index];
     td_site_bytes bytes = td_site_bytes_of(site);
-    uint32_t expert_layers =
-        p->memory->spec->experts.count ? share->end_expert_layer - share->first_expert_layer : 0;
+    uint32_t expert_layers = td_spec_experts(p->memory->spec).count
+                                 ? share->end_expert_layer - share->first_expert_layer
+                                 : 0;
     return json_pack("{sssoss sisisisbsb sIsIsIsIss}", "id", td_device_id_of(site->info).text,
                      "name", cli_json_text(site->info->name), "runs",
                      td_share_describe(p->memory->spec, share).text, "first_layer",
@@ -149,8 +138,8 @@ static json_t *describe_site(const plan *p, uint32_t index)
 static json_t *describe_group(const plan *p, uint32_t group)
 {
     const uint32_t *pages = p->fit.placement.shape.pages[group];
-    return json_pack("{sisisisi}", "layers", layers_in(p->memory->spec, group), "window",
-                     p->memory->spec->windows[group], "device_kv_tokens",
+    return json_pack("{sisisisi}", "layers", p->memory->spec->groups[group].layer_count, "window",
+                     p->memory->spec->groups[group].window, "device_kv_tokens",
                      pages[TD_TIER_DEVICE] * TD_PAGE_TOKENS, "host_kv_tokens",
                      pages[TD_TIER_HOST] * TD_PAGE_TOKENS);
 }
@@ -178,8 +167,8 @@ static void print_json(const plan *p)
                   td_placement_ids(placement).text, "why", why, "devices", sites, "device_bytes",
                   (json_int_t)(placement->site_count > 1 ? p->device_bytes : host), "host_bytes",
                   (json_int_t)host, "host_kv_bytes", (json_int_t)p->host_kv_bytes, "staging_bytes",
-                  (json_int_t)p->staging_bytes, "kv_type", kv_type_of(p), "device_kv_tokens",
-                  td_pool_tokens(placement, TD_TIER_DEVICE), "host_kv_tokens",
+                  (json_int_t)p->staging_bytes, "kv_type", td_spec_kv_type_name(p->memory->spec),
+                  "device_kv_tokens", td_pool_tokens(placement, TD_TIER_DEVICE), "host_kv_tokens",
                   td_pool_tokens(placement, TD_TIER_HOST), "layer_groups", groups, "context",
                   placement->shape.context, "max_running", placement->shape.max_running, "max_rows",
                   placement->shape.max_rows, "predicted", predicted),

@@ -18,7 +18,7 @@ static void print_curve(const char *name, const td_curve *curve, const char *uni
 
 static void print_costs(const td_subject *subject, const td_costs *costs)
 {
-    double page_bytes = (double)td_page_bytes(subject->model->spec.heads);
+    double page_bytes = td_mean_page_bytes(&subject->model->spec);
     printf("%s (%s), measured, for one layer\n", td_device_id_of(subject->device).text,
            subject->device->name);
     print_curve("dense", &costs->dense, "row");

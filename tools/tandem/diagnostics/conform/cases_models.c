@@ -8,6 +8,8 @@
 #include "diagnostics/conform/forward.h"
 #include "diagnostics/conform/suite.h"
 #include "engine/engine.h"
+#include "engine/model.h"
+#include "model/rope.h"
 #include "reference/judge.h"
 
 #define NEW_TOKENS 6U
@@ -62,14 +64,54 @@ static double tolerance_of(const td_device_info *info, const conform_shape *shap
                : F16_PAGES;
 }
 
-static tandem_engine *start_engine(td_fixture *fixture, const model_scene *scene, int descriptor)
+/* Adds a RoPE over the whole of a head, and returns its index. */
+static uint32_t add_rope(td_spec *spec, uint32_t dim)
+{
+    td_scaling scaling = {.rotated_dim = dim, .theta = CONFORM_ROPE_BASE};
+    td_divisors none = td_divisors_linear(1);
+    td_rope *rope = &spec->ropes[spec->rope_count];
+    *rope = (td_rope){.rotated_dim = dim, .magnitude = 1};
+    td_rope_frequencies(&scaling, &none, rope->frequencies[0]);
+    return spec->rope_count++;
+}
+
+/* For a dense shape whose layers attend differently, at most TD_MAX_ROPES of them with RoPE. */
+static const td_spec *spec_of(td_fixture *fixture, const conform_shape *shape)
+{
+    td_spec *spec = td_fixture_alloc(fixture, 1, sizeof(*spec));
+    *spec = (td_spec){shape->layers,  shape->width,    shape->vocab,
+                      shape->context, CONFORM_EPSILON, .embedding_scale = 1};
+    for (uint32_t i = 0; i < shape->layers; i++) {
+        conform_attention how = shape->attentions[i];
+        spec->layers[i] = (td_layer_spec){
+            .attention = {.heads = how.heads,
+                          .window = how.window,
+                          .rope = how.skips_rope ? TD_NO_ROPE : add_rope(spec, how.heads.dim),
+                          .scale = 1 / sqrtf((float)how.heads.dim)},
+            .ffn = {TD_GATE_SILU, shape->ffn_width},
+        };
+    }
+    return spec;
+}
+
+static tandem_model *open_model(td_fixture *fixture, const conform_shape *shape, int descriptor)
 {
     char path[32];
     snprintf(path, sizeof(path), "/proc/self/fd/%d", descriptor);
+    tandem_error *err = &fixture->outcome->why;
     tandem_model *model;
-    td_fixture_must(fixture, tandem_model_open(path, &model, &fixture->outcome->why));
+    td_fixture_must(fixture, shape->attentions ? tandem_model_open_text(path, &model, err)
+                                               : tandem_model_open(path, &model, err));
     td_fixture_own(fixture, model, close_model);
+    if (shape->attentions)
+        td_fixture_must(fixture, td_model_create_as(model->checkpoint, spec_of(fixture, shape),
+                                                    &model->network, err));
+    return model;
+}
 
+static tandem_engine *start_engine(td_fixture *fixture, const model_scene *scene, int descriptor)
+{
+    tandem_model *model = open_model(fixture, &scene->shape, descriptor);
     bool overflows = strcmp(scene->schedule, "device-only") != 0;
     tandem_engine_params params = {sizeof(params),
                                    .schedule = scene->schedule,
@@ -165,9 +207,23 @@ static void play_model(td_fixture *fixture, const void *argument)
     }
     tandem_stats stats = {.size = sizeof(stats)};
     tandem_engine_stats(engine, &stats);
-    if ((stats.host_attention_share > 0) != (strcmp(scene->schedule, "device-only") != 0))
+    bool must_use_cpu = strcmp(scene->schedule, "device-only") != 0;
+    if (strcmp(scene->schedule, "auto") != 0 && (stats.host_attention_share > 0) != must_use_cpu)
         td_fixture_end(fixture, TD_VERDICT_WRONG, "the CPU did %.2g of the attention under %s",
                        stats.host_attention_share, scene->schedule);
+}
+
+static const char *const schedules[] = {"device-only", "split", "pipeline", "stride:2",
+                                        "overlap",     "apex",  "auto"};
+
+/* Under the first `count` schedules. The CPU has one pool, and so only the first. */
+static void add_scenes(conform_suite *suite, const char *name, conform_shape shape, size_t count)
+{
+    for (size_t i = 0; i < (suite->info.kind == TD_DEVICE_CPU ? 1 : count); i++) {
+        model_scene scene = {shape, schedules[i]};
+        conform_add(suite, CONFORM_MODEL | (i > 0 ? CONFORM_MAPPED : 0), play_model, &scene,
+                    sizeof(scene), "model/%s/%s", name, scene.schedule);
+    }
 }
 
 void conform_list_models(conform_suite *suite)
@@ -184,12 +240,14 @@ void conform_list_models(conform_suite *suite)
         {"mixture",       {2,   64,  32, 200, 128, {2, 1, 64},                 5, 2, "F16"}},
     };
     /* clang-format on */
-    static const char *const schedules[] = {"device-only", "split"};
-    size_t schedule_count = suite->info.kind == TD_DEVICE_CPU ? 1 : TD_COUNT(schedules);
-    for (size_t i = 0; i < TD_COUNT(models) * schedule_count; i++) {
-        model_scene scene = {models[i / schedule_count].shape, schedules[i % schedule_count]};
-        conform_add(suite, CONFORM_MODEL | (i % schedule_count ? CONFORM_MAPPED : 0), play_model,
-                    &scene, sizeof(scene), "model/%s/%s", models[i / schedule_count].name,
-                    scene.schedule);
-    }
+    for (size_t i = 0; i < TD_COUNT(models); i++)
+        add_scenes(suite, models[i].name, models[i].shape, 2);
+
+    /* Three sizes of heads and pages, two RoPEs and a layer with none, under every schedule. */
+    static const conform_attention attentions[] = {
+        {{4, 2, 64}}, {{6, 1, 32}, .skips_rope = true}, {{2, 2, 128}, .window = 20}};
+    add_scenes(
+        suite, "mixed layers",
+        (conform_shape){3, 72, 96, 200, 128, {4, 2, 64}, .format = "F16", .attentions = attentions},
+        TD_COUNT(schedules));
 }

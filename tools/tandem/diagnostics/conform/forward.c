@@ -7,11 +7,14 @@ typedef double vector[CONFORM_MAX_WIDTH];
 conform_sequence *conform_sequence_make(td_fixture *fixture, const conform_network *net)
 {
     const conform_shape *s = &net->shape;
-    size_t count = (size_t)s->layers * s->context * s->heads.kv_count * s->heads.dim;
     conform_sequence *sequence = td_fixture_alloc(fixture, 1, sizeof(*sequence));
     sequence->net = net;
-    sequence->keys = td_fixture_alloc(fixture, count, sizeof(double));
-    sequence->values = td_fixture_alloc(fixture, count, sizeof(double));
+    for (size_t layer = 0; layer < s->layers; layer++) {
+        td_heads heads = conform_attention_of(s, layer).heads;
+        size_t count = (size_t)s->context * heads.kv_count * heads.dim;
+        sequence->keys[layer] = td_fixture_alloc(fixture, count, sizeof(double));
+        sequence->values[layer] = td_fixture_alloc(fixture, count, sizeof(double));
+    }
     return sequence;
 }
 
@@ -60,27 +63,30 @@ static void attend(conform_sequence *sequence, size_t layer, const double *x, do
 {
     const conform_shape *s = &sequence->net->shape;
     const conform_layer *l = &sequence->net->layers[layer];
-    size_t dim = s->heads.dim, queries = s->heads.count * dim, pitch = s->heads.kv_count * dim;
-    double *keys = sequence->keys + layer * s->context * pitch;
-    double *values = sequence->values + layer * s->context * pitch;
-    size_t newest = sequence->length * pitch;
+    conform_attention how = conform_attention_of(s, layer);
+    size_t dim = how.heads.dim, queries = how.heads.count * dim, pitch = how.heads.kv_count * dim;
+    double *keys = sequence->keys[layer], *values = sequence->values[layer];
+    size_t newest = sequence->length * pitch, end = sequence->length + 1;
+    size_t first = how.window && end > how.window ? end - how.window : 0;
     vector q = {0}, scores = {0}, mixed = {0};
     project(l->q, queries, s->width, x, q);
     project(l->k, pitch, s->width, x, keys + newest);
     project(l->v, pitch, s->width, x, values + newest);
-    rotate(q, queries, dim, sequence->length);
-    rotate(keys + newest, pitch, dim, sequence->length);
+    if (!how.skips_rope) {
+        rotate(q, queries, dim, sequence->length);
+        rotate(keys + newest, pitch, dim, sequence->length);
+    }
 
-    for (size_t head = 0; head < s->heads.count; head++) {
-        size_t kv = head / (s->heads.count / s->heads.kv_count) * dim;
-        for (size_t t = 0; t <= sequence->length; t++) {
+    for (size_t head = 0; head < how.heads.count; head++) {
+        size_t kv = head / (how.heads.count / how.heads.kv_count) * dim;
+        for (size_t t = first; t < end; t++) {
             scores[t] = 0;
             for (size_t d = 0; d < dim; d++)
                 scores[t] += q[head * dim + d] * keys[t * pitch + kv + d];
             scores[t] /= sqrt((double)dim);
         }
-        log_softmax(scores, sequence->length + 1);
-        for (size_t t = 0; t <= sequence->length; t++) {
+        log_softmax(scores + first, end - first);
+        for (size_t t = first; t < end; t++) {
             double weight = exp(scores[t]);
             for (size_t d = 0; d < dim; d++)
                 mixed[head * dim + d] += weight * values[t * pitch + kv + d];

@@ -10,7 +10,7 @@
 typedef struct conform_sequence {
     const conform_network *net;
     uint32_t length; /* may be lowered, to take tokens back */
-    double *keys, *values;
+    double *keys[CONFORM_MAX_LAYERS], *values[CONFORM_MAX_LAYERS];
 
     /* Of the latest token. */
     double logprobs[CONFORM_MAX_WIDTH];

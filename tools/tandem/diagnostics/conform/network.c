@@ -89,6 +89,33 @@ static void pad(writer *w)
 
 #define VOCABULARY_SETTINGS 4U
 
+/* GGUF's types of tokens. */
+enum {
+    TOKEN_NORMAL = 1,
+    TOKEN_UNKNOWN = 2,
+    TOKEN_CONTROL = 3,
+    TOKEN_BYTE = 6
+};
+
+#define FIRST_BYTE_TOKEN 3U
+
+/* Llama 2's first tokens, so that any text can be spelt; or if there is no room, only its first. */
+static uint32_t describe_token(uint32_t token, uint32_t vocab, char text[16])
+{
+    static const char *const first[FIRST_BYTE_TOKEN] = {"<unk>", "<s>", "</s>"};
+    uint32_t first_normal = vocab >= FIRST_BYTE_TOKEN + 256 ? FIRST_BYTE_TOKEN + 256 : 1;
+    if (token >= first_normal) {
+        snprintf(text, 16, "[%" PRIu32 "]", token);
+        return TOKEN_NORMAL;
+    }
+    if (token >= FIRST_BYTE_TOKEN) {
+        snprintf(text, 16, "<0x%02" PRIX32 ">", token - FIRST_BYTE_TOKEN);
+        return TOKEN_BYTE;
+    }
+    snprintf(text, 16, "%s", first[token]);
+    return token == 0 ? TOKEN_UNKNOWN : TOKEN_CONTROL;
+}
+
 static void put_vocabulary(writer *w, uint32_t vocab)
 {
     static const struct {
@@ -105,11 +132,11 @@ static void put_vocabulary(writer *w, uint32_t vocab)
         put_u64(w, vocab);
         for (uint32_t token = 0; token < vocab; token++) {
             char text[16];
-            snprintf(text, sizeof(text), "[%" PRIu32 "]", token);
+            uint32_t type = describe_token(token, vocab, text);
             if (arrays[i].type == TYPE_TEXT)
                 put_text(w, text);
-            else /* no score; the first is the unknown token, and the rest are normal */
-                put_u32(w, arrays[i].type == TYPE_F32 ? 0 : token ? 1 : 2);
+            else /* every score is 0 */
+                put_u32(w, arrays[i].type == TYPE_F32 ? 0 : type);
         }
     }
 }
@@ -143,18 +170,29 @@ static void put_settings(writer *w, const conform_shape *s)
     put_vocabulary(w, s->vocab);
 }
 
+/* Whether a Q4_K_M file has more bits in this layer: the first and last eighth, and each third
+ * between. */
+static bool is_finer(uint32_t layer, uint32_t layers)
+{
+    uint32_t edge = layers / 8;
+    return layer < edge || layer >= layers - edge || (layer - edge) % 3 == 2;
+}
+
 static void list_tensors(writer *w, conform_network *net)
 {
     const conform_shape *s = &net->shape;
     const td_format *f32 = td_format_by_name("F32"), *usual = td_format_by_name(s->format);
-    const td_format *other = s->other_format ? td_format_by_name(s->other_format) : usual;
-    uint32_t queries = s->heads.count * s->heads.dim, keys = s->heads.kv_count * s->heads.dim;
-    w->tensors[0] = (tensor){"token_embd.weight", usual, s->width, s->vocab, 0, &net->embedding};
+    const td_format *finer = s->other_format ? td_format_by_name(s->other_format) : usual;
+    w->tensors[0] = (tensor){"token_embd.weight", s->is_tied ? finer : usual, s->width, s->vocab, 0,
+                             &net->embedding};
     w->tensors[1] = (tensor){"output_norm.weight", f32, s->width, 0, 0, &net->output_norm};
-    w->tensors[2] = (tensor){"output.weight", other, s->width, s->vocab, 0, &net->output};
-    w->tensor_count = 3;
+    w->tensors[2] = (tensor){"output.weight", finer, s->width, s->vocab, 0, &net->output};
+    w->tensor_count = s->is_tied ? 2 : 3;
     for (uint32_t i = 0; i < s->layers; i++) {
         conform_layer *l = &net->layers[i];
+        td_heads heads = conform_attention_of(s, i).heads;
+        uint32_t queries = heads.count * heads.dim, keys = heads.kv_count * heads.dim;
+        const td_format *other = !s->mixes_as_q4_k_m || is_finer(i, s->layers) ? finer : usual;
         const tensor all[] = {
             {"attn_norm", f32, s->width, 0, 0, &l->attention_norm},
             {"attn_q", usual, s->width, queries, 0, &l->q},
@@ -230,5 +268,7 @@ const conform_network *conform_network_write(td_fixture *fixture, const conform_
     for (size_t i = 0; i < w->tensor_count; i++)
         put_weights(w, &w->tensors[i]);
     flush(w);
+    if (shape->is_tied)
+        net->output = net->embedding;
     return net;
 }

@@ -8,9 +8,16 @@
  * for a software driver. */
 static inline conform_shape report_shape(bool is_small)
 {
-    conform_shape large = {32, 4096, 14336,  128256, 8192, {32, 8, 128, TD_KV_F16},
-                           0,  0,    "Q4_K", "Q6_K"};
-    conform_shape small = {4, 256, 256, 1024, 8192, {4, 1, 64, TD_KV_F16}, 0, 0, "Q4_K", "Q6_K"};
+    conform_shape large = {32,
+                           4096,
+                           14336,
+                           128256,
+                           8192,
+                           {32, 8, 128, TD_KV_F16},
+                           .format = "Q4_K",
+                           .other_format = "Q6_K"};
+    conform_shape small = {
+        4, 256, 256, 1024, 8192, {4, 1, 64, TD_KV_F16}, .format = "Q4_K", .other_format = "Q6_K"};
     return is_small ? small : large;
 }
 

@@ -6,15 +6,11 @@
 #include "engine/meter.h"
 #include "os/thread.h"
 
-typedef struct request {
-    td_sched_request sched;
-    uint64_t last_ns; /* of its arrival, or its latest token */
-} request;
-
 typedef struct run {
     sim_replay *replay;
     td_order *order;
-    request *requests;
+    td_sched_request *requests;
+    uint64_t *last_ns; /* by request: of its arrival, or its latest token */
     uint32_t arrived;
     td_meter meter;
     td_histogram planning;
@@ -30,13 +26,14 @@ static void take_arrivals(run *r)
         const sim_request *given = &replay->workload->requests[r->arrived];
         if (given->arrival_ns > replay->timed.now_ns)
             return;
-        request *next = &r->requests[r->arrived];
-        *next = (request){{.known = given->prompt, .limit = given->prompt + given->output - 1},
-                          given->arrival_ns};
-        if (!td_kv_sequence_init(&next->sched.kv, replay->sched.kv.group_count, next->sched.limit))
+        td_sched_request *next = &r->requests[r->arrived];
+        *next =
+            (td_sched_request){.known = given->prompt, .limit = given->prompt + given->output - 1};
+        r->last_ns[r->arrived] = given->arrival_ns;
+        if (!td_kv_sequence_init(&next->kv, replay->sched.kv.group_count, next->limit))
             cli_out_of_memory();
         td_meter_request(&r->meter, given->arrival_ns, given->prompt);
-        td_sched_apply(&replay->sched, (td_event){TD_EVENT_ARRIVED, .request = &next->sched});
+        td_sched_apply(&replay->sched, (td_event){TD_EVENT_ARRIVED, .request = next});
     }
 }
 
@@ -45,23 +42,24 @@ static void deliver(run *r, const td_plan *step)
     sim_replay *replay = r->replay;
     uint64_t now_ns = replay->timed.now_ns;
     for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++) {
-        request *to = (request *)e->request;
-        if (!td_entry_samples(e))
+        td_sched_request *to = e->request;
+        uint64_t *last_ns = &r->last_ns[to - r->requests];
+        if (e->new_tokens == 0)
             continue;
-        td_meter_token(&r->meter, now_ns, to->last_ns, to->sched.known == to->sched.prompt + 1);
-        to->last_ns = now_ns;
-        if (to->sched.known <= to->sched.limit)
+        td_meter_token(&r->meter, now_ns, *last_ns, to->known == to->prompt + 1);
+        *last_ns = now_ns;
+        if (to->known <= to->limit)
             continue;
         td_meter_completion(&r->meter, now_ns);
-        td_sched_apply(&replay->sched, (td_event){TD_EVENT_ENDED, .request = &to->sched});
-        if (to->sched.state == TD_REQUEST_GONE)
-            td_kv_sequence_destroy(&to->sched.kv);
+        td_sched_apply(&replay->sched, (td_event){TD_EVENT_ENDED, .request = to});
+        if (to->state == TD_REQUEST_GONE)
+            td_kv_sequence_destroy(&to->kv);
     }
-    td_meter_step(&r->meter, step->predicted_ns, step->actual_ns);
+    td_meter_step(&r->meter, step->predicted_ns, step->result.duration_ns);
     r->steps[step->schedule] += step->entry_count > 0;
     replay->stats.preemptions += step->preemptions;
     for (td_tier tier = 0; tier < TD_TIERS; tier++)
-        r->reads[tier] += step->decode_reads[tier];
+        r->reads[tier] += step->result.kv_reads[tier];
     for (uint32_t i = 0; i < step->migration_count; i++) {
         bool goes_down = step->migrations[i].move.to.tier == TD_TIER_HOST;
         replay->stats.pages_to_host += goes_down;
@@ -122,7 +120,8 @@ tandem_status sim_replay_run(sim_replay *replay, tandem_error *err)
 {
     run *r = cli_calloc(1, sizeof(*r));
     r->replay = replay;
-    r->requests = cli_calloc(replay->workload->count, sizeof(request));
+    r->requests = cli_calloc(replay->workload->count, sizeof(td_sched_request));
+    r->last_ns = cli_calloc(replay->workload->count, sizeof(uint64_t));
     r->order = td_order_create(&replay->sched, &sim_timed_calls, &replay->timed);
     if (!r->order || !td_plan_init(&r->spare, &replay->sched))
         cli_out_of_memory();
@@ -130,10 +129,11 @@ tandem_status sim_replay_run(sim_replay *replay, tandem_error *err)
     sum_up(r);
 
     for (uint32_t i = 0; i < r->arrived; i++)
-        td_kv_sequence_destroy(&r->requests[i].sched.kv);
+        td_kv_sequence_destroy(&r->requests[i].kv);
     td_plan_destroy(&r->spare);
     td_order_destroy(r->order);
     free(r->requests);
+    free(r->last_ns);
     free(r);
     return status;
 }

@@ -78,15 +78,15 @@ bool sim_model_by_name(const char *name, sim_model *out)
         if (strcasecmp(name, models[i].name) != 0)
             continue;
         *out = (sim_model){
-            .spec = {.layer_count = 32,
-                     .width = 4096,
-                     .ffn_width = models[i].ffn_width,
-                     .vocab = models[i].vocab,
-                     .heads = {32, models[i].kv_heads, 128, TD_KV_F16},
-                     .group_count = 1},
+            .spec = {.layer_count = 32, .width = 4096, .vocab = models[i].vocab},
             .layer_bytes_per_weight = 2,
             .head_bytes = 2.0 * 4096 * models[i].vocab,
         };
+        for (uint32_t layer = 0; layer < out->spec.layer_count; layer++)
+            out->spec.layers[layer] =
+                (td_layer_spec){.attention.heads = {32, models[i].kv_heads, 128, TD_KV_F16},
+                                .ffn.width = models[i].ffn_width};
+        td_spec_group_layers(&out->spec);
         out->weight_bytes =
             2 * (32 * (double)td_layer_weights(&out->spec, 0).dense + out->head_bytes);
         return true;
@@ -105,7 +105,8 @@ tandem_status sim_model_of(const tandem_model *model, const char *quantize, sim_
     double weights = 0;
     for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
         td_weight_counts counts = td_layer_weights(spec, layer);
-        weights += (double)counts.dense + (double)counts.expert * spec->experts.count;
+        weights +=
+            (double)counts.dense + (double)counts.expert * spec->layers[layer].ffn.experts.count;
     }
     *out = (sim_model){*spec, (double)td_share_bytes(model->network, &all),
                        (double)td_share_bytes(model->network, &layers) / weights,
@@ -119,13 +120,13 @@ tandem_status sim_model_set_kv_type(sim_model *model, const char *name, tandem_e
     if (name && !is_q8 && strcasecmp(name, "f16") != 0)
         return td_fail(err, TANDEM_E_INVALID,
                        "the KV type \"%s\" is not available; use f16 or q8_0", name);
-    model->spec.heads.kv_type = is_q8 ? TD_KV_Q8_0 : TD_KV_F16;
+    td_spec_set_kv_type(&model->spec, is_q8 ? TD_KV_Q8_0 : TD_KV_F16);
     return TANDEM_OK;
 }
 
 double sim_token_bytes(const sim_model *model)
 {
-    return (double)td_page_bytes(model->spec.heads) / TD_PAGE_TOKENS;
+    return td_mean_page_bytes(&model->spec) / TD_PAGE_TOKENS;
 }
 
 static td_curve line(double ns_per_unit)
@@ -141,16 +142,23 @@ static double matrix_ns(const reference *r, double bytes, double macs)
 
 static double dense_ns(const sim_model *model, const reference *r, double rows)
 {
-    const td_experts *experts = &model->spec.experts;
-    double unused = experts->count ? pow(1 - (double)experts->picks / experts->count, rows) : 1;
     double ns = 0;
     for (uint32_t layer = 0; layer < model->spec.layer_count; layer++) {
+        const td_experts *experts = &model->spec.layers[layer].ffn.experts;
+        double unused = experts->count ? pow(1 - (double)experts->picks / experts->count, rows) : 1;
         td_weight_counts counts = td_layer_weights(&model->spec, layer);
         double read = (double)counts.dense + (double)counts.expert * experts->count * (1 - unused);
-        ns += matrix_ns(r, read * model->layer_bytes_per_weight,
-                        rows * (double)(counts.dense + counts.expert * experts->picks));
+        ns += matrix_ns(r, read * model->layer_bytes_per_weight, rows * (double)counts.per_row);
     }
     return ns / model->spec.layer_count + LAYER_OVERHEAD_NS;
+}
+
+static double mean_query_floats(const td_spec *spec)
+{
+    double sum = 0;
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
+        sum += spec->layers[layer].attention.heads.count * spec->layers[layer].attention.heads.dim;
+    return sum / spec->layer_count;
 }
 
 static td_costs reference_costs(const sim_model *model, const reference *r)
@@ -164,9 +172,8 @@ static td_costs reference_costs(const sim_model *model, const reference *r)
     td_costs costs = {
         .dense.count = TD_CURVE_POINTS,
         .head.count = TD_CURVE_POINTS,
-        .qkv_share = (double)spec->width * td_qkv_floats(spec) /
-                     (double)(counts.dense + counts.expert * spec->experts.picks),
-        .prefill = line(4.0 * spec->heads.count * spec->heads.dim / (r->tflops * 1e3)),
+        .qkv_share = (double)counts.qkv / (double)counts.per_row,
+        .prefill = line(4 * mean_query_floats(spec) / (r->tflops * 1e3)),
         .device_attention.by_tokens = line(token_bytes / r->kv_gb_per_s),
         .bus_page_ns = token_bytes * TD_PAGE_TOKENS / r->bus_gb_per_s,
         .hand_off_ns = HAND_OFF_NS,

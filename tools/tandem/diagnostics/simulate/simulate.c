@@ -123,10 +123,9 @@ static tandem_status start_scheduler(simulation *s, tandem_error *err)
     TD_TRY(size_pools(s, limits.schedule, pages, err));
     td_kv_group groups[TD_MAX_GROUPS];
     for (uint32_t group = 0; group < spec->group_count; group++)
-        groups[group] =
-            (td_kv_group){spec->windows[group], {pages[TD_TIER_DEVICE], pages[TD_TIER_HOST]}};
-    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
-        limits.group_layers[spec->layers[layer].group]++;
+        groups[group] = (td_kv_group){spec->groups[group].window,
+                                      {pages[TD_TIER_DEVICE], pages[TD_TIER_HOST]},
+                                      spec->groups[group].page_bytes};
     if (!td_sched_init(&s->replay.sched, &limits, groups, spec->group_count))
         return td_fail_no_memory(err);
     return TANDEM_OK;

@@ -6,7 +6,7 @@
 #include "diagnostics/simulate/random.h"
 #include "os/thread.h"
 
-/* Each batch's time is off by up to this share. */
+/* The time of any work is off by up to this share. */
 #define NOISE 0.04
 
 /* Each timeline stalls for this long about once in this much work. */
@@ -19,7 +19,7 @@
 /* A sleep may overshoot by about this much, so the end of a wait is spent yielding. */
 #define SLEEP_SLACK_NS 150000U
 
-/* After the machine's own timelines. */
+/* In the trace, after a track for each timeline. */
 #define STEPS_TRACK TD_TIMELINES
 
 tandem_status sim_timed_init(sim_timed *timed, const td_costs *truth, const td_spec *spec,
@@ -103,10 +103,10 @@ static double attention_ns(const sim_timed *t, const td_plan *step)
 
 static double head_ns(const sim_timed *t, const td_plan *step)
 {
-    uint32_t samples = 0;
+    uint32_t outputs = 0;
     for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++)
-        samples += td_entry_samples(e);
-    return td_curve_at(&t->truth->head, samples);
+        outputs += e->output_count;
+    return td_curve_at(&t->truth->head, outputs);
 }
 
 static tandem_status begin(void *self, const td_plan *step, tandem_error *err)
@@ -205,10 +205,10 @@ static tandem_status end(void *self, const td_plan *step, tandem_error *err)
     if (t->trace)
         trace(t, (td_slice){td_schedule_name(step->schedule),
                             STEPS_TRACK,
-                            step->started_ns,
-                            step->started_ns + step->actual_ns,
+                            step->result.started_ns,
+                            step->result.started_ns + step->result.duration_ns,
                             {{"predicted_us", step->predicted_ns / 1000},
-                             {"actual_us", step->actual_ns / 1000},
+                             {"actual_us", step->result.duration_ns / 1000},
                              {"rows", step->main.rows},
                              {"stride", step->stride}}});
     return t->inner ? t->inner->end(t->inner_self, step, err) : TANDEM_OK;

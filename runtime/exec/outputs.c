@@ -1,0 +1,147 @@
+/* The end of a pass: from the rows that give an output to their logits and tokens.
+ *
+ * The head takes at most `max_running` rows, since its logits are large. That is enough for every
+ * request's new token. Only a prompt that is scored gives more, and the head then runs several
+ * times: each run but the last is waited for and delivered at once, and the last, which has all the
+ * new tokens, when the step ends. */
+#include "base/half.h"
+#include "exec/internal.h"
+
+static uint32_t head_site(const td_exec *exec)
+{
+    return td_site_of(&exec->memory->placement, td_head_segment(exec->graph));
+}
+
+/* How many of the outputs that are left the head takes next. Its last run is a full one. */
+static uint32_t next_run(const td_exec *exec, const td_outputs *outputs)
+{
+    uint32_t most = exec->step.shape->max_running, left = outputs->count - outputs->delivered;
+    return left <= most ? left : TD_MIN(left - most, most);
+}
+
+static bool host_reads(const td_output_row *row)
+{
+    return !row->draws || row->sequence->request.samples_on_host;
+}
+
+/* Every output is sampled, if only to learn whether its logits are finite. One that draws no token
+ * leaves it in a spare slot. */
+static void add_sample(const td_output_row *row, uint32_t spare_slot, td_table *table)
+{
+    const td_sequence *sequence = row->sequence;
+    uint64_t key = td_noise_key(sequence->seed, row->position + 1);
+    td_sampling how = host_reads(row) ? (td_sampling){0} : sequence->sampling;
+    uint32_t record[TD_SAMPLE_WORDS] = {
+        [TD_SAMPLE_SLOT] = row->draws ? sequence->request.slot : spare_slot,
+        [TD_SAMPLE_TEMPERATURE] = td_f32_bits(how.temperature),
+        [TD_SAMPLE_KEY_LOW] = (uint32_t)key,
+        [TD_SAMPLE_KEY_HIGH] = (uint32_t)(key >> 32),
+        [TD_SAMPLE_TOP_K] = how.top_k,
+        [TD_SAMPLE_TOP_P] = td_f32_bits(how.top_p),
+        [TD_SAMPLE_MIN_P] = td_f32_bits(how.min_p),
+    };
+    td_table_add(table, TD_LIST_SAMPLE, record, TD_SAMPLE_WORDS);
+}
+
+static void write_lists(const td_exec *exec, const td_output_row *rows, uint32_t count,
+                        td_table *table)
+{
+    for (uint32_t i = 0; i < count; i++)
+        td_table_add_move(table, TD_LIST_GATHER, rows[i].index, i);
+    for (uint32_t i = 0; i < count; i++)
+        add_sample(&rows[i], exec->step.shape->max_running + i, table);
+}
+
+/* Appends the outputs that draw, or those that do not. */
+static void list_some(const td_exec *exec, const td_plan *plan, bool draws, td_outputs *outputs)
+{
+    uint32_t main_rows = 0;
+    for (const td_entry *e = plan->entries; e < plan->entries + plan->entry_count; e++) {
+        uint32_t first_index = main_rows;
+        if (e->is_visitor)
+            first_index = exec->visitors[e->request->slot].last_index;
+        else
+            main_rows += e->count;
+
+        uint32_t first_draw = e->count - e->new_tokens;
+        uint32_t first = draws ? first_draw : e->count - e->output_count;
+        for (uint32_t i = first; i < (draws ? e->count : first_draw); i++)
+            outputs->rows[outputs->count++] =
+                (td_output_row){e->request->sequence, e->position + i, first_index + i, draws};
+    }
+}
+
+void td_list_outputs(td_exec *exec, const td_plan *plan)
+{
+    td_outputs *outputs = &exec->outputs[td_turn(exec)];
+    outputs->count = outputs->delivered = 0;
+    list_some(exec, plan, false, outputs);
+    list_some(exec, plan, true, outputs);
+    if (plan->is_whole) {
+        uint32_t last = TD_MIN(outputs->count, exec->step.shape->max_running);
+        write_lists(exec, outputs->rows + outputs->count - last, last, &exec->step.table);
+    }
+}
+
+tandem_status td_fetch_logits(td_exec *exec, tandem_error *err)
+{
+    const td_outputs *outputs = &exec->outputs[td_turn(exec)];
+    const td_site *site = &exec->memory->sites[head_site(exec)];
+    for (uint32_t i = 0; site->host_logits.span.buffer && i < next_run(exec, outputs); i++) {
+        if (host_reads(&outputs->rows[outputs->delivered + i]))
+            td_copies_add(&exec->copies, td_rows_range(site->at.rows[TD_ACT_LOGITS], i, 1),
+                          td_rows_range(site->host_logits, i, 1));
+    }
+    return td_copy_on_site(exec, head_site(exec), "logits", err);
+}
+
+void td_deliver_outputs(td_exec *exec, uint32_t turn)
+{
+    td_outputs *outputs = &exec->outputs[turn];
+    const td_site *site = &exec->memory->sites[head_site(exec)];
+    const uint32_t *tokens = td_span_mapped(site->sampled[turn]);
+    td_rows logits =
+        site->host_logits.span.buffer ? site->host_logits : site->at.rows[TD_ACT_LOGITS];
+    for (uint32_t i = 0, count = next_run(exec, outputs); i < count; i++) {
+        const td_output_row *row = &outputs->rows[outputs->delivered++];
+        td_output output = {.position = row->position, .token = tokens[i]};
+        if (host_reads(row))
+            output.logits = td_span_mapped(td_rows_range(logits, i, 1));
+        if (row->draws)
+            row->sequence->drawn = output;
+        else
+            row->sequence->score(row->sequence->user, &output);
+    }
+}
+
+/* Runs the head for the next outputs. Unless the step's table has their lists, it writes them. */
+static tandem_status run_once(td_exec *exec, bool is_in_step_table, tandem_error *err)
+{
+    const td_outputs *outputs = &exec->outputs[td_turn(exec)];
+    uint32_t head = td_head_segment(exec->graph), count = next_run(exec, outputs);
+    td_program_key key = {.kind = TD_PROGRAM_STEP,
+                          .first = head,
+                          .end = head + 1,
+                          .outputs = count,
+                          .turn = td_turn(exec),
+                          .upload = td_turn(exec)};
+    if (!is_in_step_table) {
+        key.kind = TD_PROGRAM_STAGE;
+        key.upload = TD_HEAD_UPLOAD;
+        td_table_clear(&exec->stage_table);
+        write_lists(exec, outputs->rows + outputs->delivered, count, &exec->stage_table);
+    }
+    TD_TRY(td_run_pass(exec, key, "head", exec->graph->attention_count, err));
+    return td_fetch_logits(exec, err);
+}
+
+tandem_status td_run_head(td_exec *exec, const td_plan *plan, tandem_error *err)
+{
+    const td_outputs *outputs = &exec->outputs[td_turn(exec)];
+    while (outputs->delivered + next_run(exec, outputs) < outputs->count) {
+        TD_TRY(run_once(exec, false, err));
+        TD_TRY(td_timeline_drain(&exec->timelines[TD_TIMELINE_DEVICE], err));
+        td_deliver_outputs(exec, td_turn(exec));
+    }
+    return outputs->count ? run_once(exec, plan->is_whole, err) : TANDEM_OK;
+}

@@ -1,0 +1,122 @@
+/* The forward pass as data: one array of *segments*, each a few ops that always run together on one
+ * device. All fusion is decided here.
+ *
+ *   EMBED | QKV | ATTENTION | FFN | EXPERTS | QKV | ATTENTION | FFN | ... | FINAL_NORM | HEAD
+ *          \------------- layer 0 ---------/ \------ layer 1 ------/
+ *
+ * A layer's FFN segment starts with attention's output projection. In a layer with experts it ends
+ * with the router, and an EXPERTS segment follows, since experts may be on another device.
+ *
+ * A segment's ops are *nodes*, which name weights by role and rows by activation. So the graph is
+ * the same wherever the model runs; exec/ops.h binds it to a device's buffers. From the nodes
+ * follow the rows that each segment reads and those that are live after it, and from those the
+ * executor learns what to copy between devices and what to keep while a row waits for the CPU. */
+#ifndef TD_MODEL_SEGMENTS_H
+#define TD_MODEL_SEGMENTS_H
+
+#include "model/roles.h"
+
+/* The kinds of rows that ops pass on. */
+typedef enum td_activation {
+    TD_ACT_NONE,
+    TD_ACT_RESIDUAL,
+    TD_ACT_NORMED,
+    TD_ACT_DELTA,  /* a block's result, which the next NORM adds to the residual */
+    TD_ACT_HIDDEN, /* inside a dense FFN */
+    TD_ACT_QKV,
+    TD_ACT_QUERIES,  /* after RoPE */
+    TD_ACT_ATTENDED, /* a partial (device/op.h) */
+    TD_ACT_ROUTER_LOGITS,
+    TD_ACT_EXPERT_HIDDEN, /* a row for each pick */
+    TD_ACT_EXPERT_OUT,    /* a row for each pick */
+    TD_ACT_LOGITS,        /* a row for each output */
+    TD_ACTIVATIONS,
+} td_activation;
+
+typedef uint32_t td_activation_set;
+
+static inline td_activation_set td_activation_bit(td_activation activation)
+{
+    return activation == TD_ACT_NONE ? 0 : 1U << activation;
+}
+
+typedef struct td_node {
+    td_op_kind op;
+    td_activation in, out;
+    td_activation addend;          /* a NORM first adds this to `in`, in place */
+    td_role first_role, last_role; /* its weights, if the op has any; only a MATMUL has several */
+} td_node;
+
+typedef enum td_segment_kind {
+    TD_SEGMENT_EMBED,
+    TD_SEGMENT_QKV,
+    TD_SEGMENT_ATTENTION,
+    TD_SEGMENT_FFN,
+    TD_SEGMENT_EXPERTS,
+    TD_SEGMENT_FINAL_NORM,
+    TD_SEGMENT_HEAD,
+} td_segment_kind;
+
+#define TD_MAX_SEGMENT_NODES 6U
+
+typedef struct td_segment {
+    td_segment_kind kind;
+    uint32_t layer; /* 0 for the segments outside the layers */
+    uint32_t node_count;
+    td_node nodes[TD_MAX_SEGMENT_NODES];
+
+    td_activation_set inputs;     /* that it reads, and an earlier segment wrote */
+    td_activation_set uses;       /* that it reads or writes */
+    td_activation_set live_after; /* that a later segment reads before any writes them again */
+} td_segment;
+
+#define TD_MAX_SEGMENTS (4 * TD_MAX_LAYERS + 3)
+
+/* The ATTENTION segments cut the pass into *stages*. Stage s is all between attention s - 1 and
+ * attention s. The first starts with the embedding, and the last, number `attention_count`, ends
+ * before the head. */
+typedef struct td_graph {
+    uint32_t segment_count, attention_count;
+    uint32_t attentions[TD_MAX_LAYERS]; /* the index of each ATTENTION segment */
+    td_segment segments[TD_MAX_SEGMENTS];
+} td_graph;
+
+void td_graph_build(const td_spec *spec, td_graph *graph);
+
+static inline uint32_t td_head_segment(const td_graph *graph)
+{
+    return graph->segment_count - 1;
+}
+
+static inline uint32_t td_stage_first_segment(const td_graph *graph, uint32_t stage)
+{
+    return stage == 0 ? 0 : graph->attentions[stage - 1] + 1;
+}
+
+static inline uint32_t td_stage_end_segment(const td_graph *graph, uint32_t stage)
+{
+    return stage == graph->attention_count ? td_head_segment(graph) : graph->attentions[stage];
+}
+
+static inline bool td_follows_attention(const td_graph *graph, uint32_t segment)
+{
+    return segment > 0 && graph->segments[segment - 1].kind == TD_SEGMENT_ATTENTION;
+}
+
+/* The layer whose attention follows a stage. */
+static inline uint32_t td_layer_after_stage(const td_graph *graph, uint32_t stage)
+{
+    return graph->segments[graph->attentions[stage]].layer;
+}
+
+/* The rows that are live across an ATTENTION segment without its touching them. They are what a
+ * request must keep on the device while the CPU attends for it. */
+static inline td_activation_set td_rows_bypassing(const td_segment *attention)
+{
+    return attention->live_after & ~attention->uses;
+}
+
+/* The last segment before `segment` that has the current value of one of its inputs. */
+uint32_t td_segment_holding(const td_graph *graph, uint32_t segment, td_activation input);
+
+#endif

@@ -1,0 +1,222 @@
+/* The steady state of a schedule. Given are
+ *
+ *   Nd, Cd   the requests that decode on the device, and their mean context
+ *   Nh, Ch   the same on the host
+ *   k        the steps that a host request takes for a token: 1, K, or layers + 1
+ *   p        the prompt rows to compute for each token generated
+ *   G        the tokens that a request generates in all
+ *
+ * A step then generates Nd + Nh/k tokens, and has p times as many rows of prefill. forecast.c gives
+ * its time T. If no request moved between the pools, that would be all:
+ *
+ *   rate = (Nd Cd + Nh/k Ch) / T          gap = k T
+ *
+ * But every request starts on the device. It moves to the host to make room, stays there for a
+ * while, and comes back when there is room again. It generates nothing while it moves, and its
+ * device pages serve nobody. With m steps for one move:
+ *
+ *   stay  = G x the host's share of all tokens, within [TD_SETTLE_TOKENS, G]
+ *   joins = Nh/k / stay                       requests that reach the host in a step
+ *   Nd'   = Nd - joins (2m + 1)               what the requests in transit leave of the device
+ *   Th    = joins stay x stay / (stay + w/k)  host tokens in a step, where each stay begins with
+ *   w     = m + (K - 1)/2                     steps of moving and of waiting for the side batch
+ *
+ *   rate = (Nd' Cd + Th Ch) / T           gap = (k + the wait for a first host token) T
+ *
+ * `joins` is capped, since requests in transit can fill only so much of the device pool. */
+#include "sched/policy/throughput.h"
+
+#include <math.h>
+
+/* The share of gaps that may exceed the limit: a little under the 1% that p99 allows. */
+#define RARE_GAPS 0.009
+
+/* The share of the device pool that requests on their way through it may fill. */
+#define TRANSIT_SHARE 0.65
+
+/* Host rows lengthen the step, which then hides more of them. The search converges in this many. */
+#define FIXED_POINT_ROUNDS 3
+#define BISECTION_ROUNDS 6
+
+td_step_shape td_steady_shape(const td_sched *sched, const td_workload *work, td_choice choice,
+                              double host_rows)
+{
+    uint32_t layers = sched->limits.layer_count;
+    double tokens = work->device.rows + host_rows / td_steps_per_token(choice, layers);
+    double prefill_rows = tokens * work->prefill_per_token;
+    td_load on_device = {.rows = work->device.rows,
+                         .tokens = work->device.tokens,
+                         .pairs = prefill_rows * work->pairs_per_row};
+    return (td_step_shape){
+        .choice = choice,
+        .main = {.rows = (uint32_t)ceil(work->device.rows + prefill_rows),
+                 .outputs = (uint32_t)ceil(tokens),
+                 .attention = {[TD_TIER_DEVICE] = on_device, [TD_TIER_HOST] = work->pinned}},
+        .visitors = {.rows = host_rows, .tokens = host_rows * work->request_tokens},
+        .side_stages = (layers - 1.0) / choice.stride,
+    };
+}
+
+/* Under PIPELINE, the host rows that the side batch cannot hide are main rows. */
+static void balance_pipeline(const td_sched *sched, td_step_shape *shape)
+{
+    double share = td_forecast_side_share(sched, shape);
+    double rows = floor(shape->visitors.rows * (1 - share) + 0.5);
+    double tokens = shape->visitors.tokens * rows / shape->visitors.rows;
+    shape->main.rows += (uint32_t)rows;
+    shape->main.attention[TD_TIER_HOST].rows += rows;
+    shape->main.attention[TD_TIER_HOST].tokens += tokens;
+    shape->visitors.rows -= rows;
+    shape->visitors.tokens -= tokens;
+}
+
+static double request_pages(const td_workload *work)
+{
+    return work->request_tokens / TD_PAGE_TOKENS + 1;
+}
+
+/* m, before it is rounded up. Either the staging buffer or the bus limits a move. */
+static double move_steps(const td_sched *sched, const td_workload *work, double step_ns)
+{
+    double pages = request_pages(work);
+    double by_staging = pages * sched->kv.group_count / sched->limits.max_migrations;
+    double by_bus = pages * sched->limits.layer_count * td_page_move_ns(sched) / step_ns;
+    return TD_MAX(by_staging, by_bus);
+}
+
+/* `stay`, where the host generates `host_share` of all tokens. */
+static double stay_tokens(const td_workload *work, double host_share)
+{
+    return TD_MIN(work->output_tokens, TD_MAX(TD_SETTLE_TOKENS, work->output_tokens * host_share));
+}
+
+/* What happens in a mean step. */
+typedef struct flow {
+    double device_tokens, host_tokens; /* generated: Nd' and Th */
+    double joins, move_steps;
+} flow;
+
+/* Takes what moving costs off a flow in which nobody moves. */
+static void charge_moves(const td_sched *sched, const td_workload *work, td_choice choice,
+                         double steps_per_token, double step_ns, flow *f)
+{
+    double stay = stay_tokens(work, f->host_tokens / (f->host_tokens + f->device_tokens));
+    f->move_steps = ceil(move_steps(sched, work, step_ns));
+    double transit_steps = 2 * f->move_steps + 1;
+    double prompt_tokens = TD_MAX(work->prefill_per_token * work->output_tokens, 1);
+    double prompts_that_fit = work->device.tokens / prompt_tokens;
+    f->joins = TD_MIN(f->host_tokens / stay, TRANSIT_SHARE * prompts_that_fit / transit_steps);
+    f->device_tokens = TD_MAX(f->device_tokens - f->joins * transit_steps, 0);
+
+    double wait_steps = f->move_steps + (choice.stride - 1) / 2.0;
+    f->host_tokens = f->joins * stay * (stay / (stay + wait_steps / steps_per_token));
+}
+
+/* A request's first token on the host is late: it has moved, and under STRIDE it then waits 0 to
+ * K - 1 steps for the side batch to start a token. `share` of all gaps are of this kind. Gives the
+ * steps that they add to all but the rarest gaps. */
+static double joining_steps(td_choice choice, double share, double move_steps)
+{
+    if (share <= RARE_GAPS)
+        return 0;
+    return move_steps + (choice.stride - 1) * (1 - RARE_GAPS / share);
+}
+
+td_prediction td_predict(const td_sched *sched, const td_workload *work, td_choice choice,
+                         double host_rows)
+{
+    uint32_t layers = sched->limits.layer_count;
+    td_step_shape shape = td_steady_shape(sched, work, choice, host_rows);
+    if (choice.schedule == TD_SCHEDULE_PIPELINE && host_rows > 0)
+        balance_pipeline(sched, &shape);
+    td_estimate estimate = td_forecast_step(sched, &shape);
+    double step_ns = TD_MAX(td_estimate_ns(&estimate), 1);
+
+    /* A CPU that cannot keep up with visitors that ride makes their tokens take more steps. */
+    double steps_per_token = td_steps_per_token(choice, layers);
+    double shaped_tokens = work->device.rows + host_rows / steps_per_token;
+    if (td_choice_rides(choice, layers)) {
+        double cpu_ns = layers * td_decode_attention_ns(sched, TD_TIER_HOST, shape.visitors);
+        steps_per_token = TD_MAX(steps_per_token, cpu_ns / step_ns);
+    }
+
+    flow f = {.device_tokens = work->device.rows, .host_tokens = host_rows / steps_per_token};
+    if (work->output_tokens > 0 && host_rows > 0)
+        charge_moves(sched, work, choice, steps_per_token, step_ns, &f);
+
+    /* Tokens that are not generated need no prefill either. The step is credited with half the time
+     * that this saves, as a shorter one would also hide less. */
+    double tokens = f.device_tokens + f.host_tokens;
+    if (tokens < shaped_tokens) {
+        double rows = shape.main.rows;
+        double fewer = rows - (shaped_tokens - tokens) * work->prefill_per_token;
+        step_ns -= layers * (td_dense_ns(sched, rows) - td_dense_ns(sched, fewer)) / 2;
+    }
+
+    double on_device = f.device_tokens * work->device.tokens / TD_MAX(work->device.rows, 1);
+    double gap_steps = 1;
+    if (host_rows > 0)
+        gap_steps =
+            steps_per_token + joining_steps(choice, f.joins / TD_MAX(tokens, 1), f.move_steps);
+    return (td_prediction){
+        .goal = {.choice = choice,
+                 .host_tokens = host_rows * work->request_tokens,
+                 .prefill_rows = tokens * work->prefill_per_token,
+                 .step_ns = step_ns},
+        .rate = (on_device + f.host_tokens * work->request_tokens) / step_ns,
+        .gap_ns = gap_steps * step_ns,
+    };
+}
+
+double td_most_visitors(const td_sched *sched, td_choice choice)
+{
+    if (td_choice_rides(choice, sched->limits.layer_count))
+        return INFINITY;
+    return sched->limits.max_rows * TD_SIDE_BATCH_SHARE;
+}
+
+/* Nh = the CPU time that the schedule hides / the CPU time of one row. */
+td_prediction td_predict_full(const td_sched *sched, const td_workload *work, td_choice choice)
+{
+    uint32_t layers = sched->limits.layer_count;
+    double most = TD_MIN(work->most_host_rows, td_most_visitors(sched, choice));
+    double stay = stay_tokens(work, 0.5), copy_ns_per_token = 0;
+    if (stay > 0) {
+        /* Each stay takes two moves. They share the bus, and their copies take the CPU's time. */
+        double step_ns = TD_MAX(layers * td_dense_ns(sched, work->device.rows + 1), 1);
+        double stay_steps = td_steps_per_token(choice, layers) * stay;
+        most = TD_MIN(most, stay_steps / (2 * move_steps(sched, work, step_ns)));
+        copy_ns_per_token = 2 * request_pages(work) * sched->costs.tables.host_page_ns / stay;
+    }
+    double rows = 1;
+    for (int round = 0; round < FIXED_POINT_ROUNDS; round++) {
+        td_step_shape shape = td_steady_shape(sched, work, choice, rows);
+        double row_ns =
+            td_decode_attention_ns(sched, TD_TIER_HOST, shape.visitors) / rows + copy_ns_per_token;
+        double hidden_rows = td_forecast_hidden_ns(sched, &shape) / TD_MAX(row_ns, 1);
+        rows = TD_MAX(TD_MIN(hidden_rows, most), 1);
+    }
+    return td_predict(sched, work, choice, rows);
+}
+
+/* The gap rises with the host rows, but by jumps where a move takes one step more, so this bisects.
+ */
+td_prediction td_predict_within(const td_sched *sched, const td_workload *work, td_choice choice,
+                                double gap_ns)
+{
+    td_prediction best = td_predict_full(sched, work, choice);
+    if (best.gap_ns <= gap_ns)
+        return best;
+    double low = 1, high = best.goal.host_tokens / work->request_tokens;
+    for (int round = 0; round < BISECTION_ROUNDS && high - low > 0.5; round++) {
+        double rows = (low + high) / 2;
+        td_prediction outcome = td_predict(sched, work, choice, rows);
+        if (outcome.gap_ns > gap_ns) {
+            high = rows;
+        } else {
+            low = rows;
+            best = outcome;
+        }
+    }
+    return best;
+}
