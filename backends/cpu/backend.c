@@ -157,7 +157,8 @@ static tandem_status cpu_buffer_create(td_device *dev, td_memory kind, uint64_t 
                : td_pages_map(bytes, kind == TD_MEMORY_WEIGHTS || kind == TD_MEMORY_DEVICE);
     if (!buffer->base.mapped) {
         td_free(buffer);
-        return td_fail(err, TANDEM_E_NO_MEMORY, "cannot map %s; set a lower --host-memory",
+        return td_fail(err, TANDEM_E_NO_MEMORY,
+                       "cannot map %s; set a lower " TD_PARAM(host_memory_bytes),
                        td_size(bytes).text);
     }
     td_topology_place(td_team_topology(((cpu_device *)dev)->team), buffer->base.mapped,

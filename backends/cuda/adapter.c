@@ -47,8 +47,8 @@ static tandem_status describe(const td_cu *cu, td_cu_adapter *adapter, tandem_er
     adapter->image = image_for(major, minor);
     if (!adapter->image || !is_unified)
         return td_fail(err, TANDEM_E_DEVICE,
-                       "this build has no code for %s (sm_%d%d); use --device vulkan", info->name,
-                       major, minor);
+                       "this build has no code for %s (sm_%d%d); use " TD_PARAM(device) " = vulkan",
+                       info->name, major, minor);
     snprintf(info->driver, sizeof(info->driver), "CUDA %d.%d, code for %s", cu->version / 1000,
              cu->version % 1000 / 10, adapter->image->name);
     info->backend = &td_cuda_backend;

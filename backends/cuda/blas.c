@@ -54,7 +54,8 @@ static tandem_status check(int result, const char *call, tandem_error *err)
 {
     if (result == STATUS_ALLOC_FAILED)
         return td_fail(err, TANDEM_E_NO_MEMORY,
-                       "%s: out of device memory; set a lower --device-memory", call);
+                       "%s: out of device memory; set a lower " TD_PARAM(device_memory_bytes),
+                       call);
     if (result)
         return td_fail(err, TANDEM_E_DEVICE, "%s failed with cuBLAS status %d", call, result);
     return TANDEM_OK;

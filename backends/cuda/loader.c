@@ -28,8 +28,9 @@ tandem_status td_cu_check(const td_cu *cu, CUresult result, const char *call, ta
     switch (result) {
     case CUDA_ERROR_OUT_OF_MEMORY:
         return td_fail(err, TANDEM_E_NO_MEMORY, "%s: out of %s", call,
-                       strstr(call, "Host") ? "host memory that can be pinned"
-                                            : "device memory; set a lower --device-memory");
+                       strstr(call, "Host")
+                           ? "host memory that can be pinned"
+                           : "device memory; set a lower " TD_PARAM(device_memory_bytes));
     case CUDA_ERROR_NO_DEVICE:
         return td_fail(err, TANDEM_E_DEVICE, "%s: NVIDIA's driver finds no GPU", call);
     case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
@@ -57,7 +58,7 @@ static tandem_status fail_as_old(tandem_error *err)
 {
     return td_fail(err, TANDEM_E_DEVICE,
                    "NVIDIA's driver is older than CUDA %d, which this build needs; update it, or "
-                   "use --device vulkan",
+                   "use " TD_PARAM(device) " = vulkan",
                    BUILT_MAJOR);
 }
 

@@ -71,9 +71,10 @@ tandem_status td_lower_attention(td_lowering *l, const td_op *op)
         (uint32_t)TD_MIN(room, TD_MIN(MAX_SPLITS, attention->max_tokens / TD_SPLIT_TOKENS + 1));
     uint64_t token_limit = attention_token_limit(&l->gpu->limits, heads.dim, splits);
     if (attention->max_tokens > token_limit)
-        return td_fail(l->err, TANDEM_E_UNSUPPORTED,
-                       "this driver cuts long loops short; set --context to at most %" PRIu64,
-                       token_limit);
+        return td_fail(
+            l->err, TANDEM_E_UNSUPPORTED,
+            "this driver cuts long loops short; set " TD_PARAM(context) " to at most %" PRIu64,
+            token_limit);
 
     td_dispatch dispatch = {
         .form = {TD_KERNEL_ATTENTION, {.kv_type = heads.kv_type}},

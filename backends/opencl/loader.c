@@ -12,7 +12,8 @@ tandem_status td_cl_check(cl_int code, const char *call, tandem_error *err)
     case CL_MEM_OBJECT_ALLOCATION_FAILURE:
     case CL_INVALID_BUFFER_SIZE:
         return td_fail(err, TANDEM_E_NO_MEMORY,
-                       "%s: out of device memory; set a lower --device-memory", call);
+                       "%s: out of device memory; set a lower " TD_PARAM(device_memory_bytes),
+                       call);
     case CL_OUT_OF_RESOURCES:
         return td_fail(err, TANDEM_E_DEVICE, "%s: the device is out of resources", call);
     default:

@@ -14,7 +14,8 @@ tandem_status td_vk_check(VkResult result, const char *call, tandem_error *err)
         return td_fail(err, TANDEM_E_NO_MEMORY, "%s: out of host memory", call);
     case VK_ERROR_OUT_OF_DEVICE_MEMORY:
         return td_fail(err, TANDEM_E_NO_MEMORY,
-                       "%s: out of device memory; set a lower --device-memory", call);
+                       "%s: out of device memory; set a lower " TD_PARAM(device_memory_bytes),
+                       call);
     case VK_ERROR_DEVICE_LOST:
         return td_fail(err, TANDEM_E_DEVICE_LOST, "%s: the device was lost", call);
     case VK_ERROR_INCOMPATIBLE_DRIVER:

@@ -19,6 +19,9 @@ TD_PRINTF(2) void td_error_prefix(tandem_error *err, const char *format, ...);
 /* Puts "what was being done: " before the message of a failure that is being passed on. */
 #define td_context(err, status, ...) (td_error_prefix((err), __VA_ARGS__), (tandem_status)(status))
 
+/* In a message: a field of the engine's parameters. The command shows its flag for it instead. */
+#define TD_PARAM(field) "tandem_engine_params." #field
+
 /* Returns from the calling function if `call` fails. Only where nothing needs cleaning up. */
 #define TD_TRY(call)                       \
     do {                                   \

@@ -81,7 +81,7 @@ static tandem_status choose_in(size_t backend, const char *number, td_device_inf
     td_listing listing;
     td_backend_list(backend, &listing);
     if (listing.count == 0)
-        return td_fail(err, TANDEM_E_DEVICE, "no %s device: %s; or use --device cpu",
+        return td_fail(err, TANDEM_E_DEVICE, "no %s device: %s; or use " TD_PARAM(device) " = cpu",
                        listing.backend, listing.why_none.message);
     unsigned long index = number ? strtoul(number, NULL, 10) : 0;
     if (index >= listing.count)

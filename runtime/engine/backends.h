@@ -21,8 +21,8 @@ td_device_info td_cpu_info(void);
 /* Of a listing that is not empty: by kind, then by free memory. */
 const td_device_info *td_listing_best(const td_listing *listing);
 
-/* `name` is one device, as for --device. With no model to profile, "auto" is the discrete GPU with
- * the most free memory, else the CPU. */
+/* `name` is one device, as tandem_engine_params.device has it. With no model to profile, "auto" is
+ * the discrete GPU with the most free memory, else the CPU. */
 tandem_status td_device_choose(const char *name, td_device_info *out, tandem_error *err);
 
 #endif

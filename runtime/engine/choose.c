@@ -95,7 +95,7 @@ tandem_status td_setup_list(const td_setup *setup, td_device_list *out, tandem_e
     if (drivers_crowd_out(setup))
         td_log(&setup->params, TANDEM_LOG_WARNING,
                "no GPU is looked for: the address-space limit (ulimit -v) leaves no room for its "
-               "driver; --device names one all the same");
+               "driver; " TD_PARAM(device) " names one all the same");
     else
         list_candidates(out);
     return TANDEM_OK;
@@ -109,7 +109,8 @@ static tandem_status read_given_profile(td_setup *setup, uint32_t site, tandem_e
     td_profile profile;
     tandem_status status = td_profile_read(path, &profile, err);
     if (status)
-        return td_context(err, status, "--profile takes what `tandem profile --output` writes");
+        return td_context(err, status,
+                          TD_PARAM(profile_path) " takes what `tandem profile --output` writes");
     const char *difference = td_profile_key_difference(&key, &profile.key);
     if (difference)
         td_log(&setup->params, TANDEM_LOG_WARNING,
@@ -312,7 +313,7 @@ tandem_status td_setup_choose(td_setup *setup, tandem_error *err)
     TD_TRY(td_setup_list(setup, &list, err));
     if (td_setup_is_auto(setup))
         return td_setup_use_fastest(setup, &list, err);
-    snprintf(setup->why, sizeof(setup->why), "--device names %s",
+    snprintf(setup->why, sizeof(setup->why), TD_PARAM(device) " names %s",
              list.count + list.names_cpu > 2 ? "them" : "it");
     return td_setup_use(setup, &list, err);
 }

@@ -71,7 +71,7 @@ void td_report_warnings(const td_setup *setup, const td_fit *fit)
     for (uint32_t site = 1; site < placement->site_count; site++) {
         if (placement->devices[site].kind == TD_DEVICE_SOFTWARE)
             td_log(params, TANDEM_LOG_WARNING,
-                   "%s is a software driver, far slower than --device cpu",
+                   "%s is a software driver, far slower than " TD_PARAM(device) " = cpu",
                    td_device_id_of(&placement->devices[site]).text);
     }
     if (fit->is_short)

@@ -20,14 +20,15 @@ static tandem_status check_prompt(const tandem_request_params *p, uint32_t vocab
     if (p->prompt_len >= wanted_context)
         return td_fail(err, TANDEM_E_INVALID,
                        "the prompt has %zu tokens, and the context of %u must also hold the reply; "
-                       "shorten the prompt or raise --context",
+                       "shorten the prompt or raise " TD_PARAM(context),
                        p->prompt_len, wanted_context);
     if (p->prompt_len >= context)
-        return td_fail(err, TANDEM_E_INVALID,
-                       "the prompt has %zu tokens, and the KV cache of %u must also hold the "
-                       "reply; shorten the prompt, or give the cache more room "
-                       "(--device-kv-tokens, --host-kv-tokens or the memory budgets)",
-                       p->prompt_len, context);
+        return td_fail(
+            err, TANDEM_E_INVALID,
+            "the prompt has %zu tokens, and the KV cache of %u must also hold the "
+            "reply; shorten the prompt, or give the cache more room "
+            "(" TD_PARAM(device_kv_tokens) ", " TD_PARAM(host_kv_tokens) " or the memory budgets)",
+            p->prompt_len, context);
     if (p->prompt_logprobs_from > p->prompt_len)
         return td_fail(err, TANDEM_E_INVALID,
                        "prompt_logprobs_from is %u, but the prompt has %zu tokens",
@@ -214,7 +215,7 @@ tandem_event td_request_accept(td_request *request, tandem_error *err)
     if (sequence->drawn.token >= request->model->network->spec.vocab || request->has_bad_score) {
         td_error_set(err, TANDEM_E_DEVICE,
                      "the model's output at position %u is not a number; its file may be damaged, "
-                     "or the driver faulty (compare with --device cpu)",
+                     "or the driver faulty (compare with " TD_PARAM(device) " = cpu)",
                      position);
         return td_request_abort(request, TANDEM_FINISH_ERROR, err);
     }

@@ -31,7 +31,8 @@ static bool holds_something_else(const char *path)
 
 static tandem_status cannot_write(const char *path, tandem_error *err)
 {
-    return td_fail(err, TANDEM_E_IO, "cannot write %s: %s; give --trace another path", path,
+    return td_fail(err, TANDEM_E_IO,
+                   "cannot write %s: %s; give " TD_PARAM(trace_path) " another path", path,
                    strerror(errno));
 }
 
@@ -39,8 +40,10 @@ tandem_status td_trace_open(const char *path, td_trace **out, tandem_error *err)
 {
     *out = NULL;
     if (holds_something_else(path))
-        return td_fail(err, TANDEM_E_IO,
-                       "--trace would overwrite %s, which is not a trace; name another file", path);
+        return td_fail(
+            err, TANDEM_E_IO,
+            TD_PARAM(trace_path) " would overwrite %s, which is not a trace; name another file",
+            path);
     td_trace *trace = td_zalloc(sizeof(*trace) + strlen(path) + 1);
     if (!trace)
         return td_fail_no_memory(err);

@@ -98,7 +98,8 @@ tandem_status td_check_asked_pools(const td_fitter *f)
             return td_fail(f->err, TANDEM_E_NO_MEMORY,
                            "a pool on %s holds at most %" PRIu64 " tokens of this model; lower %s",
                            td_device_id_of(narrowest(f, tier)).text, most * TD_PAGE_TOKENS,
-                           tier == TD_TIER_HOST ? "--host-kv-tokens" : "--device-kv-tokens");
+                           tier == TD_TIER_HOST ? TD_PARAM(host_kv_tokens)
+                                                : TD_PARAM(device_kv_tokens));
     }
     return TANDEM_OK;
 }

@@ -26,13 +26,13 @@ void td_fitter_find_rooms(td_fitter *f)
     *host = (td_room){.bytes = TD_SUB_OR_ZERO(f->in->host.free_bytes, reserve),
                       .limited_by = f->in->host.limited_by,
                       .remedy = "allow more memory"};
-    apply_budget(host, params->host_memory_bytes, host->bytes, "--host-memory");
+    apply_budget(host, params->host_memory_bytes, host->bytes, TD_PARAM(host_memory_bytes));
     if (host->is_budget) {
         host->set_aside = TD_MIN(host->bytes / SET_ASIDE_SHARE, MOST_SET_ASIDE_BYTES);
         host->bytes -= host->set_aside;
     }
     if (devices->count == 1)
-        apply_budget(host, params->device_memory_bytes, host->bytes, "--device-memory");
+        apply_budget(host, params->device_memory_bytes, host->bytes, TD_PARAM(device_memory_bytes));
 
     /* A tenth is left to the driver and to other programs. */
     for (uint32_t site = 1; site < devices->count; site++) {
@@ -40,8 +40,8 @@ void td_fitter_find_rooms(td_fitter *f)
         td_room *room = &f->fit.rooms[site];
         *room = (td_room){.bytes = free - free / 10,
                           .limited_by = "the device's free memory",
-                          .remedy = "use --device cpu"};
-        apply_budget(room, params->device_memory_bytes, free, "--device-memory");
+                          .remedy = "use " TD_PARAM(device) " = cpu"};
+        apply_budget(room, params->device_memory_bytes, free, TD_PARAM(device_memory_bytes));
     }
 }
 
@@ -100,14 +100,16 @@ tandem_status td_fitter_refuse(const td_fitter *f)
     const td_placement *placement = &f->fit.placement;
     if (room->used <= room->bytes)
         return td_fail(f->err, TANDEM_E_NO_MEMORY,
-                       "a step's buffers exceed the device's binding limit of %s; lower --context, "
-                       "or use --device cpu",
+                       "a step's buffers exceed the device's binding limit of %s; lower " TD_PARAM(
+                           context) ", "
+                                    "or use " TD_PARAM(device) " = cpu",
                        td_size(placement->devices[f->overbound_site].max_binding_bytes).text);
     if (room->bytes == 0)
         return td_fail(f->err, TANDEM_E_NO_MEMORY, "%s is used up before the model is loaded; %s%s",
                        room->limited_by, room->remedy,
-                       site == TD_CPU_SITE && placement->site_count > 1 ? ", or use --device cpu"
-                                                                        : "");
+                       site == TD_CPU_SITE && placement->site_count > 1
+                           ? ", or use " TD_PARAM(device) " = cpu"
+                           : "");
 
     uint64_t enough = room->used + room->used / 20; /* even when it is rounded down */
     enough += room->set_aside ? TD_MIN(enough / (SET_ASIDE_SHARE - 1), MOST_SET_ASIDE_BYTES) : 0;

@@ -50,9 +50,10 @@ static tandem_status render(const tandem_chat *chat, const json_t *variables, td
     const td_chat_template *chosen =
         has_tools && chat->with_tools.jinja ? &chat->with_tools : &chat->plain;
     if (!chosen->jinja)
-        return td_fail(err, TANDEM_E_INVALID,
-                       "tools must be given, as the only template is %s; or use --chat-template",
-                       chat->with_tools.name);
+        return td_fail(
+            err, TANDEM_E_INVALID,
+            "tools must be given, as the only template is %s; or use tandem_chat_create()",
+            chat->with_tools.name);
     tandem_error cause; /* an attempt that fails must not touch `err` */
     tandem_status status = run_filled(chat, chosen->jinja, variables, out, &cause);
     if (!status)

@@ -198,7 +198,7 @@ static tandem_status load(tandem_chat *chat, const td_checkpoint *checkpoint,
     if (!has_template(chat))
         return td_fail(err, TANDEM_E_UNSUPPORTED,
                        "the model has no chat template; give a plain prompt, or use "
-                       "--chat-template chatml or a file");
+                       "tandem_chat_create() with ChatML or a template");
     return TANDEM_OK;
 }
 

@@ -85,7 +85,7 @@ static tandem_status check_quantize(const td_model *model, const td_format *quan
     }
     return td_fail(err, TANDEM_E_INVALID,
                    "%s: nothing can be converted to %s, since each matrix is quantised already or "
-                   "its width is no multiple of %u; leave --quantize out",
+                   "its width is no multiple of %u; leave " TD_PARAM(quantize) " out",
                    model->path, quantize->name, quantize->file_block);
 }
 

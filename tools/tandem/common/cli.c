@@ -5,14 +5,20 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/wording.h"
+
+/* Room for a path and a message of the library. It is not allocated, since memory may be out. */
+#define MAX_MESSAGE_BYTES 8192
+
 int cli_fail(int status, const char *format, ...)
 {
+    char message[MAX_MESSAGE_BYTES];
     va_list args;
     va_start(args, format);
-    fputs("tandem: ", stderr);
-    vfprintf(stderr, format, args);
-    fputc('\n', stderr);
+    vsnprintf(message, sizeof(message), format, args);
     va_end(args);
+    cli_name_flags(message);
+    fprintf(stderr, "tandem: %s\n", message);
     return status;
 }
 
@@ -25,9 +31,9 @@ void cli_log(void *user, tandem_log_level level, const char *message)
 {
     (void)user;
     if (level == TANDEM_LOG_WARNING)
-        fprintf(stderr, "tandem: warning: %s\n", message);
+        fprintf(stderr, "tandem: warning: %s\n", cli_with_flags(message).text);
     else if (isatty(STDERR_FILENO))
-        fprintf(stderr, "tandem: %s\n", message);
+        fprintf(stderr, "tandem: %s\n", cli_with_flags(message).text);
 }
 
 _Noreturn void cli_out_of_memory(void)

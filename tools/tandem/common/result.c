@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/cli.h"
+#include "common/wording.h"
 
 static void append(json_t **list, json_t *item)
 {
@@ -40,6 +41,7 @@ void cli_result_fail(cli_result *result, const char *message)
         snprintf(result->error, size, "line %zu: %s", result->line, message);
     else
         snprintf(result->error, size, "%s", message);
+    cli_name_flags(result->error);
 }
 
 json_t *cli_json_text(const char *text)

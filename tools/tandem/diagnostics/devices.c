@@ -1,6 +1,7 @@
 /* `tandem devices`. */
 #include "common/cli.h"
 #include "common/result.h"
+#include "common/wording.h"
 #include "engine/backends.h"
 
 static const char *kind_name(td_device_kind kind)
@@ -24,7 +25,8 @@ static void print_table(const char *automatic)
             printf("%-9s %-10s %10s  %s; %s\n", td_device_id_of(info).text, kind_name(info->kind),
                    td_size(info->free_bytes).text, info->name, info->driver);
         if (listing.count == 0)
-            printf("%-9s none: %s\n", listing.backend, listing.why_none.message);
+            printf("%-9s none: %s\n", listing.backend,
+                   cli_with_flags(listing.why_none.message).text);
     }
     printf("\n--device auto takes %s, unless a model's profile finds another faster.\n", automatic);
 }
@@ -43,7 +45,7 @@ static void print_json(const char *automatic)
                                    "free_bytes", (json_int_t)info->free_bytes));
         if (listing.count == 0)
             json_object_set_new(unavailable, listing.backend,
-                                cli_json_text(listing.why_none.message));
+                                cli_json_text(cli_with_flags(listing.why_none.message).text));
     }
     cli_print_json(
         json_pack("{sososs}", "devices", devices, "unavailable", unavailable, "auto", automatic),

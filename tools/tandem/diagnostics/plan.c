@@ -5,6 +5,7 @@
 #include "common/engine_flags.h"
 #include "common/model.h"
 #include "common/result.h"
+#include "common/wording.h"
 #include "engine/model.h"
 #include "engine/report.h"
 
@@ -72,7 +73,7 @@ static void print_site(const plan *p, uint32_t index)
             printf("  %-10s %s\n", lines[i].name, td_size(lines[i].bytes).text);
     }
     printf("  in all     %s of the %s that %s allows%s\n", td_size(room->used).text,
-           td_size(room->bytes).text, room->limited_by,
+           td_size(room->bytes).text, cli_with_flags(room->limited_by).text,
            index != TD_CPU_SITE && site->info->kind != TD_DEVICE_DISCRETE
                ? "; it is host RAM, and in the CPU's total too"
                : "");
@@ -97,7 +98,8 @@ static void print_text(const plan *p)
     const td_placement *placement = &p->fit.placement;
     const td_spec *spec = p->memory->spec;
     const td_exec_shape *shape = &placement->shape;
-    printf("Device       %s: %s\n", td_placement_ids(placement).text, p->setup.why);
+    printf("Device       %s: %s\n", td_placement_ids(placement).text,
+           cli_with_flags(p->setup.why).text);
     for (uint32_t group = 0; group < spec->group_count; group++) {
         printf("KV cache     %s; %u tokens on the device and %u on the host",
                td_spec_kv_type_name(p->memory->spec),
@@ -125,14 +127,14 @@ static json_t *describe_site(const plan *p, uint32_t index)
     uint32_t expert_layers = td_spec_experts(p->memory->spec).count
                                  ? share->end_expert_layer - share->first_expert_layer
                                  : 0;
-    return json_pack("{sssoss sisisisbsb sIsIsIsIss}", "id", td_device_id_of(site->info).text,
-                     "name", cli_json_text(site->info->name), "runs",
-                     td_share_describe(p->memory->spec, share).text, "first_layer",
-                     share->first_layer, "layers", td_share_layers(share), "expert_layers",
-                     expert_layers, "embedding", share->embedding, "output", share->head,
-                     "weight_bytes", (json_int_t)bytes.weights, "kv_bytes", (json_int_t)bytes.kv,
-                     "scratch_bytes", (json_int_t)bytes.scratch + (json_int_t)bytes.backend,
-                     "limit_bytes", (json_int_t)room->bytes, "limited_by", room->limited_by);
+    return json_pack(
+        "{sssoss sisisisbsb sIsIsIsIss}", "id", td_device_id_of(site->info).text, "name",
+        cli_json_text(site->info->name), "runs", td_share_describe(p->memory->spec, share).text,
+        "first_layer", share->first_layer, "layers", td_share_layers(share), "expert_layers",
+        expert_layers, "embedding", share->embedding, "output", share->head, "weight_bytes",
+        (json_int_t)bytes.weights, "kv_bytes", (json_int_t)bytes.kv, "scratch_bytes",
+        (json_int_t)bytes.scratch + (json_int_t)bytes.backend, "limit_bytes",
+        (json_int_t)room->bytes, "limited_by", cli_with_flags(room->limited_by).text);
 }
 
 static json_t *describe_group(const plan *p, uint32_t group)
@@ -152,8 +154,8 @@ static void print_json(const plan *p)
         json_array_append_new(sites, describe_site(p, i % placement->site_count));
     for (uint32_t group = 0; group < p->memory->spec->group_count; group++)
         json_array_append_new(groups, describe_group(p, group));
-    json_t *why = json_pack("{ssssss?}", "device", p->setup.why, "host_pool", p->fit.host_pool_why,
-                            "cpu_weights", why_shared(p));
+    json_t *why = json_pack("{ssssss?}", "device", cli_with_flags(p->setup.why).text, "host_pool",
+                            p->fit.host_pool_why, "cpu_weights", why_shared(p));
     json_t *predicted =
         !p->is_predicted
             ? json_null()

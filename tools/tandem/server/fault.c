@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/result.h"
+#include "common/wording.h"
 #include "server/values.h"
 
 bool srv_refuse(srv_fault *fault, const char *param, const char *format, ...)
@@ -32,8 +33,8 @@ bool srv_fail(srv_fault *fault, unsigned status, const char *code, const char *f
 bool srv_blame(srv_fault *fault, const tandem_error *err, const json_t *request, const char *param)
 {
     if (err->status != TANDEM_E_INVALID && err->status != TANDEM_E_UNSUPPORTED)
-        return srv_fail(fault, 503, "engine_failed", "%s", err->message);
-    srv_fail(fault, 400, NULL, "%s", err->message);
+        return srv_fail(fault, 503, "engine_failed", "%s", cli_with_flags(err->message).text);
+    srv_fail(fault, 400, NULL, "%s", cli_with_flags(err->message).text);
     const char *path = err->message + (err->message[0] == '"');
     snprintf(fault->param, sizeof(fault->param), "%.*s", (int)strcspn(path, " \".["), path);
     if (json_object_get(request, fault->param))

@@ -5,6 +5,7 @@
 
 #include "common/cli.h"
 #include "common/result.h"
+#include "common/wording.h"
 
 #define COLUMNS "%-32s %6s %6s %7s %6s %8s\n"
 
@@ -95,8 +96,8 @@ void conform_report_add(void *user, size_t index, const conform_result *result)
         const td_outcome *outcome = &report->results[i].outcome;
         const char *name = report->suite->cases[i].name;
         if (has_failed(&report->results[i]))
-            fprintf(report->table, "  FAILED %s\n    %s\n    %s\n", name, outcome->why.message,
-                    repeat_command(report, i).text);
+            fprintf(report->table, "  FAILED %s\n    %s\n    %s\n", name,
+                    cli_with_flags(outcome->why.message).text, repeat_command(report, i).text);
         else if (outcome->verdict == TD_VERDICT_SKIPPED &&
                  strcmp(outcome->why.message, TD_MISSES_VARIANT) != 0 &&
                  strcmp(outcome->why.message, last_reason) != 0)
@@ -143,7 +144,8 @@ json_t *conform_report_json(const conform_report *report)
         json_t *item = json_pack("{sssssfsf}", "name", suite->cases[i].name, "result", result,
                                  "worst", fmin(r->outcome.worst, 1e30), "seconds", r->seconds);
         if (r->outcome.verdict)
-            json_object_set_new(item, "message", cli_json_text(r->outcome.why.message));
+            json_object_set_new(item, "message",
+                                cli_json_text(cli_with_flags(r->outcome.why.message).text));
         if (has_failed(r))
             json_object_set_new(item, "repeat", cli_json_text(repeat_command(report, i).text));
         json_array_append_new(cases, item);
@@ -197,7 +199,7 @@ void conform_report_junit(const conform_report *report, FILE *to)
         if (r->outcome.verdict) {
             const char *element = has_failed(r) ? "failure" : "skipped";
             fprintf(to, "<%s message=\"", element);
-            print_escaped(to, r->outcome.why.message);
+            print_escaped(to, cli_with_flags(r->outcome.why.message).text);
             fputs("\">", to);
             print_escaped(to, has_failed(r) ? repeat_command(report, i).text : "");
             fprintf(to, "</%s>", element);
