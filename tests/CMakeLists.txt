@@ -82,5 +82,5 @@ endforeach()
 
 if(TARGET faults_allocation_test)
     target_link_options(faults_allocation_test PRIVATE
-        LINKER:--wrap=mmap,--wrap=munmap,--wrap=pthread_create)
+        LINKER:--wrap=mmap,--wrap=munmap,--wrap=pthread_create,--wrap=json_loadb)
 endif()

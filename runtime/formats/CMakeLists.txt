@@ -1,1 +1,1 @@
-td_module(USES runtime/base runtime/os runtime/quant LIBRARIES PkgConfig::JANSSON PkgConfig::UTF8PROC)
+td_module(USES runtime/base runtime/os runtime/quant LIBRARIES PkgConfig::JANSSON)

@@ -1,12 +1,25 @@
 #include "formats/json.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/bom.h"
 #include "formats/sniff.h"
 #include "os/file.h"
 
 #define MAX_DEPTH 64
+
+/* Jansson reports a lack of memory as bad syntax, and only errno tells them apart. */
+tandem_status td_json_from_text(const char *text, size_t size, size_t flags, json_t **out,
+                                json_error_t *fault)
+{
+    errno = 0;
+    *out = json_loadb(text, size, flags | JSON_DECODE_ANY, fault);
+    if (*out)
+        return TANDEM_OK;
+    return errno == ENOMEM ? TANDEM_E_NO_MEMORY : TANDEM_E_FORMAT;
+}
 
 typedef struct outline {
     uint64_t values; /* at most this many */
@@ -63,7 +76,7 @@ tandem_status td_json_parse(const char *path, const char *text, size_t size, td_
                             json_t **out, tandem_error *err)
 {
     *out = NULL;
-    size_t mark = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    size_t mark = td_bom_bytes(text, size);
     if (text[mark + strspn(text + mark, " \t\r\n")] != '{') {
         TD_TRY(td_refuse_impostor(path, text, size, err));
         return td_fail(err, TANDEM_E_FORMAT, "%s: not a JSON object; " TD_FETCH_AGAIN, path);

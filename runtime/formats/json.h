@@ -7,11 +7,15 @@
 
 #include "base/arith.h"
 #include "base/error.h"
-#include "formats/json_text.h"
 
 /* Jansson refuses NUL in a key, which a vocabulary may have. Loading a file turns each into the
  * noncharacter U+FDEF. */
 #define TD_JSON_NUL "\xef\xb7\xaf"
+
+/* json_loadb() with JSON_DECODE_ANY. Gives TANDEM_E_NO_MEMORY, or TANDEM_E_FORMAT and `fault`,
+ * which may be NULL. */
+tandem_status td_json_from_text(const char *text, size_t size, size_t flags, json_t **out,
+                                json_error_t *fault);
 
 /* What may still be parsed. A text is checked before it is parsed, and takes its share. */
 typedef struct td_json_limits {

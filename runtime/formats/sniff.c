@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/arith.h"
+#include "base/bom.h"
 
 #define SERVER_ERROR ", probably a server's error; " TD_FETCH_AGAIN " from a direct link"
 #define OLD_FORMAT "a model in a format that came before GGUF; use its GGUF file"
@@ -36,10 +37,9 @@ tandem_status td_refuse_impostor(const char *path, const char *head, size_t size
 {
     if (size == 0)
         return td_fail(err, TANDEM_E_FORMAT, "%s: the file is empty; " TD_FETCH_AGAIN, path);
-    if (size >= 3 && memcmp(head, "\xef\xbb\xbf", 3) == 0) {
-        head += 3;
-        size -= 3;
-    }
+    size_t mark = td_bom_bytes(head, size);
+    head += mark;
+    size -= mark;
     for (; size > 0 && *head && strchr(" \t\r\n", *head); size--)
         head++;
     for (size_t i = 0; i < TD_COUNT(kinds); i++) {

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "formats/json_text.h"
+#include "formats/json.h"
 #include "grammar/chars.h"
 #include "grammar/regex.h"
 #include "grammar/schema.h"

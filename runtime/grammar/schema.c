@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "formats/json_text.h"
+#include "formats/json.h"
 #include "grammar/chars.h"
 #include "grammar/formats.h"
 #include "grammar/keywords.h"

@@ -1,9 +1,8 @@
 /* Finding a chat template, and the tokens that it may name, among a model's files. */
 #include "base/arith.h"
+#include "base/bom.h"
 #include "formats/sniff.h"
 #include "text/chat.h"
-
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static const char chatml[] =
     "{% for message in messages %}"
@@ -14,7 +13,7 @@ static const char chatml[] =
 
 static td_chat_text without_mark(td_chat_text text)
 {
-    size_t mark = text.size >= 3 && memcmp(text.source, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+    size_t mark = td_bom_bytes(text.source, text.size);
     return (td_chat_text){text.name, text.source + mark, text.size - mark};
 }
 

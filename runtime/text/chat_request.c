@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/arith.h"
-#include "formats/json_text.h"
+#include "formats/json.h"
 
 #define refuse(err, ...) td_fail((err), TANDEM_E_INVALID, __VA_ARGS__)
 

@@ -2,6 +2,7 @@
  * or the usual result, and leave nothing behind. The allocator itself is replaced, so Jansson's,
  * PCRE2's and the C library's calls count too. An argument names another model. */
 #include <errno.h>
+#include <jansson.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -21,14 +22,19 @@ static atomic_long countdown, blocks; /* the call that takes the first to 0 fail
 /* Clear while a thread starts: a sanitizer cannot bear a failure then. */
 static _Thread_local bool may_fail;
 
+/* Jansson 2.14's parser drops a byte if its token buffer fails to grow and later calls succeed. So
+ * once memory is out there, it stays out until the parser returns. */
+static _Thread_local bool is_parsing, parser_is_starved;
+
 /* Sanitizers allocate before they are ready to run checked code. */
 #define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
 #define REPLACEMENT UNCHECKED __attribute__((visibility("default")))
 
 UNCHECKED static bool fails(void)
 {
-    if (!may_fail || countdown <= 0 || --countdown != 0)
+    if (!may_fail || (!parser_is_starved && (countdown <= 0 || --countdown != 0)))
         return false;
+    parser_is_starved = is_parsing;
     errno = ENOMEM;
     return true;
 }
@@ -89,6 +95,16 @@ int __wrap_munmap(void *at, size_t size)
 {
     mapped_bytes -= (long)size;
     return __real_munmap(at, size);
+}
+
+__typeof__(json_loadb) __real_json_loadb, __wrap_json_loadb;
+
+json_t *__wrap_json_loadb(const char *text, size_t size, size_t flags, json_error_t *fault)
+{
+    is_parsing = true;
+    json_t *value = __real_json_loadb(text, size, flags, fault);
+    is_parsing = parser_is_starved = false;
+    return value;
 }
 
 typedef struct start {

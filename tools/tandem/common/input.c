@@ -24,7 +24,7 @@ static bool starts_with(const char *data, size_t size, const char *start)
     return size >= strlen(start) && memcmp(data, start, strlen(start)) == 0;
 }
 
-static size_t mark_length(const char *data, size_t size)
+size_t cli_bom_bytes(const char *data, size_t size)
 {
     return starts_with(data, size, "\xef\xbb\xbf") ? 3 : 0;
 }
@@ -47,7 +47,7 @@ static void unify_line_ends(cli_text *text)
 {
     bool has_lf = memchr(text->data, '\n', text->size) != NULL;
     size_t size = 0;
-    for (size_t at = mark_length(text->data, text->size); at < text->size; at++) {
+    for (size_t at = cli_bom_bytes(text->data, text->size); at < text->size; at++) {
         char c = text->data[at];
         if (c != '\r' || text->data[at + 1] != '\n')
             text->data[size++] = (char)(c == '\r' && !has_lf ? '\n' : c);
@@ -103,7 +103,7 @@ bool cli_next_line(const cli_text *text, size_t *at, size_t *number, cli_text *l
 {
     while (*at < text->size) {
         /* Files that were joined have a mark at the start of each. */
-        char *start = text->data + *at + mark_length(text->data + *at, text->size - *at);
+        char *start = text->data + *at + cli_bom_bytes(text->data + *at, text->size - *at);
         char *end = memchr(start, '\n', (size_t)(text->data + text->size - start));
         *line = (cli_text){start, (size_t)((end ? end : text->data + text->size) - start)};
         *at = (size_t)(start - text->data) + line->size + 1;

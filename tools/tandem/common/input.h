@@ -12,6 +12,9 @@ typedef struct cli_text {
 
 void cli_text_append(cli_text *text, const char *data, size_t size);
 
+/* The length of the UTF-8 byte-order mark that the data start with, or 0. */
+size_t cli_bom_bytes(const char *data, size_t size);
+
 /* Reads a file, or stdin for "-". UTF-16 with a byte-order mark becomes UTF-8, the mark is dropped,
  * and CRLF becomes LF, as does CR in a file without LF. False after saying why. */
 bool cli_read_text(const char *path, cli_text *out);

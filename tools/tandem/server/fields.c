@@ -163,7 +163,7 @@ static cli_text with_reals(cli_text body)
 
 static json_t *load(cli_text body, json_error_t *syntax)
 {
-    size_t mark = body.size >= 3 && memcmp(body.data, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    size_t mark = cli_bom_bytes(body.data, body.size);
     return json_loadb(body.size ? body.data + mark : "", body.size - mark,
                       JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_ANY, syntax);
 }
