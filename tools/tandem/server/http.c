@@ -8,7 +8,6 @@
 
 #include "common/cli.h"
 #include "server/clock.h"
-#include "server/page.h"
 #include "server/routes.h"
 #include "server/values.h"
 
@@ -114,7 +113,7 @@ static void add_headers(const request *r, struct MHD_Connection *c, struct MHD_R
         {"Content-Type", x->content_type},
         {"Cache-Control", "no-store"},
         {"X-Content-Type-Options", "nosniff"},
-        {"Content-Security-Policy", strstr(x->content_type, "html") ? srv_page_policy : NULL},
+        {"Content-Security-Policy", x->security_policy.data},
         {"X-Accel-Buffering", r->is_streaming ? "no" : NULL},
         {"WWW-Authenticate", status == 401 ? "Bearer" : NULL},
         {"Allow", status == 405 || r->is_preflight ? x->route->method : NULL},
@@ -220,6 +219,7 @@ static void on_request_end(void *user, struct MHD_Connection *c, void **state,
     srv_connection_enter(server->connections, r->x.connection, SRV_AWAITING);
     free(r->x.body.data);
     free(r->x.reply.data);
+    free(r->x.security_policy.data);
     free(r);
     *state = NULL;
 }

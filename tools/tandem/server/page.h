@@ -2,9 +2,11 @@
 #ifndef TD_SERVER_PAGE_H
 #define TD_SERVER_PAGE_H
 
-extern const char srv_page[];
+#include "common/input.h"
 
-/* A Content-Security-Policy that lets only the page's own script and style run. */
-extern const char srv_page_policy[];
+extern const char srv_page_template[];
+
+/* Appends the page, and a Content-Security-Policy that lets only its own script and style run. */
+void srv_page_write(cli_text *page, cli_text *policy);
 
 #endif

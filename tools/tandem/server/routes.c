@@ -109,7 +109,7 @@ static void metrics(srv_exchange *x)
 static void page(srv_exchange *x)
 {
     x->content_type = "text/html; charset=utf-8";
-    cli_text_append(&x->reply, srv_page, strlen(srv_page));
+    srv_page_write(&x->reply, &x->security_policy);
 }
 
 static const srv_route routes[] = {

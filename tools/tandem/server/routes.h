@@ -17,6 +17,7 @@ typedef struct srv_exchange {
     srv_fault fault;
     const char *content_type;
     cli_text reply;
+    cli_text security_policy;   /* of a page */
     srv_completion *completion; /* if it is streamed, it has the reply */
 } srv_exchange;
 
