@@ -4,7 +4,6 @@ import json
 import re
 import signal
 import subprocess
-import sys
 
 import pytest
 from harness import BUILD, IS_SANITIZED, ROOT, TANDEM, batch, jsonl, parse, refusal, tandem
@@ -210,7 +209,7 @@ def test_the_library_exports_only_the_public_api():
 @pytest.fixture(scope="module")
 def llama_1b(tmp_path_factory):
     path = tmp_path_factory.mktemp("large") / "1b.gguf"
-    subprocess.run([sys.executable, ROOT / "tools/bench/random_model.py", path], check=True)
+    tandem("random-model", path, "--shape", "llama-3.2-1b")
     yield path
     path.unlink()
 

@@ -25,6 +25,17 @@ def test_a_random_model_is_a_gguf_and_replaces_nothing(tmp_path):
     assert path.read_bytes() == before
 
 
+def test_a_random_model_in_a_named_shape_and_format(tmp_path):
+    path, smol = tmp_path / "model.gguf", ["--shape", "smollm2-135m"]
+    assert "blocks of Q4_K" in refusal("random-model", path, *smol, "--format", "Q4_K", status=2)
+    assert "llama-3.2-1b" in refusal("random-model", path, "--shape", "llama", status=2)
+    tandem("random-model", path, *smol, "--layers", 1, "--format", "bf16")
+    tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
+    assert "output.weight" not in tensors
+    assert list(tensors["blk.0.attn_k.weight"].shape) == [576, 192]
+    assert tensors["blk.0.ffn_down.weight"].tensor_type.name == "BF16"
+
+
 def test_kernels_refuses_the_cpu():
     assert "--read-rate" in refusal("kernels", "--device", "cpu")
 

@@ -18,9 +18,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from random_model import HEAD_DIM, SHAPES, Shape, write_model
-
-LLAMA, SMOL = SHAPES["llama-3.2-1b"], SHAPES["smollm2-135m"]
+LLAMA, SMOL = ("--shape", "llama-3.2-1b"), ("--shape", "smollm2-135m")
+SMOL_TOKEN_BYTES = 30 * 3 * 64 * 4  # of KV: layers, KV heads, head size, and two f16
 PREFILL = 512
 
 
@@ -34,20 +33,19 @@ class Decode(NamedTuple):
 class Group(NamedTuple):
     """Work on one file. The peers' prompts are one token where the depth is 0."""
 
-    shape: Shape
-    mixture: str
+    model: tuple[str, ...]  # the flags of `tandem random-model`
     decodes: list[Decode]
     has_prefill: bool = True
 
 
 SHALLOW = [Decode(1, 0, 16, 3), Decode(16, 0, 8)]
 GROUPS = {
-    "1b-q4_k_m": Group(LLAMA, "Q4_K_M", SHALLOW),
-    "135m-batch": Group(SMOL, "Q8_0", [Decode(8, 1024, 32)], False),
-    "135m-deep": Group(SMOL, "Q8_0", [Decode(1, 0, 64, 3), Decode(1, 4096, 128)], False),
+    "1b-q4_k_m": Group(LLAMA, SHALLOW),
+    "135m-batch": Group(SMOL, [Decode(8, 1024, 32)], False),
+    "135m-deep": Group(SMOL, [Decode(1, 0, 64, 3), Decode(1, 4096, 128)], False),
     **{
-        f"quarter-{mixture.lower()}": Group(LLAMA.with_layers(4), mixture, SHALLOW)
-        for mixture in ("Q4_0", "Q8_0", "Q6_K", "BF16")
+        f"quarter-{form.lower()}": Group((*LLAMA, "--layers", "4", "--format", form), SHALLOW)
+        for form in ("Q4_0", "Q8_0", "Q6_K", "BF16")
     },
 }
 
@@ -106,9 +104,9 @@ class Bench:
 
     def compare(self, name: str, group: Group) -> dict[Decode | None, dict[str, float]]:
         """Each contestant's median tokens a second. They take turns at each piece of work."""
-        model = self.args.models / f"{group.shape.width}x{group.shape.layers}-{group.mixture}.gguf"
+        model = self.args.models / f"{'-'.join(group.model[1::2])}.gguf"
         if not model.exists():
-            write_model(model, group.shape, group.mixture)
+            self.run(self.args.tandem, "random-model", model, *group.model)
         peers = self.peers(any(work.depth for work in group.decodes))
         medians = {}
         for work in [*group.decodes, *[None] * group.has_prefill]:
@@ -142,7 +140,7 @@ def report_attention(rates: dict[Decode | None, dict[str, float]], read_rate: fl
     """The KV that a deep step reads, over the time that it takes beyond a shallow one."""
     shallow, deep = GROUPS["135m-deep"].decodes
     tokens = deep.depth + (deep.steps - shallow.steps) / 2
-    gigabytes = tokens * SMOL.layers * SMOL.kv_heads * HEAD_DIM * 4 / 1e9
+    gigabytes = tokens * SMOL_TOKEN_BYTES / 1e9
     speeds = {
         who: gigabytes / (1 / rate - 1 / rates[shallow][who]) for who, rate in rates[deep].items()
     }

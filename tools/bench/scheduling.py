@@ -22,7 +22,7 @@ Stats = dict[str, Any]
 Flags = tuple[str, ...]
 
 GAP_MS = 500
-TOKEN_BYTES = 32768  # of KV, in the model that random_model.py writes
+TOKEN_BYTES = 32768  # of KV, in `tandem random-model --shape llama-3.2-1b`
 NO_GAP = ("--max-token-gap", "none")
 STRIDES = (2, 3, 4, 6, 8, 12, 16, 24)
 FIXED = ("split", "pipeline", *(f"stride:{k}" for k in STRIDES), "overlap")
@@ -285,7 +285,7 @@ def main() -> int:
     parser.add_argument("tandem", help="the command, such as build/tandem")
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--trace", type=Path, help="AzureLLMInferenceTrace_conv.csv")
-    parser.add_argument("--model", type=Path, help="for paced: what random_model.py writes")
+    parser.add_argument("--model", type=Path, help="for paced: a random llama-3.2-1b")
     parser.add_argument("--cases", type=int, nargs="+", default=range(100), help="of the sweep")
     parser.add_argument("--jobs", type=int, default=1, help="simulations at once")
     args = parser.parse_args()
