@@ -24,9 +24,10 @@ static tandem_status record(td_cu_device *gpu, td_dispatch *dispatch, tandem_err
 
     void *function;
     TD_TRY(td_gpu_compile(&gpu->common, &dispatch->form, td_cu_find_entry, &function, err));
+    const td_span *bindings = dispatch->buffers.bindings;
     struct td_cuda_buffers buffers = {{0}};
     for (uint32_t i = 0; i < td_kernel_traits_of(dispatch->form.kernel)->bindings; i++)
-        buffers.at[i] = td_cu_address(dispatch->bindings[i].buffer, dispatch->bindings[i].offset);
+        buffers.at[i] = td_cu_address(bindings[i].buffer, bindings[i].offset);
     void *arguments[] = {&dispatch->args, &dispatch->form.constants, &buffers};
     return TD_CU_CALL(&gpu->cu, err, LaunchKernel, function, dispatch->grid[0], dispatch->grid[1],
                       dispatch->grid[2], TD_GROUP_SIZE, 1, 1, 0, gpu->capture, arguments, NULL);

@@ -4,11 +4,14 @@
 #include "gpu/lower.h"
 
 #define DEPTH_ALIGN 32U
+#define EXPANDED_COLS 256U /* by one work-group of BLAS_WEIGHTS */
 
-/* How the workspace is divided. The first two spans are used only with f16. */
+/* How the workspace is divided. */
 typedef struct division {
-    td_span halves, row_scales, weights, products;
-    uint32_t pitch, tiles;
+    td_span halves, row_scales; /* the input as f16, if the GEMM is in f16 */
+    td_span weights, products;
+    uint32_t pitch; /* elements from one row of `halves` or `weights` to the next */
+    uint32_t tiles; /* how many `weights` holds */
 } division;
 
 static uint64_t workspace_bytes(const td_lowering *l)
@@ -16,23 +19,19 @@ static uint64_t workspace_bytes(const td_lowering *l)
     return TD_MIN(TD_BLAS_WORKSPACE_BYTES, l->gpu->base.info.max_binding_bytes);
 }
 
-static td_span span_after(td_span before, uint64_t bytes)
-{
-    return (td_span){before.buffer, TD_ROUND_UP(before.offset + before.size, TD_SPAN_ALIGN), bytes};
-}
-
 static division divide(const td_lowering *l, const td_op *op, bool is_f16)
 {
     division d = {.pitch = TD_ROUND_UP(op->matmul.parts[0].matrix->cols, DEPTH_ALIGN)};
-    uint64_t rows = op->max_rows, row_bytes = (uint64_t)d.pitch * (is_f16 ? 2 : 4);
+    uint64_t rows = op->max_rows,
+             row_bytes = (uint64_t)d.pitch * (is_f16 ? sizeof(uint16_t) : sizeof(float));
     d.halves = (td_span){l->gpu->workspace, 0, is_f16 ? rows * row_bytes : 0};
-    d.row_scales = span_after(d.halves, rows * sizeof(float));
+    d.row_scales = td_span_after(d.halves, rows * sizeof(float));
 
-    uint64_t room = TD_SUB_OR_ZERO(workspace_bytes(l), span_after(d.row_scales, 0).offset);
+    uint64_t room = TD_SUB_OR_ZERO(workspace_bytes(l), td_span_after(d.row_scales, 0).offset);
     uint64_t tiles = room / (TD_GPU_TILE_ROWS * (row_bytes + rows * sizeof(float)));
     d.tiles = (uint32_t)TD_MIN(tiles, l->gpu->limits.max_grid[1]);
-    d.weights = span_after(d.row_scales, d.tiles * row_bytes * TD_GPU_TILE_ROWS);
-    d.products = span_after(d.weights, d.tiles * rows * sizeof(float) * TD_GPU_TILE_ROWS);
+    d.weights = td_span_after(d.row_scales, d.tiles * row_bytes * TD_GPU_TILE_ROWS);
+    d.products = td_span_after(d.weights, d.tiles * rows * sizeof(float) * TD_GPU_TILE_ROWS);
     return d;
 }
 
@@ -52,8 +51,13 @@ static tandem_status lower_tiles(td_lowering *l, const division *d, uint32_t par
     td_dispatch expand = {
         .form = td_layout_form(TD_KERNEL_BLAS_WEIGHTS, m->layout),
         .args.blas = args,
-        .bindings = {op->table, m->slices[slice], d->weights},
-        .grid = {TD_DIV_UP(d->pitch, 256), tiles, 1},
+        .buffers.blas_weights =
+            {
+                .table = op->table,
+                .weights = m->slices[slice],
+                .expanded = d->weights,
+            },
+        .grid = {TD_DIV_UP(d->pitch, EXPANDED_COLS), tiles, 1},
     };
     td_gemm gemm = {
         .in = args.is_f16 ? d->halves : op->in.span,
@@ -70,8 +74,14 @@ static tandem_status lower_tiles(td_lowering *l, const division *d, uint32_t par
     td_dispatch finish = {
         .form = {.kernel = TD_KERNEL_BLAS_OUTPUTS},
         .args.blas = args,
-        .bindings = {op->table, d->products, d->row_scales, op->matmul.parts[part].bias,
-                     op->out.span},
+        .buffers.blas_outputs =
+            {
+                .table = op->table,
+                .products = d->products,
+                .row_scales = d->row_scales,
+                .bias = op->matmul.parts[part].bias,
+                .outputs = op->out.span,
+            },
         .grid = {TD_DIV_UP(args.rows, TD_GROUP_SIZE), op->max_rows, 1},
     };
     TD_TRY(td_lower_emit(l, expand));
@@ -87,7 +97,7 @@ static tandem_status lower_part(td_lowering *l, const division *d, uint32_t part
     args.out_col = place.out_col;
     args.store = place.store;
     args.has_bias = l->op->matmul.parts[part].bias.buffer != NULL;
-    args.tile_words = (uint32_t)(td_matrix_tile_bytes(m) / 4);
+    args.tile_words = td_words(td_matrix_tile_bytes(m));
     for (uint32_t slice = 0; slice < td_matrix_slices(m); slice++) {
         uint32_t in_slice = td_matrix_slice_tiles(m, slice);
         for (args.first_tile = 0; args.first_tile < in_slice; args.first_tile += d->tiles) {

@@ -1,4 +1,8 @@
-/* Which variant runs an op: the tuned choice if there is one, else the first default that can. */
+/* Which variant runs a MATMUL or an ATTENTION.
+ *
+ * The tuner (runtime/tuning/) may have timed the variants on this device, for each class of row
+ * counts. Its choice is taken if that variant can run the op. Otherwise the op gets the first that
+ * can from a list of defaults, and every list ends in the portable kernel, which runs anything. */
 #include "gpu/lower.h"
 
 bool td_lower_may_use(const td_lowering *l, td_variant variant)
@@ -7,17 +11,19 @@ bool td_lower_may_use(const td_lowering *l, td_variant variant)
            (variant < TD_VARIANTS && (l->gpu->base.info.variants & TD_VARIANT_BIT(variant)));
 }
 
-static bool fits(const td_lowering *l, td_kernel kernel)
+static bool fits_shared_memory(const td_lowering *l, td_kernel kernel)
 {
     return td_kernel_traits_of(kernel)->shared_bytes <= l->gpu->base.info.limits.shared_bytes;
 }
 
+/* The tuned kernels read columns in runs of 32, and have no code for f32 weights. */
 static bool has_common_weights(const td_matmul_op *matmul)
 {
-    bool is_common = matmul->parts[0].matrix->cols % 32 == 0;
-    for (uint32_t i = 0; i < matmul->part_count; i++)
-        is_common &= matmul->parts[i].matrix->layout.kind != TD_LAYOUT_F32;
-    return is_common;
+    for (uint32_t i = 0; i < matmul->part_count; i++) {
+        if (matmul->parts[i].matrix->layout.kind == TD_LAYOUT_F32)
+            return false;
+    }
+    return matmul->parts[0].matrix->cols % 32 == 0;
 }
 
 static bool can_run(const td_lowering *l, td_variant variant)
@@ -30,24 +36,26 @@ static bool can_run(const td_lowering *l, td_variant variant)
         return false;
     switch (variant) {
     case TD_VARIANT_BLAS:
+        return td_blas_fits(l, op, false);
     case TD_VARIANT_BLAS_F16:
-        return (variant == TD_VARIANT_BLAS || limits->has_f16) &&
-               td_blas_fits(l, op, variant == TD_VARIANT_BLAS_F16);
+        return limits->has_f16 && td_blas_fits(l, op, true);
     case TD_VARIANT_GEMV:
-        return has_common_weights(&op->matmul) && limits->has_int8 && fits(l, TD_KERNEL_GEMV);
+        return has_common_weights(&op->matmul) && limits->has_int8 &&
+               fits_shared_memory(l, TD_KERNEL_GEMV);
     case TD_VARIANT_GEMM_32:
     case TD_VARIANT_GEMM_64:
-        return has_common_weights(&op->matmul) && fits(l, TD_KERNEL_GEMM);
+        return has_common_weights(&op->matmul) && fits_shared_memory(l, TD_KERNEL_GEMM);
     case TD_VARIANT_MATRIX_16:
     case TD_VARIANT_MATRIX_32:
     case TD_VARIANT_MATRIX_64:
-        return has_common_weights(&op->matmul) && limits->has_f16 && fits(l, TD_KERNEL_GEMM_MATRIX);
+        return has_common_weights(&op->matmul) && limits->has_f16 &&
+               fits_shared_memory(l, TD_KERNEL_GEMM_MATRIX);
     case TD_VARIANT_ATTENTION_GROUPED:
         return op->attention.heads.dim % 32 == 0 && op->attention.heads.dim <= TD_GROUPED_MAX_DIM &&
-               fits(l, TD_KERNEL_ATTENTION_GROUPED);
+               fits_shared_memory(l, TD_KERNEL_ATTENTION_GROUPED);
     case TD_VARIANT_ATTENTION_MATRIX:
         return (op->attention.heads.dim == 64 || op->attention.heads.dim == 128) &&
-               limits->has_f16 && fits(l, td_matrix_attention_kernel(l));
+               limits->has_f16 && fits_shared_memory(l, td_matrix_attention_kernel(l));
     default:
         return true;
     }
@@ -62,43 +70,65 @@ static uint32_t rows_per_matrix(const td_op *op)
                      op->matmul.parts[0].matrix->experts);
 }
 
-/* These are reasoned, not measured. Narrow tiles come first up to 128 rows, since a 4,096-row
- * matrix makes only 32 work-groups of the widest for each 64 of those. */
-static const td_variant *defaults_for(const td_lowering *l, uint32_t rows)
-{
-    static const td_variant simple[] = {TD_VARIANT_BLOCKED, TD_VARIANT_PORTABLE},
-                            attention[] = {TD_VARIANT_ATTENTION_MATRIX,
-                                           TD_VARIANT_ATTENTION_GROUPED, TD_VARIANT_PORTABLE},
-                            few[] = {TD_VARIANT_GEMV, TD_VARIANT_BLOCKED, TD_VARIANT_PORTABLE},
-                            some[] = {TD_VARIANT_MATRIX_16, TD_VARIANT_GEMV, TD_VARIANT_GEMM_32,
-                                      TD_VARIANT_BLOCKED, TD_VARIANT_PORTABLE},
-                            more[] = {TD_VARIANT_MATRIX_32, TD_VARIANT_GEMM_32, TD_VARIANT_BLOCKED,
-                                      TD_VARIANT_PORTABLE},
-                            many[] = {TD_VARIANT_MATRIX_64, TD_VARIANT_GEMM_64, TD_VARIANT_BLOCKED,
-                                      TD_VARIANT_PORTABLE};
+/* The defaults below are reasoned, not measured. Each list is in order of preference. */
 
-    /* Emulating shared memory and matrix units only slows a CPU down. */
-    if (l->gpu->base.info.kind == TD_DEVICE_SOFTWARE)
-        return simple;
+static const td_variant *attention_defaults(const td_lowering *l, uint32_t rows)
+{
+    static const td_variant matrix[] = {TD_VARIANT_ATTENTION_MATRIX, TD_VARIANT_ATTENTION_GROUPED,
+                                        TD_VARIANT_PORTABLE};
+    static const td_variant grouped[] = {TD_VARIANT_ATTENTION_GROUPED, TD_VARIANT_PORTABLE};
 
     /* Cooperative matrices pass every page through shared memory, which only a prompt repays. */
-    if (l->op->kind == TD_OP_ATTENTION)
-        return attention + (td_matrix_attention_kernel(l) == TD_KERNEL_ATTENTION_COOPERATIVE &&
-                            rows <= TD_MOSTLY_DECODE_ROWS);
+    if (td_matrix_attention_kernel(l) == TD_KERNEL_ATTENTION_COOPERATIVE &&
+        rows <= TD_MOSTLY_DECODE_ROWS)
+        return grouped;
+    return matrix;
+}
 
-    /* GEMV reads an expert again for each of its rows. */
-    if (rows <= (l->op->matmul.expert_map.buffer ? 1 : TD_GPU_MAX_INPUTS))
+static const td_variant *matmul_defaults(const td_lowering *l, uint32_t rows)
+{
+    static const td_variant few[] = {TD_VARIANT_GEMV, TD_VARIANT_BLOCKED, TD_VARIANT_PORTABLE};
+    static const td_variant up_to_16[] = {TD_VARIANT_MATRIX_16, TD_VARIANT_GEMV, TD_VARIANT_GEMM_32,
+                                          TD_VARIANT_BLOCKED, TD_VARIANT_PORTABLE};
+    static const td_variant up_to_128[] = {TD_VARIANT_MATRIX_32, TD_VARIANT_GEMM_32,
+                                           TD_VARIANT_BLOCKED, TD_VARIANT_PORTABLE};
+    static const td_variant many[] = {TD_VARIANT_MATRIX_64, TD_VARIANT_GEMM_64, TD_VARIANT_BLOCKED,
+                                      TD_VARIANT_PORTABLE};
+
+    /* GEMV reads a matrix once for up to 8 rows, but an expert again for each row. */
+    uint32_t gemv_rows = l->op->matmul.expert_map.buffer ? 1 : TD_GPU_MAX_INPUTS;
+    if (rows <= gemv_rows)
         return few;
-    return rows <= 16 ? some : rows <= 128 ? more : many;
+    if (rows <= 16)
+        return up_to_16;
+
+    /* The widest tiles would make too few work-groups here: 32 for each 64 rows, with a matrix of
+     * 4,096 rows. */
+    if (rows <= 128)
+        return up_to_128;
+    return many;
+}
+
+static const td_variant *defaults_for(const td_lowering *l, uint32_t rows)
+{
+    /* Emulating shared memory and matrix units only slows a CPU down. */
+    static const td_variant simple[] = {TD_VARIANT_BLOCKED, TD_VARIANT_PORTABLE};
+    if (l->gpu->base.info.kind == TD_DEVICE_SOFTWARE)
+        return simple;
+    if (l->op->kind == TD_OP_ATTENTION)
+        return attention_defaults(l, rows);
+    return matmul_defaults(l, rows);
 }
 
 static td_variant choose(const td_lowering *l)
 {
     const td_tuning *tuning = &l->gpu->base.info.tuning;
-    uint32_t rows = rows_per_matrix(l->op), class = td_row_class(rows);
-    uint32_t tuned = l->op->kind == TD_OP_MATMUL ? tuning->matmul[class] : tuning->attention[class];
-    if (tuned && can_run(l, tuned - 1))
-        return tuned - 1;
+    const uint8_t *by_class = l->op->kind == TD_OP_MATMUL ? tuning->matmul : tuning->attention;
+    uint32_t rows = rows_per_matrix(l->op);
+    uint32_t tuned_plus_one = by_class[td_row_class(rows)];
+    if (tuned_plus_one && can_run(l, tuned_plus_one - 1))
+        return tuned_plus_one - 1;
+
     const td_variant *variant = defaults_for(l, rows);
     while (*variant != TD_VARIANT_PORTABLE && !can_run(l, *variant))
         variant++;

@@ -1,3 +1,4 @@
+/* The loop that lowers a program, and the ops that are one kernel each. lower.h has the design. */
 #include "gpu/lower.h"
 
 static tandem_status check_limits(const td_lowering *l, const td_dispatch *dispatch)
@@ -20,15 +21,22 @@ static tandem_status check_limits(const td_lowering *l, const td_dispatch *dispa
     return TANDEM_OK;
 }
 
+/* Every op has an output and a table, so those can stand in for written and for read buffers. */
+static void fill_unused_bindings(const td_op *op, td_dispatch *dispatch)
+{
+    const td_kernel_traits *traits = td_kernel_traits_of(dispatch->form.kernel);
+    for (uint32_t i = 0; i < traits->bindings; i++) {
+        bool is_written = traits->written >> i & 1;
+        if (!dispatch->buffers.bindings[i].buffer)
+            dispatch->buffers.bindings[i] = is_written ? op->out.span : op->table;
+    }
+}
+
 tandem_status td_lower_emit(td_lowering *l, td_dispatch dispatch)
 {
     if (dispatch.kind == TD_DISPATCH_KERNEL) {
         TD_TRY(check_limits(l, &dispatch));
-        const td_kernel_traits *traits = td_kernel_traits_of(dispatch.form.kernel);
-        for (uint32_t i = 0; i < traits->bindings; i++) {
-            td_span unused = traits->written >> i & 1 ? l->op->out.span : l->op->table;
-            dispatch.bindings[i] = dispatch.bindings[i].buffer ? dispatch.bindings[i] : unused;
-        }
+        fill_unused_bindings(l->op, &dispatch);
     }
     if (!td_bytes_append(&l->dispatches, &dispatch, sizeof(dispatch)))
         return td_fail_no_memory(l->err);
@@ -40,46 +48,80 @@ static tandem_status lower_norm(td_lowering *l, const td_op *op)
     const td_norm_op *norm = &op->norm;
     td_dispatch dispatch = {
         .form = {.kernel = TD_KERNEL_NORM},
-        .args.norm = {op->list, op->in.stride, op->out.stride,
-                      norm->delta.span.buffer ? norm->delta.stride : 0, norm->width, false,
-                      norm->epsilon},
-        .bindings = {op->table, op->in.span, norm->delta.span, norm->weight, op->out.span},
+        .args.norm =
+            {
+                .list = op->list,
+                .in_stride = op->in.stride,
+                .out_stride = op->out.stride,
+                .delta_stride = norm->delta.span.buffer ? norm->delta.stride : 0,
+                .width = norm->width,
+                .epsilon = norm->epsilon,
+            },
+        .buffers.norm =
+            {
+                .table = op->table,
+                .residual = op->in.span,
+                .delta = norm->delta.span,
+                .weight = norm->weight,
+                .outputs = op->out.span,
+            },
         .grid = {1, op->max_rows, 1},
     };
     return td_lower_emit(l, dispatch);
 }
 
-static td_dispatch rows_dispatch(const td_op *op, td_kernel kernel, uint32_t count, uint32_t width,
-                                 uint32_t groups_per_row)
+static struct td_rows_args rows_args(const td_op *op, uint32_t count, uint32_t width)
 {
-    return (td_dispatch){
-        .form = {.kernel = kernel},
-        .args.rows = {op->list, op->in.stride, op->out.stride, count, width},
-        .bindings = {op->table, op->in.span, op->out.span},
-        .grid = {groups_per_row, op->max_rows, 1},
+    return (struct td_rows_args){
+        .list = op->list,
+        .in_stride = op->in.stride,
+        .out_stride = op->out.stride,
+        .count = count,
+        .width = width,
     };
 }
 
 static tandem_status lower_merge(td_lowering *l, const td_op *op)
 {
     td_heads heads = op->merge.heads;
-    return td_lower_emit(l,
-                         rows_dispatch(op, TD_KERNEL_MERGE, heads.count, heads.dim, heads.count));
+    td_dispatch dispatch = {
+        .form = {.kernel = TD_KERNEL_MERGE},
+        .args.rows = rows_args(op, heads.count, heads.dim),
+        .buffers.merge = {.table = op->table, .inputs = op->in.span, .outputs = op->out.span},
+        .grid = {heads.count, op->max_rows, 1},
+    };
+    return td_lower_emit(l, dispatch);
 }
 
 static tandem_status lower_combine(td_lowering *l, const td_op *op)
 {
-    td_dispatch dispatch =
-        rows_dispatch(op, TD_KERNEL_COMBINE, op->combine.picks, op->combine.width,
-                      TD_DIV_UP(op->combine.width, TD_GROUP_SIZE));
-    dispatch.bindings[3] = op->combine.weights;
+    const td_combine_op *combine = &op->combine;
+    td_dispatch dispatch = {
+        .form = {.kernel = TD_KERNEL_COMBINE},
+        .args.rows = rows_args(op, combine->picks, combine->width),
+        .buffers.combine =
+            {
+                .table = op->table,
+                .inputs = op->in.span,
+                .outputs = op->out.span,
+                .pick_weights = combine->weights,
+            },
+        .grid = {TD_DIV_UP(combine->width, TD_GROUP_SIZE), op->max_rows, 1},
+    };
     return td_lower_emit(l, dispatch);
 }
 
 static tandem_status lower_move_rows(td_lowering *l, const td_op *op)
 {
-    uint32_t bands = TD_DIV_UP(op->move.width, 8 * TD_GROUP_SIZE);
-    return td_lower_emit(l, rows_dispatch(op, TD_KERNEL_MOVE_ROWS, bands, op->move.width, bands));
+    uint32_t words_per_invocation = 8;
+    uint32_t groups_per_row = TD_DIV_UP(op->move.width, words_per_invocation * TD_GROUP_SIZE);
+    td_dispatch dispatch = {
+        .form = {.kernel = TD_KERNEL_MOVE_ROWS},
+        .args.rows = rows_args(op, groups_per_row, op->move.width),
+        .buffers.move_rows = {.table = op->table, .inputs = op->in.span, .outputs = op->out.span},
+        .grid = {groups_per_row, op->max_rows, 1},
+    };
+    return td_lower_emit(l, dispatch);
 }
 
 static tandem_status lower_route(td_lowering *l, const td_op *op)
@@ -87,8 +129,21 @@ static tandem_status lower_route(td_lowering *l, const td_op *op)
     const td_route_op *route = &op->route;
     td_dispatch dispatch = {
         .form = {.kernel = TD_KERNEL_ROUTE},
-        .args.choose = {op->list, op->in.stride, route->experts, route->picks, route->renormalise},
-        .bindings = {op->table, op->in.span, route->expert_map, route->weights},
+        .args.choose =
+            {
+                .list = op->list,
+                .in_stride = op->in.stride,
+                .choices = route->experts,
+                .picks = route->picks,
+                .renormalise = route->renormalise,
+            },
+        .buffers.route =
+            {
+                .table = op->table,
+                .inputs = op->in.span,
+                .expert_map = route->expert_map,
+                .pick_weights = route->weights,
+            },
         .grid = {1, op->max_rows, 1},
     };
     return td_lower_emit(l, dispatch);
@@ -99,7 +154,13 @@ static tandem_status lower_sample(td_lowering *l, const td_op *op)
     td_dispatch dispatch = {
         .form = {.kernel = TD_KERNEL_SAMPLE},
         .args.choose = {.list = op->list, .in_stride = op->in.stride, .choices = op->sample.vocab},
-        .bindings = {op->table, op->in.span, op->sample.slots, op->sample.tokens},
+        .buffers.sample =
+            {
+                .table = op->table,
+                .inputs = op->in.span,
+                .slots = op->sample.slots,
+                .tokens = op->sample.tokens,
+            },
         .grid = {1, op->max_rows, 1},
     };
     return td_lower_emit(l, dispatch);
@@ -128,7 +189,7 @@ tandem_status td_gpu_lower(td_gpu *gpu, const td_op *ops, size_t count, td_dispa
         status = td_lower_staging(&l);
     if (status)
         td_bytes_free(&l.dispatches);
-    *out =
-        (td_dispatches){(td_dispatch *)l.dispatches.data, l.dispatches.size / sizeof(td_dispatch)};
+    out->items = (td_dispatch *)l.dispatches.data;
+    out->count = l.dispatches.size / sizeof(td_dispatch);
     return status;
 }

@@ -2,6 +2,7 @@
 #ifndef TD_GPU_DISPATCH_H
 #define TD_GPU_DISPATCH_H
 
+#include "gpu/buffers.h"
 #include "gpu/gpu.h"
 
 typedef union td_kernel_args {
@@ -31,15 +32,15 @@ typedef enum td_dispatch_kind {
     TD_DISPATCH_GEMM, /* only where the backend lists a BLAS variant */
 } td_dispatch_kind;
 
-/* It may read whatever earlier dispatches wrote. */
+/* One command for the GPU. It may read whatever earlier dispatches wrote. */
 typedef struct td_dispatch {
     td_dispatch_kind kind;
     union {
         struct {
             td_form form;
             td_kernel_args args;
-            td_span bindings[TD_MAX_BINDINGS]; /* as many as the kernel declares */
-            uint32_t grid[3];                  /* in work-groups */
+            td_kernel_buffers buffers;
+            uint32_t grid[3]; /* in work-groups */
         };
         td_copy copy;
         td_gemm gemm;

@@ -1,4 +1,22 @@
-/* What the files that lower ops share. */
+/* Lowering: from a program's ops to the dispatches that a GPU backend records.
+ *
+ * It happens once, when a program is made, and is the same for CUDA, Vulkan and OpenCL. A dispatch
+ * names a *form* (a kernel and the constants that it is compiled for), its arguments, its buffers
+ * and its grid. A grid is sized for the op's `max_rows`. How many rows a step really has is in the
+ * step table, where each work-group reads it and returns if it has nothing to do. That is why a
+ * recorded program serves every step of its size class.
+ *
+ *   dispatch.c    the loop over ops, and the ops that are one kernel each
+ *   choice.c      which *variant* runs a MATMUL or an ATTENTION
+ *   matmul.c      EMBED, and MATMUL on the portable kernel
+ *   pairs.c       MATMUL on the tuned kernels
+ *   blas.c        MATMUL through the vendor's GEMM
+ *   halves.c      input rows as f16, for the variants that multiply in f16
+ *   attention.c   ROPE_KV and ATTENTION
+ *   staging.c     a last pass, for devices whose kernels cannot use host-visible memory
+ *
+ * A MATMUL has up to three *parts*: matrices that multiply the same input, such as Q, K and V. A
+ * matrix is stored in *tiles* of 16 rows, and in several *slices* if it is too large to bind. */
 #ifndef TD_GPU_LOWER_H
 #define TD_GPU_LOWER_H
 
@@ -6,26 +24,28 @@
 
 typedef struct td_lowering {
     td_gpu *gpu;
-    const td_op *op; /* the one in hand */
-    td_bytes dispatches;
+    const td_op *op;     /* the op being lowered */
+    td_bytes dispatches; /* td_dispatch: those of the ops before it, and its own so far */
     tandem_error *err;
 } td_lowering;
 
-/* dispatch.c. A kernel's absent bindings get a span that it will not touch. */
+/* dispatch.c. Appends a dispatch, if the device's limits allow it. Drivers want every binding
+ * filled, so a buffer that is left out gets a span that the kernel will not touch. */
 tandem_status td_lower_emit(td_lowering *l, td_dispatch dispatch);
 
-/* choice.c: the variant for the op in hand. */
+/* choice.c. The variant for the op being lowered, which is then counted as used. */
 td_variant td_lower_choose(const td_lowering *l);
 bool td_lower_may_use(const td_lowering *l, td_variant variant);
 
 /* An ATTENTION of up to this many rows is taken to be decodes, and a larger one a prompt. */
 #define TD_MOSTLY_DECODE_ROWS 64U
 
-/* CUDA knows the layout of its fragments, and has a kernel of its own. */
+/* Vulkan hides the layout of a cooperative matrix. CUDA documents that of its fragments, which
+ * allows a kernel that keeps more in registers. */
 static inline td_kernel td_matrix_attention_kernel(const td_lowering *l)
 {
-    return l->gpu->limits.matrix_shape[0] ? TD_KERNEL_ATTENTION_COOPERATIVE
-                                          : TD_KERNEL_ATTENTION_MATRIX;
+    bool is_cooperative = l->gpu->limits.matrix_shape[0] != 0;
+    return is_cooperative ? TD_KERNEL_ATTENTION_COOPERATIVE : TD_KERNEL_ATTENTION_MATRIX;
 }
 
 static inline void td_set_matrix_shape(const td_lowering *l, struct td_constants *constants)
@@ -37,33 +57,48 @@ static inline void td_set_matrix_shape(const td_lowering *l, struct td_constants
     constants->matrix_k = limits->matrix_shape[2];
 }
 
-/* pairs.c: the tuned MATMUL kernels. */
-tandem_status td_lower_pairs(td_lowering *l, const td_op *op, td_variant variant);
+/* The next `bytes` of a buffer after `before`, aligned for binding. */
+static inline td_span td_span_after(td_span before, uint64_t bytes)
+{
+    return (td_span){before.buffer, TD_ROUND_UP(before.offset + before.size, TD_SPAN_ALIGN), bytes};
+}
 
-/* Has the op's input rows left as f16, `pitch` apart: by the op that makes them, if it can. */
-tandem_status td_lower_halves(td_lowering *l, td_span halves, td_span row_scales, uint32_t pitch);
+/* Kernels address weights and biases in 32-bit words. */
+static inline uint32_t td_words(uint64_t bytes)
+{
+    return (uint32_t)(bytes / sizeof(uint32_t));
+}
 
 /* matmul.c */
-td_form td_layout_form(td_kernel kernel, td_layout layout);
 tandem_status td_lower_embed(td_lowering *l, const td_op *op);
 tandem_status td_lower_matmul(td_lowering *l, const td_op *op);
 
-/* Where a part of a MATMUL goes in the output rows, and how: a TD_STORE constant. */
+/* A kernel that reads weights, compiled for their layout. */
+td_form td_layout_form(td_kernel kernel, td_layout layout);
+
+/* Where a part's results start in the output rows, and how they are stored (a TD_STORE value). */
 typedef struct td_part_place {
     uint32_t out_col, store;
 } td_part_place;
 
 td_part_place td_place_of_part(const td_matmul_op *matmul, uint32_t part);
 
+/* pairs.c */
+tandem_status td_lower_pairs(td_lowering *l, const td_op *op, td_variant variant);
+
 /* blas.c */
 bool td_blas_fits(const td_lowering *l, const td_op *op, bool is_f16);
 tandem_status td_lower_blas(td_lowering *l, const td_op *op, bool is_f16);
+
+/* halves.c. Has the input rows of the MATMUL being lowered left in `halves` as f16, `pitch`
+ * elements apart. Each row is scaled into f16's range, and `row_scales` gets what undoes that. */
+tandem_status td_lower_halves(td_lowering *l, td_span halves, td_span row_scales, uint32_t pitch);
 
 /* attention.c */
 tandem_status td_lower_rope_kv(td_lowering *l, const td_op *op);
 tandem_status td_lower_attention(td_lowering *l, const td_op *op);
 
-/* staging.c: makes the finished dispatches use device memory alone, between copies. */
+/* staging.c. Makes the finished dispatches use device memory alone, between copies. */
 tandem_status td_lower_staging(td_lowering *l);
 
 #endif

@@ -1,4 +1,9 @@
-/* Lowering EMBED and MATMUL, the ops that read weights. */
+/* Lowering EMBED and MATMUL, the ops that read weights.
+ *
+ * There is no kernel for each weight format. A format is repacked into a layout, the layout becomes
+ * constants, and the driver compiles the one kernel for those. This file has the portable MATMUL,
+ * which is one dispatch for each slice of each part. The other variants are in pairs.c and blas.c.
+ */
 #include <string.h>
 
 #include "gpu/lower.h"
@@ -45,12 +50,18 @@ tandem_status td_lower_embed(td_lowering *l, const td_op *op)
                     .out_stride = op->out.stride,
                     .rows = m->rows,
                     .cols = m->cols,
-                    .tile_words = (uint32_t)(td_matrix_tile_bytes(m) / 4),
+                    .tile_words = td_words(td_matrix_tile_bytes(m)),
                     .slice_first = slice * m->tiles_per_slice,
                     .slice_tiles = td_matrix_slice_tiles(m, slice),
                     .scale = op->embed.scale,
                 },
-            .bindings = {op->table, m->slices[slice], op->embed.slots, op->out.span},
+            .buffers.embed =
+                {
+                    .table = op->table,
+                    .weights = m->slices[slice],
+                    .slots = op->embed.slots,
+                    .outputs = op->out.span,
+                },
             .grid = {TD_DIV_UP(m->cols, 4 * TD_GROUP_SIZE), op->max_rows, 1},
         };
         TD_TRY(td_lower_emit(l, dispatch));
@@ -60,21 +71,32 @@ tandem_status td_lower_embed(td_lowering *l, const td_op *op)
 
 td_part_place td_place_of_part(const td_matmul_op *matmul, uint32_t part)
 {
-    td_part_place place = {0, TD_STORE};
-    if (matmul->gate && part == 1)
+    td_part_place place = {.out_col = 0, .store = TD_STORE};
+    if (!matmul->gate) {
+        for (uint32_t i = 0; i < part; i++)
+            place.out_col += matmul->parts[i].matrix->rows;
+    } else if (part == 1) {
+        /* Both parts go to the same columns: the second is multiplied by the gate of the first. */
         place.store = matmul->gate == TD_GATE_SILU ? TD_STORE_SILU : TD_STORE_GELU;
-    for (uint32_t i = 0; !matmul->gate && i < part; i++)
-        place.out_col += matmul->parts[i].matrix->rows;
+    }
     return place;
 }
 
-/* Few rows are bound by memory and want many work-groups; many rows want each load reused. */
+/* Few rows are bound by memory and want many work-groups. Many rows want each load used again, so
+ * in the blocked variant a work-group takes several rows and several tiles. */
 static td_form matmul_form(const td_op *op, td_layout layout, bool is_blocked)
 {
-    uint32_t rows = op->matmul.expert_map.buffer || !is_blocked ? 1 : op->max_rows;
     td_form form = td_layout_form(TD_KERNEL_MATMUL, layout);
-    form.constants.inputs = rows == 1 ? 1 : rows <= 4 ? 4 : TD_GPU_MAX_INPUTS;
-    form.constants.tiles = rows == 1 ? 1 : rows <= 4 ? 2 : TD_GPU_MAX_TILES;
+    if (!is_blocked || op->max_rows == 1 || op->matmul.expert_map.buffer) {
+        form.constants.inputs = 1;
+        form.constants.tiles = 1;
+    } else if (op->max_rows <= TD_GPU_MAX_INPUTS / 2) {
+        form.constants.inputs = TD_GPU_MAX_INPUTS / 2;
+        form.constants.tiles = TD_GPU_MAX_TILES / 2;
+    } else {
+        form.constants.inputs = TD_GPU_MAX_INPUTS;
+        form.constants.tiles = TD_GPU_MAX_TILES;
+    }
     return form;
 }
 
@@ -100,7 +122,7 @@ static tandem_status lower_matmul_part(td_lowering *l, const td_op *op, uint32_t
                     .out_col = place.out_col,
                     .rows = m->rows,
                     .cols = m->cols,
-                    .tile_words = (uint32_t)(td_matrix_tile_bytes(m) / 4),
+                    .tile_words = td_words(td_matrix_tile_bytes(m)),
                     .slice_first = slice * m->tiles_per_slice,
                     .slice_tiles = td_matrix_slice_tiles(m, slice),
                     .has_bias = matmul->parts[part].bias.buffer != NULL,
@@ -109,8 +131,15 @@ static tandem_status lower_matmul_part(td_lowering *l, const td_op *op, uint32_t
                     .outputs_per_input = outputs / td_matmul_inputs(matmul),
                     .store = place.store,
                 },
-            .bindings = {op->table, m->slices[slice], op->in.span, matmul->parts[part].bias,
-                         matmul->expert_map, op->out.span},
+            .buffers.matmul =
+                {
+                    .table = op->table,
+                    .weights = m->slices[slice],
+                    .inputs = op->in.span,
+                    .bias = matmul->parts[part].bias,
+                    .expert_map = matmul->expert_map,
+                    .outputs = op->out.span,
+                },
             .grid = {TD_DIV_UP(tiles, form.constants.tiles),
                      TD_DIV_UP(op->max_rows * outputs, form.constants.inputs), 1},
         };

@@ -1,82 +1,43 @@
-/* Lowering MATMUL to the tuned kernels (kernels/gpu/pairs.h). */
+/* Lowering MATMUL to the tuned kernels: GEMV, GEMM and GEMM_MATRIX (kernels/gpu/pairs.h).
+ *
+ * Their unit of work is a *pair* of tiles. That is two neighbouring tiles of one part or, where the
+ * op has a gate, the same tile of both parts, so that a work-group has both factors of the gate.
+ *
+ * A dispatch has a fixed cost, which matters in decode, so one dispatch takes as many parts as it
+ * can. They must have one layout, and lie close enough in one buffer for a single binding to cover
+ * them. Their pairs are then numbered through, and the arguments say where each part begins:
+ *
+ *     pairs     0 1 2 3 4 5 6 7 | 8 9 | 10 11        first_pair = {0, 8, 10}
+ *     parts            Q        |  K  |   V
+ *
+ * A matrix in several slices gets a dispatch for each slice. */
 #include <string.h>
 
 #include "gpu/lower.h"
 
-/* A GEMV of fewer work-groups than this is split along its columns, into at most as many, of at
- * least so many columns each. */
+/* A GEMV of fewer than FEW_GROUPS work-groups would leave a GPU idle. It is split along its columns
+ * into at most MOST_SPLIT_GROUPS work-groups of at least LEAST_SPLIT_COLS columns each. */
 #define FEW_GROUPS 32U
 #define MOST_SPLIT_GROUPS 128U
 #define LEAST_SPLIT_COLS 1024U
 
-enum {
-    BIAS = 1,
-    EXPERT_MAP,
-    OUTPUTS,
-    WEIGHTS,
-    WEIGHT_QUADS,
-    INPUTS,
-    EXTRA
-};
+#define PAIR_ROWS (2 * TD_GPU_TILE_ROWS)
+#define TILE_QUADS (TD_GPU_TILE_ROWS / 4)
+#define NARROW_GEMV_INPUTS 4U
 
-static bool is_same(td_span a, td_span b)
-{
-    return a.buffer == b.buffer && a.offset == b.offset;
-}
+/* The parts that one dispatch takes, and the spans that cover their weights and their biases. */
+typedef struct part_run {
+    uint32_t first, count, slice;
+    td_span weights, bias;
+} part_run;
 
-static bool overlaps(td_span a, td_span b)
-{
-    return a.buffer == b.buffer && a.offset < b.offset + b.size && b.offset < a.offset + a.size;
-}
-
-/* Has the last dispatch, which made the op's input, leave the halves too. False if it cannot. */
-static bool fuse_halves(td_lowering *l, td_span halves, td_span row_scales, uint32_t cols)
-{
-    const td_op *op = l->op, *maker = op - 1;
-    td_dispatch *last = (td_dispatch *)(l->dispatches.data + l->dispatches.size) - 1;
-    if (!is_same(maker->out.span, op->in.span) || maker->out.stride != op->in.stride ||
-        maker->max_rows != op->max_rows)
-        return false;
-    if (maker->kind == TD_OP_NORM && is_same(maker->table, op->table) && maker->list == op->list &&
-        maker->norm.width == cols && !overlaps(op->scratch, maker->in.span) &&
-        !overlaps(op->scratch, maker->norm.delta.span)) {
-        last->args.norm.has_halves = true;
-        last->bindings[5] = halves;
-        last->bindings[6] = row_scales;
-        return true;
-    }
-    if (maker->kind == TD_OP_ATTENTION &&
-        maker->attention.heads.count * maker->attention.heads.dim == cols &&
-        !overlaps(halves, last->bindings[1]) && !overlaps(row_scales, last->bindings[1])) {
-        last->args.attention.has_halves = true;
-        last->bindings[3] = halves;
-        last->bindings[4] = row_scales;
-        return true;
-    }
-    return false;
-}
-
-tandem_status td_lower_halves(td_lowering *l, td_span halves, td_span row_scales, uint32_t pitch)
-{
-    const td_op *op = l->op;
-    uint32_t cols = op->matmul.parts[0].matrix->cols, inputs = td_matmul_inputs(&op->matmul);
-    if (l->dispatches.size && cols == pitch && inputs == 1 &&
-        fuse_halves(l, halves, row_scales, cols))
-        return TANDEM_OK;
-    td_dispatch halve = {
-        .form = {.kernel = TD_KERNEL_HALVE},
-        .args.blas = {op->list, op->in.stride, .rows = inputs, .cols = cols, .pitch = pitch},
-        .bindings = {op->table, op->in.span, halves, row_scales},
-        .grid = {1, op->max_rows * inputs, 1},
-    };
-    return td_lower_emit(l, halve);
-}
-
-/* Widens `all` to hold `span`, unless they are in different buffers or too far apart to bind. */
+/* Widens `all` to hold `span`. False if they are in different buffers or too far apart to bind. */
 static bool cover(const td_lowering *l, td_span *all, td_span span)
 {
-    if (!span.buffer || !all->buffer) {
-        *all = span.buffer ? span : *all;
+    if (!span.buffer)
+        return true;
+    if (!all->buffer) {
+        *all = span;
         return true;
     }
     uint64_t end = TD_MAX(all->offset + all->size, span.offset + span.size);
@@ -85,135 +46,222 @@ static bool cover(const td_lowering *l, td_span *all, td_span span)
     return span.buffer == all->buffer && all->size <= l->gpu->base.info.max_binding_bytes;
 }
 
-/* Binds as many parts from `first` on as one dispatch can take, and returns that number. */
-static uint32_t bind_parts(const td_lowering *l, uint32_t first, uint32_t slice, td_span *bindings)
+/* As many parts from `first` on as one dispatch can take. */
+static part_run gather_parts(const td_lowering *l, uint32_t first, uint32_t slice)
 {
     const td_matmul_op *matmul = &l->op->matmul;
     const td_matrix *leader = matmul->parts[first].matrix;
-    bindings[WEIGHTS] = leader->slices[slice];
-    bindings[BIAS] = matmul->parts[first].bias;
-    uint32_t part = first + 1;
-    for (; part < matmul->part_count && td_matrix_slices(leader) == 1; part++) {
+    part_run run = {
+        .first = first,
+        .count = 1,
+        .slice = slice,
+        .weights = leader->slices[slice],
+        .bias = matmul->parts[first].bias,
+    };
+    if (td_matrix_slices(leader) > 1)
+        return run;
+
+    for (uint32_t part = first + 1; part < matmul->part_count; part++) {
         const td_matrix *m = matmul->parts[part].matrix;
-        td_span weights = bindings[WEIGHTS], bias = bindings[BIAS];
-        if (memcmp(&m->layout, &leader->layout, sizeof(m->layout)) != 0 ||
-            td_matrix_slices(m) > 1 || !cover(l, &weights, m->slices[0]) ||
-            !cover(l, &bias, matmul->parts[part].bias))
+        if (td_matrix_slices(m) > 1 || memcmp(&m->layout, &leader->layout, sizeof(m->layout)) != 0)
             break;
-        bindings[WEIGHTS] = weights;
-        bindings[BIAS] = bias;
+        part_run wider = run;
+        wider.count++;
+        if (!cover(l, &wider.weights, m->slices[0]) ||
+            !cover(l, &wider.bias, matmul->parts[part].bias))
+            break;
+        run = wider;
     }
-    bindings[WEIGHT_QUADS] = bindings[WEIGHTS];
-    return part - first;
+    return run;
 }
 
-static struct td_pairs_args args_for(const td_op *op, uint32_t first, uint32_t parts,
-                                     uint32_t slice, const td_span *bindings)
+static struct td_pairs_args args_for(const td_op *op, const part_run *run)
 {
     const td_matmul_op *matmul = &op->matmul;
-    const td_matrix *leader = matmul->parts[first].matrix;
+    const td_matrix *leader = matmul->parts[run->first].matrix;
     struct td_pairs_args args = {
         .list = op->list,
         .in_stride = op->in.stride,
         .out_stride = op->out.stride,
         .cols = leader->cols,
-        .tile_words = (uint32_t)(td_matrix_tile_bytes(leader) / 4),
-        .slice_first = slice * leader->tiles_per_slice,
-        .slice_tiles = parts > 1 ? INT32_MAX : td_matrix_slice_tiles(leader, slice),
+        .tile_words = td_words(td_matrix_tile_bytes(leader)),
+        .slice_first = run->slice * leader->tiles_per_slice,
+        .slice_tiles = td_matrix_slice_tiles(leader, run->slice),
         .has_map = matmul->expert_map.buffer != NULL,
         .outputs_per_row = td_matmul_outputs(matmul),
         .outputs_per_input = td_matmul_outputs(matmul) / td_matmul_inputs(matmul),
-        .store = td_place_of_part(matmul, first + parts - 1).store,
-        .is_gated = matmul->gate && parts == 2,
+        .store = td_place_of_part(matmul, run->first + run->count - 1).store,
+        .is_gated = matmul->gate && run->count == 2,
         .splits = 1,
         .first_pair = {0, TD_NONE, TD_NONE},
     };
-    for (uint32_t i = 0; i < parts; i++) {
-        const td_matrix *m = matmul->parts[first + i].matrix;
-        td_span bias = matmul->parts[first + i].bias;
-        uint32_t tiles = args.has_map ? td_matrix_tiles(m) : td_matrix_slice_tiles(m, slice);
+    if (run->count > 1)
+        args.slice_tiles = INT32_MAX; /* each part is whole, and only its `rows` bound it */
+
+    for (uint32_t i = 0; i < run->count; i++) {
+        const td_matrix *m = matmul->parts[run->first + i].matrix;
+        td_span bias = matmul->parts[run->first + i].bias;
+
+        /* With experts, a slice's tiles depend on the row's expert, so the grid spans them all. */
+        uint32_t tiles = args.has_map ? td_matrix_tiles(m) : td_matrix_slice_tiles(m, run->slice);
         args.first_pair[i] = args.pairs;
-        args.pairs = args.is_gated ? tiles : args.pairs + TD_DIV_UP(tiles, 2);
+        if (args.is_gated)
+            args.pairs = tiles;
+        else
+            args.pairs += TD_DIV_UP(tiles, 2);
         args.rows[i] = m->rows;
-        args.out_col[i] = td_place_of_part(matmul, first + i).out_col;
-        args.weights_at[i] = (uint32_t)((m->slices[slice].offset - bindings[WEIGHTS].offset) / 4);
-        args.bias_at[i] =
-            bias.buffer ? (uint32_t)((bias.offset - bindings[BIAS].offset) / 4) : TD_NONE;
+        args.out_col[i] = td_place_of_part(matmul, run->first + i).out_col;
+        args.weights_at[i] = td_words(m->slices[run->slice].offset - run->weights.offset);
+        args.bias_at[i] = bias.buffer ? td_words(bias.offset - run->bias.offset) : TD_NONE;
     }
     return args;
 }
 
-static tandem_status emit_gemv(td_lowering *l, td_dispatch d)
+/* What the three kernels' dispatches have in common. */
+static td_dispatch pairs_dispatch(const td_op *op, td_kernel kernel, const part_run *run)
+{
+    return (td_dispatch){
+        .form = td_layout_form(kernel, op->matmul.parts[run->first].matrix->layout),
+        .args.pairs = args_for(op, run),
+        .buffers.pairs =
+            {
+                .table = op->table,
+                .bias = run->bias,
+                .expert_map = op->matmul.expert_map,
+                .outputs = op->out.span,
+                .weights = run->weights,
+                .weight_quads = run->weights,
+            },
+    };
+}
+
+/* The rows that one work-group of a GEMV multiplies. */
+static uint32_t gemv_inputs(const td_lowering *l, uint32_t outputs)
+{
+    if (outputs == 1 || l->op->matmul.expert_map.buffer) /* each row has an expert of its own */
+        return 1;
+    if (outputs <= NARROW_GEMV_INPUTS || TD_HAS_FEW_REGISTERS(l->gpu->base.info.limits.subgroup))
+        return NARROW_GEMV_INPUTS;
+    return TD_GPU_MAX_INPUTS;
+}
+
+/* Each split leaves its sums in the op's scratch, which bounds their number too. */
+static uint32_t gemv_splits(const td_op *op, const struct td_pairs_args *args, uint64_t groups)
+{
+    if (groups >= FEW_GROUPS)
+        return 1;
+    uint64_t outputs = (uint64_t)op->max_rows * args->outputs_per_row;
+    uint64_t room = op->scratch.size / (outputs * args->pairs * PAIR_ROWS * sizeof(float));
+    uint64_t most = TD_MIN(TD_MIN(room, MOST_SPLIT_GROUPS / groups), args->cols / LEAST_SPLIT_COLS);
+    return (uint32_t)TD_MAX(most, 1);
+}
+
+static tandem_status emit_gemv(td_lowering *l, const part_run *run)
 {
     const td_op *op = l->op;
-    struct td_pairs_args *args = &d.args.pairs;
-    uint32_t outputs = op->max_rows * args->outputs_per_row;
-    bool is_narrow = outputs <= 4 || TD_HAS_FEW_REGISTERS(l->gpu->base.info.limits.subgroup);
-    uint32_t inputs = args->has_map || outputs == 1 ? 1 : is_narrow ? 4 : TD_GPU_MAX_INPUTS;
-    d.form.constants.inputs = inputs;
-    d.form.constants.subgroup = l->gpu->base.info.limits.subgroup;
-    d.bindings[EXTRA] = op->scratch;
-    d.grid[0] = args->pairs;
-    d.grid[1] = TD_DIV_UP(outputs, inputs);
-
-    uint64_t groups = (uint64_t)d.grid[0] * d.grid[1];
-    uint64_t room = op->scratch.size / ((uint64_t)outputs * args->pairs * 32 * sizeof(float));
-    uint64_t most = TD_MIN(TD_MIN(room, MOST_SPLIT_GROUPS / groups), args->cols / LEAST_SPLIT_COLS);
-    d.grid[2] = args->splits = groups < FEW_GROUPS && most > 1 ? (uint32_t)most : 1;
-    TD_TRY(td_lower_emit(l, d));
+    td_dispatch gemv = pairs_dispatch(op, TD_KERNEL_GEMV, run);
+    struct td_pairs_args *args = &gemv.args.pairs;
+    uint32_t outputs = op->max_rows * args->outputs_per_row, inputs = gemv_inputs(l, outputs);
+    gemv.form.constants.inputs = inputs;
+    gemv.form.constants.subgroup = l->gpu->base.info.limits.subgroup;
+    gemv.buffers.gemv.inputs = op->in.span;
+    gemv.buffers.gemv.partial_sums = op->scratch;
+    gemv.grid[0] = args->pairs;
+    gemv.grid[1] = TD_DIV_UP(outputs, inputs);
+    args->splits = gemv_splits(op, args, (uint64_t)gemv.grid[0] * gemv.grid[1]);
+    gemv.grid[2] = args->splits;
+    TD_TRY(td_lower_emit(l, gemv));
+    if (args->splits == 1)
+        return TANDEM_OK;
 
     td_dispatch sum = {
         .form = {.kernel = TD_KERNEL_GEMV_SUM},
-        .args = d.args,
-        .bindings = {op->table, d.bindings[BIAS], d.bindings[EXPERT_MAP], op->out.span,
-                     op->scratch},
-        .grid = {TD_DIV_UP(4 * args->pairs, TD_GROUP_SIZE), outputs, 1},
+        .args = gemv.args,
+        .buffers.gemv_sum =
+            {
+                .table = op->table,
+                .bias = run->bias,
+                .expert_map = op->matmul.expert_map,
+                .outputs = op->out.span,
+                .partial_sums = op->scratch,
+            },
+        .grid = {TD_DIV_UP(TILE_QUADS * args->pairs, TD_GROUP_SIZE), outputs, 1},
     };
-    return args->splits > 1 ? td_lower_emit(l, sum) : TANDEM_OK;
+    return td_lower_emit(l, sum);
 }
 
-static tandem_status emit_gemm(td_lowering *l, td_dispatch d, td_variant variant)
+/* A work-group of either GEMM multiplies `inputs` rows by `pairs` pairs. With experts it belongs to
+ * one expert, and gathers all the rows that picked it. */
+static tandem_status emit_tiled(td_lowering *l, td_dispatch gemm, uint32_t inputs, uint32_t pairs)
 {
-    struct td_constants *constants = &d.form.constants;
-    if (d.form.kernel == TD_KERNEL_GEMM) {
-        constants->tiles = 2;
-        constants->subgroup = l->gpu->base.info.limits.subgroup;
-        constants->inputs =
-            variant == TD_VARIANT_GEMM_32 || TD_HAS_FEW_REGISTERS(constants->subgroup) ? 32 : 64;
-    } else {
-        constants->tiles = 1U << (variant - TD_VARIANT_MATRIX_16);
-        constants->inputs = 16 * constants->tiles;
-        td_set_matrix_shape(l, constants);
-    }
-    d.grid[0] = TD_DIV_UP(d.args.pairs.pairs, constants->tiles);
-    d.grid[1] = d.args.pairs.has_map ? 1 : TD_DIV_UP(l->op->max_rows, constants->inputs);
-    d.grid[2] = l->op->matmul.parts[0].matrix->experts;
-    return td_lower_emit(l, d);
+    gemm.form.constants.inputs = inputs;
+    gemm.form.constants.tiles = pairs;
+    gemm.grid[0] = TD_DIV_UP(gemm.args.pairs.pairs, pairs);
+    gemm.grid[1] = gemm.args.pairs.has_map ? 1 : TD_DIV_UP(l->op->max_rows, inputs);
+    gemm.grid[2] = l->op->matmul.parts[0].matrix->experts;
+    return td_lower_emit(l, gemm);
+}
+
+static tandem_status emit_gemm(td_lowering *l, const part_run *run, td_variant variant)
+{
+    uint32_t subgroup = l->gpu->base.info.limits.subgroup, inputs = TD_GEMM_MAX_INPUTS;
+    if (variant == TD_VARIANT_GEMM_32 || TD_HAS_FEW_REGISTERS(subgroup))
+        inputs /= 2;
+    td_dispatch gemm = pairs_dispatch(l->op, TD_KERNEL_GEMM, run);
+    gemm.form.constants.subgroup = subgroup;
+    gemm.buffers.gemm.inputs = l->op->in.span;
+    return emit_tiled(l, gemm, inputs, 2);
+}
+
+/* GEMM_MATRIX reads its input from the op's scratch: first the rows as f16, then their scales. */
+typedef struct f16_input {
+    td_span halves, row_scales;
+} f16_input;
+
+static f16_input f16_input_of(const td_op *op)
+{
+    uint64_t rows = (uint64_t)op->max_rows * td_matmul_inputs(&op->matmul);
+    td_span halves = op->scratch;
+    halves.size = rows * op->matmul.parts[0].matrix->cols * sizeof(uint16_t);
+    return (f16_input){halves, td_span_after(halves, rows * sizeof(float))};
+}
+
+static tandem_status emit_gemm_matrix(td_lowering *l, const part_run *run, td_variant variant)
+{
+    f16_input input = f16_input_of(l->op);
+    td_dispatch gemm = pairs_dispatch(l->op, TD_KERNEL_GEMM_MATRIX, run);
+    td_set_matrix_shape(l, &gemm.form.constants);
+    gemm.buffers.gemm_matrix.halves = input.halves;
+    gemm.buffers.gemm_matrix.row_scales = input.row_scales;
+    if (variant == TD_VARIANT_MATRIX_16)
+        return emit_tiled(l, gemm, 16, 1);
+    if (variant == TD_VARIANT_MATRIX_32)
+        return emit_tiled(l, gemm, 32, 2);
+    return emit_tiled(l, gemm, 64, 4);
+}
+
+static tandem_status emit_run(td_lowering *l, const part_run *run, td_variant variant)
+{
+    if (variant == TD_VARIANT_GEMV)
+        return emit_gemv(l, run);
+    if (TD_VARIANT_BIT(variant) & TD_MATRIX_VARIANTS)
+        return emit_gemm_matrix(l, run, variant);
+    return emit_gemm(l, run, variant);
 }
 
 tandem_status td_lower_pairs(td_lowering *l, const td_op *op, td_variant variant)
 {
-    td_kernel kernel = variant == TD_VARIANT_GEMV                     ? TD_KERNEL_GEMV
-                       : TD_VARIANT_BIT(variant) & TD_MATRIX_VARIANTS ? TD_KERNEL_GEMM_MATRIX
-                                                                      : TD_KERNEL_GEMM;
-    td_dispatch d = {.bindings = {op->table, [EXPERT_MAP] = op->matmul.expert_map,
-                                  op->out.span, [INPUTS] = op->in.span}};
-    if (kernel == TD_KERNEL_GEMM_MATRIX) {
-        uint64_t rows = (uint64_t)op->max_rows * td_matmul_inputs(&op->matmul);
-        uint32_t cols = op->matmul.parts[0].matrix->cols;
-        d.bindings[INPUTS] = d.bindings[EXTRA] = op->scratch;
-        d.bindings[INPUTS].size = rows * cols * 2;
-        d.bindings[EXTRA].offset += TD_ROUND_UP(d.bindings[INPUTS].size, TD_SPAN_ALIGN);
-        d.bindings[EXTRA].size = rows * sizeof(float);
-        TD_TRY(td_lower_halves(l, d.bindings[INPUTS], d.bindings[EXTRA], cols));
+    if (TD_VARIANT_BIT(variant) & TD_MATRIX_VARIANTS) {
+        f16_input input = f16_input_of(op);
+        TD_TRY(
+            td_lower_halves(l, input.halves, input.row_scales, op->matmul.parts[0].matrix->cols));
     }
-    for (uint32_t first = 0, parts = 1; first < op->matmul.part_count; first += parts) {
-        const td_matrix *leader = op->matmul.parts[first].matrix;
-        d.form = td_layout_form(kernel, leader->layout);
-        for (uint32_t slice = 0; slice < td_matrix_slices(leader); slice++) {
-            parts = bind_parts(l, first, slice, d.bindings);
-            d.args.pairs = args_for(op, first, parts, slice, d.bindings);
-            TD_TRY(kernel == TD_KERNEL_GEMV ? emit_gemv(l, d) : emit_gemm(l, d, variant));
+    part_run run = {.count = 1};
+    for (uint32_t first = 0; first < op->matmul.part_count; first += run.count) {
+        uint32_t slices = td_matrix_slices(op->matmul.parts[first].matrix);
+        for (uint32_t slice = 0; slice < slices; slice++) {
+            run = gather_parts(l, first, slice);
+            TD_TRY(emit_run(l, &run, variant));
         }
     }
     return TANDEM_OK;

@@ -8,6 +8,7 @@ typedef struct staging {
     tandem_error *err;
 } staging;
 
+/* Adds the copy, unless the list has one that covers it. */
 static tandem_status add_copy(td_bytes *list, td_copy copy, tandem_error *err)
 {
     const td_dispatch *known = (const td_dispatch *)list->data;
@@ -31,10 +32,18 @@ static tandem_status redirect(staging *s, td_span *span, bool is_written)
                                 s->err));
     span->buffer = buffer->shadow;
     uint64_t at = span->offset;
-    TD_TRY(add_copy(&s->before, (td_copy){buffer, buffer->shadow, at, at, span->size}, s->err));
-    if (is_written)
-        TD_TRY(add_copy(&s->after, (td_copy){buffer->shadow, buffer, at, at, span->size}, s->err));
-    return TANDEM_OK;
+    td_copy in = {.from = buffer,
+                  .to = buffer->shadow,
+                  .from_offset = at,
+                  .to_offset = at,
+                  .size = span->size};
+    TD_TRY(add_copy(&s->before, in, s->err));
+    if (!is_written)
+        return TANDEM_OK;
+    td_copy out = in;
+    out.from = buffer->shadow;
+    out.to = buffer;
+    return add_copy(&s->after, out, s->err);
 }
 
 static tandem_status redirect_all(staging *s, td_dispatch *dispatch)
@@ -43,7 +52,7 @@ static tandem_status redirect_all(staging *s, td_dispatch *dispatch)
         return redirect(s, &dispatch->gemm.in, false);
     const td_kernel_traits *traits = td_kernel_traits_of(dispatch->form.kernel);
     for (uint32_t i = 0; i < traits->bindings; i++)
-        TD_TRY(redirect(s, &dispatch->bindings[i], traits->written >> i & 1));
+        TD_TRY(redirect(s, &dispatch->buffers.bindings[i], traits->written >> i & 1));
     return TANDEM_OK;
 }
 

@@ -35,8 +35,8 @@ static tandem_status create_kernel(td_cl_device *gpu, const td_dispatch *dispatc
 
     cl_uint8 offsets = {{0}};
     for (uint32_t i = 0; i < traits->bindings; i++) {
-        cl_mem buffer = td_cl_handle(dispatch->bindings[i].buffer);
-        offsets.s[i] = (cl_uint)dispatch->bindings[i].offset;
+        cl_mem buffer = td_cl_handle(dispatch->buffers.bindings[i].buffer);
+        offsets.s[i] = (cl_uint)dispatch->buffers.bindings[i].offset;
         TD_TRY(TD_CL_CALL(&gpu->cl, err, SetKernelArg, *out, 2 + i, sizeof(cl_mem), &buffer));
     }
     TD_TRY(TD_CL_CALL(&gpu->cl, err, SetKernelArg, *out, 0, traits->args_bytes, &dispatch->args));

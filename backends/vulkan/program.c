@@ -54,7 +54,7 @@ static tandem_status record_dispatch(td_vk_device *gpu, td_program *program,
     VkPipeline pipeline;
     VkDescriptorSet set;
     TD_TRY(td_vk_pipeline(gpu, &dispatch->form, &pipeline, err));
-    TD_TRY(create_set(gpu, program, dispatch->bindings, &set, err));
+    TD_TRY(create_set(gpu, program, dispatch->buffers.bindings, &set, err));
 
     VkCommandBuffer commands = program->commands;
     gpu->vk.CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);

@@ -34,8 +34,8 @@
     X(16, LOOKUP_1, lookup_1)                                                         \
     X(17, LOOKUP_2, lookup_2)                                                         \
     X(18, LOOKUP_3, lookup_3)                                                         \
-    X(19, INPUTS, inputs) /* rows that a work-group multiplies, */                    \
-    X(20, TILES, tiles)   /* and tiles that it multiplies them by */                  \
+    X(19, INPUTS, inputs) /* input rows that a work-group takes */                    \
+    X(20, TILES, tiles)   /* weight tiles that a work-group takes */                  \
     X(21, KV_TYPE, kv_type)                                                           \
     X(22, HAS_HALVES, has_halves) /* GROUP is 16 */                                   \
     X(23, SUBGROUP, subgroup)     /* this many neighbours can shuffle; or 0 */        \
@@ -60,7 +60,7 @@ struct td_constants {
 #define TD_GPU_MAX_TILES 4U
 
 /* Subgroups of 8 are Intel's, whose invocations then have 128 registers. Kernels for them load
- * nothing ahead, and take at most half as many rows or slots. */
+ * nothing ahead, and take at most half as many rows. */
 #define TD_HAS_FEW_REGISTERS(subgroup) ((subgroup) == 8U)
 
 /* What MATMUL does with a sum: store it, or multiply it by the gate of what is there. */
