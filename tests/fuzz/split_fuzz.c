@@ -1,7 +1,7 @@
 /* Any reply, cut anywhere, splits as it does in one piece. The first two bytes pick the rules and
  * the size of the pieces. */
 #include "files.h"
-#include "server/split.h"
+#include "server/core/split.h"
 
 static bool is_same(cli_text a, cli_text b)
 {

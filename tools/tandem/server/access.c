@@ -5,7 +5,7 @@
 #include <strings.h>
 
 #include "common/cli.h"
-#include "server/values.h"
+#include "server/core/values.h"
 
 /* An empty key is a mistake, and must not leave the server open. */
 static bool add_keys(srv_access *access, const char *source, const cli_text *text)

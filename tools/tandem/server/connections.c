@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 #include "common/cli.h"
-#include "server/clock.h"
+#include "server/core/clock.h"
 
 struct srv_connection {
     srv_connection *next, **link;

@@ -7,9 +7,9 @@
 #include <strings.h>
 
 #include "common/cli.h"
-#include "server/clock.h"
+#include "server/core/clock.h"
+#include "server/core/values.h"
 #include "server/routes.h"
-#include "server/values.h"
 
 #define STACK_BYTES ((size_t)4 << 20) /* a chat template may take 1 MiB */
 #define HEADER_BYTES ((size_t)64 << 10)
@@ -93,7 +93,7 @@ static ssize_t read_reply(void *user, uint64_t position, char *buffer, size_t ro
     if (r->sent == x->reply.size && r->is_streaming) {
         r->sent = x->reply.size = 0;
         srv_connection_enter(x->server->connections, x->connection, SRV_WORKING);
-        r->is_streaming = srv_completion_stream(x->completion, &x->reply, &x->fault);
+        r->is_streaming = srv_generation_stream(x->generation, &x->reply, &x->fault);
     }
     srv_connection_enter(x->server->connections, x->connection, SRV_SENDING);
     size_t size = x->reply.size - r->sent < room ? x->reply.size - r->sent : room;
@@ -139,10 +139,11 @@ static enum MHD_Result respond(request *r, struct MHD_Connection *c)
     if (!x->fault.status && !r->is_preflight)
         srv_route_answer(x);
     if (x->fault.status)
-        srv_write_json(&x->reply, srv_fault_json(&x->fault));
+        srv_route_write_fault(x);
     r->has_answered = true;
-    r->is_streaming = x->completion && srv_completion_is_streamed(x->completion);
-    x->content_type = r->is_streaming ? "text/event-stream; charset=utf-8" : x->content_type;
+    r->is_streaming = x->generation && srv_generation_is_streamed(x->generation);
+    if (r->is_streaming)
+        x->content_type = "text/event-stream; charset=utf-8";
     srv_connection_enter(x->server->connections, x->connection, SRV_SENDING);
 
     unsigned status = x->fault.status ? x->fault.status : 200;
@@ -199,8 +200,11 @@ static void log_request(const request *r, bool was_sent)
               : was_sent      ? 200
                               : SRV_CLIENT_LEFT);
     srv_print(&line, " in %.3f s", srv_seconds() - r->started);
-    if (x->completion)
-        srv_completion_describe(x->completion, &line);
+    if (x->generation) {
+        srv_usage usage = srv_generation_usage(x->generation);
+        srv_print(&line, ", %lld prompt tokens (%lld cached), %lld generated", usage.prompt,
+                  usage.cached_prompt, usage.generated);
+    }
     fprintf(stderr, "tandem: %s\n", line.data);
     free(line.data);
 }
@@ -214,7 +218,7 @@ static void on_request_end(void *user, struct MHD_Connection *c, void **state,
     if (!r)
         return;
     log_request(r, how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
-    srv_completion_destroy(r->x.completion);
+    srv_generation_destroy(r->x.generation);
     srv_connection_hold(server->connections, r->x.connection, 0);
     srv_connection_enter(server->connections, r->x.connection, SRV_AWAITING);
     free(r->x.body.data);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/sampling.h"
-#include "server/values.h"
+#include "server/core/values.h"
 
 #define PLACEHOLDER "%NONCE%"
 

@@ -3,9 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/lookups.h"
+#include "server/core/values.h"
+#include "server/openai/lookups.h"
+#include "server/openai/openai.h"
 #include "server/page.h"
-#include "server/values.h"
 
 static void reply_json(srv_exchange *x, json_t *json)
 {
@@ -46,24 +47,14 @@ static void end_reading(srv_exchange *x)
     sem_post(&x->server->readers);
 }
 
-static void complete(srv_exchange *x, bool is_chat)
+static void generate(srv_exchange *x)
 {
     begin_reading(x);
-    x->completion = srv_completion_start(&x->server->served, x->server->relay, is_chat, x->body,
-                                         x->socket, &x->fault);
+    x->generation = srv_generation_start(x->route->protocol, &x->server->served, x->server->relay,
+                                         x->body, x->socket, &x->fault);
     end_reading(x);
-    if (x->completion && !srv_completion_is_streamed(x->completion))
-        reply_json(x, srv_completion_finish(x->completion, &x->fault));
-}
-
-static void chat_completions(srv_exchange *x)
-{
-    complete(x, true);
-}
-
-static void completions(srv_exchange *x)
-{
-    complete(x, false);
+    if (x->generation && !srv_generation_is_streamed(x->generation))
+        srv_generation_finish(x->generation, &x->reply, &x->fault);
 }
 
 static void tokenize(srv_exchange *x)
@@ -113,15 +104,15 @@ static void page(srv_exchange *x)
 }
 
 static const srv_route routes[] = {
-    {"POST", "/v1/chat/completions", chat_completions, false},
-    {"POST", "/v1/completions", completions, false},
-    {"GET", "/v1/models", models, false},
-    {"GET", "/v1/models/*", model, false},
-    {"POST", "/tokenize", tokenize, false},
-    {"POST", "/detokenize", detokenize, false},
-    {"GET", "/health", health, true},
-    {"GET", "/metrics", metrics, true},
-    {"GET", "/", page, true},
+    {"POST", "/v1/chat/completions", generate, .protocol = &srv_openai_chat},
+    {"POST", "/v1/completions", generate, .protocol = &srv_openai_completions},
+    {"GET", "/v1/models", models, .is_open = false},
+    {"GET", "/v1/models/*", model, .is_open = false},
+    {"POST", "/tokenize", tokenize, .is_open = false},
+    {"POST", "/detokenize", detokenize, .is_open = false},
+    {"GET", "/health", health, .is_open = true},
+    {"GET", "/metrics", metrics, .is_open = true},
+    {"GET", "/", page, .is_open = true},
 };
 
 const srv_route *srv_route_find(const char *path, const char **operand)
@@ -141,4 +132,13 @@ void srv_route_answer(srv_exchange *exchange)
 {
     if (exchange->route->is_open || is_serving(exchange))
         exchange->route->answer(exchange);
+}
+
+void srv_route_write_fault(srv_exchange *exchange)
+{
+    const srv_route *route = exchange->route;
+    if (route && route->protocol)
+        route->protocol->write_fault(&exchange->fault, false, &exchange->reply);
+    else
+        srv_openai_write_fault(&exchange->fault, false, &exchange->reply);
 }

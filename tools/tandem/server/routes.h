@@ -2,7 +2,7 @@
 #ifndef TD_SERVER_ROUTES_H
 #define TD_SERVER_ROUTES_H
 
-#include "server/completion.h"
+#include "server/core/generation.h"
 #include "server/server.h"
 
 /* One request and its response. */
@@ -18,12 +18,13 @@ typedef struct srv_exchange {
     const char *content_type;
     cli_text reply;
     cli_text security_policy;   /* of a page */
-    srv_completion *completion; /* if it is streamed, it has the reply */
+    srv_generation *generation; /* if it is streamed, it has the reply */
 } srv_exchange;
 
 typedef struct srv_route {
     const char *method, *path; /* a path that ends in * takes any rest */
     void (*answer)(srv_exchange *exchange);
+    const srv_protocol *protocol; /* of a route that generates text */
     bool is_open; /* it needs no key, is never refused for load, and is not logged */
 } srv_route;
 
@@ -31,5 +32,8 @@ const srv_route *srv_route_find(const char *path, const char **operand);
 
 /* Fills the reply or the fault. It may take as long as the model does. */
 void srv_route_answer(srv_exchange *exchange);
+
+/* Appends the fault to the reply, in the shape of the route's protocol. */
+void srv_route_write_fault(srv_exchange *exchange);
 
 #endif

@@ -9,7 +9,7 @@
 #include "common/result.h"
 #include "common/signals.h"
 #include "common/stats.h"
-#include "server/clock.h"
+#include "server/core/clock.h"
 #include "server/http.h"
 #include "server/listen.h"
 #include "server/serve_flags.h"
@@ -105,7 +105,7 @@ static int serve(srv_server *server, const srv_options *o, const char *url)
            !cli_take_interrupt())
         has_failed = tick(server, has_failed);
 
-    /* Clients get a moment to read why. The events must flow until the last job has ended. */
+    /* Clients get a moment to read why. The events must flow until the last request has ended. */
     srv_relay_stop(server->relay);
     end = srv_seconds() + 1;
     while (srv_relay_is_open(server->relay) ||

@@ -6,7 +6,7 @@
 
 #include "common/chat_template.h"
 #include "common/cli.h"
-#include "server/values.h"
+#include "server/core/values.h"
 
 /* As a browser sends it: in lower case, and with no path. */
 static const char *store_origin(const cli_flag *flag, const char *value, void *field,

@@ -6,10 +6,10 @@
 
 #include "server/access.h"
 #include "server/connections.h"
-#include "server/relay.h"
+#include "server/core/relay.h"
 
 typedef enum srv_state {
-    SRV_LOADING, /* only the main thread may touch `served` and `jobs` */
+    SRV_LOADING, /* only the main thread may touch `served` and `relay` */
     SRV_SERVING,
     SRV_DRAINING,
 } srv_state;

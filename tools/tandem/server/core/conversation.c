@@ -1,0 +1,85 @@
+#include "server/core/conversation.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "server/core/values.h"
+
+/* Some templates take only ids of their own kind, and a conversation may have begun elsewhere. */
+static void fit_id(const srv_call_form *form, json_t *holder, const char *key)
+{
+    const char *given = json_string_value(json_object_get(holder, key));
+    if (given && !(form && form->has_short_ids))
+        return;
+    uint64_t hash = 0xCBF29CE484222325U;
+    bool fits = given && strlen(given) == 9;
+    for (const char *c = given ? given : ""; *c; c++) {
+        hash = (hash ^ (uint8_t)*c) * 0x100000001B3U;
+        fits = fits && isalnum((uint8_t)*c);
+    }
+    char id[SRV_CALL_ID_SIZE];
+    srv_call_id(form, hash, id);
+    if (!fits)
+        srv_set(holder, key, json_string(id));
+}
+
+static bool fit_message(const srv_served *served, json_t *message, size_t index, srv_fault *fault)
+{
+    if (srv_is(json_object_get(message, "role"), "tool"))
+        fit_id(served->form, message, "tool_call_id");
+
+    const json_t *calls = json_object_get(message, "tool_calls");
+    for (size_t i = 0; i < json_array_size(calls); i++)
+        fit_id(served->form, json_array_get(calls, i), "id");
+    if (json_array_size(calls) == 0 || served->shows_calls)
+        return true;
+    char path[64];
+    snprintf(path, sizeof(path), "messages[%zu].tool_calls", index);
+    return srv_refuse(
+        fault, path,
+        "have no place in the chat template; start the server with a --chat-template that has one");
+}
+
+static bool check_variables(const cli_template *template, json_t *conversation,
+                            const char *tools_field, srv_fault *fault)
+{
+    const json_t *effort = json_object_get(conversation, "reasoning_effort");
+    if (effort && !tandem_chat_uses(template->chat, "reasoning_effort")) {
+        bool thinks = !srv_is(effort, "none");
+        if (thinks && !tandem_chat_uses(template->chat, "enable_thinking"))
+            return srv_refuse(fault, "reasoning_effort",
+                              "has no place in this model's chat template");
+        if (!json_object_get(conversation, "enable_thinking") &&
+            !json_object_get(json_object_get(conversation, "chat_template_kwargs"),
+                             "enable_thinking"))
+            srv_set(conversation, "enable_thinking", json_boolean(thinks));
+    }
+    if (json_array_size(json_object_get(conversation, "documents")) &&
+        !tandem_chat_uses(template->chat, "documents"))
+        return srv_refuse(fault, "documents", "have no place in this model's chat template");
+    if (cli_template_drops_tools(template, conversation))
+        return srv_refuse(fault, tools_field,
+                          "have no place in the chat template; start the server with a "
+                          "--chat-template that has one");
+    return true;
+}
+
+bool srv_conversation_render(const srv_served *served, json_t *conversation,
+                             const char *tools_field, tandem_prompt *out, srv_fault *fault)
+{
+    if (!served->template.chat)
+        return srv_refuse(fault, "messages",
+                          "need a chat template, and this model has none that works; send a "
+                          "prompt, or start the server with --chat-template");
+    if (!check_variables(&served->template, conversation, tools_field, fault))
+        return false;
+    const json_t *messages = json_object_get(conversation, "messages");
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        if (!fit_message(served, json_array_get(messages, i), i, fault))
+            return false;
+    }
+    tandem_error err;
+    return cli_template_render(&served->template, conversation, out, &err) ||
+           srv_blame(fault, &err, conversation, "messages");
+}

@@ -1,0 +1,13 @@
+/* From a conversation to its prompt, refusing what the template would drop. */
+#ifndef TD_SERVER_CORE_CONVERSATION_H
+#define TD_SERVER_CORE_CONVERSATION_H
+
+#include "server/core/fault.h"
+#include "server/core/served.h"
+
+/* `conversation` has "messages", "tools" and the rest as chat templates take them (docs/chat.md),
+ * and may be changed. `tools_field` is what the client called the tools, for faults. */
+bool srv_conversation_render(const srv_served *served, json_t *conversation,
+                             const char *tools_field, tandem_prompt *out, srv_fault *fault);
+
+#endif

@@ -1,0 +1,27 @@
+/* Why a request is not served. A protocol writes it in its own shape. */
+#ifndef TD_SERVER_CORE_FAULT_H
+#define TD_SERVER_CORE_FAULT_H
+
+#include <jansson.h>
+
+#include "tandem/tandem.h"
+
+#define SRV_CLIENT_LEFT 499U /* nginx's status for it; only the log sees it */
+
+typedef struct srv_fault {
+    unsigned status;  /* of HTTP; 0 if nothing is wrong */
+    const char *code; /* may be NULL */
+    char param[400], message[1100];
+} srv_fault;
+
+/* These return false. The first is a 400, whose message starts with the field's path. */
+__attribute__((format(printf, 3, 4))) bool srv_refuse(srv_fault *fault, const char *param,
+                                                      const char *format, ...);
+__attribute__((format(printf, 4, 5))) bool srv_fail(srv_fault *fault, unsigned status,
+                                                    const char *code, const char *format, ...);
+
+/* A failure of the library. It is the fault of the request's field that the message starts with, or
+ * else of `param`. */
+bool srv_blame(srv_fault *fault, const tandem_error *err, const json_t *request, const char *param);
+
+#endif

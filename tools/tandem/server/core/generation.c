@@ -1,0 +1,224 @@
+/* Turns the engine's tokens into the events of protocol.h. It runs on the connection's thread. */
+#include "server/core/generation.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/cli.h"
+#include "server/core/clock.h"
+#include "server/core/values.h"
+
+#define WATCH_MS 250          /* how soon a client that has left is noticed */
+#define KEEP_ALIVE_SECONDS 10 /* so that proxies do not close a stream that waits in the queue */
+
+typedef struct reply {
+    srv_split split;
+    size_t announced_calls;
+    bool has_started;
+} reply;
+
+struct srv_generation {
+    const srv_protocol *protocol;
+    srv_request request;
+    void *writer;
+    srv_subscription *subscription;
+
+    reply *replies;
+    size_t reply_count, open_replies;
+    srv_usage usage;
+
+    int socket;
+    double watched; /* when the socket was last looked at */
+};
+
+srv_generation *srv_generation_start(const srv_protocol *protocol, const srv_served *served,
+                                     srv_relay *relay, cli_text body, int socket, srv_fault *fault)
+{
+    srv_generation *g = cli_calloc(1, sizeof(*g));
+    *g = (srv_generation){.protocol = protocol, .socket = socket};
+    srv_request *request = &g->request;
+    g->writer = protocol->open(served, body, request, fault);
+    if (g->writer && srv_request_check_lengths(request, served->context, fault))
+        g->subscription = srv_subscription_start(relay, request, fault);
+    if (!g->subscription) {
+        srv_generation_destroy(g);
+        return NULL;
+    }
+
+    /* The tree may be many times the size of the body, and the queue long. */
+    json_object_clear(request->body);
+    g->reply_count = g->open_replies = request->prompt_count * request->replies_per_prompt;
+    g->replies = cli_calloc(g->reply_count, sizeof(reply));
+    for (size_t i = 0; i < request->prompt_count; i++)
+        g->usage.prompt += (json_int_t)request->prompts[i].count;
+    return g;
+}
+
+void srv_generation_destroy(srv_generation *generation)
+{
+    if (!generation)
+        return;
+    srv_subscription_destroy(generation->subscription);
+    if (generation->writer)
+        generation->protocol->close(generation->writer);
+    for (size_t i = 0; i < generation->reply_count; i++)
+        srv_split_free(&generation->replies[i].split);
+    free(generation->replies);
+    srv_request_free(&generation->request);
+    free(generation);
+}
+
+bool srv_generation_is_streamed(const srv_generation *generation)
+{
+    return generation->request.is_streamed;
+}
+
+srv_usage srv_generation_usage(const srv_generation *generation)
+{
+    return generation->usage;
+}
+
+/* Where the events of one reply go. After a fault, further events are dropped. */
+typedef struct outlet {
+    srv_generation *generation;
+    size_t reply;
+    cli_text *out;
+    srv_fault *fault;
+} outlet;
+
+static void emit(const outlet *to, srv_event event)
+{
+    event.reply = to->reply;
+    if (!to->fault->status)
+        to->generation->protocol->write(to->generation->writer, &event, to->out, to->fault);
+}
+
+/* Emits the text, if there is any, and empties it. */
+static void emit_text(const outlet *to, srv_event event, cli_text *text)
+{
+    event.text = text->data;
+    event.length = text->size;
+    if (text->size)
+        emit(to, event);
+    text->size = 0;
+}
+
+static void emit_calls(const outlet *to, reply *r)
+{
+    for (size_t i = 0; i < r->split.call_count; i++) {
+        srv_call *call = &r->split.calls[i];
+        if (i == r->announced_calls) {
+            char id[SRV_CALL_ID_SIZE];
+            srv_call_id(to->generation->request.rules.form, cli_random(), id);
+            emit(to, (srv_event){.kind = SRV_EVENT_CALL,
+                                 .text = call->name,
+                                 .length = strlen(call->name),
+                                 .call = i,
+                                 .call_id = id});
+            r->announced_calls++;
+        }
+        emit_text(to, (srv_event){.kind = SRV_EVENT_ARGUMENTS, .call = i}, &call->arguments);
+    }
+}
+
+static void emit_token(const outlet *to, reply *r, const tandem_event *token)
+{
+    srv_generation *g = to->generation;
+    bool was_reasoning = srv_split_is_reasoning(&r->split);
+    srv_split_push(&r->split, &g->request.rules, token->text, token->text_len,
+                   token->finish != TANDEM_FINISH_NONE);
+    g->usage.generated++;
+    if (was_reasoning || srv_split_is_reasoning(&r->split))
+        g->usage.reasoning++;
+
+    emit_text(to, (srv_event){.kind = SRV_EVENT_REASONING}, &r->split.reasoning);
+    emit_text(to, (srv_event){.kind = SRV_EVENT_TEXT}, &r->split.content);
+    emit_calls(to, r);
+    emit(to, (srv_event){.kind = SRV_EVENT_TOKEN, .token = token});
+}
+
+static srv_ending ending_of(const srv_generation *g, const reply *r, tandem_finish finish)
+{
+    if (g->request.is_scoring || finish == TANDEM_FINISH_LENGTH)
+        return SRV_ENDED_AT_LIMIT;
+    return srv_split_has_called(&r->split) ? SRV_ENDED_IN_CALLS : SRV_ENDED_TURN;
+}
+
+static void take_token(const outlet *to, const tandem_event *token)
+{
+    srv_generation *g = to->generation;
+    reply *r = &g->replies[to->reply];
+    if (token->finish == TANDEM_FINISH_ERROR) {
+        srv_blame(to->fault, token->error, NULL, srv_request_suspect(&g->request));
+        return;
+    }
+    if (token->finish == TANDEM_FINISH_CANCELLED) {
+        srv_fail(to->fault, 503, "shutting_down",
+                 "the server shut down before the reply had ended");
+        return;
+    }
+
+    if (!r->has_started) {
+        r->has_started = true;
+        if (to->reply % g->request.replies_per_prompt == 0)
+            g->usage.cached_prompt += (json_int_t)token->reused_prompt_tokens;
+        emit(to, (srv_event){.kind = SRV_EVENT_START, .token = token});
+    }
+    if (!g->request.is_scoring)
+        emit_token(to, r, token);
+    if (token->finish == TANDEM_FINISH_NONE)
+        return;
+    emit(to, (srv_event){.kind = SRV_EVENT_END, .ending = ending_of(g, r, token->finish)});
+    if (--g->open_replies == 0)
+        emit(to, (srv_event){.kind = SRV_EVENT_USAGE, .usage = g->usage});
+}
+
+static void watch_client(srv_generation *g, srv_fault *fault)
+{
+    double now = srv_seconds();
+    if (now < g->watched + WATCH_MS / 2e3)
+        return;
+    g->watched = now;
+    struct pollfd watch = {.fd = g->socket, .events = POLLRDHUP};
+    if (poll(&watch, 1, 0) > 0)
+        srv_fail(fault, SRV_CLIENT_LEFT, "client_left",
+                 "the connection was closed before the reply had ended");
+}
+
+/* Waits a little, and takes what has come. */
+static void take_tokens(srv_generation *g, cli_text *out, srv_fault *fault)
+{
+    srv_token *token = srv_subscription_take(g->subscription, WATCH_MS);
+    while (token) {
+        srv_token *next = token->next;
+        if (!fault->status)
+            take_token(&(outlet){g, token->reply, out, fault}, &token->event);
+        free(token);
+        token = next;
+    }
+    if (!fault->status && g->open_replies)
+        watch_client(g, fault);
+}
+
+bool srv_generation_stream(srv_generation *generation, cli_text *out, srv_fault *fault)
+{
+    size_t size_before = out->size;
+    double keep_alive_at = srv_seconds() + KEEP_ALIVE_SECONDS;
+    while (generation->open_replies && out->size == size_before) {
+        take_tokens(generation, out, fault);
+        if (fault->status) {
+            generation->protocol->write_fault(fault, true, out);
+            return false;
+        }
+        if (out->size == size_before && srv_seconds() > keep_alive_at)
+            srv_print(out, ":\n\n");
+    }
+    return generation->open_replies > 0;
+}
+
+void srv_generation_finish(srv_generation *generation, cli_text *out, srv_fault *fault)
+{
+    while (generation->open_replies && !fault->status)
+        take_tokens(generation, out, fault);
+}

@@ -1,0 +1,276 @@
+#include "server/core/relay.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/cli.h"
+#include "server/core/clock.h"
+
+/* Far apart, so that the replies of seed s are not those of seed s + 1 in another order. */
+#define SEED_STEP 0x9E3779B97F4A7C15U
+
+/* Tokens at once: as JSON, those that a slow reader has left take many times the room. */
+#define MOST_TAKEN 64U
+
+typedef struct reply_state {
+    srv_subscription *subscription;
+    tandem_request_id id; /* 0 unless it is with the engine */
+    double latest;        /* its start, or its latest token */
+    bool has_token, has_ended;
+} reply_state;
+
+struct srv_subscription {
+    srv_relay *relay;
+    srv_subscription *next, **link;
+    pthread_cond_t changed;
+    srv_token *first, **last;
+    size_t count, open, unsent;
+    reply_state replies[];
+};
+
+struct srv_relay {
+    tandem_engine *engine;
+    srv_metrics *metrics;
+    uint32_t max_queue;
+    pthread_mutex_t lock;
+    size_t arriving; /* replies that have been let in, and are not yet with the engine */
+    bool is_stopped;
+    srv_subscription *first;
+};
+
+srv_relay *srv_relay_create(tandem_engine *engine, uint32_t max_queue, srv_metrics *metrics)
+{
+    srv_relay *relay = cli_calloc(1, sizeof(*relay));
+    *relay = (srv_relay){.engine = engine, .metrics = metrics, .max_queue = max_queue};
+    pthread_mutex_init(&relay->lock, NULL);
+    return relay;
+}
+
+void srv_relay_destroy(srv_relay *relay)
+{
+    if (!relay)
+        return;
+    pthread_mutex_destroy(&relay->lock);
+    free(relay);
+}
+
+static const void *keep(char **at, const void *data, size_t size)
+{
+    *at += size;
+    return size ? memcpy(*at - size, data, size) : NULL;
+}
+
+static srv_token *copy(const tandem_event *event)
+{
+    size_t error = event->error ? sizeof(tandem_error) : 0;
+    size_t likeliest = event->logprob_count * sizeof(tandem_logprob);
+    size_t scores = event->prompt_logprob_count * (sizeof(tandem_logprob) + likeliest);
+    srv_token *token =
+        cli_calloc(1, sizeof(*token) + error + likeliest + scores + event->text_len + 1);
+    char *at = (char *)(token + 1);
+    token->event = *event;
+    token->event.error = keep(&at, event->error, error);
+    token->event.logprobs = keep(&at, event->logprobs, likeliest);
+    token->event.prompt_logprobs = keep(&at, event->prompt_logprobs, scores);
+    token->event.text = keep(&at, event->text, event->text_len + 1);
+    return token;
+}
+
+static void deliver(srv_relay *relay, const tandem_event *event, double now)
+{
+    reply_state *s = event->user;
+    srv_subscription *subscription = s->subscription;
+    srv_token *token = copy(event);
+    token->reply = (size_t)(s - subscription->replies);
+    if (event->token >= 0)
+        srv_metrics_token(relay->metrics, now - s->latest, !s->has_token);
+    s->latest = now;
+    s->has_token = true;
+
+    pthread_mutex_lock(&relay->lock);
+    *subscription->last = token;
+    subscription->last = &token->next;
+    s->has_ended = event->finish != TANDEM_FINISH_NONE;
+    if (s->has_ended)
+        subscription->open--;
+    pthread_cond_signal(&subscription->changed);
+    pthread_mutex_unlock(&relay->lock);
+}
+
+void srv_relay_pump(srv_relay *relay, int duration_ms)
+{
+    for (double now = srv_seconds(), end = now + duration_ms / 1e3; now < end;) {
+        const tandem_event *event;
+        tandem_status status =
+            tandem_engine_poll(relay->engine, (int)ceil((end - now) * 1e3), &event, NULL);
+        now = srv_seconds();
+        if (status == TANDEM_E_NO_MEMORY)
+            cli_out_of_memory();
+        if (status == TANDEM_OK)
+            deliver(relay, event, now);
+    }
+}
+
+/* Called locked. */
+static void cancel(srv_subscription *subscription)
+{
+    for (const reply_state *s = subscription->replies;
+         s < subscription->replies + subscription->count; s++) {
+        if (s->id && !s->has_ended)
+            tandem_engine_cancel(subscription->relay->engine, s->id);
+    }
+}
+
+void srv_relay_stop(srv_relay *relay)
+{
+    pthread_mutex_lock(&relay->lock);
+    relay->is_stopped = true;
+    for (srv_subscription *subscription = relay->first; subscription;
+         subscription = subscription->next)
+        cancel(subscription);
+    pthread_mutex_unlock(&relay->lock);
+}
+
+bool srv_relay_is_open(srv_relay *relay)
+{
+    pthread_mutex_lock(&relay->lock);
+    const srv_subscription *subscription = relay->first;
+    while (subscription && subscription->open == 0)
+        subscription = subscription->next;
+    bool are_open = subscription || relay->arriving;
+    pthread_mutex_unlock(&relay->lock);
+    return are_open;
+}
+
+static srv_subscription *create(srv_relay *relay, size_t count)
+{
+    srv_subscription *subscription =
+        cli_calloc(1, sizeof(*subscription) + count * sizeof(reply_state));
+    subscription->relay = relay;
+    subscription->count = subscription->open = subscription->unsent = count;
+    subscription->last = &subscription->first;
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&subscription->changed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+
+    pthread_mutex_lock(&relay->lock);
+    subscription->link = &relay->first;
+    subscription->next = relay->first;
+    if (subscription->next)
+        subscription->next->link = &subscription->next;
+    relay->first = subscription;
+    pthread_mutex_unlock(&relay->lock);
+    return subscription;
+}
+
+static bool refuse_stopped(srv_fault *fault)
+{
+    return srv_fail(fault, 503, "shutting_down", "the server is shutting down");
+}
+
+/* A request that finds any room in the queue is let in whole. */
+static bool admit(srv_relay *relay, size_t count, srv_fault *fault)
+{
+    tandem_stats stats = {.size = sizeof(stats)};
+    pthread_mutex_lock(&relay->lock);
+    tandem_engine_stats(relay->engine, &stats);
+    size_t waiting = stats.waiting_requests + relay->arriving;
+    bool is_stopped = relay->is_stopped, has_room = !is_stopped && waiting < relay->max_queue;
+    if (has_room)
+        relay->arriving += count;
+    pthread_mutex_unlock(&relay->lock);
+    if (is_stopped)
+        return refuse_stopped(fault);
+    return has_room || srv_fail(fault, 429, "queue_full",
+                                "%zu requests are waiting already; try again later", waiting);
+}
+
+/* Unlocked while the engine takes it, since a grammar may be slow to compile. */
+static bool submit(srv_subscription *subscription, const srv_request *request, size_t index,
+                   srv_fault *fault)
+{
+    srv_relay *relay = subscription->relay;
+    reply_state *s = &subscription->replies[index];
+    s->subscription = subscription;
+    s->latest = srv_seconds();
+    tandem_request_params params = request->params;
+    params.prompt = request->prompts[index / request->replies_per_prompt].ids;
+    params.prompt_len = request->prompts[index / request->replies_per_prompt].count;
+    params.seed += index % request->replies_per_prompt * SEED_STEP;
+    params.grammar = request->grammar;
+    params.user = s;
+    tandem_request_id id;
+    tandem_error err;
+    if (tandem_engine_submit(relay->engine, &params, &id, &err))
+        return srv_blame(fault, &err, request->body, srv_request_suspect(request));
+
+    pthread_mutex_lock(&relay->lock);
+    s->id = id;
+    subscription->unsent--;
+    relay->arriving--;
+    bool is_stopped = relay->is_stopped;
+    pthread_mutex_unlock(&relay->lock);
+    return !is_stopped || refuse_stopped(fault);
+}
+
+srv_subscription *srv_subscription_start(srv_relay *relay, const srv_request *request,
+                                         srv_fault *fault)
+{
+    size_t count = request->prompt_count * request->replies_per_prompt;
+    if (!admit(relay, count, fault))
+        return NULL;
+    srv_subscription *subscription = create(relay, count);
+    for (size_t i = 0; i < count; i++) {
+        if (!submit(subscription, request, i, fault)) {
+            srv_subscription_destroy(subscription);
+            return NULL;
+        }
+    }
+    return subscription;
+}
+
+srv_token *srv_subscription_take(srv_subscription *subscription, int timeout_ms)
+{
+    double end = srv_seconds() + timeout_ms / 1e3;
+    struct timespec deadline = {(time_t)end, (long)((end - floor(end)) * 1e9)};
+    pthread_mutex_lock(&subscription->relay->lock);
+    for (int late = 0; !subscription->first && !late;)
+        late =
+            pthread_cond_timedwait(&subscription->changed, &subscription->relay->lock, &deadline);
+    srv_token *tokens = subscription->first, **cut = &tokens;
+    for (size_t i = 0; *cut && i < MOST_TAKEN; i++)
+        cut = &(*cut)->next;
+    subscription->first = *cut;
+    *cut = NULL;
+    if (!subscription->first)
+        subscription->last = &subscription->first;
+    pthread_mutex_unlock(&subscription->relay->lock);
+    return tokens;
+}
+
+void srv_subscription_destroy(srv_subscription *subscription)
+{
+    if (!subscription)
+        return;
+    pthread_mutex_lock(&subscription->relay->lock);
+    subscription->open -= subscription->unsent;
+    subscription->relay->arriving -= subscription->unsent;
+    cancel(subscription);
+    while (subscription->open)
+        pthread_cond_wait(&subscription->changed, &subscription->relay->lock);
+    *subscription->link = subscription->next;
+    if (subscription->next)
+        subscription->next->link = subscription->link;
+    pthread_mutex_unlock(&subscription->relay->lock);
+
+    for (srv_token *token = subscription->first, *next; token; token = next) {
+        next = token->next;
+        free(token);
+    }
+    pthread_cond_destroy(&subscription->changed);
+    free(subscription);
+}

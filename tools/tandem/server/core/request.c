@@ -1,0 +1,115 @@
+#include "server/core/request.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/cli.h"
+#include "server/core/conversation.h"
+
+void srv_request_reserve(srv_request *request, size_t prompt_count)
+{
+    request->prompts = cli_calloc(prompt_count, sizeof(srv_prompt));
+}
+
+static void copy_tokens(srv_prompt *prompt, const tandem_tokens *tokens)
+{
+    prompt->count = tokens->count;
+    prompt->ids = cli_calloc(tokens->count, sizeof(int32_t));
+    if (tokens->count)
+        memcpy(prompt->ids, tokens->ids, tokens->count * sizeof(int32_t));
+}
+
+bool srv_request_add_text(srv_request *request, const srv_served *served, const char *text,
+                          size_t length, srv_fault *fault)
+{
+    srv_prompt *prompt = &request->prompts[request->prompt_count++];
+    cli_text_append(&prompt->text, text, length);
+    tandem_tokens tokens;
+    tandem_error err;
+    if (tandem_model_tokenize(served->model, text, length, 0, &tokens, &err))
+        return srv_blame(fault, &err, request->body, request->prompt_field);
+    copy_tokens(prompt, &tokens);
+    tandem_tokens_free(&tokens);
+    return true;
+}
+
+bool srv_request_add_ids(srv_request *request, const srv_served *served, int32_t *ids, size_t count,
+                         srv_fault *fault)
+{
+    srv_prompt *prompt = &request->prompts[request->prompt_count++];
+    prompt->ids = ids;
+    prompt->count = count;
+    tandem_text text;
+    tandem_error err;
+    if (tandem_model_detokenize(served->model, ids, count, TANDEM_TOKENIZE_NO_SPECIAL, &text, &err))
+        return srv_blame(fault, &err, request->body, request->prompt_field);
+    cli_text_append(&prompt->text, text.text, text.text_len);
+    tandem_text_free(&text);
+    return true;
+}
+
+static bool ends_in(const tandem_prompt *prompt, const char *text)
+{
+    size_t end = prompt->text_len, length = strlen(text);
+    while (end && (prompt->text[end - 1] == '\n' || prompt->text[end - 1] == ' '))
+        end--;
+    return end >= length && memcmp(prompt->text + end - length, text, length) == 0;
+}
+
+/* A template may open the reasoning itself, or close it to turn thinking off. */
+static srv_thinking thinking_after(const tandem_prompt *prompt, const srv_served *served)
+{
+    if (ends_in(prompt, SRV_THINK))
+        return SRV_IS_THINKING;
+    if (served->can_think && !ends_in(prompt, SRV_THINK_END))
+        return SRV_MAY_THINK;
+    return SRV_NO_THINKING;
+}
+
+bool srv_request_add_conversation(srv_request *request, const srv_served *served,
+                                  json_t *conversation, const char *tools_field, srv_fault *fault)
+{
+    tandem_prompt prompt;
+    if (!srv_conversation_render(served, conversation, tools_field, &prompt, fault))
+        return false;
+    copy_tokens(&request->prompts[request->prompt_count++], &prompt.tokens);
+    request->rules.thinking = thinking_after(&prompt, served);
+    tandem_prompt_free(&prompt);
+    return true;
+}
+
+bool srv_request_check_lengths(const srv_request *request, uint32_t context, srv_fault *fault)
+{
+    for (size_t i = 0; i < request->prompt_count; i++) {
+        size_t count = request->prompts[i].count;
+        if (count == 0)
+            return srv_refuse(fault, request->prompt_field, "must have at least one token");
+        if (count >= context) {
+            srv_refuse(fault, request->prompt_field,
+                       "came to %zu tokens, but the maximum context length is %u tokens, the reply "
+                       "included; send less",
+                       count, context);
+            fault->code = "context_length_exceeded";
+            return false;
+        }
+    }
+    return true;
+}
+
+const char *srv_request_suspect(const srv_request *request)
+{
+    return request->grammar ? request->grammar_field : request->prompt_field;
+}
+
+void srv_request_free(srv_request *request)
+{
+    for (size_t i = 0; i < request->prompt_count; i++) {
+        free(request->prompts[i].ids);
+        free(request->prompts[i].text.data);
+    }
+    free(request->prompts);
+    free(request->grammar);
+    cli_sampling_free(&request->lists);
+    json_decref(request->rules.openers);
+    json_decref(request->body);
+}

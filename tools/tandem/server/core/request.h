@@ -1,0 +1,55 @@
+/* A request for text, in no protocol's terms: what a protocol reads a body into. */
+#ifndef TD_SERVER_CORE_REQUEST_H
+#define TD_SERVER_CORE_REQUEST_H
+
+#include "common/sampling.h"
+#include "server/core/fault.h"
+#include "server/core/served.h"
+#include "server/core/split.h"
+
+typedef struct srv_prompt {
+    int32_t *ids;
+    size_t count;
+    cli_text text; /* empty for a conversation */
+} srv_prompt;
+
+/* Its replies are numbered through: those to the first prompt, then those to the second. */
+typedef struct srv_request {
+    srv_prompt *prompts;
+    size_t prompt_count;
+    uint32_t replies_per_prompt;
+    bool is_streamed;
+    bool is_scoring; /* only the prompts matter: the one token that the engine gives is dropped */
+
+    tandem_request_params params; /* all but the prompt and the grammar */
+    cli_sampling_lists lists;     /* what `params` points to */
+    char *grammar;                /* NULL for free text */
+    srv_split_rules rules;
+
+    /* For faults, which name fields as the client spelled them. */
+    json_t *body;
+    const char *prompt_field, *grammar_field;
+} srv_request;
+
+/* These give a request its prompts. First say how many there will be. */
+void srv_request_reserve(srv_request *request, size_t prompt_count);
+bool srv_request_add_text(srv_request *request, const srv_served *served, const char *text,
+                          size_t length, srv_fault *fault);
+
+/* Takes over `ids`. */
+bool srv_request_add_ids(srv_request *request, const srv_served *served, int32_t *ids, size_t count,
+                         srv_fault *fault);
+
+/* Also notes whether the reply may begin with reasoning. conversation.h has the arguments. */
+bool srv_request_add_conversation(srv_request *request, const srv_served *served,
+                                  json_t *conversation, const char *tools_field, srv_fault *fault);
+
+/* Whether each prompt has tokens, and leaves room for a reply. */
+bool srv_request_check_lengths(const srv_request *request, uint32_t context, srv_fault *fault);
+
+/* The field to name for a fault that the engine finds and does not place. */
+const char *srv_request_suspect(const srv_request *request);
+
+void srv_request_free(srv_request *request);
+
+#endif

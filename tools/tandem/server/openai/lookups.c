@@ -1,0 +1,96 @@
+#include "server/openai/lookups.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/sampling.h"
+#include "server/core/conversation.h"
+#include "server/core/values.h"
+#include "server/openai/read.h"
+#include "server/openai/tables.h"
+
+static json_t *describe(const srv_served *served)
+{
+    return srv_pack("{sssssIsssI}", "id", served->name, "object", "model", "created",
+                    served->created, "owned_by", "tandem", "max_model_len",
+                    (json_int_t)served->context);
+}
+
+json_t *srv_list_models(const srv_served *served)
+{
+    return srv_pack("{sss[o]}", "object", "list", "data", describe(served));
+}
+
+json_t *srv_get_model(const srv_served *served, const char *name, srv_fault *fault)
+{
+    if (strcmp(name, served->name) == 0)
+        return describe(served);
+    srv_refuse(fault, "model", "must be %s, which is the only one here", served->name);
+    fault->status = 404;
+    fault->code = "model_not_found";
+    return NULL;
+}
+
+static bool tokenize(const srv_served *served, json_t *request, tandem_prompt *out,
+                     srv_fault *fault)
+{
+    static const char *const for_chat[] = {"messages", "tools", "chat_template_kwargs",
+                                           "add_generation_prompt"};
+    const json_t *text = json_object_get(request, "prompt"),
+                 *marks = json_object_get(request, "add_special_tokens");
+    if (!text && !json_object_get(request, "messages"))
+        return srv_refuse(fault, "prompt", "or messages is required");
+    if (!text && marks)
+        return srv_refuse(fault, "add_special_tokens", "goes with prompt, not with messages");
+    if (!text)
+        return srv_openai_respell(request, fault) &&
+               srv_conversation_render(served, request, "tools", out, fault);
+    for (size_t i = 0; i < sizeof(for_chat) / sizeof(for_chat[0]); i++) {
+        if (json_object_get(request, for_chat[i]))
+            return srv_refuse(fault, for_chat[i], "cannot go with prompt");
+    }
+    tandem_error err;
+    return !tandem_model_tokenize(served->model, json_string_value(text), json_string_length(text),
+                                  json_is_false(marks) ? TANDEM_TOKENIZE_NO_BOS : 0, &out->tokens,
+                                  &err) ||
+           srv_blame(fault, &err, NULL, "prompt");
+}
+
+void srv_tokenize(const srv_served *served, cli_text body, cli_text *out, srv_fault *fault)
+{
+    json_t *request = srv_parse(body, srv_tokenize_fields, fault);
+    tandem_prompt prompt = {0};
+    if (request && tokenize(served, request, &prompt, fault)) {
+        srv_print(out, "{\"count\":%zu,\"max_model_len\":%u,\"tokens\":[", prompt.tokens.count,
+                  served->context);
+        for (size_t i = 0; i < prompt.tokens.count; i++)
+            srv_print(out, i ? ",%d" : "%d", prompt.tokens.ids[i]);
+        srv_print(out, "]}");
+    }
+    tandem_prompt_free(&prompt);
+    json_decref(request);
+}
+
+json_t *srv_detokenize(const srv_served *served, cli_text body, srv_fault *fault)
+{
+    json_t *request = srv_parse(body, srv_detokenize_fields, fault), *reply = NULL;
+    if (!request)
+        return NULL;
+    const json_t *list = json_object_get(request, "tokens");
+    unsigned flags = json_is_true(json_object_get(request, "skip_special_tokens"))
+                         ? TANDEM_TOKENIZE_NO_SPECIAL
+                         : 0;
+    int32_t *ids = cli_read_ids(list);
+    tandem_text text = {0};
+    tandem_error err;
+    if (!ids)
+        srv_refuse(fault, "tokens", "must be a list of token ids");
+    else if (tandem_model_detokenize(served->model, ids, json_array_size(list), flags, &text, &err))
+        srv_blame(fault, &err, NULL, "tokens");
+    else
+        reply = srv_pack("{ss%}", "prompt", text.text, text.text_len);
+    tandem_text_free(&text);
+    free(ids);
+    json_decref(request);
+    return reply;
+}
