@@ -1,6 +1,6 @@
 /* One of the CPU's two in-order queues, with the thread that works through it. Submitting never
- * waits, however far behind that thread is: a late CPU must not hold up whoever also feeds a GPU.
- */
+ * waits, however far behind that thread is: a late CPU must not hold up whoever also feeds
+ * a GPU. */
 #ifndef TD_CPU_QUEUE_H
 #define TD_CPU_QUEUE_H
 

@@ -2,8 +2,8 @@
  *
  * There is no kernel for each weight format. A format is repacked into a layout, the layout becomes
  * constants, and the driver compiles the one kernel for those. This file has the portable MATMUL,
- * which is one dispatch for each slice of each part. The other variants are in pairs.c and blas.c.
- */
+ * which is one dispatch for each slice of each part. The other variants are in pairs.c
+ * and blas.c. */
 #include <string.h>
 
 #include "gpu/lower.h"

@@ -45,8 +45,8 @@ static cl_event event_of(td_cl_device *gpu, td_ticket ticket)
     return events->serial == ticket.serial ? events->last : NULL;
 }
 
-/* OpenCL has no code for a lost device, and leaves a context undefined once a command has failed.
- */
+/* OpenCL has no code for a lost device, and leaves a context undefined once a command
+ * has failed. */
 static tandem_status as_loss(tandem_status status, tandem_error *err)
 {
     if (!status)
@@ -69,8 +69,8 @@ static tandem_status begin(td_cl_device *gpu, td_ticket after, td_ticket ticket,
                       1, &other, NULL);
 }
 
-/* Without the flush a driver may hold the commands back, while the host or the other queue waits.
- */
+/* Without the flush a driver may hold the commands back, while the host or the other
+ * queue waits. */
 static tandem_status end(td_cl_device *gpu, td_ticket ticket, tandem_status status,
                          tandem_error *err)
 {

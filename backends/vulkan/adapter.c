@@ -7,8 +7,8 @@
 #define MAX_PHYSICAL_DEVICES 32U
 #define MAX_FAMILIES 16U
 
-/* lavapipe silently ends an invocation's loops after this many rounds in all (seen in Mesa 22.3).
- */
+/* lavapipe silently ends an invocation's loops after this many rounds in all (seen in
+ * Mesa 22.3). */
 #define LAVAPIPE_LOOP_ROUNDS 65535U
 
 bool td_vk_has_extension(const td_vk *vk, VkPhysicalDevice handle, const char *name)

@@ -171,8 +171,8 @@ TANDEM_API tandem_status tandem_engine_poll(tandem_engine *engine, int timeout_m
                                             const tandem_event **out, tandem_error *err);
 
 /* A descriptor for poll(2) and event loops. It is readable from when an event arrives until
- * tandem_engine_poll() has returned TANDEM_E_TIMEOUT. Never read or close it: it is the engine's.
- */
+ * tandem_engine_poll() has returned TANDEM_E_TIMEOUT. Never read or close it: it is
+ * the engine's. */
 TANDEM_API tandem_status tandem_engine_descriptor(tandem_engine *engine, int *out,
                                                   tandem_error *err);
 

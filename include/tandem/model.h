@@ -48,8 +48,8 @@ TANDEM_API tandem_status tandem_model_tokenize(const tandem_model *model, const 
 TANDEM_API uint32_t tandem_model_vocab_size(const tandem_model *model);
 
 /* A token's bytes, without a NUL. They need not be whole characters, and live as long as the model.
- * A control token has its spelling, or with TANDEM_TOKENIZE_NO_SPECIAL none; nor has an unknown id.
- */
+ * A control token has its spelling, or with TANDEM_TOKENIZE_NO_SPECIAL none; nor has an
+ * unknown id. */
 TANDEM_API const char *tandem_model_token_bytes(const tandem_model *model, int32_t token,
                                                 unsigned flags, size_t *out_len);
 

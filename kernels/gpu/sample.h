@@ -1,5 +1,5 @@
-/* SAMPLE. Grid: 1, rows. An invocation's *column* is every TD_GROUP_SIZE-th token from its own on.
- */
+/* SAMPLE. Grid: 1, rows. An invocation's *column* is every TD_GROUP_SIZE-th token from its
+ * own on. */
 #include "abi/noise.h"
 #include "gpu/group.h"
 

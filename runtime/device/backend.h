@@ -92,8 +92,8 @@ struct td_backend {
     tandem_status (*open)(const td_device_info *info, td_device **out, tandem_error *err);
     void (*close)(td_device *dev);
 
-    /* `borrow` is NULL, or on the CPU memory to wrap. The contents of a new buffer are undefined.
-     */
+    /* `borrow` is NULL, or on the CPU memory to wrap. The contents of a new buffer
+     * are undefined. */
     tandem_status (*buffer_create)(td_device *dev, td_memory kind, uint64_t bytes, void *borrow,
                                    td_buffer **out, tandem_error *err);
     void (*buffer_destroy)(td_device *dev, td_buffer *buffer);

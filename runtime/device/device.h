@@ -1,6 +1,6 @@
 /* The checking front end over every backend; backend.h has each call's contract.
- * Errors name the device. Destroy calls take NULL, and need the device to be done with the object.
- */
+ * Errors name the device. Destroy calls take NULL, and need the device to be done with
+ * the object. */
 #ifndef TD_DEVICE_DEVICE_H
 #define TD_DEVICE_DEVICE_H
 

@@ -9,8 +9,8 @@
  * table, of the CPU's partials, and of the rows that it hands off. */
 #include "exec/internal.h"
 
-/* Migrated pages are complete by now, but only this ticket makes them visible to the other queue.
- */
+/* Migrated pages are complete by now, but only this ticket makes them visible to the
+ * other queue. */
 static td_ticket take_earlier_moves(td_exec *exec, uint32_t site)
 {
     td_ticket moves = exec->sites[site].earlier_moves;
@@ -123,8 +123,8 @@ static tandem_status upload_table(td_exec *exec, uint32_t index, td_program_key 
     return td_copy_on_site(exec, index, "table", err);
 }
 
-/* For segments on one site. *has_table says whether the site has the key's table, and is then set.
- */
+/* For segments on one site. *has_table says whether the site has the key's table, and is
+ * then set. */
 static tandem_status run_program(td_exec *exec, td_program_key key, bool *has_table, td_label label,
                                  tandem_error *err)
 {

@@ -8,8 +8,8 @@
 
 #define TD_FETCH_AGAIN "download the model again"
 
-/* Fails, saying which, if a file that starts with `head` is of a kind that failed downloads leave.
- */
+/* Fails, saying which, if a file that starts with `head` is of a kind that failed
+ * downloads leave. */
 tandem_status td_refuse_impostor(const char *path, const char *head, size_t size,
                                  tandem_error *err);
 

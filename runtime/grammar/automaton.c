@@ -91,8 +91,8 @@ static place inside_call(td_automaton *a, place back, td_node_id rule)
     return frame ? (place)*frame << 32 | rule : TD_DEAD;
 }
 
-/* Follows the pending places to those that take a byte, and appends these. Whether it met the end.
- */
+/* Follows the pending places to those that take a byte, and appends these. Whether it met
+ * the end. */
 static bool close_over(td_automaton *a)
 {
     bool may_end = false;

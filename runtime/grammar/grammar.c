@@ -20,8 +20,8 @@ typedef struct reader {
 
 static td_node_id shape(reader *r, json_t *json, td_node_id next);
 
-/* Notes the text, for the control tokens in it. NULL unless it has 1 to `most` bytes, and no NUL.
- */
+/* Notes the text, for the control tokens in it. NULL unless it has 1 to `most` bytes, and
+ * no NUL. */
 static const char *text_of(reader *r, const json_t *json, size_t most)
 {
     const char *text = json_string_value(json);

@@ -140,8 +140,8 @@ unsigned td_schema_types(td_net *net, const json_t *schema)
     return types;
 }
 
-/* Reads one step of a JSON pointer in a URI's fragment. Gives its end, or NULL if it is too long.
- */
+/* Reads one step of a JSON pointer in a URI's fragment. Gives its end, or NULL if it is
+ * too long. */
 static const char *read_step(const char *at, char step[256])
 {
     size_t length = 0;

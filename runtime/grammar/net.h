@@ -59,8 +59,8 @@ td_node_id td_net_hole(td_net *net);
 td_node_id td_net_fill(td_net *net, td_node_id hole, td_node_id a, td_node_id b);
 
 /* Cuts off every way from which the end cannot be reached, among the nodes from `first` on. Those
- * must be complete, and lead to no earlier one but TD_RETURN. False if `start` is left with none.
- */
+ * must be complete, and lead to no earlier one but TD_RETURN. False if `start` is left
+ * with none. */
 bool td_net_prune(td_net *net, size_t first, td_node_id start);
 
 static inline size_t td_net_count(const td_net *net)

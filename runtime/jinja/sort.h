@@ -1,5 +1,5 @@
-/* Python's sorted(). qsort() is not stable, and a comparison that fails could not jump out of it.
- */
+/* Python's sorted(). qsort() is not stable, and a comparison that fails could not jump out
+ * of it. */
 #ifndef TD_JINJA_SORT_H
 #define TD_JINJA_SORT_H
 

@@ -85,8 +85,8 @@ td_page_move td_kv_begin_move(td_kv *kv, const td_kv_sequence *sequence, uint32_
 /* The table names the new page, and the old one is let go. */
 void td_kv_end_move(td_kv *kv, td_kv_sequence *sequence, const td_page_move *move);
 
-/* Whether the sequence still has all that a row at `position` sees, which a window may have let go.
- */
+/* Whether the sequence still has all that a row at `position` sees, which a window may have
+ * let go. */
 bool td_kv_can_resume_at(const td_kv *kv, const td_kv_sequence *sequence, uint32_t position);
 
 /* Gives an empty sequence the first `tokens` of another: whole pages, at which it can resume. */

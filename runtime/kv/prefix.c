@@ -40,8 +40,8 @@ static void link_newest(td_prefix_index *index, td_prefix *prefix)
     index->count++;
 }
 
-/* Marks the references to its pages, from number `first` in the tables on, as the index's or not.
- */
+/* Marks the references to its pages, from number `first` in the tables on, as the index's
+ * or not. */
 static void set_kept(td_kv *kv, const td_prefix *prefix, uint32_t first, bool is_kept)
 {
     for (uint32_t group = 0; group < kv->group_count; group++) {
@@ -164,8 +164,8 @@ void td_prefix_keep(td_prefix_index *index, td_kv *kv, td_text text)
     }
 }
 
-/* Where to cut so that the prefix lets go of `count` idle pages of the pool, or of all that it has.
- */
+/* Where to cut so that the prefix lets go of `count` idle pages of the pool, or of all that
+ * it has. */
 static uint32_t cut_for(const td_pool *pool, const td_page_table *table, td_tier tier,
                         uint32_t count)
 {

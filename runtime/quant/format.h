@@ -1,5 +1,5 @@
-/* The weight formats of model files. Adding one takes a row in format.c and a function in unpack.c.
- */
+/* The weight formats of model files. Adding one takes a row in format.c and a function
+ * in unpack.c. */
 #ifndef TD_QUANT_FORMAT_H
 #define TD_QUANT_FORMAT_H
 

@@ -4,8 +4,8 @@
 #include "reference/judge.h"
 #include "reference/pool.h"
 
-/* An f32 score is off by this share of its size, and exp() turns that into a share of its weight.
- */
+/* An f32 score is off by this share of its size, and exp() turns that into a share of
+ * its weight. */
 #define F32_SCORES 1e-6
 
 /* A KV head's token, decoded once. */

@@ -1,5 +1,5 @@
-/* The scenes that both the self-test and `tandem conform` play. Zero is each field's plain choice.
- */
+/* The scenes that both the self-test and `tandem conform` play. Zero is each field's
+ * plain choice. */
 #ifndef TD_REFERENCE_SCENES_H
 #define TD_REFERENCE_SCENES_H
 

@@ -14,8 +14,8 @@ typedef struct td_curve {
     double x[TD_CURVE_POINTS], ns[TD_CURVE_POINTS];
 } td_curve;
 
-/* Rotation, append and attention for decode rows: by_tokens(sum of their contexts) + row_ns each.
- */
+/* Rotation, append and attention for decode rows: by_tokens(sum of their contexts) +
+ * row_ns each. */
 typedef struct td_attention_cost {
     td_curve by_tokens;
     double row_ns;

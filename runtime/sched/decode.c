@@ -7,8 +7,8 @@
 /* Under OVERLAP, stages this far apart share a count of their visitors. */
 #define COUNTED_STAGES 256U
 
-/* Returns the victim; NULL if pages that are on the move or that the CPU reads must settle first.
- */
+/* Returns the victim; NULL if pages that are on the move or that the CPU reads must
+ * settle first. */
 static const td_sched_request *preempt_newest(td_planner *planner)
 {
     const td_kv *kv = &planner->sched->kv;

@@ -64,8 +64,8 @@ static tandem_status start_transfers(td_order *order, tandem_error *err)
     return TANDEM_OK;
 }
 
-/* Sees the end of the half under way in each transfer that has `halves_left`, and starts the next.
- */
+/* Sees the end of the half under way in each transfer that has `halves_left`, and starts
+ * the next. */
 static tandem_status end_halves(td_order *order, uint32_t halves_left, bool blocks,
                                 tandem_error *err)
 {

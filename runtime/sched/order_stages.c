@@ -98,8 +98,8 @@ static tandem_status add_riders(td_order *order, td_stage_batch *batch, uint64_t
     return TANDEM_OK;
 }
 
-/* Queues the stage and the main rows' attention after it. *serial is the stage's, if it has rows.
- */
+/* Queues the stage and the main rows' attention after it. *serial is the stage's, if it
+ * has rows. */
 static tandem_status queue_batch(td_order *order, const td_stage_batch *batch, uint64_t *serial,
                                  tandem_error *err)
 {

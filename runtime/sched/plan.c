@@ -6,8 +6,8 @@
  *   4. decode.c          gives each decode a row, and preempts if pages run out
  *   5. prefill.c         admits requests, and fills the step up with their prompts
  *
- * Last, the step's time is predicted, so that the costs can be corrected by what it really takes.
- */
+ * Last, the step's time is predicted, so that the costs can be corrected by what it
+ * really takes. */
 #include "sched/planner.h"
 
 /* Behind a step in flight only plain device work is queued. Preempting or moving would touch pages

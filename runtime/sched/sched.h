@@ -196,8 +196,8 @@ typedef struct td_plan {
     td_migration *migrations;
     uint32_t migration_count;
 
-    /* Host requests that get no entry from now on, until there is time to move them to the device.
-     */
+    /* Host requests that get no entry from now on, until there is time to move them to
+     * the device. */
     td_sched_request *recalled[TD_MAX_MOVERS];
     uint32_t recalled_count;
 

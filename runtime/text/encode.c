@@ -33,8 +33,8 @@ static bool append_word(encoder *e, const char *word, size_t length)
 }
 
 /* SentencePiece hands over a whole text as one word. Cutting it before a space changes nothing,
- * unless a token could reach across, or the unknown characters on either side are fused or dropped.
- */
+ * unless a token could reach across, or the unknown characters on either side are fused
+ * or dropped. */
 static bool can_cut_at_marks(const td_tokenizer *tokenizer)
 {
     return !tokenizer->vocab.byte_level && !tokenizer->merging.whole_words &&

@@ -117,8 +117,8 @@ static size_t copies_of(const td_device_info *info, double bytes)
                : (size_t)fmax(1, fmin(MAX_COPIES, round((double)memory_to_use(info) / bytes)));
 }
 
-/* Runs a program, or else a copy. The first run is not timed: it may compile, or find clocks low.
- */
+/* Runs a program, or else a copy. The first run is not timed: it may compile, or find
+ * clocks low. */
 static double least_ns(td_fixture *fixture, td_program *program, const td_copy *copy)
 {
     double least = INFINITY, total = 0;

@@ -13,8 +13,8 @@
 /* A challenger takes at most this share of the time: less would be noise. */
 #define CLEAR_WIN 0.97
 
-/* Attention is timed on up to this many decodes, and the rest of the rows are a chunk of prefill.
- */
+/* Attention is timed on up to this many decodes, and the rest of the rows are a chunk
+ * of prefill. */
 #define MAX_DECODES 32U
 #define CONTEXT 1024U
 

@@ -15,8 +15,8 @@ typedef struct td_share {
     bool attends; /* the Q/K norms of every layer: all that a device needs to attend for others */
 
     /* NULL, or the format that 16- and 32-bit matrices are converted to while they load. Routers
-     * and matrices whose rows are not whole blocks stay as they are, and the output keeps 8 bits.
-     */
+     * and matrices whose rows are not whole blocks stay as they are, and the output keeps
+     * 8 bits. */
     const td_format *quantize;
 } td_share;
 

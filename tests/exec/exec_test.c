@@ -113,8 +113,8 @@ static void test_a_truncated_cache_forgets_what_followed(void **state)
     drive_expect_same(drive_alone(second), want);
 }
 
-/* Through layers with windows of 3, 2, 3, 2 and 3 tokens, a row depends on the 8 tokens before it.
- */
+/* Through layers with windows of 3, 2, 3, 2 and 3 tokens, a row depends on the 8 tokens
+ * before it. */
 static void test_layer_groups_with_windows(void **state)
 {
     (void)state;

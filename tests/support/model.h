@@ -4,8 +4,8 @@
 
 #include "diagnostics/conform/network.h"
 
-/* Writes a GGUF of random weights into memory, and gives its path. It lasts as long as the process.
- */
+/* Writes a GGUF of random weights into memory, and gives its path. It lasts as long as
+ * the process. */
 const char *test_model_of(conform_shape shape);
 
 /* One in stories260K's shape: 5 layers of width 64 in F32, 8 heads of 8, and 512 tokens. */

@@ -242,8 +242,8 @@ SPECIALISED void visit_page(uint32_t type, bool is_values, visit at, size_t left
     }
 }
 
-/* In the order of reading: the keys of pages [first, end), their values, and the next chunk's keys.
- */
+/* In the order of reading: the keys of pages [first, end), their values, and the next
+ * chunk's keys. */
 SPECIALISED void list_regions(const td_chunk *chunk, size_t first, size_t end, size_t region_words,
                               const uint32_t **regions)
 {

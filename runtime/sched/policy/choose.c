@@ -25,8 +25,8 @@
 /* The goal or the choice that is in use gets this bonus, so that noise does not change it. */
 #define HYSTERESIS 1.02
 
-/* The choice's bonus while a side batch is halfway through a token, since it would have to regroup.
- */
+/* The choice's bonus while a side batch is halfway through a token, since it would have
+ * to regroup. */
 #define MID_TOKEN_HYSTERESIS 1.15
 
 /* Shares of the gap limit. They leave room for loads and steps that vary around their mean. */

@@ -6,8 +6,8 @@
 /* One page in this many of the device pool is freed before anyone needs it. */
 #define FREE_SHARE 8U
 
-/* With more requests waiting than this and than are running, room matters more than old prefixes.
- */
+/* With more requests waiting than this and than are running, room matters more than
+ * old prefixes. */
 #define SHORT_QUEUE 4U
 
 /* Moves the prefix's own device pages, from the end of its text, and counts *wanted down. */

@@ -26,8 +26,8 @@
 /* The share of a step's time that its moves may take on the bus. */
 #define BUS_SHARE 0.9
 
-/* Of the K steps until a side batch starts its next token, this many are not counted on for moves.
- */
+/* Of the K steps until a side batch starts its next token, this many are not counted on
+ * for moves. */
 #define RECALL_MARGIN_STEPS 3U
 
 /* The device's room and the host's load as they will be once the moves planned so far are done. */

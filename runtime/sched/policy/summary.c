@@ -36,8 +36,8 @@ bool td_is_all_on_host(const td_sched *sched, const td_sched_request *request)
     return request->home == TD_TIER_HOST;
 }
 
-/* An oversized request that has begun to spill goes on there, unless it is settling on the device.
- */
+/* An oversized request that has begun to spill goes on there, unless it is settling on
+ * the device. */
 bool td_grows_on_host(const td_sched *sched, const td_sched_request *request)
 {
     return request->home == TD_TIER_HOST || (td_kv_uses_host(&sched->kv, &request->kv) &&

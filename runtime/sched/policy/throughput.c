@@ -199,8 +199,8 @@ td_prediction td_predict_full(const td_sched *sched, const td_workload *work, td
     return td_predict(sched, work, choice, rows);
 }
 
-/* The gap rises with the host rows, but by jumps where a move takes one step more, so this bisects.
- */
+/* The gap rises with the host rows, but by jumps where a move takes one step more, so
+ * this bisects. */
 td_prediction td_predict_within(const td_sched *sched, const td_workload *work, td_choice choice,
                                 double gap_ns)
 {

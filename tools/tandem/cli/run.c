@@ -46,8 +46,8 @@ static int read_batch(const char *path, cli_text *out, size_t *count)
     return CLI_DONE;
 }
 
-/* A batch may need no template, so there a fault of the model's own fails only the lines that do.
- */
+/* A batch may need no template, so there a fault of the model's own fails only the lines
+ * that do. */
 static int open_template(cli_run *run)
 {
     const cli_options *options = run->options;

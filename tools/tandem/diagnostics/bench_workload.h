@@ -1,5 +1,5 @@
-/* `tandem bench --workload`: a workload through the real engine, on a real device or a paced one.
- */
+/* `tandem bench --workload`: a workload through the real engine, on a real device or a
+ * paced one. */
 #ifndef TD_DIAGNOSTICS_BENCH_WORKLOAD_H
 #define TD_DIAGNOSTICS_BENCH_WORKLOAD_H
 

@@ -1,5 +1,5 @@
-/* Keeps clients that do nothing from taking the room of those that have work. Any thread may call.
- */
+/* Keeps clients that do nothing from taking the room of those that have work. Any thread
+ * may call. */
 #ifndef TD_SERVER_CONNECTIONS_H
 #define TD_SERVER_CONNECTIONS_H
 

@@ -154,8 +154,8 @@ static void add_plan(sheet *s, const report_plan *plan, const char *title)
     }
 }
 
-/* The best of Tandem's own kernels on the plan's first subject, from `least_rows` to `most_rows`.
- */
+/* The best of Tandem's own kernels on the plan's first subject, from `least_rows`
+ * to `most_rows`. */
 static double best_rate(const sheet *s, const report_plan *plan, uint32_t least_rows,
                         uint32_t most_rows)
 {

@@ -35,8 +35,8 @@ static bool is_space(char c)
     return isspace((unsigned char)c) != 0;
 }
 
-/* Gives the start of the next cell, without its quotes and outer spaces. False after a row's last.
- */
+/* Gives the start of the next cell, without its quotes and outer spaces. False after a
+ * row's last. */
 static bool read_cell(reader *r, char cell[CELL_BYTES])
 {
     size_t size = 0;
@@ -121,8 +121,8 @@ static size_t group_mark(const char *text)
     return 0;
 }
 
-/* A count is whole, so 4.808 is 4808 and 4808.0 is too. But 4.000 could be either, and is refused.
- */
+/* A count is whole, so 4.808 is 4808 and 4808.0 is too. But 4.000 could be either, and
+ * is refused. */
 static bool parse_count(const char *text, char separator, uint32_t *out)
 {
     const char *digits = "0123456789";

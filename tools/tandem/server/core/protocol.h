@@ -49,8 +49,8 @@ typedef struct srv_event {
 
 typedef struct srv_protocol {
     /* Fills a zeroed request. Returns a *writer*, the protocol's state for the response, or NULL
-     * after a fault. The request outlives the writer, but its `body` is emptied once it is queued.
-     */
+     * after a fault. The request outlives the writer, but its `body` is emptied once it
+     * is queued. */
     void *(*open)(const srv_served *served, cli_text body, srv_request *request, srv_fault *fault);
 
     /* Appends what is ready to send: server-sent events, or else the whole response at USAGE. A
