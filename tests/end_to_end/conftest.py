@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+from babbler import write_babbler
 from harness import CUDA_DRIVER, GPUS, data, skip, tandem
 from local_hub import LocalHub
 from tiny import Tiny
@@ -35,6 +36,11 @@ def smollm():
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     return Tiny().write_gguf(tmp_path_factory.mktemp("tiny") / "tiny.gguf")
+
+
+@pytest.fixture(scope="session")
+def babbler(tmp_path_factory):
+    return write_babbler(tmp_path_factory.mktemp("babbler") / "babbler.gguf")
 
 
 @pytest.fixture

@@ -16,19 +16,25 @@ NO_DRIVERS = {
 }
 
 
+def on_the_cpu(model):
+    text = tandem("run", model, *ONE_TOKEN, "--device", "cpu").stdout
+    assert len(text) > 1
+    return text
+
+
 def listing(env):
     return json.loads(tandem("devices", "--json", env=env).stdout)
 
 
-def test_without_any_driver_the_cpu_runs(stories):
-    done = tandem("run", stories, *ONE_TOKEN, env=NO_DRIVERS)
-    assert (done.stdout, done.stderr) == (",\n", "")
+def test_without_any_driver_the_cpu_runs(babbler):
+    done = tandem("run", babbler, *ONE_TOKEN, env=NO_DRIVERS)
+    assert (done.stdout, done.stderr) == (on_the_cpu(babbler), "")
     found = listing(NO_DRIVERS)
     assert [device["id"] for device in found["devices"]] == ["cpu"]
     for gpu in GPUS:
         why = found["unavailable"][gpu]
         assert re.search("install|finds no GPU", why)
-        message = refusal("run", stories, *ONE_TOKEN, "--device", gpu, env=NO_DRIVERS)
+        message = refusal("run", babbler, *ONE_TOKEN, "--device", gpu, env=NO_DRIVERS)
         assert f"no {gpu} device: {why}; or use --device cpu" in message
 
 
@@ -48,20 +54,22 @@ def test_an_old_driver_or_card_is_named(setting, why):
 @pytest.mark.parametrize(
     ("card", "code"), [(86, "sm_86"), (100, "compute_80"), (150, "compute_80")]
 )
-def test_a_card_gets_its_cubin_or_else_ptx(stories, card, code):
+def test_a_card_gets_its_cubin_or_else_ptx(babbler, card, code):
     env = {**STAND_IN, "STANDIN_CAPABILITY": str(card), "STANDIN_DEVICES": "2"}
     cards = [device for device in listing(env)["devices"] if device["backend"] == "cuda"]
     assert [device["driver"].split()[-1] for device in cards] == [code, code]
-    assert tandem("run", stories, *ONE_TOKEN, "--device", "cuda:1", env=env).stdout == ",\n"
+    assert tandem("run", babbler, *ONE_TOKEN, "--device", "cuda:1", env=env).stdout == on_the_cpu(
+        babbler
+    )
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(("code", "says"), [(2, "out of"), (700, "lost"), (1, "failed with")])
-def test_any_cuda_call_may_fail(stories, code, says):
+def test_any_cuda_call_may_fail(babbler, code, says):
     """The stand-in ends the process if that leaves an object behind or uses a freed one."""
-    args = ["run", stories, *ONE_TOKEN, "--device", "cuda"]
+    args = ["run", babbler, *ONE_TOKEN, "--device", "cuda"]
     tandem(*args, env=STAND_IN)  # fills the caches
-    named, call = set(), 0
+    want, named, call = on_the_cpu(babbler), set(), 0
     while True:
         call += 1 if call < 45 else 7
         env = {**STAND_IN, "STANDIN_FAIL_AT": str(call), "STANDIN_FAIL_WITH": str(code)}
@@ -69,7 +77,7 @@ def test_any_cuda_call_may_fail(stories, code, says):
         failed = re.search(r"\(failing (cu[A-Za-z]+)", done.stderr)
         if not failed:
             break
-        assert done.returncode == 1 or (done.returncode, done.stdout) == (0, ",\n"), done.stderr
+        assert done.returncode == 1 or (done.returncode, done.stdout) == (0, want), done.stderr
         if done.returncode:
             assert re.search(f"cuda.*({failed[1]}.*{says}|was lost)", done.stderr), done.stderr
             named.add(failed[1])
@@ -77,11 +85,11 @@ def test_any_cuda_call_may_fail(stories, code, says):
 
 
 @pytest.mark.opencl
-def test_a_failed_build_gives_the_compilers_words(stories, tmp_path):
+def test_a_failed_build_gives_the_compilers_words(babbler, tmp_path):
     env = {"POCL_EXTRA_BUILD_FLAGS": "-Drun_kernel=1", "XDG_CACHE_HOME": str(tmp_path)}
     if "Portable Computing" not in tandem("devices").stdout:
         pytest.skip("only PoCL can be made to fail a build")
-    done = tandem("run", stories, *ONE_TOKEN, "--device", "opencl", env=env, status=1)
+    done = tandem("run", babbler, *ONE_TOKEN, "--device", "opencl", env=env, status=1)
     assert re.search(r"opencl:0: building the kernel \w+: clBuildProgram .*error", done.stderr)
 
 

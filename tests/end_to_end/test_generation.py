@@ -52,26 +52,26 @@ def test_pages_migrate_both_ways(stories, device):
     assert stats["pages_to_device"] > 0
 
 
-def test_a_request_is_independent_of_batch_threads_and_chunks(stories):
-    text = data("text/war-and-peace-opening.txt").read_text()
+def test_a_request_is_independent_of_batch_threads_and_chunks(babbler):
+    text = " ".join(map(str, range(1200)))
     request = {"prompt": text[:600], "max_tokens": 20, "logprobs": 3}
     others = [{"prompt": text[at : at + at // 9], "max_tokens": 30} for at in range(900, 4000, 500)]
-    alone = batch(stories, [request], *LONG, "--device", "cpu", "--threads", 1)[0][0]
+    alone = batch(babbler, [request], *LONG, "--device", "cpu", "--threads", 1)[0][0]
     flags = ["--device", "cpu", "--threads", 3, "--device-kv-tokens", 1000]
-    crowded = batch(stories, [*others, request], *LONG, *flags)[0][-1]
+    crowded = batch(babbler, [*others, request], *LONG, *flags)[0][-1]
     assert crowded == {**alone, "index": len(others)}
 
 
 @pytest.mark.parametrize("device", [CPU, VULKAN, split(16)])
-def test_a_seed_fixes_the_draws_on_device_and_host(stories, device):
+def test_a_seed_fixes_the_draws_on_device_and_host(babbler, device):
     request = {"prompt": PROMPT, "max_tokens": 24, "temperature": 1.2, "seed": 7}
     variants = [request, {**request, "seed": 7.0, "logprobs": 1}, {**request, "seed": 8}]
-    on_device, on_host, other = (r["tokens"] for r in batch(stories, variants, *device)[0])
+    on_device, on_host, other = (r["tokens"] for r in batch(babbler, variants, *device)[0])
     assert on_device == on_host != other
 
 
-def test_without_a_seed_draws_differ(stories):
-    results, _ = batch(stories, [{"prompt": PROMPT, "max_tokens": 60}] * 2, "--temperature", 1.5)
+def test_without_a_seed_draws_differ(babbler):
+    results, _ = batch(babbler, [{"prompt": PROMPT, "max_tokens": 60}] * 2, "--temperature", 1.5)
     assert results[0]["tokens"] != results[1]["tokens"]
 
 
@@ -97,14 +97,16 @@ def test_how_requests_end(stories):
     assert (results[3]["tokens"], results[4]["tokens"]) == ([2], [2, 2, 2])
 
 
-def test_statistics_keep_their_keys(stories):
-    _, stats = batch(stories, [{"prompt": PROMPT, "max_tokens": 9}] * 3, "--device", "cpu")
+def test_statistics_keep_their_keys(babbler):
+    _, stats = batch(
+        babbler, [{"prompt": [1, 300, 301, 302, 303], "max_tokens": 9}] * 3, "--device", "cpu"
+    )
     counts = {"requests": 3, "prompt_tokens": 15, "generated_tokens": 27, "preemptions": 0}
     assert stats.items() >= {"timing": "measured", "host_attention_share": 0, **counts}.items()
     assert stats.keys() >= {"tokens_per_s", "steady_tokens_per_s", "prediction_error"}
     assert stats["first_token_ms"].keys() == stats["token_gap_ms"].keys() == {"p50", "p99", "max"}
     assert stats["steps"]["device-only"] >= 9
-    assert min(stats["device_bytes_peak"], stats["host_bytes_peak"]) > stories.stat().st_size
+    assert min(stats["device_bytes_peak"], stats["host_bytes_peak"]) > babbler.stat().st_size
 
 
 @pytest.mark.parametrize("device", [CPU, split(32)])

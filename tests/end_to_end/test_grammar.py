@@ -17,16 +17,19 @@ from harness import BUILD, data, jsonl
 from schemas import INT, SCHEMAS, TEXT
 
 
-def ask(questions, vocabulary="models/stories260K.gguf"):
-    command = [BUILD / "tests" / "grammar_probe", data(vocabulary)]
-    return list(
-        map(json.loads, subprocess.check_output(command, input=jsonl(questions)).splitlines())
-    )
+@pytest.fixture
+def ask(babbler):
+    def ask(questions, vocabulary=babbler):
+        command = [BUILD / "tests" / "grammar_probe", vocabulary]
+        output = subprocess.check_output(command, input=jsonl(questions))
+        return list(map(json.loads, output.splitlines()))
+
+    return ask
 
 
-def allows(grammar, texts):
-    (answer,) = ask([{"grammar": grammar, "texts": texts}])
-    return answer
+@pytest.fixture
+def allows(ask):
+    return lambda grammar, texts: ask([{"grammar": grammar, "texts": texts}])[0]
 
 
 PARSERS = {
@@ -41,7 +44,7 @@ PARSERS = {
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
-def test_random_replies_satisfy_the_schema(name):
+def test_random_replies_satisfy_the_schema(ask, name):
     schema = SCHEMAS[name][0]
     (texts,) = ask([{"grammar": {"schema": schema}, "walks": 150}])
     texts = [text for text in texts if text is not None]
@@ -56,40 +59,40 @@ def test_random_replies_satisfy_the_schema(name):
 
 
 @pytest.mark.parametrize("vocabulary", ["gpt-2", "llama-spm"])
-def test_tokens_that_cross_the_parts_of_a_text(vocabulary):
+def test_tokens_that_cross_the_parts_of_a_text(ask, vocabulary):
     schema = {"properties": {name: SCHEMAS[name][0] for name in ("lengths", "date", "array")}}
     question = {"grammar": {"schema": {**schema, "required": ["lengths", "array"]}}, "walks": 6}
-    (texts,) = ask([question], f"vocab/ggml-vocab-{vocabulary}.gguf")
+    (texts,) = ask([question], data(f"vocab/ggml-vocab-{vocabulary}.gguf"))
     for text in texts:
         jsonschema.validate(json.loads(text), schema)
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
-def test_usual_spellings_are_allowed(name):
+def test_usual_spellings_are_allowed(allows, name):
     schema, values = SCHEMAS[name]
     texts = [json.dumps(value, ensure_ascii=False) for value in values]
     assert allows({"schema": schema}, texts) == [True] * len(texts)
 
 
-def test_what_is_not_json_or_has_loose_space_is_not():
+def test_what_is_not_json_or_has_loose_space_is_not(allows):
     good = ['{"a":[1,2]}', '{ "a": [ 1, 2 ] }', r'"\ud83d\uDE00\/"', "-0.5E+10", "[ ]"]
     bad = ["", " 1", "1 ", "[1,]", "[1,  2]", "[\n1]", "01", "1.", "+1", "{a:1}", '"\n"', "nul"]
     bad += [r'"\ud83d"', r'"\ude00"', r'"\x"', "[1]]", '{"a":1', "[  ]", "1e999"]
     assert allows({"schema": {}}, good + bad) == [True] * len(good) + [False] * len(bad)
 
 
-def test_nullable_beside_a_reference_and_surrogates_in_a_pattern():
+def test_nullable_beside_a_reference_and_surrogates_in_a_pattern(allows):
     chain = {"properties": {"n": {"$ref": "#", "nullable": True}}, "required": ["n"]}
     assert allows({"schema": chain}, ['{"n": {"n": null}}', "null"]) == [True, False]
     assert allows({"pattern": r"[^\ud83d\ude00]"}, ["😀", "😁"]) == [False, True]
 
 
-def test_fallbacks_outlast_schemas_that_are_too_large():
+def test_fallbacks_outlast_schemas_that_are_too_large(allows):
     part = {"schema": {"maxLength": 10**6}, "else": {"schema": {"type": "object"}}}
     assert allows([part] * 12, ["{}" * 12]) == [True]
 
 
-def test_days_of_the_calendar():
+def test_days_of_the_calendar(allows):
     days = list(itertools.product([1900, 2000, 2023, 2024], range(14), range(33)))
     real = {
         datetime.date(year, 1, 1) + datetime.timedelta(n) for year, _, _ in days for n in range(366)
@@ -101,7 +104,7 @@ def test_days_of_the_calendar():
 
 
 @pytest.mark.parametrize("kind", ["integer", "number"])
-def test_bounds_are_exact(kind):
+def test_bounds_are_exact(ask, kind):
     rng = random.Random(5)
     points = ["0", "1", "9", "10", "11", "99", "100", "109", "250", "1000", "4294967295"]
     points += ["0.001", "0.05", "0.5", "0.99", "1.25", "9.9", "10.01", "99.999"]
@@ -130,7 +133,7 @@ PATTERNS = [
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
-def test_patterns(pattern):
+def test_patterns(allows, pattern):
     texts = ["".join(t) for n in range(5) for t in itertools.product('ab1-é😀\n"', repeat=n)]
     texts.append("a{")
     theirs = pattern.replace("(?<", "(?P<").replace("$", r"\Z").replace("[]", "(?!)")
@@ -144,7 +147,7 @@ def test_patterns(pattern):
         assert got == want or ("allows no" in got and not any(want))
 
 
-def test_every_edge_of_utf8():
+def test_every_edge_of_utf8(ask):
     edges = [0x7F, 0x7FF, 0xFFF, 0xD7FF, 0xFFFF, 0x3FFFF, 0x10FFFE, 0x1234, 0x12345]
     codes = sorted({edge + step for edge in edges for step in (-1, 0, 1)} - {0xD800} | {0xE000})
     ranges = list(itertools.combinations(codes, 2))
@@ -170,7 +173,7 @@ def test_every_edge_of_utf8():
         ({"schema": {"not": {}}, "else": "abc"}, "abc".__eq__),
     ],
 )
-def test_parts_beside_schemas(grammar, rule):
+def test_parts_beside_schemas(allows, grammar, rule):
     texts = ["".join(t) for n in range(7) for t in itertools.product("abc", repeat=n)]
     assert allows(grammar, texts) == [bool(rule(text)) for text in texts]
 
@@ -217,5 +220,5 @@ def doubling(levels):
         (doubling(40), "too large"),
     ],
 )
-def test_what_cannot_be_enforced_is_named(schema, says):
+def test_what_cannot_be_enforced_is_named(allows, schema, says):
     assert says in allows({"schema": schema}, [])

@@ -65,12 +65,12 @@ def test_smollm2_and_the_cost_of_q8_0_pages(smollm: Path) -> None:
     ],
     ids=["mark", "crlf", "cr", "utf-16", "utf-16-be"],
 )
-def test_text_as_people_save_it(tmp_path: Path, stories: Path, saved: bytes) -> None:
+def test_text_as_people_save_it(tmp_path: Path, babbler: Path, saved: bytes) -> None:
     (tmp_path / "text").write_bytes(saved)
     flags = ("--context", 32, "--device", "cpu")
-    clean = score(stories, "-", *flags, stdin=LINES.encode())
+    clean = score(babbler, "-", *flags, stdin=LINES.encode())
     assert clean["scored_tokens"] == 15 * clean["chunks"] > 100
-    assert score(stories, tmp_path / "text", *flags) == clean
+    assert score(babbler, tmp_path / "text", *flags) == clean
 
 
 @pytest.mark.parametrize(

@@ -27,11 +27,12 @@ def plan(model: Path, *flags: object) -> Result:
     ],
     ids=["whole", "short", "list"],
 )
-def test_a_run_takes_what_was_planned(stories: Path, flags: list[str]) -> None:
+def test_a_run_takes_what_was_planned(babbler: Path, flags: list[str]) -> None:
     flags = [*flags, "--schedule", "device-only", "--max-running", "8"]
-    planned = plan(stories, *flags)
-    results, stats = batch(stories, [{"prompt": "Once upon a time", "max_tokens": 6}], *flags)
-    assert results[0]["text"] == ", there was a little g"
+    planned = plan(babbler, *flags)
+    requests = [{"prompt": "Once upon a time", "max_tokens": 6}]
+    results, stats = batch(babbler, requests, *flags)
+    assert results == batch(babbler, requests, "--device", "cpu")[0]
     assert (stats["device"], stats["device_bytes_peak"]) == (
         planned["device"],
         planned["device_bytes"],
@@ -40,11 +41,11 @@ def test_a_run_takes_what_was_planned(stories: Path, flags: list[str]) -> None:
     assert all(device["layers"] for device in planned["devices"][:-1])
 
 
-def test_a_plan_says_why(stories: Path) -> None:
-    done = tandem("plan", stories, "--device", "vulkan", "--device-memory", "1M")
+def test_a_plan_says_why(babbler: Path) -> None:
+    done = tandem("plan", babbler, "--device", "vulkan", "--device-memory", "1M")
     assert "because    the weights do not fit" in done.stdout
     assert "the CPU runs the embedding, layer" in done.stderr
-    assert "holds every request" in plan(stories, "--device", "vulkan")["why"]["host_pool"]
+    assert "holds every request" in plan(babbler, "--device", "vulkan")["why"]["host_pool"]
 
 
 def test_a_plan_reads_no_weights(tmp_path: Path) -> None:
@@ -104,6 +105,6 @@ def test_window_layers_have_a_smaller_pool_and_reach_the_context(tmp_path: Path)
         (["--schedule", "overlap", "--host-kv-tokens", 0], 2, "needs a host pool"),
     ],
 )
-def test_refusals(stories: Path, flags: list[object], status: int, said: str) -> None:
-    assert said in refusal("plan", stories, *flags, status=status)
-    assert said in refusal("run", stories, "-p", "a", *flags, status=status)
+def test_refusals(babbler: Path, flags: list[object], status: int, said: str) -> None:
+    assert said in refusal("plan", babbler, *flags, status=status)
+    assert said in refusal("run", babbler, "-p", "a", *flags, status=status)

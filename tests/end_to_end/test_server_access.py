@@ -12,11 +12,11 @@ def bearer(key):
 
 
 @pytest.mark.parametrize("source", ["flag", "file", "environment"])
-def test_keys(stories, tmp_path, source):
+def test_keys(babbler, tmp_path, source):
     (tmp_path / "keys").write_bytes(b"\xef\xbb\xbfother\r\n\r\n sesame \r\n")
     flags = {"flag": ["--api-key", "sesame"], "file": ["--api-key-file", tmp_path / "keys"]}
     env = {"TANDEM_API_KEY": "sesame" if source == "environment" else "unused"}
-    with Server(stories, *flags.get(source, []), env=env) as server:
+    with Server(babbler, *flags.get(source, []), env=env) as server:
         assert server.client("sesame").completions.create(model="m", **BODY).choices
         for headers in [
             {},
@@ -32,22 +32,22 @@ def test_keys(stories, tmp_path, source):
         assert [server.ask(path).status for path in ("/", "/health", "/metrics")] == [200] * 3
 
 
-def test_an_empty_key_does_not_open_the_server(stories, tmp_path):
+def test_an_empty_key_does_not_open_the_server(babbler, tmp_path):
     (tmp_path / "keys").write_text("\n")
-    assert "no key" in refusal("serve", stories, "--api-key-file", tmp_path / "keys")
-    assert "no key" in refusal("serve", stories, "--api-key", "")
-    assert "no key" in refusal("serve", stories, env={"TANDEM_API_KEY": ""})
-    assert "missing" in refusal("serve", stories, "--api-key-file", tmp_path / "missing")
+    assert "no key" in refusal("serve", babbler, "--api-key-file", tmp_path / "keys")
+    assert "no key" in refusal("serve", babbler, "--api-key", "")
+    assert "no key" in refusal("serve", babbler, env={"TANDEM_API_KEY": ""})
+    assert "missing" in refusal("serve", babbler, "--api-key-file", tmp_path / "missing")
 
 
-def test_stats_never_replace_the_keys(stories, tmp_path):
+def test_stats_never_replace_the_keys(babbler, tmp_path):
     (tmp_path / "keys").write_text("sesame")
     flags = ["--api-key-file", tmp_path / "keys", "--stats", tmp_path / "keys"]
-    assert "overwrite" in refusal("serve", stories, *flags, "--chat-template", "chatml", status=2)
+    assert "overwrite" in refusal("serve", babbler, *flags, "--chat-template", "chatml", status=2)
 
 
-def test_origins(stories):
-    with Server(stories, "--allow-origin", "https://App.example/") as server:
+def test_origins(babbler):
+    with Server(babbler, "--allow-origin", "https://App.example/") as server:
         own = server.ask(COMPLETIONS, BODY, {"Origin": server.url})
         assert (own.status, own.headers["Access-Control-Allow-Origin"]) == (200, None)
         rebound = {"Origin": "http://other.example", "Host": "other.example"}
@@ -70,11 +70,11 @@ def test_origins(stories):
                 "https://app.example",
             )
         assert server.metric("requests_total") == 2
-    assert "an origin" in refusal("serve", stories, "--allow-origin", "app.example", status=2)
+    assert "an origin" in refusal("serve", babbler, "--allow-origin", "app.example", status=2)
 
 
-def test_the_log_has_counts_and_no_text(stories):
-    with Server(stories, "--api-key", "secret") as server:
+def test_the_log_has_counts_and_no_text(babbler):
+    with Server(babbler, "--api-key", "secret") as server:
         server.ask(COMPLETIONS, {"prompt": "secret", "max_tokens": 3}, bearer("secret")).json()
         server.ask(COMPLETIONS, b'{"secret', bearer("secret")).error(400)
         server.ask("/secret").error(404)
@@ -85,6 +85,6 @@ def test_the_log_has_counts_and_no_text(stories):
         assert "listening at http://127.0.0.1:" in server.log()
 
 
-def test_a_port_that_is_taken(stories):
-    with Server(stories) as server:
-        assert "--port" in refusal("serve", stories, "--port", server.port)
+def test_a_port_that_is_taken(babbler):
+    with Server(babbler) as server:
+        assert "--port" in refusal("serve", babbler, "--port", server.port)

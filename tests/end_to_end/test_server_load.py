@@ -1,6 +1,7 @@
 """The server under crowds, clients that leave or stall, signals and a lost device."""
 
 import contextlib
+import functools
 import json
 import os
 import random
@@ -10,12 +11,19 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import CPU, IS_SANITIZED, STAND_IN, skip, split
+from harness import CPU, IS_SANITIZED, STAND_IN, skip, split, tandem
 from serving import COMPLETIONS, PROMPT, Server, story, until
 
 GREEDY = {"prompt": PROMPT, "temperature": 0}
 LONG = ["--context", 65536]
 ENDLESS = {"prompt": PROMPT, "max_tokens": 60000, "ignore_eos": True}
+
+
+@functools.cache
+def greedy_text(model):
+    """From the command, with nothing else going on."""
+    flags = ["--max-tokens", 150, "--context", 512, "--device", "cpu"]
+    return tandem("run", model, "-p", PROMPT, *flags).stdout.removesuffix("\n")
 
 
 def streamed_text(server, body):
@@ -47,8 +55,8 @@ def test_256_streams_on_a_small_pool(stories, device):
         assert server.metric("preemptions_total") + server.metric("host_attention_ratio") > 0
 
 
-def test_four_long_replies_share_a_pool_for_one(stories):
-    with Server(stories, "--context", 1024, "--device-kv-tokens", 1024) as server:
+def test_four_long_replies_share_a_pool_for_one(babbler):
+    with Server(babbler, "--context", 1024, "--device-kv-tokens", 1024) as server:
         body = {"prompt": ["a", "b", "c", "d"], "max_tokens": 600, "ignore_eos": True, "seed": 1}
         together = [choice["text"] for choice in server.ask(COMPLETIONS, body).json()["choices"]]
         assert server.metric("preemptions_total") > 0
@@ -98,11 +106,11 @@ def test_1000_clients_that_leave_at_random(stories, device):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_leaving_from_the_queue_the_prompt_and_the_reply(stories, stream):
+def test_leaving_from_the_queue_the_prompt_and_the_reply(babbler, stream):
     def count(name, value):
         until(lambda: server.metric(f"requests_{name}") == value, name)
 
-    with Server(stories, *LONG, "--max-running", 1, "--threads", 1) as server:
+    with Server(babbler, *LONG, "--max-running", 1, "--threads", 1) as server:
         with server.send(COMPLETIONS, ENDLESS | {"stream": stream}):
             until(lambda: server.metric("generated_tokens_total") > 0)
             with server.send(COMPLETIONS, ENDLESS | {"stream": stream}):
@@ -118,8 +126,8 @@ def test_leaving_from_the_queue_the_prompt_and_the_reply(stories, stream):
 
 
 @pytest.mark.parametrize("limit", [["--max-queue", 1], ["--max-connections", 2]])
-def test_a_full_server_says_when_to_come_back(stories, limit):
-    with Server(stories, *LONG, "--max-running", 1, *limit) as server:
+def test_a_full_server_says_when_to_come_back(babbler, limit):
+    with Server(babbler, *LONG, "--max-running", 1, *limit) as server:
         with server.stream(COMPLETIONS, ENDLESS) as first:
             next(first)
             with server.stream(COMPLETIONS, ENDLESS):
@@ -142,23 +150,23 @@ def is_closed(link):
     return True
 
 
-def test_idle_connections_starve_nobody(stories):
+def test_idle_connections_starve_nobody(babbler):
     flags = [*LONG, "--max-connections", 100, "--max-body", "1M", "--threads", 1]
-    with Server(stories, *flags) as server, contextlib.ExitStack() as stack:
+    with Server(babbler, *flags) as server, contextlib.ExitStack() as stack:
         stream = stack.enter_context(server.stream(COMPLETIONS, ENDLESS))
         idle = [stack.enter_context(server.connect()) for _ in range(3)]
         for i in range(600):
             stack.enter_context(server.connect()).sendall(STALLS[i % 3])
             if i % 100 == 99:
-                assert story().startswith(streamed_text(server, GREEDY))
+                assert greedy_text(babbler).startswith(streamed_text(server, GREEDY))
         assert all(map(is_closed, idle))
         assert IS_SANITIZED or server.resident_bytes() < 120 << 20
         assert "choices" in next(stream)
         assert server.metric("requests_running") == 1
 
 
-def test_only_the_clients_turn_is_timed(stories):
-    with Server(stories, *LONG, "--idle-timeout", "500ms", "--max-running", 1) as server:
+def test_only_the_clients_turn_is_timed(babbler):
+    with Server(babbler, *LONG, "--idle-timeout", "500ms", "--max-running", 1) as server:
         with server.send(COMPLETIONS, ENDLESS) as blocker:
             until(lambda: server.metric("requests_running"))
             with server.send(COMPLETIONS, GREEDY) as queued:
@@ -173,9 +181,9 @@ def test_only_the_clients_turn_is_timed(stories):
             server.wait_until_idle()
 
 
-def test_sigterm_lets_replies_end(stories, tmp_path):
+def test_sigterm_lets_replies_end(babbler, tmp_path):
     flags = [*LONG, "--max-running", 1, "--stats", tmp_path / "stats.json"]
-    with Server(stories, *flags) as server, contextlib.ExitStack() as blocker, server.connect():
+    with Server(babbler, *flags) as server, contextlib.ExitStack() as blocker, server.connect():
         next(blocker.enter_context(server.stream(COMPLETIONS, ENDLESS)))
         with server.stream(COMPLETIONS, GREEDY | {"max_tokens": 200}) as queued:
             server.process.terminate()
@@ -184,7 +192,10 @@ def test_sigterm_lets_replies_end(stories, tmp_path):
             assert server.ask(COMPLETIONS, GREEDY).error(503)["code"] == "shutting_down"
             blocker.close()
             *chunks, done = queued
-        assert ("".join(c["choices"][0]["text"] for c in chunks).startswith(story()), done) == (
+        assert (
+            "".join(c["choices"][0]["text"] for c in chunks).startswith(greedy_text(babbler)),
+            done,
+        ) == (
             True,
             None,
         )
@@ -193,8 +204,8 @@ def test_sigterm_lets_replies_end(stories, tmp_path):
 
 
 @pytest.mark.parametrize("flags", [["--drain-timeout", "100ms"], []])
-def test_a_drain_that_is_cut_short_says_so(stories, flags):
-    with Server(stories, *LONG, *flags) as server, server.stream(COMPLETIONS, ENDLESS) as stream:
+def test_a_drain_that_is_cut_short_says_so(babbler, flags):
+    with Server(babbler, *LONG, *flags) as server, server.stream(COMPLETIONS, ENDLESS) as stream:
         server.process.terminate()
         server.wait_for("finishing")
         if not flags:
@@ -203,9 +214,9 @@ def test_a_drain_that_is_cut_short_says_so(stories, flags):
         server.process.wait(60)
 
 
-def test_health_fails_while_loading(stories, tmp_path):
+def test_health_fails_while_loading(babbler, tmp_path):
     os.mkfifo(tmp_path / "template")
-    with Server(stories, "--chat-template", tmp_path / "template", waits=False) as server:
+    with Server(babbler, "--chat-template", tmp_path / "template", waits=False) as server:
         for path, body in [("/health", None), ("/metrics", None), (COMPLETIONS, GREEDY)]:
             assert server.ask(path, body).error(503)["code"] == "loading"
         (tmp_path / "template").write_text("{{ messages }}")
@@ -213,11 +224,11 @@ def test_health_fails_while_loading(stories, tmp_path):
 
 
 @pytest.mark.cuda
-def test_a_lost_device_fails_requests_and_health(stories):
+def test_a_lost_device_fails_requests_and_health(babbler):
     flags = [*LONG, "--device", "cuda", "--schedule", "device-only"]
-    Server(stories, *flags, env=STAND_IN).close()  # fills the caches
+    Server(babbler, *flags, env=STAND_IN).close()  # fills the caches
     env = {**STAND_IN, "STANDIN_FAIL_AT": "1500", "STANDIN_FAIL_WITH": "700"}
-    with Server(stories, *flags, env=env, status=1) as server:
+    with Server(babbler, *flags, env=env, status=1) as server:
         assert server.ask("/health").status == 200
         with server.stream(COMPLETIONS, ENDLESS) as stream:
             assert "lost" in list(stream)[-1]["error"]["message"]
@@ -228,22 +239,22 @@ def test_a_lost_device_fails_requests_and_health(stories):
 
 
 @pytest.mark.vulkan
-def test_host_ram_keeps_idle_conversations(stories):
+def test_host_ram_keeps_idle_conversations(babbler):
     def cached(first):
         reply = server.ask(COMPLETIONS, {"prompt": [first, *range(100, 260)], "max_tokens": 1})
         return reply.json()["usage"]["prompt_tokens_details"]["cached_tokens"]
 
     flags = ["--device", "vulkan", "--device-kv-tokens", 256, "--host-kv-tokens", 2048]
-    with Server(stories, "--context", 256, *flags) as server:
+    with Server(babbler, "--context", 256, *flags) as server:
         assert [cached(first) for first in [*range(10, 16)] * 2] == [0] * 6 + [160] * 6
         assert server.metric('kv_pages_cached{pool="host"}') >= 40
 
 
 @pytest.mark.slow
-def test_metrics(stories):
+def test_metrics(babbler):
     if not shutil.which("promtool"):
         skip("promtool is not installed")
-    with Server(stories, "--device-kv-tokens", 1600) as server:
+    with Server(babbler, "--device-kv-tokens", 1600) as server:
         server.ask(COMPLETIONS, GREEDY | {"max_tokens": 40, "n": 2}).json()
         server.ask(COMPLETIONS, {}).error(400)
         subprocess.run(

@@ -55,10 +55,10 @@ def test_a_chat_stays_text_and_needs_nothing_from_outside(page, tmp_path):
     expect(page.get_by_role("status")).to_have_text("The server cannot be reached")
 
 
-def test_a_key_the_live_view_and_stopping(page, stories):
+def test_a_key_the_live_view_and_stopping(page, babbler):
     flags = ["--chat-template", "chatml", "--api-key", "sesame", "--context", 65536]
     endless = {"prompt": "a", "max_tokens": 65000, "ignore_eos": True}
-    with Server(stories, *flags, "--max-running", 1, "--threads", 1) as server:
+    with Server(babbler, *flags, "--max-running", 1, "--threads", 1) as server:
         page.goto(server.url)
         send(page, "Once")
         expect(page.get_by_role("alert")).to_contain_text("API key")

@@ -4,9 +4,9 @@ import json
 
 import jsonschema
 import pytest
-from harness import data, refusal
+from harness import refusal
 from scripted import write_scripted
-from serving import CHAT, COMPLETIONS, HELLO, PROMPT, Server, specification, story
+from serving import CHAT, COMPLETIONS, HELLO, PROMPT, TOOLS_TEMPLATE, Server, specification
 
 TOOL = {"type": "function", "function": {"name": "f"}}
 BASE = {
@@ -17,13 +17,14 @@ REQUESTS = {CHAT: "CreateChatCompletionRequest", COMPLETIONS: "CreateCompletionR
 
 
 @pytest.fixture(scope="module")
-def server():
-    template = data("templates/Qwen-Qwen2.5-7B-Instruct.jinja")
+def server(babbler):
+    template = TOOLS_TEMPLATE
     flags = ["--chat-template", template, "--context", 1024, "--max-body", "2M"]
-    with Server(data("models/stories260K.gguf"), *flags) as running:
+    greedy = {"prompt": PROMPT, "temperature": 0, "max_tokens": 200}
+    with Server(babbler, *flags) as running:
+        before = running.ask(COMPLETIONS, greedy).json()["choices"]
         yield running
-        reply = running.ask(COMPLETIONS, {"prompt": PROMPT, "temperature": 0, "max_tokens": 200})
-        assert reply.json()["choices"][0]["text"].startswith(story())
+        assert running.ask(COMPLETIONS, greedy).json()["choices"] == before
         running.wait_until_idle()
 
 
@@ -286,16 +287,16 @@ def test_sentencepiece_round_trip_and_offsets(server):
     assert server.ask("/detokenize", {"tokens": tokens[1:]}).json()["prompt"] == PROMPT
     body = {"prompt": tokens, "echo": True, "logprobs": 0, "max_tokens": 1, "temperature": 0}
     choice = server.ask(COMPLETIONS, body).json()["choices"][0]
-    assert (choice["text"], choice["logprobs"]["text_offset"]) == (
-        f"{PROMPT},",
-        [0, 0, 4, 9, 11, 16],
-    )
+    *pieces, last = choice["logprobs"]["tokens"]
+    assert choice["text"] == PROMPT + last
+    assert pieces == ["<s>", " O", "n", "ce", " u", "po", "n", " a", " t", "i", "me"]
+    assert choice["logprobs"]["text_offset"] == [0, 0, 1, 2, 4, 6, 8, 9, 11, 13, 14, 16]
 
 
-def test_a_model_without_a_template_or_a_place_for_tools(stories):
-    with Server(stories) as plain:
+def test_a_model_without_a_template_or_a_place_for_tools(babbler):
+    with Server(babbler) as plain:
         assert "--chat-template" in plain.ask(CHAT, BASE[CHAT]).error(400)["message"]
-    with Server(stories, "--chat-template", "chatml") as chatml:
+    with Server(babbler, "--chat-template", "chatml") as chatml:
         assert chatml.ask(CHAT, BASE[CHAT] | {"tools": [TOOL]}).error(400)["param"] == "tools"
 
 

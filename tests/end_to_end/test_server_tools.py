@@ -6,7 +6,7 @@ import re
 import pytest
 from harness import data
 from scripted import CONTROLS, write_scripted
-from serving import CHAT, HELLO, Server, conforms
+from serving import CHAT, HELLO, TOOLS_TEMPLATE, Server, conforms
 
 QWEN, QWEN3 = "Qwen-Qwen2.5-7B-Instruct", "Qwen-Qwen3-0.6B"
 HERMES, LLAMA = "NousResearch-Hermes-3-Llama-3.1-8B-tool_use", "meta-llama-Llama-3.2-3B-Instruct"
@@ -52,7 +52,8 @@ def pieces_of(script):
 def serve(tmp_path):
     def start(template, script, *flags):
         model = write_scripted(tmp_path / "model", pieces_of(script), do_sample=False)
-        return Server(model, "--chat-template", data(f"templates/{template}.jinja"), *flags)
+        path = template if template == TOOLS_TEMPLATE else data(f"templates/{template}.jinja")
+        return Server(model, "--chat-template", path, *flags)
 
     return start
 
@@ -148,7 +149,7 @@ def named(name):
 
 
 def test_tool_choice(serve):
-    with serve(QWEN, TWO_CALLS) as server:
+    with serve(TOOLS_TEMPLATE, TWO_CALLS) as server:
         assert answer(server, tools=TOOLS, parallel_tool_calls=False)[2] == [WEATHER]
         assert answer(server, tools=TOOLS, tool_choice=named("weather"))[2] == [WEATHER]
         assert answer(server, tools=TOOLS, tool_choice="required")[2] == [WEATHER, NOW]
@@ -198,7 +199,7 @@ def test_a_required_call_follows_its_schema_whatever_the_model_wants(serve, temp
 
 def test_only_a_strict_tool_must_be_enforceable(serve):
     function = {"name": "weather", "parameters": {"properties": {"city": {"not": {"const": ""}}}}}
-    with serve(QWEN, TWO_CALLS) as server:
+    with serve(TOOLS_TEMPLATE, TWO_CALLS) as server:
         fields = {
             "tools": [{"type": "function", "function": function}],
             "tool_choice": named("weather"),
@@ -210,7 +211,7 @@ def test_only_a_strict_tool_must_be_enforceable(serve):
 
 
 def test_the_older_functions(serve):
-    with serve(QWEN, TWO_CALLS) as server:
+    with serve(TOOLS_TEMPLATE, TWO_CALLS) as server:
         fields = {
             "model": "m",
             "messages": HELLO,

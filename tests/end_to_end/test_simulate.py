@@ -173,9 +173,9 @@ def test_the_trace_shows_the_cpu_beside_the_gpu(tmp_path):
     ("timing", "flags"),
     [("measured", ["--device", "cpu"]), ("paced", ["--paced", "a10", "--schedule", "overlap"])],
 )
-def test_bench_replays_a_workload(stories, timing, flags):
+def test_bench_replays_a_workload(babbler, timing, flags):
     workload = ["--workload", "40:24", "--requests", 12, "--device-kv-tokens", 160, "--rate", 5000]
-    stats = json.loads(tandem("bench", stories, *workload, *flags, "--json").stdout)
+    stats = json.loads(tandem("bench", babbler, *workload, *flags, "--json").stdout)
     assert stats.keys() >= KEYS
     assert (stats["timing"], stats["prompt_tokens"], stats["generated_tokens"]) == (
         timing,
@@ -193,5 +193,5 @@ def test_bench_replays_a_workload(stories, timing, flags):
         (["--workload", "4:4", "--tflops", 2], "need --paced"),
     ],
 )
-def test_bench_refuses_flags_without_effect(stories, flags, message):
-    assert message in refusal("bench", stories, *flags, status=2)
+def test_bench_refuses_flags_without_effect(babbler, flags, message):
+    assert message in refusal("bench", babbler, *flags, status=2)

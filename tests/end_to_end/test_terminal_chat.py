@@ -140,24 +140,24 @@ def test_a_reply_that_fills_the_context_does_not_end_the_chat(tiny: Path) -> Non
         assert [c for c in shown if c < " " and c not in "\n\t" or "\x7f" <= c <= "\x9f"] == []
 
 
-def test_without_a_template_messages_are_continued(stories: Path) -> None:
+def test_without_a_template_messages_are_continued(babbler: Path) -> None:
     flags = ["--max-tokens", 12, "--device", "cpu"]
-    (want,), _ = batch(stories, [{"prompt": "Once upon a time"}], *flags)
-    with start(stories, *flags) as terminal:
+    (want,), _ = batch(babbler, [{"prompt": "Once upon a time"}], *flags)
+    with start(babbler, *flags) as terminal:
         for _ in range(2):
             assert terminal.say("Once upon a time").startswith(want["text"] + "\n")
 
 
-def test_kv_is_kept_between_turns(stories: Path, tmp_path: Path) -> None:
+def test_kv_is_kept_between_turns(babbler: Path, tmp_path: Path) -> None:
     template, stats = tmp_path / "story.jinja", tmp_path / "stats.json"
     template.write_text("{{ messages | join(attribute='content') }}")
     flags = ["--chat-template", template, "--max-tokens", 20, "--json", "--device", "cpu"]
     turns = ["Once upon a time, there was a little girl named Lily. She loved", " Then", " And"]
     story, lengths = "", []
-    with start(stories, *flags, "--context", 512, "--stats", stats) as terminal:
+    with start(babbler, *flags, "--context", 512, "--stats", stats) as terminal:
         for turn in turns:
             reply = reply_to(terminal, turn)
-            (fresh,), counts = batch(stories, [{"prompt": story + turn}], *flags)
+            (fresh,), counts = batch(babbler, [{"prompt": story + turn}], *flags)
             assert reply == fresh
             lengths.append(counts["prompt_tokens"] + len(reply["tokens"]))
             story += turn + reply["text"]

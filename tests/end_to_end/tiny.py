@@ -53,6 +53,7 @@ class Tiny:
             "eos_token_id": 2,
             **settings,
         }
+        self.words = []  # further tokens, in a GGUF
         self.rng = np.random.default_rng(1)
         width, ffn = c["hidden_size"], c["intermediate_size"]
         queries, keys = (c[f"num_{n}_heads"] * c["head_dim"] for n in ("attention", "key_value"))
@@ -116,11 +117,12 @@ class Tiny:
         if "head_dim" in c:
             writer.add_key_length(c["head_dim"])
         writer.add_layer_norm_rms_eps(c["rms_norm_eps"])
-        spare = [f"[PAD{token}]" for token in range(len(TOKENS), c["vocab_size"])]
+        tokens = TOKENS + self.words
+        spare = [f"[PAD{token}]" for token in range(len(tokens), c["vocab_size"])]
         writer.add_tokenizer_model("llama")
-        writer.add_token_list(TOKENS + spare)
-        writer.add_token_types([2, 3, 3] + [6] * 256 + [1] * 3 + [5] * len(spare))
-        writer.add_token_scores([0.0] * len(TOKENS + spare))
+        writer.add_token_list(tokens + spare)
+        writer.add_token_types([2, 3, 3] + [6] * 256 + [1] * len(tokens[259:]) + [5] * len(spare))
+        writer.add_token_scores([0.0] * len(tokens + spare))
 
     def write_gguf(self, path, form=Format.F32, change=None, **options):
         """`form` is the matrices' format, or an iterator with one for each. Afterwards `weights`
