@@ -66,3 +66,11 @@ build() {
     (cd "$root" && cmake --preset "$1" >/dev/null &&
         cmake --build --preset "$1" --parallel "$(nproc)" >/dev/null)
 }
+
+# The builds compile many files alike, so they share a cache if ccache is installed.
+use_ccache() {
+    command -v ccache >/dev/null || return 0
+    export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache
+    export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache}
+}
+use_ccache
