@@ -21,6 +21,7 @@ if(TANDEM_COMMAND)
     install(FILES completion.bash RENAME tandem
         DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/bash-completion/completions)
     install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC)
+    install(FILES ${PROJECT_SOURCE_DIR}/CHANGELOG.md TYPE DOC)
 endif()
 if(TANDEM_COMMAND AND TANDEM_SERVER)
     install(FILES tandem.service DESTINATION lib/systemd/system)

@@ -9,9 +9,10 @@
  *   begin         step (step.c)
  *   whole         step                     every segment, the head included
  *   dense         stage (stage.c)          the segments of one stage
- *   attend        step                     one ATTENTION segment; then host pages that stream
- * (stream.c) host_attend   job (jobs.c)             the same segment, on the CPU (host.c) head
- * stage                    the head, for the outputs (outputs.c) move only copies (mover.c)
+ *   attend        step                     one ATTENTION segment, then host pages (stream.c)
+ *   host_attend   job (jobs.c)             the same segment, on the CPU (host.c)
+ *   head          stage                    the head, for the outputs (outputs.c)
+ *   move                                   none, only copies (mover.c)
  *
  * pass.c cuts a range of segments where it changes device, programs.c builds and keeps the
  * programs, and timeline.c numbers the submissions so that they can be waited for. */

@@ -45,9 +45,8 @@ typedef struct td_ffn_spec {
 typedef struct td_layer_spec {
     td_attention_spec attention;
     td_ffn_spec ffn;
-    bool
-        has_post_norms; /* attention's and the FFN's results are normalised before they are added */
-    uint32_t group;     /* an index in td_spec.groups */
+    bool has_post_norms; /* the results of attention and the FFN are normalised, then added */
+    uint32_t group;      /* an index in td_spec.groups */
 } td_layer_spec;
 
 /* A KV cache group: the layers that have one window and one RoPE. They hold the same positions, so

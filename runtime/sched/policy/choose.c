@@ -1,12 +1,12 @@
 /* Choosing a schedule. Before each step, `auto` answers two questions with the predictions of
  * throughput.c. The candidates are `split`, `pipeline`, a range of strides, and `overlap`.
  *
- * 1. The *goal*: once the device pool is full of requests like these, which candidate, with how
+ * First the *goal*: once the device pool is full of requests like these, which candidate, with how
  * much load on the host, gives the most throughput within the gap limit? It must beat the device
  * alone by LEAST_GAIN, or the goal is `device-only`. The goal runs no step: migrate.c moves
  * requests towards its load.
  *
- * 2. The *choice*: how does this step run the requests that are on the host now? While requests
+ * Then the *choice*: how does this step run the requests that are on the host now? While requests
  * wait and the host is still filling, as the goal would, if that keeps to the limit. Otherwise by
  * the candidate that scores best on today's load. With nobody on the host the step is
  * `device-only`, or `split` for an oversized request.

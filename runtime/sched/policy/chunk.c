@@ -4,8 +4,8 @@
  * While nobody waits for room, a prompt takes all the rows there are, for a quick first token. With
  * a backlog only throughput counts, and the chunk has the n rows that cost least each:
  *
- *   cost(n) = (added + idle x (step + added)) / n        added = dense(decodes + n) -
- * dense(decodes)
+ *   added   = dense(decodes + n) - dense(decodes)
+ *   cost(n) = (added + idle x (step + added)) / n
  *
  * `step` is a layer's time without prefill. The second term charges for the prompts that hold pages
  * during the step and generate nothing: `idle` is their number over the tokens that the step
