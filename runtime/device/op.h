@@ -1,4 +1,4 @@
-/* The ops. Every backend runs all of them; kernels/cpu/ has the reference for each.
+/* The ops. Every backend runs all of them; runtime/reference/ has each in f64.
  *
  * An op is plain data that never changes. How many rows it handles, and which, is in the list
  * that it names in the step table (abi/table.h). */

@@ -91,7 +91,7 @@ static td_op op_of(const td_op_list *list, const td_segment *segment, const td_n
         break;
     case TD_OP_NORM:
         op.norm =
-            (td_norm_op){at->rows[node->addend],
+            (td_norm_op){at->rows[node->second_in],
                          td_weights_find(list->weights, node->first_role, segment->layer)->vector,
                          spec->width, spec->epsilon};
         break;

@@ -99,8 +99,8 @@ static tandem_status stream_request(streamer *s, tandem_error *err)
         /* The copies are only listed so far, and start once the ring has been read. */
         TD_TRY(td_timeline_wait(&exec->timelines[TD_TIMELINE_DEVICE], exec->rings_read[half], true,
                                 err));
-        TD_TRY(td_timeline_trace(&exec->timelines[TD_TIMELINE_DEVICE],
-                                 err)); /* its time, before a rerun */
+        /* The trace needs the program's time before it runs again. */
+        TD_TRY(td_timeline_trace(&exec->timelines[TD_TIMELINE_DEVICE], err));
         td_timeline_poll(&exec->timelines[TD_TIMELINE_BUS]);
         TD_TRY(td_copy_on_host(exec, "gather", err));
         write_table(s, pages);

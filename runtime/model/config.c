@@ -159,10 +159,9 @@ static void refuse_unsupported(td_config *config)
 static void refuse_other_contents(td_settings *s, const td_checkpoint *checkpoint)
 {
     if (td_settings_has(s, "quantization_config"))
-        td_settings_fail(
-            s, TANDEM_E_UNSUPPORTED,
-            "\"quantization_config\" is not supported; use the 16-bit model with " TD_PARAM(
-                quantize) ", or a quantised GGUF");
+        td_settings_fail(s, TANDEM_E_UNSUPPORTED,
+                         "\"quantization_config\" is not supported; use the 16-bit model "
+                         "with " TD_PARAM(quantize) ", or a quantised GGUF");
     if (strcmp(td_settings_text(s, "general.type", "model"), "adapter") == 0)
         td_settings_fail(s, TANDEM_E_UNSUPPORTED,
                          "this is a LoRA adapter; merge it into its model, and give that");

@@ -16,7 +16,7 @@ static void add_node(td_segment *segment, td_node node)
     assert(segment->node_count < TD_MAX_SEGMENT_NODES);
     segment->nodes[segment->node_count++] = node;
 
-    td_activation_set reads = td_activation_bit(node.in) | td_activation_bit(node.addend);
+    td_activation_set reads = td_activation_bit(node.in) | td_activation_bit(node.second_in);
     segment->inputs |= reads & ~segment->uses;
     segment->uses |= reads | td_activation_bit(node.out);
 }
@@ -26,10 +26,10 @@ static void add_op(td_segment *segment, td_op_kind op, td_activation in, td_acti
     add_node(segment, (td_node){.op = op, .in = in, .out = out});
 }
 
-static void add_norm(td_segment *segment, td_role role, td_activation in, td_activation addend,
+static void add_norm(td_segment *segment, td_role role, td_activation in, td_activation second_in,
                      td_activation out)
 {
-    add_node(segment, (td_node){TD_OP_NORM, in, out, addend, role, role});
+    add_node(segment, (td_node){TD_OP_NORM, in, out, second_in, role, role});
 }
 
 static void add_matmul(td_segment *segment, td_role first, td_role last, td_activation in,

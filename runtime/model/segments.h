@@ -40,10 +40,11 @@ static inline td_activation_set td_activation_bit(td_activation activation)
     return activation == TD_ACT_NONE ? 0 : 1U << activation;
 }
 
+/* It must name every kind of row that its op reads, or the executor will not keep or copy them. */
 typedef struct td_node {
     td_op_kind op;
     td_activation in, out;
-    td_activation addend;          /* a NORM first adds this to `in`, in place */
+    td_activation second_in;       /* if the op reads another kind; a NORM adds it to `in` */
     td_role first_role, last_role; /* its weights, if the op has any; only a MATMUL has several */
 } td_node;
 
@@ -57,6 +58,7 @@ typedef enum td_segment_kind {
     TD_SEGMENT_HEAD,
 } td_segment_kind;
 
+/* As many as an FFN segment with both of Gemma's further norms has. */
 #define TD_MAX_SEGMENT_NODES 6U
 
 typedef struct td_segment {

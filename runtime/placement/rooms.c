@@ -100,9 +100,8 @@ tandem_status td_fitter_refuse(const td_fitter *f)
     const td_placement *placement = &f->fit.placement;
     if (room->used <= room->bytes)
         return td_fail(f->err, TANDEM_E_NO_MEMORY,
-                       "a step's buffers exceed the device's binding limit of %s; lower " TD_PARAM(
-                           context) ", "
-                                    "or use " TD_PARAM(device) " = cpu",
+                       "a step's buffers exceed the device's binding limit of %s; "
+                       "lower " TD_PARAM(context) ", or use " TD_PARAM(device) " = cpu",
                        td_size(placement->devices[f->overbound_site].max_binding_bytes).text);
     if (room->bytes == 0)
         return td_fail(f->err, TANDEM_E_NO_MEMORY, "%s is used up before the model is loaded; %s%s",

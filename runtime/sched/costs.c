@@ -18,8 +18,8 @@ double td_curve_at(const td_curve *curve, double x)
     uint32_t last = curve->count - 1, i = 1;
     if (x >= curve->x[last])
         return curve->ns[last] * x / curve->x[last];
-    for (uint32_t count = last; count > 1;
-         count -= count / 2) { /* to the first point at or past x */
+    /* Bisects to the first point at or past x. */
+    for (uint32_t count = last; count > 1; count -= count / 2) {
         if (curve->x[i + count / 2 - 1] < x)
             i += count / 2;
     }

@@ -56,8 +56,7 @@ static void plan_side_stages(td_planner *planner)
 typedef struct visitor_rows {
     uint16_t in_stage[COUNTED_STAGES];
     uint32_t stage_limit;
-    uint32_t
-        reserved; /* taken from the main rows' allowance: the most that any stage adds to them */
+    uint32_t reserved; /* of the main rows' allowance: the most that any stage adds to them */
 } visitor_rows;
 
 /* Finds the visitor a row, and plans where it parks. False if it has no part in this step. */

@@ -11,7 +11,8 @@
 /* The running requests, summed once for all the decisions.
  *
  * A request's pages are normally all in one pool. A *resident* is one whose new pages go to the
- * device. An *oversized* request alone outgrows the device pool, and so straddles both. */
+ * device. An *oversized* request alone outgrows the device pool, and so straddles both, unless it
+ * has moved to the host whole. */
 typedef struct td_batch_summary {
     td_sched_request *first_waiting;
     td_sched_request *oldest_on_host; /* the oldest decode there that is not oversized */

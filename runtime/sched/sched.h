@@ -81,9 +81,8 @@ typedef struct td_sched_request {
     td_tier home;      /* the pool that its pages are in, or are going to */
     uint32_t moved_at; /* `computed` when it began to settle there, or 0 */
 
-    uint32_t reused; /* tokens that it has taken from other requests */
-    bool
-        has_restarted; /* it lost its pages, and takes no prefix again: others were short of them */
+    uint32_t reused;     /* tokens that it has taken from other requests */
+    bool has_restarted;  /* it lost its pages for lack of room, and takes no prefix again */
     uint64_t matched_at; /* td_sched.prefix_version when it last looked for a prefix */
     struct td_sched_request *older, *newer;
 } td_sched_request;
@@ -98,9 +97,9 @@ typedef struct td_sched_request {
  *   an earlier chunk               n        0          0
  *   a chunk that is scored         n        n          0, or 1 for the last
  *
- * *Main* rows go through every stage of the step together. A *visitor* is a decode whose pages are
- * all on the host. It goes through some stages, and may then *park* at a layer: the CPU attends for
- * it, and a later step takes it up from there.
+ * *Main* rows go through every stage of the step together. A decode whose pages are all on the host
+ * can be a *visitor* instead. It goes through some stages, and may then *park* at a layer: the CPU
+ * attends for it, and a later step takes it up from there.
  *
  * The plan says where a visitor should park. Whoever runs the plan corrects that with
  * td_entry_park(), since under `overlap` a visitor whose CPU was late stays where it was. */

@@ -131,11 +131,10 @@ static tandem_status examine_all(const td_device_info *info, const td_needs *nee
     td_outcome portable = examine(*info, needs, TD_VARIANT_PORTABLE);
     td_device_id id = td_device_id_of(info);
     if (portable.verdict == TD_VERDICT_WRONG)
-        return td_fail(
-            err, TANDEM_E_DEVICE,
-            "%s (%s; %s) computes wrong numbers: %s; update its driver or use another " TD_PARAM(
-                device) ", and see `tandem conform --device %s`",
-            id.text, info->name, info->driver, portable.why.message, id.text);
+        return td_fail(err, TANDEM_E_DEVICE,
+                       "%s (%s; %s) computes wrong numbers: %s; update its driver or use "
+                       "another " TD_PARAM(device) ", and see `tandem conform --device %s`",
+                       id.text, info->name, info->driver, portable.why.message, id.text);
     if (portable.verdict)
         return td_fail(err, portable.why.status, "the self-test of %s failed: %s", id.text,
                        portable.why.message);

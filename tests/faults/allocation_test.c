@@ -22,8 +22,8 @@ static atomic_long countdown, blocks; /* the call that takes the first to 0 fail
 /* Clear while a thread starts: a sanitizer cannot bear a failure then. */
 static _Thread_local bool may_fail;
 
-/* Jansson 2.14's parser drops a byte if its token buffer fails to grow and later calls succeed. So
- * once memory is out there, it stays out until the parser returns. */
+/* Jansson 2.14's parser drops bytes, or overruns its token buffer, if that fails to grow and later
+ * calls succeed. So once memory is out there, it stays out until the parser returns. */
 static _Thread_local bool is_parsing, parser_is_starved;
 
 /* Sanitizers allocate before they are ready to run checked code. */

@@ -33,7 +33,7 @@
 #define GOAL_GAP_SHARE 0.9
 #define CHOICE_GAP_SHARE 0.94
 
-/* A limit that the device alone cannot meet is raised to this many of its steps. */
+/* The gap limit is raised to at least this many of the device's own steps. */
 #define LEAST_GAP_STEPS 1.25
 
 /* A gap 15% over the limit halves a choice's score. */

@@ -8,8 +8,9 @@
  *   4. Otherwise the oldest host requests come back, if the device has room.
  *
  * A request moves whole, between two of its tokens, and has no entry while it does: one with pages
- * in both pools would hold up every stage. Only an oversized request straddles them. Its full pages
- * never change again, so those move while it runs. */
+ * in both pools would hold up every stage. Others straddle them only as a last resort (decode.c),
+ * but an oversized request may have to. Its full pages never change again, so those move while it
+ * runs. */
 #include "sched/planner.h"
 
 /* The host is *overloaded* above this share of the goal's load. It then gets relief before anyone
