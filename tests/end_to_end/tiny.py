@@ -37,6 +37,8 @@ def encode(values, form, rng):
 class Tiny:
     """A Hugging Face configuration and its weights. Each setting clearly moves the logits."""
 
+    words = []  # further tokens, in a GGUF
+
     def __init__(self, **settings):
         self.config = c = {
             "model_type": "llama",
@@ -53,7 +55,6 @@ class Tiny:
             "eos_token_id": 2,
             **settings,
         }
-        self.words = []  # further tokens, in a GGUF
         self.rng = np.random.default_rng(1)
         width, ffn = c["hidden_size"], c["intermediate_size"]
         queries, keys = (c[f"num_{n}_heads"] * c["head_dim"] for n in ("attention", "key_value"))
