@@ -1,5 +1,6 @@
 /* `tandem conform`, on the device that the argument names. Software drivers take minutes to compile
- * every kernel, so here they run what spans several ops, and .ci/conform gives them the rest. */
+ * every kernel, so here they run only a little of what spans several ops. .ci/conform gives them
+ * the rest. */
 /* Devices: cpu vulkan opencl cuda. */
 #include "diagnostics/conform/command.h"
 #include "diagnostics/conform/worker.h"
@@ -12,6 +13,7 @@ int main(int argc, char **argv)
     tandem_error err;
     if (conform_find_device(device, 60, &info, &err))
         test_skip_all(err.message);
-    char *flags[] = {"--seed", seed ? seed : "1", "--filter", "copy,layer,default,staged"};
+    char *flags[] = {"--seed", seed ? seed : "1", "--filter",
+                     "portable/copy,default/layer,default/model/dense"};
     return conform_command(info.kind == TD_DEVICE_SOFTWARE ? 4 : 2, flags, &info);
 }
