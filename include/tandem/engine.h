@@ -108,6 +108,10 @@ typedef struct tandem_request_params {
      * docs/grammars.md. It rules tokens out after the biases. The request stops once nothing can
      * follow. */
     const char *grammar;
+
+    /* Requests share cached prefixes only if their salts are equal. Give one to each client that
+     * must not learn, from timing or reused_prompt_tokens, what others have sent. NULL is "". */
+    const char *prefix_salt;
 } tandem_request_params;
 
 /* Sets those of temperature, top_k, top_p, min_p and repetition_penalty that the model's files
@@ -204,7 +208,12 @@ typedef struct tandem_stats {
     uint32_t waiting_requests, running_requests;
     tandem_status failure; /* why the engine has stopped, or TANDEM_OK */
     tandem_pool_stats device_pool, host_pool;
+    uint64_t grammar_bytes; /* of the requests' compiled grammars; equal ones count once */
 } tandem_stats;
+
+/* The host memory that this process can still take: the least that free RAM, its cgroups and its
+ * resource limits allow. */
+TANDEM_API uint64_t tandem_host_memory_free(void);
 
 /* Fills the first `stats->size` bytes. Callable from any thread. */
 TANDEM_API void tandem_engine_stats(tandem_engine *engine, tandem_stats *stats);

@@ -58,6 +58,13 @@ bool td_bytes_append_text(td_bytes *bytes, const char *text)
     return td_bytes_append(bytes, text, strlen(text));
 }
 
+void td_bytes_trim(td_bytes *bytes)
+{
+    char *data = bytes->size ? realloc(bytes->data, bytes->size) : NULL;
+    if (data)
+        *bytes = (td_bytes){.data = data, .size = bytes->size, .capacity = bytes->size};
+}
+
 void td_bytes_free(td_bytes *bytes)
 {
     free(bytes->data);

@@ -21,6 +21,9 @@ typedef struct td_bytes {
 bool td_bytes_reserve(td_bytes *bytes, size_t extra);
 bool td_bytes_append(td_bytes *bytes, const void *data, size_t size);
 bool td_bytes_append_text(td_bytes *bytes, const char *text);
+
+/* Gives back the room beyond its size, if it can. */
+void td_bytes_trim(td_bytes *bytes);
 void td_bytes_free(td_bytes *bytes);
 
 #endif

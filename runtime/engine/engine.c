@@ -9,15 +9,18 @@
 #include "os/bell.h"
 #include "os/thread.h"
 
+/* If no request can advance for this long for lack of host memory, the oldest fails. */
+#define MOST_STARVED_NS ((uint64_t)10 * 1000 * 1000 * 1000)
+
 typedef struct request_list {
     td_request *first, *last;
     uint32_t count;
 } request_list;
 
 struct tandem_engine {
-    const tandem_model *model;
-    uint32_t context, wanted_context;
+    td_request_home home;
     td_runner *runner;
+    uint64_t starved_since_ns; /* when the requests began to wait for host memory, or 0 */
     td_sampler *sampler;
     td_thread thread;
 
@@ -147,16 +150,37 @@ static void deliver(tandem_engine *engine, const td_plan *step)
     }
 }
 
+/* Called locked, when the pages that the oldest request needs are withheld. Other programs may soon
+ * free some memory. If not, the requests fail one by one until one fits. */
+static void wait_for_memory(tandem_engine *engine)
+{
+    uint64_t now_ns = td_now_ns();
+    if (!engine->starved_since_ns)
+        engine->starved_since_ns = now_ns;
+    if (now_ns < engine->starved_since_ns + MOST_STARVED_NS) {
+        td_monitor_wait(&engine->monitor, now_ns + TD_RAM_PERIOD_NS);
+        return;
+    }
+    tandem_error err;
+    td_error_set(&err, TANDEM_E_NO_MEMORY,
+                 "the machine has too little free memory for this request's KV cache; try again "
+                 "later, or send less");
+    td_request *oldest = engine->live.first;
+    publish(engine, oldest, td_request_abort(oldest, TANDEM_FINISH_ERROR, &err), now_ns);
+}
+
 /* Called locked; unlocks while the devices work. */
 static void run_step(tandem_engine *engine)
 {
     td_monitor_unlock(&engine->monitor);
     const td_plan *step;
     tandem_error err;
+    td_ram_keeper_tend(&engine->runner->ram, td_now_ns());
     tandem_status status = td_runner_advance(engine->runner, &step, &err);
+    bool is_stuck = !status && !step && engine->live.first;
     if (step)
         deliver(engine, step);
-    else if (!status && engine->live.first)
+    else if (is_stuck && !td_ram_keeper_withholds(&engine->runner->ram))
         status = td_fail(&err, TANDEM_E_INVALID,
                          "the scheduler found nothing to run; please report this as a bug");
     td_monitor_lock(&engine->monitor);
@@ -169,6 +193,23 @@ static void run_step(tandem_engine *engine)
         status = td_fail_no_memory(&err);
     if (status)
         fail_all(engine, &err);
+    else if (is_stuck && !engine->stopping)
+        wait_for_memory(engine);
+    else if (step && step->entry_count)
+        engine->starved_since_ns = 0;
+}
+
+/* Called locked. Idle prefixes and freed pages may have to go back to the system meanwhile. */
+static void wait_for_requests(tandem_engine *engine)
+{
+    td_ram_keeper *ram = &engine->runner->ram;
+    engine->starved_since_ns = 0;
+    uint64_t timeout_ns = td_ram_keeper_has_work(ram) ? TD_RAM_PERIOD_NS : TD_FOREVER;
+    if (td_monitor_wait(&engine->monitor, td_deadline_ns(timeout_ns)))
+        return;
+    td_monitor_unlock(&engine->monitor);
+    td_ram_keeper_tend(ram, td_now_ns());
+    td_monitor_lock(&engine->monitor);
 }
 
 static void *run(void *argument)
@@ -181,7 +222,7 @@ static void *run(void *argument)
         if (engine->live.first || engine->ended.first)
             run_step(engine);
         else
-            td_monitor_wait(&engine->monitor, TD_FOREVER);
+            wait_for_requests(engine);
     }
     td_monitor_wake_all(&engine->monitor);
     td_monitor_unlock(&engine->monitor);
@@ -210,7 +251,7 @@ static tandem_status copy_sized(void *to, size_t size, const void *from, const c
 static tandem_status start(tandem_engine *engine, const tandem_engine_params *given,
                            const td_override *override, tandem_error *err)
 {
-    const td_model *network = engine->model->network;
+    const td_model *network = engine->home.model->network;
     if (!network)
         return td_fail(
             err, TANDEM_E_INVALID,
@@ -218,8 +259,12 @@ static tandem_status start(tandem_engine *engine, const tandem_engine_params *gi
     tandem_engine_params params;
     TD_TRY(copy_sized(&params, sizeof(params), given, "tandem_engine_params", err));
     TD_TRY(td_runner_create(network, &params, override, &engine->runner, err));
-    engine->context = engine->runner->memory->placement.shape.context;
-    engine->wanted_context = params.context ? params.context : network->spec.context;
+    const td_exec_shape *shape = &engine->runner->memory->placement.shape;
+    uint64_t guide_bytes = engine->runner->request_bytes / shape->max_running;
+    engine->home.context = shape->context;
+    engine->home.wanted_context = params.context ? params.context : network->spec.context;
+    engine->home.guide_bytes =
+        TD_MIN(TD_MAX(guide_bytes, TD_GUIDE_LEAST_BYTES), TD_GUIDE_MOST_BYTES);
     engine->sampler = td_sampler_create(network->spec.vocab);
     if (!engine->sampler)
         return td_fail_no_memory(err);
@@ -236,7 +281,8 @@ tandem_status td_engine_create_with(const tandem_model *model, const tandem_engi
     if (!engine)
         return td_fail_no_memory(err);
     td_monitor_init(&engine->monitor);
-    engine->model = model;
+    td_grammars_init(&engine->home.grammars);
+    engine->home.model = model;
     tandem_status status = start(engine, params, override, err);
     if (status) {
         tandem_engine_destroy(engine);
@@ -273,6 +319,7 @@ void tandem_engine_destroy(tandem_engine *engine)
     list_destroy(&engine->arrived);
     list_destroy(&engine->live);
     list_destroy(&engine->ended);
+    td_grammars_destroy(&engine->home.grammars);
     td_sampler_destroy(engine->sampler);
     td_events_destroy(&engine->events);
     td_bell_close(&engine->bell);
@@ -287,8 +334,7 @@ tandem_status tandem_engine_submit(tandem_engine *engine, const tandem_request_p
     tandem_request_params params;
     td_request *request;
     TD_TRY(copy_sized(&params, sizeof(params), given, "tandem_request_params", err));
-    TD_TRY(td_request_create(engine->model, &params, engine->context, engine->wanted_context,
-                             &request, err));
+    TD_TRY(td_request_create(&engine->home, &params, &request, err));
 
     td_monitor_lock(&engine->monitor);
     tandem_status status = engine->failure.status;
@@ -352,6 +398,11 @@ tandem_status tandem_engine_descriptor(tandem_engine *engine, int *out, tandem_e
     return status;
 }
 
+uint64_t tandem_host_memory_free(void)
+{
+    return td_host_memory_free("").free_bytes;
+}
+
 void tandem_engine_stats(tandem_engine *engine, tandem_stats *stats)
 {
     td_monitor_lock(&engine->monitor);
@@ -362,6 +413,7 @@ void tandem_engine_stats(tandem_engine *engine, tandem_stats *stats)
     all.failure = engine->failure.status;
     all.prediction_error = td_meter_prediction_error(&engine->meter);
     td_monitor_unlock(&engine->monitor);
+    all.grammar_bytes = td_grammars_bytes(&engine->home.grammars);
     all.size = stats->size;
     memcpy(stats, &all, TD_MIN(stats->size, sizeof(all)));
 }

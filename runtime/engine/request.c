@@ -111,14 +111,20 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
     request->params.stop = NULL;
     request->params.grammar = NULL;
     request->params.logit_bias = biases;
+    request->params.prefix_salt = td_strdup(p->prefix_salt ? p->prefix_salt : "");
     request->params.logprobs = TD_MIN(p->logprobs, spec->vocab);
     request->logprobs = td_calloc(p->logprobs, sizeof(tandem_logprob));
     request->prompt_logprobs =
         td_calloc(scored_tokens(p), (1 + p->logprobs) * sizeof(tandem_logprob));
-    if (!sequence->tokens || !biases || !request->logprobs || !request->prompt_logprobs)
+    if (!sequence->tokens || !biases || !request->logprobs || !request->prompt_logprobs ||
+        !request->params.prefix_salt)
+        return false;
+    if (td_sampling_has_penalties(p) &&
+        !td_tally_init(&request->tally, p->prompt, p->prompt_len, TD_MIN(length, spec->vocab)))
         return false;
 
     sequence->request.tokens = sequence->tokens;
+    sequence->request.salt = request->params.prefix_salt;
     if (td_rope_is_long(spec, sequence->request.limit))
         sequence->request.salt = "long RoPE";
     memcpy(sequence->tokens, p->prompt, p->prompt_len * sizeof(int32_t));
@@ -129,29 +135,32 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
                           request->model->tokenizer->vocab.longest);
 }
 
-static tandem_status start_guide(td_request *request, const tandem_request_params *p,
-                                 tandem_error *err)
+static tandem_status take_grammar(td_request *request, const tandem_request_params *p,
+                                  tandem_error *err)
 {
     if (!p->grammar)
         return TANDEM_OK;
     const td_trie *trie = td_model_trie(request->model);
-    return trie ? td_guide_create(trie, p->grammar, !p->ignore_eos, &request->guide, err)
-                : td_fail_no_memory(err);
+    if (!trie)
+        return td_fail_no_memory(err);
+    return td_grammars_acquire(&request->home->grammars, trie, p->grammar, p->prefix_salt,
+                               &request->grammar, err);
 }
 
-tandem_status td_request_create(const tandem_model *model, const tandem_request_params *params,
-                                uint32_t context, uint32_t wanted_context, td_request **out,
-                                tandem_error *err)
+tandem_status td_request_create(td_request_home *home, const tandem_request_params *params,
+                                td_request **out, tandem_error *err)
 {
     *out = NULL;
-    TD_TRY(check_prompt(params, model->network->spec.vocab, context, wanted_context, err));
-    TD_TRY(check_sampling(params, model->network->spec.vocab, err));
+    uint32_t vocab = home->model->network->spec.vocab;
+    TD_TRY(check_prompt(params, vocab, home->context, home->wanted_context, err));
+    TD_TRY(check_sampling(params, vocab, err));
     td_request *request = td_zalloc(sizeof(*request));
     if (!request)
         return td_fail_no_memory(err);
-    request->model = model;
-    tandem_status status =
-        init(request, params, context) ? start_guide(request, params, err) : td_fail_no_memory(err);
+    request->home = home;
+    request->model = home->model;
+    tandem_status status = init(request, params, home->context) ? take_grammar(request, params, err)
+                                                                : td_fail_no_memory(err);
     if (status) {
         td_request_destroy(request);
         return status;
@@ -167,6 +176,9 @@ void td_request_destroy(td_request *request)
     td_kv_sequence_destroy(&request->sequence.request.kv);
     td_stream_destroy(&request->stream);
     td_guide_destroy(request->guide);
+    td_grammars_release(&request->home->grammars, request->grammar);
+    td_tally_destroy(&request->tally);
+    td_free((void *)request->params.prefix_salt);
     td_free(request->sequence.tokens);
     td_free((void *)request->params.logit_bias);
     td_free(request->logprobs);
@@ -193,6 +205,14 @@ tandem_event td_request_abort(td_request *request, tandem_finish finish, const t
     tandem_event event = event_of(request, -1, finish);
     event.error = why;
     return event;
+}
+
+static tandem_status find_allowed(td_request *request, const uint64_t **out, tandem_error *err)
+{
+    if (!request->guide)
+        TD_TRY(td_guide_create(&request->grammar->compiled, !request->params.ignore_eos,
+                               request->home->guide_bytes, &request->guide, err));
+    return td_guide_allowed(request->guide, out, err);
 }
 
 /* A stop text must not cut a reply where its grammar does not let it end. */
@@ -223,15 +243,17 @@ tandem_event td_request_accept(td_request *request, tandem_error *err)
     if (position == params->prompt_len)
         request->reused = sequence->request.reused;
     const uint64_t *allowed = NULL;
-    if (request->guide && td_guide_allowed(request->guide, &allowed, err))
+    if (request->grammar && find_allowed(request, &allowed, err))
         return td_request_abort(request, TANDEM_FINISH_ERROR, err);
     int32_t token = (int32_t)sequence->drawn.token;
     if (params->logprobs)
         td_sampler_logprobs(sampler, sequence->drawn.logits, params->logprobs, request->logprobs);
     if (sequence->request.samples_on_host)
-        token = td_sampler_draw(sampler, sequence->drawn.logits, params, allowed, sequence->tokens,
-                                position, td_noise_key(params->seed, position));
+        token = td_sampler_draw(sampler, sequence->drawn.logits, params, allowed, &request->tally,
+                                td_noise_key(params->seed, position));
     sequence->tokens[position] = token;
+    if (td_sampling_has_penalties(params))
+        td_tally_add(&request->tally, token);
 
     const td_tokenizer *tokenizer = request->model->tokenizer;
     bool ends_text = !params->ignore_eos && td_tokenizer_ends_text(tokenizer, token);

@@ -2,18 +2,30 @@
 #ifndef TD_ENGINE_REQUEST_H
 #define TD_ENGINE_REQUEST_H
 
+#include "engine/grammars.h"
 #include "engine/model.h"
 #include "engine/sampler.h"
 #include "exec/sequence.h"
-#include "grammar/guide.h"
 #include "text/stream.h"
+
+/* What an engine gives all its requests. */
+typedef struct td_request_home {
+    const tandem_model *model;
+    uint32_t context;        /* the most tokens that it can give a request */
+    uint32_t wanted_context; /* what it was asked to; a long prompt's error names the right one */
+    td_grammars grammars;
+    size_t guide_bytes; /* for td_guide_create() */
+} td_request_home;
 
 typedef struct td_request {
     td_sequence sequence;
+    td_request_home *home;
     const tandem_model *model;
-    tandem_request_params params; /* of its pointers, only logit_bias and user are kept */
+    tandem_request_params params; /* of its pointers, it keeps logit_bias, prefix_salt and user */
     td_stream stream;
-    td_guide *guide; /* NULL without a grammar */
+    td_tally tally;
+    td_shared_grammar *grammar; /* NULL without one */
+    td_guide *guide;            /* made for the first token, so that waiting takes little memory */
     tandem_logprob *logprobs, *prompt_logprobs;
     bool has_bad_score;
     uint32_t reused; /* tokens of the prompt; known with the first of the reply */
@@ -26,11 +38,8 @@ typedef struct td_request {
     struct td_request *previous, *next;
 } td_request;
 
-/* `context` is the most tokens that the engine can give a request, and `wanted_context` what it was
- * asked to: the error for a long prompt names the limit that applies. */
-tandem_status td_request_create(const tandem_model *model, const tandem_request_params *params,
-                                uint32_t context, uint32_t wanted_context, td_request **out,
-                                tandem_error *err);
+tandem_status td_request_create(td_request_home *home, const tandem_request_params *params,
+                                td_request **out, tandem_error *err);
 void td_request_destroy(td_request *request);
 
 /* Takes the token of a step that has sampled for the request, and describes it. The event points

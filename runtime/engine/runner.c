@@ -56,6 +56,25 @@ static tandem_status init_scheduler(td_runner *runner, const td_override *overri
     return runner->order ? TANDEM_OK : td_fail_no_memory(err);
 }
 
+static uint64_t free_ram(void)
+{
+    return td_host_ram_free("").free_bytes;
+}
+
+static void init_memory(td_runner *runner, const td_override *override, const td_fit *fit)
+{
+    const tandem_engine_params *params = &runner->setup.params;
+    const td_room *host = &fit->rooms[TD_CPU_SITE];
+    bool is_on_cpu = fit->placement.site_count == 1;
+    bool is_sized =
+        host->is_budget || (is_on_cpu ? params->device_kv_tokens : params->host_kv_tokens);
+    td_ram_keeper_init(&runner->ram, &runner->sched, runner->memory, is_sized,
+                       override && override->free_ram ? override->free_ram : free_ram);
+
+    /* The other half of what a budget sets aside is for the tokenizer and the code. */
+    runner->request_bytes = host->is_budget ? host->set_aside / 2 : (host->bytes - host->used) / 4;
+}
+
 static tandem_status load(td_runner *runner, td_fit *fit, tandem_error *err)
 {
     TD_TRY(td_progress_report(runner->setup.progress, 0, err));
@@ -133,6 +152,7 @@ tandem_status td_runner_create(const td_model *model, const tandem_engine_params
         td_runner_destroy(runner);
         return status;
     }
+    init_memory(runner, override, &fit);
     td_report_fit(&runner->setup, &fit, runner->memory);
     *out = runner;
     return TANDEM_OK;

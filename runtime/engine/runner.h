@@ -3,6 +3,7 @@
 #ifndef TD_ENGINE_RUNNER_H
 #define TD_ENGINE_RUNNER_H
 
+#include "engine/ram.h"
 #include "engine/report.h"
 #include "exec/exec.h"
 
@@ -14,6 +15,8 @@ typedef struct td_override {
     /* NULL, or called once to put a machine in front of the executor's. */
     void (*wrap)(void *user, const td_machine **machine, void **self);
     void *user;
+
+    uint64_t (*free_ram)(void); /* NULL, or in place of the machine's, for the pools' keeper */
 } td_override;
 
 typedef struct td_runner {
@@ -26,6 +29,8 @@ typedef struct td_runner {
     td_exec *exec;
     td_sched sched; /* callers apply their requests' events to it */
     td_order *order;
+    td_ram_keeper ram;
+    uint64_t request_bytes; /* of host memory, that the plan leaves for what requests keep */
 
     uint64_t steps[TD_SCHEDULES];
     double decode_reads[TD_TIERS];

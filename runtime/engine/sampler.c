@@ -9,24 +9,20 @@
 #include "base/arith.h"
 #include "cpu/draw.h"
 
-#define IN_PROMPT 0x80000000U
-
 struct td_sampler {
     const td_kernels *kernels;
     uint32_t vocab;
     float *adjusted; /* logits after penalties and biases */
-    uint32_t *seen;  /* times in the output, and IN_PROMPT; all zero between draws */
     td_candidate candidates[];
 };
 
 td_sampler *td_sampler_create(uint32_t vocab)
 {
-    td_sampler *sampler = td_zalloc(
-        sizeof(*sampler) + vocab * (sizeof(td_candidate) + sizeof(uint32_t) + sizeof(float)));
+    td_sampler *sampler =
+        td_zalloc(sizeof(*sampler) + vocab * (sizeof(td_candidate) + sizeof(float)));
     if (sampler) {
         sampler->vocab = vocab;
-        sampler->seen = (uint32_t *)(sampler->candidates + vocab);
-        sampler->adjusted = (float *)(sampler->seen + vocab);
+        sampler->adjusted = (float *)(sampler->candidates + vocab);
         sampler->kernels = td_kernels_for(td_isa_detect());
     }
     return sampler;
@@ -37,7 +33,7 @@ void td_sampler_destroy(td_sampler *sampler)
     td_free(sampler);
 }
 
-static bool has_penalties(const tandem_request_params *p)
+bool td_sampling_has_penalties(const tandem_request_params *p)
 {
     return (p->repetition_penalty != 0 && p->repetition_penalty != 1) || p->presence_penalty != 0 ||
            p->frequency_penalty != 0;
@@ -52,7 +48,7 @@ td_sampling td_sampling_of(const tandem_request_params *p)
 
 bool td_sampling_needs_host(const tandem_request_params *p)
 {
-    return td_sampling_of(p).top_k > TD_SAMPLE_MAX_TOP_K || has_penalties(p) ||
+    return td_sampling_of(p).top_k > TD_SAMPLE_MAX_TOP_K || td_sampling_has_penalties(p) ||
            p->logit_bias_count || p->logprobs || p->grammar;
 }
 
@@ -121,22 +117,16 @@ void td_sampler_logprobs(td_sampler *sampler, const float *logits, uint32_t coun
         out[i] = (tandem_logprob){(int32_t)best[i].token, (float)(best[i].logit - offset)};
 }
 
-static void penalise(td_sampler *sampler, const tandem_request_params *p, const int32_t *tokens,
-                     size_t count)
+static void penalise(td_sampler *sampler, const tandem_request_params *p, const td_tally *tally)
 {
-    for (size_t i = 0; i < count; i++) {
-        uint32_t *seen = &sampler->seen[tokens[i]];
-        *seen = i < p->prompt_len ? IN_PROMPT : *seen + 1;
-    }
-    for (size_t i = 0; i < count; i++) {
-        uint32_t *seen = &sampler->seen[tokens[i]], times = *seen & ~IN_PROMPT;
-        float *logit = &sampler->adjusted[tokens[i]];
-        if (*seen && p->repetition_penalty != 0)
+    for (size_t i = 0; i < tally->count; i++) {
+        td_token_count seen = tally->counts[i];
+        float *logit = &sampler->adjusted[seen.token];
+        if (p->repetition_penalty != 0)
             *logit = *logit > 0 ? *logit / p->repetition_penalty : *logit * p->repetition_penalty;
-        if (times)
-            *logit -= p->presence_penalty + p->frequency_penalty * (float)times;
+        if (seen.times)
+            *logit -= p->presence_penalty + p->frequency_penalty * (float)seen.times;
         *logit = fminf(fmaxf(*logit, -FLT_MAX), FLT_MAX);
-        *seen = 0;
     }
 }
 
@@ -155,13 +145,12 @@ static void rule_out(td_sampler *sampler, const uint64_t *allowed)
 }
 
 int32_t td_sampler_draw(td_sampler *sampler, const float *logits, const tandem_request_params *p,
-                        const uint64_t *allowed, const int32_t *tokens, size_t token_count,
-                        uint64_t key)
+                        const uint64_t *allowed, const td_tally *tally, uint64_t key)
 {
-    if (has_penalties(p) || p->logit_bias_count || allowed)
+    if (td_sampling_has_penalties(p) || p->logit_bias_count || allowed)
         logits = memcpy(sampler->adjusted, logits, sampler->vocab * sizeof(float));
-    if (has_penalties(p))
-        penalise(sampler, p, tokens, token_count);
+    if (td_sampling_has_penalties(p))
+        penalise(sampler, p, tally);
     for (size_t i = 0; i < p->logit_bias_count; i++)
         sampler->adjusted[p->logit_bias[i].token] += p->logit_bias[i].bias;
     if (allowed)

@@ -3,6 +3,7 @@
 #ifndef TD_ENGINE_SAMPLER_H
 #define TD_ENGINE_SAMPLER_H
 
+#include "engine/tally.h"
 #include "exec/sequence.h"
 #include "tandem/engine.h"
 
@@ -14,6 +15,7 @@ td_sampler *td_sampler_create(uint32_t vocab);
 void td_sampler_destroy(td_sampler *sampler);
 
 td_sampling td_sampling_of(const tandem_request_params *params);
+bool td_sampling_has_penalties(const tandem_request_params *params);
 bool td_sampling_needs_host(const tandem_request_params *params);
 
 /* The `count` likeliest tokens, at most the vocabulary; the lower id wins a tie. */
@@ -23,10 +25,10 @@ void td_sampler_logprobs(td_sampler *sampler, const float *logits, uint32_t coun
 /* One token's log-probability. The logits are finite. */
 float td_logprob_of(const float *logits, uint32_t vocab, int32_t token);
 
-/* `tokens` has the prompt, then the output so far. The logits are finite. `allowed` has a bit for
+/* `tally` is read only for penalties. The logits are finite. `allowed` has a bit for
  * each token that may be drawn, or is NULL for all. */
 int32_t td_sampler_draw(td_sampler *sampler, const float *logits,
                         const tandem_request_params *params, const uint64_t *allowed,
-                        const int32_t *tokens, size_t token_count, uint64_t key);
+                        const td_tally *tally, uint64_t key);
 
 #endif

@@ -217,12 +217,16 @@ td_state td_automaton_shrink(td_automaton *automaton, td_state kept)
     a->round = 0;
     clear(&a->state_ids);
     clear(&a->visits);
+    td_bytes_trim(&a->places);
+    td_bytes_trim(&a->states);
+    td_bytes_trim(&a->moves);
+    td_bytes_free(&a->pending);
     return intern(a, 0, record.may_end);
 }
 
 size_t td_automaton_bytes(const td_automaton *automaton)
 {
-    return automaton->moves.size + automaton->places.size +
+    return automaton->moves.capacity + automaton->places.capacity + automaton->states.capacity +
            (automaton->visits.capacity + automaton->state_ids.capacity) * sizeof(td_map_slot);
 }
 

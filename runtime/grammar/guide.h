@@ -2,12 +2,34 @@
 #ifndef TD_GRAMMAR_GUIDE_H
 #define TD_GRAMMAR_GUIDE_H
 
+#include "grammar/grammar.h"
 #include "grammar/trie.h"
+
+/* A grammar for one vocabulary. It never changes, so any number of guides may follow it. */
+typedef struct td_compiled_grammar {
+    const td_trie *trie;
+    td_net net;
+    td_bytes controls; /* int32_t: the control tokens that it spells */
+} td_compiled_grammar;
+
+/* `trie` must outlive it. Destroy it after a failure too. */
+tandem_status td_grammar_compile(td_compiled_grammar *out, const td_trie *trie, const char *json,
+                                 tandem_error *err);
+void td_compiled_grammar_destroy(td_compiled_grammar *grammar);
+
+static inline size_t td_compiled_grammar_bytes(const td_compiled_grammar *grammar)
+{
+    return grammar->net.nodes.capacity + grammar->controls.capacity;
+}
 
 typedef struct td_guide td_guide;
 
-/* `trie` must outlive it. Without `may_end`, tokens that end a text are never allowed. */
-tandem_status td_guide_create(const td_trie *trie, const char *grammar, bool may_end,
+#define TD_GUIDE_LEAST_BYTES (128 * TD_KIB)
+#define TD_GUIDE_MOST_BYTES (4 * TD_MIB)
+
+/* `grammar` must outlive it. Without `may_end`, tokens that end a text are never allowed. From one
+ * token to the next it keeps about `kept_bytes` of what it has worked out. */
+tandem_status td_guide_create(const td_compiled_grammar *grammar, bool may_end, size_t kept_bytes,
                               td_guide **out, tandem_error *err);
 void td_guide_destroy(td_guide *guide);
 

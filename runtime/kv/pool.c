@@ -1,6 +1,7 @@
 #include "kv/pool.h"
 
 #include <assert.h>
+#include <stdlib.h>
 
 #include "base/alloc.h"
 
@@ -25,9 +26,11 @@ void td_pool_destroy(td_pool *pool)
 
 uint32_t td_pool_take(td_pool *pool)
 {
-    assert(pool->in_use < pool->capacity);
+    assert(td_pool_free(pool) > 0);
     uint32_t freed = pool->touched - pool->in_use;
     uint32_t page = freed ? pool->freed[freed - 1] : pool->touched++;
+    if (freed && freed == pool->discarded)
+        pool->discarded--;
     pool->in_use++;
     pool->references[page] = 1;
     return page;
@@ -57,4 +60,18 @@ void td_pool_set_kept(td_pool *pool, uint32_t page, bool is_kept)
     pool->kept[page] = is_kept ? pool->kept[page] + 1 : pool->kept[page] - 1;
     assert(pool->kept[page] <= pool->references[page]);
     pool->idle += td_pool_is_idle(pool, page);
+}
+
+static int by_falling_number(const void *a, const void *b)
+{
+    return *(const uint32_t *)a < *(const uint32_t *)b ? 1 : -1;
+}
+
+const uint32_t *td_pool_discard(td_pool *pool, uint32_t count)
+{
+    assert(count <= td_pool_spare(pool));
+    uint32_t *pages = pool->freed + pool->discarded;
+    qsort(pages, count, sizeof(*pages), by_falling_number);
+    pool->discarded += count;
+    return pages;
 }

@@ -7,9 +7,14 @@
 
 typedef struct td_pool {
     uint32_t capacity, in_use;
-    uint32_t idle;    /* of those in use: pages that only the prefix index holds */
-    uint32_t touched; /* ever taken. Freed pages are reused first, so memory is committed late */
-    uint32_t *references, *freed;
+    uint32_t idle;     /* of those in use: pages that only the prefix index holds */
+    uint32_t touched;  /* ever taken. Freed pages are reused first, so memory is committed late */
+    uint32_t withheld; /* not in use, and not to be taken for now; the owner sets it */
+    uint32_t *references;
+
+    /* A stack of the touched pages that are not in use. The owner has given back the memory of the
+     * `discarded` ones at its bottom. */
+    uint32_t *freed, discarded;
     uint32_t *kept; /* how many of a page's references are the index's */
 } td_pool;
 
@@ -32,7 +37,17 @@ static inline bool td_pool_is_idle(const td_pool *pool, uint32_t page)
 
 static inline uint32_t td_pool_free(const td_pool *pool)
 {
-    return pool->capacity - pool->in_use;
+    return pool->capacity - pool->in_use - pool->withheld;
 }
+
+/* The free pages that still have their memory. */
+static inline uint32_t td_pool_spare(const td_pool *pool)
+{
+    return pool->touched - pool->in_use - pool->discarded;
+}
+
+/* Notes that the `count` spare pages that have been free longest lose their memory, and lists them
+ * by falling number. The list lasts until the pool changes. */
+const uint32_t *td_pool_discard(td_pool *pool, uint32_t count);
 
 #endif

@@ -143,24 +143,28 @@ uint64_t td_host_address_space_free(const char *root)
     return resource_free(root, &address, "VmSize");
 }
 
+static td_host_memory lesser(td_host_memory a, td_host_memory b)
+{
+    return b.free_bytes < a.free_bytes ? b : a;
+}
+
+td_host_memory td_host_ram_free(const char *root)
+{
+    uint64_t ram_kib = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / TD_KIB;
+    uint64_t available = read_number(root, "proc/meminfo", "MemAvailable", ram_kib / 2) * TD_KIB;
+    uint64_t in_cgroup = cgroup_limit(root, "memory", cgroup_memory_free);
+    return lesser((td_host_memory){available, "free RAM"},
+                  (td_host_memory){in_cgroup, "the cgroup's memory limit"});
+}
+
 td_host_memory td_host_memory_free(const char *root)
 {
     struct rlimit data = {RLIM_INFINITY, RLIM_INFINITY};
     getrlimit(RLIMIT_DATA, &data);
-    uint64_t ram_kib = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / TD_KIB;
-
-    const td_host_memory limits[] = {
-        {read_number(root, "proc/meminfo", "MemAvailable", ram_kib / 2) * TD_KIB, "free RAM"},
-        {cgroup_limit(root, "memory", cgroup_memory_free), "the cgroup's memory limit"},
-        {td_host_address_space_free(root), "the address-space limit (ulimit -v)"},
-        {resource_free(root, &data, "VmData"), "the data limit (ulimit -d)"},
-    };
-    td_host_memory least = limits[0];
-    for (size_t i = 1; i < TD_COUNT(limits); i++) {
-        if (limits[i].free_bytes < least.free_bytes)
-            least = limits[i];
-    }
-    return least;
+    td_host_memory address = {td_host_address_space_free(root),
+                              "the address-space limit (ulimit -v)"};
+    td_host_memory writable = {resource_free(root, &data, "VmData"), "the data limit (ulimit -d)"};
+    return lesser(lesser(td_host_ram_free(root), address), writable);
 }
 
 uint32_t td_host_cpu_count(const char *root)

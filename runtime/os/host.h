@@ -15,6 +15,9 @@ typedef struct td_host_memory {
 /* The least that free RAM, every enclosing cgroup and the resource limits still allow. */
 td_host_memory td_host_memory_free(const char *root);
 
+/* The same, without the limits on address space: what memory that is mapped may still commit. */
+td_host_memory td_host_ram_free(const char *root);
+
 /* What ulimit -v still allows; UINT64_MAX without a limit. */
 uint64_t td_host_address_space_free(const char *root);
 

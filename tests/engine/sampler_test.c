@@ -17,7 +17,7 @@ static void fill_logits(float *logits)
 static void test_distributions(void **state)
 {
     (void)state;
-    static const int32_t history[] = {1, 2, 3, 3, 4}; /* the first two are the prompt */
+    static const int32_t history[] = {2, 1, 3, 4, 3}; /* the first two are the prompt */
     const float half = logf(2);
     const tandem_logit_bias biases[] = {{1, -100}, {2, 2 * half}};
     const struct {
@@ -51,12 +51,15 @@ static void test_distributions(void **state)
     float logits[VOCAB];
     fill_logits(logits);
     td_sampler *sampler = td_sampler_create(VOCAB);
+    td_tally tally;
+    assert_true(td_tally_init(&tally, history, 2, VOCAB));
+    for (size_t i = 2; i < TD_COUNT(history); i++)
+        td_tally_add(&tally, history[i]);
     for (size_t c = 0; c < TD_COUNT(cases); c++) {
         tandem_request_params params = cases[c].params;
-        params.prompt_len = 2;
         double counts[VOCAB] = {0}, total = 0;
         for (uint64_t draw = 0; draw < DRAWS; draw++)
-            counts[td_sampler_draw(sampler, logits, &params, NULL, history, 5, td_mix_u64(draw))]++;
+            counts[td_sampler_draw(sampler, logits, &params, NULL, &tally, td_mix_u64(draw))]++;
         for (size_t i = 0; i < VOCAB; i++)
             total += cases[c].weights[i];
         for (size_t i = 0; i < VOCAB; i++) {
@@ -65,6 +68,7 @@ static void test_distributions(void **state)
                   cases[c].name, i, counts[i]);
         }
     }
+    td_tally_destroy(&tally);
     td_sampler_destroy(sampler);
 }
 
@@ -144,7 +148,7 @@ static void test_a_large_vocabulary_with_ties(void **state)
               "place %zu", i);
     for (uint64_t i = 0; i < 8 * TD_COUNT(cases); i++) {
         const tandem_request_params *params = &cases[i % TD_COUNT(cases)];
-        CHECK(td_sampler_draw(sampler, logits, params, NULL, NULL, 0, td_mix_u64(i)) ==
+        CHECK(td_sampler_draw(sampler, logits, params, NULL, NULL, td_mix_u64(i)) ==
                   plain_draw(sorted, params, td_mix_u64(i)),
               "draw %" PRIu64, i);
     }

@@ -220,9 +220,19 @@ static void create(void)
     w.machine.on_begin = on_begin;
 }
 
+/* As when the machine's memory is short. It lasts until nothing can advance, so the scheduler must
+ * come to rest, and not go round in circles. */
+static void withhold_pages(bool withholds)
+{
+    for (uint32_t i = 0; i < w.sched.kv.group_count * TD_TIERS; i++) {
+        td_pool *pool = &w.sched.kv.pools[i / 2][i % 2];
+        pool->withheld = withholds ? test_below(pool->capacity - pool->in_use + 1) : 0;
+    }
+}
+
 static void run_world(td_order *order)
 {
-    bool changes = test_below(2);
+    bool changes = test_below(2), runs_short = test_below(3) == 0;
     uint32_t pace = 1 + test_below(30), stuck = 0, was_at = 0;
     for (uint32_t turn = 0; w.arrived < LABEL_REQUESTS || w.sched.oldest || w.flying[0]; turn++) {
         CHECK(turn < 300000, "the requests never finish");
@@ -232,7 +242,12 @@ static void run_world(td_order *order)
             end(&w.requests[test_below(w.arrived)]);
         if (changes && test_below(25) == 0)
             pick_schedule(&w.sched.limits);
-        CHECK(advance(order) || !w.sched.oldest, "there is work, but no plan");
+        if (runs_short && test_below(100) == 0)
+            withhold_pages(true);
+        if (!advance(order)) {
+            withhold_pages(false);
+            CHECK(advance(order) || !w.sched.oldest, "there is work, but no plan");
+        }
         check_pages_are_conserved();
 
         const label_request *oldest = (const label_request *)w.sched.oldest;

@@ -21,7 +21,7 @@ static td_state after(td_automaton *automaton, td_state state, const char *text,
 typedef struct walker {
     const tandem_model *model;
     td_automaton automaton; /* apart from the guide's, to check its masks token by token */
-    uint64_t draws;
+    uint64_t draws, walks;
 } walker;
 
 /* Short tokens and those that close something are likelier, or no string would ever end. */
@@ -47,12 +47,16 @@ static int32_t draw(walker *w, td_state state, const uint64_t *allowed)
     return chosen;
 }
 
-static json_t *walk(walker *w, td_state state, const char *grammar)
+/* Half of the guides keep nothing, and so shrink at every token. */
+static json_t *walk(walker *w, td_state state, const char *source)
 {
+    td_compiled_grammar grammar;
     td_guide *guide;
     td_bytes text = {0};
     bool has_ended = false;
-    CHECK_OK(td_guide_create(td_model_trie(w->model), grammar, true, &guide, &err));
+    CHECK_OK(td_grammar_compile(&grammar, td_model_trie(w->model), source, &err));
+    CHECK_OK(
+        td_guide_create(&grammar, true, w->walks++ % 2 ? 0 : TD_GUIDE_MOST_BYTES, &guide, &err));
     for (size_t i = 0, length; i < MAX_TOKENS && !has_ended && !td_guide_is_done(guide); i++) {
         const uint64_t *allowed;
         CHECK_OK(td_guide_allowed(guide, &allowed, &err));
@@ -67,6 +71,7 @@ static json_t *walk(walker *w, td_state state, const char *grammar)
                          : json_null();
     CHECK(result, "the text is not UTF-8");
     td_guide_destroy(guide);
+    td_compiled_grammar_destroy(&grammar);
     td_bytes_free(&text);
     return result;
 }

@@ -39,7 +39,7 @@ static tandem_status start_paced(replay *r, tandem_engine_params params, tandem_
     params.trace_path = NULL;
     td_device_info device = sim_hollow_device();
     td_override override = {td_device_list_of(&device), &r->scenario.tables, sim_timed_wrap,
-                            &r->timed};
+                            .user = &r->timed};
     return td_engine_create_with(r->model, &params, &override, &r->engine, err);
 }
 
