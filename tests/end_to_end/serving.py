@@ -133,12 +133,12 @@ class Address:
 
 
 class Server(Address):
-    def __init__(self, model, *flags, env=None, waits=True, status=0):
+    def __init__(self, model, *flags, env=None, waits=True, status=0, wrapper=()):
         flags = [*map(str, flags)]
         flags += [] if "--device" in flags else ["--device", "cpu"]
         self.status, self.log_file = status, tempfile.NamedTemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
-            [TANDEM, "serve", model, "--port", "0", *flags],
+            [*wrapper, TANDEM, "serve", model, "--port", "0", *flags],
             stderr=self.log_file,
             env={**os.environ, **(CUDA_DRIVER if "cuda" in flags else {}), **(env or {})},
         )

@@ -88,3 +88,60 @@ def test_the_log_has_counts_and_no_text(babbler):
 def test_a_port_that_is_taken(babbler):
     with Server(babbler) as server:
         assert "--port" in refusal("serve", babbler, "--port", server.port)
+
+
+def test_comments_among_the_keys_are_no_keys(babbler, tmp_path):
+    (tmp_path / "keys").write_text("#accounts\r\nfirst # Ann's\r\n  # old\r\nse#cond\r\n")
+    with Server(babbler, "--api-key-file", tmp_path / "keys") as server:
+        for key, status in {"#accounts": 401, "#": 401, "first": 200, "se#cond": 200}.items():
+            assert (
+                server.ask(COMPLETIONS, BODY, {"Authorization": f"Bearer {key}"}).status == status
+            )
+    (tmp_path / "keys").write_text("# nobody yet\n")
+    assert "no key" in refusal("serve", babbler, "--api-key-file", tmp_path / "keys")
+
+
+def test_prefixes_are_shared_only_within_a_key_and_a_salt(babbler, tmp_path):
+    (tmp_path / "keys").write_text("a\nb\n")
+    with Server(babbler, "--api-key-file", tmp_path / "keys") as server:
+
+        def cached(key, **salt):
+            body = {"prompt": list(range(300, 340)), "max_tokens": 1, **salt}
+            reply = server.ask(COMPLETIONS, body, {"Authorization": f"Bearer {key}"})
+            return reply.json()["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+        clients = [("a", None), ("b", None), ("a", "x"), ("b", "x"), ("a", "y"), ("a", "2:")]
+        assert [cached(key, cache_salt=salt) for key, salt in clients] == [0] * 6
+        assert [cached(key, cache_salt=salt) for key, salt in clients] == [32] * 6
+        for salt in ("", "x\0y", "x" * 1025):
+            reply = server.ask(
+                COMPLETIONS, BODY | {"cache_salt": salt}, {"Authorization": "Bearer a"}
+            )
+            assert reply.error(400)["param"] == "cache_salt"
+
+
+def test_on_loopback_a_strangers_name_learns_nothing(babbler):
+    with Server(babbler, "--allow-host", "Proxy.example") as server:
+        for path, body in (("/metrics", None), ("/v1/models", None), (COMPLETIONS, BODY)):
+            for host in ("other.example:80", "localhost.other.example", "127.0.0.1.other.example"):
+                assert (
+                    server.ask(path, body, {"Host": host}).error(403)["code"] == "host_not_allowed"
+                )
+            for host in ("LOCALHOST:1", "10.0.0.1", "[::1]:8080", "proxy.example:443"):
+                assert server.ask(path, body, {"Host": host}).status == 200
+        assert server.ask("/health", headers={"Host": "other.example"}).status == 200
+    with Server(babbler, "--api-key", "secret") as server:
+        stranger = {"Host": "other.example"}
+        server.ask("/metrics", headers=stranger).error(403)
+        with_key = stranger | {"Authorization": "Bearer secret"}
+        assert server.ask("/metrics", headers=with_key).status == 200
+    assert "without a port" in refusal("serve", babbler, "--allow-host", "a.example:80", status=2)
+
+
+def test_an_unknown_route_is_not_blamed_on_the_base_url(babbler):
+    with Server(babbler) as server:
+        assert "must end in /v1" in server.ask("/completions", BODY).error(404)["message"]
+        assert "too often" in server.ask("/v1/v1/completions", BODY).error(404)["message"]
+        message = server.ask("/v1/audio/speech", BODY).error(404)["message"]
+        assert "base URL" not in message
+        assert COMPLETIONS in message

@@ -1,11 +1,12 @@
-/* Who may use the server: API keys, and the origins of web pages. */
+/* Who may use the server: API keys, the names that it is reached by, and the origins of web pages.
+ */
 #ifndef TD_SERVER_ACCESS_H
 #define TD_SERVER_ACCESS_H
 
 #include "common/input.h"
 
 typedef struct srv_access {
-    cli_text keys, origins; /* one a line; without keys, none is asked for */
+    cli_text keys, origins, hosts; /* one a line; without keys, none is asked for */
     bool is_loopback;
 } srv_access;
 
@@ -14,8 +15,12 @@ typedef struct srv_access {
 bool srv_access_read_keys(srv_access *access, const char *key, const char *path);
 void srv_access_free(srv_access *access);
 
-/* Of an Authorization header, which may be NULL. */
-bool srv_access_takes_key(const srv_access *access, const char *authorization);
+/* Which key an Authorization header has, counted from 1; 0 for none. The header may be NULL. */
+size_t srv_access_key_number(const srv_access *access, const char *authorization);
+
+/* Whether a Host header, which may be NULL, can be trusted. A web page can reach a server on
+ * loopback as its own origin, by pointing its own name there; the header then has that name. */
+bool srv_access_takes_host(const srv_access *access, const char *host);
 
 /* Whether a flag allows the origin. */
 bool srv_access_shares_with(const srv_access *access, const char *origin);

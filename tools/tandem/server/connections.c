@@ -7,6 +7,10 @@
 #include "common/cli.h"
 #include "server/core/clock.h"
 
+#define IDLE_SECONDS 1.0 /* after which a connection may be displaced */
+#define SLOW_UPLOAD_SECONDS 10.0
+#define FIRST_THREADS 4U
+
 struct srv_connection {
     srv_connection *next, **link;
     int socket;
@@ -22,14 +26,16 @@ struct srv_connections {
     pthread_mutex_t lock;
     srv_connection *first;
     size_t open, held_bytes; /* of those that have not been shut down */
-    size_t served;
+    size_t served, threads, most_threads;
 };
 
 srv_connections *srv_connections_create(size_t most, size_t most_held_bytes, double idle_seconds)
 {
     srv_connections *all = cli_calloc(1, sizeof(*all));
-    *all = (srv_connections){
-        .most = most, .most_held_bytes = most_held_bytes, .idle_seconds = idle_seconds};
+    *all = (srv_connections){.most = most,
+                             .most_held_bytes = most_held_bytes,
+                             .idle_seconds = idle_seconds,
+                             .most_threads = FIRST_THREADS};
     pthread_mutex_init(&all->lock, NULL);
     return all;
 }
@@ -51,7 +57,7 @@ static void shut(srv_connections *all, srv_connection *c)
     all->held_bytes -= c->held_bytes;
 }
 
-static bool shut_oldest(srv_connections *all, bool must_hold)
+static bool shut_oldest(srv_connections *all, bool must_hold, double least_seconds)
 {
     srv_connection *oldest = NULL;
     for (srv_connection *c = all->first; c; c = c->next) {
@@ -59,9 +65,39 @@ static bool shut_oldest(srv_connections *all, bool must_hold)
             (!oldest || c->since <= oldest->since))
             oldest = c;
     }
-    if (oldest)
-        shut(all, oldest);
-    return oldest != NULL;
+    if (!oldest || srv_seconds() - oldest->since < least_seconds)
+        return false;
+    shut(all, oldest);
+    return true;
+}
+
+void srv_connections_limit_threads(srv_connections *all, size_t most)
+{
+    pthread_mutex_lock(&all->lock);
+    all->most_threads = most;
+    pthread_mutex_unlock(&all->lock);
+}
+
+bool srv_connections_have_thread(srv_connections *all)
+{
+    pthread_mutex_lock(&all->lock);
+    bool has_thread = all->threads < all->most_threads;
+    pthread_mutex_unlock(&all->lock);
+    return has_thread;
+}
+
+void srv_connections_displace_idle(srv_connections *all)
+{
+    pthread_mutex_lock(&all->lock);
+    shut_oldest(all, false, IDLE_SECONDS);
+    pthread_mutex_unlock(&all->lock);
+}
+
+void srv_connections_displace_upload(srv_connections *all)
+{
+    pthread_mutex_lock(&all->lock);
+    shut_oldest(all, true, SLOW_UPLOAD_SECONDS);
+    pthread_mutex_unlock(&all->lock);
 }
 
 srv_connection *srv_connection_add(srv_connections *all, int socket)
@@ -69,13 +105,14 @@ srv_connection *srv_connection_add(srv_connections *all, int socket)
     srv_connection *c = cli_calloc(1, sizeof(*c));
     pthread_mutex_lock(&all->lock);
     if (all->open >= all->most + SRV_SPARE_CONNECTIONS)
-        shut_oldest(all, false);
+        shut_oldest(all, false, 0);
     *c = (srv_connection){
         .next = all->first, .link = &all->first, .socket = socket, .since = srv_seconds()};
     if (c->next)
         c->next->link = &c->next;
     all->first = c;
     all->open++;
+    all->threads++;
     pthread_mutex_unlock(&all->lock);
     return c;
 }
@@ -83,6 +120,7 @@ srv_connection *srv_connection_add(srv_connections *all, int socket)
 void srv_connection_remove(srv_connections *all, srv_connection *connection)
 {
     pthread_mutex_lock(&all->lock);
+    all->threads--;
     all->open -= !connection->is_shut;
     all->held_bytes -= connection->is_shut ? 0 : connection->held_bytes;
     all->served -= connection->phase != SRV_AWAITING;
@@ -95,6 +133,8 @@ void srv_connection_remove(srv_connections *all, srv_connection *connection)
 
 bool srv_connection_enter(srv_connections *all, srv_connection *connection, srv_phase phase)
 {
+    if (!connection)
+        return true;
     pthread_mutex_lock(&all->lock);
     all->served -= connection->phase != SRV_AWAITING;
     all->served += phase != SRV_AWAITING;
@@ -107,10 +147,12 @@ bool srv_connection_enter(srv_connections *all, srv_connection *connection, srv_
 
 void srv_connection_hold(srv_connections *all, srv_connection *connection, size_t bytes)
 {
+    if (!connection)
+        return;
     pthread_mutex_lock(&all->lock);
     all->held_bytes += connection->is_shut ? 0 : bytes - connection->held_bytes;
     connection->held_bytes = bytes;
-    while (all->held_bytes > all->most_held_bytes && shut_oldest(all, true))
+    while (all->held_bytes > all->most_held_bytes && shut_oldest(all, true, 0))
         continue;
     pthread_mutex_unlock(&all->lock);
 }

@@ -22,12 +22,24 @@ typedef enum srv_phase {
 srv_connections *srv_connections_create(size_t most, size_t most_held_bytes, double idle_seconds);
 void srv_connections_destroy(srv_connections *all);
 
+/* Each connection has a thread until it is removed. At first there may be a few. */
+void srv_connections_limit_threads(srv_connections *all, size_t most);
+bool srv_connections_have_thread(srv_connections *all);
+
+/* When threads or descriptors have run out: shuts down the connection that has been awaited
+ * longest, unless that is under a second. When memory has, the other does the same to one that has
+ * been sending its body for ten. */
+void srv_connections_displace_idle(srv_connections *all);
+void srv_connections_displace_upload(srv_connections *all);
+
 /* If there is no room, it shuts down the one that has been awaited longest. The socket must stay
  * open until the connection is removed. */
 srv_connection *srv_connection_add(srv_connections *all, int socket);
 void srv_connection_remove(srv_connections *all, srv_connection *connection);
 
-/* False if more than the most are now being served. */
+/* The next two do nothing without a connection.
+ *
+ * False if more than the most are now being served. */
 bool srv_connection_enter(srv_connections *all, srv_connection *connection, srv_phase phase);
 
 /* Notes the size of a body that is arriving. Beyond the most, the oldest such are shut down. */

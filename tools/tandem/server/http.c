@@ -1,7 +1,5 @@
 #include "server/http.h"
 
-#include <microhttpd.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -9,10 +7,10 @@
 #include "common/cli.h"
 #include "server/core/clock.h"
 #include "server/core/values.h"
+#include "server/log.h"
 #include "server/routes.h"
 
-#define STACK_BYTES ((size_t)4 << 20) /* a chat template may take 1 MiB */
-#define HEADER_BYTES ((size_t)64 << 10)
+#define OVERFLOW_BLOCK_BYTES ((size_t)1 << 10)
 #define BLOCK_BYTES ((size_t)32 << 10)
 
 /* A refused body is read to its end if it is no more than this many times the limit: closing on a
@@ -45,7 +43,25 @@ static uint64_t announced_bytes(struct MHD_Connection *c)
     return header(c, "Content-Length") ? strtoull(header(c, "Content-Length"), NULL, 10) : 0;
 }
 
-static bool check_head(request *r, struct MHD_Connection *c, const char *method)
+/* Whoever has a key is no stranger's page, whatever name it has used. */
+static bool check_sender(srv_exchange *x, struct MHD_Connection *c)
+{
+    const srv_access *access = &x->server->access;
+    x->client.key_number = srv_access_key_number(access, header(c, "Authorization"));
+    if (x->client.key_number)
+        return true;
+    if (!x->route->is_open && access->keys.size)
+        return srv_fail(
+            &x->fault, 401, "invalid_api_key",
+            "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\"");
+    if (!x->route->tells_nothing && !srv_access_takes_host(access, header(c, "Host")))
+        return srv_fail(&x->fault, 403, "host_not_allowed",
+                        "this server listens on loopback, and does not answer to that name; use "
+                        "localhost, or start it with --allow-host");
+    return true;
+}
+
+static bool check_head(request *r, struct MHD_Connection *c, const char *path, const char *method)
 {
     srv_exchange *x = &r->x;
     const srv_access *access = &x->server->access;
@@ -55,18 +71,24 @@ static bool check_head(request *r, struct MHD_Connection *c, const char *method)
         return srv_fail(&x->fault, 403, "origin_not_allowed",
                         "pages of that origin may not use this server; see --allow-origin");
     if (!x->route)
-        return srv_fail(&x->fault, 404, "unknown_url",
-                        "there is no such route; a client's base URL must end in /v1");
+        return srv_route_refuse(path, &x->fault);
     r->is_preflight = strcmp(method, "OPTIONS") == 0;
     if (r->is_preflight)
         return true;
     if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, x->route->method) != 0)
         return srv_fail(&x->fault, 405, "method_not_allowed", "%s takes %s", x->route->path,
                         x->route->method);
-    if (!x->route->is_open && !srv_access_takes_key(access, header(c, "Authorization")))
+    if (!check_sender(x, c))
+        return false;
+    if (!x->route->is_open && !x->connection)
         return srv_fail(
-            &x->fault, 401, "invalid_api_key",
-            "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\"");
+            &x->fault, 503, "too_many_connections",
+            "the server has no thread or memory for another connection; try again later");
+    if (!x->route->is_open) {
+        if (!srv_route_has_loaded(x))
+            return false;
+        x->client.account.ledger = x->server->ledger;
+    }
     if (header(c, "Content-Encoding") && strcasecmp(header(c, "Content-Encoding"), "identity") != 0)
         return srv_fail(&x->fault, 415, NULL,
                         "Content-Encoding is not supported; send the body as it is");
@@ -79,8 +101,15 @@ static void take_body(request *r, const char *data, size_t size)
     r->received += size;
     if (!x->fault.status && r->received > x->server->max_body_bytes)
         refuse_size(r);
-    if (x->fault.status)
+    if (x->fault.status || x->route->is_open || r->is_preflight)
         return;
+
+    /* The buffer may be twice the size of what it holds. */
+    if (!srv_account_take(&x->client.account, 2 * size, &x->fault)) {
+        srv_connections_displace_upload(x->server->connections);
+        srv_exchange_drop_body(x);
+        return;
+    }
     cli_text_append(&x->body, data, size);
     srv_connection_hold(x->server->connections, x->connection, x->body.size);
 }
@@ -118,7 +147,7 @@ static void add_headers(const request *r, struct MHD_Connection *c, struct MHD_R
         {"WWW-Authenticate", status == 401 ? "Bearer" : NULL},
         {"Allow", status == 405 || r->is_preflight ? x->route->method : NULL},
         {"Retry-After", status == 429 || status == 503 ? "1" : NULL},
-        {"Connection", x->server->state == SRV_DRAINING ? "close" : NULL},
+        {"Connection", x->server->state == SRV_DRAINING || !x->connection ? "close" : NULL},
         {"Access-Control-Allow-Origin", r->shared_origin},
         {"Access-Control-Allow-Headers", r->shared_origin ? asked : NULL},
         {"Access-Control-Expose-Headers", r->shared_origin ? "Retry-After" : NULL},
@@ -149,7 +178,8 @@ static enum MHD_Result respond(request *r, struct MHD_Connection *c)
     unsigned status = x->fault.status ? x->fault.status : 200;
     x->server->metrics.responses[status]++;
     struct MHD_Response *response = MHD_create_response_from_callback(
-        r->is_streaming ? MHD_SIZE_UNKNOWN : x->reply.size, BLOCK_BYTES, read_reply, r, NULL);
+        r->is_streaming ? MHD_SIZE_UNKNOWN : x->reply.size,
+        x->connection ? BLOCK_BYTES : OVERFLOW_BLOCK_BYTES, read_reply, r, NULL);
     if (!response)
         return MHD_NO;
     add_headers(r, c, response);
@@ -158,10 +188,9 @@ static enum MHD_Result respond(request *r, struct MHD_Connection *c)
     return result;
 }
 
-/* Called for the head, for each part of the body, and once more at its end. */
-static enum MHD_Result on_request(void *user, struct MHD_Connection *c, const char *path,
-                                  const char *method, const char *version, const char *data,
-                                  size_t *size, void **state)
+enum MHD_Result srv_http_on_request(void *user, struct MHD_Connection *c, const char *path,
+                                    const char *method, const char *version, const char *data,
+                                    size_t *size, void **state)
 {
     (void)version;
     request *r = *state;
@@ -178,12 +207,12 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *c, const ch
         .server = user,
         .connection =
             MHD_get_connection_info(c, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context,
-        .socket = MHD_get_connection_info(c, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+        .client.socket = MHD_get_connection_info(c, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
         .content_type = "application/json",
     };
     r->x.route = srv_route_find(path, &r->x.operand);
     bool skips_body =
-        !check_head(r, c, method) &&
+        !check_head(r, c, path, method) &&
         (header(c, "Expect") || announced_bytes(c) / PATIENCE > r->x.server->max_body_bytes);
     return skips_body ? respond(r, c) : MHD_YES;
 }
@@ -205,12 +234,12 @@ static void log_request(const request *r, bool was_sent)
         srv_print(&line, ", %lld prompt tokens (%lld cached), %lld generated", usage.prompt,
                   usage.cached_prompt, usage.generated);
     }
-    fprintf(stderr, "tandem: %s\n", line.data);
+    srv_log("%s", line.data);
     free(line.data);
 }
 
-static void on_request_end(void *user, struct MHD_Connection *c, void **state,
-                           enum MHD_RequestTerminationCode how)
+void srv_http_on_request_end(void *user, struct MHD_Connection *c, void **state,
+                             enum MHD_RequestTerminationCode how)
 {
     (void)c;
     srv_server *server = user;
@@ -219,6 +248,7 @@ static void on_request_end(void *user, struct MHD_Connection *c, void **state,
         return;
     log_request(r, how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
     srv_generation_destroy(r->x.generation);
+    srv_account_close(&r->x.client.account);
     srv_connection_hold(server->connections, r->x.connection, 0);
     srv_connection_enter(server->connections, r->x.connection, SRV_AWAITING);
     free(r->x.body.data);
@@ -226,40 +256,4 @@ static void on_request_end(void *user, struct MHD_Connection *c, void **state,
     free(r->x.security_policy.data);
     free(r);
     *state = NULL;
-}
-
-static void on_connection(void *user, struct MHD_Connection *c, void **state,
-                          enum MHD_ConnectionNotificationCode what)
-{
-    srv_server *server = user;
-    if (what == MHD_CONNECTION_NOTIFY_STARTED)
-        *state = srv_connection_add(
-            server->connections,
-            MHD_get_connection_info(c, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
-    else
-        srv_connection_remove(server->connections, *state);
-}
-
-srv_http *srv_http_start(srv_server *server, int socket, unsigned max_sockets)
-{
-    /* clang-format off */
-    srv_http *http = MHD_start_daemon(
-        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC,
-        0, NULL, NULL, on_request, server,
-        MHD_OPTION_LISTEN_SOCKET, socket,
-        MHD_OPTION_CONNECTION_LIMIT, max_sockets,
-        MHD_OPTION_CONNECTION_MEMORY_LIMIT, HEADER_BYTES,
-        MHD_OPTION_THREAD_STACK_SIZE, STACK_BYTES,
-        MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
-        MHD_OPTION_NOTIFY_COMPLETED, on_request_end, server,
-        MHD_OPTION_END);
-    /* clang-format on */
-    if (!http)
-        cli_fail(CLI_FAILED, "cannot start the HTTP server; check the limits on threads and files");
-    return http;
-}
-
-void srv_http_stop(srv_http *http)
-{
-    MHD_stop_daemon(http);
 }

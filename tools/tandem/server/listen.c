@@ -12,17 +12,21 @@
 
 #define OTHER_FILES 256U /* of the model and the drivers */
 
-static bool allow_files(rlim_t wanted)
+unsigned srv_allow_sockets(unsigned wanted)
 {
     struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted)
-        return true;
-    limit.rlim_cur = wanted;
-    return setrlimit(RLIMIT_NOFILE, &limit) == 0 ||
-           !cli_fail(CLI_FAILED,
-                     "the server needs up to %llu open files, and may have %llu; lower "
-                     "--max-connections, or raise `ulimit -n`",
-                     (unsigned long long)wanted, (unsigned long long)limit.rlim_max);
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
+        return wanted;
+    rlim_t all = (rlim_t)wanted + OTHER_FILES;
+    if (limit.rlim_cur < all) {
+        struct rlimit raised = {all < limit.rlim_max ? all : limit.rlim_max, limit.rlim_max};
+        if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
+            limit = raised;
+    }
+    if (limit.rlim_cur >= all)
+        return wanted;
+    unsigned files = (unsigned)limit.rlim_cur;
+    return files > 2 * OTHER_FILES ? files - OTHER_FILES : files / 2;
 }
 
 /* -1 with errno. */
@@ -52,10 +56,8 @@ static void describe(srv_listener *listener)
              strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s", host, port);
 }
 
-bool srv_listen(const char *host, unsigned port, unsigned sockets, srv_listener *out)
+bool srv_listen(const char *host, unsigned port, srv_listener *out)
 {
-    if (!allow_files(sockets + OTHER_FILES))
-        return false;
     char service[8];
     snprintf(service, sizeof(service), "%u", port);
     struct addrinfo *found, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};

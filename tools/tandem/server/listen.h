@@ -10,8 +10,11 @@ typedef struct srv_listener {
     char url[128];
 } srv_listener;
 
-/* Port 0 is any that is free. It raises the limit on open files to allow for `sockets`. False after
- * saying why. */
-bool srv_listen(const char *host, unsigned port, unsigned sockets, srv_listener *out);
+/* Raises the limit on open files as far as that many sockets need, and gives how many there may be.
+ */
+unsigned srv_allow_sockets(unsigned wanted);
+
+/* Port 0 is any that is free. False after saying why. */
+bool srv_listen(const char *host, unsigned port, srv_listener *out);
 
 #endif

@@ -1,8 +1,10 @@
 #include "server/routes.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/core/fields.h"
 #include "server/core/values.h"
 #include "server/openai/lookups.h"
 #include "server/openai/openai.h"
@@ -14,15 +16,15 @@ static void reply_json(srv_exchange *x, json_t *json)
         srv_write_json(&x->reply, json);
 }
 
-static bool has_loaded(srv_exchange *x)
+bool srv_route_has_loaded(srv_exchange *exchange)
 {
-    return x->server->state != SRV_LOADING ||
-           srv_fail(&x->fault, 503, "loading", "the model is still loading");
+    return exchange->server->state != SRV_LOADING ||
+           srv_fail(&exchange->fault, 503, "loading", "the model is still loading");
 }
 
 static bool is_serving(srv_exchange *x)
 {
-    if (!has_loaded(x))
+    if (!srv_route_has_loaded(x))
         return false;
     tandem_stats stats = {.size = sizeof(stats)};
     tandem_engine_stats(x->server->served.engine, &stats);
@@ -33,42 +35,66 @@ static bool is_serving(srv_exchange *x)
            srv_fail(&x->fault, 503, "shutting_down", "the server is shutting down");
 }
 
-static void begin_reading(srv_exchange *x)
+void srv_exchange_drop_body(srv_exchange *exchange)
 {
-    while (sem_wait(&x->server->readers) != 0)
-        continue;
+    srv_account_give(&exchange->client.account, 2 * exchange->body.size);
+    free(exchange->body.data);
+    exchange->body = (cli_text){0};
+    srv_connection_hold(exchange->server->connections, exchange->connection, 0);
 }
 
-static void end_reading(srv_exchange *x)
+/* Has `read` parse the body, once it is this request's turn and if there is memory for that. */
+static void read_body(srv_exchange *x, void (*read)(srv_exchange *x))
 {
-    free(x->body.data);
-    x->body = (cli_text){0};
-    srv_connection_hold(x->server->connections, x->connection, 0);
+    srv_account *account = &x->client.account;
+    uint64_t bytes = srv_reading_bytes(x->body);
+    while (sem_wait(&x->server->readers) != 0)
+        continue;
+    if (srv_account_take(account, bytes, &x->fault)) {
+        read(x);
+        srv_account_give(account, bytes);
+    }
+    srv_exchange_drop_body(x);
     sem_post(&x->server->readers);
+
+    /* A reply that is ready stays until the client has read it. */
+    if (!srv_account_take_for_reply(account, 2 * x->reply.size, &x->fault)) {
+        free(x->reply.data);
+        x->reply = (cli_text){0};
+    }
+}
+
+static void start_generation(srv_exchange *x)
+{
+    x->generation = srv_generation_start(x->route->protocol, &x->server->served, x->server->relay,
+                                         x->body, &x->client, &x->fault);
 }
 
 static void generate(srv_exchange *x)
 {
-    begin_reading(x);
-    x->generation = srv_generation_start(x->route->protocol, &x->server->served, x->server->relay,
-                                         x->body, x->socket, &x->fault);
-    end_reading(x);
+    read_body(x, start_generation);
     if (x->generation && !srv_generation_is_streamed(x->generation))
         srv_generation_finish(x->generation, &x->reply, &x->fault);
 }
 
+static void write_tokens(srv_exchange *x)
+{
+    srv_tokenize(&x->server->served, x->body, &x->reply, &x->fault);
+}
+
 static void tokenize(srv_exchange *x)
 {
-    begin_reading(x);
-    srv_tokenize(&x->server->served, x->body, &x->reply, &x->fault);
-    end_reading(x);
+    read_body(x, write_tokens);
+}
+
+static void write_text(srv_exchange *x)
+{
+    reply_json(x, srv_detokenize(&x->server->served, x->body, &x->fault));
 }
 
 static void detokenize(srv_exchange *x)
 {
-    begin_reading(x);
-    reply_json(x, srv_detokenize(&x->server->served, x->body, &x->fault));
-    end_reading(x);
+    read_body(x, write_text);
 }
 
 static void models(srv_exchange *x)
@@ -90,7 +116,7 @@ static void health(srv_exchange *x)
 static void metrics(srv_exchange *x)
 {
     srv_server *s = x->server;
-    if (!has_loaded(x))
+    if (!srv_route_has_loaded(x))
         return;
     x->content_type = "text/plain; version=0.0.4; charset=utf-8";
     srv_metrics_write(&s->metrics, s->served.engine, srv_connections_open(s->connections),
@@ -110,9 +136,9 @@ static const srv_route routes[] = {
     {"GET", "/v1/models/*", model, .is_open = false},
     {"POST", "/tokenize", tokenize, .is_open = false},
     {"POST", "/detokenize", detokenize, .is_open = false},
-    {"GET", "/health", health, .is_open = true},
+    {"GET", "/health", health, .is_open = true, .tells_nothing = true},
     {"GET", "/metrics", metrics, .is_open = true},
-    {"GET", "/", page, .is_open = true},
+    {"GET", "/", page, .is_open = true, .tells_nothing = true},
 };
 
 const srv_route *srv_route_find(const char *path, const char **operand)
@@ -126,6 +152,32 @@ const srv_route *srv_route_find(const char *path, const char **operand)
         }
     }
     return NULL;
+}
+
+static bool is_route(const char *path)
+{
+    const char *operand;
+    return srv_route_find(path, &operand) != NULL;
+}
+
+/* The usual slips in a base URL are named only where mending one would give a route. */
+bool srv_route_refuse(const char *path, srv_fault *fault)
+{
+    char with_v1[64];
+    snprintf(with_v1, sizeof(with_v1), "/v1%.59s", path);
+    if (is_route(with_v1))
+        return srv_fail(fault, 404, "unknown_url",
+                        "there is no such route; a client's base URL must end in /v1");
+    if (strncmp(path, "/v1/", 4) == 0 && is_route(path + 3))
+        return srv_fail(fault, 404, "unknown_url",
+                        "there is no such route; the path has /v1 once too often");
+
+    cli_text known = {0};
+    for (size_t i = 0; i < sizeof(routes) / sizeof(routes[0]); i++)
+        srv_print(&known, "%s%s", i ? ", " : "", routes[i].path);
+    srv_fail(fault, 404, "unknown_url", "there is no such route; this server has %s", known.data);
+    free(known.data);
+    return false;
 }
 
 void srv_route_answer(srv_exchange *exchange)

@@ -10,8 +10,8 @@ typedef struct srv_exchange {
     srv_server *server;
     const struct srv_route *route; /* NULL if the path is unknown */
     const char *operand;           /* what the path has after the route's */
-    srv_connection *connection;
-    int socket;
+    srv_connection *connection;    /* NULL in the overflow */
+    srv_client client;
     cli_text body;
 
     srv_fault fault;
@@ -25,10 +25,17 @@ typedef struct srv_route {
     const char *method, *path; /* a path that ends in * takes any rest */
     void (*answer)(srv_exchange *exchange);
     const srv_protocol *protocol; /* of a route that generates text */
-    bool is_open; /* it needs no key, is never refused for load, and is not logged */
+    bool is_open;       /* it needs no key, is never refused for load, and is not logged */
+    bool tells_nothing; /* of the model or its use, so that it may be asked for under any name */
 } srv_route;
 
 const srv_route *srv_route_find(const char *path, const char **operand);
+
+/* These return false with a fault. The first is for a path that has no route. */
+bool srv_route_refuse(const char *path, srv_fault *fault);
+bool srv_route_has_loaded(srv_exchange *exchange);
+
+void srv_exchange_drop_body(srv_exchange *exchange);
 
 /* Fills the reply or the fault. It may take as long as the model does. */
 void srv_route_answer(srv_exchange *exchange);

@@ -10,13 +10,15 @@
 #include "common/signals.h"
 #include "common/stats.h"
 #include "server/core/clock.h"
-#include "server/http.h"
+#include "server/gate.h"
+#include "server/limits.h"
 #include "server/listen.h"
+#include "server/log.h"
 #include "server/serve_flags.h"
 
 #define TICK_MS 100
-#define READERS 4
-#define HELD_BODIES 32 /* of the largest size, that may be arriving at once */
+#define CLOSING_SOCKETS 1024 /* those that have been shut down stay open for a moment */
+#define HELD_BODIES 32       /* of the largest size, that may be arriving at once */
 
 /* OWNER/NAME for a model from the hub; else the file's or the folder's own name. */
 static json_t *name_of(const srv_options *o)
@@ -65,9 +67,15 @@ static int load(srv_served *s, const srv_options *o)
     if (tandem_model_sampling(s->model, &s->defaults, &err))
         return cli_fail(CLI_FAILED, "%s", err.message);
     tandem_engine_params params = o->engine.params;
+    uint64_t own_budget = srv_own_budget(params.host_memory_bytes);
+    params.host_memory_bytes -= own_budget;
     params.progress = is_still_wanted;
     cli_catch_signals(true);
     tandem_status status = tandem_engine_create(s->model, &params, &s->engine, &err);
+    if (status == TANDEM_E_NO_MEMORY && own_budget)
+        return cli_fail(CLI_FAILED,
+                        "%s (a server keeps a further %.0f MiB of the budget for its requests)",
+                        err.message, (double)own_budget / (1 << 20));
     return status && status != TANDEM_E_CANCELLED ? cli_fail_engine(&err) : CLI_DONE;
 }
 
@@ -79,9 +87,22 @@ static bool tick(srv_server *server, bool had_failed)
     tandem_stats stats = {.size = sizeof(stats)};
     tandem_engine_stats(server->served.engine, &stats);
     if (stats.failure && !had_failed)
-        cli_fail(CLI_FAILED,
-                 "a device has failed; every request fails until the server is restarted");
+        srv_log("a device has failed; every request fails until the server is restarted");
     return stats.failure != TANDEM_OK;
+}
+
+/* A quarter of the sockets is left to the overflow. */
+static void set_limits(srv_server *server, const srv_options *o, unsigned sockets)
+{
+    srv_limits limits = srv_find_limits(srv_own_budget(o->engine.params.host_memory_bytes));
+    if (limits.threads > sockets - sockets / 4)
+        limits.threads = sockets - sockets / 4;
+    if (limits.threads < o->max_connections)
+        srv_log("the memory and the open files allow %zu connections at once", limits.threads);
+    srv_connections_limit_threads(server->connections, limits.threads);
+    server->ledger = srv_ledger_create(limits.ledger_bytes, server->served.engine);
+    for (unsigned i = 0; i < limits.readers; i++)
+        sem_post(&server->readers);
 }
 
 static int serve(srv_server *server, const srv_options *o, const char *url)
@@ -91,14 +112,14 @@ static int serve(srv_server *server, const srv_options *o, const char *url)
     server->served.context = stats.context_tokens;
     server->relay = srv_relay_create(server->served.engine, o->max_queue, &server->metrics);
     server->state = SRV_SERVING;
-    fprintf(stderr, "tandem: serving %s on %s at %s/v1\n", server->served.name, stats.device, url);
+    srv_log("serving %s on %s at %s/v1", server->served.name, stats.device, url);
 
     bool has_failed = false;
     while (!cli_take_interrupt() && !cli_must_quit())
         has_failed = tick(server, has_failed);
 
     server->state = SRV_DRAINING;
-    fprintf(stderr, "tandem: finishing %zu requests; Ctrl-C cancels them\n",
+    srv_log("finishing %zu requests; Ctrl-C cancels them",
             srv_connections_served(server->connections));
     double end = srv_seconds() + o->drain_seconds;
     while (srv_connections_served(server->connections) && srv_seconds() < end &&
@@ -116,23 +137,25 @@ static int serve(srv_server *server, const srv_options *o, const char *url)
 
 static int listen_and_serve(srv_server *server, const srv_options *o)
 {
-    /* Those that have been shut down stay open for a moment. */
-    unsigned sockets = o->max_connections + SRV_SPARE_CONNECTIONS + 1024;
+    unsigned sockets =
+        srv_allow_sockets((o->max_connections + SRV_SPARE_CONNECTIONS) / 3 * 4 + CLOSING_SOCKETS);
     srv_listener listener;
-    if (!srv_listen(o->host, o->port, sockets, &listener))
+    if (!srv_listen(o->host, o->port, &listener))
         return CLI_FAILED;
     server->access.is_loopback = listener.is_loopback;
-    srv_http *http = srv_http_start(server, listener.socket, sockets);
-    if (!http)
+    srv_gate *gate = srv_gate_open(server, listener.socket, sockets);
+    if (!gate)
         return CLI_FAILED;
     fprintf(stderr, "tandem: listening at %s\n", listener.url);
     if (!listener.is_loopback && server->access.keys.size == 0)
         cli_log(NULL, TANDEM_LOG_WARNING,
                 "anyone who can reach this address can use the model; see --api-key");
     int status = load(&server->served, o);
-    if (server->served.engine)
+    if (server->served.engine) {
+        set_limits(server, o, sockets);
         status = serve(server, o, listener.url);
-    srv_http_stop(http);
+    }
+    srv_gate_close(gate);
     return status;
 }
 
@@ -163,14 +186,16 @@ static int serve_main(int argc, char **argv)
         .served = {.name = json_string_value(name), .created = time(NULL)},
         .connections = srv_connections_create(o.max_connections, HELD_BODIES * o.max_body_bytes,
                                               o.idle_seconds),
-        .access.origins = o.origins,
+        .access = {.origins = o.origins, .hosts = o.hosts},
         .max_body_bytes = o.max_body_bytes,
         .is_quiet = o.is_quiet,
     };
-    sem_init(&server.readers, 0, READERS);
+    sem_init(&server.readers, 0, 0);
+    srv_tune_allocator(srv_own_budget(o.engine.params.host_memory_bytes));
     status = srv_access_read_keys(&server.access, o.api_key, o.api_key_file) ? run(&server, &o)
                                                                              : CLI_FAILED;
 
+    srv_ledger_destroy(server.ledger);
     srv_relay_destroy(server.relay);
     tandem_engine_destroy(server.served.engine);
     tandem_chat_destroy(server.served.template.chat);

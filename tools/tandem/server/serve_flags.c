@@ -25,6 +25,17 @@ static const char *store_origin(const cli_flag *flag, const char *value, void *f
     return NULL;
 }
 
+static const char *store_host(const cli_flag *flag, const char *value, void *field, char wanted[96])
+{
+    (void)flag;
+    if (!*value || (strpbrk(value, ":/ *,\n") && strcmp(value, "*") != 0))
+        return strncpy(wanted, "a name such as llm.example.org, without a port, or *", 96);
+    for (const char *c = value; *c; c++)
+        srv_print(field, "%c", tolower((unsigned char)*c));
+    srv_print(field, "\n");
+    return NULL;
+}
+
 #define AT(field) offsetof(srv_options, field)
 
 /* clang-format off */
@@ -35,9 +46,11 @@ static const cli_flag flags[] = {
     {"--api-key", "KEY", cli_store_text, AT(api_key), 0, 0,
      "require this bearer token ($TANDEM_API_KEY, or none)"},
     {"--api-key-file", "FILE", cli_store_text, AT(api_key_file), 0, 0,
-     "require one of these, one to a line"},
+     "require one of these, one to a line; # starts a comment"},
     {"--allow-origin", "ORIGIN", store_origin, AT(origins), 0, 0,
      "let web pages of this origin call; may be repeated (none)"},
+    {"--allow-host", "NAME", store_host, AT(hosts), 0, 0,
+     "a proxy's name for a server on loopback; may be repeated (none)"},
     {"--max-body", "SIZE", cli_store_size, AT(max_body_bytes), 0, 0, "of a request (8M)"},
     {"--max-connections", "N", cli_store_u32, AT(max_connections), 1, 16384,
      "that are served at once (1024)"},
@@ -69,5 +82,6 @@ bool srv_parse_flags(int argc, char **argv, srv_options *out, int *status)
         cli_engine_settle(&out->engine))
         return true;
     free(out->origins.data);
+    free(out->hosts.data);
     return false;
 }

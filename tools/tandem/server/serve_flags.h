@@ -9,7 +9,7 @@
 typedef struct srv_options {
     const char *model, *name, *host, *api_key, *api_key_file, *template_variables, *stats;
     cli_engine_options engine;
-    cli_text origins; /* one a line; for free() */
+    cli_text origins, hosts; /* one a line; for free() */
     uint32_t port, max_connections, max_queue;
     uint64_t max_body_bytes;
     double idle_seconds, drain_seconds;

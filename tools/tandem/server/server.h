@@ -9,7 +9,7 @@
 #include "server/core/relay.h"
 
 typedef enum srv_state {
-    SRV_LOADING, /* only the main thread may touch `served` and `relay` */
+    SRV_LOADING, /* only the main thread may touch `served`, `relay` and `ledger` */
     SRV_SERVING,
     SRV_DRAINING,
 } srv_state;
@@ -18,6 +18,7 @@ typedef struct srv_server {
     _Atomic srv_state state;
     srv_served served;
     srv_relay *relay;
+    srv_ledger *ledger;
     srv_connections *connections;
     srv_access access;
     srv_metrics metrics;

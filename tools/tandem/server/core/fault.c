@@ -30,6 +30,8 @@ bool srv_fail(srv_fault *fault, unsigned status, const char *code, const char *f
 
 bool srv_blame(srv_fault *fault, const tandem_error *err, const json_t *request, const char *param)
 {
+    if (err->status == TANDEM_E_NO_MEMORY)
+        return srv_fail(fault, 503, "out_of_memory", "%s", cli_with_flags(err->message).text);
     if (err->status != TANDEM_E_INVALID && err->status != TANDEM_E_UNSUPPORTED)
         return srv_fail(fault, 503, "engine_failed", "%s", cli_with_flags(err->message).text);
     srv_fail(fault, 400, NULL, "%s", cli_with_flags(err->message).text);

@@ -11,6 +11,12 @@
 #define MAX_DEPTH 64U
 #define MAX_VALUES 500000U
 
+/* Somewhat over what the worst bodies were measured to take in all: one long word, and lists of
+ * empty objects or of short messages, which a chat template copies. */
+#define READING_BYTES_PER_BYTE 32U
+#define READING_BYTES_PER_CONTAINER 1024U
+#define READING_BYTES_PER_COMMA 128U
+
 const srv_field srv_any_field[] = {{0}};
 
 /* Before parsing, since a tree takes many times the room of its text. */
@@ -188,4 +194,18 @@ json_t *srv_parse(cli_text body, const srv_field *table, srv_fault *fault)
         return json;
     json_decref(json);
     return NULL;
+}
+
+uint64_t srv_reading_bytes(cli_text body)
+{
+    /* Marks in strings count too, up to the number that a body may have outside them. */
+    uint64_t bytes = (uint64_t)body.size * READING_BYTES_PER_BYTE;
+    for (size_t i = 0, marks = 0; i < body.size && marks < MAX_VALUES; i++) {
+        char c = body.data[i];
+        if (c == ',' || c == '[' || c == '{') {
+            bytes += c == ',' ? READING_BYTES_PER_COMMA : READING_BYTES_PER_CONTAINER;
+            marks++;
+        }
+    }
+    return bytes;
 }

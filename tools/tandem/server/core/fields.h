@@ -31,4 +31,7 @@ extern const srv_field srv_any_field[];
 /* A JSON object that fits the table; NULL after a fault. A field that is null is left out. */
 json_t *srv_parse(cli_text body, const srv_field *table, srv_fault *fault);
 
+/* The most memory that it takes to parse a body, render it and tokenize it. */
+uint64_t srv_reading_bytes(cli_text body);
+
 #endif

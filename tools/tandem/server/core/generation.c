@@ -12,6 +12,10 @@
 #define WATCH_MS 250          /* how soon a client that has left is noticed */
 #define KEEP_ALIVE_SECONDS 10 /* so that proxies do not close a stream that waits in the queue */
 
+/* A whole response is gathered, made a tree of JSON, and written out, in buffers that double. */
+#define COPIES_OF_TEXT 6U
+#define BYTES_PER_LOGPROB 1024U
+
 typedef struct reply {
     srv_split split;
     size_t announced_calls;
@@ -28,19 +32,22 @@ struct srv_generation {
     size_t reply_count, open_replies;
     srv_usage usage;
 
-    int socket;
+    srv_client *client;
     double watched; /* when the socket was last looked at */
 };
 
 srv_generation *srv_generation_start(const srv_protocol *protocol, const srv_served *served,
-                                     srv_relay *relay, cli_text body, int socket, srv_fault *fault)
+                                     srv_relay *relay, cli_text body, srv_client *client,
+                                     srv_fault *fault)
 {
     srv_generation *g = cli_calloc(1, sizeof(*g));
-    *g = (srv_generation){.protocol = protocol, .socket = socket};
+    *g = (srv_generation){.protocol = protocol, .client = client};
     srv_request *request = &g->request;
     g->writer = protocol->open(served, body, request, fault);
-    if (g->writer && srv_request_check_lengths(request, served->context, fault))
-        g->subscription = srv_subscription_start(relay, request, fault);
+    srv_request_set_salt(request, client->key_number);
+    if (g->writer && srv_request_check_lengths(request, served->context, fault) &&
+        srv_account_take(&client->account, srv_request_bytes(request, served->context), fault))
+        g->subscription = srv_subscription_start(relay, request, &client->account, fault);
     if (!g->subscription) {
         srv_generation_destroy(g);
         return NULL;
@@ -145,6 +152,18 @@ static srv_ending ending_of(const srv_generation *g, const reply *r, tandem_fini
     return srv_split_has_called(&r->split) ? SRV_ENDED_IN_CALLS : SRV_ENDED_TURN;
 }
 
+/* What a token adds to a response that is not streamed, until that has been sent. */
+static uint64_t gathered_bytes(const srv_generation *g, const reply *r, size_t index,
+                               const tandem_event *token)
+{
+    uint64_t text_bytes = token->text_len;
+    if (!r->has_started) /* the prompt may be echoed */
+        text_bytes += g->request.prompts[index / g->request.replies_per_prompt].text.size;
+    uint64_t logprobs =
+        token->logprob_count ? (1 + token->prompt_logprob_count) * (1 + token->logprob_count) : 0;
+    return text_bytes * COPIES_OF_TEXT + logprobs * BYTES_PER_LOGPROB;
+}
+
 static void take_token(const outlet *to, const tandem_event *token)
 {
     srv_generation *g = to->generation;
@@ -158,6 +177,11 @@ static void take_token(const outlet *to, const tandem_event *token)
                  "the server shut down before the reply had ended");
         return;
     }
+
+    if (!g->request.is_streamed &&
+        !srv_account_take_for_reply(&g->client->account, gathered_bytes(g, r, to->reply, token),
+                                    to->fault))
+        return;
 
     if (!r->has_started) {
         r->has_started = true;
@@ -180,7 +204,7 @@ static void watch_client(srv_generation *g, srv_fault *fault)
     if (now < g->watched + WATCH_MS / 2e3)
         return;
     g->watched = now;
-    struct pollfd watch = {.fd = g->socket, .events = POLLRDHUP};
+    struct pollfd watch = {.fd = g->client->socket, .events = POLLRDHUP};
     if (poll(&watch, 1, 0) > 0)
         srv_fail(fault, SRV_CLIENT_LEFT, "client_left",
                  "the connection was closed before the reply had ended");
@@ -189,7 +213,7 @@ static void watch_client(srv_generation *g, srv_fault *fault)
 /* Waits a little, and takes what has come. */
 static void take_tokens(srv_generation *g, cli_text *out, srv_fault *fault)
 {
-    srv_token *token = srv_subscription_take(g->subscription, WATCH_MS);
+    srv_token *token = srv_subscription_take(g->subscription, WATCH_MS, fault);
     while (token) {
         srv_token *next = token->next;
         if (!fault->status)

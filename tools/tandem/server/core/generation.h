@@ -7,10 +7,10 @@
 
 typedef struct srv_generation srv_generation;
 
-/* Reads the body and queues the request. NULL after a fault. `socket` is only watched, for a client
- * that leaves. */
+/* Reads the body and queues the request. NULL after a fault. The client must outlive it. */
 srv_generation *srv_generation_start(const srv_protocol *protocol, const srv_served *served,
-                                     srv_relay *relay, cli_text body, int socket, srv_fault *fault);
+                                     srv_relay *relay, cli_text body, srv_client *client,
+                                     srv_fault *fault);
 
 /* Cancels what still runs. Takes NULL. */
 void srv_generation_destroy(srv_generation *generation);

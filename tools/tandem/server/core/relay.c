@@ -26,6 +26,8 @@ struct srv_subscription {
     srv_subscription *next, **link;
     pthread_cond_t changed;
     srv_token *first, **last;
+    srv_account *account;
+    srv_fault overrun; /* set once the account has refused a token; all are then dropped */
     size_t count, open, unsent;
     reply_state replies[];
 };
@@ -67,8 +69,9 @@ static srv_token *copy(const tandem_event *event)
     size_t error = event->error ? sizeof(tandem_error) : 0;
     size_t likeliest = event->logprob_count * sizeof(tandem_logprob);
     size_t scores = event->prompt_logprob_count * (sizeof(tandem_logprob) + likeliest);
-    srv_token *token =
-        cli_calloc(1, sizeof(*token) + error + likeliest + scores + event->text_len + 1);
+    size_t bytes = sizeof(srv_token) + error + likeliest + scores + event->text_len + 1;
+    srv_token *token = cli_calloc(1, bytes);
+    token->bytes = bytes;
     char *at = (char *)(token + 1);
     token->event = *event;
     token->event.error = keep(&at, event->error, error);
@@ -76,6 +79,42 @@ static srv_token *copy(const tandem_event *event)
     token->event.prompt_logprobs = keep(&at, event->prompt_logprobs, scores);
     token->event.text = keep(&at, event->text, event->text_len + 1);
     return token;
+}
+
+/* Called locked, as are the next two. */
+static void cancel(srv_subscription *subscription)
+{
+    for (const reply_state *s = subscription->replies;
+         s < subscription->replies + subscription->count; s++) {
+        if (s->id && !s->has_ended)
+            tandem_engine_cancel(subscription->relay->engine, s->id);
+    }
+}
+
+static void drop_tokens(srv_subscription *subscription)
+{
+    for (srv_token *token = subscription->first, *next; token; token = next) {
+        next = token->next;
+        srv_account_give_for_reply(subscription->account, token->bytes);
+        free(token);
+    }
+    subscription->first = NULL;
+    subscription->last = &subscription->first;
+}
+
+static void enqueue(srv_subscription *subscription, srv_token *token)
+{
+    if (subscription->overrun.status) {
+        free(token);
+    } else if (srv_account_take_for_reply(subscription->account, token->bytes,
+                                          &subscription->overrun)) {
+        *subscription->last = token;
+        subscription->last = &token->next;
+    } else {
+        free(token);
+        drop_tokens(subscription);
+        cancel(subscription);
+    }
 }
 
 static void deliver(srv_relay *relay, const tandem_event *event, double now)
@@ -90,9 +129,8 @@ static void deliver(srv_relay *relay, const tandem_event *event, double now)
     s->has_token = true;
 
     pthread_mutex_lock(&relay->lock);
-    *subscription->last = token;
-    subscription->last = &token->next;
     s->has_ended = event->finish != TANDEM_FINISH_NONE;
+    enqueue(subscription, token);
     if (s->has_ended)
         subscription->open--;
     pthread_cond_signal(&subscription->changed);
@@ -110,16 +148,6 @@ void srv_relay_pump(srv_relay *relay, int duration_ms)
             cli_out_of_memory();
         if (status == TANDEM_OK)
             deliver(relay, event, now);
-    }
-}
-
-/* Called locked. */
-static void cancel(srv_subscription *subscription)
-{
-    for (const reply_state *s = subscription->replies;
-         s < subscription->replies + subscription->count; s++) {
-        if (s->id && !s->has_ended)
-            tandem_engine_cancel(subscription->relay->engine, s->id);
     }
 }
 
@@ -218,12 +246,13 @@ static bool submit(srv_subscription *subscription, const srv_request *request, s
 }
 
 srv_subscription *srv_subscription_start(srv_relay *relay, const srv_request *request,
-                                         srv_fault *fault)
+                                         srv_account *account, srv_fault *fault)
 {
     size_t count = request->prompt_count * request->replies_per_prompt;
     if (!admit(relay, count, fault))
         return NULL;
     srv_subscription *subscription = create(relay, count);
+    subscription->account = account;
     for (size_t i = 0; i < count; i++) {
         if (!submit(subscription, request, i, fault)) {
             srv_subscription_destroy(subscription);
@@ -233,7 +262,7 @@ srv_subscription *srv_subscription_start(srv_relay *relay, const srv_request *re
     return subscription;
 }
 
-srv_token *srv_subscription_take(srv_subscription *subscription, int timeout_ms)
+srv_token *srv_subscription_take(srv_subscription *subscription, int timeout_ms, srv_fault *fault)
 {
     double end = srv_seconds() + timeout_ms / 1e3;
     struct timespec deadline = {(time_t)end, (long)((end - floor(end)) * 1e9)};
@@ -242,8 +271,12 @@ srv_token *srv_subscription_take(srv_subscription *subscription, int timeout_ms)
         late =
             pthread_cond_timedwait(&subscription->changed, &subscription->relay->lock, &deadline);
     srv_token *tokens = subscription->first, **cut = &tokens;
-    for (size_t i = 0; *cut && i < MOST_TAKEN; i++)
+    for (size_t i = 0; *cut && i < MOST_TAKEN; i++) {
+        srv_account_give_for_reply(subscription->account, (*cut)->bytes);
         cut = &(*cut)->next;
+    }
+    if (subscription->overrun.status)
+        *fault = subscription->overrun;
     subscription->first = *cut;
     *cut = NULL;
     if (!subscription->first)
@@ -265,12 +298,9 @@ void srv_subscription_destroy(srv_subscription *subscription)
     *subscription->link = subscription->next;
     if (subscription->next)
         subscription->next->link = subscription->link;
+    drop_tokens(subscription);
     pthread_mutex_unlock(&subscription->relay->lock);
 
-    for (srv_token *token = subscription->first, *next; token; token = next) {
-        next = token->next;
-        free(token);
-    }
     pthread_cond_destroy(&subscription->changed);
     free(subscription);
 }

@@ -13,7 +13,7 @@ typedef struct srv_subscription srv_subscription;
 /* A copy of an event and all that it points to, for free(). */
 typedef struct srv_token {
     struct srv_token *next;
-    size_t reply;
+    size_t reply, bytes;
     tandem_event event;
 } srv_token;
 
@@ -29,12 +29,14 @@ void srv_relay_stop(srv_relay *relay);
 /* Whether the engine still has events to give. */
 bool srv_relay_is_open(srv_relay *relay);
 
-/* NULL after a fault, which is a 429 if the queue is full. */
+/* NULL after a fault, which is a 429 if the queue is full. Tokens that wait to be taken are charged
+ * to the account. */
 srv_subscription *srv_subscription_start(srv_relay *relay, const srv_request *request,
-                                         srv_fault *fault);
+                                         srv_account *account, srv_fault *fault);
 
-/* Some of what has come, oldest first; NULL if nothing came in time. */
-srv_token *srv_subscription_take(srv_subscription *subscription, int timeout_ms);
+/* Some of what has come, oldest first; NULL if nothing came in time, or with a fault if too
+ * much did. */
+srv_token *srv_subscription_take(srv_subscription *subscription, int timeout_ms, srv_fault *fault);
 
 /* Cancels what still runs, and waits for that. Takes NULL. */
 void srv_subscription_destroy(srv_subscription *subscription);

@@ -5,6 +5,13 @@
 
 #include "common/cli.h"
 #include "server/core/conversation.h"
+#include "server/core/values.h"
+
+/* In the engine: a reply's own state, and for each token that it may reach an id, a share of a page
+ * table and a count for the penalties. */
+#define REPLY_BYTES 4096U
+#define BYTES_PER_POSITION 5U
+#define TALLY_BYTES_PER_POSITION 8U
 
 void srv_request_reserve(srv_request *request, size_t prompt_count)
 {
@@ -96,6 +103,35 @@ bool srv_request_check_lengths(const srv_request *request, uint32_t context, srv
     return true;
 }
 
+void srv_request_set_salt(srv_request *request, size_t key_number)
+{
+    srv_print(&request->prefix_salt, "%zu:%s", key_number,
+              request->cache_salt ? request->cache_salt : "");
+    request->params.prefix_salt = request->prefix_salt.data;
+}
+
+uint64_t srv_request_bytes(const srv_request *request, uint32_t context)
+{
+    const tandem_request_params *p = &request->params;
+    bool has_penalties = (p->repetition_penalty != 0 && p->repetition_penalty != 1) ||
+                         p->presence_penalty != 0 || p->frequency_penalty != 0;
+    uint64_t per_position = BYTES_PER_POSITION + (has_penalties ? TALLY_BYTES_PER_POSITION : 0);
+    uint64_t bytes = request->grammar ? strlen(request->grammar) : 0;
+    for (size_t i = 0; i < request->prompt_count; i++) {
+        const srv_prompt *prompt = &request->prompts[i];
+        uint64_t length = prompt->count + p->max_tokens;
+        if (p->max_tokens == 0 || length > context)
+            length = context;
+        uint64_t each = REPLY_BYTES + length * per_position + request->prefix_salt.size +
+                        p->logit_bias_count * sizeof(tandem_logit_bias);
+        if (p->prompt_logprobs_from) /* in the request, and again in its first event */
+            each += 2 * prompt->count * (1 + p->logprobs) * sizeof(tandem_logprob);
+        bytes += prompt->count * sizeof(int32_t) + 2 * prompt->text.size +
+                 request->replies_per_prompt * each;
+    }
+    return bytes;
+}
+
 const char *srv_request_suspect(const srv_request *request)
 {
     return request->grammar ? request->grammar_field : request->prompt_field;
@@ -109,6 +145,7 @@ void srv_request_free(srv_request *request)
     }
     free(request->prompts);
     free(request->grammar);
+    free(request->prefix_salt.data);
     cli_sampling_free(&request->lists);
     json_decref(request->rules.openers);
     json_decref(request->body);

@@ -4,8 +4,16 @@
 
 #include "common/sampling.h"
 #include "server/core/fault.h"
+#include "server/core/ledger.h"
 #include "server/core/served.h"
 #include "server/core/split.h"
+
+/* Who has sent a request. */
+typedef struct srv_client {
+    int socket;        /* only watched, for a client that leaves; or -1 */
+    size_t key_number; /* of its API key; 0 if the server asks for none */
+    srv_account account;
+} srv_client;
 
 typedef struct srv_prompt {
     int32_t *ids;
@@ -25,6 +33,8 @@ typedef struct srv_request {
     cli_sampling_lists lists;     /* what `params` points to */
     char *grammar;                /* NULL for free text */
     srv_split_rules rules;
+    const char *cache_salt; /* the client's own, in `body`; may be NULL */
+    cli_text prefix_salt;
 
     /* For faults, which name fields as the client spelled them. */
     json_t *body;
@@ -46,6 +56,12 @@ bool srv_request_add_conversation(srv_request *request, const srv_served *served
 
 /* Whether each prompt has tokens, and leaves room for a reply. */
 bool srv_request_check_lengths(const srv_request *request, uint32_t context, srv_fault *fault);
+
+/* Has the request share prefixes only with those that have the same key and the same cache_salt. */
+void srv_request_set_salt(srv_request *request, size_t key_number);
+
+/* The most memory that the server and the engine hold for it, but for its replies' text. */
+uint64_t srv_request_bytes(const srv_request *request, uint32_t context);
 
 /* The field to name for a fault that the engine finds and does not place. */
 const char *srv_request_suspect(const srv_request *request);

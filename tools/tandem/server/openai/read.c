@@ -6,6 +6,7 @@
 #include "server/core/values.h"
 #include "server/openai/tables.h"
 
+#define MAX_SALT_BYTES 1024
 #define COMPLETION_MAX_TOKENS 16 /* the specification's default; a chat has none */
 
 static uint32_t count_of(const json_t *body, const char *key, uint32_t fallback)
@@ -17,6 +18,17 @@ static uint32_t count_of(const json_t *body, const char *key, uint32_t fallback)
 static bool is_set(const json_t *object, const char *key)
 {
     return json_is_true(json_object_get(object, key));
+}
+
+static bool read_salt(srv_request *request, srv_fault *fault)
+{
+    const json_t *salt = json_object_get(request->body, "cache_salt");
+    request->cache_salt = json_string_value(salt);
+    size_t length = json_string_length(salt);
+    if (salt && (length == 0 || length > MAX_SALT_BYTES || strlen(request->cache_salt) != length))
+        return srv_refuse(fault, "cache_salt", "must have 1 to %d bytes, and no NUL",
+                          MAX_SALT_BYTES);
+    return true;
 }
 
 static bool read_sampling(srv_request *request, srv_fault *fault)
@@ -134,7 +146,7 @@ bool srv_openai_read(const srv_served *served, cli_text body, srv_request *reque
     *params = served->defaults;
     params->seed = cli_random();
     params->max_tokens = is_chat ? 0 : COMPLETION_MAX_TOKENS;
-    if (!read_sampling(request, fault))
+    if (!read_salt(request, fault) || !read_sampling(request, fault))
         return false;
     bool is_read = is_chat ? read_chat(served, request, options, fault)
                            : read_completion(served, request, options, fault);

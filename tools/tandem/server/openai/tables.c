@@ -30,6 +30,7 @@ static const srv_field common[] = {
     {"min_p", SRV_NUMBER, 0, 1},
     {"repetition_penalty", SRV_NUMBER, 0.01, 100},
     {"ignore_eos", SRV_FLAG},
+    {"cache_salt", SRV_TEXT},
     {0},
 };
 
