@@ -1,6 +1,5 @@
 #include "engine/request.h"
 
-#include "model/rope.h"
 #include "text/utf8.h"
 
 static tandem_status check_range(const char *name, float value, float min, float max,
@@ -125,8 +124,6 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
 
     sequence->request.tokens = sequence->tokens;
     sequence->request.salt = request->params.prefix_salt;
-    if (td_rope_is_long(spec, sequence->request.limit))
-        sequence->request.salt = "long RoPE";
     memcpy(sequence->tokens, p->prompt, p->prompt_len * sizeof(int32_t));
     for (size_t i = 0; i < p->logit_bias_count; i++)
         biases[i] = p->logit_bias[i];

@@ -36,6 +36,7 @@ static tandem_status init_scheduler(td_runner *runner, const td_override *overri
         .stride = runner->setup.stride,
         .max_gap_ns = gap_ms * 1000000,
         .layer_count = runner->memory->graph->attention_count,
+        .short_context = spec->short_context,
         .streams_prefill = shape->ring_pages > 0,
         .never_plans_ahead = td_is_multi_device(&runner->memory->placement),
         .max_kept = MAX_KEPT,

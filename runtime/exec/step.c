@@ -40,7 +40,7 @@ static void add_entry(td_step *step, const td_entry *entry)
     }
     for (uint32_t i = first; i < first + entry->count; i++) {
         float angles[TD_MAX_ROPES * TD_MAX_HEAD_DIM];
-        td_rope_angles(spec, entry->request->limit, step->rows[i].position, angles);
+        td_rope_angles(spec, entry->request->is_long, step->rows[i].position, angles);
         places.angles = td_table_put(table, angles, td_rope_angle_floats(spec));
         step->places[i] = places;
         step->rows[i].streams = entry->streams;

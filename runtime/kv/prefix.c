@@ -7,7 +7,7 @@
 
 static td_text text_of(const td_prefix *prefix)
 {
-    return (td_text){prefix->tokens, prefix->length, prefix->salt, &prefix->kv};
+    return (td_text){prefix->tokens, prefix->length, prefix->salt, &prefix->kv, prefix->is_long};
 }
 
 static const char *salt_of(td_text text)
@@ -97,7 +97,7 @@ uint32_t td_prefix_match(const td_kv *kv, td_text source, td_text wanted, uint32
 
     /* Most sources share just what the best so far does, so the page after that is tried first. */
     if (most <= to_beat || !has_same_page(source, wanted, td_page_start(to_beat)) ||
-        strcmp(salt_of(source), salt_of(wanted)) != 0)
+        source.is_long != wanted.is_long || strcmp(salt_of(source), salt_of(wanted)) != 0)
         return 0;
     while (length < most && has_same_page(source, wanted, length))
         length += TD_PAGE_TOKENS;
@@ -129,7 +129,8 @@ static td_prefix *create_prefix(td_kv *kv, td_text text)
         return NULL;
     *prefix = (td_prefix){.tokens = td_calloc(text.length, sizeof(int32_t)),
                           .length = text.length,
-                          .salt = td_strdup(salt_of(text))};
+                          .salt = td_strdup(salt_of(text)),
+                          .is_long = text.is_long};
     if (!prefix->tokens || !prefix->salt ||
         !td_kv_sequence_init(&prefix->kv, kv->group_count, text.length)) {
         free_prefix(prefix);

@@ -14,6 +14,7 @@ typedef struct td_text {
     uint32_t length;
     const char *salt;
     const td_kv_sequence *kv; /* NULL for a text that is only looked up */
+    bool is_long;             /* part of the key too: the pages are of LongRoPE's long kind */
 } td_text;
 
 typedef struct td_prefix {
@@ -21,6 +22,7 @@ typedef struct td_prefix {
     int32_t *tokens;
     uint32_t length;
     char *salt;
+    bool is_long;
     uint32_t moving; /* pages on their way to the host; it stays as it is meanwhile */
     struct td_prefix *older, *newer;
 } td_prefix;

@@ -62,10 +62,10 @@ void td_rope_frequencies(const td_scaling *scaling, const td_divisors *divisors,
         out[i] = (float)(plain_frequency(scaling, i) / divisors->of[i]);
 }
 
-void td_rope_angles(const td_spec *spec, uint32_t limit, uint32_t position, float *out)
+void td_rope_angles(const td_spec *spec, bool is_long, uint32_t position, float *out)
 {
     for (const td_rope *rope = spec->ropes; rope < spec->ropes + spec->rope_count; rope++) {
-        const float *frequencies = rope->frequencies[td_rope_is_long(spec, limit)];
+        const float *frequencies = rope->frequencies[is_long];
         for (size_t i = 0; i < rope->rotated_dim / 2; i++) {
             float angle = (float)position * frequencies[i]; /* in f32, as models were trained */
             *out++ = cosf(angle) * rope->magnitude;

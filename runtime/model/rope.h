@@ -4,17 +4,9 @@
 
 #include "model/spec.h"
 
-/* LongRoPE has one set of frequencies for short texts and one for long. Cached keys cannot be
- * turned again, so a request's set follows from `limit`, the most positions that it may compute.
- * Requests that differ in this must not share pages. */
-static inline bool td_rope_is_long(const td_spec *spec, uint32_t limit)
-{
-    return spec->short_context && limit > spec->short_context;
-}
-
 /* Writes a position's *angles*: for each of the model's RoPEs in turn, a cosine and a sine for each
- * pair of dimensions. */
-void td_rope_angles(const td_spec *spec, uint32_t limit, uint32_t position, float *out);
+ * pair of dimensions. `is_long` picks LongRoPE's frequencies for a text beyond `short_context`. */
+void td_rope_angles(const td_spec *spec, bool is_long, uint32_t position, float *out);
 
 /* The number of floats in those, and where a group's start among them. */
 uint32_t td_rope_angle_floats(const td_spec *spec);

@@ -16,7 +16,7 @@
 typedef struct td_rope {
     uint32_t rotated_dim;                      /* the leading dimensions of a head that turn */
     bool split_halves;                         /* as in td_rope_kv_op */
-    float frequencies[2][TD_MAX_HEAD_DIM / 2]; /* radians a position, by td_rope_is_long() */
+    float frequencies[2][TD_MAX_HEAD_DIM / 2]; /* radians a position: short texts, long */
     float magnitude;                           /* multiplies the cosines and sines */
 } td_rope;
 

@@ -33,6 +33,20 @@ static bool is_blocked_by_prefixes(const td_sched *sched)
     return has_work && has_prefixes;
 }
 
+/* Nothing is queued behind the step that draws a request's first token past the short context. So
+ * that step has ended by now, and its owner has had the chance to end the request instead. */
+static bool any_is_outgrown(const td_sched *sched)
+{
+    if (sched->limits.short_context == 0)
+        return false;
+    for (const td_sched_request *r = sched->oldest; r && r->state == TD_REQUEST_RUNNING;
+         r = r->newer) {
+        if (td_is_outgrown(sched, r))
+            return true;
+    }
+    return false;
+}
+
 td_step_shape td_shape_so_far(const td_planner *planner)
 {
     const td_plan *plan = planner->plan;
@@ -105,6 +119,13 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan)
                       .migrations = plan->migrations};
     if (sched->must_drain || sched->steps_in_flight == TD_MAX_STEPS_IN_FLIGHT)
         return false;
+
+    /* The restart is a step with no work, so that no decision below meets such a request. */
+    if (any_is_outgrown(sched)) {
+        plan->schedule = TD_SCHEDULE_DEVICE_ONLY;
+        plan->restarts_outgrown = true;
+        return true;
+    }
 
     td_planner planner = start_planner(sched, plan);
     td_summarise_batch(&planner);

@@ -4,7 +4,8 @@
 
 static td_text computed_text(const td_sched_request *request)
 {
-    return (td_text){request->tokens, request->computed, request->salt, &request->kv};
+    return (td_text){request->tokens, request->computed, request->salt, &request->kv,
+                     request->is_long};
 }
 
 /* Gives a waiting request the longest prefix there is, if that beats the one that it has. */
@@ -12,7 +13,7 @@ static void match(td_sched *sched, td_sched_request *request)
 {
     /* A position that gives an output has to be computed: the last, and any that is scored. */
     uint32_t most = TD_MIN(request->known, request->limit) - 1 - request->scores_left;
-    td_text wanted = {request->tokens, most, request->salt, NULL};
+    td_text wanted = {request->tokens, most, request->salt, NULL, request->is_long};
     uint32_t length = request->computed;
     const td_kv_sequence *source = td_prefix_find(&sched->prefixes, &sched->kv, wanted, &length);
     for (const td_sched_request *r = sched->oldest; r->state == TD_REQUEST_RUNNING; r = r->newer) {

@@ -16,6 +16,10 @@
  * `known` tokens are on the host. `promised` ones are being drawn by a step in flight, and the next
  * step reads them on the device.
  *
+ * Under LongRoPE the KV of every position depends on whether the whole text is *long*, which is
+ * longer than the model's original context. A request that has *outgrown* its short pages gives
+ * them up, and is admitted again to compute long ones. The two kinds are never shared.
+ *
  * The scheduler sees only attention layers: "layer" here means one of those, and a *stage* is all
  * the work between two of them. plan.c has the order of its decisions, policy/choose.c how `auto`
  * chooses a schedule, and order.h how a plan is run. docs/glossary.md has the terms.
@@ -72,6 +76,7 @@ typedef struct td_sched_request {
     uint32_t issued;   /* positions that are computed, or in a step in flight */
     uint32_t uses;     /* entries and page moves in flight that name it */
     uint32_t slot;     /* while it runs: where the device keeps its latest token and parked row */
+    bool is_long;      /* the kind of its pages, and so of its rows' angles */
 
     /* As a visitor (see td_entry). */
     uint32_t resume_layer; /* the layer at which its row is parked, or TD_NO_LAYER */
@@ -200,8 +205,9 @@ typedef struct td_plan {
     td_sched_request *recalled[TD_MAX_MOVERS];
     uint32_t recalled_count;
 
-    uint32_t preemptions; /* so many of the newest running requests lose their pages, and wait */
-    bool drops_prefixes;  /* waiting requests give up the shared pages that they have taken */
+    uint32_t preemptions;   /* so many of the newest running requests lose their pages, and wait */
+    bool drops_prefixes;    /* waiting requests give up the shared pages that they have taken */
+    bool restarts_outgrown; /* requests that have outgrown their pages lose them, and wait */
     uint32_t takes[TD_MAX_GROUPS][TD_TIERS]; /* new pages; commit frees idle ones to have them */
 
     td_policy_state policy;
@@ -221,6 +227,7 @@ typedef struct td_sched_limits {
     uint32_t stride;        /* the K of TD_SCHEDULE_STRIDE */
     uint64_t max_gap_ns;    /* between a request's tokens, for TD_SCHEDULE_AUTO; 0: any */
     uint32_t layer_count;   /* attention layers */
+    uint32_t short_context; /* a text of more tokens is long; 0: none is */
     bool streams_prefill;   /* the machine has a ring for td_entry.streams */
     bool never_plans_ahead; /* the machine cannot queue a step behind another */
     uint32_t max_kept;      /* ended requests whose pages stay for reuse, while there is room */
@@ -244,8 +251,10 @@ typedef struct td_sched {
     /* Each group's share of a token's KV bytes. A *mean layer* weighs the groups by these. */
     double group_shares[TD_MAX_GROUPS];
 
-    td_sched_request *oldest, *newest; /* in order of arrival; the running ones come first */
-    td_sched_request *draining;        /* a list of ENDING requests that only the CPU still uses */
+    /* The running requests, and then those that wait. They are in order of arrival, except that one
+     * which outgrows its pages goes between the two. */
+    td_sched_request *oldest, *newest;
+    td_sched_request *draining; /* a list of ENDING requests that only the CPU still uses */
     uint32_t waiting_count;
     uint32_t *free_slots, free_slot_count;
     uint32_t steps_in_flight;
@@ -297,6 +306,13 @@ static inline uint32_t td_stage_after(uint32_t resume_layer)
 static inline uint32_t td_request_ready(const td_sched_request *request)
 {
     return TD_MIN(request->known + request->promised, request->limit) - request->issued;
+}
+
+/* Whether its pages are short, though the text that it would compute next is long. */
+static inline bool td_is_outgrown(const td_sched *sched, const td_sched_request *request)
+{
+    uint32_t length = TD_MIN(request->known + request->promised, request->limit);
+    return sched->limits.short_context && length > sched->limits.short_context && !request->is_long;
 }
 
 #endif

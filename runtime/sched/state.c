@@ -4,7 +4,7 @@
  *   ARRIVED      its first entry        ENDED        its last use ends
  *   ------> WAITING ---------> RUNNING ------> ENDING -----------------> GONE
  *              ^__________________|
- *                   preemption
+ *       preemption, or outgrowing its pages
  *
  * A request that ends while nothing uses its pages is GONE at once. */
 #include <assert.h>
@@ -108,13 +108,70 @@ static void drop_waiting_prefixes(td_sched *sched)
     }
 }
 
+static void unlink_request(td_sched *sched, const td_sched_request *request)
+{
+    if (request->older)
+        request->older->newer = request->newer;
+    else
+        sched->oldest = request->newer;
+    if (request->newer)
+        request->newer->older = request->older;
+    else
+        sched->newest = request->older;
+}
+
+/* With no `newer`, the request goes last. */
+static void link_before(td_sched *sched, td_sched_request *request, td_sched_request *newer)
+{
+    request->newer = newer;
+    request->older = newer ? newer->older : sched->newest;
+    if (request->older)
+        request->older->newer = request;
+    else
+        sched->oldest = request;
+    if (newer)
+        newer->older = request;
+    else
+        sched->newest = request;
+}
+
+/* The request waits at the front of the queue, since only admission makes sure that there is room
+ * for a whole text. Its short pages stay for reuse, and it may take long ones from others. */
+static void restart_as_long(td_sched *sched, td_sched_request *request,
+                            td_sched_request *first_waiting)
+{
+    bool had_restarted = request->has_restarted;
+    td_reuse_keep(sched, request);
+    give_back(sched, request, TD_REQUEST_WAITING);
+    request->has_restarted = had_restarted;
+    request->is_long = true;
+    sched->waiting_count++;
+    unlink_request(sched, request);
+    link_before(sched, request, first_waiting);
+}
+
+static void restart_outgrown(td_sched *sched)
+{
+    td_sched_request *first_waiting = sched->oldest;
+    while (first_waiting && first_waiting->state == TD_REQUEST_RUNNING)
+        first_waiting = first_waiting->newer;
+    for (td_sched_request *request = sched->oldest, *next;
+         request && request->state == TD_REQUEST_RUNNING; request = next) {
+        next = request->newer;
+        if (td_is_outgrown(sched, request))
+            restart_as_long(sched, request, first_waiting);
+    }
+    td_reuse_match(sched);
+}
+
 static void admit(td_sched *sched, td_sched_request *request)
 {
     request->state = TD_REQUEST_RUNNING;
     request->slot = sched->free_slots[--sched->free_slot_count];
     sched->waiting_count--;
     sched->policy.is_inviting = false;
-    sched->reused_tokens += request->reused;
+    if (request->known == request->prompt) /* a prompt counts once */
+        sched->reused_tokens += request->reused;
 }
 
 /* There is one buffer of logits, so no step may follow until the host has read them. */
@@ -141,7 +198,7 @@ static void commit_entry(td_sched *sched, const td_entry *entry)
         return;
     request->issued += entry->count;
     request->promised += entry->new_tokens;
-    if (entry->streams || host_reads_logits(entry))
+    if (entry->streams || host_reads_logits(entry) || td_is_outgrown(sched, request))
         sched->must_drain = true;
 }
 
@@ -172,6 +229,8 @@ void td_sched_commit(td_sched *sched, td_plan *plan)
     preempt_newest(sched, plan->preemptions);
     if (plan->drops_prefixes)
         drop_waiting_prefixes(sched);
+    if (plan->restarts_outgrown)
+        restart_outgrown(sched);
     for (uint32_t group = 0; sched->prefixes.count && group < sched->kv.group_count; group++) {
         for (td_tier tier = 0; tier < TD_TIERS; tier++)
             td_prefix_reclaim(&sched->prefixes, &sched->kv, group, tier, plan->takes[group][tier]);
@@ -276,14 +335,9 @@ static void arrive(td_sched *sched, td_sched_request *request)
     request->resume_layer = TD_NO_LAYER;
     request->prompt = request->known;
     request->home = td_kv_uses_host(&sched->kv, &request->kv) ? TD_TIER_HOST : TD_TIER_DEVICE;
+    request->is_long = td_is_outgrown(sched, request);
     sched->waiting_count++;
-
-    request->older = sched->newest;
-    if (sched->newest)
-        sched->newest->newer = request;
-    else
-        sched->oldest = request;
-    sched->newest = request;
+    link_before(sched, request, NULL);
 }
 
 static void remember(td_history *history, const td_sched_request *request)
@@ -292,18 +346,6 @@ static void remember(td_history *history, const td_sched_request *request)
     history->prompt_tokens = history->prompt_tokens * HISTORY_FADE + request->prompt;
     history->output_tokens =
         history->output_tokens * HISTORY_FADE + (request->known - request->prompt);
-}
-
-static void unlink_request(td_sched *sched, const td_sched_request *request)
-{
-    if (request->older)
-        request->older->newer = request->newer;
-    else
-        sched->oldest = request->newer;
-    if (request->newer)
-        request->newer->older = request->older;
-    else
-        sched->newest = request->older;
 }
 
 static void end(td_sched *sched, td_sched_request *request)

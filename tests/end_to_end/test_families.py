@@ -52,10 +52,20 @@ def load(folder: Path) -> Any:
 def as_reference(model: Any) -> Reference:
     import torch
 
+    def forward(text: tuple[int, ...]) -> Any:
+        with torch.no_grad():
+            return model(torch.tensor([text]), use_cache=False).logits[0]
+
     @functools.cache
     def after(prompt: tuple[int, ...], tokens: tuple[int, ...]) -> list[dict[int, float]]:
-        with torch.no_grad():
-            logits = model(torch.tensor([prompt + tokens[:-1]]), use_cache=False).logits[0]
+        text = prompt + tokens[:-1]
+        logits = forward(text)
+
+        # LongRoPE's factors go by the text's length at the time. test_longrope.py has `generate`.
+        rope = model.config.get_text_config().rope_parameters
+        short = rope.get("original_max_position_embeddings")
+        if rope.get("rope_type") == "longrope" and len(prompt) <= short:
+            logits[:short] = forward(text[:short])
         values, ids = logits[len(prompt) - 1 :].log_softmax(-1).topk(CANDIDATES)
         return [
             dict(zip(*row, strict=True)) for row in zip(ids.tolist(), values.tolist(), strict=True)
@@ -133,8 +143,8 @@ def test_family(
     else:
         path, reference = build(family).saved, build(family).reference
 
-    # llama.cpp picks LongRoPE's set by its context size, and not by the request.
-    prompts = PROMPTS[:2] if source == "gguf" and family.startswith("phi") else PROMPTS
+    # llama.cpp picks LongRoPE's set by its context size, and not by the text's length.
+    prompts = PROMPTS[:1] if source == "gguf" and family.startswith("phi") else PROMPTS
     is_hybrid = schedule != "device-only"
     flags = ["--device", device, "--schedule", schedule] + is_hybrid * ["--device-kv-tokens", "64"]
     results, stats = run(path, *flags, prompts=prompts)

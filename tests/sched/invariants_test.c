@@ -1,5 +1,5 @@
 /* The scheduler and the ordering code in random worlds: any schedule, which may change at any time,
- * senseless costs, tiny pools, windows, cancellations and shared prefixes. */
+ * senseless costs, tiny pools, windows, cancellations, shared prefixes and texts that turn long. */
 #include "support/labels.h"
 #include "support/test.h"
 
@@ -23,7 +23,7 @@ static struct world {
 static struct {
     uint64_t steps[TD_SCHEDULES], migrations[TD_TIERS];
     uint64_t preemptions, scores, queued_behind, ended_in_flight, ended_parked, late, streams;
-    uint64_t resumed_elsewhere, reused, saved, trimmed_visitors;
+    uint64_t resumed_elsewhere, reused, saved, trimmed_visitors, outgrown, outgrown_visitors;
 } seen;
 
 typedef uint32_t page_counts[GROUPS][TD_TIERS][LABEL_PAGES];
@@ -89,13 +89,31 @@ static void check_each_output_comes_once(const td_entry *entry)
     seen.scores += entry->output_count - entry->new_tokens;
 }
 
+/* An output's kind follows from the text before the token that it draws, or from the prompt that it
+ * scores. The labels show whether the pages that it reads are of that kind. */
+static void check_kind_follows_length(const td_entry *entry)
+{
+    const td_sched_request *request = entry->request;
+    uint32_t short_context = w.sched.limits.short_context;
+    uint32_t length = TD_MAX(entry->position + entry->count, request->prompt);
+    if (!short_context || !entry->output_count)
+        return;
+    CHECK(request->is_long == (length > short_context), "a text of %u has the wrong kind", length);
+    seen.outgrown_visitors += entry->is_visitor && length == short_context;
+}
+
 static void on_begin(const td_plan *plan)
 {
+    for (uint32_t i = 0; i < plan->entry_count; i++)
+        check_kind_follows_length(&plan->entries[i]);
+    seen.outgrown += plan->restarts_outgrown;
     seen.queued_behind += w.flying[0] != NULL;
     w.flying[w.flying[0] != NULL] = plan;
     check_pages_are_conserved();
-    for (uint32_t i = 0; i < w.arrived; i++)
-        w.came_back_at[i] = w.requests[i].sched.computed ? w.came_back_at[i] : 0;
+    for (uint32_t i = 0; i < w.arrived; i++) {
+        if (w.requests[i].sched.state == TD_REQUEST_WAITING) /* it has lost those pages */
+            w.came_back_at[i] = 0;
+    }
     for (const td_migration *m = plan->migrations; m < plan->migrations + plan->migration_count;
          m++) {
         seen.migrations[m->move.to.tier]++;
@@ -197,6 +215,7 @@ static void create(void)
                               .max_attended = 1 + test_below(20000),
                               .max_migrations = 1 + test_below(LABEL_MOVES),
                               .layer_count = groups + test_below(LABEL_LAYERS - groups + 1),
+                              .short_context = test_below(2) * test_below(200),
                               .streams_prefill = test_below(2),
                               .never_plans_ahead = test_below(8) == 0,
                               .max_kept = test_below(2) * test_below(8),
@@ -253,7 +272,14 @@ static void run_world(td_order *order)
         const label_request *oldest = (const label_request *)w.sched.oldest;
         uint32_t at =
             oldest ? (uint32_t)(oldest - w.requests) * LABEL_TOKENS + oldest->sched.computed : 0;
-        stuck = oldest && at == was_at ? stuck + 1 : 0;
+
+        /* Without haste the CPU works only when it is waited for, which `overlap` never does. */
+        bool is_cpus_fault =
+            oldest && w.machine.haste == 0 && oldest->sched.host_job > w.sched.host_done;
+        if (!oldest || at != was_at)
+            stuck = 0;
+        else if (!is_cpus_fault)
+            stuck++;
         was_at = at;
         CHECK(stuck < PATIENCE, "the oldest request starves");
     }
@@ -288,7 +314,7 @@ static void test_random_worlds(void **state)
                 seen.migrations[TD_TIER_DEVICE]);
     assert_true(seen.scores && seen.queued_behind && seen.ended_in_flight && seen.ended_parked);
     assert_true(seen.late && seen.streams && seen.resumed_elsewhere && seen.trimmed_visitors);
-    assert_true(seen.reused && seen.saved);
+    assert_true(seen.reused && seen.saved && seen.outgrown && seen.outgrown_visitors);
 }
 
 int main(void)

@@ -34,8 +34,9 @@ static void attend_to(label_machine *m, const td_entry *e, uint32_t layer, td_ti
         if ((e->streams ? TD_TIER_DEVICE : page.tier) != tier)
             continue;
         uint32_t *place = &page_of(m, layer, page)[at % TD_PAGE_TOKENS];
-        *place = at >= e->position ? r->labels[at] : *place;
-        CHECK(*place == r->labels[at], "position %u holds another token", at);
+        uint32_t label = r->sched.is_long ? ~r->labels[at] : r->labels[at];
+        *place = at >= e->position ? label : *place;
+        CHECK(*place == label, "position %u holds another token, or the other kind of key", at);
     }
 }
 
