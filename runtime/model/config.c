@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "model/keys.h"
 
 typedef struct names {
     const char *gguf, *hf;
@@ -26,25 +27,6 @@ static const names keys[TD_KEYS][2] = {
     [TD_KEY_PICKS] = {{"expert_used_count", "num_experts_per_tok"}},
     [TD_KEY_EXPERT_WIDTH] = {{"expert_feed_forward_length", "moe_intermediate_size"},
                              {"feed_forward_length", "intermediate_size"}},
-};
-
-/* Each may be absent, null, 0 or its one harmless value. false counts as 0, and true as 1. */
-static const struct {
-    names name;
-    const char *what;
-    double harmless;
-} unsupported[] = {
-    {{"attn_logit_softcapping", "attn_logit_softcapping"}, "capped attention scores", 0},
-    {{"final_logit_softcapping", "final_logit_softcapping"}, "capped logits", 0},
-    {{NULL, "use_bidirectional_attention"}, "attention to later tokens", 0},
-    {{NULL, "rope_interleaved"}, "rotation of neighbouring dimensions", 0},
-    {{"attention.max_alibi_bias", NULL}, "ALiBi", 0},
-    {{"attention.clamp_kqv", NULL}, "clamped Q, K and V", 0},
-    {{"expert_shared_count", NULL}, "shared experts", 0},
-    {{"expert_weights_scale", NULL}, "scaled expert weights", 1},
-    {{"expert_gating_func", NULL}, "routing other than by softmax", 1},
-    {{"rope.scaling.yarn_log_multiplier", NULL}, "DeepSeek's form of YaRN", 0},
-    {{"rope.global.freq_base", NULL}, "RoPE settings that leave the scaling unstated", 0},
 };
 
 /* These hold a text model under "text_config", beside a vision model. */
@@ -134,34 +116,18 @@ static tandem_status add_defaults(td_config *config, tandem_error *err)
     return TANDEM_OK;
 }
 
-static void refuse_unsupported(td_config *config)
+static void check_gguf(td_config *config)
 {
-    for (size_t i = 0; i < TD_COUNT(unsupported); i++) {
-        if (!(config->is_gguf ? unsupported[i].name.gguf : unsupported[i].name.hf))
-            continue;
-        td_key_name key = spell(config, unsupported[i].name);
-        const json_t *value = json_object_get(config->s.object, key.text);
-        double number = json_is_number(value) ? json_number_value(value) : !json_is_false(value);
-        if (td_settings_has(&config->s, key.text) && number != 0 &&
-            number != unsupported[i].harmless)
-            td_settings_fail(&config->s, TANDEM_E_UNSUPPORTED,
-                             "\"%s\" (%s) is not supported; use a model without it", key.text,
-                             unsupported[i].what);
-    }
-    if (config->is_gguf &&
-        !td_settings_flag(&config->s, td_gguf_key(config, "attention.causal").text, true))
+    td_keys_check_gguf(&config->s, config->family);
+    td_key_name causal = td_gguf_key(config, "attention.causal");
+    if (!td_settings_flag(&config->s, causal.text, true))
         td_settings_fail(&config->s, TANDEM_E_UNSUPPORTED,
-                         "\"%s\" is false, so this model does not generate text",
-                         td_gguf_key(config, "attention.causal").text);
+                         "\"%s\" is false, so this model does not generate text", causal.text);
 }
 
 /* Files that have a family's name, and are not such a model's plain weights. */
 static void refuse_other_contents(td_settings *s, const td_checkpoint *checkpoint)
 {
-    if (td_settings_has(s, "quantization_config"))
-        td_settings_fail(s, TANDEM_E_UNSUPPORTED,
-                         "\"quantization_config\" is not supported; use the 16-bit model "
-                         "with " TD_PARAM(quantize) ", or a quantised GGUF");
     if (strcmp(td_settings_text(s, "general.type", "model"), "adapter") == 0)
         td_settings_fail(s, TANDEM_E_UNSUPPORTED,
                          "this is a LoRA adapter; merge it into its model, and give that");
@@ -179,11 +145,16 @@ tandem_status td_config_open(td_config *config, const td_checkpoint *checkpoint,
     if (!config->family || config->s.status)
         return config->s.status;
     td_settings outermost = td_checkpoint_settings(checkpoint, err);
+    if (config->is_multimodal)
+        td_keys_check_folder(&outermost);
     refuse_other_contents(&outermost, checkpoint);
     TD_TRY(outermost.status);
-    if (!config->is_gguf)
+    if (config->is_gguf) {
+        check_gguf(config);
+    } else {
         TD_TRY(add_defaults(config, err));
-    refuse_unsupported(config);
+        td_keys_check_folder(&config->s);
+    }
     return config->s.status;
 }
 

@@ -10,7 +10,7 @@ struct td_config;
 struct td_layer_spec;
 struct td_spec;
 
-/* Which layers attend within a window, unless a configuration's "layer_types" lists them. */
+/* Which layers attend within a window, unless the family lists them. */
 typedef enum td_window_rule {
     TD_WINDOWS_NEVER,
     TD_WINDOWS_ALL,         /* all, if there is a "sliding_window" */
@@ -40,11 +40,13 @@ typedef struct td_family {
     bool uses_gelu;      /* unless a folder's configuration names another activation */
 
     /* How its files store that. */
+    bool lists_windows;         /* "layer_types" may depart from the rule for windows */
     const char *activation_key; /* NULL: "hidden_act" */
     float folder_norm_offset;   /* to be added to the norms' weights in a folder */
     bool gguf_interleaves; /* its converter reorders Q and K so that rotated pairs are neighbours */
     bool has_sparse_block; /* a folder names the experts and their router "block_sparse_moe" */
-    bool is_fused;         /* Q, K and V are one tensor, as are gate and up */
+    bool misnames_longrope; /* its first configurations call LongRoPE "yarn" */
+    bool is_fused;          /* Q, K and V are one tensor, as are gate and up */
 
     /* NULL, or reads what no field above expresses. `layer` is the one that all layers are then
      * copied from, and the spec's sizes are set. Faults go to `config`. */

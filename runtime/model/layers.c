@@ -4,15 +4,26 @@
 
 #define DEFAULT_PATTERN 6
 
-/* A GGUF has no switch or list for windows: they follow from a size being there. Mistral's GGUFs
- * are of the llama architecture; Qwen's say nothing of which layers slide, and none does in the
- * published models. */
+/* A GGUF has no switch for windows: they follow from a size being there. Mistral's GGUFs are of the
+ * llama architecture. */
 static td_window_rule rule_of(const td_config *c)
 {
     td_window_rule rule = c->family->windows;
-    if (!c->is_gguf || rule == TD_WINDOWS_ALL || rule == TD_WINDOWS_INTERLEAVED)
-        return rule;
-    return rule == TD_WINDOWS_NEVER ? TD_WINDOWS_ALL : TD_WINDOWS_NEVER;
+    if (c->is_gguf && (rule == TD_WINDOWS_NEVER || rule == TD_WINDOWS_IF_ASKED))
+        return TD_WINDOWS_ALL;
+    return rule;
+}
+
+/* No GGUF key says where the upper layers start. That does not matter if the window holds the whole
+ * context, however far a RoPE scaling stretches it. */
+static void refuse_upper_window(td_config *c, const td_spec *spec)
+{
+    uint32_t window = td_config_count(c, TD_KEY_WINDOW, 0, 0, TD_MAX_CONTEXT);
+    if (window && window < spec->context * td_gguf_positive(c, "rope.scaling.factor", 1))
+        td_settings_fail(&c->s, TANDEM_E_UNSUPPORTED,
+                         "\"%s\" is %u, but a GGUF does not say which of this family's layers have "
+                         "the window; use the model's Hugging Face folder",
+                         td_config_key(c, TD_KEY_WINDOW).text, window);
 }
 
 static uint32_t read_window(td_config *c, td_window_rule rule)
@@ -55,6 +66,10 @@ static bool slides_by_rule(td_config *c, td_window_rule rule, uint32_t layer)
 static void read_windows(td_config *c, td_spec *spec)
 {
     td_window_rule rule = rule_of(c);
+    if (c->is_gguf && rule == TD_WINDOWS_UPPER) {
+        refuse_upper_window(c, spec);
+        return;
+    }
     uint32_t window = read_window(c, rule);
     const json_t *types = td_settings_nested(&c->s, "layer_types", JSON_ARRAY);
     if (types && json_array_size(types) != spec->layer_count)
@@ -63,8 +78,13 @@ static void read_windows(td_config *c, td_spec *spec)
             json_array_size(types), td_config_key(c, TD_KEY_LAYERS).text, spec->layer_count);
 
     for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
-        bool slides = types ? is_listed_as_sliding(c, types, layer)
-                            : window && slides_by_rule(c, rule, layer);
+        bool by_rule = window && slides_by_rule(c, rule, layer);
+        bool slides = types ? is_listed_as_sliding(c, types, layer) : by_rule;
+        if (slides != by_rule && !c->family->lists_windows)
+            td_settings_fail(&c->s, TANDEM_E_UNSUPPORTED,
+                             "\"layer_types\" is at odds with \"sliding_window\", which is not "
+                             "supported in a %s model",
+                             c->family->hf_name);
         if (slides && !window)
             td_settings_fail(&c->s, TANDEM_E_FORMAT,
                              "\"layer_types\" has sliding_attention, but no \"sliding_window\" is "

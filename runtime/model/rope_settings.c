@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "model/keys.h"
 #include "model/rope.h"
 
 #define DEFAULT_THETA 10000
@@ -131,8 +132,10 @@ static void read_divisor_list(td_settings *s, const char *key, uint32_t pairs, t
         double value = json_number_value(json_array_get(list, i));
         bool is_valid = json_array_size(list) == pairs && value >= FLT_MIN && value <= FLT_MAX;
         if (!is_valid)
-            td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" must hold %u positive numbers", key,
-                             pairs);
+            td_settings_fail(s, TANDEM_E_FORMAT,
+                             "\"%s\" must hold %u positive numbers, one for each pair of a head's "
+                             "dimensions that \"partial_rotary_factor\" leaves to turn",
+                             key, pairs);
         out->of[i] = is_valid ? (float)value : 1;
     }
 }
@@ -147,16 +150,16 @@ static void read_longrope(td_settings *s, draft *d, const td_spec *spec)
         s, "attention_factor", factor > 1 ? sqrt(1 + log(factor) / log(d->scaling.context)) : 1);
 }
 
-static void read_hf_scaling(td_settings *s, draft *d, td_spec *spec)
+static void read_hf_scaling(td_settings *s, const td_family *family, draft *d, td_spec *spec)
 {
     const char *key =
         td_settings_has(s, "type") && !td_settings_has(s, "rope_type") ? "type" : "rope_type";
     bool has_factors = td_settings_has(s, "factor") || td_settings_has(s, "long_factor");
     const char *kind = td_settings_text(s, key, has_factors ? NULL : "default");
 
-    /* Phi-3's first configurations call LongRoPE "su" or "yarn". */
+    /* "su" is LongRoPE's first name. */
     if (is(kind, "longrope") || is(kind, "su") ||
-        (is(kind, "yarn") && td_settings_has(s, "long_factor")))
+        (is(kind, "yarn") && family->misnames_longrope && td_settings_has(s, "long_factor")))
         read_longrope(s, d, spec);
     else if (is(kind, "yarn"))
         read_yarn(s, d, spec);
@@ -194,24 +197,31 @@ static section find_section(td_settings *s, const char *key)
 
 static void read_hf_rope(td_config *c, section nested, double theta, td_spec *spec, td_rope *rope)
 {
-    uint32_t outer_context = td_settings_count(&c->s, ORIGINAL_CONTEXT, 0, 2, TD_MAX_CONTEXT);
+    /* One that stands beside the object overrides its own, unless the model has two RoPEs. */
+    uint32_t outer_context = 0;
+    if (spec->rope_count == 1)
+        outer_context = td_settings_count(&c->s, ORIGINAL_CONTEXT, 0, 2, TD_MAX_CONTEXT);
     scope inner;
     td_settings *s = enter(&inner, &c->s, nested);
     draft d = unscaled(spec, rope, read_theta(s, "rope_theta", theta));
     d.scaling.context =
         outer_context ? outer_context
                       : td_settings_count(s, ORIGINAL_CONTEXT, spec->context, 2, TD_MAX_CONTEXT);
-    read_hf_scaling(s, &d, spec);
+    read_hf_scaling(s, c->family, &d, spec);
+    td_keys_check_rope(s);
     finish(s, &d, spec, rope);
     c->s.status = s->status;
 }
 
-static uint32_t read_rotated_dim(td_config *c, section nested, uint32_t head_dim)
+/* The last of the sections that states a share of the head counts. */
+static uint32_t read_rotated_dim(td_config *c, section first, section last, uint32_t head_dim)
 {
     const char *key = "partial_rotary_factor";
     double share = td_settings_positive(&c->s, key, 1);
     scope inner;
-    share = td_settings_positive(enter(&inner, &c->s, nested), key, share);
+    share = td_settings_positive(enter(&inner, &c->s, first), key, share);
+    c->s.status = inner.s.status;
+    share = td_settings_positive(enter(&inner, &c->s, last), key, share);
     c->s.status = inner.s.status;
 
     uint32_t rotated_dim = (uint32_t)(head_dim * fmin(share, 1));
@@ -236,6 +246,12 @@ static void read_hf(td_config *c, td_spec *spec, uint32_t head_dim)
     td_settings *s = enter(&inner, &c->s, parameters);
     section full = find_section(s, "full_attention"),
             sliding = find_section(s, "sliding_attention");
+    if (spec->rope_count > WINDOW_ROPE && json_object_size(parameters.object) && !full.object &&
+        !sliding.object)
+        td_settings_fail(s, TANDEM_E_FORMAT,
+                         "\"full_attention\" is missing, and a %s model has a RoPE for each kind "
+                         "of layer",
+                         c->family->hf_name);
     if (full.object)
         s->object = (parameters = full).object;
     theta = read_theta(s, "rope_theta", theta);
@@ -245,8 +261,10 @@ static void read_hf(td_config *c, td_spec *spec, uint32_t head_dim)
 
     if (sliding.object)
         spec->rope_count = 2;
-    spec->ropes[FULL_ROPE] = spec->ropes[WINDOW_ROPE] =
-        (td_rope){.rotated_dim = read_rotated_dim(c, scaling, head_dim), .split_halves = true};
+    spec->ropes[FULL_ROPE] = (td_rope){
+        .rotated_dim = read_rotated_dim(c, parameters, scaling, head_dim), .split_halves = true};
+    spec->ropes[WINDOW_ROPE] = (td_rope){
+        .rotated_dim = read_rotated_dim(c, parameters, sliding, head_dim), .split_halves = true};
     read_hf_rope(c, scaling, theta, spec, &spec->ropes[FULL_ROPE]);
     if (spec->rope_count > WINDOW_ROPE)
         read_hf_rope(c, sliding, read_theta(&c->s, "rope_local_base_freq", DEFAULT_THETA), spec,

@@ -61,8 +61,11 @@ static void read_experts(td_config *c, td_experts *experts)
         return;
     experts->picks = td_config_count(c, TD_KEY_PICKS, TD_REQUIRED, 1, experts->count);
     experts->width = td_config_count(c, TD_KEY_EXPERT_WIDTH, TD_REQUIRED, 1, MAX_WIDTH);
-    experts->renormalise = td_settings_flag(
-        &c->s, c->is_gguf ? td_gguf_key(c, "expert_weights_norm").text : "norm_topk_prob", true);
+    if (c->is_gguf)
+        experts->renormalise =
+            td_settings_flag(&c->s, td_gguf_key(c, "expert_weights_norm").text, true);
+    else
+        experts->renormalise = td_settings_flag(&c->s, "norm_topk_prob", false);
 }
 
 static td_gate read_gate(td_config *c)

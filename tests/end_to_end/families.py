@@ -188,7 +188,9 @@ class Member(Tiny):
         super().add_gguf_settings(writer)
         if "head_dim" in c:
             writer.add_value_length(self.head_dim)
-        if self.kind == "phi3" or c.get("sliding_window"):
+        is_off = self.kind.startswith("qwen") and not c.get("use_sliding_window")
+        is_stated = self.kind not in ("qwen2", "qwen3") and not is_off  # none says which layers
+        if self.kind == "phi3" or (is_stated and c.get("sliding_window")):
             writer.add_sliding_window(c.get("sliding_window") or 0)
         if self.experts:
             writer.add_expert_count(self.experts)

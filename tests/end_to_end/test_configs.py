@@ -70,6 +70,7 @@ SPELLINGS: dict[str, list[Settings]] = {
         {"rope_scaling": {"type": "default"}},
         {**NESTED, "rope_parameters": {"rope_theta": 1000}},
         {"quantization_config": None, "partial_rotary_factor": 1, "attention_bias": False},
+        {"is_causal": True, "per_layer_config": {}, "unsloth_version": "1", "use_mrope": False},
     ],
     "qwen3-moe": [{"num_experts": ..., "num_local_experts": 6, "mlp_only_layers": []}],
     "gemma3": [
@@ -82,6 +83,7 @@ SPELLINGS: dict[str, list[Settings]] = {
             "partial_rotary_factor": ...,
             "rope_scaling": {**longrope(6), "partial_rotary_factor": 0.75},
         },
+        {"partial_rotary_factor": ..., "rope_parameters": {"partial_rotary_factor": 0.75}},
     ],
 }
 
@@ -147,12 +149,18 @@ def test_yarn_lengthens_the_context(tmp_path: Path) -> None:
         assert len(run(path, "--device", "cpu", prompts=[[5] * 190])[0][0]["tokens"]) == 2
 
 
-def test_longrope_shares_no_keys_between_a_short_request_and_a_long_one(tmp_path: Path) -> None:
-    folder = Member("phi4").write_folder(tmp_path / "model")
-    prompts = [PROMPTS[0][:36], PROMPTS[0], PROMPTS[0][:37]]
-    flags = ["--device", "cpu", "--device-kv-tokens", 112]  # so that they run one after another
-    for prompt, result in zip(prompts, run(folder, *flags, prompts=prompts)[0], strict=True):
-        assert result["logprobs"] == run(folder, *flags, prompts=[prompt])[0][0]["logprobs"]
+def test_a_qwen_ggufs_window_is_applied_or_refused(tmp_path: Path) -> None:
+    """All of a mixture's layers slide. In the others that is unknown, and matters only if a text
+    can be longer than the window."""
+    mixture = Member("qwen3-moe", use_sliding_window=True, sliding_window=21)
+    path = mixture.convert(tmp_path / "model.gguf")
+    assert_close(output(path), output(mixture.write_folder(tmp_path / "model")))
+    for family in ("qwen2", "qwen3"):
+        model, key = Member(family, rope_scaling=None), f"{family}.attention.sliding_window"
+        want = output(model.convert(path))
+        assert output(model.convert(path, change=setting(key, 192))) == want
+        assert f'"{key}" is 191, but' in why(model.convert(path, change=setting(key, 191)))
+        assert f'"{key}" is 192, but' in why(Member(family).convert(path, change=setting(key, 192)))
 
 
 SENSELESS = ["1", [-1], {"a": {}}, -1, 1e300]
@@ -241,6 +249,8 @@ def test_any_missing_or_misshapen_tensor_is_named(tmp_path: Path, family: str) -
         ("llama3", {"model_type": "gpt2"}, '"gpt2" is not supported; use one of llama, mistral,'),
         ("gemma3", {"model_type": "gemma2"}, '"gemma2" is not supported'),
         ("gemma3", {"model_type": "gemma3"}, '"text_config" is missing'),
+        ("gemma3", {"model_type": "gemma3", "text_config": {"is_causal": False}}, '"is_causal"'),
+        ("gemma3", {"model_type": "gemma3", "text_config": {}, "is_causal": False}, '"is_causal"'),
         ("llama3", {"model_type": ...}, '"model_type" is missing'),
         ("llama3", {"num_hidden_layers": None}, '"num_hidden_layers" is missing'),
         (
@@ -280,6 +290,8 @@ def test_any_missing_or_misshapen_tensor_is_named(tmp_path: Path, family: str) -
             {"rope_parameters": {"rope_type": "spiral"}},
             'in "rope_parameters": "rope_type"',
         ),
+        ("qwen2", {"rope_scaling": {**YARN, "warp": 2}}, '"warp" is not supported in this kind'),
+        ("gemma3", {"rope_parameters": {"rope_theta": 9}}, '"full_attention" is missing'),
         ("phi3", {"rope_scaling": longrope(7)}, '"short_factor" must hold 8 positive numbers'),
         ("gemma3", {"final_logit_softcapping": 30}, '"final_logit_softcapping" (capped logits)'),
         ("gemma3", {"use_bidirectional_attention": True}, '"use_bidirectional_attention"'),

@@ -39,6 +39,7 @@ const td_family td_family_gemma3 = {
         "tie_word_embeddings" : true
     }),
     .windows = TD_WINDOWS_INTERLEAVED,
+    .lists_windows = true,
     .has_qk_norms = true,
     .has_post_norms = true,
     .uses_gelu = true,

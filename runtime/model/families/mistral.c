@@ -5,4 +5,5 @@ const td_family td_family_mistral = {
     .hf_name = "mistral",
     .hf_defaults = TD_JSON({"num_key_value_heads" : 8, "sliding_window" : 4096}),
     .windows = TD_WINDOWS_ALL,
+    .lists_windows = true,
 };

@@ -9,8 +9,7 @@ const td_family td_family_qwen3_moe = {
         "sliding_window" : 4096,
         "num_local_experts" : 128,
         "num_experts_per_tok" : 8,
-        "moe_intermediate_size" : 768,
-        "norm_topk_prob" : false
+        "moe_intermediate_size" : 768
     }),
     .windows = TD_WINDOWS_IF_ASKED,
     .has_qk_norms = true,
