@@ -23,6 +23,26 @@ TANDEM_API tandem_status tandem_model_open(const char *path, tandem_model **out,
 TANDEM_API tandem_status tandem_model_open_text(const char *path, tandem_model **out,
                                                 tandem_error *err);
 
+/* GGUF and safetensors files that are not on disk, such as a server's. `path` is where the file
+ * would be. Both functions fill `err`, which is never NULL, if they fail. */
+typedef struct tandem_file_source {
+    size_t size; /* sizeof(tandem_file_source) */
+    void *context;
+    tandem_status (*measure)(void *context, const char *path, uint64_t *out_bytes,
+                             tandem_error *err);
+
+    /* Gives exactly `bytes`, which lie inside a file that has been measured. */
+    tandem_status (*read)(void *context, const char *path, uint64_t offset, void *out, size_t bytes,
+                          tandem_error *err);
+} tandem_file_source;
+
+/* Checks a model as tandem_model_open() does, before its weights are fetched. Of those files it
+ * reads the headers and any tensors of RoPE's factors, from `source` and only during this call. A
+ * folder's other files must be on disk. Creating an engine for the result fails. */
+TANDEM_API tandem_status tandem_model_open_headers(const char *path,
+                                                   const tandem_file_source *source,
+                                                   tandem_model **out, tandem_error *err);
+
 /* Destroy the model's engines first. Takes NULL. */
 TANDEM_API void tandem_model_close(tandem_model *model);
 

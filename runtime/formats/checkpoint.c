@@ -11,12 +11,13 @@ tandem_status td_checkpoint_add_file(td_checkpoint *checkpoint, const char *path
                                      const td_file **out, tandem_error *err)
 {
     if (checkpoint->files.size / sizeof(td_file *) == TD_MAX_FILES)
-        return td_fail(err, TANDEM_E_FORMAT, "%s: the model is over the limit of %u files", path,
-                       TD_MAX_FILES);
+        return td_fail(err, TANDEM_E_UNSUPPORTED, "%s: the model is over the limit of %u files",
+                       path, TD_MAX_FILES);
     if (!td_bytes_reserve(&checkpoint->files, sizeof(td_file *)))
         return td_fail_no_memory(err);
     td_file *file;
-    TD_TRY(td_file_open(path, &file, err));
+    TD_TRY(checkpoint->source ? td_file_open_from(checkpoint->source, path, &file, err)
+                              : td_file_open(path, &file, err));
     td_bytes_append(&checkpoint->files, &file, sizeof(td_file *));
     *out = file;
     return TANDEM_OK;
@@ -26,11 +27,16 @@ tandem_status td_checkpoint_add_tensor(td_checkpoint *checkpoint, const td_tenso
                                        tandem_error *err)
 {
     if (checkpoint->tensors.size / sizeof(*tensor) == TD_MAX_TENSORS)
-        return td_fail(err, TANDEM_E_FORMAT, "%s: over the limit of %u tensors; " TD_FETCH_AGAIN,
+        return td_fail(err, TANDEM_E_UNSUPPORTED, "%s: the model is over the limit of %u tensors",
                        tensor->file->path, TD_MAX_TENSORS);
     if (!td_bytes_append(&checkpoint->tensors, tensor, sizeof(*tensor)))
         return td_fail_no_memory(err);
     return TANDEM_OK;
+}
+
+bool td_checkpoint_may_have(const td_checkpoint *checkpoint, const char *path)
+{
+    return checkpoint->source || td_path_exists(path);
 }
 
 bool td_tensor_bytes(const td_tensor *tensor, uint64_t *out)
@@ -54,20 +60,31 @@ static tandem_status index_tensors(td_checkpoint *checkpoint, tandem_error *err)
     if (count)
         qsort(checkpoint->tensors.data, count, sizeof(td_tensor), by_name);
     for (size_t i = 1; i < count; i++) {
-        if (by_name(&tensors[i - 1], &tensors[i]) == 0)
+        if (by_name(&tensors[i - 1], &tensors[i]) != 0)
+            continue;
+        if (tensors[i].file == tensors[i - 1].file)
             return td_fail(err, TANDEM_E_FORMAT, "%s: tensor %s appears twice; " TD_FETCH_AGAIN,
                            tensors[i].file->path, tensors[i].name);
+        return td_fail(err, TANDEM_E_FORMAT, "%s and %s both hold tensor %s, " TD_MIXED_PARTS,
+                       tensors[i - 1].file->path, tensors[i].file->path, tensors[i].name);
     }
     return TANDEM_OK;
 }
 
 tandem_status td_checkpoint_open(const char *path, td_checkpoint **out, tandem_error *err)
 {
+    return td_checkpoint_open_from(path, NULL, out, err);
+}
+
+tandem_status td_checkpoint_open_from(const char *path, const tandem_file_source *source,
+                                      td_checkpoint **out, tandem_error *err)
+{
     *out = NULL;
     td_checkpoint *checkpoint = td_zalloc(sizeof(*checkpoint));
     if (!checkpoint)
         return td_fail_no_memory(err);
     snprintf(checkpoint->path.text, sizeof(checkpoint->path.text), "%s", path);
+    checkpoint->source = source;
     checkpoint->is_gguf = !td_path_is_folder(path);
 
     tandem_status status =
@@ -80,6 +97,14 @@ tandem_status td_checkpoint_open(const char *path, td_checkpoint **out, tandem_e
     }
     *out = checkpoint;
     return TANDEM_OK;
+}
+
+void td_checkpoint_drop_source(td_checkpoint *checkpoint)
+{
+    td_file **files = (td_file **)checkpoint->files.data;
+    for (size_t i = 0; i < checkpoint->files.size / sizeof(td_file *); i++)
+        files[i]->source = NULL;
+    checkpoint->source = NULL;
 }
 
 void td_checkpoint_close(td_checkpoint *checkpoint)

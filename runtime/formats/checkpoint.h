@@ -18,6 +18,7 @@
 typedef struct td_tensor {
     char name[128];
     char type_name[16];
+    bool is_newer_type;      /* GGUF's number for the type is beyond all that Tandem knows of */
     const td_format *format; /* NULL if Tandem cannot read the type; else the data is all there */
     uint64_t shape[TD_MAX_TENSOR_RANK]; /* columns first; unused dimensions are 1 */
     const td_file *file;
@@ -27,9 +28,10 @@ typedef struct td_tensor {
 
 typedef struct td_checkpoint {
     bool is_gguf;
-    td_path path;          /* as given: the GGUF file, or the folder */
-    td_path settings_path; /* the first GGUF file, or config.json */
-    json_t *settings;      /* a GGUF array appears here as an empty list; see gguf.h */
+    td_path path;                     /* as given: the GGUF file, or the folder */
+    td_path settings_path;            /* the first GGUF file, or config.json */
+    json_t *settings;                 /* a GGUF array appears here as an empty list; see gguf.h */
+    const tandem_file_source *source; /* of the files with tensors; NULL if they are on disk */
     td_bytes gguf_header, gguf_arrays;
     td_bytes files;   /* td_file * */
     td_bytes tensors; /* td_tensor, by name */
@@ -38,6 +40,12 @@ typedef struct td_checkpoint {
 /* Reads headers only. */
 tandem_status td_checkpoint_open(const char *path, td_checkpoint **out, tandem_error *err);
 void td_checkpoint_close(td_checkpoint *checkpoint);
+
+/* The same, with tensors in the files of `source`, which may be NULL. It is borrowed until
+ * td_checkpoint_drop_source(), after which those files cannot be read. */
+tandem_status td_checkpoint_open_from(const char *path, const tandem_file_source *source,
+                                      td_checkpoint **out, tandem_error *err);
+void td_checkpoint_drop_source(td_checkpoint *checkpoint);
 
 td_settings td_checkpoint_settings(const td_checkpoint *checkpoint, tandem_error *err);
 const td_tensor *td_checkpoint_tensors(const td_checkpoint *checkpoint, size_t *count);
@@ -52,6 +60,9 @@ tandem_status td_checkpoint_add_file(td_checkpoint *checkpoint, const char *path
                                      const td_file **out, tandem_error *err);
 tandem_status td_checkpoint_add_tensor(td_checkpoint *checkpoint, const td_tensor *tensor,
                                        tandem_error *err);
+
+/* True for any file of a source, which says for itself if one is missing. */
+bool td_checkpoint_may_have(const td_checkpoint *checkpoint, const char *path);
 
 /* False if the size is over the limit, or rows end inside a block. */
 bool td_tensor_bytes(const td_tensor *tensor, uint64_t *out);

@@ -37,12 +37,14 @@ static tandem_status check_packing(const td_tensor *tensors, size_t count, uint6
     }
     if (end > file->size)
         return td_fail_cut_short(file, end, err);
-    if (is_known && file->size > padded_end)
-        return td_fail(err, TANDEM_E_FORMAT,
-                       "%s: too long, as after a download that resumed wrongly: expected %" PRIu64
-                       " bytes, found %" PRIu64 "; " TD_FETCH_AGAIN,
-                       file->path, padded_end, file->size);
-    return TANDEM_OK;
+    if (!is_known || file->size <= padded_end)
+        return TANDEM_OK;
+    TD_TRY(td_refuse_joined(file, padded_end, err));
+    TD_TRY(td_refuse_joined(file, end, err));
+    return td_fail(err, TANDEM_E_FORMAT,
+                   "%s: too long, as after a download that resumed wrongly: expected %" PRIu64
+                   " bytes, found %" PRIu64 "; " TD_FETCH_AGAIN,
+                   file->path, padded_end, file->size);
 }
 
 static tandem_status sample_for_zeros(const td_tensor *tensor, bool *is_blank, tandem_error *err)
@@ -87,5 +89,5 @@ tandem_status td_check_extents(td_tensor *tensors, size_t count, uint64_t data_a
         return TANDEM_OK;
     qsort(tensors, count, sizeof(*tensors), by_offset);
     TD_TRY(check_packing(tensors, count, data_at, alignment, err));
-    return check_tail(tensors, count, err);
+    return tensors->file->source ? TANDEM_OK : check_tail(tensors, count, err);
 }

@@ -62,6 +62,32 @@ static void damaged(parser *p, const char *what)
                             p->at, what);
 }
 
+/* For what the format allows, and Tandem does not read. */
+static void unsupported(parser *p, const char *what)
+{
+    if (!p->status)
+        p->status = td_fail(p->err, TANDEM_E_UNSUPPORTED, "%s: near byte %" PRIu64 ": %s",
+                            p->file->path, p->at, what);
+}
+
+/* A count is over a limit. It is damage only if the file is too small to hold that many. */
+static void over_limit(parser *p, uint64_t count, const char *what)
+{
+    if (count > p->file->size - p->at)
+        damaged(p, what);
+    else
+        unsupported(p, what);
+}
+
+/* One number cannot show whether it is from a later specification or from damage. */
+static void unknown_type(parser *p, const char *key, uint32_t type)
+{
+    if (!p->status)
+        p->status = td_fail(p->err, TANDEM_E_UNSUPPORTED,
+                            "%s: \"%s\" has the value type %u, which is damaged or " TD_NEWER,
+                            p->file->path, key, type);
+}
+
 static tandem_status load_header(parser *p, uint64_t end)
 {
     if (end > p->file->size)
@@ -77,7 +103,7 @@ static tandem_status load_header(parser *p, uint64_t end)
 static const char *take(parser *p, uint64_t size)
 {
     if (size > p->left->header_bytes - p->at)
-        damaged(p, "the header is over the limit of 128 MiB");
+        over_limit(p, size, "the header is over the limit of 128 MiB");
     if (!p->status && p->at + size > p->header.size)
         p->status = load_header(p, p->at + size);
     if (p->status)
@@ -99,7 +125,7 @@ static void take_name(parser *p, char *out, size_t capacity)
 {
     uint64_t length = take_number(p, 8);
     if (length >= capacity)
-        damaged(p, "a name is too long");
+        over_limit(p, length, "a name is too long");
     const char *text = take(p, length);
     if (text && (length == 0 || memchr(text, 0, length)))
         damaged(p, "a name is empty or holds a NUL");
@@ -127,10 +153,16 @@ static json_t *take_array(parser *p, array_entry *entry)
     entry->type = (uint32_t)take_number(p, 4);
     entry->count = take_number(p, 8);
     entry->at = p->at;
-    if (entry->type >= TYPES || entry->type == ARRAY || entry->count > MAX_HEADER_BYTES) {
-        damaged(p, "an array is nested, too long or of no known type");
+    if (entry->type >= TYPES) {
+        unknown_type(p, entry->key, entry->type);
         return NULL;
     }
+    if (entry->type == ARRAY)
+        unsupported(p, "nested arrays are not supported");
+    if (entry->count > MAX_HEADER_BYTES)
+        over_limit(p, entry->count, "an array is over the header's limit of 128 MiB");
+    if (p->status)
+        return NULL;
     for (uint64_t i = 0; entry->type == STRING && i < entry->count && !p->status; i++)
         take(p, take_number(p, 8));
     take(p, entry->count * scalar_bytes[entry->type]);
@@ -146,7 +178,7 @@ static void take_setting(parser *p)
     if (json_object_get(p->values, entry.key)) {
         damaged(p, "a key appears twice");
     } else if (type >= TYPES) {
-        damaged(p, "a value is of no known type");
+        unknown_type(p, entry.key, type);
     } else if (type == ARRAY) {
         value = take_array(p, &entry);
     } else if (type == STRING) {
@@ -159,6 +191,23 @@ static void take_setting(parser *p)
         p->status = td_fail_no_memory(p->err);
 }
 
+static void set_type(td_tensor *tensor, uint32_t type)
+{
+    /* Files from before llama.cpp dropped these still have them. */
+    static const char *const withdrawn[] = {
+        [4] = "Q4_2",      [5] = "Q4_3",        [31] = "Q4_0_4_4",   [32] = "Q4_0_4_8",
+        [33] = "Q4_0_8_8", [36] = "IQ4_NL_4_4", [37] = "IQ4_NL_4_8", [38] = "IQ4_NL_8_8",
+    };
+    const char *name =
+        type < TD_COUNT(withdrawn) && withdrawn[type] ? withdrawn[type] : td_gguf_type_name(type);
+    tensor->format = td_format_by_gguf_type(type);
+    tensor->is_newer_type = strcmp(name, "unknown") == 0;
+    if (tensor->is_newer_type)
+        snprintf(tensor->type_name, sizeof(tensor->type_name), "%u", type);
+    else
+        snprintf(tensor->type_name, sizeof(tensor->type_name), "%s", name);
+}
+
 static void take_tensor(parser *p, td_checkpoint *checkpoint)
 {
     td_tensor tensor = {.file = p->file};
@@ -168,9 +217,7 @@ static void take_tensor(parser *p, td_checkpoint *checkpoint)
         damaged(p, "a tensor has over four dimensions");
     for (size_t i = 0; i < TD_MAX_TENSOR_RANK; i++)
         tensor.shape[i] = i < rank ? take_number(p, 8) : 1;
-    uint32_t type = (uint32_t)take_number(p, 4);
-    tensor.format = td_format_by_gguf_type(type);
-    snprintf(tensor.type_name, sizeof(tensor.type_name), "%s", td_gguf_type_name(type));
+    set_type(&tensor, (uint32_t)take_number(p, 4));
     tensor.offset = take_number(p, 8);
     tensor.bytes = TD_UNKNOWN_BYTES;
     if (!p->status && (tensor.offset > TD_MAX_FILE_BYTES ||
@@ -180,6 +227,24 @@ static void take_tensor(parser *p, td_checkpoint *checkpoint)
                             p->file->path, tensor.name);
     if (!p->status)
         p->status = td_checkpoint_add_tensor(checkpoint, &tensor, p->err);
+}
+
+static tandem_status check_version(const char *path, uint32_t version, tandem_error *err)
+{
+    if (version == 2 || version == 3)
+        return TANDEM_OK;
+    if (version == 1)
+        return td_fail(err, TANDEM_E_UNSUPPORTED,
+                       "%s: GGUF version 1 is too old; use a newer conversion of the model", path);
+    if (version > 3 && version <= UINT8_MAX)
+        return td_fail(err, TANDEM_E_UNSUPPORTED,
+                       "%s: GGUF version %u is " TD_NEWER ", or use a file of version 3", path,
+                       version);
+    if (version != 0 && version % (1U << 24) == 0)
+        return td_fail(err, TANDEM_E_UNSUPPORTED,
+                       "%s: this is a big-endian GGUF file; use a little-endian file", path);
+    return td_fail(err, TANDEM_E_FORMAT, "%s: damaged: its GGUF version is %u; " TD_FETCH_AGAIN,
+                   path, version);
 }
 
 static tandem_status check_magic(parser *p)
@@ -195,13 +260,8 @@ static tandem_status check_magic(parser *p)
                            ? "for a Hugging Face model, give its folder"
                            : "give a GGUF file or a Hugging Face folder");
     }
-    uint64_t version = take_number(p, 8) >> 32;
-    if (!p->status && version != 2 && version != 3)
-        return td_fail(p->err, TANDEM_E_UNSUPPORTED,
-                       "%s: GGUF version %" PRIu64
-                       " is not supported; use a little-endian file of version 2 or 3",
-                       path, version);
-    return p->status;
+    uint32_t version = (uint32_t)(take_number(p, 8) >> 32);
+    return p->status ? p->status : check_version(path, version, p->err);
 }
 
 static tandem_status parse(parser *p, td_checkpoint *checkpoint)
@@ -209,7 +269,7 @@ static tandem_status parse(parser *p, td_checkpoint *checkpoint)
     TD_TRY(check_magic(p));
     uint64_t tensor_count = take_number(p, 8), key_count = take_number(p, 8);
     if (tensor_count > TD_MAX_TENSORS || key_count > p->left->keys)
-        damaged(p, "over the limit of 65,536 tensors or keys");
+        over_limit(p, TD_MAX(tensor_count, key_count), "over the limit of 65,536 tensors or keys");
     for (uint64_t i = 0; i < key_count && !p->status; i++)
         take_setting(p);
     size_t first = checkpoint->tensors.size / sizeof(td_tensor);
@@ -222,10 +282,12 @@ static tandem_status parse(parser *p, td_checkpoint *checkpoint)
         return s.status;
     p->left->header_bytes -= p->at;
     p->left->keys -= key_count;
-    if (tensor_count == 0)
-        return TANDEM_OK;
-
     uint64_t data_at = TD_ROUND_UP(p->at, alignment);
+    if (tensor_count == 0) {
+        TD_TRY(td_refuse_joined(p->file, p->at, p->err));
+        return td_refuse_joined(p->file, data_at, p->err);
+    }
+
     td_tensor *tensors = (td_tensor *)checkpoint->tensors.data + first;
     for (size_t i = 0; i < tensor_count; i++)
         tensors[i].offset += data_at;
@@ -259,6 +321,8 @@ static tandem_status read_file(td_checkpoint *checkpoint, const char *path, uint
     tandem_status status = p.values ? parse(&p, checkpoint) : td_fail_no_memory(err);
     if (!status)
         status = check_part(&p, part, parts);
+    else if (status == TANDEM_E_FORMAT)
+        td_refuse_piece(path, err); /* that message, if it applies, is the better one */
     if (checkpoint->settings) {
         json_decref(p.values);
         td_bytes_free(&p.header);
@@ -294,7 +358,8 @@ tandem_status td_gguf_read(td_checkpoint *checkpoint, tandem_error *err)
 {
     const char *given = checkpoint->path.text;
     size_t stem_length = 0;
-    uint32_t parts = td_path_exists(given) ? parts_by_name(given, &stem_length) : 0;
+    uint32_t parts =
+        td_checkpoint_may_have(checkpoint, given) ? parts_by_name(given, &stem_length) : 0;
     allowance left = {MAX_HEADER_BYTES, MAX_KEYS};
     if (parts == 0)
         return read_file(checkpoint, given, 0, 0, &left, err);
@@ -302,7 +367,7 @@ tandem_status td_gguf_read(td_checkpoint *checkpoint, tandem_error *err)
         td_path path;
         snprintf(path.text, sizeof(path.text), "%.*s-%05u-of-%05u.gguf", (int)stem_length, given,
                  part, parts);
-        if (!td_path_exists(path.text))
+        if (!td_checkpoint_may_have(checkpoint, path.text))
             return td_fail(err, TANDEM_E_IO,
                            "%s: this part of the model is missing; put all %u in one folder",
                            path.text, parts);
@@ -313,10 +378,42 @@ tandem_status td_gguf_read(td_checkpoint *checkpoint, tandem_error *err)
     size_t found = checkpoint->tensors.size / sizeof(td_tensor);
     uint32_t stated =
         td_settings_count(&s, "split.tensors.count", (int64_t)found, 0, TD_MAX_TENSORS);
-    if (stated != found)
-        td_settings_fail(&s, TANDEM_E_FORMAT,
-                         "\"split.tensors.count\" is %u, but the parts hold %zu", stated, found);
+    if (s.status || stated == found)
+        return s.status;
+    return td_fail(err, TANDEM_E_FORMAT,
+                   "%s: \"split.tensors.count\" is %u, but the parts hold %zu, " TD_MIXED_PARTS,
+                   s.path, stated, found);
+}
+
+tandem_status td_gguf_refuse_companion(const td_checkpoint *checkpoint, tandem_error *err)
+{
+    td_settings s = td_checkpoint_settings(checkpoint, err);
+    const char *type = td_settings_text(&s, "general.type", "model");
+    const char *architecture = td_settings_text(&s, "general.architecture", "");
+    if (strcmp(type, "imatrix") == 0)
+        td_settings_fail(&s, TANDEM_E_UNSUPPORTED,
+                         "this is an importance matrix, for quantising; give the model's own file");
+    if (strcmp(type, "mmproj") == 0 || strcmp(architecture, "clip") == 0)
+        td_settings_fail(&s, TANDEM_E_UNSUPPORTED,
+                         "this is a projector, for images or sound; give the model's own file");
+    if (strcmp(architecture, "controlvector") == 0)
+        td_settings_fail(&s, TANDEM_E_UNSUPPORTED,
+                         "this is a control vector; give the model's own file");
     return s.status;
+}
+
+tandem_status td_gguf_refuse_newer_types(const td_checkpoint *checkpoint, tandem_error *err)
+{
+    size_t count;
+    const td_tensor *tensors = td_checkpoint_tensors(checkpoint, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (tensors[i].is_newer_type)
+            return td_fail(err, TANDEM_E_UNSUPPORTED,
+                           "%s: tensor %s is of type %s, which is a fork's own or " TD_NEWER
+                           ", or use another quantisation",
+                           tensors[i].file->path, tensors[i].name, tensors[i].type_name);
+    }
+    return TANDEM_OK;
 }
 
 td_gguf_array td_gguf_find_array(const td_checkpoint *checkpoint, td_settings *s, const char *key,

@@ -6,6 +6,10 @@
 
 tandem_status td_gguf_read(td_checkpoint *checkpoint, tandem_error *err);
 
+/* Fails, saying which, for a file that goes beside a model, such as a projector. */
+tandem_status td_gguf_refuse_companion(const td_checkpoint *checkpoint, tandem_error *err);
+tandem_status td_gguf_refuse_newer_types(const td_checkpoint *checkpoint, tandem_error *err);
+
 typedef enum td_gguf_type {
     TD_GGUF_I32 = 5,
     TD_GGUF_F32 = 6,

@@ -55,14 +55,12 @@ static tandem_status take_share(const char *path, const char *text, size_t size,
 {
     outline found = outline_of(text, size);
     if (found.deepest > MAX_DEPTH)
-        return td_fail(err, TANDEM_E_FORMAT,
-                       "%s: its JSON nests over the limit of %d levels; " TD_FETCH_AGAIN, path,
+        return td_fail(err, TANDEM_E_FORMAT, "%s: its JSON nests over the limit of %d levels", path,
                        MAX_DEPTH);
     if (found.values > left->values || size > left->bytes)
         return td_fail(err, TANDEM_E_FORMAT,
-                       "%s: its JSON is over the limit of %" PRIu64
-                       " values or %s; " TD_FETCH_AGAIN,
-                       path, left->values, td_size(left->bytes).text);
+                       "%s: its JSON is over the limit of %" PRIu64 " values or %s", path,
+                       left->values, td_size(left->bytes).text);
 
     /* Jansson says better where a slip is, and quickly enough in a file that people edit. */
     if (found.open_at_end > 0 && size > TD_MIB)
@@ -72,12 +70,18 @@ static tandem_status take_share(const char *path, const char *text, size_t size,
     return TANDEM_OK;
 }
 
+static bool is_object(const char *text, size_t size)
+{
+    text += td_bom_bytes(text, size);
+    return text[strspn(text, " \t\r\n")] == '{';
+}
+
 tandem_status td_json_parse(const char *path, const char *text, size_t size, td_json_limits *left,
                             json_t **out, tandem_error *err)
 {
     *out = NULL;
     size_t mark = td_bom_bytes(text, size);
-    if (text[mark + strspn(text + mark, " \t\r\n")] != '{') {
+    if (!is_object(text, size)) {
         TD_TRY(td_refuse_impostor(path, text, size, err));
         return td_fail(err, TANDEM_E_FORMAT, "%s: not a JSON object; " TD_FETCH_AGAIN, path);
     }
@@ -93,7 +97,7 @@ tandem_status td_json_parse(const char *path, const char *text, size_t size, td_
     if (json_error_code(&fault) == json_error_premature_end_of_input && strlen(text) == size)
         return fail_unfinished(path, size, err);
     return td_fail(err, TANDEM_E_FORMAT,
-                   "%s: bad JSON at line %d, column %d (%s); correct it or " TD_FETCH_AGAIN, path,
+                   "%s: bad JSON at line %d, column %d (%s); " TD_CORRECT_OR_FETCH, path,
                    fault.line, fault.column, fault.text);
 }
 
@@ -105,6 +109,23 @@ static void replace_nuls(char *text)
     }
 }
 
+/* Python writes these words, which JSON lacks, and some families' configurations have them. Each
+ * becomes a string of the same length, so that only a setting that is read is refused for it. */
+static void quote_non_finite(char *text, size_t size)
+{
+    static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
+    for (size_t i = 0; i < size; i++) {
+        for (size_t w = 0; w < TD_COUNT(words); w++) {
+            if (text[i] == words[w][0] && strncmp(text + i, words[w], strlen(words[w])) == 0)
+                text[i] = text[i + strlen(words[w]) - 1] = '"';
+        }
+        if (text[i] == '"') {
+            for (i++; i < size && text[i] != '"'; i++)
+                i += text[i] == '\\';
+        }
+    }
+}
+
 tandem_status td_json_load_within(const char *path, td_json_limits *left, json_t **out,
                                   tandem_error *err)
 {
@@ -113,6 +134,8 @@ tandem_status td_json_load_within(const char *path, td_json_limits *left, json_t
     size_t size;
     TD_TRY(td_file_read_all(path, left->bytes, &text, &size, err));
     replace_nuls(text);
+    if (is_object(text, size))
+        quote_non_finite(text, size);
     tandem_status status = td_json_parse(path, text, size, left, out, err);
     td_free(text);
     return status;

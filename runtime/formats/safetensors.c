@@ -72,11 +72,14 @@ static tandem_status add_tensor(td_checkpoint *checkpoint, const td_file *file, 
                                 const json_t *entry, uint64_t data_at, tandem_error *err)
 {
     td_tensor tensor = {.file = file};
-    if (strlen(name) >= sizeof(tensor.name) || !describe_tensor(entry, data_at, &tensor))
-        return td_fail(
-            err, TANDEM_E_FORMAT,
-            "%s: the name, type, shape and offsets of tensor %s do not agree; " TD_FETCH_AGAIN,
-            file->path, name);
+    if (strlen(name) >= sizeof(tensor.name))
+        return td_fail(err, TANDEM_E_UNSUPPORTED,
+                       "%s: the name of tensor %.200s is over the limit of %zu bytes", file->path,
+                       name, sizeof(tensor.name) - 1);
+    if (!describe_tensor(entry, data_at, &tensor))
+        return td_fail(err, TANDEM_E_FORMAT,
+                       "%s: the type, shape and offsets of tensor %s do not agree; " TD_FETCH_AGAIN,
+                       file->path, name);
     snprintf(tensor.name, sizeof(tensor.name), "%s", name);
     return td_checkpoint_add_tensor(checkpoint, &tensor, err);
 }
@@ -137,7 +140,7 @@ static void read_next_shard(td_checkpoint *checkpoint, json_t *index, td_json_li
     snprintf(shard, sizeof(shard), "%s", home);
 
     td_path path = td_path_join(checkpoint->path.text, shard);
-    if (!td_path_exists(path.text)) {
+    if (!td_checkpoint_may_have(checkpoint, path.text)) {
         s->status = td_fail(s->err, TANDEM_E_IO,
                             "%s: this part of the model is missing; download it into the folder",
                             path.text);
@@ -147,10 +150,12 @@ static void read_next_shard(td_checkpoint *checkpoint, json_t *index, td_json_li
     s->status = read_shard(checkpoint, shard, left, s->err);
     if (!s->status)
         keep_assigned(checkpoint, first, shard, index);
-    if (json_object_size(index) &&
+    if (!s->status && json_object_size(index) &&
         strncmp(json_object_iter_key(json_object_iter(index)), name, sizeof(name) - 1) == 0)
-        td_settings_fail(s, TANDEM_E_FORMAT, "it puts tensor %s in %s, which has no such tensor",
-                         name, shard);
+        s->status =
+            td_fail(s->err, TANDEM_E_FORMAT,
+                    "%s: it puts tensor %s in %s, which has no such tensor, " TD_MIXED_PARTS,
+                    s->path, name, shard);
 }
 
 static tandem_status read_shards(td_checkpoint *checkpoint, const char *path, td_json_limits *left,
@@ -172,7 +177,12 @@ tandem_status td_safetensors_read(td_checkpoint *checkpoint, tandem_error *err)
 {
     const char *folder = checkpoint->path.text;
     checkpoint->settings_path = td_path_join(folder, "config.json");
-    if (!td_path_exists(checkpoint->settings_path.text))
+    bool has_settings = td_path_exists(checkpoint->settings_path.text);
+    if (!has_settings && td_path_exists(td_path_join(folder, "adapter_config.json").text))
+        return td_fail(err, TANDEM_E_UNSUPPORTED,
+                       "%s: this is a LoRA adapter; merge it into its model, and give that",
+                       folder);
+    if (!has_settings)
         return td_fail(err, TANDEM_E_IO,
                        "%s: the folder has no config.json; give a Hugging Face model's folder, or "
                        "a GGUF file itself",
@@ -184,10 +194,11 @@ tandem_status td_safetensors_read(td_checkpoint *checkpoint, tandem_error *err)
     td_path index_path = td_path_join(folder, "model.safetensors.index.json");
     if (td_path_exists(index_path.text))
         return read_shards(checkpoint, index_path.text, &left, err);
-    if (!td_path_exists(td_path_join(folder, "model.safetensors").text))
+    if (!td_checkpoint_may_have(checkpoint, td_path_join(folder, "model.safetensors").text))
         return td_fail(err, TANDEM_E_IO,
                        "%s: the folder has neither model.safetensors nor "
-                       "model.safetensors.index.json; download the model's safetensors files",
+                       "model.safetensors.index.json, which shards need; download the one that the "
+                       "model has",
                        folder);
     return read_shard(checkpoint, "model.safetensors", &left, err);
 }

@@ -15,7 +15,7 @@ void td_settings_fail(td_settings *s, tandem_status status, const char *format, 
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);
     s->status = td_fail(s->err, status, "%s: %s%s", s->path, text,
-                        status == TANDEM_E_FORMAT ? "; correct it or " TD_FETCH_AGAIN : "");
+                        status == TANDEM_E_FORMAT ? "; " TD_CORRECT_OR_FETCH : "");
 }
 
 static json_t *lookup(td_settings *s, const char *key, bool required)

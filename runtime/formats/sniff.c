@@ -1,5 +1,7 @@
 #include "formats/sniff.h"
 
+#include <fnmatch.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -62,4 +64,49 @@ tandem_status td_refuse_impostor(const char *path, const char *head, size_t size
         return td_fail(err, TANDEM_E_FORMAT, "%s: this is text, starting \"%.*s\"; " TD_FETCH_AGAIN,
                        path, (int)size, head);
     return TANDEM_OK;
+}
+
+void td_change_remedy(tandem_error *err, const char *remedy)
+{
+    if (!err)
+        return;
+    char *at = strstr(err->message, TD_CORRECT_OR_FETCH);
+    if (!at)
+        at = strstr(err->message, TD_FETCH_AGAIN);
+    if (at)
+        snprintf(at, sizeof(err->message) - (size_t)(at - err->message), "%s", remedy);
+}
+
+tandem_status td_refuse_piece(const char *path, tandem_error *err)
+{
+    static const char *const names[] = {"*.gguf.part[0-9]*of[0-9]*", "*.gguf-split-[a-z]",
+                                        "*.gguf.a[a-z]", "*.gguf.0[0-9][0-9]"};
+    const char *slash = strrchr(path, '/');
+    for (size_t i = 0; i < TD_COUNT(names); i++) {
+        if (fnmatch(names[i], slash ? slash + 1 : path, 0) == 0)
+            return td_fail(err, TANDEM_E_FORMAT,
+                           "%s: this is one piece of a file that was cut up; join all the pieces "
+                           "in order with `cat`, and give the result",
+                           path);
+    }
+    return TANDEM_OK;
+}
+
+tandem_status td_refuse_joined(const td_file *file, uint64_t at, tandem_error *err)
+{
+    char head[10];
+    if (at > file->size || file->size - at < sizeof(head))
+        return TANDEM_OK;
+    TD_TRY(td_file_read(file, at, head, sizeof(head), err));
+
+    /* A safetensors file starts with its header's length in 8 bytes, and then the header. */
+    bool is_gguf = memcmp(head, "GGUF", 4) == 0;
+    if (!is_gguf && memcmp(head + 4, "\0\0\0\0{\"", 6) != 0)
+        return TANDEM_OK;
+    return td_fail(err, TANDEM_E_FORMAT,
+                   "%s: another %s file starts at byte %" PRIu64
+                   ", so several were joined, as by `cat`; keep a model's parts as separate files "
+                   "under their own names, and give %s",
+                   file->path, is_gguf ? "GGUF" : "safetensors", at,
+                   is_gguf ? "the first" : "their folder");
 }

@@ -131,7 +131,7 @@ static void refuse_other_contents(td_settings *s, const td_checkpoint *checkpoin
     if (strcmp(td_settings_text(s, "general.type", "model"), "adapter") == 0)
         td_settings_fail(s, TANDEM_E_UNSUPPORTED,
                          "this is a LoRA adapter; merge it into its model, and give that");
-    if (checkpoint->tensors.size == 0)
+    if (checkpoint->is_gguf && checkpoint->tensors.size == 0)
         td_settings_fail(s, TANDEM_E_UNSUPPORTED,
                          "there are no weights here; give the whole model");
 }

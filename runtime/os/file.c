@@ -35,17 +35,38 @@ tandem_status td_file_open(const char *path, td_file **out, tandem_error *err)
     return TANDEM_OK;
 }
 
+tandem_status td_file_open_from(const tandem_file_source *source, const char *path, td_file **out,
+                                tandem_error *err)
+{
+    *out = NULL;
+    uint64_t size;
+    TD_TRY(source->measure(source->context, path, &size, err));
+    td_file *file = *out = td_zalloc(sizeof(*file));
+    if (!file)
+        return td_fail_no_memory(err);
+    *file = (td_file){.descriptor = -1, .source = source, .size = size};
+    snprintf(file->path, sizeof(file->path), "%s", path);
+    return TANDEM_OK;
+}
+
 void td_file_close(td_file *file)
 {
     if (!file)
         return;
-    close(file->descriptor);
+    if (file->descriptor >= 0)
+        close(file->descriptor);
     td_free(file);
 }
 
 tandem_status td_file_read(const td_file *file, uint64_t offset, void *out, size_t size,
                            tandem_error *err)
 {
+    if (file->source && size)
+        return file->source->read(file->source->context, file->path, offset, out, size, err);
+    if (file->descriptor < 0 && size)
+        return td_fail(err, TANDEM_E_INVALID,
+                       "%s: only its header was read; fetch it, and use tandem_model_open()",
+                       file->path);
     for (size_t done = 0; done < size;) {
         ssize_t got =
             pread(file->descriptor, (char *)out + done, size - done, (off_t)(offset + done));

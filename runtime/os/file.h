@@ -7,16 +7,20 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "tandem/model.h"
 
 #define TD_PATH_MAX 4096
 
 typedef struct td_file {
-    int descriptor;
+    int descriptor;                   /* -1 if the file is not on disk */
+    const tandem_file_source *source; /* of such a file, for as long as it can be read */
     uint64_t size;
     char path[TD_PATH_MAX];
 } td_file;
 
 tandem_status td_file_open(const char *path, td_file **out, tandem_error *err);
+tandem_status td_file_open_from(const tandem_file_source *source, const char *path, td_file **out,
+                                tandem_error *err);
 void td_file_close(td_file *file);
 
 /* Reads exactly `size` bytes. Callable from any thread. */

@@ -6,9 +6,11 @@
 #include "base/arith.h"
 #include "formats/json.h"
 #include "formats/settings.h"
+#include "formats/sniff.h"
 #include "os/cache.h"
 
 #define VERSION 1U
+#define MEASURE_AGAIN "make a new one with `tandem profile`"
 
 /* Far beyond any real time or count, and small enough that sums and products stay finite. */
 #define MAX_FIGURE 1e15
@@ -88,11 +90,14 @@ static void read_curve(td_settings *s, const char *name, td_curve *curve)
 static void read_fields(td_settings *s, td_profile *out)
 {
     uint64_t version;
-    if (!td_json_whole(json_object_get(s->object, "tandem_profile"), UINT32_MAX, &version))
+    if (!td_json_whole(json_object_get(s->object, "tandem_profile"), UINT32_MAX, &version) ||
+        version == 0)
         td_settings_fail(s, TANDEM_E_FORMAT, "this is not a profile");
-    else if (version != VERSION)
-        td_settings_fail(s, TANDEM_E_UNSUPPORTED, "the profile is of version %" PRIu64 ", not %u",
-                         version, VERSION);
+    else if (version > VERSION)
+        td_settings_fail(s, TANDEM_E_UNSUPPORTED,
+                         "the profile is of version %" PRIu64 ", which is " TD_NEWER
+                         ", or " MEASURE_AGAIN,
+                         version);
     for (const field *f = texts; f < texts + TD_COUNT(texts); f++)
         snprintf(at(&out->key, f), f->size, "%s", td_settings_text(s, f->name, NULL));
     out->key.threads = td_settings_count(s, "threads", TD_REQUIRED, 1, UINT16_MAX);
@@ -113,10 +118,12 @@ tandem_status td_profile_read(const char *path, td_profile *out, tandem_error *e
     *out = (td_profile){0};
     json_t *json;
     td_json_limits limits = TD_JSON_SETTINGS_LIMITS;
-    TD_TRY(td_json_load_within(path, &limits, &json, err));
-    td_settings s = {.object = json, .path = path, .err = err};
+    tandem_status status = td_json_load_within(path, &limits, &json, err);
+    td_settings s = {json, path, status, err};
     read_fields(&s, out);
     json_decref(json);
+    if (s.status)
+        td_change_remedy(err, MEASURE_AGAIN);
     return s.status;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/arith.h"
 #include "formats/gguf.h"
+#include "formats/sniff.h"
 #include "text/tokenizer.h"
 
 #define KEY(name) "tokenizer.ggml." name
@@ -118,7 +119,8 @@ static td_token_kind next_kind(td_gguf_array *types, uint32_t id, td_settings *s
     uint32_t type = td_gguf_next_word(types);
     if (type < TD_COUNT(kinds))
         return kinds[type];
-    td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" gives token %u the unknown type %u",
+    td_settings_fail(s, TANDEM_E_UNSUPPORTED,
+                     "\"%s\" gives token %u the unknown type %u, which is damaged or " TD_NEWER,
                      KEY("token_type"), id, type);
     return TD_TOKEN_UNUSED;
 }

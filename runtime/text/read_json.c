@@ -2,6 +2,7 @@
 #include "text/read_json.h"
 
 #include "base/arith.h"
+#include "formats/sniff.h"
 
 static void out_of_memory(td_settings *s)
 {
@@ -112,7 +113,10 @@ static void check_model(td_json_reader *r)
 {
     const char *type = td_settings_text(&r->s, "type", "BPE");
     if (strcmp(type, "BPE") != 0)
-        td_json_reader_refuse(r, "tokenizer model", type);
+        td_settings_fail(&r->s, TANDEM_E_UNSUPPORTED,
+                         "the tokenizer model \"%s\" is not supported; use a model with a "
+                         "SentencePiece or byte-level BPE tokenizer",
+                         type);
     if (*td_settings_text(&r->s, "continuing_subword_prefix", "") ||
         *td_settings_text(&r->s, "end_of_word_suffix", ""))
         td_json_reader_refuse(r, "BPE option", "continuing_subword_prefix or end_of_word_suffix");
@@ -157,7 +161,11 @@ tandem_status td_tokenizer_read_json(td_tokenizer *tokenizer, const char *path, 
 {
     json_t *root;
     TD_TRY(td_json_load(path, &root, err));
-    td_json_reader r = {.s = {.path = path, .err = err}, .tokenizer = tokenizer};
+    td_json_reader r = {.s = {.object = root, .path = path, .err = err}, .tokenizer = tokenizer};
+    const char *version = td_settings_text(&r.s, "version", "1.0");
+    if (strcmp(version, "1.0") != 0)
+        td_settings_fail(&r.s, TANDEM_E_UNSUPPORTED, "its format, version %.20s, is " TD_NEWER,
+                         version);
     td_json_read_steps_before(&r, root);
     read_model(&r, root);
     td_json_read_steps_after(&r, root);

@@ -23,8 +23,8 @@ static size_t index_of(const char *name, const char *const *names, size_t count)
 void td_json_reader_refuse(td_json_reader *r, const char *what, const char *name)
 {
     td_settings_fail(&r->s, TANDEM_E_UNSUPPORTED,
-                     "the %s \"%s\" is not supported; use a model with a SentencePiece or "
-                     "byte-level BPE tokenizer",
+                     "the %s \"%s\" is not supported by this version of Tandem; try a later one, "
+                     "or a GGUF conversion of the model",
                      what, name);
 }
 

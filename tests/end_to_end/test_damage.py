@@ -57,10 +57,12 @@ def test_a_merged_model_may_end_in_a_blank_matrix(tmp_path: Path) -> None:
         (12, "<Q", 269, "but tensor output.weight ends at"),
         (20, "<I", Format.F16, "but tensor output.weight ends at"),
         (20, "<I", Format.Q8_0, "tensor output.weight has an impossible shape"),
+        (20, "<I", 77, "output.weight is of type 77, which is a fork's own or newer"),
+        (20, "<I", 31, "output.weight is of type Q4_0_4_4, which is not supported"),
         (24, "<Q", 64, "tensor output.weight starts at byte"),
         (24, "<Q", 1 << 63, "tensor output.weight has an impossible shape or offset"),
     ],
-    ids=["rank", "huge", "rows", "type", "blocks", "overlap", "offset"],
+    ids=["rank", "huge", "rows", "type", "blocks", "newer", "withdrawn", "overlap", "offset"],
 )
 def test_a_gguf_tensor_record(tmp_path: Path, at: int, layout: str, value: int, cause: str) -> None:
     path = Tiny().write_gguf(tmp_path / "m.gguf")
@@ -90,12 +92,16 @@ GGUF_LIMITS = {
     "keys": (head(0, 1 << 40), "limit of 65,536 tensors or keys"),
     "name": (head(0, 1) + struct.pack("<Q", 1 << 33), "a name is too long"),
     "string": (head(0, 1) + text(b"k") + struct.pack("<IQ", 8, 1 << 32), "limit of 128 MiB"),
-    "array": (array(gguf.GGUFValueType.UINT64, 1 << 61), "nested, too long"),
-    "nesting": (array(gguf.GGUFValueType.ARRAY, 1), "nested, too long"),
+    "array": (array(gguf.GGUFValueType.UINT64, 1 << 61), "an array is over the header's limit"),
+    "nesting": (array(gguf.GGUFValueType.ARRAY, 1), "nested arrays are not supported"),
     "strings": (array(gguf.GGUFValueType.STRING, 1 << 26), "limit of 128 MiB"),
     "twice": (head(0, 2) + 2 * (text(b"k") + bytes(5)), "a key appears twice"),
     "blank": (head(9, 9), "a name is empty"),
     "big-endian": (head(0, 0, b"\0\0\0\3"), "use a little-endian file"),
+    "newer": (head(0, 0, b"\4\0\0\0"), "GGUF version 4 is newer than this version of Tandem"),
+    "older": (head(0, 0, b"\1\0\0\0"), "GGUF version 1 is too old"),
+    "no version": (head(0, 0, b"\3\0\7\0"), "damaged: its GGUF version"),
+    "value": (head(0, 1) + text(b"k") + struct.pack("<I", 13), '"k" has the value type 13'),
     "ggjt": (b"tjgg", "a format that came before GGUF"),
 }
 

@@ -1,6 +1,7 @@
 """Model files as people have them: whole, split, damaged or mistaken."""
 
 import gzip
+import json
 import random
 from pathlib import Path
 
@@ -43,6 +44,84 @@ def test_parts_that_do_not_belong_together(tmp_path: Path) -> None:
     Tiny(mlp_bias=True).write_gguf(tmp_path / "other.gguf", split_max_tensors=9)
     (tmp_path / "other-00003-of-00003.gguf").rename(third)
     assert '"split.tensors.count" is 21, but the parts hold 25' in why(first)
+
+
+@pytest.mark.parametrize("small_first_shard", [False, True])
+@pytest.mark.parametrize("name", ["joined.gguf", "m-00001-of-0000{}.gguf"])
+def test_parts_that_were_joined(tmp_path: Path, name: str, small_first_shard: bool) -> None:
+    Tiny().write_gguf(
+        tmp_path / "m.gguf", split_max_tensors=12, small_first_shard=small_first_shard
+    )
+    parts = [path.read_bytes() for path in sorted(tmp_path.iterdir())]
+    joined = tmp_path / name.format(len(parts))
+    joined.write_bytes(b"".join(parts))
+    message = why(joined)
+    assert f"{joined}: another GGUF file starts at byte {len(parts[0])}, so several" in message
+    assert "download" not in message
+
+
+def test_shards_that_were_joined(tmp_path: Path) -> None:
+    folder = Tiny().write_folder(tmp_path / "m", shards=2)
+    shards = [(folder / f"{n}.safetensors").read_bytes() for n in range(2)]
+    (folder / "model.safetensors.index.json").unlink()
+    assert "index.json, which shards need" in why(folder)
+    (folder / "model.safetensors").write_bytes(b"".join(shards))
+    assert f"another safetensors file starts at byte {len(shards[0])}" in why(folder)
+
+
+@pytest.mark.parametrize("endings", [(".part1of2", ".part2of2"), ("-split-a", "-split-b")])
+def test_pieces_that_were_not_joined(tmp_path: Path, tiny: Path, endings: tuple[str, str]) -> None:
+    whole = tiny.read_bytes()
+    for ending, piece in zip(endings, (whole[:50000], whole[50000:]), strict=True):
+        (path := tmp_path / f"m.gguf{ending}").write_bytes(piece)
+        assert "join all the pieces in order with `cat`" in why(path)
+
+
+def test_parts_of_two_ways_of_splitting(tmp_path: Path) -> None:
+    Tiny().write_gguf(tmp_path / "m.gguf", split_max_tensors=8)
+    Tiny().write_gguf(tmp_path / "other.gguf", split_max_tensors=9)
+    (tmp_path / "other-00002-of-00003.gguf").rename(tmp_path / "m-00002-of-00003.gguf")
+    assert "the parts are not of one set" in why(tmp_path / "m-00001-of-00003.gguf")
+
+
+def test_infinity_as_python_writes_it(tmp_path: Path) -> None:
+    limits = [float("inf"), -float("inf"), float("nan")]
+    plain = Tiny().write_folder(tmp_path / "plain")
+    assert output(Tiny(limits=limits).write_folder(tmp_path / "unused")) == output(plain)
+    other = Tiny(limits=limits, model_type="Infinity").write_folder(tmp_path / "other")
+    assert '"Infinity" is not supported' in why(other)
+    used = Tiny(rms_norm_eps=float("nan")).write_folder(tmp_path / "used")
+    assert '"rms_norm_eps" must be a positive number' in why(used)
+
+
+def test_a_newer_tokenizer_is_not_called_damaged(tmp_path: Path) -> None:
+    path = Tiny().write_folder(tmp_path / "m") / "tokenizer.json"
+    spec = json.loads(path.read_text())
+    for change, cause in [
+        ({"version": "2.0", "model": []}, "version 2.0, is newer than this version of Tandem"),
+        ({"normalizer": {"type": "Novel"}}, '"Novel" is not supported by this version of Tandem'),
+    ]:
+        path.write_text(json.dumps(spec | change))
+        assert cause in why(path.parent)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"tandem_profile": 2}', "version 2, which is newer than this version of Tandem"),
+        ('{"tandem_profile": 1}', '"device" is missing'),
+        ('{"tandem_profile": 1', "cut short"),
+        ("", "the file is empty"),
+    ],
+)
+def test_a_profile_is_not_blamed_on_the_model(
+    tmp_path: Path, tiny: Path, text: str, cause: str
+) -> None:
+    (tmp_path / "p.json").write_text(text)
+    message = refusal("plan", tiny, "--device", "cpu", "--profile", tmp_path / "p.json")
+    assert cause in message
+    assert message.endswith("make a new one with `tandem profile`")
+    assert "download" not in message
 
 
 def test_an_index_decides_which_shards_load(tmp_path):
@@ -138,6 +217,8 @@ def test_wrong_paths_say_what_to_give(tmp_path):
     folder = Tiny().write_folder(tmp_path / "model")
     assert "No such file or directory; check the path" in why(tmp_path / "absent.gguf")
     assert "has no config.json" in why(tmp_path)
+    (tmp_path / "adapter_config.json").write_text("{}")
+    assert "this is a LoRA adapter" in why(tmp_path)
     assert "give its folder" in why(folder / "model.safetensors")
 
 
