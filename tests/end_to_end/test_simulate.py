@@ -115,6 +115,7 @@ TRACES = {
     "quotes": b'note,"input_tokens",output_tokens\n"a,\n""b""", 374 ,44.0\n,"1,396",9\n',
     "two files joined": ROWS.replace("44\n", "44\n" + ROWS.split("\n")[0] + "\n").encode(),
     "a failed request": ROWS.encode() + b"18:15:51,20,0\n",
+    "numbered rows": b"id,in,out\n#1,374,44\n#2,1396,9\n",
 }
 
 
@@ -135,12 +136,53 @@ def test_a_trace_as_people_save_it(tmp_path, form):
         ("in,out\n1.5,2\n", 'the prompt length is "1.5"'),
         ("in;out\n4.000;2\n", "in plain digits"),
         ("in,out\n1,396,9\n", "line 2: it has 3 cells"),
+        ('in,out,note\n1,2,a\n3,4,"b\n5,6,c\n', "line 3: a quote is never closed"),
+        ('in,out\n1,2\n# a note,"b\n5,6\n', "line 3: a quote is never closed"),
         ("in,out\n99999999999,1\n", "up to 8000000"),
     ],
 )
 def test_a_bad_trace_is_named(tmp_path, text, message):
     (tmp_path / "t.csv").write_text(text)
     assert message in refusal(*T4, "--workload", tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "replayed", "said"),
+    [
+        (
+            "n,in,out\na,1,2\nb,0,2\nc,3,0\nd,1,2\ne,0,0\n",
+            2,
+            "lines 3-4, 6: left out, for a length",
+        ),
+        ("n,in,out\na,1,2\nsum,3,4\nb,5,6\n", 2, "line 3: left out, as a total"),
+        ("n,in,out\na,1,2\n#b,3,4\n# words\n", 1, "line 3: left out, as a comment"),
+        ("in,out\n1,2\n#3,4\n", 1, "line 3: left out, as a comment"),
+        ("in,out\n1,2\n\x1a3,4\n", 1, "line 3: left out, as a comment"),
+        ("Title\n1,2\n3,4\nin,out\n5,6\n", 1, "lines 2-3: left out, as above the header"),
+        ('in,out,n\n1,2,"a\n3,4,b\n5,6,c"\n7,8,d\n', 2, "lines 3-4: read as part of an earlier"),
+        ('n,in,out\n",1,2\n",3,4\n', 1, "line 3: read as part of an earlier"),
+        ("in,out\n1,2\n\n900,2\n", 1, "1 of 2 requests are left out, from line 4:"),
+        ("in,out\n" + "1,2\n0,2\n" * 25, 25, "37, 39, 41 and 5 more: left out"),
+    ],
+    ids=["zero", "total", "comment", "first", "ctrl-z", "above", "quotes", "ditto", "long", "many"],
+)
+def test_a_row_that_is_left_out_is_named(tmp_path, text, replayed, said):
+    (tmp_path / "t.csv").write_text(text)
+    done = tandem(*T4, "--workload", tmp_path / "t.csv", "--context", 100, "--json")
+    assert json.loads(done.stdout)["requests"] == replayed
+    assert said in done.stderr
+
+
+@pytest.mark.parametrize("form", ["plain", "blank lines", "quotes", "two files joined"])
+def test_a_trace_that_is_replayed_whole_has_no_warning(tmp_path, form):
+    (tmp_path / "t.csv").write_bytes(TRACES[form])
+    assert tandem(*T4, "--workload", tmp_path / "t.csv").stderr == ""
+
+
+def test_bench_names_a_row_that_does_not_fit(babbler, tmp_path):
+    (tmp_path / "t.csv").write_text("in,out\n4,2\n90,2\n")
+    flags = ["--workload", tmp_path / "t.csv", "--context", 32, "--requests", 4, "--device", "cpu"]
+    assert "2 of 4 requests are left out, from line 3:" in tandem("bench", babbler, *flags).stderr
 
 
 @pytest.mark.parametrize("workload", ["0:5", "5", "5:", "5:-1", "1:2:3", ""])

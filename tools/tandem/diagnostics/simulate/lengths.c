@@ -7,6 +7,7 @@
 #include "base/arith.h"
 #include "common/cli.h"
 #include "common/input.h"
+#include "diagnostics/simulate/lines.h"
 
 /* Titles and notes may come before the header. */
 #define MAX_LINES_ABOVE 32U
@@ -27,8 +28,35 @@ typedef struct reader {
     size_t line; /* of `at` */
     char separator;
     size_t columns[2], width;
-    uint32_t empty_requests;
+    bool ignores_quotes;
+    bool has_open_quote; /* the last cell ran to the end of the file */
 } reader;
+
+/* Why a line that looks like a request is not replayed. */
+typedef enum omission {
+    ABOVE_HEADER,
+    COMMENT,
+    TOTAL,
+    NO_TOKENS,
+    IN_QUOTES,
+    OMISSIONS
+} omission;
+
+static const char *const omission_texts[OMISSIONS] = {
+    [ABOVE_HEADER] = "left out, as above the header",
+    [COMMENT] = "left out, as a comment",
+    [TOTAL] = "left out, as a total",
+    [NO_TOKENS] = "left out, for a length of 0",
+    [IN_QUOTES] = "read as part of an earlier row, whose quotes span lines",
+};
+
+typedef struct row {
+    size_t line;
+    size_t filled; /* the cells up to the last that is not empty */
+    char first[CELL_BYTES], lengths[2][CELL_BYTES];
+    uint32_t counts[2];
+    bool is_count[2];
+} row;
 
 static bool is_space(char c)
 {
@@ -43,7 +71,7 @@ static bool read_cell(reader *r, char cell[CELL_BYTES])
     bool is_quoted = false, has_quotes = false;
     for (; r->at < r->end && (is_quoted || (*r->at != r->separator && *r->at != '\n')); r->at++) {
         r->line += *r->at == '\n';
-        if (*r->at == '"' && (size == 0 || has_quotes)) {
+        if (*r->at == '"' && !r->ignores_quotes && (size == 0 || has_quotes)) {
             is_quoted = !is_quoted;
             has_quotes = true;
         } else if (size + 1 < CELL_BYTES && (size || !is_space(*r->at))) {
@@ -53,6 +81,7 @@ static bool read_cell(reader *r, char cell[CELL_BYTES])
     while (size && is_space(cell[size - 1]))
         size--;
     cell[size] = 0;
+    r->has_open_quote = is_quoted;
     bool has_more = r->at < r->end && *r->at != '\n';
     r->line += !has_more;
     r->at += r->at < r->end;
@@ -90,7 +119,8 @@ static bool read_header(reader *r)
     return ranks[0] != NO_COLUMN && ranks[1] != NO_COLUMN;
 }
 
-static bool find_header(reader *r)
+/* Gives the header's start, and leaves the reader after it; NULL after saying why not. */
+static const char *find_header(reader *r)
 {
     for (size_t line = 1; line <= MAX_LINES_ABOVE && r->at < r->end; line++) {
         const char *start = r->at, *end = memchr(start, '\n', (size_t)(r->end - start));
@@ -98,15 +128,16 @@ static bool find_header(reader *r)
             r->at = start;
             r->line = line;
             r->separator = *separator;
-            if (read_header(r))
-                return true;
+            if (read_header(r) && !r->has_open_quote)
+                return start;
         }
         r->at = end ? end + 1 : r->end;
     }
-    return !cli_fail(CLI_FAILED,
-                     "%s has no header that names its columns; it needs ContextTokens and "
-                     "GeneratedTokens (or prompt_tokens and output_tokens)",
-                     r->path);
+    cli_fail(CLI_FAILED,
+             "%s has no header that names its columns; it needs ContextTokens and "
+             "GeneratedTokens (or prompt_tokens and output_tokens)",
+             r->path);
+    return NULL;
 }
 
 /* The bytes of a mark between thousands: a point, a comma, an apostrophe or any width of space. */
@@ -146,50 +177,143 @@ static bool parse_count(const char *text, char separator, uint32_t *out)
     return *at == 0 && value <= SIM_MAX_TOKENS;
 }
 
-static bool names_a_total(char *cell)
+static row read_row(reader *r)
 {
+    row out = {.line = r->line};
+    bool has_more = true;
+    for (size_t column = 0; has_more; column++) {
+        char cell[CELL_BYTES] = "";
+        has_more = read_cell(r, cell);
+        if (cell[0])
+            out.filled = column + 1;
+        if (column == 0)
+            memcpy(out.first, cell, CELL_BYTES);
+        for (size_t which = 0; which < 2; which++) {
+            if (column == r->columns[which])
+                memcpy(out.lengths[which], cell, CELL_BYTES);
+        }
+    }
+    for (size_t which = 0; which < 2; which++)
+        out.is_count[which] = parse_count(out.lengths[which], r->separator, &out.counts[which]);
+    return out;
+}
+
+static bool has_counts(const row *given)
+{
+    return given->is_count[0] && given->is_count[1];
+}
+
+static bool is_total(const row *given)
+{
+    char cell[CELL_BYTES];
+    memcpy(cell, given->first, CELL_BYTES);
     simplify(cell);
     return strcmp(cell, "total") == 0 || strcmp(cell, "totals") == 0 || strcmp(cell, "sum") == 0 ||
            strcmp(cell, "grandtotal") == 0;
 }
 
-/* Leaves the counts 0 for a row that is no request: an empty one, a total, a comment or the header
- * again. */
-static bool read_row(reader *r, uint32_t counts[2])
+/* A row whose first cell is like "#12" is numbered, unless that cell is a length. Old programs end
+ * a file with Ctrl-Z. */
+static bool is_comment(const row *given)
 {
-    reader again = *r;
-    size_t line = r->line, filled = 0;
-    char cells[2][CELL_BYTES] = {""}, cell[CELL_BYTES];
-    bool has_more = true, is_note = false;
-    for (size_t column = 0; has_more; column++) {
-        has_more = read_cell(r, cell);
-        filled = cell[0] ? column + 1 : filled;
-        for (size_t which = 0; which < 2; which++) {
-            if (column == r->columns[which])
-                memcpy(cells[which], cell, CELL_BYTES);
-        }
-        is_note |= column == 0 && (cell[0] == '#' || cell[0] == '\x1a' || names_a_total(cell));
+    const char *cell = given->first;
+    bool is_numbered = cell[0] == '#' && cell[1] && !cell[1 + strspn(cell + 1, "0123456789")];
+    return (cell[0] == '#' && !(is_numbered && has_counts(given))) || cell[0] == '\x1a';
+}
+
+/* Adds the lines from the reader's place up to `end` that would be requests on their own, after
+ * the first `skipped` of them. */
+static void find_requests(reader r, const char *end, size_t skipped, sim_lines *found)
+{
+    while (r.at < end) {
+        const char *line_end = memchr(r.at, '\n', (size_t)(end - r.at));
+        reader quoted = r;
+        quoted.end = line_end ? line_end : end;
+        reader bare = quoted;
+        bare.ignores_quotes = true;
+        row as_quoted = read_row(&quoted), as_bare = read_row(&bare);
+        bool is_request = has_counts(&as_quoted) || has_counts(&as_bare);
+        if (is_request && skipped)
+            skipped--;
+        else if (is_request)
+            sim_lines_add(found, r.line);
+        r.at = line_end ? line_end + 1 : end;
+        r.line++;
     }
-    if (filled == 0 || is_note)
-        return true;
-    if (filled > r->width)
+}
+
+/* `again` is at the row's start. A row with a bad length may only be the header once more. */
+static bool check_row(const row *given, reader again)
+{
+    const reader r = again;
+    if (given->filled > r.width)
         return !cli_fail(CLI_FAILED,
                          "%s, line %zu: it has %zu cells, and the header %zu; put quotes "
                          "around any that holds a '%c'",
-                         r->path, line, filled, r->width, r->separator);
-    for (size_t which = 0; which < 2; which++) {
-        if (parse_count(cells[which], r->separator, &counts[which]))
-            continue;
-        counts[0] = counts[1] = 0;
-        if (read_header(&again) && memcmp(again.columns, r->columns, sizeof(r->columns)) == 0)
-            return true;
+                         r.path, given->line, given->filled, r.width, r.separator);
+    if (has_counts(given) ||
+        (read_header(&again) && memcmp(again.columns, r.columns, sizeof(r.columns)) == 0))
+        return true;
+    size_t which = given->is_count[0] ? 1 : 0;
+    return !cli_fail(CLI_FAILED,
+                     "%s, line %zu: the %s length is \"%s\"; write a whole number of tokens up "
+                     "to %u, in plain digits",
+                     r.path, given->line, which ? "output" : "prompt", given->lengths[which],
+                     SIM_MAX_TOKENS);
+}
+
+/* Reads a row, which becomes a request, an omission or an error. Only one that holds no length is
+ * passed over: an empty one, a comment in words, or the header again. */
+static bool take_row(reader *r, cli_text *requests, sim_lines omitted[OMISSIONS])
+{
+    reader start = *r;
+    row next = read_row(r);
+    if (r->has_open_quote)
         return !cli_fail(CLI_FAILED,
-                         "%s, line %zu: the %s length is \"%s\"; write a whole number of tokens up "
-                         "to %u, in plain digits",
-                         r->path, line, which ? "output" : "prompt", cells[which], SIM_MAX_TOKENS);
+                         "%s, line %zu: a quote is never closed, and would hide the rows after it; "
+                         "close it or remove it",
+                         r->path, next.line);
+    if (r->line > next.line + 1)
+        find_requests(start, r->at, has_counts(&next) ? 1 : 0, &omitted[IN_QUOTES]);
+
+    if (is_comment(&next) || is_total(&next)) {
+        if (strpbrk(next.lengths[0], "0123456789") && strpbrk(next.lengths[1], "0123456789"))
+            sim_lines_add(&omitted[is_comment(&next) ? COMMENT : TOTAL], next.line);
+        return true;
     }
-    r->empty_requests += counts[0] == 0 || counts[1] == 0;
+    if (next.filled && !check_row(&next, start))
+        return false;
+    sim_request request = {.prompt = next.counts[0], .output = next.counts[1], .line = next.line};
+    if (has_counts(&next) && request.prompt && request.output)
+        cli_text_append(requests, (const char *)&request, sizeof(request));
+    else if (has_counts(&next))
+        sim_lines_add(&omitted[NO_TOKENS], next.line);
     return true;
+}
+
+static bool read_requests(const char *path, const cli_text *text, cli_text *requests)
+{
+    reader r = {
+        .path = path, .at = text->data, .end = text->size ? text->data + text->size : text->data};
+    const char *header = find_header(&r);
+    if (!header)
+        return false;
+    sim_lines omitted[OMISSIONS] = {0};
+    reader top = r;
+    top.at = text->data;
+    top.line = 1;
+    find_requests(top, header, 0, &omitted[ABOVE_HEADER]);
+    while (r.at < r.end) {
+        if (!take_row(&r, requests, omitted))
+            return false;
+    }
+    for (omission why = 0; why < OMISSIONS; why++) {
+        if (omitted[why].run_count)
+            cli_fail(CLI_DONE, "warning: %s, %s: %s", path, sim_lines_describe(&omitted[why]).text,
+                     omission_texts[why]);
+    }
+    return requests->size ||
+           !cli_fail(CLI_FAILED, "%s has no request with a prompt and an output", path);
 }
 
 bool sim_read_lengths(const char *path, sim_workload *out)
@@ -197,27 +321,12 @@ bool sim_read_lengths(const char *path, sim_workload *out)
     cli_text text, requests = {0};
     if (!cli_read_text(path, &text))
         return false;
-    reader r = {
-        .path = path, .at = text.data, .end = text.size ? text.data + text.size : text.data};
-    bool is_good = find_header(&r);
-    while (is_good && r.at < r.end) {
-        uint32_t counts[2] = {0};
-        is_good = read_row(&r, counts);
-        if (counts[0] && counts[1])
-            cli_text_append(&requests, (const char *)&(sim_request){counts[0], counts[1], 0},
-                            sizeof(sim_request));
-    }
+    bool is_read = read_requests(path, &text, &requests);
     free(text.data);
-    if (is_good && requests.size == 0)
-        is_good = !cli_fail(CLI_FAILED, "%s has no request with a prompt and an output", path);
-    if (!is_good) {
+    if (!is_read) {
         free(requests.data);
         return false;
     }
-    if (r.empty_requests)
-        cli_fail(CLI_DONE,
-                 "warning: %u rows of %s are left out, as they have no prompt or no output",
-                 r.empty_requests, path);
     *out = (sim_workload){(sim_request *)requests.data,
                           (uint32_t)(requests.size / sizeof(sim_request))};
     return true;

@@ -7,7 +7,8 @@
 /* Of a prompt, or of an output. */
 #define SIM_MAX_TOKENS 8000000U
 
-/* Gives at least one request. False after saying why. */
+/* Gives at least one request, and warns of each line with lengths that it leaves out.
+ * False after saying why. */
 bool sim_read_lengths(const char *path, sim_workload *out);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "common/cli.h"
 #include "diagnostics/simulate/lengths.h"
+#include "diagnostics/simulate/lines.h"
 #include "diagnostics/simulate/random.h"
 
 #define AT(field) offsetof(sim_workload_options, field)
@@ -41,7 +42,7 @@ static int read_pair(const char *text, sim_workload *out)
                         "CSV file; not \"%s\"",
                         SIM_MAX_TOKENS, text);
     *out = (sim_workload){cli_calloc(1, sizeof(sim_request)), 1};
-    out->requests[0] = (sim_request){(uint32_t)prompt, (uint32_t)output, 0};
+    out->requests[0] = (sim_request){.prompt = (uint32_t)prompt, .output = (uint32_t)output};
     return CLI_DONE;
 }
 
@@ -85,15 +86,20 @@ uint32_t sim_workload_longest(const sim_workload *workload)
 bool sim_workload_fit(sim_workload *workload, uint32_t context)
 {
     uint32_t count = 0, all = workload->count, longest = sim_workload_longest(workload);
+    sim_lines lines = {0};
     for (uint32_t i = 0; i < all; i++) {
         if (workload->requests[i].prompt + workload->requests[i].output <= context)
             workload->requests[count++] = workload->requests[i];
+        else
+            sim_lines_add(&lines, workload->requests[i].line);
     }
     workload->count = count;
     if (count < all)
-        cli_fail(CLI_FAILED,
-                 "%s%u of %u requests are left out: the longest has %u tokens, and there is room "
-                 "for %u; raise --context, --device-kv-tokens or --host-kv-tokens",
-                 count ? "warning: " : "", all - count, all, longest, context);
+        cli_fail(
+            CLI_FAILED,
+            "%s%u of %u requests are left out%s%s: the longest has %u tokens, and there is room "
+            "for %u; raise --context, --device-kv-tokens or --host-kv-tokens",
+            count ? "warning: " : "", all - count, all, lines.run_count ? ", from " : "",
+            lines.run_count ? sim_lines_describe(&lines).text : "", longest, context);
     return count > 0;
 }

@@ -9,6 +9,7 @@
 typedef struct sim_request {
     uint32_t prompt, output; /* tokens; at least 1 each */
     uint64_t arrival_ns;     /* rising, from 0 */
+    size_t line;             /* in the trace; 0 without one */
 } sim_request;
 
 typedef struct sim_workload {
@@ -32,8 +33,8 @@ int sim_workload_load(const sim_workload_options *options, uint32_t default_coun
 /* The longest request's tokens. */
 uint32_t sim_workload_longest(const sim_workload *workload);
 
-/* Leaves out, with a warning, the requests of over `context` tokens. False, after saying why, if
- * that is all of them. */
+/* Leaves out, with a warning that has their lines, the requests of over `context` tokens. False,
+ * after saying why, if that is all of them. */
 bool sim_workload_fit(sim_workload *workload, uint32_t context);
 
 #endif
