@@ -27,6 +27,11 @@ class Request:
     def start(self) -> int:
         return int(self.headers.get("Range", "bytes=0-")[6:].partition("-")[0])
 
+    def end(self, size: int) -> int:
+        """Of the range that is asked for, in a file of that size."""
+        last = self.headers.get("Range", "").partition("-")[2]
+        return min(int(last) + 1, size) if last else size
+
 
 @dataclass
 class Reply:
@@ -68,6 +73,7 @@ class LocalHub:
         self.store_url = f"http://127.0.0.1:{store_port}"
         cleared = ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]
         cleared += ["HF_TOKEN_PATH", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]
+        cleared += ["HF_HUB_DISABLE_IMPLICIT_TOKEN"]
         self.env = dict.fromkeys(cleared, "")
         self.env |= {"HF_HOME": str(home), "HF_ENDPOINT": self.url, "no_proxy": "*"}
 
@@ -87,6 +93,13 @@ class LocalHub:
         requests, self.requests = self.requests, []
         kinds = ("small", "store")
         return [(r.name, r.start) for r in requests if r.method == "GET" and r.kind in kinds]
+
+    def weight_bytes(self) -> int:
+        """How much the file store was asked for, of the latest commit, since the last call."""
+        requests, self.requests = self.requests, []
+        files = list(self.commits.values())[-1]
+        gets = [r for r in requests if (r.method, r.kind) == ("GET", "store")]
+        return sum(r.end(len(files[r.name])) - r.start for r in gets)
 
     def fail(self, kind: str, change: Callable[[Reply], Reply | None], times: int = 1000) -> None:
         """Spoils the next GET requests of a kind; for "resolve", the HEAD requests."""
@@ -132,10 +145,11 @@ class LocalHub:
             headers |= {"Location": f"/small/{tail}", "X-Linked-ETag": etag}
             return Reply(307, headers, b"Temporary Redirect")
         headers["ETag"] = etag if request.kind == "small" else f'"{"0" * 64}"'
-        if not request.start:
+        if "Range" not in request.headers:
             return Reply(200, headers, body)
-        headers["Content-Range"] = f"bytes {request.start}-{len(body) - 1}/{len(body)}"
-        return Reply(206, headers, body[request.start :])
+        end = request.end(len(body))
+        headers["Content-Range"] = f"bytes {request.start}-{end - 1}/{len(body)}"
+        return Reply(206, headers, body[request.start : end])
 
     def respond(self, method: str, url: str, port: int, headers: Message) -> Reply:
         match [unquote(part) for part in urlsplit(url).path.split("/")[1:]]:

@@ -79,6 +79,11 @@ def test_a_split_gguf_in_a_folder_runs(hub: LocalHub, tmp_path: Path) -> None:
 
 SPLIT = ["m-Q6_K-00001-of-00002.gguf", "m-Q6_K-00002-of-00002.gguf"]
 FOLDER = ["config.json", "model.safetensors", "tokenizer.json"]
+DYNAMIC = "m-UD-Q4_K_XL.gguf"
+COMPANIONS = [
+    f"{name}-Q4_0.gguf"
+    for name in ("mtp-m", "MTP/m", "m-MTP", "eagle3-m", "m.EAGLE", "dflash-m", "m-draft", "m-LoRA")
+] + ["m.mmproj-Q8_0.gguf", "m.imatrix.gguf", "imatrix_m.gguf"]
 CHOICES = {
     "the usual one": ("", ["m-Q8_0.gguf", "m-Q4_K_M.gguf", "m-Q2_K.gguf"], ["m-Q4_K_M.gguf"]),
     "the next best": ("", ["m.f16.gguf", "m.q8_0.gguf"], ["m.q8_0.gguf"]),
@@ -90,6 +95,17 @@ CHOICES = {
     "every part": (":Q6_K", [*reversed(SPLIT), "m-Q6_K_L.gguf"], SPLIT),
     "whole before split": (":Q6_K", [*SPLIT, "m-Q6_K.gguf"], ["m-Q6_K.gguf"]),
     "by file name": (":m.gguf", ["m.gguf", "old/m.gguf"], ["m.gguf"]),
+    "not the drafter": ("", [DYNAMIC, "mtp-m-Q4_0.gguf"], [DYNAMIC]),
+    "no companion": ("", [*COMPANIONS, DYNAMIC], [DYNAMIC]),
+    "no companion of that quant": (":Q4_0", [*COMPANIONS, "m-Q4_0.gguf"], ["m-Q4_0.gguf"]),
+    "a model with MTP in its name": (
+        "",
+        ["m-MTP-Q8_0.gguf", "mtp-m-Q4_0.gguf"],
+        ["m-MTP-Q8_0.gguf"],
+    ),
+    "a model made with a matrix": ("", ["m-Q2_K-imatrix.gguf"], ["m-Q2_K-imatrix.gguf"]),
+    "words within words": (":Q8_0", ["flora-Q8_0.gguf", "m-Q4_0.gguf"], ["flora-Q8_0.gguf"]),
+    "a drafter by name": (":mtp-m-Q4_0", [*COMPANIONS, DYNAMIC], ["mtp-m-Q4_0.gguf"]),
     "by a later part's name": (f":{SPLIT[1]}", SPLIT, SPLIT),
 }
 
@@ -106,6 +122,10 @@ REFUSALS = {
     "no such quant": (":Q3_K", ["m-Q8_0.gguf", *SPLIT], "give one of Q8_0, Q6_K"),
     "two that fit": (":Q8_0", ["a-Q8_0.gguf", "b-Q8_0.gguf"], "give one of a-Q8_0, b-Q8_0"),
     "none that is usual": ("", ["m-IQ1_S.gguf", "m-Q2_K.gguf"], "m-IQ1_S, m-Q2_K"),
+    "only the drafter's quant": (":Q4_0", [DYNAMIC, "mtp-m-Q4_0.gguf"], "of Q4_K_XL (mtp-m-Q4_0: "),
+    "only companions": ("", ["mtp-m-Q4_0.gguf", "mmproj-F16.gguf"], "there is no model here"),
+    "an adapter": ("", ["adapter_config.json", "adapter_model.safetensors"], "a LoRA adapter"),
+    "pieces": (":Q8_0", ["m.Q8_0.gguf.part1of2", "m.Q8_0.gguf.part2of2"], "join them with `cat`"),
     "a part missing": ("", SPLIT[:1], f"{SPLIT[1]} is missing"),
     "a quant of safetensors": (":Q8_0", FOLDER, "no GGUF files"),
     "only a pickle": ("", ["config.json", "pytorch_model.bin"], "neither GGUF files nor"),
@@ -172,6 +192,13 @@ def test_another_cached_quant_does_not_change_the_default(hub: LocalHub, tiny: P
     hub.fail("list", lambda _: refuse(503), times=1)
     assert "m-Q8_0.gguf, since the server" in tandem("tokenize", NAME, env=hub.env).stderr
     assert "downloading m-Q4_K_M.gguf" in tandem("tokenize", NAME, env=hub.env).stderr
+
+
+def test_a_cached_drafter_is_not_the_model(hub: LocalHub) -> None:
+    snapshot = hub.publish(named(DYNAMIC, "mtp-m-Q4_0.gguf"))
+    pull(hub, ":mtp-m-Q4_0.gguf")
+    assert "there is no model here" in refusal("pull", NAME, env=hub.env | OFFLINE)
+    assert pull(hub) == snapshot / DYNAMIC
 
 
 def test_offline_asks_no_server(hub: LocalHub, model: Path) -> None:

@@ -1,6 +1,7 @@
 """Downloads from a server, a network and a disk that misbehave."""
 
 import contextlib
+import email.utils
 import json
 import os
 import random
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from harness import TANDEM, refusal, tandem
-from local_hub import LocalHub, Reply, checksum, refuse
+from local_hub import LocalHub, Reply, Request, checksum, refuse
 
 NAME = "hf:owner/model"
 BODY = random.Random(1).randbytes(300_000)
@@ -126,6 +127,14 @@ FAILURES: dict[str, tuple[str, Change, str]] = {
     "never further": ("store", lambda _: Reply(200, {}, BODY, cut_at=10), "no whole answer"),
     "always busy": ("store", lambda _: refuse(503), "503; try again later"),
     "gated": ("resolve", lambda _: refuse(401, "GatedRepo"), "gated: accept its terms"),
+    "no allowance": ("resolve", lambda _: refuse(402, "EgressLimitReached"), "its allowance"),
+    "disabled": (
+        "list",
+        lambda _: Reply(403, {"X-Error-Message": "Access to this resource is disabled."}),
+        "the Hub has disabled the model",
+    ),
+    "a blocked store": ("store", lambda _: refuse(403), "the file store at http://127.0.0.1"),
+    "a limit for strangers": ("list", lambda _: refuse(429), "set HF_TOKEN for a higher rate"),
     "a loop": ("resolve", lambda _: Reply(302, {"Location": "m.gguf"}), "redirects over"),
     "nowhere to go": ("resolve", lambda _: Reply(302, {}), "302"),
     "a local file": ("store", lambda _: Reply(302, {"Location": f"file://{__file__}"}), "refusing"),
@@ -146,6 +155,7 @@ FAILURES: dict[str, tuple[str, Change, str]] = {
 def test_a_failure_is_named_and_the_next_run_recovers(hub: LocalHub, case: str) -> None:
     kind, change, want = FAILURES[case]
     hub.fail(kind, at_once(change))
+    hub.fail("store", header("Retry-After", "0"))
     assert want in failure(hub)
     hub.faults.clear()
     assert Path(tandem("pull", NAME, env=hub.env).stdout.strip()).read_bytes() == BODY
@@ -160,6 +170,61 @@ def test_a_small_file_has_a_checksum_too(hub: LocalHub) -> None:
 def test_a_long_wait_is_reported_instead(hub: LocalHub) -> None:
     hub.fail("list", lambda _: refuse(429, wait=3600))
     assert "try again later, in 3600 s" in failure(hub)
+
+
+@pytest.mark.parametrize(
+    ("headers", "said"),
+    [
+        ({"RateLimit": '"api";r=0;t=290'}, "trying again in 290 s"),
+        ({"ratelimit": '"pages";r=7;t=280, "resolvers"; r=0; t=55'}, "trying again in 55 s"),
+        ({"RateLimit": '"api";r=0;t=55', "Retry-After": "70"}, "trying again in 70 s"),
+        ({"RateLimit": '"api";r=0;t=4000'}, "later, in 4000 s"),
+        ({"Retry-After": email.utils.formatdate(time.time() + 86400, usegmt=True)}, "later, in "),
+    ],
+    ids=["a window", "two quotas", "both headers", "too long", "a date"],
+)
+@pytest.mark.parametrize("kind", ["list", "resolve"])
+def test_a_rate_limit_sets_the_wait(
+    hub: LocalHub, kind: str, headers: dict[str, str], said: str
+) -> None:
+    hub.fail(kind, lambda _: Reply(429, headers))
+    env = os.environ | hub.env
+    with subprocess.Popen([TANDEM, "pull", NAME], env=env, stderr=subprocess.PIPE) as pull:
+        assert pull.stderr
+        line = pull.stderr.readline().decode()
+        pull.kill()
+    assert said in line
+    assert [request.kind for request in hub.requests].count(kind) == 1
+
+
+def test_a_pull_goes_on_when_the_limit_is_renewed(hub: LocalHub) -> None:
+    """The other header is on every reply, and asks for no wait while requests remain."""
+    hub.fail("list", lambda _: Reply(429, {"RateLimit": '"api";r=0;t=1'}), times=1)
+    hub.fail("resolve", lambda _: Reply(429, {"RateLimit": '"resolvers";r=9;t=4000'}), times=1)
+    assert_pulled(hub, [0])
+
+
+def test_a_huge_file_is_asked_for_in_ranges(hub: LocalHub) -> None:
+    """A hole stands for the part that has come, so that the disk need not hold it."""
+    size, left = 60 * 10**9, 2**30 + 5
+    leave_part(hub, b"")
+    os.truncate(part(hub), size - left)
+    hub.fail("resolve", header("X-Linked-Size", str(size)))
+    hub.fail("store", lambda _: refuse(400))
+    tandem("tokenize", NAME, status=1, env=hub.env)
+    part(hub).unlink()
+    (asked,) = (request for request in hub.requests if request.kind == "store")
+    assert (asked.start, asked.end(size)) == (size - left, size - 5)
+
+
+def test_one_range_follows_another(hub: LocalHub) -> None:
+    def shorten(request: Request, reply: Reply) -> Reply | None:
+        start, end = request.start, request.start + 100_000
+        where = {"Content-Range": f"bytes {start}-{end - 1}/{len(BODY)}"}
+        return Reply(206, where, BODY[start:end]) if request.kind == "store" else None
+
+    hub.faults.append(shorten)
+    assert_pulled(hub, [0, 100_000, 200_000])
 
 
 def test_no_server(hub: LocalHub) -> None:
@@ -248,6 +313,12 @@ def test_the_token_stays_with_the_endpoint(hub: LocalHub, source: str, store: st
     bearer = f"Bearer from-{source}"
     assert sent == {("list", bearer), ("resolve", bearer), ("small", bearer), ("store", None)}
     assert "from-" not in done.stderr
+
+
+def test_the_token_can_be_withheld(hub: LocalHub) -> None:
+    env = {"HF_TOKEN": "made-up", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+    tandem("pull", NAME, env=hub.env | env)
+    assert {request.headers["Authorization"] for request in hub.requests} == {None}
 
 
 def test_a_token_cannot_add_headers(hub: LocalHub) -> None:

@@ -24,17 +24,19 @@ static void choose(json_t *listing, const json_t *index, const char *quant, bool
     tandem_error err;
     if (hub_choose(listing, quant, with_weights, &choice, &err) &&
         (!choice.has_index || hub_choose_shards(listing, index, &choice, &err))) {
-        assert(!*choice.entry.text || json_object_get(choice.files, choice.entry.text));
+        assert(!*choice.entry.text || json_object_get(choice.weights, choice.entry.text));
+        json_object_update(choice.others, choice.weights);
         const char *name;
         json_t *value;
-        json_object_foreach (choice.files, name, value) {
+        json_object_foreach (choice.others, name, value) {
             assert(json_object_get(listing, name));
             check_stays_inside(name);
         }
+        hub_suggest_others(listing, &choice, &(tandem_error){0});
     } else {
         assert(*err.message && !strpbrk(err.message, "\n\033"));
     }
-    json_decref(choice.files);
+    hub_choice_free(&choice);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -30,6 +30,7 @@ const cli_command cli_pull_command = {
                "the safetensors files, or else Q4_K_M. It resumes, updates or repairs what the "
                "cache has, and\n"
                "prints the model's path. Every command that takes a MODEL also takes such a name.\n"
+               "A model that Tandem cannot run is refused before its weights are fetched.\n"
                "\n"
                "Variables: HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE.\n"
                "\n"

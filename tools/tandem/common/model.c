@@ -9,44 +9,49 @@
 #include "common/cli.h"
 #include "hub/hub.h"
 
-static char *path_of(const char *operand, hub_need need)
+typedef enum use {
+    USE_TEXT,
+    USE_HEADERS,
+    USE_WEIGHTS,
+} use;
+
+static tandem_model *open_path(const char *path, use wanted, bool is_cached)
+{
+    tandem_model *model;
+    tandem_error err;
+    if ((wanted == USE_TEXT ? tandem_model_open_text : tandem_model_open)(path, &model, &err))
+        cli_fail(CLI_FAILED, "%s%s", err.message,
+                 is_cached && err.status == TANDEM_E_FORMAT ? " (`tandem pull` repairs the cache)"
+                                                            : "");
+    return model;
+}
+
+static tandem_model *open_from_hub(const char *operand, use wanted)
 {
 #if TD_HAVE_DOWNLOADER
     hub_name name;
-    hub_text cached;
-    tandem_error err;
-    if (hub_is_name(operand)) {
-        if (!hub_name_parse(operand, &name, &err) || !hub_get(&name, need, &cached, &err)) {
-            cli_fail(CLI_FAILED, "%s: %s", operand, err.message);
-            return NULL;
-        }
-        operand = cached.text;
-    }
-#else
-    (void)need;
-    if (strncmp(operand, "hf:", 3) == 0) {
-        cli_fail(CLI_FAILED, "%s: this build does not download; give the model's path", operand);
-        return NULL;
-    }
-#endif
-    char *path = strdup(operand);
-    if (!path)
-        cli_out_of_memory();
-    return path;
-}
-
-static tandem_model *open_model(const char *name, hub_need need)
-{
-    char *path = path_of(name, need);
+    hub_text path;
     tandem_model *model = NULL;
     tandem_error err;
-    if (path &&
-        (need == HUB_NEED_TEXT ? tandem_model_open_text : tandem_model_open)(path, &model, &err))
-        cli_fail(CLI_FAILED, "%s%s", err.message,
-                 strcmp(name, path) != 0 && err.status == TANDEM_E_FORMAT
-                     ? " (`tandem pull` repairs the cache)"
-                     : "");
-    free(path);
+    bool found = hub_name_parse(operand, &name, &err);
+    if (found && wanted == USE_HEADERS)
+        found = hub_get_headers(&name, &model, &path, &err);
+    else if (found)
+        found = hub_get(&name, wanted == USE_TEXT ? HUB_NEED_TEXT : HUB_NEED_MODEL, &path, &err);
+    if (found)
+        return model ? model : open_path(path.text, wanted, true);
+    cli_fail(CLI_FAILED, "%s: %s", operand, err.message);
+#else
+    (void)wanted;
+    cli_fail(CLI_FAILED, "%s: this build does not download; give the model's path", operand);
+#endif
+    return NULL;
+}
+
+static tandem_model *open_model(const char *name, use wanted)
+{
+    tandem_model *model =
+        strncmp(name, "hf:", 3) == 0 ? open_from_hub(name, wanted) : open_path(name, wanted, false);
 #ifdef __GLIBC__
     malloc_trim(0); /* parsing tokenizer.json leaves tens of megabytes of free heap */
 #endif
@@ -55,10 +60,15 @@ static tandem_model *open_model(const char *name, hub_need need)
 
 tandem_model *cli_model_open(const char *name)
 {
-    return open_model(name, HUB_NEED_MODEL);
+    return open_model(name, USE_WEIGHTS);
 }
 
 tandem_model *cli_model_open_text(const char *name)
 {
-    return open_model(name, HUB_NEED_TEXT);
+    return open_model(name, USE_TEXT);
+}
+
+tandem_model *cli_model_open_headers(const char *name)
+{
+    return open_model(name, USE_HEADERS);
 }

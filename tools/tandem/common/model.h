@@ -10,4 +10,7 @@ tandem_model *cli_model_open(const char *name);
 /* The same for tandem_model_open_text(), which spares downloading safetensors files. */
 tandem_model *cli_model_open_text(const char *name);
 
+/* For a command that loads no weights, and so downloads none. */
+tandem_model *cli_model_open_headers(const char *name);
+
 #endif

@@ -190,7 +190,7 @@ static int plan_main(int argc, char **argv)
         return status;
     if (!cli_engine_settle(&engine))
         return CLI_USAGE;
-    tandem_model *model = cli_model_open(name);
+    tandem_model *model = cli_model_open_headers(name);
     if (!model)
         return CLI_FAILED;
 
@@ -210,7 +210,8 @@ const cli_command cli_plan_command = {
     .name = "plan",
     .operands = "MODEL",
     .summary = "Show where a model would go and why, without loading it",
-    .details = "Examples:\n"
+    .details = "Of an hf: name, only the settings, the tokenizer and the headers are fetched.\n\n"
+               "Examples:\n"
                "  tandem plan model.gguf\n"
                "  tandem plan model.gguf --device-memory 6G --kv-type q8_0 --json\n",
     .main = plan_main,

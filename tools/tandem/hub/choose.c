@@ -1,6 +1,7 @@
 #include "hub/choose.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -25,19 +26,40 @@ const char *const hub_side_files[] = {"config.json",
 static const char *const usual_quants[] = {"Q4_K_M", "Q4_0", "Q5_K_M", "Q6_K",
                                            "Q8_0",   "BF16", "F16"};
 
+/* How likely a name is to be that of a companion: a file that goes beside a model. Publishers put
+ * the words below in models' names too, as in Qwen-MTP-Q4_K_M.gguf, where they make a file only
+ * the second choice. */
+typedef enum suspicion {
+    PLAIN,
+    MAY_BE_COMPANION,
+    IS_COMPANION,
+} suspicion;
+
+static const struct {
+    const char *word;
+    suspicion at_start, elsewhere; /* in the file's own name */
+} companion_words[] = {
+    {"mmproj", IS_COMPANION, IS_COMPANION},          {"projector", IS_COMPANION, MAY_BE_COMPANION},
+    {"imatrix", IS_COMPANION, MAY_BE_COMPANION},     {"mtp", IS_COMPANION, MAY_BE_COMPANION},
+    {"dflash", IS_COMPANION, MAY_BE_COMPANION},      {"draft", IS_COMPANION, MAY_BE_COMPANION},
+    {"drafter", IS_COMPANION, MAY_BE_COMPANION},     {"eagle3", IS_COMPANION, MAY_BE_COMPANION},
+    {"eagle", MAY_BE_COMPANION, MAY_BE_COMPANION},   {"lora", MAY_BE_COMPANION, MAY_BE_COMPANION},
+    {"adapter", MAY_BE_COMPANION, MAY_BE_COMPANION},
+};
+
 static bool has(const json_t *listing, const char *name)
 {
     return json_object_get(listing, name) != NULL;
 }
 
-static bool add(hub_choice *choice, const json_t *listing, const char *name, tandem_error *err)
+static bool add(json_t *files, const json_t *listing, const char *name, tandem_error *err)
 {
     if (!hub_is_safe_path(name))
         return hub_fail(err, "refusing the file name \"%.200s\", which could lead out of the cache",
                         name);
     if (!has(listing, name))
         return hub_fail(err, "%s is missing", name);
-    if (json_object_set_new_nocheck(choice->files, name, json_true()) != 0)
+    if (json_object_set_new_nocheck(files, name, json_true()) != 0)
         cli_out_of_memory();
     return true;
 }
@@ -69,13 +91,53 @@ static hub_text first_part(const char *name)
     return hub_format("%.*s-00001%s", (int)stem, name, name + stem + strlen("-00001"));
 }
 
-/* Vision encoders and importance matrices are GGUF files too. */
-static bool is_gguf_model(const char *name)
+static bool is_gguf(const char *name)
+{
+    return strlen(name) <= HUB_MAX_FILE_NAME && ends_with(name, EXTENSION);
+}
+
+static suspicion suspicion_of(const char *name)
 {
     const char *slash = strrchr(name, '/'), *base = slash ? slash + 1 : name;
-    return strlen(name) <= HUB_MAX_FILE_NAME && ends_with(name, EXTENSION) &&
-           !strcasestr(base, "mmproj") && strncasecmp(base, "imatrix", 7) != 0 &&
-           !ends_with(base, "imatrix.gguf");
+    suspicion most = PLAIN;
+    for (size_t i = 0; i < sizeof(companion_words) / sizeof(companion_words[0]); i++) {
+        const char *word = companion_words[i].word;
+        for (const char *at = name; (at = strcasestr(at, word)) != NULL; at++) {
+            if ((at > name && isalpha((unsigned char)at[-1])) ||
+                isalpha((unsigned char)at[strlen(word)]))
+                continue;
+            suspicion found =
+                at == base ? companion_words[i].at_start : companion_words[i].elsewhere;
+            most = found > most ? found : most;
+        }
+    }
+    return most;
+}
+
+/* A listing of the GGUF files whose names are under no more suspicion than `most`. */
+static json_t *list_ggufs(json_t *listing, suspicion most)
+{
+    json_t *found = json_object(), *value;
+    const char *name;
+    json_object_foreach (listing, name, value) {
+        if (is_gguf(name) && suspicion_of(name) <= most &&
+            json_object_set_new_nocheck(found, name, json_true()) != 0)
+            cli_out_of_memory();
+    }
+    return found;
+}
+
+/* The GGUF files to choose among. A `quant` that has a companion's word asks for such a file. */
+static json_t *list_candidates(json_t *listing, const char *quant, bool *is_second_best)
+{
+    if (suspicion_of(quant) != PLAIN)
+        return list_ggufs(listing, IS_COMPANION);
+    json_t *plain = list_ggufs(listing, PLAIN);
+    if (json_object_size(plain))
+        return plain;
+    json_decref(plain);
+    *is_second_best = true;
+    return list_ggufs(listing, MAY_BE_COMPANION);
 }
 
 /* As a whole word: F16 is not in BF16, nor Q4_0 in Q4_0_8_8. */
@@ -89,14 +151,14 @@ static bool mentions(const char *name, const char *quant)
     return !*quant;
 }
 
-/* A listing of the models that mention `quant`, each by its first file. A model that is there both
- * whole and split counts once. */
+/* A listing of the GGUF files that mention `quant`, each by its first file. A model that is there
+ * both whole and split counts once. */
 static json_t *find_ggufs(json_t *listing, const char *quant)
 {
     json_t *found = json_object(), *value;
     const char *name;
     json_object_foreach (listing, name, value) {
-        if (!is_gguf_model(name) || !mentions(name, quant))
+        if (!mentions(name, quant))
             continue;
         hub_text whole = hub_format("%.*s" EXTENSION, (int)stem_length(name), name);
         if (json_object_set_new_nocheck(
@@ -129,15 +191,15 @@ static bool add_parts(hub_choice *choice, const json_t *listing, const char *fir
                       tandem_error *err)
 {
     choice->entry = hub_format("%s", first);
-    if (!add(choice, listing, first, err))
+    if (!add(choice->weights, listing, first, err))
         return false;
     if (!ends_with(first, PART_FORM))
         return true;
     size_t stem = stem_length(first);
     const char *rest = first + stem + strlen("-00001");
     for (long part = 2, count = strtol(rest + strlen("-of-"), NULL, 10); part <= count; part++) {
-        if (!add(choice, listing, hub_format("%.*s-%05ld%s", (int)stem, first, part, rest).text,
-                 err))
+        if (!add(choice->weights, listing,
+                 hub_format("%.*s-%05ld%s", (int)stem, first, part, rest).text, err))
             return false;
     }
     return true;
@@ -155,23 +217,41 @@ static json_t *find_usual_ggufs(json_t *listing, bool *is_second_best)
     return find_ggufs(listing, "");
 }
 
-static bool choose_gguf(json_t *listing, json_t *all, const char *quant, hub_choice *out,
+/* The GGUF files that are not candidates, as the end of a message; empty if there are none. */
+static hub_text name_companions(json_t *listing, json_t *candidates)
+{
+    json_t *rest = list_ggufs(listing, IS_COMPANION), *value;
+    const char *name;
+    json_object_foreach (candidates, name, value)
+        json_object_del(rest, name);
+    hub_text names = name_options(rest, true);
+    json_decref(rest);
+    if (!*names.text)
+        return names;
+    return hub_format(" (%s: named like a drafter, a projector or another companion of a model, "
+                      "so taken only by whole name)",
+                      names.text);
+}
+
+static bool choose_gguf(json_t *listing, json_t *candidates, const char *quant, hub_choice *out,
                         tandem_error *err)
 {
     if (ends_with(quant, EXTENSION) && has(listing, quant))
         return add_parts(out, listing, first_part(quant).text, err);
+    json_t *all = find_ggufs(candidates, "");
     json_t *found =
-        *quant ? find_ggufs(listing, quant) : find_usual_ggufs(listing, &out->is_second_best);
+        *quant ? find_ggufs(candidates, quant) : find_usual_ggufs(candidates, &out->is_second_best);
     bool chosen = false;
     if (json_object_size(found) == 1)
         chosen = add_parts(out, listing, json_object_iter_key(json_object_iter(found)), err);
     else if (json_object_size(found) == 0)
-        hub_error_set(err, "no GGUF file is %s; after the colon, give one of %s", quant,
-                      name_options(all, false).text);
+        hub_error_set(err, "no GGUF model is %s; after the colon, give one of %s%s", quant,
+                      name_options(all, false).text, name_companions(listing, candidates).text);
     else
         hub_error_set(err, "several GGUF files fit; after a colon, give one of %s",
                       name_options(found, true).text);
     json_decref(found);
+    json_decref(all);
     return chosen;
 }
 
@@ -184,33 +264,78 @@ static bool choose_folder(const json_t *listing, bool with_weights, hub_choice *
         return hub_fail(err, "config.json is missing");
     for (const char *const *name = hub_side_files; *name; name++) {
         if (has(listing, *name))
-            add(out, listing, *name, err);
+            add(out->others, listing, *name, err);
     }
     out->has_index = with_weights && has(listing, HUB_INDEX);
-    return !with_weights ||
-           add(out, listing, out->has_index ? HUB_INDEX : "model.safetensors", err);
+    if (out->has_index)
+        return add(out->others, listing, HUB_INDEX, err);
+    return !with_weights || add(out->weights, listing, "model.safetensors", err);
+}
+
+static void explain_no_model(json_t *listing, json_t *candidates, tandem_error *err)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (listing, name, value) {
+        if (fnmatch("*.gguf.part[0-9]*of[0-9]*", name, 0) == 0 ||
+            fnmatch("*.gguf-split-[a-z]", name, 0) == 0) {
+            hub_error_set(err,
+                          "its GGUF files are cut into pieces, such as %.200s; download those "
+                          "yourself, and join them with `cat`",
+                          name);
+            return;
+        }
+    }
+    hub_text companions = name_companions(listing, candidates);
+    if (has(listing, "adapter_config.json"))
+        hub_error_set(err, "this is a LoRA adapter; look for a model that it is merged into");
+    else if (*companions.text)
+        hub_error_set(err, "there is no model here%s", companions.text);
+    else
+        hub_error_set(err, "there are neither GGUF files nor model.safetensors or its index; look "
+                           "for a conversion of the model");
 }
 
 bool hub_choose(json_t *listing, const char *quant, bool with_weights, hub_choice *out,
                 tandem_error *err)
 {
-    *out = (hub_choice){.files = json_object()};
-    json_t *all = find_ggufs(listing, "");
-    bool has_ggufs = json_object_size(all) || (ends_with(quant, EXTENSION) && has(listing, quant));
+    *out = (hub_choice){.weights = json_object(), .others = json_object()};
+    json_t *candidates = list_candidates(listing, quant, &out->is_second_best);
+    bool has_ggufs =
+        json_object_size(candidates) || (ends_with(quant, EXTENSION) && has(listing, quant));
     bool has_weights = has(listing, HUB_INDEX) || has(listing, "model.safetensors");
     bool chosen = false;
     if (has_ggufs && (*quant || !has_weights || !has(listing, "tokenizer.json")))
-        chosen = choose_gguf(listing, all, quant, out, err);
-    else if (*quant)
-        hub_error_set(err, "there are no GGUF files; leave out :%s, and quantise with --quantize",
+        chosen = choose_gguf(listing, candidates, quant, out, err);
+    else if (*quant && has_weights)
+        hub_error_set(err,
+                      "there are no GGUF files of the model; leave out :%s, and quantise with "
+                      "--quantize",
                       quant);
-    else if (has_weights || !with_weights)
+    else if (!*quant && (has_weights || !with_weights))
         chosen = choose_folder(listing, with_weights, out, err);
     else
-        hub_error_set(err, "there are neither GGUF files nor model.safetensors or its index; look "
-                           "for a conversion of the model");
-    json_decref(all);
+        explain_no_model(listing, candidates, err);
+    json_decref(candidates);
     return chosen;
+}
+
+void hub_choice_free(hub_choice *choice)
+{
+    json_decref(choice->weights);
+    json_decref(choice->others);
+}
+
+void hub_suggest_others(json_t *listing, const hub_choice *refused, tandem_error *err)
+{
+    json_t *candidates = list_candidates(listing, "", &(bool){false});
+    json_t *others = find_ggufs(candidates, "");
+    json_object_del(others, refused->entry.text);
+    if (json_object_size(others))
+        hub_error_set(err, "%s (other GGUF files here: %s)", err->message,
+                      name_options(others, false).text);
+    json_decref(others);
+    json_decref(candidates);
 }
 
 bool hub_choose_shards(json_t *listing, const json_t *index, hub_choice *choice, tandem_error *err)
@@ -222,7 +347,7 @@ bool hub_choose_shards(json_t *listing, const json_t *index, hub_choice *choice,
     json_object_foreach (map, tensor, file) {
         if (!json_is_string(file))
             return hub_fail(err, HUB_INDEX " names no file for \"%.200s\"", tensor);
-        if (!add(choice, listing, json_string_value(file), err))
+        if (!add(choice->weights, listing, json_string_value(file), err))
             return false;
     }
     return true;

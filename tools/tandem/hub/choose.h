@@ -13,15 +13,22 @@
 extern const char *const hub_side_files[];
 
 typedef struct hub_choice {
-    json_t *files;       /* a listing, for json_decref(); each name is safe and was listed */
+    /* Listings of the files with tensors, and of the rest. Each name is safe and was listed. */
+    json_t *weights, *others;
+
     hub_text entry;      /* the GGUF file to open; empty for the folder */
-    bool has_index;      /* hub_choose_shards() must add to the files */
+    bool has_index;      /* hub_choose_shards() must add to the weights */
     bool is_second_best; /* a fuller listing might have had a better GGUF file */
 } hub_choice;
 
-/* `quant` may be empty. `out->files` is set, also on failure. */
+/* `quant` may be empty. Free `out`, also on failure. */
 bool hub_choose(json_t *listing, const char *quant, bool with_weights, hub_choice *out,
                 tandem_error *err);
+
+void hub_choice_free(hub_choice *choice);
+
+/* Ends the message that refuses a choice with the other GGUF models that there are, if any. */
+void hub_suggest_others(json_t *listing, const hub_choice *refused, tandem_error *err);
 
 /* Adds the files that the contents of HUB_INDEX name. */
 bool hub_choose_shards(json_t *listing, const json_t *index, hub_choice *choice, tandem_error *err);

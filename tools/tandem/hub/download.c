@@ -75,7 +75,7 @@ static bool fill(const hub_download *d, const hub_file *file, part *p, tandem_er
     hub_progress_say("downloading %s (%s%s)", file->name, hub_size(file->size).text,
                      from ? rest.text : "");
     p->progress = hub_progress_start("Downloading", file->name, from, file->size);
-    hub_request request = {file->path.text, RETRIES, file->size, from, store, p};
+    hub_request request = {file->path.text, RETRIES, file->size, from, store, p, 0};
     hub_reply reply;
     bool filled = hub_http_fetch(d->http, &request, &reply, err);
     hub_progress_end(&p->progress);
@@ -137,7 +137,12 @@ static bool bring(const hub_download *d, const hub_file *file, tandem_error *err
     return brought;
 }
 
-static uint64_t bytes_to_come(const hub_download *d, const hub_file *file)
+bool hub_download_file(const hub_download *d, const hub_file *file, tandem_error *err)
+{
+    return bring(d, file, err) || hub_fail(err, "%s: %s", file->name, err->message);
+}
+
+uint64_t hub_download_bytes_to_come(const hub_download *d, const hub_file *file)
 {
     if (size_of(hub_cache_file(d->cache, d->commit.text, file->name).text) == file->size ||
         size_of(hub_cache_blob(d->cache, file->checksum).text) == file->size)
@@ -146,12 +151,8 @@ static uint64_t bytes_to_come(const hub_download *d, const hub_file *file)
     return file->size - (here <= file->size ? here : 0);
 }
 
-static bool check_room(const hub_download *d, const hub_file *files, size_t count,
-                       tandem_error *err)
+static bool check_room(const hub_download *d, uint64_t needed, tandem_error *err)
 {
-    uint64_t needed = 0;
-    for (size_t i = 0; i < count && needed <= INT64_MAX; i++)
-        needed += bytes_to_come(d, &files[i]);
     hub_text blobs = hub_cache_blob(d->cache, "");
     struct statvfs disk;
     if (needed && !hub_cache_make_folders(blobs.text, err))
@@ -167,7 +168,8 @@ static bool check_room(const hub_download *d, const hub_file *files, size_t coun
                     hub_size(disk.f_bavail * disk.f_frsize).text);
 }
 
-bool hub_download_files(const hub_download *d, json_t *files, tandem_error *err)
+bool hub_download_files(const hub_download *d, json_t *files, const tandem_error *objection,
+                        tandem_error *err)
 {
     hub_file *wanted = cli_calloc(json_object_size(files), sizeof(*wanted));
     size_t count = 0;
@@ -180,9 +182,14 @@ bool hub_download_files(const hub_download *d, json_t *files, tandem_error *err)
                     hub_fail(err, "%s: %s", name, err->message);
         json_object_iter_set_new(files, at, json_false());
     }
-    going = going && check_room(d, wanted, count, err);
+    uint64_t needed = 0;
+    for (size_t i = 0; i < count && going && needed <= INT64_MAX; i++)
+        needed += hub_download_bytes_to_come(d, &wanted[i]);
+    going = going && check_room(d, needed, err);
+    if (going && objection && needed > HUB_SMALL_BYTES)
+        going = hub_fail(err, "%s", objection->message);
     for (size_t i = 0; i < count && going; i++)
-        going = bring(d, &wanted[i], err) || hub_fail(err, "%s: %s", wanted[i].name, err->message);
+        going = hub_download_file(d, &wanted[i], err);
     free(wanted);
     return going;
 }

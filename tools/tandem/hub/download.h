@@ -13,8 +13,16 @@ typedef struct hub_download {
     bool rechecks; /* reads the files that are there, instead of trusting their sizes */
 } hub_download;
 
+/* A file of up to this size costs no more than a look at its header. */
+#define HUB_SMALL_BYTES ((uint64_t)512 * 1024)
+
+uint64_t hub_download_bytes_to_come(const hub_download *d, const hub_file *file);
+bool hub_download_file(const hub_download *d, const hub_file *file, tandem_error *err);
+
 /* `files` is a listing, as in choose.h, of safe paths. Those that it fetches become false in it,
- * and are passed over by later calls. */
-bool hub_download_files(const hub_download *d, json_t *files, tandem_error *err);
+ * and are passed over by later calls. An `objection`, which may be NULL, becomes the error unless
+ * the download is small. */
+bool hub_download_files(const hub_download *d, json_t *files, const tandem_error *objection,
+                        tandem_error *err);
 
 #endif

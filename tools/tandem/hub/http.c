@@ -13,7 +13,10 @@
 #define MAX_REDIRECTS 10
 #define MAX_CONNECT_S 15L
 #define FIRST_PAUSE_MS 250U
-#define MAX_RETRY_AFTER_S 300U
+#define MAX_WAIT_S 300U /* the window of the Hub's rate limits */
+
+/* The Hub's file store may refuse to send over 50 GB in one reply. */
+#define MAX_RANGE_BYTES ((uint64_t)1 << 30)
 
 struct hub_http {
     const hub_settings *settings;
@@ -33,6 +36,7 @@ typedef struct transfer {
     const hub_request *request;
     hub_reply *reply;
     uint64_t at, reached; /* the next byte of this reply; the most that was ever delivered */
+    uint64_t end;         /* of what is wanted; may be HUB_UNKNOWN */
     bool has_body;
     outcome stopped; /* DONE unless we broke the reply off */
     tandem_error *err;
@@ -85,18 +89,26 @@ static size_t on_body(char *data, size_t one, size_t length, void *context)
         return one * length;
     if (!t->has_body && !start_body(t)) {
         t->stopped = TRY_AGAIN;
-    } else if (length > request->size - t->at) {
+        return 0;
+    }
+    if (length > request->size - t->at) {
         hub_error_set(t->err, "expected %" PRIu64 " bytes, but the server sends more",
                       request->size);
         t->stopped = FAILED;
-    } else if (!request->take(request->context, t->at, data, length, t->err)) {
-        t->stopped = FAILED;
-    }
-    if (t->stopped)
         return 0;
-    t->at += length;
+    }
+    size_t wanted = length < t->end - t->at ? length : t->end - t->at;
+    if (!request->take(request->context, t->at, data, wanted, t->err)) {
+        t->stopped = FAILED;
+        return 0;
+    }
+    t->at += wanted;
     t->reached = t->at > t->reached ? t->at : t->reached;
-    return length;
+
+    /* A server that ignores the range is cut off once all that is wanted has come. */
+    if (wanted < length)
+        t->stopped = TRY_AGAIN;
+    return wanted;
 }
 
 static struct curl_slist *add_header(struct curl_slist *list, const char *header)
@@ -173,6 +185,17 @@ static outcome explain_fault(const hub_http *http, CURLcode code, const char *or
     return is_trust ? FAILED : TRY_AGAIN;
 }
 
+/* The next range to ask for; empty for the whole file. */
+static hub_text next_range(const transfer *t)
+{
+    if (t->request->size == HUB_UNKNOWN)
+        return (hub_text){0};
+    uint64_t end = t->end - t->reached > MAX_RANGE_BYTES ? t->reached + MAX_RANGE_BYTES : t->end;
+    if (t->reached == 0 && end == t->request->size)
+        return (hub_text){0};
+    return hub_format("%" PRIu64 "-%" PRIu64, t->reached, end - 1);
+}
+
 /* One request and its reply. */
 static outcome exchange(hub_http *http, const char *url, transfer *t)
 {
@@ -185,13 +208,12 @@ static outcome exchange(hub_http *http, const char *url, transfer *t)
         return FAILED;
     }
     bool sends_token = *http->settings->token.text && strcasecmp(origin.text, home.text) == 0;
-    hub_text range = hub_format("%" PRIu64 "-", t->reached);
+    hub_text range = next_range(t);
     curl_easy_setopt(http->curl, CURLOPT_URL, url);
     curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER,
                      sends_token ? http->with_token : http->without_token);
     curl_easy_setopt(http->curl, t->request->take ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
-    curl_easy_setopt(http->curl, CURLOPT_RANGE,
-                     t->reached && t->request->size != HUB_UNKNOWN ? range.text : NULL);
+    curl_easy_setopt(http->curl, CURLOPT_RANGE, *range.text ? range.text : NULL);
     curl_easy_setopt(http->curl, CURLOPT_HEADERDATA, t->reply);
     curl_easy_setopt(http->curl, CURLOPT_WRITEDATA, t);
     hub_reply_reset(t->reply);
@@ -205,7 +227,14 @@ static outcome exchange(hub_http *http, const char *url, transfer *t)
         return explain_fault(http, code, origin.text, t->err);
     if (is_success(t->reply))
         return DONE;
-    hub_reply_explain(t->reply, *http->settings->token.text, t->err);
+    if (t->reply->status / 100 == 4 && !hub_reply_is_transient(t->reply) &&
+        !*t->reply->error_code && strcasecmp(origin.text, home.text) != 0)
+        hub_error_set(t->err,
+                      "the file store at %s, where the server sent us, answered %" PRIu64
+                      "; check that the network allows it, and run this again",
+                      origin.text, t->reply->status);
+    else
+        hub_reply_explain(t->reply, *http->settings->token.text, t->err);
     return t->reply->status / 100 == 3        ? REDIRECTED
            : hub_reply_is_transient(t->reply) ? TRY_AGAIN
                                               : FAILED;
@@ -248,10 +277,11 @@ static outcome follow(hub_http *http, transfer *t)
 static bool pause_before_retry(const hub_reply *reply, unsigned failures, tandem_error *err)
 {
     uint64_t ms = failures ? (uint64_t)FIRST_PAUSE_MS << (failures - 1) : 0;
-    if (reply->retry_after_s != HUB_UNKNOWN) {
-        if (reply->retry_after_s > MAX_RETRY_AFTER_S)
-            return hub_fail(err, "%s, in %" PRIu64 " s", err->message, reply->retry_after_s);
-        ms = reply->retry_after_s * 1000;
+    uint64_t wait_s = hub_reply_wait_s(reply);
+    if (wait_s != HUB_UNKNOWN) {
+        if (wait_s > MAX_WAIT_S)
+            return hub_fail(err, "%s, in %" PRIu64 " s", err->message, wait_s);
+        ms = wait_s * 1000;
     }
     if (ms >= 2000)
         hub_progress_say("%.*s; trying again in %" PRIu64 " s", (int)strcspn(err->message, ";"),
@@ -260,19 +290,25 @@ static bool pause_before_retry(const hub_reply *reply, unsigned failures, tandem
     return true;
 }
 
+/* A reply that ends before all that is wanted, whether it broke off or its range was bounded, is
+ * followed at once by a request for more. Only one that brings nothing new counts as a failure. */
 bool hub_http_fetch(hub_http *http, const hub_request *request, hub_reply *reply, tandem_error *err)
 {
-    transfer t = {.request = request, .reply = reply, .reached = request->from, .err = err};
+    transfer t = {.request = request,
+                  .reply = reply,
+                  .reached = request->from,
+                  .end = request->end ? request->end : request->size,
+                  .err = err};
     for (unsigned failures = 0;;) {
         uint64_t before = t.reached;
         outcome result = follow(http, &t);
         if (request->size != HUB_UNKNOWN && result != FAILED) {
-            if (t.reached == request->size)
+            if (t.reached == t.end)
                 return true;
             if (result == DONE)
                 hub_error_set(
                     err, "cut short: expected %" PRIu64 " bytes, got %" PRIu64 "; run this again",
-                    request->size, t.reached);
+                    t.end, t.reached);
             result = TRY_AGAIN;
         }
         if (result != TRY_AGAIN)

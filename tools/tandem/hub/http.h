@@ -26,6 +26,8 @@ typedef struct hub_request {
      * the server starts again. NULL makes a HEAD request. */
     bool (*take)(void *context, uint64_t at, const char *data, size_t size, tandem_error *err);
     void *context;
+
+    uint64_t end; /* of the bytes that are wanted, if the size is known; 0 for the file's end */
 } hub_request;
 
 /* For HEAD, `linked_etag` and `linked_size` describe the file, whichever reply gave them. */

@@ -5,6 +5,7 @@
 
 #include "hub/choose.h"
 #include "hub/download.h"
+#include "hub/preview.h"
 #include "hub/progress.h"
 
 #define LIST_RETRIES 3
@@ -13,6 +14,7 @@ typedef struct search {
     const hub_name *name;
     hub_need need;
     hub_cache cache;
+    tandem_model **headers; /* if set, receives the model in place of a download of its weights */
 } search;
 
 typedef enum finding {
@@ -56,7 +58,7 @@ static finding look_in_snapshot(const search *s, const char *commit, hub_text *p
             *choice.entry.text ? !choice.is_second_best : knows_side_files(s, commit, listing);
         found = is_settled ? SETTLED : USABLE;
     }
-    json_decref(choice.files);
+    hub_choice_free(&choice);
     json_decref(listing);
     return found;
 }
@@ -81,6 +83,32 @@ static finding look_in_cache(const search *s, hub_text *path, tandem_error *why)
     return found;
 }
 
+/* A model that is not supported is always refused. Any other fault only spares a large download:
+ * a small one goes ahead, and whoever opens the model judges files whose checksums are right. */
+static bool download_weights(const search *s, const hub_download *d, json_t *listing,
+                             hub_choice *choice, tandem_error *err)
+{
+    if (s->need == HUB_NEED_TEXT)
+        return hub_download_files(d, choice->weights, NULL, err);
+    tandem_model *model;
+    if (!hub_preview(d, choice, !s->headers, &model, err))
+        return false;
+    if (!model && err->status == TANDEM_E_UNSUPPORTED) {
+        hub_suggest_others(listing, choice, err);
+        return false;
+    }
+    if (s->headers) {
+        *s->headers = model;
+        return model != NULL;
+    }
+    if (!model) {
+        tandem_error objection = *err;
+        return hub_download_files(d, choice->weights, &objection, err);
+    }
+    tandem_model_close(model);
+    return hub_download_files(d, choice->weights, NULL, err);
+}
+
 /* The revision moves last, so an update that fails leaves the old model in use. */
 static bool download(const search *s, const hub_download *d, json_t *listing, hub_text *path,
                      tandem_error *err)
@@ -88,12 +116,12 @@ static bool download(const search *s, const hub_download *d, json_t *listing, hu
     const char *commit = d->commit.text;
     hub_choice choice;
     bool done = hub_choose(listing, s->name->quant, s->need != HUB_NEED_TEXT, &choice, err) &&
-                hub_download_files(d, choice.files, err) &&
+                hub_download_files(d, choice.others, NULL, err) &&
                 add_shards(s, commit, listing, &choice, err) &&
-                hub_download_files(d, choice.files, err);
-    json_decref(choice.files);
-    if (!done)
-        return false;
+                download_weights(s, d, listing, &choice, err);
+    hub_choice_free(&choice);
+    if (!done || s->headers)
+        return done;
     for (const char *const *file = hub_side_files; *file && !*choice.entry.text; file++) {
         if (!json_object_get(listing, *file))
             hub_cache_mark_absent(&s->cache, commit, *file);
@@ -124,12 +152,13 @@ static bool ask_server(const search *s, const hub_settings *settings, bool has_s
     return done;
 }
 
-bool hub_get(const hub_name *name, hub_need need, hub_text *path, tandem_error *err)
+static bool get(const hub_name *name, hub_need need, tandem_model **headers, hub_text *path,
+                tandem_error *err)
 {
     hub_settings settings;
     if (!hub_settings_read(&settings, err))
         return false;
-    search s = {name, need, hub_cache_of(settings.cache.text, name)};
+    search s = {name, need, hub_cache_of(settings.cache.text, name), headers};
     tandem_error why;
     finding found = look_in_cache(&s, path, &why);
     if (settings.is_offline)
@@ -140,4 +169,15 @@ bool hub_get(const hub_name *name, hub_need need, hub_text *path, tandem_error *
     if (need == HUB_NEED_LATEST)
         return ask_server(&s, &settings, false, path, err);
     return found == SETTLED || ask_server(&s, &settings, found, path, err);
+}
+
+bool hub_get(const hub_name *name, hub_need need, hub_text *path, tandem_error *err)
+{
+    return get(name, need, NULL, path, err);
+}
+
+bool hub_get_headers(const hub_name *name, tandem_model **model, hub_text *path, tandem_error *err)
+{
+    *model = NULL;
+    return get(name, HUB_NEED_MODEL, model, path, err);
 }

@@ -11,6 +11,7 @@
 /* A number that is absent or malformed is HUB_UNKNOWN, and such a text is empty. */
 typedef struct hub_reply {
     uint64_t status, length, retry_after_s;
+    uint64_t quota_reset_s; /* until every quota that RateLimit shows as used up is renewed */
     uint64_t range_start, range_total;
     char etag[80]; /* without quotes */
 
@@ -28,6 +29,9 @@ void hub_reply_read_line(hub_reply *reply, const char *line, size_t length);
 
 /* Whether the same request may succeed later. */
 bool hub_reply_is_transient(const hub_reply *reply);
+
+/* How long the server asks to be left alone after this reply; HUB_UNKNOWN if it does not say. */
+uint64_t hub_reply_wait_s(const hub_reply *reply);
 
 /* Fills `err` with the cause of a refusal, and its remedy. */
 void hub_reply_explain(const hub_reply *reply, bool sent_token, tandem_error *err);

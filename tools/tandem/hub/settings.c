@@ -64,6 +64,8 @@ static bool read_endpoint(hub_text *out, tandem_error *err)
 /* No message repeats the token. */
 static bool read_token(const char *home, hub_text *out, tandem_error *err)
 {
+    if (is_true(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "")))
+        return true;
     hub_text raw = hub_format("%s", variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN", "")));
     hub_text source = hub_format("HF_TOKEN");
     if (!*raw.text) {

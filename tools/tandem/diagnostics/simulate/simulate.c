@@ -54,7 +54,7 @@ static int load_model(simulation *s)
     const tandem_engine_params *params = &o->engine.params;
     tandem_error err;
     if (!sim_model_by_name(o->model, &s->model)) {
-        tandem_model *model = cli_model_open(o->model);
+        tandem_model *model = cli_model_open_headers(o->model);
         if (!model)
             return cli_fail(CLI_FAILED, "--model takes llama-2-7b, llama-3.1-8b or a model's path");
         tandem_status status = sim_model_of(model, params->quantize, &s->model, &err);
