@@ -32,21 +32,40 @@ struct srv_generation {
     size_t reply_count, open_replies;
     srv_usage usage;
 
-    srv_client *client;
-    double watched; /* when the socket was last looked at */
+    srv_client *client; /* NULL unless it goes through the relay */
+    double watched;     /* when the socket was last looked at */
 };
+
+srv_generation *srv_generation_read(const srv_protocol *protocol, const srv_served *served,
+                                    cli_text body, srv_fault *fault)
+{
+    srv_generation *g = cli_calloc(1, sizeof(*g));
+    g->protocol = protocol;
+    srv_request *request = &g->request;
+    g->writer = protocol->open(served, body, request, fault);
+    if (!g->writer || !srv_request_check_lengths(request, served->context, fault)) {
+        srv_generation_destroy(g);
+        return NULL;
+    }
+    srv_request_set_salt(request, 0);
+    g->reply_count = g->open_replies = request->prompt_count * request->replies_per_prompt;
+    g->replies = cli_calloc(g->reply_count, sizeof(reply));
+    for (size_t i = 0; i < request->prompt_count; i++)
+        g->usage.prompt += (json_int_t)request->prompts[i].count;
+    return g;
+}
 
 srv_generation *srv_generation_start(const srv_protocol *protocol, const srv_served *served,
                                      srv_relay *relay, cli_text body, srv_client *client,
                                      srv_fault *fault)
 {
-    srv_generation *g = cli_calloc(1, sizeof(*g));
-    *g = (srv_generation){.protocol = protocol, .client = client};
+    srv_generation *g = srv_generation_read(protocol, served, body, fault);
+    if (!g)
+        return NULL;
     srv_request *request = &g->request;
-    g->writer = protocol->open(served, body, request, fault);
+    g->client = client;
     srv_request_set_salt(request, client->key_number);
-    if (g->writer && srv_request_check_lengths(request, served->context, fault) &&
-        srv_account_take(&client->account, srv_request_bytes(request, served->context), fault))
+    if (srv_account_take(&client->account, srv_request_bytes(request, served->context), fault))
         g->subscription = srv_subscription_start(relay, request, &client->account, fault);
     if (!g->subscription) {
         srv_generation_destroy(g);
@@ -54,12 +73,13 @@ srv_generation *srv_generation_start(const srv_protocol *protocol, const srv_ser
     }
 
     /* The tree may be many times the size of the body, and the queue long. */
-    json_object_clear(request->body);
-    g->reply_count = g->open_replies = request->prompt_count * request->replies_per_prompt;
-    g->replies = cli_calloc(g->reply_count, sizeof(reply));
-    for (size_t i = 0; i < request->prompt_count; i++)
-        g->usage.prompt += (json_int_t)request->prompts[i].count;
+    json_object_clear(g->request.body);
     return g;
+}
+
+srv_request *srv_generation_request(srv_generation *generation)
+{
+    return &generation->request;
 }
 
 void srv_generation_destroy(srv_generation *generation)
@@ -178,7 +198,7 @@ static void take_token(const outlet *to, const tandem_event *token)
         return;
     }
 
-    if (!g->request.is_streamed &&
+    if (g->client && !g->request.is_streamed &&
         !srv_account_take_for_reply(&g->client->account, gathered_bytes(g, r, to->reply, token),
                                     to->fault))
         return;
@@ -196,6 +216,12 @@ static void take_token(const outlet *to, const tandem_event *token)
     emit(to, (srv_event){.kind = SRV_EVENT_END, .ending = ending_of(g, r, token->finish)});
     if (--g->open_replies == 0)
         emit(to, (srv_event){.kind = SRV_EVENT_USAGE, .usage = g->usage});
+}
+
+void srv_generation_take(srv_generation *generation, size_t reply_index, const tandem_event *event,
+                         cli_text *out, srv_fault *fault)
+{
+    take_token(&(outlet){generation, reply_index, out, fault}, event);
 }
 
 static void watch_client(srv_generation *g, srv_fault *fault)
@@ -217,7 +243,7 @@ static void take_tokens(srv_generation *g, cli_text *out, srv_fault *fault)
     while (token) {
         srv_token *next = token->next;
         if (!fault->status)
-            take_token(&(outlet){g, token->reply, out, fault}, &token->event);
+            srv_generation_take(g, token->reply, &token->event, out, fault);
         free(token);
         token = next;
     }

@@ -26,4 +26,15 @@ bool srv_generation_stream(srv_generation *generation, cli_text *out, srv_fault 
 
 srv_usage srv_generation_usage(const srv_generation *generation);
 
+/* For a caller that drives the engine itself, as a batch does, and so needs no relay and never
+ * waits. This reads the body and queues nothing; NULL after a fault. The caller submits the
+ * srv_reply_params() of each of the request's replies, and passes on their events. */
+srv_generation *srv_generation_read(const srv_protocol *protocol, const srv_served *served,
+                                    cli_text body, srv_fault *fault);
+srv_request *srv_generation_request(srv_generation *generation);
+
+/* Appends what the event makes ready: unless it is streamed, the whole response at the last. */
+void srv_generation_take(srv_generation *generation, size_t reply_index, const tandem_event *event,
+                         cli_text *out, srv_fault *fault);
+
 #endif

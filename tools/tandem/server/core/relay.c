@@ -217,6 +217,16 @@ static bool admit(srv_relay *relay, size_t count, srv_fault *fault)
                                 "%zu requests are waiting already; try again later", waiting);
 }
 
+tandem_request_params srv_reply_params(const srv_request *request, size_t index)
+{
+    tandem_request_params params = request->params;
+    params.prompt = request->prompts[index / request->replies_per_prompt].ids;
+    params.prompt_len = request->prompts[index / request->replies_per_prompt].count;
+    params.seed += index % request->replies_per_prompt * SEED_STEP;
+    params.grammar = request->grammar;
+    return params;
+}
+
 /* Unlocked while the engine takes it, since a grammar may be slow to compile. */
 static bool submit(srv_subscription *subscription, const srv_request *request, size_t index,
                    srv_fault *fault)
@@ -225,11 +235,7 @@ static bool submit(srv_subscription *subscription, const srv_request *request, s
     reply_state *s = &subscription->replies[index];
     s->subscription = subscription;
     s->latest = srv_seconds();
-    tandem_request_params params = request->params;
-    params.prompt = request->prompts[index / request->replies_per_prompt].ids;
-    params.prompt_len = request->prompts[index / request->replies_per_prompt].count;
-    params.seed += index % request->replies_per_prompt * SEED_STEP;
-    params.grammar = request->grammar;
+    tandem_request_params params = srv_reply_params(request, index);
     params.user = s;
     tandem_request_id id;
     tandem_error err;

@@ -29,6 +29,9 @@ void srv_relay_stop(srv_relay *relay);
 /* Whether the engine still has events to give. */
 bool srv_relay_is_open(srv_relay *relay);
 
+/* What the engine is given for one of a request's replies. It points into the request. */
+tandem_request_params srv_reply_params(const srv_request *request, size_t index);
+
 /* NULL after a fault, which is a 429 if the queue is full. Tokens that wait to be taken are charged
  * to the account. */
 srv_subscription *srv_subscription_start(srv_relay *relay, const srv_request *request,

@@ -105,6 +105,9 @@ bool srv_request_check_lengths(const srv_request *request, uint32_t context, srv
 
 void srv_request_set_salt(srv_request *request, size_t key_number)
 {
+    if (key_number == 0 && !request->cache_salt)
+        return;
+    request->prefix_salt.size = 0;
     srv_print(&request->prefix_salt, "%zu:%s", key_number,
               request->cache_salt ? request->cache_salt : "");
     request->params.prefix_salt = request->prefix_salt.data;
