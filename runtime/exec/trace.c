@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/arith.h"
@@ -20,8 +21,11 @@ struct td_trace {
 static bool holds_something_else(const char *path)
 {
     td_file *file;
-    if (td_file_open(path, &file, NULL))
-        return false;
+    if (td_file_open(path, &file, NULL)) {
+        /* A file that cannot be read may hold anything, and so may a disk. */
+        struct stat info;
+        return stat(path, &info) == 0 && (S_ISREG(info.st_mode) || S_ISBLK(info.st_mode));
+    }
     char start[sizeof(OPENING)] = {0};
     bool is_other = file->size > 0 && (td_file_read(file, 0, start, sizeof(start) - 1, NULL) ||
                                        strcmp(start, OPENING) != 0);

@@ -29,15 +29,17 @@ target_link_libraries(td_diagnostics PUBLIC td_common td_internal)
 list(FILTER sources INCLUDE REGEX "/(conform|report)/[^/]*$")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Wno-missing-field-initializers)
 
-td_check_includes(tools/tandem/cli USES tools/tandem/common tools/tandem/hub)
+add_subdirectory(server)
+
+td_check_includes(tools/tandem/cli USES tools/tandem/common tools/tandem/hub
+    tools/tandem/server/core tools/tandem/server/openai)
 file(GLOB sources CONFIGURE_DEPENDS cli/*.c)
 if(NOT TANDEM_DOWNLOADER)
     list(FILTER sources EXCLUDE REGEX "/pull.c$")
 endif()
 add_executable(tandem_command ${sources})
-target_link_libraries(tandem_command PRIVATE td_diagnostics PkgConfig::EDIT)
+target_link_libraries(tandem_command PRIVATE td_diagnostics td_protocols PkgConfig::EDIT)
 if(TANDEM_SERVER)
-    add_subdirectory(server)
     target_link_libraries(tandem_command PRIVATE td_server)
 endif()
 set_target_properties(tandem_command PROPERTIES

@@ -37,13 +37,22 @@ static bool tokenize(cli_request *request, const char *text, size_t length)
                                             &request->prompt.tokens, &request->err) == TANDEM_OK);
 }
 
-/* From the chat request in request->json. */
-static bool render(cli_request *request)
+bool cli_request_can_render(cli_request *request)
 {
     if (request->options->raw)
         return cli_refuse(
             &request->err,
             "\"messages\" need a chat template; leave out --raw, or give a \"prompt\"");
+    if (!request->template->chat)
+        request->err = request->template->absence;
+    return request->template->chat != NULL;
+}
+
+/* From the chat request in request->json. */
+static bool render(cli_request *request)
+{
+    if (!cli_request_can_render(request))
+        return false;
     if (cli_template_drops_tools(request->template, request->json))
         return cli_refuse(&request->err,
                           "the chat template has no place for \"tools\"; leave them out, or "
@@ -124,19 +133,17 @@ static bool is_for_template(const char *key)
                                                "enable_thinking", NULL});
 }
 
-static bool read_messages(cli_request *request, json_t *messages)
+void cli_add_system(const cli_options *options, json_t *messages)
 {
     const char *role = json_string_value(json_object_get(json_array_get(messages, 0), "role"));
-    const char *system = request->options->system;
+    const char *system = options->system;
     if (system && role && !is_among(role, (const char *const[]){"system", "developer", NULL}) &&
         json_array_insert_new(messages, 0,
                               json_pack("{ssss}", "role", "system", "content", system)))
         cli_out_of_memory();
-    return render(request);
 }
 
-/* Fields that label a request, or that have the one value that asks for nothing. */
-static bool is_harmless(const char *key, const json_t *value)
+bool cli_is_label(const char *key, const json_t *value)
 {
     static const char *const labels[] = {"model",  "user",           "id", "custom_id", "metadata",
                                          "stream", "stream_options", NULL};
@@ -148,12 +155,29 @@ static bool is_harmless(const char *key, const json_t *value)
            (strcmp(key, "echo") == 0 && json_is_false(value));
 }
 
+json_t *cli_without_labels(json_t *line)
+{
+    json_t *copy = json_copy(line), *value;
+    if (!copy)
+        cli_out_of_memory();
+    const char *key;
+    json_object_foreach (line, key, value) {
+        if (json_is_null(value) || cli_is_label(key, value))
+            json_object_del(copy, key);
+    }
+    return copy;
+}
+
+bool cli_is_plain_field(const char *key, const json_t *value)
+{
+    return is_among(key, (const char *const[]){"prompt", "messages", "logprobs", "top_logprobs",
+                                               NULL}) ||
+           is_for_template(key) || cli_sampling_has(key) || cli_is_label(key, value);
+}
+
 static bool read_field(cli_request *request, const char *key, json_t *value)
 {
     tandem_request_params *p = &request->params;
-    if ((strcmp(key, "n") == 0 || strcmp(key, "best_of") == 0) && !is_harmless(key, value))
-        return cli_refuse(&request->err, "\"%s\" must be 1; for more replies, repeat the line",
-                          key);
     if (strcmp(key, "logprobs") == 0 && json_is_boolean(value)) {
         if (!json_is_number(json_object_get(request->json, "top_logprobs")))
             p->logprobs = json_is_true(value);
@@ -163,22 +187,14 @@ static bool read_field(cli_request *request, const char *key, json_t *value)
         return cli_read_count(key, value, 0, &p->logprobs, &request->err);
     if (cli_sampling_has(key))
         return cli_sampling_read(p, &request->lists, key, value, &request->err);
-    return is_harmless(key, value) ||
+    return cli_is_label(key, value) ||
            cli_refuse(&request->err,
                       "the field \"%.100s\" is not supported; remove it, or check its spelling",
                       key);
 }
 
-bool cli_request_from_line(cli_request *request, cli_text line)
+bool cli_request_from_json(cli_request *request)
 {
-    json_error_t fault;
-    request->json =
-        json_loadb(line.data, line.size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &fault);
-    if (!request->json)
-        return cli_refuse(&request->err,
-                          "bad JSON at column %d (%s); write one UTF-8 object on each line",
-                          fault.column, fault.text);
-
     const char *key, *template_key = NULL;
     json_t *value, *prompt = NULL, *messages = NULL;
     json_object_foreach (request->json, key, value) {
@@ -199,5 +215,6 @@ bool cli_request_from_line(cli_request *request, cli_text line)
     if (!prompt == !messages)
         return cli_refuse(&request->err,
                           "a line must be an object with either \"prompt\" or \"messages\"");
-    return prompt ? read_prompt(request, prompt) : read_messages(request, messages);
+    cli_add_system(request->options, messages);
+    return prompt ? read_prompt(request, prompt) : render(request);
 }

@@ -26,9 +26,24 @@ typedef struct cli_request {
 cli_request cli_request_start(const tandem_model *model, const cli_template *template,
                               const cli_options *options);
 bool cli_request_from_prompt(cli_request *request, cli_text prompt);
-bool cli_request_from_line(cli_request *request, cli_text line);
+bool cli_request_from_json(cli_request *request); /* the plain line of a batch in `json` */
 bool cli_request_from_messages(cli_request *request, json_t *messages);
 void cli_request_free(cli_request *request);
+
+/* False, with `err`, if there is no chat template to use. */
+bool cli_request_can_render(cli_request *request);
+
+/* Whether cli_request_from_json() reads this field. */
+bool cli_is_plain_field(const char *key, const json_t *value);
+
+/* Whether the field only labels a request, or has the one value that asks for nothing. */
+bool cli_is_label(const char *key, const json_t *value);
+
+/* A shallow copy of an object, without its labels and its nulls. */
+json_t *cli_without_labels(json_t *line);
+
+/* Puts the message of --system before messages that start with none. `messages` may be NULL. */
+void cli_add_system(const cli_options *options, json_t *messages);
 
 /* Whether prompts are continued as they are: with --raw, or for a model that has no template. */
 bool cli_is_raw(const cli_template *template, const cli_options *options);

@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <jansson.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -46,8 +47,10 @@ static const char *store_seed(const cli_flag *flag, const char *value, void *fie
 
 /* clang-format off */
 static const cli_flag flags[] = {
-    {"--prompt", "TEXT", cli_store_text, AT(prompt), 0, 0, "the prompt; also -p"},
+    {"--prompt", "TEXT", cli_store_text, AT(prompt), 0, 0, "the prompt, after any piped text; also -p"},
     {"--input", "FILE", cli_store_text, AT(input), 0, 0, "a batch in JSON Lines; - is stdin"},
+    {"--output", "FILE", cli_store_text, AT(output), 0, 0,
+     "append the batch's results here, and do only what it lacks"},
     {"--raw", NULL, cli_store_switch, AT(raw), 0, 0, "continue the prompt, with no chat template"},
     {"--system", "TEXT", store_system, AT(system), 0, 0, "the system message, unless one is given"},
     {"--chat-template-kwargs", "JSON", cli_store_json_object, AT(template_variables), 0, 0,
@@ -79,6 +82,10 @@ static const char *find_conflict(const cli_options *o)
 {
     if (o->prompt && o->input)
         return "give -p or --input, not both";
+    if (o->output && !o->input)
+        return "--output is for a batch; add --input, or redirect stdout";
+    if (o->output && strcmp(o->output, "-") == 0)
+        return "--output takes a file; leave it out to write to stdout";
     if (o->raw && o->engine.chat_template)
         return "give --raw or --chat-template, not both";
     if (o->raw && (o->system || o->template_variables))
@@ -90,14 +97,38 @@ static const char *find_conflict(const cli_options *o)
     return NULL;
 }
 
+/* A flag that was not given has left NAN, or UINT32_MAX. */
+static void settle_sampling(cli_options *o)
+{
+    tandem_request_params *p = &o->request;
+    o->has_temperature = !isnan(p->temperature);
+    o->has_top_k = p->top_k != UINT32_MAX;
+    o->has_top_p = !isnan(p->top_p);
+    o->has_min_p = !isnan(p->min_p);
+    if (!o->has_temperature)
+        p->temperature = 0;
+    if (!o->has_top_k)
+        p->top_k = 0;
+    if (!o->has_top_p)
+        p->top_p = 1;
+    if (!o->has_min_p)
+        p->min_p = 0;
+    if (p->top_p == 0) /* in the API a zero asks for the default */
+        p->top_p = FLT_MIN;
+}
+
 bool cli_run_parse(const cli_command *command, int argc, char **argv, cli_options *out, int *status)
 {
-    *out = (cli_options){.request = {.size = sizeof(out->request), .stop = out->stops, .top_p = 1}};
+    *out = (cli_options){.request = {.size = sizeof(out->request),
+                                     .stop = out->stops,
+                                     .temperature = NAN,
+                                     .top_k = UINT32_MAX,
+                                     .top_p = NAN,
+                                     .min_p = NAN}};
     cli_flag_group groups[] = {{flags, out}, cli_engine_flags(&out->engine), {0}};
     if (!cli_parse(command, groups, argc, argv, &out->model, status))
         return false;
-    if (out->request.top_p == 0) /* in the API a zero asks for the default */
-        out->request.top_p = FLT_MIN;
+    settle_sampling(out);
     const char *conflict = find_conflict(out);
     if (conflict)
         return !cli_fail(CLI_USAGE, "%s", conflict);

@@ -8,8 +8,9 @@
 typedef struct cli_options {
     const char *model;
     cli_engine_options engine;
-    const char *prompt, *input, *system, *template_variables, *stats;
-    bool json, raw, has_seed;
+    const char *prompt, *input, *output, *system, *template_variables, *stats;
+    bool json, raw;
+    bool has_seed, has_temperature, has_top_k, has_top_p, has_min_p; /* the flag was given */
     tandem_request_params request; /* what a line of a batch starts from */
     const char *stops[TANDEM_MAX_STOPS];
 } cli_options;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/cli.h"
+#include "common/output.h"
 
 #define AT(field) offsetof(cli_engine_options, field)
 
@@ -67,6 +68,9 @@ bool cli_engine_settle(cli_engine_options *options)
     tandem_engine_params *params = &options->params;
     if (options->max_token_gap && !store_gap(options))
         return !cli_fail(CLI_USAGE, "--max-token-gap takes a time such as 500ms or 2s, or none");
+
+    if (!cli_output_check_unshared("--trace", params->trace_path))
+        return false;
 
     /* In the API a zero asks for the default, so a pool of zero is translated. */
     if (params->host_kv_tokens == 0 && (!params->schedule || strcmp(params->schedule, "auto") == 0))

@@ -10,6 +10,8 @@
 #include "common/cli.h"
 
 #define MAX_INPUT_BYTES ((size_t)4 << 30)
+#define BLOCK_BYTES (1 << 15)
+#define NOT_TEXT "it is not UTF-8 text, nor whole UTF-16 with a byte-order mark; save it as UTF-8"
 
 void cli_text_append(cli_text *text, const char *data, size_t size)
 {
@@ -29,20 +31,6 @@ size_t cli_bom_bytes(const char *data, size_t size)
     return starts_with(data, size, "\xef\xbb\xbf") ? 3 : 0;
 }
 
-static bool convert_utf16(cli_text *text)
-{
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
-    if ((intptr_t)converter == -1)
-        return false;
-    size_t in_left = text->size, capacity = text->size / 2 * 3, out_left = capacity;
-    char *converted = cli_calloc(capacity + 1, 1), *in = text->data, *out = converted;
-    bool is_whole = iconv(converter, &in, &in_left, &out, &out_left) != (size_t)-1;
-    iconv_close(converter);
-    free(text->data);
-    *text = (cli_text){converted, capacity - out_left};
-    return is_whole;
-}
-
 static void unify_line_ends(cli_text *text)
 {
     bool has_lf = memchr(text->data, '\n', text->size) != NULL;
@@ -56,33 +44,87 @@ static void unify_line_ends(cli_text *text)
     text->data[size] = '\0';
 }
 
-/* ASCII in UTF-16 has a NUL for every other byte. */
-static bool looks_wide(const cli_text *text)
+static bool is_gzip(const char *data, size_t size)
 {
-    const char *c = text->data;
-    return text->size >= 4 && !c[0] != !c[1] && !c[0] == !c[2] && !c[1] == !c[3];
+    return starts_with(data, size, "\x1f\x8b");
+}
+
+static bool has_utf16_mark(const char *data, size_t size)
+{
+    return starts_with(data, size, "\xff\xfe") || starts_with(data, size, "\xfe\xff");
+}
+
+/* ASCII in UTF-16 has a NUL for every other byte. */
+static bool looks_wide(const char *c, size_t size)
+{
+    return size >= 4 && !c[0] != !c[1] && !c[0] == !c[2] && !c[1] == !c[3];
+}
+
+bool cli_may_be_utf8(const char *data, size_t size)
+{
+    return !is_gzip(data, size) && !has_utf16_mark(data, size) && !looks_wide(data, size);
+}
+
+/* `block` has the first `size` bytes already. Without a converter they are copied as they are. */
+static const char *copy_blocks(FILE *from, FILE *to, const iconv_t *converter, char *block,
+                               size_t size)
+{
+    char converted[BLOCK_BYTES / 2 * 3];
+    for (size_t total = 0, got = size; got > 0; size += got) {
+        if ((total += got) > MAX_INPUT_BYTES)
+            return "it is over 4 GiB; split it";
+        const char *data = block;
+        size_t length = size;
+        char *rest = block, *end = converted;
+        if (converter) {
+            size_t room = sizeof(converted);
+            if (iconv(*converter, &rest, &size, &end, &room) == (size_t)-1 && errno != EINVAL)
+                return NOT_TEXT;
+            data = converted;
+            length = sizeof(converted) - room;
+        } else {
+            size = 0;
+        }
+        if (total == got && looks_wide(data, length))
+            return NOT_TEXT;
+        if (fwrite(data, 1, length, to) < length)
+            return strerror(errno);
+        memmove(block, rest, size); /* the start of a character that the next block ends */
+        got = feof(from) ? 0 : fread(block + size, 1, BLOCK_BYTES - size, from);
+    }
+    if (ferror(from) || fflush(to) != 0)
+        return strerror(errno);
+    return size ? NOT_TEXT : NULL;
+}
+
+const char *cli_copy_as_utf8(FILE *from, FILE *to)
+{
+    char block[BLOCK_BYTES];
+    size_t size = fread(block, 1, sizeof(block), from);
+    if (is_gzip(block, size))
+        return "it is a gzip file; unpack it first";
+    if (!has_utf16_mark(block, size))
+        return copy_blocks(from, to, NULL, block, size);
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    if ((intptr_t)converter == -1)
+        return NOT_TEXT;
+    const char *fault = copy_blocks(from, to, &converter, block, size);
+    iconv_close(converter);
+    return fault;
 }
 
 /* Returns what is wrong, or NULL. */
 static const char *read_all(FILE *file, cli_text *out)
 {
-    char block[1 << 16];
-    cli_text_append(out, "", 0);
-    for (size_t got; (got = fread(block, 1, sizeof(block), file)) > 0;) {
-        if (out->size > MAX_INPUT_BYTES)
-            return "it is over 4 GiB; split it";
-        cli_text_append(out, block, got);
-    }
-    if (ferror(file))
-        return strerror(errno);
-    if (starts_with(out->data, out->size, "\x1f\x8b"))
-        return "it is a gzip file; unpack it first";
-    bool is_utf16 = starts_with(out->data, out->size, "\xff\xfe") ||
-                    starts_with(out->data, out->size, "\xfe\xff");
-    if ((is_utf16 && !convert_utf16(out)) || looks_wide(out))
-        return "it is not UTF-8 text, nor whole UTF-16 with a byte-order mark; save it as UTF-8";
-    unify_line_ends(out);
-    return NULL;
+    FILE *memory = open_memstream(&out->data, &out->size);
+    if (!memory)
+        cli_out_of_memory();
+    const char *fault = cli_copy_as_utf8(file, memory);
+    if (fclose(memory) != 0 || !out->data)
+        cli_out_of_memory();
+    if (!fault)
+        unify_line_ends(out);
+    return fault;
 }
 
 bool cli_read_text(const char *path, cli_text *out)

@@ -35,12 +35,9 @@ void cli_result_add(cli_result *result, const tandem_event *event)
 
 void cli_result_fail(cli_result *result, const char *message)
 {
-    size_t size = strlen(message) + 32;
-    result->error = cli_calloc(size, 1);
-    if (result->line)
-        snprintf(result->error, size, "line %zu: %s", result->line, message);
-    else
-        snprintf(result->error, size, "%s", message);
+    result->error = strdup(message);
+    if (!result->error)
+        cli_out_of_memory();
     cli_name_flags(result->error);
 }
 
@@ -68,18 +65,25 @@ void cli_print_json(json_t *value, FILE *to)
     json_decref(value);
 }
 
+json_t *cli_result_json(const cli_result *result)
+{
+    json_t *json = result->error
+                       ? json_pack("{so}", "error", cli_json_text(result->error))
+                       : json_pack("{ss%sOsssO*}", "text", result->text.data, result->text.size,
+                                   "tokens", result->tokens, "finish_reason", result->finish_reason,
+                                   "logprobs", result->logprobs);
+    if (!json)
+        cli_out_of_memory();
+    return json;
+}
+
 void cli_result_print(const cli_result *result, size_t index)
 {
-    json_int_t number = (json_int_t)index;
-    if (result->error) {
-        cli_print_json(json_pack("{sIso}", "index", number, "error", cli_json_text(result->error)),
-                       stdout);
-        return;
-    }
-    cli_print_json(json_pack("{sIss%sOsssO*}", "index", number, "text", result->text.data,
-                             result->text.size, "tokens", result->tokens, "finish_reason",
-                             result->finish_reason, "logprobs", result->logprobs),
-                   stdout);
+    json_t *line = json_pack("{sI}", "index", (json_int_t)index), *rest = cli_result_json(result);
+    if (json_object_update(line, rest) != 0)
+        cli_out_of_memory();
+    json_decref(rest);
+    cli_print_json(line, stdout);
 }
 
 void cli_result_free(cli_result *result)

@@ -9,7 +9,6 @@
 
 /* Zero is a result with nothing in it yet. */
 typedef struct cli_result {
-    size_t line;          /* of the batch; 0 for a single prompt */
     tandem_request_id id; /* while it is with the engine */
     cli_text text;
     json_t *tokens, *logprobs;
@@ -19,6 +18,7 @@ typedef struct cli_result {
 
 void cli_result_add(cli_result *result, const tandem_event *event);
 void cli_result_fail(cli_result *result, const char *message);
+json_t *cli_result_json(const cli_result *result); /* of one that has ended */
 void cli_result_print(const cli_result *result, size_t index);
 void cli_result_free(cli_result *result);
 

@@ -1,70 +1,24 @@
 #include "common/stats.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "common/cli.h"
+#include "common/output.h"
 #include "common/result.h"
 
-static bool is_same_file(const struct stat *a, const struct stat *b)
+FILE *cli_stats_open(const char *path, const char *trace_path)
 {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-static bool names_file(const char *path, const struct stat *file)
-{
-    struct stat info;
-    return path && stat(path, &info) == 0 && is_same_file(&info, file);
-}
-
-static bool ends_with(const char *text, const char *end)
-{
-    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
-}
-
-/* The batch, the piped text, or what may be one of the model's files. */
-static bool is_an_input(const char *path, const char *model, const char *input)
-{
-    static const char *const model_files[] = {".gguf",       ".safetensors",   ".index.json",
-                                              "config.json", "tokenizer.json", ".jinja"};
-    struct stat info;
-    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode))
-        return false;
-    for (size_t i = 0; i < sizeof(model_files) / sizeof(model_files[0]); i++) {
-        if (ends_with(path, model_files[i]))
-            return true;
-    }
-    return names_file(model, &info) || names_file(input, &info) || names_file("/dev/stdin", &info);
-}
-
-FILE *cli_stats_open(const char *path, const char *model, const char *input)
-{
-    if (is_an_input(path, model, input)) {
-        cli_fail(CLI_FAILED,
-                 "--stats would overwrite %s, an input or model file; name another file", path);
+    static const cli_output_kind kind = {.flag = "--stats",
+                                         .noun = "a run's statistics",
+                                         .opening = "{\"timing\": ",
+                                         .mark = "\"generated_tokens\": ",
+                                         .is_one_line = true};
+    FILE *file = cli_output_open(&kind, path);
+    if (file && !cli_output_check_apart("--stats", path, "--trace", trace_path)) {
+        fclose(file);
         return NULL;
     }
-    FILE *file = fopen(strcmp(path, "-") == 0 ? "/dev/stdout" : path, "a");
-    if (!file)
-        cli_fail(CLI_FAILED, "cannot write %s: %s; give --stats another path", path,
-                 strerror(errno));
     return file;
-}
-
-/* Not if it is where the results or the messages go. */
-static bool should_empty(FILE *file)
-{
-    struct stat info, stream;
-    if (fstat(fileno(file), &info) != 0 || !S_ISREG(info.st_mode))
-        return false;
-    for (int descriptor = STDOUT_FILENO; descriptor <= STDERR_FILENO; descriptor++) {
-        if (fstat(descriptor, &stream) == 0 && is_same_file(&info, &stream))
-            return false;
-    }
-    return true;
 }
 
 static json_t *count(uint64_t value)
@@ -139,10 +93,12 @@ void cli_stats_print(const tandem_stats *s, const char *timing)
 
 bool cli_stats_save(FILE *file, const char *path, json_t *stats)
 {
-    bool written = !should_empty(file) || ftruncate(fileno(file), 0) == 0;
+    if (!cli_output_begin(file, path)) {
+        json_decref(stats);
+        return false;
+    }
     cli_print_json(stats, file);
-    written &= fclose(file) == 0;
-    return written || !cli_fail(CLI_FAILED, "cannot write %s: %s", path, strerror(errno));
+    return cli_output_close(file, path);
 }
 
 bool cli_stats_write(FILE *file, const char *path, tandem_engine *engine)

@@ -11,9 +11,8 @@
 json_t *cli_stats_json(const tandem_stats *stats, const char *timing);
 void cli_stats_print(const tandem_stats *stats, const char *timing);
 
-/* Opens the file without emptying it, so that a wrong path is found before the work and costs
- * nothing. NULL after saying why. */
-FILE *cli_stats_open(const char *path, const char *model, const char *input);
+/* As cli_output_open(). `trace_path` is that of --trace, or NULL. */
+FILE *cli_stats_open(const char *path, const char *trace_path);
 
 /* These replace its contents and close it; the first releases `stats`. False after saying why. */
 bool cli_stats_save(FILE *file, const char *path, json_t *stats);

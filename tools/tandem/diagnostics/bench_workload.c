@@ -142,7 +142,7 @@ int bench_workload(const char *model, tandem_engine_params params,
     FILE *file = NULL;
     int status = sim_workload_load(&options->workload, DEFAULT_REQUESTS, &r->workload);
     if (status == CLI_DONE && options->stats &&
-        !(file = cli_stats_open(options->stats, model, options->workload.name)))
+        !(file = cli_stats_open(options->stats, params.trace_path)))
         status = CLI_FAILED;
     if (status == CLI_DONE)
         status = (r->model = cli_model_open(model)) ? bench(r, params, &file, json) : CLI_FAILED;

@@ -4,6 +4,7 @@
 #include "common/cli.h"
 #include "common/engine_flags.h"
 #include "common/model.h"
+#include "common/output.h"
 #include "engine/model.h"
 #include "engine/report.h"
 
@@ -81,7 +82,7 @@ static int profile_main(int argc, char **argv)
         return status;
     if (engine.params.profile_path)
         return cli_fail(CLI_USAGE, "--profile reads a profile; to write one, use --output");
-    if (!cli_engine_settle(&engine))
+    if (!cli_engine_settle(&engine) || !cli_output_check_unshared("--output", output))
         return CLI_USAGE;
     tandem_model *model = cli_model_open(name);
     if (!model)

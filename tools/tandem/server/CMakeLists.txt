@@ -1,14 +1,21 @@
-pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71)
-
-# core/ knows neither HTTP nor any protocol, and a protocol knows only core/.
+# core/ knows neither HTTP nor any protocol, and a protocol knows only core/. Batches use both, so
+# they are built even without the server.
 td_check_includes(tools/tandem/server USES tools/tandem/common)
 td_check_includes(tools/tandem/server/core USES tools/tandem/common)
 td_check_includes(tools/tandem/server/openai
     USES tools/tandem/common tools/tandem/server/core)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-add_library(td_server STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/page_template.c)
-target_link_libraries(td_server PUBLIC td_common PkgConfig::MICROHTTPD Threads::Threads)
+file(GLOB sources CONFIGURE_DEPENDS core/*.c openai/*.c)
+add_library(td_protocols STATIC ${sources})
+target_link_libraries(td_protocols PUBLIC td_common Threads::Threads)
 set_source_files_properties(openai/tables.c PROPERTIES COMPILE_OPTIONS -Wno-missing-field-initializers)
+if(NOT TANDEM_SERVER)
+    return()
+endif()
+
+pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71)
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(td_server STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/page_template.c)
+target_link_libraries(td_server PUBLIC td_protocols PkgConfig::MICROHTTPD)
 
 # The page is one file, with its script and its style.
 set(parts page/page.html page/page.css page/page.js)

@@ -20,29 +20,6 @@
 #define CLOSING_SOCKETS 1024 /* those that have been shut down stay open for a moment */
 #define HELD_BODIES 32       /* of the largest size, that may be arriving at once */
 
-/* OWNER/NAME for a model from the hub; else the file's or the folder's own name. */
-static json_t *name_of(const srv_options *o)
-{
-    if (o->name || strncmp(o->model, "hf:", 3) == 0)
-        return cli_json_text(o->name ? o->name : o->model + 3);
-    char path[4096];
-    size_t length = (size_t)snprintf(path, sizeof(path), "%.4095s", o->model);
-    while (length > 1 && path[length - 1] == '/')
-        path[--length] = '\0';
-    if (length > 5 && strcmp(path + length - 5, ".gguf") == 0)
-        path[length - 5] = '\0';
-    return cli_json_text(strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
-}
-
-static bool has_token(const tandem_model *model, const char *text)
-{
-    tandem_tokens tokens;
-    tandem_model_tokenize(model, text, strlen(text), TANDEM_TOKENIZE_NO_BOS, &tokens, NULL);
-    size_t count = tokens.count;
-    tandem_tokens_free(&tokens);
-    return count == 1;
-}
-
 static bool is_still_wanted(void *user, double loaded)
 {
     (void)user, (void)loaded;
@@ -60,11 +37,7 @@ static int load(srv_served *s, const srv_options *o)
     if (!s->template.chat)
         fprintf(stderr, "tandem: warning: only /v1/completions will generate: %s\n",
                 s->template.absence.message);
-    s->form = srv_call_form_of(&s->template, &s->shows_calls);
-    s->can_think = has_token(s->model, SRV_THINK) ||
-                   (s->template.chat && tandem_chat_uses(s->template.chat, "enable_thinking"));
-    s->defaults = (tandem_request_params){.size = sizeof(s->defaults), .temperature = 1};
-    if (tandem_model_sampling(s->model, &s->defaults, &err))
+    if (srv_served_describe(s, &err))
         return cli_fail(CLI_FAILED, "%s", err.message);
     tandem_engine_params params = o->engine.params;
     uint64_t own_budget = srv_own_budget(params.host_memory_bytes);
@@ -163,7 +136,7 @@ static int run(srv_server *server, const srv_options *o)
 {
     if (cli_is_same_file(o->stats, o->api_key_file))
         return cli_fail(CLI_USAGE, "--stats would overwrite the keys; name another file");
-    FILE *stats = o->stats ? cli_stats_open(o->stats, o->model, o->engine.chat_template) : NULL;
+    FILE *stats = o->stats ? cli_stats_open(o->stats, o->engine.params.trace_path) : NULL;
     if (o->stats && !stats)
         return CLI_FAILED;
     signal(SIGPIPE, SIG_IGN); /* the log's reader may leave */
@@ -181,7 +154,7 @@ static int serve_main(int argc, char **argv)
     int status = CLI_USAGE;
     if (!srv_parse_flags(argc, argv, &o, &status))
         return status;
-    json_t *name = name_of(&o);
+    json_t *name = o.name ? cli_json_text(o.name) : srv_served_name(o.model);
     srv_server server = {
         .served = {.name = json_string_value(name), .created = time(NULL)},
         .connections = srv_connections_create(o.max_connections, HELD_BODIES * o.max_body_bytes,

@@ -1,8 +1,7 @@
 #include "diagnostics/conform/command.h"
 
-#include <errno.h>
-
 #include "common/cli.h"
+#include "common/output.h"
 #include "common/result.h"
 #include "diagnostics/conform/report.h"
 
@@ -115,9 +114,13 @@ static void write_command(const options *o, const td_device_info *info, char *te
 
 static int run_suite(const options *o, const conform_suite *suite)
 {
-    FILE *junit = o->junit ? fopen(o->junit, "we") : NULL;
+    static const cli_output_kind kind = {.flag = "--junit",
+                                         .noun = "a report of `tandem conform`",
+                                         .opening = "<?xml ",
+                                         .mark = "name=\"command\" value=\"tandem conform "};
+    FILE *junit = o->junit ? cli_output_open(&kind, o->junit) : NULL;
     if (o->junit && !junit)
-        return cli_fail(CLI_FAILED, "cannot write %s: %s", o->junit, strerror(errno));
+        return CLI_FAILED;
     char command[512];
     write_command(o, &suite->info, command, sizeof(command));
     conform_report report = {suite, o->seed, command, o->json ? NULL : stdout};
@@ -127,12 +130,15 @@ static int run_suite(const options *o, const conform_suite *suite)
     conform_tally sum = conform_report_end(&report);
     if (o->json)
         cli_print_json(conform_report_json(&report), stdout);
-    if (junit)
+    bool is_saved = !junit || cli_output_begin(junit, o->junit);
+    if (junit && is_saved) {
         conform_report_junit(&report, junit);
+        is_saved = cli_output_close(junit, o->junit);
+    }
     conform_report_free(&report);
 
-    if (junit && (ferror(junit) | fclose(junit)))
-        return cli_fail(CLI_FAILED, "cannot write %s: %s", o->junit, strerror(errno));
+    if (!is_saved)
+        return CLI_FAILED;
     if (sum.failed)
         return cli_fail(CLI_FAILED, "%zu of %zu cases failed", sum.failed, suite->count);
     if (!in_time)

@@ -1,9 +1,10 @@
 /* `tandem kernels`: the survey, printed as it goes. */
-#include <errno.h>
 #include <math.h>
 
 #include "common/cli.h"
+#include "common/output.h"
 #include "common/result.h"
+#include "common/stats.h"
 #include "diagnostics/report/survey.h"
 #include "engine/backends.h"
 #include "os/thread.h"
@@ -200,20 +201,24 @@ static void survey(sheet *s)
 
 static int run_survey(const options *o, const td_device_info *info)
 {
-    FILE *stats = o->stats ? fopen(o->stats, "we") : NULL;
+    static const cli_output_kind kind = {.flag = "--stats",
+                                         .noun = "a list of kernels' times",
+                                         .opening = "{\"timing\": ",
+                                         .mark = "\"kernels\": [",
+                                         .is_one_line = true};
+    FILE *stats = o->stats ? cli_output_open(&kind, o->stats) : NULL;
     if (o->stats && !stats)
-        return cli_fail(CLI_FAILED, "cannot write %s: %s", o->stats, strerror(errno));
+        return CLI_FAILED;
     sheet s = {{*info, o->is_small || info->kind == TD_DEVICE_SOFTWARE,
                 o->seconds > 0 ? td_deadline_ns((uint64_t)(o->seconds * 1e9)) : TD_FOREVER},
                o->json ? NULL : stdout};
     survey(&s);
-    if (stats)
-        cli_print_json(json_incref(s.json), stats);
+    bool is_saved = !stats || cli_stats_save(stats, o->stats, json_incref(s.json));
     if (o->json)
         cli_print_json(json_incref(s.json), stdout);
     json_decref(s.json);
-    if (stats && (ferror(stats) | fclose(stats)))
-        return cli_fail(CLI_FAILED, "cannot write %s: %s", o->stats, strerror(errno));
+    if (!is_saved)
+        return CLI_FAILED;
     if (td_now_ns() >= s.survey.deadline_ns)
         return cli_fail(CLI_FAILED, "the time limit was reached, so some figures may be missing");
     return s.survey.has_failures ? CLI_FAILED : CLI_DONE;

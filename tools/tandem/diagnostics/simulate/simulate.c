@@ -192,8 +192,7 @@ static int simulate(simulation *s)
         return cli_fail_engine(&err);
     if (!sim_workload_fit(&s->workload, context_of(s)))
         return CLI_FAILED;
-    FILE *file =
-        o->stats ? cli_stats_open(o->stats, o->engine.params.profile_path, o->workload.name) : NULL;
+    FILE *file = o->stats ? cli_stats_open(o->stats, o->engine.params.trace_path) : NULL;
     if (o->stats && !file)
         return CLI_FAILED;
 

@@ -19,4 +19,11 @@ typedef struct srv_served {
     bool can_think;
 } srv_served;
 
+/* A JSON string for a MODEL operand: OWNER/NAME if it is from the hub, and else the file's or the
+ * folder's own name. */
+json_t *srv_served_name(const char *operand);
+
+/* Fills in what follows from `model` and `template`. If it fails, only `defaults` is wrong. */
+tandem_status srv_served_describe(srv_served *served, tandem_error *err);
+
 #endif
