@@ -91,7 +91,7 @@ def test_a_port_that_is_taken(babbler):
 
 
 def test_comments_among_the_keys_are_no_keys(babbler, tmp_path):
-    (tmp_path / "keys").write_text("#accounts\r\nfirst # Ann's\r\n  # old\r\nse#cond\r\n")
+    (tmp_path / "keys").write_text("#accounts\r\nfirst # the shop's\r\n  # old\r\nse#cond\r\n")
     with Server(babbler, "--api-key-file", tmp_path / "keys") as server:
         for key, status in {"#accounts": 401, "#": 401, "first": 200, "se#cond": 200}.items():
             assert (
