@@ -6,6 +6,8 @@
  *   - The chunks of a row that is long beside all the rest are split over the team. */
 #include "cpu/task.h"
 
+_Static_assert(TD_KV_LIST_ALIGN % TD_CHUNK_PAGES == 0, "chunks must start at fixed positions");
+
 /* No item is more than one in this many of a thread's share. */
 #define ITEMS_PER_THREAD 6U
 

@@ -17,7 +17,13 @@
 #define TD_EMBED_WORDS 2U
 
 /* ROPE_KV and ATTENTION. The pages are those that this pool holds of the request, oldest first;
- * BEGIN and END count tokens along them, and so express both the causal mask and a window. */
+ * BEGIN and END count tokens along them, and so express both the causal mask and a window.
+ *
+ * ATTENTION cuts its sums at fixed places along the list, which repeat every TD_KV_LIST_ALIGN
+ * pages. So that rounding does not depend on when a window's pages were given back, a list may open
+ * with unused entries that stand for the last few of them. No entry before BEGIN's is read. */
+#define TD_KV_LIST_ALIGN 16U
+
 #define TD_KV_ROW 0U       /* of the op's input and output */
 #define TD_KV_ANGLES_AT 1U /* a cosine and a sine, as floats, for each rotated pair */
 #define TD_KV_APPEND 2U    /* page * TD_PAGE_TOKENS + place; TD_NONE: another pool takes it */

@@ -23,6 +23,12 @@ void td_step_destroy(td_step *step)
     td_free(step->places);
 }
 
+/* The entries that open a request's list in place of pages behind its window (abi/table.h). */
+static uint32_t unused_entries(const td_sched_request *request, uint32_t group)
+{
+    return request->kv.tables[group].first % TD_KV_LIST_ALIGN;
+}
+
 static void add_entry(td_step *step, const td_entry *entry)
 {
     const td_spec *spec = step->spec;
@@ -35,6 +41,7 @@ static void add_entry(td_step *step, const td_entry *entry)
     td_row_places places = {0};
     for (uint32_t group = 0; group < spec->group_count; group++) {
         places.pages[group] = table->used;
+        table->used += unused_entries(entry->request, group);
         table->used += td_pages_list(&entry->request->kv.tables[group], TD_TIER_DEVICE,
                                      table->words + table->used);
     }
@@ -58,13 +65,14 @@ static void add_kv_list(td_step *step, uint32_t group)
     for (uint32_t i = 0; i < step->row_count; i++) {
         const td_row *row = &step->rows[i];
         const td_view *view = &row->views[group][TD_TIER_DEVICE];
+        uint32_t skipped = unused_entries(&row->sequence->request, group) * TD_PAGE_TOKENS;
         uint32_t record[TD_KV_WORDS] = {
             [TD_KV_ROW] = i,
             [TD_KV_ANGLES_AT] = step->places[i].angles + td_rope_offset(spec, group),
             [TD_KV_APPEND] = view->append,
             [TD_KV_PAGES_AT] = step->places[i].pages[group],
-            [TD_KV_BEGIN] = view->begin,
-            [TD_KV_END] = view->end,
+            [TD_KV_BEGIN] = skipped + view->begin,
+            [TD_KV_END] = skipped + view->end,
         };
         assert(!row->streams || view->append != TD_NONE);
         if (td_row_sees(row, group, TD_TIER_DEVICE))

@@ -5,6 +5,7 @@ import random
 from pathlib import Path
 
 import pytest
+from families import Member
 from gguf import GGMLQuantizationType as Format
 from harness import batch
 from tiny import Tiny
@@ -35,3 +36,35 @@ def test_neither_batch_nor_threads_matter(tmp_path: Path, kv_type: str, kv_heads
     # As after preemption: tokens that were decoded are now prefilled.
     resumed = {**mine, "prompt": prompts[0] + tokens[:7]}
     assert output([resumed], 0, 2)[1][0] == logprobs[7]
+
+
+@pytest.mark.parametrize(
+    ("family", "window", "kv_type"),
+    [("mistral", 21, "f16"), ("mistral", 300, "q8_0"), ("gemma3", 100, "f16")],
+)
+def test_a_window_changes_nothing(tmp_path: Path, family: str, window: int, kv_type: str) -> None:
+    """The pages behind a window go back between steps, at times that depend on the batch."""
+    model = Member(family, sliding_window=window, max_position_embeddings=1024)
+    path = model.write_folder(tmp_path / "model")
+    rng = random.Random(1)
+    prompts = [[rng.randrange(3, 259) for _ in range(n)] for n in (300, 300, 765, 250, 505)]
+    requests = [{"prompt": ids, "max_tokens": 24, "logprobs": 5} for ids in prompts]
+
+    def outputs(requests: list[dict[str, object]], *flags: object) -> tuple[list, dict]:
+        common = ["--device", "cpu", "--kv-type", kv_type, "--ignore-eos"]
+        results, stats = batch(path, requests, *common, *flags)
+        return [(result["tokens"], result["logprobs"]) for result in results], stats
+
+    alone = [outputs([request], "--threads", 1)[0][0] for request in requests]
+    assert outputs(requests, "--threads", 2)[0] == alone
+    assert outputs(requests[::-1], "--threads", 5)[0] == alone[::-1]
+    # Each repeat may reuse a prefix, and a small pool cuts prompts short.
+    assert outputs(requests * 2, "--threads", 2, "--max-running", 1)[0] == alone * 2
+    assert outputs(requests, "--threads", 2, "--device-kv-tokens", 800)[0] == alone
+
+    # As after preemption: tokens that were decoded are now prefilled.
+    resumed = [
+        {**request, "prompt": ids + tokens[:-1], "max_tokens": 1}
+        for request, ids, (tokens, _) in zip(requests, prompts, alone, strict=True)
+    ]
+    assert outputs(resumed, "--threads", 2)[0] == [(t[-1:], p[-1:]) for t, p in alone]
