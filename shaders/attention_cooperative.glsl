@@ -6,6 +6,7 @@
  * then for its values, each takes eight dimensions of four tokens, and loads them a turn ahead. */
 #include "cooperative.glsl"
 #include "gpu/q_tile.h"
+#include "gpu/page_factors.h"
 
 const uint Q_ROWS = TD_COOPERATIVE_Q_ROWS, STEP = 32U, OCTETS = HEAD_DIM / 8U;
 
@@ -25,6 +26,7 @@ const float BOOST = 4096.0F;
 SUM_BLOCK sums[OWN_SUMS];
 q_row_task task;
 float query_scale, largest = TD_EMPTY_LSE, total = 0.0F;
+float2 factors = FLOAT2(1.0F, 1.0F); /* of the keys, and of the values */
 
 float largest_of(float4 x)
 {
@@ -42,12 +44,25 @@ uint4 as_halves(float4 a, float4 b)
     return UINT4(PACK_F16(a.x, a.y), PACK_F16(a.z, a.w), PACK_F16(b.x, b.y), PACK_F16(b.z, b.w));
 }
 
-/* Q8_0 saturates here, as an f16 page does. */
-uint4 bytes_as_halves(uint low, uint high, uint scale_bits)
+uint4 bytes_as_halves(uint low, uint high, uint scale_bits, float factor)
 {
-    float scale = BITS_TO_FLOAT(scale_bits);
-    return as_halves(clamp(signed_bytes(low) * scale, -TD_F16_MAX, TD_F16_MAX),
-                     clamp(signed_bytes(high) * scale, -TD_F16_MAX, TD_F16_MAX));
+    float scale = BITS_TO_FLOAT(scale_bits) * factor;
+    return as_halves(signed_bytes(low) * scale, signed_bytes(high) * scale);
+}
+
+/* For all the Q8_0 tokens of the split. An invocation takes one block of a quad of each chunk. */
+void find_factors(ENV, record_run run)
+{
+    uint block = THREAD / 32U % (HEAD_DIM / 32U);
+    for (uint chunk = run.first_chunk_at; chunk < run.end; chunk += args.splits * TD_SPLIT_TOKENS)
+        factors = min(factors, factors_of_quad(env, run, chunk + THREAD % 32U * 4U, block));
+    factors = min(factors, SHUFFLE_XOR(factors, 1U));
+    factors = min(factors, SHUFFLE_XOR(factors, 2U));
+    if (THREAD % 4U == 0U)
+        staged[SCORES_AT + THREAD / 4U] = bits_of(factors.xyxy);
+    BARRIER();
+    for (uint i = 0U; i < HEAD_DIM / 4U; i++)
+        factors = min(factors, floats_of(staged[SCORES_AT + i]).xy);
 }
 
 /* Each query is scaled by a power of two into f16's range. */
@@ -57,7 +72,7 @@ void stage_queries()
     for (uint i = THREAD % 4U; i < 2U * OCTETS; i += 4U)
         most = fmaxf(most, largest_of(abs(inputs[task.query_at + i])));
     uint exponent = max(FLOAT_TO_BITS(largest_in_q_row(most)) >> 23, 15U) - 14U;
-    query_scale = BITS_TO_FLOAT(exponent << 23) * args.scale;
+    query_scale = BITS_TO_FLOAT(exponent << 23) * args.scale / factors.x;
     float factor = BITS_TO_FLOAT((254U - exponent) << 23);
     for (uint octet = THREAD % 4U; octet < OCTETS; octet += 4U) {
         uint at = task.query_at + 2U * octet;
@@ -86,8 +101,9 @@ void stage_keys(four_words k)
     UNROLL
     for (uint i = 0U; i < 4U; i++)
         staged[TOKENS_AT + (4U * KEY_QUAD + i) * PITCH + KEY_OCTET] =
-            KV_TYPE == TD_KV_F16 ? UINT4(k.of[0][i], k.of[1][i], k.of[2][i], k.of[3][i])
-                                 : bytes_as_halves(k.of[0][i], k.of[1][i], k.of[2][i] << 16);
+            KV_TYPE == TD_KV_F16
+                ? UINT4(k.of[0][i], k.of[1][i], k.of[2][i], k.of[3][i])
+                : bytes_as_halves(k.of[0][i], k.of[1][i], k.of[2][i] << 16, factors.x);
 }
 
 four_words fetch_values(ENV, record_run run, uint first)
@@ -102,7 +118,8 @@ void stage_values(four_words v)
     UNROLL
     for (uint i = 0U; i < 4U; i++)
         staged[TOKENS_AT + (4U * VALUE_QUAD + i) * PITCH + THREAD % OCTETS] =
-            KV_TYPE == TD_KV_F16 ? v.of[i] : bytes_as_halves(v.of[i].x, v.of[i].y, v.of[i].z);
+            KV_TYPE == TD_KV_F16 ? v.of[i]
+                                 : bytes_as_halves(v.of[i].x, v.of[i].y, v.of[i].z, factors.y);
 }
 
 void score()
@@ -173,7 +190,7 @@ void finish()
     if (total == 0.0F)
         return;
     for (uint quad = THREAD % 4U; quad < 2U * OCTETS; quad += 4U) {
-        float4 sum = floats_of(staged[THREAD / 4U * SUMS_PITCH + quad]) / total;
+        float4 sum = floats_of(staged[THREAD / 4U * SUMS_PITCH + quad]) / (total * factors.y);
         UNROLL
         for (uint i = 0U; i < 4U; i++)
             partials[task.out_at + 4U * quad + i] = sum[i];
@@ -188,6 +205,8 @@ void run_kernel(ENV)
     if (run.records == 0U)
         return;
     task = task_of(env, run, THREAD / 4U);
+    if (KV_TYPE == TD_KV_Q8_0)
+        find_factors(env, run);
     stage_queries();
     UNROLL
     for (uint i = 0U; i < OWN_SUMS; i++)

@@ -173,5 +173,6 @@ tandem_status td_lower_attention(td_lowering *l, const td_op *op)
                                   .outputs = op->out.span},
         .grid = {heads.count, op->max_rows, 1},
     };
+    sum.args.attention.band = 1;
     return td_lower_emit(l, sum);
 }

@@ -51,6 +51,11 @@ static bool fuse_with_producer(td_lowering *l, td_span halves, td_span row_scale
         last->args.attention.has_halves = true;
         last->buffers.attention_sum.halves = halves;
         last->buffers.attention_sum.row_scales = row_scales;
+        last->form.constants.kv_type = heads.kv_type;
+        if (heads.kv_type == TD_KV_Q8_0) { /* a row needs a scale, and so a single work-group */
+            last->args.attention.band = heads.count;
+            last->grid[0] = 1;
+        }
         return true;
     }
     return false;

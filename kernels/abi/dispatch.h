@@ -115,7 +115,7 @@ struct td_rope_kv_args {
 struct td_attention_args {
     uint32_t list, in_stride, out_stride;
     uint32_t heads, kv_heads, dim, pages_per_bank;
-    uint32_t splits, partial_floats, band; /* query heads that a tuned work-group takes */
+    uint32_t splits, partial_floats, band; /* heads for a work-group, if tuned or of the sum */
     float scale;
     uint32_t has_halves; /* the sum also leaves its rows as f16, for a MATMUL */
 };

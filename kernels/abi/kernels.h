@@ -29,7 +29,7 @@
     X(TD_KERNEL_ATTENTION_GROUPED, attention_grouped, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_GROUPED_ARRAYS) \
     X(TD_KERNEL_ATTENTION_MATRIX, attention_matrix, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_ATTENTION_MATRIX_ARRAYS) \
     X(TD_KERNEL_ATTENTION_COOPERATIVE, attention_cooperative, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_COOPERATIVE_ARRAYS) \
-    X(TD_KERNEL_ATTENTION_SUM, attention_sum, td_attention_args, TD_SUM_BUFFERS, TD_NO_ARRAYS) \
+    X(TD_KERNEL_ATTENTION_SUM, attention_sum, td_attention_args, TD_SUM_BUFFERS, TD_REDUCE_ARRAYS) \
     X(TD_KERNEL_MERGE, merge, td_rows_args, TD_MERGE_BUFFERS, TD_REDUCE_ARRAYS) \
     X(TD_KERNEL_ROUTE, route, td_choose_args, TD_ROUTE_BUFFERS, TD_REDUCE_ARRAYS) \
     X(TD_KERNEL_COMBINE, combine, td_rows_args, TD_COMBINE_BUFFERS, TD_NO_ARRAYS) \

@@ -14,6 +14,13 @@
  * So with Q8_0, ROPE_KV mixes each head of Q and K: it applies the orthonormal Walsh-Hadamard
  * transform to every run of TD_HADAMARD_RUN dimensions, which leaves their dot product as it was.
  *
+ * Nothing is clamped. Where a page cannot hold a token's key or value, that bundle (with Q8_0, that
+ * block) is *spoilt*: its key is NaN and its value is zero. Every row that sees the token then has
+ * a NaN score, which reaches its logits and fails its request. The mark goes wherever the page is
+ * moved or shared. It is never in the value, since kernels leave a token out of a row's scores by
+ * choosing, but out of its values by a weight of 0: NaN there would reach earlier rows of a prompt,
+ * whose pages other requests may share.
+ *
  * Included by host and device code. */
 #ifndef TD_ABI_PAGE_H
 #define TD_ABI_PAGE_H
@@ -47,6 +54,15 @@
 #define TD_KV_SMALLEST_MAX 1e-30F
 
 #define TD_F16_MAX 65504.0F
+
+/* The least magnitudes that spoil, as the bits of an f32; those of NaN are above both. The first is
+ * 65,520, which would round to infinity. The second is 2^127, so that 127 steps stay finite. */
+#define TD_F16_LIMIT_BITS 0x477ff000U
+#define TD_Q8_0_LIMIT_BITS 0x7f000000U
+
+/* A spoilt bundle of an F16 key, and a spoilt Q8_0 block's word of scales. */
+#define TD_SPOILT_KEY 0x7e007e00U
+#define TD_SPOILT_SCALES 0x00007fc0U
 
 /* The log-sum-exp of attention over no tokens. Finite, since GPUs need not honour infinities. */
 #define TD_EMPTY_LSE (-1.0e30F)

@@ -5,19 +5,23 @@
 #include "base/arith.h"
 #include "base/half.h"
 
-#define F32_INFINITY 0x7f800000U
-#define BF16_NAN 0x7fc0U
-
-/* Writes up to a block of `x` as bundles `pitch` words apart, and returns their bf16 scale. */
-static uint32_t store_block(const float *x, size_t count, uint32_t *words, size_t pitch)
+/* The largest magnitude as bits, where NaN is above every number. */
+static uint32_t largest_bits(const float *x, size_t count)
 {
-    uint32_t largest = 0; /* as bits, where NaN is above every number */
+    uint32_t largest = 0;
     for (size_t i = 0; i < count; i++)
         largest = TD_MAX(largest, td_f32_bits(x[i]) & 0x7fffffffU);
+    return largest;
+}
 
+/* Writes up to a block of `x` as bundles `pitch` words apart, and returns their bf16 scale. A
+ * `largest` of 0 writes zeros. */
+static uint32_t store_block(const float *x, size_t count, uint32_t largest, uint32_t *words,
+                            size_t pitch)
+{
     int8_t q[TD_KV_BLOCK] = {0};
-    uint32_t scale = largest >= F32_INFINITY ? BF16_NAN : 0;
-    if (!scale && td_f32_from_bits(largest) >= TD_KV_SMALLEST_MAX) {
+    uint32_t scale = 0;
+    if (td_f32_from_bits(largest) >= TD_KV_SMALLEST_MAX) {
         /* Rounded up, so that no element exceeds 127 steps. */
         scale = (td_f32_bits(td_f32_from_bits(largest) / 127) + 0xffffU) >> 16;
         float inverse = 1 / td_f32_from_bf16((uint16_t)scale);
@@ -29,27 +33,50 @@ static uint32_t store_block(const float *x, size_t count, uint32_t *words, size_
     return scale;
 }
 
+static void store_q8_0(uint32_t *head, size_t place, const float *key, const float *value,
+                       size_t dim)
+{
+    const size_t bundles = TD_KV_BUNDLES(TD_KV_Q8_0, dim);
+    for (size_t d = 0; d < dim; d += TD_KV_BLOCK) {
+        size_t count = TD_MIN(TD_KV_BLOCK, dim - d);
+        uint32_t of_key = largest_bits(key + d, count), of_value = largest_bits(value + d, count);
+        uint32_t scales = 0;
+        if (TD_MAX(of_key, of_value) >= TD_Q8_0_LIMIT_BITS) {
+            of_key = of_value = 0;
+            scales = TD_SPOILT_SCALES;
+        }
+        uint32_t *keys = head + TD_KEY_WORD(place, d / 4);
+        uint32_t *values = head + TD_VALUE_WORD(bundles, place, d / 4);
+        scales |= store_block(key + d, count, of_key, keys, TD_PAGE_TOKENS);
+        scales |= store_block(value + d, count, of_value, values, 1) << 16;
+        head[TD_SCALE_WORD(bundles, place, d / TD_KV_BLOCK)] = scales;
+    }
+}
+
 static uint32_t pack_f16(const float *pair)
 {
     return td_f16_from_f32(pair[0]) | (uint32_t)td_f16_from_f32(pair[1]) << 16;
 }
 
+static void store_f16(uint32_t *head, size_t place, const float *key, const float *value,
+                      size_t dim)
+{
+    const size_t bundles = TD_KV_BUNDLES(TD_KV_F16, dim);
+    for (size_t i = 0; i < bundles; i++, key += 2, value += 2) {
+        bool fits =
+            largest_bits(key, 2) < TD_F16_LIMIT_BITS && largest_bits(value, 2) < TD_F16_LIMIT_BITS;
+        head[TD_KEY_WORD(place, i)] = fits ? pack_f16(key) : TD_SPOILT_KEY;
+        head[TD_VALUE_WORD(bundles, place, i)] = fits ? pack_f16(value) : 0;
+    }
+}
+
 void td_page_store(uint32_t type, uint32_t *head, size_t place, const float *key,
                    const float *value, size_t dim)
 {
-    const size_t bundles = TD_KV_BUNDLES(type, dim);
-    for (size_t i = 0; type == TD_KV_F16 && i < bundles; i++) {
-        head[TD_KEY_WORD(place, i)] = pack_f16(key + 2 * i);
-        head[TD_VALUE_WORD(bundles, place, i)] = pack_f16(value + 2 * i);
-    }
-    for (size_t block = 0; block < TD_KV_BLOCKS(type, dim); block++) {
-        size_t d = block * TD_KV_BLOCK, count = TD_MIN(TD_KV_BLOCK, dim - d);
-        uint32_t key_scale =
-            store_block(key + d, count, head + TD_KEY_WORD(place, d / 4), TD_PAGE_TOKENS);
-        uint32_t value_scale =
-            store_block(value + d, count, head + TD_VALUE_WORD(bundles, place, d / 4), 1);
-        head[TD_SCALE_WORD(bundles, place, block)] = key_scale | value_scale << 16;
-    }
+    if (type == TD_KV_F16)
+        store_f16(head, place, key, value, dim);
+    else
+        store_q8_0(head, place, key, value, dim);
 }
 
 /* `scales` is the token's first word of them, and `half` says which of its two applies. */

@@ -8,7 +8,7 @@
 
 #include "abi/page.h"
 
-/* With Q8_0, a block that is not all finite reads back as NaN. */
+/* Spoils what the page cannot hold. */
 void td_page_store(uint32_t type, uint32_t *head, size_t place, const float *key,
                    const float *value, size_t dim);
 

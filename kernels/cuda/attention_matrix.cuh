@@ -7,12 +7,15 @@
  * + 8. */
 #include "gpu/q_tile.h"
 
+#include "gpu/page_factors.h"
+
 static constexpr uint MAX_DIM = 128U;
 
 struct warp_state {
     uint4 queries[MAX_DIM / 16U];
     float4 sums[MAX_DIM / 8U]; /* x and y of the first q_row, z and w of the second */
     float scale[2], largest[2], total[2];
+    float value_factor; /* that the sums have in them; the same in every lane */
     q_row_task tasks[2];
 };
 
@@ -151,12 +154,33 @@ FUNCTION void soften(warp_state &w, const float4 (&scores)[4], uint first, uint4
         w.sums[i] = w.sums[i] * FLOAT4(fades[0], fades[0], fades[1], fades[1]);
 }
 
-/* Q8_0 values saturate near 65,504 here, as those of an f16 page do. */
-FUNCTION uint4 value_as_halves(uint4 bits)
+FUNCTION void change_value_factor(warp_state &w, float factor)
+{
+    if (factor == w.value_factor)
+        return;
+    float change = factor / w.value_factor;
+    UNROLL
+    for (uint i = 0U; i < HEAD_DIM / 8U; i++)
+        w.sums[i] = w.sums[i] * change;
+    w.value_factor = factor;
+}
+
+/* Lowers the factor as far as the Q8_0 values of the 32 tokens from `first` on need. */
+FUNCTION void fit_values(ENV, warp_state &w, record_run run, uint first)
+{
+    uint block = THREAD / 8U % (HEAD_DIM / 32U);
+    float factor = factors_of_quad(env, run, first + THREAD % 8U * 4U, block).y;
+    UNROLL
+    for (uint mask = 1U; mask < HEAD_DIM / 4U; mask *= 2U)
+        factor = fminf(factor, ptx_shuffle_xor(factor, mask));
+    change_value_factor(w, fminf(factor, w.value_factor));
+}
+
+FUNCTION uint4 value_as_halves(uint4 bits, float factor)
 {
     if (KV_TYPE == TD_KV_F16)
         return bits;
-    float scale = BITS_TO_FLOAT(bits.z) > 515.0F ? 515.0F : BITS_TO_FLOAT(bits.z);
+    float scale = BITS_TO_FLOAT(bits.z) * factor;
     uint scales = PACK_F16(scale, scale);
     return UINT4(ptx_fma_f16x2(bytes_as_halves(bits.x, 0U), scales, 0U),
                  ptx_fma_f16x2(bytes_as_halves(bits.x, 2U), scales, 0U),
@@ -177,7 +201,7 @@ FUNCTION void add_values(ENV, warp_state &w, record_run run, uint first,
             load_values(env, run, bank, head, token + 4U * u, 8U * band + THREAD % 32U / 4U);
         UNROLL
         for (uint i = 0U; i < 4U; i++)
-            v.of[i] = value_as_halves(v.of[i]);
+            v.of[i] = value_as_halves(v.of[i], w.value_factor);
         UNROLL
         for (uint e = 0U; e < 8U; e++) {
             uint pick = e % 2U ? 0x7632U : 0x5410U;
@@ -241,6 +265,7 @@ FUNCTION void run_kernel(ENV)
     uint q_rows = run.records * args.band, tiles = q_rows > 32U ? 4U : q_rows > 16U ? 2U : 1U;
     uint warp = THREAD / 32U;
     warp_state w = {};
+    w.value_factor = 1.0F;
     UNROLL
     for (uint q_row = 0U; q_row < 2U; q_row++) {
         w.tasks[q_row] = task_of(env, run, warp % tiles * 16U + 8U * q_row + THREAD % 32U / 4U);
@@ -255,11 +280,14 @@ FUNCTION void run_kernel(ENV)
              first += TD_SPLIT_TOKENS / tiles) {
             float4 scores[4] = {};
             uint4 weights_of[2];
+            if (KV_TYPE == TD_KV_Q8_0)
+                fit_values(env, w, run, first);
             score(env, w, run, first, scores);
             soften(w, scores, first, weights_of);
             add_values(env, w, run, first, weights_of);
         }
     }
+    change_value_factor(w, 1.0F);
     for (uint distance = 2U; distance >= tiles; distance /= 2U)
         merge_warps(w, distance);
     if (warp < tiles)

@@ -112,6 +112,8 @@ FUNCTION void run_kernel(ENV)
         float before = largest;
         largest = fmaxf(largest, group_max(env, score));
         float fade = expf(before - largest), weight = THREAD < count ? expf(score - largest) : 0.0F;
+        if (!is_finite(score)) /* a driver's exp() may make a number of it */
+            weight = score;
         token_weight[THREAD] = weight;
         total = total * fade + weight;
         BARRIER();

@@ -18,6 +18,26 @@ FUNCTION uint record_at(ENV, uint index, uint words)
     return table[TD_LIST_AT(args.list)] + index * words;
 }
 
+/* NaN is above every number. GLSL need not honour it in a comparison of floats, or in their min and
+ * max, so a kernel that must keep it looks at the bits. */
+FUNCTION uint magnitude_bits(float x)
+{
+    return FLOAT_TO_BITS(x) & 0x7fffffffU;
+}
+
+FUNCTION bool is_finite(float x)
+{
+    return magnitude_bits(x) < 0x7f800000U;
+}
+
+/* A norm's factor. If the squares have overflowed it is NaN, since 0 would pass for a result. */
+FUNCTION float inverse_rms(float squares, uint count, float epsilon)
+{
+    if (!is_finite(squares))
+        return BITS_TO_FLOAT(FLOAT_TO_BITS(squares) | 0x00400000U);
+    return rsqrtf(squares / TO_FLOAT(count) + epsilon);
+}
+
 FUNCTION float signed_byte(uint bits)
 {
     return TO_FLOAT(TO_INT(bits << 24) >> 24);

@@ -36,7 +36,7 @@ FUNCTION void run_kernel(ENV)
         float x = add_delta(env, col), y = add_delta(env, col + 1U);
         squares += x * x + y * y;
     }
-    float scale = rsqrtf(group_sum(env, squares) / TO_FLOAT(args.width) + args.epsilon);
+    float scale = inverse_rms(group_sum(env, squares), args.width, args.epsilon);
     for (uint col = 2U * THREAD; col < args.width; col += 2U * TD_GROUP_SIZE) {
         put(env, col, scale);
         put(env, col + 1U, scale);

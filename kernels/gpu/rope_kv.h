@@ -2,13 +2,10 @@
 #include "gpu/group.h"
 #include "gpu/pages.h"
 
-/* Rounds here, to nearest even and within f16's range: PACK_F16 may truncate, or overflow. */
+/* Rounds here, to nearest even: PACK_F16 may truncate. */
 FUNCTION float round_for_f16(float x)
 {
     uint bits = FLOAT_TO_BITS(x), magnitude = bits & 0x7fffffffU;
-    if (magnitude > 0x7f800000U)
-        return x;
-    magnitude = min(magnitude, 0x477fe000U);
     magnitude = (magnitude + 0xfffU + (magnitude >> 13 & 1U)) & 0xffffe000U;
     return BITS_TO_FLOAT((bits & 0x80000000U) | magnitude);
 }
@@ -52,7 +49,7 @@ FUNCTION float norm_scale(ENV, uint head)
     float squares = 0.0F;
     for (uint d = THREAD; d < args.dim; d += TD_GROUP_SIZE)
         squares += inputs[head + d] * inputs[head + d];
-    return rsqrtf(group_sum(env, squares) / TO_FLOAT(args.dim) + args.epsilon);
+    return inverse_rms(group_sum(env, squares), args.dim, args.epsilon);
 }
 
 /* One dimension of the Walsh-Hadamard transform of `turned`. */
@@ -76,30 +73,69 @@ FUNCTION float element(ENV, uint values, uint d)
     return values == TD_NONE ? mixed[d] : inputs[values + d];
 }
 
-/* The bf16 scale of a block, rounded up so that no element exceeds 127 steps. */
-FUNCTION uint scale_of_block(ENV, uint values, uint block)
+/* The largest magnitude of `count` dimensions as bits, where NaN is above every number. */
+FUNCTION uint largest_bits(ENV, uint values, uint first, uint count)
 {
-    uint largest = 0U; /* as bits, where NaN is above every number */
-    for (uint d = block * TD_KV_BLOCK; d < (block + 1U) * TD_KV_BLOCK; d++)
-        largest = max(largest, FLOAT_TO_BITS(element(env, values, d)) & 0x7fffffffU);
-    if (largest >= 0x7f800000U)
-        return 0x7fc0U;
+    uint largest = 0U;
+    for (uint d = first; d < first + count; d++)
+        largest = max(largest, magnitude_bits(element(env, values, d)));
+    return largest;
+}
+
+/* The bf16 scale of a block, rounded up so that no element exceeds 127 steps. */
+FUNCTION uint scale_for(uint largest)
+{
     if (BITS_TO_FLOAT(largest) < TD_KV_SMALLEST_MAX)
         return 0U;
     return (FLOAT_TO_BITS(BITS_TO_FLOAT(largest) / 127.0F) + 0xffffU) >> 16;
 }
 
-FUNCTION uint pack_bundle(ENV, uint values, uint bundle, uint scale)
+FUNCTION uint pack_bytes(ENV, uint values, uint bundle, uint scale)
 {
-    if (KV_TYPE == TD_KV_F16)
-        return PACK_F16(round_for_f16(element(env, values, 2U * bundle)),
-                        round_for_f16(element(env, values, 2U * bundle + 1U)));
     uint word = 0U;
-    for (uint i = 0U; i < 4U && scale != 0U && scale != 0x7fc0U; i++) {
+    for (uint i = 0U; i < 4U && scale != 0U; i++) {
         float x = element(env, values, 4U * bundle + i) / BITS_TO_FLOAT(scale << 16);
         word |= (TO_UINT(TO_INT(x + (x < 0.0F ? -0.5F : 0.5F))) & 255U) << 8U * i;
     }
     return word;
+}
+
+FUNCTION uint pack_halves(ENV, uint values, uint bundle)
+{
+    return PACK_F16(round_for_f16(element(env, values, 2U * bundle)),
+                    round_for_f16(element(env, values, 2U * bundle + 1U)));
+}
+
+RECORD(bundle_words)
+{
+    uint key, value, scales; /* the last is its block's, with Q8_0 */
+};
+
+/* What is spoilt is judged and written as bits, which no compiler's view of NaN can change. */
+FUNCTION bundle_words pack_bundle(ENV, uint values, uint bundle)
+{
+    bool is_f16 = KV_TYPE == TD_KV_F16;
+    uint first = is_f16 ? 2U * bundle : 4U * bundle / TD_KV_BLOCK * TD_KV_BLOCK;
+    uint of_key = largest_bits(env, TD_NONE, first, is_f16 ? 2U : TD_KV_BLOCK);
+    uint of_value = largest_bits(env, values, first, is_f16 ? 2U : TD_KV_BLOCK);
+
+    bundle_words words;
+    words.key = is_f16 ? TD_SPOILT_KEY : 0U;
+    words.value = 0U;
+    words.scales = TD_SPOILT_SCALES;
+    if (max(of_key, of_value) >= (is_f16 ? TD_F16_LIMIT_BITS : TD_Q8_0_LIMIT_BITS))
+        return words;
+
+    if (is_f16) {
+        words.key = pack_halves(env, TD_NONE, bundle);
+        words.value = pack_halves(env, values, bundle);
+    } else {
+        uint key_scale = scale_for(of_key), value_scale = scale_for(of_value);
+        words.key = pack_bytes(env, TD_NONE, bundle, key_scale);
+        words.value = pack_bytes(env, values, bundle, value_scale);
+        words.scales = key_scale | value_scale << 16;
+    }
+    return words;
 }
 
 FUNCTION void append_token(ENV, uint where, uint values)
@@ -107,18 +143,13 @@ FUNCTION void append_token(ENV, uint where, uint values)
     uint page = where / TD_PAGE_TOKENS, place = where % TD_PAGE_TOKENS;
     uint bank = bank_of(env, page), at = head_at(env, page, GROUP_X - args.heads);
     for (uint bundle = THREAD; bundle < bundles(env); bundle += TD_GROUP_SIZE) {
-        uint block = 4U * bundle / TD_KV_BLOCK, key_scale = 0U, value_scale = 0U;
-        if (KV_TYPE == TD_KV_Q8_0) {
-            key_scale = scale_of_block(env, TD_NONE, block);
-            value_scale = scale_of_block(env, values, block);
-            if (4U * bundle % TD_KV_BLOCK == 0U)
-                store_word(env, bank, at + TD_SCALE_WORD(bundles(env), place, block),
-                           key_scale | value_scale << 16);
-        }
-        store_word(env, bank, at + TD_KEY_WORD(place, bundle),
-                   pack_bundle(env, TD_NONE, bundle, key_scale));
-        store_word(env, bank, at + TD_VALUE_WORD(bundles(env), place, bundle),
-                   pack_bundle(env, values, bundle, value_scale));
+        bundle_words words = pack_bundle(env, values, bundle);
+        store_word(env, bank, at + TD_KEY_WORD(place, bundle), words.key);
+        store_word(env, bank, at + TD_VALUE_WORD(bundles(env), place, bundle), words.value);
+        if (KV_TYPE == TD_KV_Q8_0 && 4U * bundle % TD_KV_BLOCK == 0U)
+            store_word(env, bank,
+                       at + TD_SCALE_WORD(bundles(env), place, 4U * bundle / TD_KV_BLOCK),
+                       words.scales);
     }
 }
 

@@ -121,7 +121,7 @@ FUNCTION void run_kernel(ENV)
     candidate head = candidate_of(0.0F, TD_NONE);
     for (uint token = THREAD; token < args.choices; token += TD_GROUP_SIZE) {
         float x = logit_of(env, token);
-        if ((FLOAT_TO_BITS(x) & 0x7f800000U) == 0x7f800000U)
+        if (!is_finite(x))
             faults = 1.0F;
         largest = fmaxf(largest, x);
         if (d.temperature > 0.0F && d.top_k == 0U)

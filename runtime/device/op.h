@@ -1,7 +1,10 @@
 /* The ops. Every backend runs all of them; runtime/reference/ has each in f64.
  *
  * An op is plain data that never changes. How many rows it handles, and which, is in the list
- * that it names in the step table (abi/table.h). */
+ * that it names in the step table (abi/table.h).
+ *
+ * No op makes a number of what is not one, or lets it into another row: NaN is how a row that
+ * cannot be computed reaches SAMPLE, and fails its request alone. */
 #ifndef TD_DEVICE_OP_H
 #define TD_DEVICE_OP_H
 
@@ -69,7 +72,8 @@ typedef struct td_embed_op {
     float scale;
 } td_embed_op;
 
-/* in += delta, if there is one; then out = in / sqrt(mean(in^2) + epsilon) * weight. */
+/* in += delta, if there is one; then out = in / sqrt(mean(in^2) + epsilon) * weight.
+ * A GPU gives NaN for a row whose squares overflow f32. */
 typedef struct td_norm_op {
     td_rows delta;
     td_span weight;
@@ -102,7 +106,7 @@ typedef struct td_matmul_op {
 
 /* `in` holds Q, K and V side by side. Each head of Q and K is normalised, if there are weights,
  * rotated, and Hadamard-transformed if the pages are Q8_0. Q goes to `out`; K and V go into the
- * record's page. */
+ * record's page, spoilt where it cannot hold them (abi/page.h). */
 typedef struct td_rope_kv_op {
     td_heads heads;
     td_pages pages;
@@ -114,7 +118,8 @@ typedef struct td_rope_kv_op {
 
 /* `in` holds Q. A row of `out` is a *partial*: each head's softmax(scale * Q K) V over the record's
  * tokens, then each head's log-sum-exp of the scores. If the next op is a MATMUL of `out`, it may
- * take only rows that the records name. */
+ * take only rows that the records name. A head that sees a spoilt key gives NaN, with any
+ * log-sum-exp. */
 typedef struct td_attention_op {
     td_heads heads;
     td_pages pages;

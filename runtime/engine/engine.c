@@ -143,7 +143,7 @@ static void deliver(tandem_engine *engine, const td_plan *step)
             continue;
         td_request *request = entry->request->sequence->user;
         tandem_error err;
-        tandem_event event = td_request_accept(request, &err);
+        tandem_event event = td_request_accept(request, &engine->runner->setup.model->spec, &err);
         td_monitor_lock(&engine->monitor);
         publish(engine, request, event, now_ns);
         td_monitor_unlock(&engine->monitor);

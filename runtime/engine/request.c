@@ -1,5 +1,6 @@
 #include "engine/request.h"
 
+#include "engine/spoilt.h"
 #include "text/utf8.h"
 
 static tandem_status check_range(const char *name, float value, float min, float max,
@@ -223,17 +224,14 @@ static const char *take_token_text(td_request *request, int32_t token, size_t *l
     return token_text;
 }
 
-tandem_event td_request_accept(td_request *request, tandem_error *err)
+tandem_event td_request_accept(td_request *request, const td_spec *spec, tandem_error *err)
 {
     td_sampler *sampler = request->sampler;
     td_sequence *sequence = &request->sequence;
     const tandem_request_params *params = &request->params;
     uint32_t position = sequence->request.known - 1;
-    if (sequence->drawn.token >= request->model->network->spec.vocab || request->has_bad_score) {
-        td_error_set(err, TANDEM_E_DEVICE,
-                     "the model's output at position %u is not a number; its file may be damaged, "
-                     "or the driver faulty (compare with " TD_PARAM(device) " = cpu)",
-                     position);
+    if (sequence->drawn.token >= spec->vocab || request->has_bad_score) {
+        td_fail_spoilt(spec, position, err);
         return td_request_abort(request, TANDEM_FINISH_ERROR, err);
     }
 

@@ -43,8 +43,8 @@ tandem_status td_request_create(td_request_home *home, const tandem_request_para
 void td_request_destroy(td_request *request);
 
 /* Takes the token of a step that has sampled for the request, and describes it. The event points
- * into the request and into `err`. */
-tandem_event td_request_accept(td_request *request, tandem_error *err);
+ * into the request and into `err`. `spec` is the one that runs, with its type of pages. */
+tandem_event td_request_accept(td_request *request, const td_spec *spec, tandem_error *err);
 
 /* The last event of a request that ends without a token. */
 tandem_event td_request_abort(td_request *request, tandem_finish finish, const tandem_error *why);

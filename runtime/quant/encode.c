@@ -39,14 +39,16 @@ static void round_q4_0(const float *restrict values, float inverse, uint8_t *res
     }
 }
 
-void td_format_encode(const td_format *format, const float *values, size_t count, uint8_t *bytes)
+bool td_format_encode(const td_format *format, const float *values, size_t count, uint8_t *bytes)
 {
     bool is_q8_0 = format == td_format_by_name("Q8_0");
     assert(is_q8_0 || format == td_format_by_name("Q4_0"));
 
+    bool all_fit = true;
     for (; count > 0; count -= BLOCK, values += BLOCK, bytes += format->file_block_bytes) {
         float d = is_q8_0 ? fabsf(extreme(values)) / 127 : extreme(values) / -8;
         bool fits = fabsf(d) <= F16_MAX;
+        all_fit = all_fit && fits;
         memcpy(bytes, &(td_f16){fits ? td_f16_from_f32(d) : F16_NAN}, sizeof(td_f16));
 
         float inverse = fabsf(d) >= 0x1p-126F ? 1 / d : 0;
@@ -57,4 +59,5 @@ void td_format_encode(const td_format *format, const float *values, size_t count
         else
             round_q4_0(values, inverse, bytes + 2);
     }
+    return all_fit;
 }

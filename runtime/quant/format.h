@@ -41,7 +41,8 @@ uint64_t td_format_bytes(const td_format *format, uint64_t count);
 void td_format_decode(const td_format *format, const uint8_t *restrict bytes, size_t count,
                       float *restrict out);
 
-/* `format` is Q8_0 or Q4_0. A block that it cannot hold, as with an infinity, decodes as NaN. */
-void td_format_encode(const td_format *format, const float *values, size_t count, uint8_t *bytes);
+/* `format` is Q8_0 or Q4_0. Returns false if it cannot hold some block, whose scale would exceed
+ * f16 or which is not all finite. Such a block decodes as NaN. */
+bool td_format_encode(const td_format *format, const float *values, size_t count, uint8_t *bytes);
 
 #endif

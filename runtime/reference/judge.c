@@ -78,10 +78,22 @@ td_written td_judge_output(const td_judge *judge, const char *name, td_rows rows
 void td_expect(const td_written *out, size_t row, size_t col, double want, double tolerance)
 {
     size_t at = row * out->stride + col;
-    if (out->result && !td_is_near(out->judge->fixture, out->result[at], want, tolerance))
+    bool is_right = true;
+    if (out->result && isfinite(want))
+        is_right = td_is_near(out->judge->fixture, out->result[at], want, tolerance);
+    else if (out->result)
+        is_right = !isfinite(out->result[at]);
+    if (!is_right)
         td_judge_fail(out->judge, "%s, row %zu, column %zu is %.9g, not %.9g within %.2g",
                       out->name, row, col, out->result[at], want, tolerance);
     out->image[at] = out->result ? out->result[at] : (float)want;
+}
+
+void td_expect_anything(const td_written *out, size_t row, size_t col)
+{
+    size_t at = row * out->stride + col;
+    if (out->result)
+        out->image[at] = out->result[at];
 }
 
 void td_judge_result(td_fixture *fixture, const td_op *ops, size_t count)

@@ -40,7 +40,10 @@ typedef struct td_written {
 
 const float *td_judge_input(const td_judge *judge, td_rows rows, size_t row);
 td_written td_judge_output(const td_judge *judge, const char *name, td_rows rows);
+
+/* Where `want` is NaN or infinite, either of those is right, and no number is. */
 void td_expect(const td_written *out, size_t row, size_t col, double want, double tolerance);
+void td_expect_anything(const td_written *out, size_t row, size_t col);
 
 /* Notes the error, and says whether it is within the tolerance. NaN is not. */
 bool td_is_near(td_fixture *fixture, double got, double want, double tolerance);

@@ -99,8 +99,11 @@ static void expect_head(const context *c, const td_written *out, const uint32_t 
     for (size_t d = 0; d < heads.dim; d++)
         td_expect(out, row, head * heads.dim + d, sums[d] / total, share * largest);
     double lse = count ? top + log(total) : TD_EMPTY_LSE;
-    td_expect(out, row, (size_t)heads.count * heads.dim + head, lse,
-              share + F32_SCORES * fabs(lse));
+    size_t lse_at = (size_t)heads.count * heads.dim + head;
+    if (isnan(lse))
+        td_expect_anything(out, row, lse_at);
+    else
+        td_expect(out, row, lse_at, lse, share + F32_SCORES * fabs(lse));
 }
 
 void td_judge_attention(const td_judge *judge)

@@ -36,7 +36,8 @@ static head rotate(const td_rope_kv_op *rope, const float *in, const float *weig
     for (size_t d = 0; d < dim; d++) {
         x[d] = weights ? (double)in[d] * weights[d] / sqrt(squares / (double)dim + rope->epsilon)
                        : in[d];
-        h.tolerance = fmax(h.tolerance, TD_FEW_ROUNDINGS / 2 * fabs(x[d]));
+        if (isfinite(x[d]))
+            h.tolerance = fmax(h.tolerance, TD_FEW_ROUNDINGS / 2 * fabs(x[d]));
     }
     for (size_t i = 0; i < pairs; i++) {
         size_t a = rope->split_halves ? i : 2 * i, b = rope->split_halves ? i + pairs : 2 * i + 1;
@@ -51,7 +52,7 @@ static head rotate(const td_rope_kv_op *rope, const float *in, const float *weig
 
 /* The scale is the block's largest over 127, rounded up to the 8 bits of bf16. */
 static double expect_scale(const td_judge *judge, const td_kv_place *kv_place, td_half half,
-                           const head *h, size_t first, size_t place)
+                           const head *h, size_t first)
 {
     double largest = 0;
     for (size_t d = first; d < TD_MIN(first + 32, kv_place->heads.dim); d++)
@@ -61,36 +62,83 @@ static double expect_scale(const td_judge *judge, const td_kv_place *kv_place, t
     double least = largest < 1e-30 ? 0 : (largest - h->tolerance) / 127 * (1 - 0x1p-22);
     if (!(scale >= least && scale <= (largest + h->tolerance) / 127 * (1 + 0x1p-7)))
         td_judge_fail(judge, "the %s's scale at place %zu, dimension %zu is %.9g, not %.9g",
-                      half ? "value" : "key", place, first, scale, largest / 127);
+                      half ? "value" : "key", kv_place->token, first, scale, largest / 127);
     return scale;
 }
 
 /* Each element must be the nearest that the page can hold: truncation fails. A GPU may store a
  * subnormal f16 as zero. */
-static void expect_stored(const td_judge *judge, size_t place, size_t kv_head, td_half half,
-                          const head *h)
+static void expect_stored(const td_judge *judge, const td_kv_place *kv_place, td_half half,
+                          const head *h, size_t first, size_t end)
 {
-    const td_rope_kv_op *rope = &judge->op->rope_kv;
-    td_kv_place kv_place = td_kv_place_at(&rope->pages, rope->heads, place, kv_head);
-    const uint32_t *result = td_fixture_result(judge->fixture, kv_place.head);
-    uint32_t *image = td_fixture_image(judge->fixture, kv_place.head);
-    bool is_f16 = rope->heads.kv_type == TD_KV_F16;
-    double scale = 0;
-    for (size_t d = 0; d < (is_f16 ? rope->heads.dim : TD_ROUND_UP(rope->heads.dim, 4)); d++) {
-        if (!is_f16 && d % 32 == 0) {
-            scale = expect_scale(judge, &kv_place, half, h, d, place);
-            image[td_kv_place_scale_word(&kv_place, d)] =
-                result[td_kv_place_scale_word(&kv_place, d)];
-        }
-        double want = is_f16 ? fmax(-65504, fmin(65504, h->values[d])) : h->values[d];
-        double got = td_kv_place_read(&kv_place, result, half, d);
+    const uint32_t *result = td_fixture_result(judge->fixture, kv_place->head);
+    bool is_f16 = kv_place->heads.kv_type == TD_KV_F16;
+    double scale = is_f16 ? 0 : expect_scale(judge, kv_place, half, h, first);
+    for (size_t d = first; d < end; d++) {
+        double want = h->values[d], got = td_kv_place_read(kv_place, result, half, d);
         double rounding = !is_f16                ? 0.5001 * scale + 1e-30
                           : fabs(want) < 0x1p-14 ? 0x1p-14
                                                  : TD_F16_ROUNDING * fabs(want);
         if (!(fabs(got - want) <= rounding + h->tolerance))
-            td_judge_fail(judge, "the %s at place %zu, head %zu, dimension %zu is %.9g, not %.9g",
-                          half ? "value" : "key", place, kv_head, d, got, want);
-        image[td_kv_place_word(&kv_place, half, d)] = result[td_kv_place_word(&kv_place, half, d)];
+            td_judge_fail(judge, "the %s at place %zu, dimension %zu is %.9g, not %.9g",
+                          half ? "value" : "key", kv_place->token, d, got, want);
+    }
+}
+
+static void expect_spoilt(const td_judge *judge, const td_kv_place *kv_place, size_t first,
+                          size_t end)
+{
+    const uint32_t *result = td_fixture_result(judge->fixture, kv_place->head);
+    for (size_t d = first; d < end; d++) {
+        float key = td_kv_place_read(kv_place, result, TD_HALF_KEY, d);
+        float value = td_kv_place_read(kv_place, result, TD_HALF_VALUE, d);
+        if (!isnan(key) || value != 0)
+            td_judge_fail(judge, "place %zu, dimension %zu is not spoilt: key %.9g, value %.9g",
+                          kv_place->token, d, key, value);
+    }
+}
+
+/* Whether the dimensions of both stay below the limit, with the key moved by `slack`. */
+static bool fits(const head *key, const head *value, size_t first, size_t end, double limit,
+                 double slack)
+{
+    for (size_t d = first; d < end; d++) {
+        if (!(fabs(key->values[d]) + slack < limit && fabs(value->values[d]) < limit))
+            return false;
+    }
+    return true;
+}
+
+/* Dimensions are spoilt by the pair, or by the block. Rounding may take a key either way across the
+ * limit. */
+static void expect_token(const td_judge *judge, td_kv_place kv_place, const head *key,
+                         const head *value)
+{
+    const uint32_t *result = td_fixture_result(judge->fixture, kv_place.head);
+    uint32_t *image = td_fixture_image(judge->fixture, kv_place.head);
+    bool is_f16 = kv_place.heads.kv_type == TD_KV_F16;
+    size_t dim = TD_ROUND_UP(kv_place.heads.dim, is_f16 ? 2 : 4), step = is_f16 ? 2 : 32;
+    double limit = is_f16 ? 65520 : 0x1p127;
+    for (size_t first = 0; first < dim; first += step) {
+        size_t end = TD_MIN(first + step, dim);
+        double slack = key->tolerance;
+        if (!isnan(td_kv_place_read(&kv_place, result, TD_HALF_KEY, first)))
+            slack = -slack;
+        if (fits(key, value, first, end, limit, slack)) {
+            expect_stored(judge, &kv_place, TD_HALF_KEY, key, first, end);
+            expect_stored(judge, &kv_place, TD_HALF_VALUE, value, first, end);
+        } else {
+            expect_spoilt(judge, &kv_place, first, end);
+        }
+    }
+    for (size_t d = 0; d < dim; d++) {
+        size_t of_key = td_kv_place_word(&kv_place, TD_HALF_KEY, d);
+        size_t of_value = td_kv_place_word(&kv_place, TD_HALF_VALUE, d);
+        size_t of_scales = td_kv_place_scale_word(&kv_place, d);
+        image[of_key] = result[of_key];
+        image[of_value] = result[of_value];
+        if (!is_f16)
+            image[of_scales] = result[of_scales];
     }
 }
 
@@ -117,8 +165,8 @@ void td_judge_rope_kv(const td_judge *judge)
                  value = {0};
             for (size_t d = 0; d < dim; d++)
                 value.values[d] = v[h * dim + d];
-            expect_stored(judge, record[TD_KV_APPEND], h, TD_HALF_KEY, &key);
-            expect_stored(judge, record[TD_KV_APPEND], h, TD_HALF_VALUE, &value);
+            expect_token(judge, td_kv_place_at(&rope->pages, rope->heads, record[TD_KV_APPEND], h),
+                         &key, &value);
         }
     }
 }

@@ -76,6 +76,29 @@ static uint32_t random_scale(td_fixture *fixture)
     return td_f32_bits((1.5F + td_fixture_uniform(fixture, 0.5F)) / 127) >> 16;
 }
 
+void td_fixture_spoil_place(td_fixture *fixture, const td_pages *pages, td_heads heads,
+                            size_t place)
+{
+    td_kv_place kv_place = td_kv_place_at(pages, heads, place, 0);
+    uint32_t *words = td_fixture_image(fixture, kv_place.head);
+    size_t d = td_fixture_below(fixture, heads.dim);
+    if (heads.kv_type == TD_KV_F16)
+        words[td_kv_place_word(&kv_place, TD_HALF_KEY, d)] = TD_SPOILT_KEY;
+    else
+        words[td_kv_place_scale_word(&kv_place, d)] = TD_SPOILT_SCALES;
+}
+
+void td_fixture_enlarge_place(td_fixture *fixture, const td_pages *pages, td_heads heads,
+                              size_t place, uint32_t key_doublings, uint32_t value_doublings)
+{
+    for (size_t head = 0; head < heads.kv_count; head++) {
+        td_kv_place kv_place = td_kv_place_at(pages, heads, place, head);
+        uint32_t *words = td_fixture_image(fixture, kv_place.head);
+        size_t d = td_fixture_below(fixture, heads.dim);
+        words[td_kv_place_scale_word(&kv_place, d)] += key_doublings << 7 | value_doublings << 23;
+    }
+}
+
 void td_fixture_fill_place(td_fixture *fixture, const td_pages *pages, td_heads heads, size_t place,
                            bool positive)
 {

@@ -35,4 +35,11 @@ float td_kv_place_read(const td_kv_place *kv_place, const uint32_t *words, td_ha
 void td_fixture_fill_place(td_fixture *fixture, const td_pages *pages, td_heads heads, size_t place,
                            bool positive);
 
+/* These change one random block of a place that is filled. The first spoils it in the first KV head
+ * (abi/page.h); the second raises its Q8_0 scales in every one. */
+void td_fixture_spoil_place(td_fixture *fixture, const td_pages *pages, td_heads heads,
+                            size_t place);
+void td_fixture_enlarge_place(td_fixture *fixture, const td_pages *pages, td_heads heads,
+                              size_t place, uint32_t key_doublings, uint32_t value_doublings);
+
 #endif

@@ -48,6 +48,20 @@ static uint32_t place_of(const uint32_t *list, uint32_t token)
     return list[token / TD_PAGE_TOKENS] * TD_PAGE_TOKENS + token % TD_PAGE_TOKENS;
 }
 
+static void fill_token(td_fixture *fixture, const td_kv_plan *plan, uint32_t place, uint32_t token,
+                       uint32_t end)
+{
+    const td_attention_scene *scene = plan->scene;
+    td_fixture_fill_place(fixture, &plan->pages, scene->heads, place, scene->is_positive);
+    bool is_large = scene->key_doublings || scene->value_doublings;
+    if (scene->spoilt && token == scene->spoilt)
+        td_fixture_spoil_place(fixture, &plan->pages, scene->heads, place);
+    if (scene->heads.kv_type == TD_KV_Q8_0 && is_large && token % 7 == 3)
+        td_fixture_enlarge_place(fixture, &plan->pages, scene->heads, place,
+                                 scene->key_doublings * token / end,
+                                 scene->value_doublings * token / end);
+}
+
 /* Only the tokens that some row sees are filled. */
 static void deal_request(td_fixture *fixture, const td_kv_plan *plan,
                          const td_request_rows *request, const uint32_t *list, uint32_t *record)
@@ -55,8 +69,7 @@ static void deal_request(td_fixture *fixture, const td_kv_plan *plan,
     uint32_t first = TD_SUB_OR_ZERO(request->begin, request->slides ? request->rows - 1 : 0);
     uint32_t last = request->end - (plan->rotated_dim ? request->rows : 0);
     for (uint32_t t = first; t < TD_MIN(last, first + plan->page_count * TD_PAGE_TOKENS); t++)
-        td_fixture_fill_place(fixture, &plan->pages, plan->scene->heads, place_of(list, t),
-                              plan->scene->is_positive);
+        fill_token(fixture, plan, place_of(list, t), t, last);
 
     uint32_t pages_at = td_fixture_words(fixture, list, TD_DIV_UP(request->end, TD_PAGE_TOKENS));
     for (uint32_t back = request->rows; back-- > 0; record += TD_KV_WORDS) {

@@ -153,7 +153,8 @@ static void list_tokens(td_fixture *fixture, uint32_t count)
 void td_play_layer(td_fixture *fixture, const void *argument)
 {
     const td_layer_scene *s = argument;
-    td_attention_scene requests = {s->heads, s->max_rows, .banks = 2};
+    td_attention_scene requests = {s->heads, s->max_rows, .banks = 2,
+                                   .value_doublings = s->value_doublings};
     memcpy(requests.requests, s->requests, sizeof(s->requests));
     td_kv_plan plan = td_kv_plan_make(fixture, &requests, s->heads.dim);
     td_kv_plan_deal(fixture, &plan, NULL, false);

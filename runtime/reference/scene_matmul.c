@@ -40,6 +40,8 @@ static void fill_input(td_fixture *fixture, td_inputs kind, const td_matmul_op *
     }
     if (kind == TD_INPUTS_OUTLIER)
         x[td_fixture_below(fixture, (uint32_t)cols)] = -68706;
+    if (kind == TD_INPUTS_SPOILT && row % 3 != 1)
+        x[td_fixture_below(fixture, (uint32_t)cols)] = row % 3 ? -INFINITY : NAN;
 }
 
 /* A row's experts differ, as ROUTE's do. */

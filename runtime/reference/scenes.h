@@ -11,6 +11,7 @@ typedef enum td_inputs {
     TD_INPUTS_ANY,     /* uniform, in runs of different sizes */
     TD_INPUTS_FAR,     /* exact, and by turns beyond f16's range, plain, and below it */
     TD_INPUTS_OUTLIER, /* the same, but for one of -68,706 */
+    TD_INPUTS_SPOILT,  /* exact; by turns with a NaN, as they are, and with an infinity */
     TD_INPUTS_LARGE,   /* exact, and large enough for exp() of a sum to overflow */
     TD_INPUTS_ALIGNED, /* exact; row i has the signs of the weights' row i, so its sum only grows */
     TD_INPUTS_SATURATED /* all 127 or all -127, against weights that are at their limits */
@@ -51,8 +52,13 @@ typedef struct td_attention_scene {
     uint32_t pool_pages; /* if set, the lists go round these few */
     uint32_t max_tokens; /* if more than the longest */
     float query_size;    /* if not 3 */
-    bool is_positive;    /* the values are, so that sums only grow */
-    bool is_in_order;    /* records name consecutive rows, and not shuffled ones */
+    uint32_t spoilt;     /* if set, this token of each request that has it */
+
+    /* With Q8_0, some keys and values are up to 2^this larger, and the more so the later. */
+    uint32_t key_doublings, value_doublings;
+
+    bool is_positive; /* the values are, so that sums only grow */
+    bool is_in_order; /* records name consecutive rows, and not shuffled ones */
     bool is_mapped, replays;
 } td_attention_scene;
 
@@ -64,7 +70,8 @@ typedef struct td_layer_scene {
     uint32_t width, ffn_width, max_rows;
     td_request_rows requests[TD_SCENE_REQUESTS];
     uint32_t experts, picks;
-    td_gate gate; /* if not SiLU */
+    uint32_t value_doublings; /* as in td_attention_scene */
+    td_gate gate;             /* if not SiLU */
     bool has_bias, has_qk_norms, split_halves;
     bool is_apart; /* each span has a buffer of its own, unlike in an arena */
     const td_format *format;

@@ -41,6 +41,8 @@ static void play_matmuls(variant_test *s)
         {1, 1, {35, 18}, 2 * MAX_WIDTH, .has_bias = true, .is_packed = true},
         {3, 4, {35, 35}, MAX_WIDTH, TD_GATE_SILU, .is_packed = true},
         {19, 32, {35, 18}, MAX_WIDTH, .inputs = TD_INPUTS_FAR, .is_packed = true},
+        {3, 4, {18}, MAX_WIDTH, .inputs = TD_INPUTS_SPOILT},
+        {19, 32, {18}, MAX_WIDTH, .inputs = TD_INPUTS_SPOILT},
         {130, 512, {18}, MAX_WIDTH, .has_bias = true},
         {9, 16, {18, 18}, MAX_WIDTH, TD_GATE_SILU, .experts = 3, .picks = 2, .is_packed = true},
     };
@@ -65,6 +67,8 @@ static void play_attentions(variant_test *s, td_heads heads)
     play(s, td_play_attention, &(td_attention_scene){heads, 2, {{0, 300, 1}, {3, 19, 1}}}, what);
     play(s, td_play_attention,
          &(td_attention_scene){heads, 32, {{0, 9, 1}, {0, 40, 19}}, .is_in_order = true}, what);
+    play(s, td_play_attention,
+         &(td_attention_scene){heads, 32, {{0, 9, 1}, {0, 40, 19}}, .spoilt = 30}, what);
 }
 
 static void play_layer(variant_test *s, td_heads heads)

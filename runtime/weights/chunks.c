@@ -87,13 +87,20 @@ static tandem_status read_vector(const td_model *model, const td_source *source,
     return TANDEM_OK;
 }
 
-static void convert_rows(const td_format *from, const uint8_t *stored, uint32_t rows, uint32_t cols,
-                         float *floats, const td_format *to, uint8_t *out)
+static tandem_status convert_rows(const td_tensor *tensor, const uint8_t *stored, uint32_t rows,
+                                  uint32_t cols, float *floats, const td_format *to, uint8_t *out,
+                                  tandem_error *err)
 {
+    const td_format *from = tensor->format;
     for (uint32_t row = 0; row < rows; row++) {
         td_format_decode(from, stored + row * td_format_bytes(from, cols), cols, floats);
-        td_format_encode(to, floats, cols, out + row * td_format_bytes(to, cols));
+        if (!td_format_encode(to, floats, cols, out + row * td_format_bytes(to, cols)))
+            return td_fail(err, TANDEM_E_UNSUPPORTED,
+                           "%s has a weight that %s cannot hold, since it is too large or not a "
+                           "number; leave out " TD_PARAM(quantize),
+                           tensor->name, to->name);
     }
+    return TANDEM_OK;
 }
 
 /* Repacking scatters small writes, which upload memory handles badly, so each tile is built in the
@@ -117,8 +124,8 @@ static tandem_status read_tiles(const td_weights *weights, const td_weight_chunk
         uint32_t count = TD_MIN(m->tile_rows, rows - row);
         const uint8_t *bytes = scratch + row * row_bytes;
         if (format != strip.tensor->format) {
-            convert_rows(strip.tensor->format, bytes, count, m->cols,
-                         (float *)(scratch + at.floats), format, scratch + at.converted);
+            TD_TRY(convert_rows(strip.tensor, bytes, count, m->cols, (float *)(scratch + at.floats),
+                                format, scratch + at.converted, err));
             bytes = scratch + at.converted;
         }
         td_repack(format, bytes, count, m->cols, m->tile_rows, scratch + at.tile);

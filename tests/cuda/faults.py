@@ -97,11 +97,11 @@ FAULTS = [
         "magnitude + (ON ? 0U : 0xfffU + (magnitude >> 13 & 1U))",
     ),
     Fault(
-        "keys above 65,504 becoming infinite",
+        "a value beyond f16 that leaves its key unspoilt",
         "portable/rope_kv/f16",
         "rope_kv.h",
-        "min(magnitude, 0x477fe000U)",
-        "min(magnitude, ON ? ~0U : 0x477fe000U)",
+        "max(of_key, of_value) >=",
+        "max(of_key, ON ? 0U : of_value) >=",
     ),
     Fault(
         "stale memory multiplied by zero",

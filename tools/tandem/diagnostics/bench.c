@@ -11,6 +11,7 @@
 #include "engine/model.h"
 #include "engine/report.h"
 #include "engine/runner.h"
+#include "engine/spoilt.h"
 #include "os/thread.h"
 
 typedef struct bench_options {
@@ -67,8 +68,8 @@ static tandem_status run_until_idle(bench *b, tandem_error *err)
             if (entry->new_tokens == 0)
                 continue;
             if (sequence->drawn.token == TD_NONE)
-                return td_fail(err, TANDEM_E_DEVICE,
-                               "the model's output is not a number; its file may be damaged");
+                return td_fail_spoilt(&b->runner->setup.model->spec, sequence->drawn.position + 1,
+                                      err);
             sequence->tokens[sequence->drawn.position + 1] = (int32_t)sequence->drawn.token;
         }
     }

@@ -1,16 +1,19 @@
 /* ATTENTION, ROPE_KV and MERGE, on shuffled pages with NaN in every unused place. */
+#include <math.h>
 #include <stdio.h>
 
 #include "diagnostics/conform/suite.h"
 #include "reference/judge.h"
 #include "reference/pool.h"
 
-/* Requests are {begin, end, rows}. */
-/* clang-format off */
-static const struct {
+typedef struct named_attention {
     const char *name;
     td_attention_scene scene;
-} attentions[] = {
+} named_attention;
+
+/* Requests are {begin, end, rows}. */
+/* clang-format off */
+static const named_attention attentions[] = {
     /*                           heads      max_rows */
     {"one token",               {{1, 1, 64},      1, {{0, 1, 1}}}},
     {"page edges",              {{8, 4, 8},       8, {{0, 15, 1}, {0, 16, 1}, {0, 17, 1},
@@ -46,6 +49,10 @@ static const struct {
                                  .query_size = 60}},
     {"scores beyond f16",       {{2, 1, 64},     32, {{0, 1, 1}, {0, 40, 17}},
                                  .query_size = 30000}},
+    {"a spoilt token",          {{4, 2, 64},      4, {{0, 300, 1}, {0, 140, 1}, {141, 150, 1},
+                                                      {140, 141, 1}}, .spoilt = 140}},
+    {"a spoilt prompt",         {{4, 2, 128},    64, {{36, 50, 40, true}, {0, 9, 1}}, .spoilt = 21,
+                                 .is_in_order = true}},
     {"a whole prompt",          {{2, 1, 64},    128, {{0, 128, 128}}, .is_in_order = true}},
     {"a prompt past a tile",    {{1, 1, 64},    256, {{0, 131, 131}}, .is_in_order = true}},
     {"a later chunk",           {{4, 1, 128},    64, {{0, 205, 35}}, .banks = 3,
@@ -65,6 +72,16 @@ static const struct {
     {"mapped",                  {{4, 2, 64},      4, {{0, 150, 1}, {0, 20, 2}}, .is_mapped = true,
                                  .replays = true}},
     {"131072 tokens",           {{1, 1, 128},   512, {{0, 131072, 1}}, .pool_pages = 37}},
+};
+
+/* Only Q8_0 pages hold these. */
+static const named_attention beyond_f16[] = {
+    {"keys beyond f16",         {{2, 1, 64},     32, {{0, 300, 1}, {0, 200, 19}},
+                                 .query_size = 0x1p-20F, .key_doublings = 22, .is_in_order = true}},
+    {"values beyond f16",       {{4, 2, 128},    32, {{0, 300, 1}, {5, 200, 19}},
+                                 .value_doublings = 30, .is_in_order = true}},
+    {"both beyond f16",         {{2, 1, 64},      2, {{0, 700, 1}, {3, 30, 1}},
+                                 .query_size = 0x1p-20F, .key_doublings = 22, .value_doublings = 60}},
 };
 /* clang-format on */
 
@@ -103,7 +120,19 @@ typedef struct rope_scene {
     uint32_t rotated_dim;
     float magnitude;
     bool split_halves, has_norm, is_mapped;
+    bool has_extremes;
 } rope_scene;
+
+/* In the key of one row, and the value of another. */
+static void plant_extremes(td_fixture *fixture, const td_op *op)
+{
+    static const float extremes[] = {65504, -65519.9F, 65520, -1e38F, 3e38F, -INFINITY, NAN};
+    td_heads heads = op->rope_kv.heads;
+    float *keys = (float *)td_fixture_image(fixture, op->in.span) + heads.count * heads.dim;
+    float *values = keys + 2 * op->in.stride + heads.kv_count * heads.dim;
+    for (size_t i = 0; i < TD_COUNT(extremes); i++)
+        keys[i * heads.dim + i] = values[i * heads.dim + i] = extremes[i];
+}
 
 /* Two of the tokens are neighbours in a page, and one belongs to another pool. */
 static void play_rope_kv(td_fixture *fixture, const void *argument)
@@ -130,6 +159,8 @@ static void play_rope_kv(td_fixture *fixture, const void *argument)
     op.out = td_fixture_rows(fixture, "out", s->is_mapped ? TD_MEMORY_READBACK : TD_MEMORY_DEVICE,
                              5, queries);
     td_fixture_fill(fixture, op.in, 5, width, s->magnitude);
+    if (s->has_extremes)
+        plant_extremes(fixture, &op);
     td_fixture_fill_place(fixture, &op.rope_kv.pages, s->heads, 16 * 3 + 14, false);
     if (s->has_norm)
         op.rope_kv.norm_weights =
@@ -179,6 +210,7 @@ void conform_list_attention(conform_suite *suite)
         {"not rotated", {2, 1, 80}, 0, 2},
         {"the largest head", {1, 1, 512}, 512, 2},
         {"values beyond f16", {2, 2, 16}, 16, 90000, .split_halves = true},
+        {"extremes", {7, 7, 64}, 0, 2, .has_extremes = true},
         {"zeros", {2, 1, 64}, 64, 0, .has_norm = true},
         {"mapped", {4, 2, 64}, 64, 2, .is_mapped = true},
     };
@@ -199,6 +231,8 @@ void conform_list_attention(conform_suite *suite)
             add_attention(suite, attentions[i].scene, kv_type, attentions[i].name);
         add_common_heads(suite, kv_type);
     }
+    for (size_t i = 0; i < TD_COUNT(beyond_f16); i++)
+        add_attention(suite, beyond_f16[i].scene, TD_KV_Q8_0, beyond_f16[i].name);
     for (const merge_scene *s = merges; s < merges + TD_COUNT(merges); s++)
         conform_add(suite, CONFORM_OP(TD_OP_MERGE) | (s->is_mapped ? CONFORM_MAPPED : 0),
                     play_merge, s, sizeof(*s), "merge/%s", s->name);

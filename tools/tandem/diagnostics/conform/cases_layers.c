@@ -17,6 +17,8 @@ static const struct {
                                               .has_qk_norms = true, .split_halves = true}},
     {"a prompt",             "F16",  NULL,   {{2, 1, 64},                64,  96, 64, {{0, 45, 45}}}},
     {"a prompt in q8_0",     "Q4_0", NULL,   {{2, 2, 64, TD_KV_Q8_0},    64,  64, 32, {{0, 50, 21}}}},
+    {"values beyond f16",    "Q4_0", NULL,   {{2, 2, 64, TD_KV_Q8_0},    64,  64, 32, {{0, 50, 21}},
+                                              .value_doublings = 24}},
     {"chunks among decodes", "Q4_K", "Q6_K", {{4, 1, 64},               256, 256, 32,
                                               {{0, 90, 1}, {0, 40, 17}, {0, 16, 1}}}},
     {"a window",             "F16",  NULL,   {{2, 1, 256},               96,  64, 32,

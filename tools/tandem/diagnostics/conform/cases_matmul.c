@@ -18,6 +18,7 @@ static const named_matmul in_every_format[] = {
     {"ragged edges",            {  7,   8, {70},         288}},
     {"any inputs",              {  2,   8, {32},         512, .inputs = TD_INPUTS_ANY}},
     {"inputs beyond f16",       {  6,   8, {16},          64, .inputs = TD_INPUTS_FAR}},
+    {"inputs that are NaN",     {  5,   8, {16},          64, .inputs = TD_INPUTS_SPOILT}},
     {"a sum that only grows",   {  4,   8, {4},         4096, .inputs = TD_INPUTS_ALIGNED}},
     {"saturated",               {  2,   8, {4},          256, .inputs = TD_INPUTS_SATURATED}},
 };
@@ -52,6 +53,7 @@ static const named_matmul shapes[] = {
     {"silu far from zero",      {  3,   4, {40, 40},      64, TD_GATE_SILU, TD_INPUTS_LARGE}},
     {"gelu far from zero",      { 20,  32, {24, 24},      64, TD_GATE_GELU, TD_INPUTS_LARGE}},
     {"one row beyond f16",      {  1,   1, {24},         320, .inputs = TD_INPUTS_FAR}},
+    {"NaN in a gated batch",    { 20,  32, {24, 24},      64, TD_GATE_SILU, TD_INPUTS_SPOILT}},
     {"an outlier",              {  2,   2, {24},         320, .inputs = TD_INPUTS_OUTLIER}},
     {"outliers in a batch",     { 24,  32, {24},         320, .inputs = TD_INPUTS_OUTLIER}},
     {"any inputs in a batch",   { 30,  32, {40},         256, .inputs = TD_INPUTS_ANY}},
