@@ -37,7 +37,7 @@ def run(path: Path, prompts: list[list[int]], *flags: object) -> tuple[list[Resu
 
 
 def assert_overflowed(result: Result) -> None:
-    assert re.search(r"exceeds the 65,504 that an f16 KV .*kv.type to q8_0", result["error"])
+    assert re.search(r"exceeds the 65,504 that an f16 KV .*--kv-type to q8_0", result["error"])
     assert not result.get("tokens")
 
 

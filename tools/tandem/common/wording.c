@@ -16,6 +16,7 @@ static const struct {
     {PARAM("device"), "--device"},
     {PARAM("host_kv_tokens"), "--host-kv-tokens"},
     {PARAM("host_memory_bytes"), "--host-memory"},
+    {PARAM("kv_type"), "--kv-type"},
     {PARAM("profile_path"), "--profile"},
     {PARAM("quantize"), "--quantize"},
     {PARAM("trace_path"), "--trace"},
