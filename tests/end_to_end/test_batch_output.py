@@ -118,7 +118,8 @@ def test_another_batch_is_refused(tiny, tmp_path):
         assert "another input" in Batch(tiny, tmp_path, other).refusal()
 
     batch = Batch(tiny, tmp_path, lines)
-    for flags in (["--stop", "x"], ["--top-k", 3], ["--chat-template", "chatml"]):
+    changes = ["--stop x", "--top-k 3", "--top-k 0", "--kv-type q8_0", "--chat-template chatml"]
+    for flags in map(str.split, changes):
         assert "other sampling or template flags" in batch.refusal(*flags)
     tuned = Tiny()
     for name in tuned.weights:
@@ -135,6 +136,14 @@ def test_another_batch_is_refused(tiny, tmp_path):
     ]:
         batch.output.write_bytes(content)
         assert cause in batch.refusal()
+
+
+def test_a_folder_with_other_settings_is_another_model(tmp_path):
+    folder = Tiny().write_folder(tmp_path / "model")
+    batch = Batch(folder, tmp_path, requests(2))
+    batch.resume()
+    (folder / "generation_config.json").write_text('{"temperature": 0.5}')
+    assert "another model" in batch.refusal()
 
 
 def test_the_same_batch_goes_on_elsewhere(tiny, tmp_path):

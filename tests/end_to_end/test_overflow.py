@@ -8,7 +8,7 @@ import pytest
 from agreement import F32_TOLERANCE, Result, largest_difference
 from families import Member
 from gguf import GGMLQuantizationType as Format
-from harness import CPU, CUDA, OPENCL, VULKAN, batch, refusal, split
+from harness import CPU, VULKAN, batch, refusal, split
 from tiny import Tiny
 
 SIZES = {"hidden_size": 64, "intermediate_size": 64, "head_dim": 64, "num_attention_heads": 2}
@@ -17,6 +17,16 @@ INT8_TOLERANCE = 0.12  # as for conformance's models with 8-bit inputs
 
 # Each of these tokens makes one projection of one layer overflow.
 TRIGGERS = {3: (0, "k"), 4: (0, "v"), 5: (1, "k"), 6: (1, "v")}
+
+# These take minutes to compile or to emulate, and conformance has the same kernels' cases.
+RARE_OPENCL = pytest.param(
+    ["--device", "opencl"],
+    id="opencl",
+    marks=[pytest.mark.opencl, pytest.mark.slow, pytest.mark.exhaustive],
+)
+SLOW_CUDA = pytest.param(
+    ["--device", "cuda"], id="cuda", marks=[pytest.mark.cuda, pytest.mark.slow]
+)
 
 
 def with_triggers(model: Tiny) -> Tiny:
@@ -41,7 +51,7 @@ def assert_overflowed(result: Result) -> None:
     assert not result.get("tokens")
 
 
-@pytest.mark.parametrize("device", [CPU, VULKAN, OPENCL, CUDA, split(32)])
+@pytest.mark.parametrize("device", [CPU, VULKAN, split(32), RARE_OPENCL, SLOW_CUDA])
 def test_only_the_request_that_overflows_fails(tmp_path: Path, device: list[str]) -> None:
     model = with_triggers(Tiny(**SIZES, num_key_value_heads=1))
     path = model.write_gguf(tmp_path / "model.gguf", Format.Q8_0)
@@ -84,7 +94,7 @@ def test_an_overflow_in_a_reply_ends_it(tmp_path: Path) -> None:
     assert f"position {len(TEXT) + 1} is not a number" in result["error"]
 
 
-@pytest.mark.parametrize("device", [CPU, CUDA])
+@pytest.mark.parametrize("device", [CPU, SLOW_CUDA])
 def test_q8_0_pages_hold_them(tmp_path: Path, device: list[str]) -> None:
     """Powers of two that cancel leave the model's function as it was."""
     model = Tiny(**SIZES, num_key_value_heads=1)

@@ -92,7 +92,14 @@ def test_a_stream_that_nobody_reads_ends_with_a_fault(babbler):
         until(lambda: server.metric("generated_tokens_total"))
         server.wait_until_idle()
         assert server.ask(COMPLETIONS, SHORT).status == 200
-        assert collections.deque(stream, 1)[0]["error"]["code"] == "out_of_memory"
+        assert collections.deque(stream, 1)[0]["error"]["code"] == "reply_too_large"
+
+
+def test_a_reply_that_can_never_fit_is_not_to_be_tried_again(babbler):
+    body = {"prompt": "a", "logprobs": 5, "max_tokens": 100, "n": 20, "ignore_eos": True}
+    with Server(babbler, "--host-memory", "48M") as server:
+        assert server.ask(COMPLETIONS, body).error(413)["code"] == "reply_too_large"
+        assert server.ask(COMPLETIONS, SHORT).status == 200
 
 
 @contextlib.contextmanager
@@ -131,7 +138,13 @@ def test_threads_that_cannot_be_started(babbler):
 def test_few_descriptors(babbler):
     with Server(babbler, wrapper=["prlimit", "--nofile=64"]) as server:
         assert "allow 24 connections" in server.log()
-        assert_refuses_and_recovers(server, 26)
+        with server.connect() as upload:
+            body = b'{"prompt": "a", "max_tokens": 1}'
+            head = f"POST {COMPLETIONS} HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n"
+            upload.sendall(head.encode())
+            assert_refuses_and_recovers(server, 26)
+            upload.sendall(body)  # the oldest connection, but not an idle one
+            assert upload.recv(100).startswith(b"HTTP/1.1 200")
 
 
 def test_a_log_that_nobody_reads(babbler):

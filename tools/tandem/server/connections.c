@@ -16,24 +16,23 @@ struct srv_connection {
     int socket;
     srv_phase phase;
     double since;
-    size_t held_bytes;
     bool is_shut;
 };
 
 struct srv_connections {
-    size_t most, most_held_bytes;
+    size_t most;
     double idle_seconds;
     pthread_mutex_t lock;
     srv_connection *first;
-    size_t open, held_bytes; /* of those that have not been shut down */
+    size_t open; /* those that have not been shut down */
     size_t served, threads, most_threads;
 };
 
-srv_connections *srv_connections_create(size_t most, size_t most_held_bytes, double idle_seconds)
+srv_connections *srv_connections_create(size_t most, double idle_seconds)
 {
     srv_connections *all = cli_calloc(1, sizeof(*all));
     *all = (srv_connections){.most = most,
-                             .most_held_bytes = most_held_bytes,
+
                              .idle_seconds = idle_seconds,
                              .most_threads = FIRST_THREADS};
     pthread_mutex_init(&all->lock, NULL);
@@ -46,6 +45,11 @@ void srv_connections_destroy(srv_connections *all)
     free(all);
 }
 
+static bool is_served(srv_phase phase)
+{
+    return phase == SRV_WORKING || phase == SRV_SENDING;
+}
+
 /* Called locked, as is the next. */
 static void shut(srv_connections *all, srv_connection *c)
 {
@@ -54,15 +58,13 @@ static void shut(srv_connections *all, srv_connection *c)
     shutdown(c->socket, SHUT_RDWR);
     c->is_shut = true;
     all->open--;
-    all->held_bytes -= c->held_bytes;
 }
 
-static bool shut_oldest(srv_connections *all, bool must_hold, double least_seconds)
+static bool shut_oldest(srv_connections *all, srv_phase phase, double least_seconds)
 {
     srv_connection *oldest = NULL;
     for (srv_connection *c = all->first; c; c = c->next) {
-        if (!c->is_shut && c->phase == SRV_AWAITING && (c->held_bytes || !must_hold) &&
-            (!oldest || c->since <= oldest->since))
+        if (!c->is_shut && c->phase == phase && (!oldest || c->since <= oldest->since))
             oldest = c;
     }
     if (!oldest || srv_seconds() - oldest->since < least_seconds)
@@ -89,14 +91,15 @@ bool srv_connections_have_thread(srv_connections *all)
 void srv_connections_displace_idle(srv_connections *all)
 {
     pthread_mutex_lock(&all->lock);
-    shut_oldest(all, false, IDLE_SECONDS);
+    if (!shut_oldest(all, SRV_AWAITING, IDLE_SECONDS))
+        shut_oldest(all, SRV_RECEIVING, SLOW_UPLOAD_SECONDS);
     pthread_mutex_unlock(&all->lock);
 }
 
 void srv_connections_displace_upload(srv_connections *all)
 {
     pthread_mutex_lock(&all->lock);
-    shut_oldest(all, true, SLOW_UPLOAD_SECONDS);
+    shut_oldest(all, SRV_RECEIVING, SLOW_UPLOAD_SECONDS);
     pthread_mutex_unlock(&all->lock);
 }
 
@@ -104,8 +107,8 @@ srv_connection *srv_connection_add(srv_connections *all, int socket)
 {
     srv_connection *c = cli_calloc(1, sizeof(*c));
     pthread_mutex_lock(&all->lock);
-    if (all->open >= all->most + SRV_SPARE_CONNECTIONS)
-        shut_oldest(all, false, 0);
+    if (all->open >= all->most + SRV_SPARE_CONNECTIONS && !shut_oldest(all, SRV_AWAITING, 0))
+        shut_oldest(all, SRV_RECEIVING, 0);
     *c = (srv_connection){
         .next = all->first, .link = &all->first, .socket = socket, .since = srv_seconds()};
     if (c->next)
@@ -121,9 +124,10 @@ void srv_connection_remove(srv_connections *all, srv_connection *connection)
 {
     pthread_mutex_lock(&all->lock);
     all->threads--;
-    all->open -= !connection->is_shut;
-    all->held_bytes -= connection->is_shut ? 0 : connection->held_bytes;
-    all->served -= connection->phase != SRV_AWAITING;
+    if (!connection->is_shut)
+        all->open--;
+    if (is_served(connection->phase))
+        all->served--;
     *connection->link = connection->next;
     if (connection->next)
         connection->next->link = connection->link;
@@ -136,25 +140,15 @@ bool srv_connection_enter(srv_connections *all, srv_connection *connection, srv_
     if (!connection)
         return true;
     pthread_mutex_lock(&all->lock);
-    all->served -= connection->phase != SRV_AWAITING;
-    all->served += phase != SRV_AWAITING;
+    if (is_served(connection->phase))
+        all->served--;
+    if (is_served(phase))
+        all->served++;
     connection->phase = phase;
     connection->since = srv_seconds();
     bool has_room = all->served <= all->most;
     pthread_mutex_unlock(&all->lock);
     return has_room;
-}
-
-void srv_connection_hold(srv_connections *all, srv_connection *connection, size_t bytes)
-{
-    if (!connection)
-        return;
-    pthread_mutex_lock(&all->lock);
-    all->held_bytes += connection->is_shut ? 0 : bytes - connection->held_bytes;
-    connection->held_bytes = bytes;
-    while (all->held_bytes > all->most_held_bytes && shut_oldest(all, true, 0))
-        continue;
-    pthread_mutex_unlock(&all->lock);
 }
 
 void srv_connections_sweep(srv_connections *all)

@@ -14,21 +14,23 @@ typedef struct srv_connection srv_connection;
 
 /* Whose turn it is. */
 typedef enum srv_phase {
-    SRV_AWAITING, /* the client's, to send a whole request */
-    SRV_WORKING,  /* the server's */
-    SRV_SENDING,  /* the client's, to read */
+    SRV_AWAITING,  /* the client's, to send a request's head */
+    SRV_RECEIVING, /* the client's, to send its body */
+    SRV_WORKING,   /* the server's */
+    SRV_SENDING,   /* the client's, to read */
 } srv_phase;
 
-srv_connections *srv_connections_create(size_t most, size_t most_held_bytes, double idle_seconds);
+srv_connections *srv_connections_create(size_t most, double idle_seconds);
 void srv_connections_destroy(srv_connections *all);
 
 /* Each connection has a thread until it is removed. At first there may be a few. */
 void srv_connections_limit_threads(srv_connections *all, size_t most);
 bool srv_connections_have_thread(srv_connections *all);
 
-/* When threads or descriptors have run out: shuts down the connection that has been awaited
- * longest, unless that is under a second. When memory has, the other does the same to one that has
- * been sending its body for ten. */
+/* These shut down one connection whose client is not using what it holds, if there is any. The
+ * first is for when threads or descriptors have run out, and takes one that has been idle for a
+ * second. Failing that it does as the second, which takes one that has been sending a body for ten.
+ */
 void srv_connections_displace_idle(srv_connections *all);
 void srv_connections_displace_upload(srv_connections *all);
 
@@ -37,13 +39,8 @@ void srv_connections_displace_upload(srv_connections *all);
 srv_connection *srv_connection_add(srv_connections *all, int socket);
 void srv_connection_remove(srv_connections *all, srv_connection *connection);
 
-/* The next two do nothing without a connection.
- *
- * False if more than the most are now being served. */
+/* False if more than the most are now being served. Takes NULL. */
 bool srv_connection_enter(srv_connections *all, srv_connection *connection, srv_phase phase);
-
-/* Notes the size of a body that is arriving. Beyond the most, the oldest such are shut down. */
-void srv_connection_hold(srv_connections *all, srv_connection *connection, size_t bytes);
 
 /* Shuts down those whose turn has lasted too long. */
 void srv_connections_sweep(srv_connections *all);

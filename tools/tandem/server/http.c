@@ -80,15 +80,14 @@ static bool check_head(request *r, struct MHD_Connection *c, const char *path, c
                         x->route->method);
     if (!check_sender(x, c))
         return false;
+    if (!x->route->is_open && !srv_route_has_loaded(x))
+        return false;
     if (!x->route->is_open && !x->connection)
         return srv_fail(
             &x->fault, 503, "too_many_connections",
             "the server has no thread or memory for another connection; try again later");
-    if (!x->route->is_open) {
-        if (!srv_route_has_loaded(x))
-            return false;
+    if (!x->route->is_open)
         x->client.account.ledger = x->server->ledger;
-    }
     if (header(c, "Content-Encoding") && strcasecmp(header(c, "Content-Encoding"), "identity") != 0)
         return srv_fail(&x->fault, 415, NULL,
                         "Content-Encoding is not supported; send the body as it is");
@@ -111,7 +110,6 @@ static void take_body(request *r, const char *data, size_t size)
         return;
     }
     cli_text_append(&x->body, data, size);
-    srv_connection_hold(x->server->connections, x->connection, x->body.size);
 }
 
 static ssize_t read_reply(void *user, uint64_t position, char *buffer, size_t room)
@@ -210,6 +208,7 @@ enum MHD_Result srv_http_on_request(void *user, struct MHD_Connection *c, const 
         .client.socket = MHD_get_connection_info(c, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
         .content_type = "application/json",
     };
+    srv_connection_enter(r->x.server->connections, r->x.connection, SRV_RECEIVING);
     r->x.route = srv_route_find(path, &r->x.operand);
     bool skips_body =
         !check_head(r, c, path, method) &&
@@ -249,7 +248,6 @@ void srv_http_on_request_end(void *user, struct MHD_Connection *c, void **state,
     log_request(r, how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
     srv_generation_destroy(r->x.generation);
     srv_account_close(&r->x.client.account);
-    srv_connection_hold(server->connections, r->x.connection, 0);
     srv_connection_enter(server->connections, r->x.connection, SRV_AWAITING);
     free(r->x.body.data);
     free(r->x.reply.data);

@@ -40,7 +40,6 @@ void srv_exchange_drop_body(srv_exchange *exchange)
     srv_account_give(&exchange->client.account, 2 * exchange->body.size);
     free(exchange->body.data);
     exchange->body = (cli_text){0};
-    srv_connection_hold(exchange->server->connections, exchange->connection, 0);
 }
 
 /* Has `read` parse the body, once it is this request's turn and if there is memory for that. */

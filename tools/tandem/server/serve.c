@@ -18,7 +18,6 @@
 
 #define TICK_MS 100
 #define CLOSING_SOCKETS 1024 /* those that have been shut down stay open for a moment */
-#define HELD_BODIES 32       /* of the largest size, that may be arriving at once */
 
 static bool is_still_wanted(void *user, double loaded)
 {
@@ -157,8 +156,7 @@ static int serve_main(int argc, char **argv)
     json_t *name = o.name ? cli_json_text(o.name) : srv_served_name(o.model);
     srv_server server = {
         .served = {.name = json_string_value(name), .created = time(NULL)},
-        .connections = srv_connections_create(o.max_connections, HELD_BODIES * o.max_body_bytes,
-                                              o.idle_seconds),
+        .connections = srv_connections_create(o.max_connections, o.idle_seconds),
         .access = {.origins = o.origins, .hosts = o.hosts},
         .max_body_bytes = o.max_body_bytes,
         .is_quiet = o.is_quiet,

@@ -98,8 +98,13 @@ bool srv_account_take_for_reply(srv_account *account, uint64_t bytes, srv_fault 
         account->reply_bytes += bytes;
     }
     pthread_mutex_unlock(&ledger->lock);
-    return is_granted ||
-           refuse(fault, "this reply; ask for less, or stream it and read as it comes");
+    if (is_granted)
+        return true;
+    if (reply_bytes > ledger->room / 2)
+        return srv_fail(fault, 413, "reply_too_large",
+                        "the reply has outgrown the memory for one request; ask for less, or "
+                        "stream it and read as it comes");
+    return refuse(fault, "this reply; try again later");
 }
 
 static void give(srv_account *account, uint64_t bytes, uint64_t reply_bytes)
