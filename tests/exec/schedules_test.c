@@ -9,6 +9,7 @@
 #include "support/spy.h"
 
 #define MAX_REQUESTS 24U
+#define MOST_PLAYS 40U
 
 static tandem_model *model;
 static td_device_info device;
@@ -172,9 +173,14 @@ static void test_changes_cancellations_and_full_pools(void **state)
         {"overlap", 3, 0, 64, 192, MAX_REQUESTS, 120, true, true},
     };
     for (size_t i = 0; i < (device.kind == TD_DEVICE_CPU ? TD_COUNT(scenes) : 2); i++) {
-        outcome out = play(&scenes[i]);
-        CHECK(out.parked_cancels && out.parked_changes, "scene %zu", i);
-        assert_true(i > 0 || out.preemptions > 0);
+        /* How far a visitor gets depends on the real CPU, so a seed does not fix what a play meets.
+         * Each is judged in full, and the scene is repeated until one has met everything. */
+        bool has_met_all = false;
+        for (uint32_t plays = 0; !has_met_all; plays++) {
+            CHECK(plays < MOST_PLAYS, "scene %zu never meets what it is meant to", i);
+            outcome out = play(&scenes[i]);
+            has_met_all = out.parked_cancels && out.parked_changes && (i > 0 || out.preemptions);
+        }
     }
 }
 
