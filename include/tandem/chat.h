@@ -33,6 +33,10 @@ TANDEM_API void tandem_chat_destroy(tandem_chat *chat);
 /* Whether the template names a variable. One that never names "tools" cannot show any. */
 TANDEM_API bool tandem_chat_uses(const tandem_chat *chat, const char *variable);
 
+/* The template's text and a NUL, which live as long as `chat`. Of two templates, it is that for
+ * requests without tools. */
+TANDEM_API const char *tandem_chat_source(const tandem_chat *chat, size_t *out_len);
+
 /* Owned by the caller, who passes it to tandem_prompt_free(). Empty after a failure. */
 typedef struct tandem_prompt {
     char *text; /* what the template wrote, and a NUL */

@@ -68,7 +68,7 @@ TANDEM_API tandem_status tandem_engine_create(const tandem_model *model,
 TANDEM_API void tandem_engine_destroy(tandem_engine *engine);
 
 #define TANDEM_MAX_LOGPROBS 256
-#define TANDEM_MAX_STOPS 64
+#define TANDEM_MAX_STOPS 1024
 #define TANDEM_MAX_STOP_BYTES 1024
 
 typedef struct tandem_logit_bias {
@@ -112,6 +112,13 @@ typedef struct tandem_request_params {
     /* Requests share cached prefixes only if their salts are equal. Give one to each client that
      * must not learn, from timing or reused_prompt_tokens, what others have sent. NULL is "". */
     const char *prefix_salt;
+
+    /* Tokens that end the request, also with `ignore_eos`. Their text is not delivered. Like a
+     * stop text, one counts only where the grammar lets the reply end. */
+    const int32_t *stop_tokens;
+    size_t stop_token_count;
+
+    uint32_t reasoning_budget; /* tokens, after which the reasoning is closed; 0: no limit */
 } tandem_request_params;
 
 /* Sets those of temperature, top_k, top_p, min_p and repetition_penalty that the model's files
@@ -134,7 +141,7 @@ TANDEM_API void tandem_engine_cancel(tandem_engine *engine, tandem_request_id id
 
 typedef enum tandem_finish {
     TANDEM_FINISH_NONE = 0,   /* more events follow */
-    TANDEM_FINISH_STOP = 1,   /* an end-of-text token, a stop text, or the grammar's end */
+    TANDEM_FINISH_STOP = 1,   /* an end-of-text token, a stop text or token, or the grammar's end */
     TANDEM_FINISH_LENGTH = 2, /* max_tokens, or the context is full */
     TANDEM_FINISH_CANCELLED = 3,
     TANDEM_FINISH_ERROR = 4,
@@ -165,6 +172,8 @@ typedef struct tandem_event {
     size_t prompt_logprob_count; /* of tokens */
 
     float logprob; /* of `token`, if the request asks for any */
+
+    const char *stop; /* the stop text that has ended the request, or NULL */
 } tandem_event;
 
 /* Takes the next event, which stays valid until the next call. Any thread may, one at a time.

@@ -9,6 +9,13 @@ bool tandem_chat_uses(const tandem_chat *chat, const char *variable)
            (chat->with_tools.jinja && td_jinja_mentions(chat->with_tools.jinja, variable));
 }
 
+const char *tandem_chat_source(const tandem_chat *chat, size_t *out_len)
+{
+    const td_chat_template *chosen = chat->plain.jinja ? &chat->plain : &chat->with_tools;
+    *out_len = chosen->source.size;
+    return chosen->source.data;
+}
+
 static void free_output(td_jinja_output *output)
 {
     td_bytes_free(&output->text);

@@ -9,6 +9,7 @@
 typedef struct td_chat_template {
     td_jinja *jinja; /* NULL if there is none */
     char *name;
+    td_bytes source; /* a NUL follows it */
 } td_chat_template;
 
 struct tandem_chat {

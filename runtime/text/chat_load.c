@@ -23,8 +23,10 @@ static tandem_status parse(td_chat_template *slot, td_chat_text text, tandem_err
         return TANDEM_OK;
     text = without_mark(text);
     slot->name = td_strdup(text.name);
-    if (!slot->name)
+    if (!slot->name || !td_bytes_append(&slot->source, text.source, text.size) ||
+        !td_bytes_append(&slot->source, "", 1))
         return td_fail_no_memory(err);
+    slot->source.size--;
     tandem_status status = td_jinja_parse(text.source, text.size, &slot->jinja, err);
     return status ? td_context(err, status, "%s", slot->name) : TANDEM_OK;
 }
@@ -222,6 +224,7 @@ static void destroy_template(td_chat_template *slot)
 {
     td_jinja_destroy(slot->jinja);
     td_free(slot->name);
+    td_bytes_free(&slot->source);
 }
 
 void tandem_chat_destroy(tandem_chat *chat)

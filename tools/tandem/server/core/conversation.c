@@ -45,16 +45,11 @@ static bool check_variables(const cli_template *template, json_t *conversation,
                             const char *tools_field, srv_fault *fault)
 {
     const json_t *effort = json_object_get(conversation, "reasoning_effort");
-    if (effort && !tandem_chat_uses(template->chat, "reasoning_effort")) {
-        bool thinks = !srv_is(effort, "none");
-        if (thinks && !tandem_chat_uses(template->chat, "enable_thinking"))
-            return srv_refuse(fault, "reasoning_effort",
-                              "has no place in this model's chat template");
-        if (!json_object_get(conversation, "enable_thinking") &&
-            !json_object_get(json_object_get(conversation, "chat_template_kwargs"),
-                             "enable_thinking"))
-            srv_set(conversation, "enable_thinking", json_boolean(thinks));
-    }
+    const json_t *variables = json_object_get(conversation, "chat_template_kwargs");
+    if (effort && !tandem_chat_uses(template->chat, "reasoning_effort") &&
+        !json_object_get(conversation, "enable_thinking") &&
+        !json_object_get(variables, "enable_thinking"))
+        srv_set(conversation, "enable_thinking", json_boolean(!srv_is(effort, "none")));
     if (json_array_size(json_object_get(conversation, "documents")) &&
         !tandem_chat_uses(template->chat, "documents"))
         return srv_refuse(fault, "documents", "have no place in this model's chat template");

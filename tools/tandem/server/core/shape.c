@@ -63,6 +63,8 @@ static json_t *openers(const srv_shape *shape, const srv_call_form *form)
 /* NULL for free text. */
 static json_t *answer_without_tools(const srv_shape *shape)
 {
+    if (shape->answer)
+        return json_incref(shape->answer);
     if (shape->schema)
         return srv_pack("{sOss}", "schema", shape->schema, "name", shape->schema_path);
     return shape->is_json ? any_object() : NULL;
@@ -107,15 +109,21 @@ static json_t *after_reasoning(srv_thinking thinking, json_t *answer)
     return srv_pack("[{s[so]}o]", "optional", SRV_THINK, rest, answer);
 }
 
-void srv_shape_reply(srv_request *request, const srv_shape *shape, const srv_call_form *form)
+bool srv_shape_reply(srv_request *request, const srv_shape *shape, const srv_served *served,
+                     srv_fault *fault)
 {
+    const srv_call_form *form = served->form;
+    if (shape->calling != SRV_MAY_NOT_CALL && !form)
+        return srv_refuse(fault, shape->tools_field,
+                          "cannot be called: the chat template does not show how to write a call");
     json_t *answer = form && shape->tool_count ? answer_with_tools(shape, form, &request->rules)
                                                : answer_without_tools(shape);
     if (!answer)
-        return;
+        return true;
     json_t *grammar = after_reasoning(request->rules.thinking, answer);
     request->grammar = json_dumps(grammar, JSON_COMPACT);
     json_decref(grammar);
     if (!request->grammar)
         cli_out_of_memory();
+    return true;
 }

@@ -4,14 +4,12 @@
 
 #include "server/core/request.h"
 
-#define SRV_MAX_TOOLS 128
-
 /* The pointers lead into the request's body. */
 typedef struct srv_tool {
-    const char *name;     /* 1 to 64 of SRV_NAME_CHARS, and no other tool's */
+    const char *name;     /* not empty, without control characters, and no other tool's */
     json_t *schema;       /* of its arguments; NULL if it takes none */
     char schema_path[48]; /* where the body has that, for faults */
-    bool is_strict;       /* the arguments must fit the schema, even where the call is optional */
+    bool is_strict;       /* its schema is enforced or refused; else enforced as far as it can be */
     bool is_allowed;      /* in this reply */
 } srv_tool;
 
@@ -22,18 +20,21 @@ typedef enum srv_calling {
 } srv_calling;
 
 typedef struct srv_shape {
-    srv_tool tools[SRV_MAX_TOOLS];
+    srv_tool *tools;
     size_t tool_count;
+    const char *tools_field; /* what the body calls them, for faults */
     srv_calling calling;
     bool is_single_call;
 
     bool is_json;   /* an answer that is not a call must be JSON */
     json_t *schema; /* for that JSON; NULL for any object */
     const char *schema_path;
+    bool is_strict; /* that schema is enforced or refused; else enforced as far as it can be */
+    json_t *answer; /* a part of a grammar for such an answer, in place of JSON; or NULL */
 } srv_shape;
 
-/* Sets the request's grammar, if it needs one, and its rules for finding calls. `form` may be NULL
- * only if the reply may not call. */
-void srv_shape_reply(srv_request *request, const srv_shape *shape, const srv_call_form *form);
+/* Gives a request that has its conversation the rules of its replies. */
+bool srv_shape_reply(srv_request *request, const srv_shape *shape, const srv_served *served,
+                     srv_fault *fault);
 
 #endif

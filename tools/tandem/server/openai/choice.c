@@ -8,8 +8,10 @@
 
 void srv_choice_free(srv_choice *choice)
 {
-    for (size_t i = 0; i < choice->call_count; i++)
+    for (size_t i = 0; i < choice->call_count; i++) {
+        free(choice->calls[i].name.data);
         free(choice->calls[i].arguments.data);
+    }
     free(choice->calls);
     free(choice->reasoning.data);
     free(choice->content.data);
@@ -31,7 +33,7 @@ static void add_call(srv_choice *choice, const srv_event *event)
     srv_choice_call *call = &choice->calls[choice->call_count++];
     *call = (srv_choice_call){0};
     snprintf(call->id, sizeof(call->id), "%s", event->call_id);
-    snprintf(call->name, sizeof(call->name), "%.*s", (int)event->length, event->text);
+    cli_text_append(&call->name, event->text, event->length);
 }
 
 static const char *finish_reason(const srv_choice *choice, srv_ending ending)
@@ -84,7 +86,7 @@ static json_t *take_call(srv_choice *choice, size_t index)
     if (!call->is_announced) {
         srv_set(item, "id", json_string(call->id));
         srv_set(item, "type", json_string("function"));
-        srv_set(function, "name", json_string(call->name));
+        srv_set(function, "name", json_string(call->name.data));
         call->is_announced = true;
     }
     srv_set(function, "arguments", srv_take_text(&call->arguments));

@@ -6,8 +6,8 @@
 #include "server/openai/logprobs.h"
 
 typedef struct srv_choice_call {
-    char id[SRV_CALL_ID_SIZE], name[SRV_MAX_NAME_BYTES + 1];
-    cli_text arguments;
+    char id[SRV_CALL_ID_SIZE];
+    cli_text name, arguments;
     bool is_announced; /* its id and name have been taken */
 } srv_choice_call;
 

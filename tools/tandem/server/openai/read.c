@@ -127,7 +127,7 @@ static bool read_chat(const srv_served *served, srv_request *request, srv_openai
     srv_request_reserve(request, 1);
     return srv_openai_respell(body, fault) &&
            srv_request_add_conversation(request, served, body, tools_field, fault) &&
-           srv_openai_read_shape(request, served->form, options->uses_functions, fault);
+           srv_openai_read_shape(request, served, options->uses_functions, fault);
 }
 
 bool srv_openai_read(const srv_served *served, cli_text body, srv_request *request,

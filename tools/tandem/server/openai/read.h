@@ -20,7 +20,7 @@ bool srv_openai_read(const srv_served *served, cli_text body, srv_request *reque
 bool srv_openai_respell(json_t *body, srv_fault *fault);
 
 /* Reads the tools and the response format of a respelled body, and shapes the reply by them. */
-bool srv_openai_read_shape(srv_request *request, const srv_call_form *form, bool uses_functions,
+bool srv_openai_read_shape(srv_request *request, const srv_served *served, bool uses_functions,
                            srv_fault *fault);
 
 #endif

@@ -88,7 +88,7 @@ static const srv_field tool[] = {
 
 static const srv_field allowed_tools[] = {
     {"mode", NEEDED_TEXT, .choices = "auto, required"},
-    {"tools", SRV_LIST | SRV_REQUIRED, 1, SRV_MAX_TOOLS, .rest = tool},
+    {"tools", SRV_LIST | SRV_REQUIRED, 1, UINT32_MAX, .rest = tool},
     {0},
 };
 
@@ -121,10 +121,10 @@ const srv_field srv_chat_fields[] = {
     {"logprobs", SRV_FLAG},
     {"top_logprobs", SRV_WHOLE, 0, 20},
     {"response_format", SRV_OBJECT, .rest = response_format},
-    {"tools", SRV_LIST, 0, SRV_MAX_TOOLS, .rest = tool},
+    {"tools", SRV_LIST, .rest = tool},
     {"tool_choice", SRV_TEXT | SRV_OBJECT, .choices = "none, auto, required", .rest = tool_choice},
     {"parallel_tool_calls", SRV_FLAG},
-    {"functions", SRV_LIST, 0, SRV_MAX_TOOLS, .rest = function},
+    {"functions", SRV_LIST, .rest = function},
     {"function_call", SRV_TEXT | SRV_OBJECT, .choices = "none, auto", .rest = function},
     {"reasoning_effort", SRV_TEXT, .choices = "none, minimal, low, medium, high, xhigh, max"},
     {"chat_template_kwargs", SRV_OBJECT},
@@ -155,7 +155,7 @@ const srv_field srv_tokenize_fields[] = {
     {"prompt", SRV_TEXT},
     {"add_special_tokens", SRV_FLAG},
     {"messages", SRV_LIST, .rest = message},
-    {"tools", SRV_LIST, 0, SRV_MAX_TOOLS, .rest = tool},
+    {"tools", SRV_LIST, .rest = tool},
     {"chat_template_kwargs", SRV_OBJECT},
     {"add_generation_prompt", SRV_FLAG},
     {0},

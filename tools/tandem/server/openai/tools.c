@@ -1,7 +1,9 @@
 /* OpenAI's tools, tool_choice and response_format, and the older spellings of the first two. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "common/cli.h"
 #include "server/core/shape.h"
 #include "server/core/values.h"
 #include "server/openai/read.h"
@@ -85,10 +87,8 @@ static bool read_tool(const json_t *tools, size_t index, bool uses_functions, sr
 
     snprintf(field, sizeof(field), "%s.name", path);
     size_t length = json_string_length(name_of(tool));
-    if (length == 0 || length > SRV_MAX_NAME_BYTES || strspn(out->name, SRV_NAME_CHARS) != length)
-        return srv_refuse(fault, field,
-                          "must be 1 to %d letters, digits, underscores, hyphens or dots",
-                          SRV_MAX_NAME_BYTES);
+    if (length == 0 || strlen(out->name) != length)
+        return srv_refuse(fault, field, "must not be empty, nor hold a NUL");
     if (find_tool(tools, tool) != index)
         return srv_refuse(fault, field, "is also an earlier tool's");
 
@@ -142,31 +142,29 @@ static bool read_format(const json_t *format, srv_shape *shape, srv_fault *fault
                           "must be given just where the type is json_schema");
     shape->is_json = type && !srv_is(type, "text");
     shape->schema = json_object_get(details, "schema");
+    shape->is_strict = json_is_true(json_object_get(details, "strict"));
     shape->schema_path = "response_format.json_schema.schema";
     return true;
 }
 
-bool srv_openai_read_shape(srv_request *request, const srv_call_form *form, bool uses_functions,
+bool srv_openai_read_shape(srv_request *request, const srv_served *served, bool uses_functions,
                            srv_fault *fault)
 {
     const json_t *body = request->body, *tools = json_object_get(body, "tools");
     srv_shape shape = {
+        .tools = cli_calloc(json_array_size(tools), sizeof(srv_tool)),
         .tool_count = json_array_size(tools),
+        .tools_field = uses_functions ? "functions" : "tools",
         .is_single_call = json_is_false(json_object_get(body, "parallel_tool_calls")),
     };
-    for (size_t i = 0; i < shape.tool_count; i++) {
-        if (!read_tool(tools, i, uses_functions, &shape.tools[i], fault))
-            return false;
-    }
-    if (!read_choice(tools, json_object_get(body, "tool_choice"),
-                     uses_functions ? "function_call" : "tool_choice", &shape, fault))
-        return false;
-    if (shape.calling != SRV_MAY_NOT_CALL && !form)
-        return srv_refuse(fault, uses_functions ? "functions" : "tools",
-                          "cannot be called: the chat template does not write calls as Hermes, "
-                          "Qwen, Llama 3 or Mistral do");
-    if (!read_format(json_object_get(body, "response_format"), &shape, fault))
-        return false;
-    srv_shape_reply(request, &shape, form);
-    return true;
+    bool is_read = true;
+    for (size_t i = 0; is_read && i < shape.tool_count; i++)
+        is_read = read_tool(tools, i, uses_functions, &shape.tools[i], fault);
+    is_read = is_read &&
+              read_choice(tools, json_object_get(body, "tool_choice"),
+                          uses_functions ? "function_call" : "tool_choice", &shape, fault) &&
+              read_format(json_object_get(body, "response_format"), &shape, fault) &&
+              srv_shape_reply(request, &shape, served, fault);
+    free(shape.tools);
+    return is_read;
 }
