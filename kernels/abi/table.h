@@ -32,6 +32,15 @@
 #define TD_KV_END 5U
 #define TD_KV_WORDS 6U
 
+/* CONV and DELTA_RULE. A record is one request's consecutive rows, with the state that they start
+ * from and the state that they leave. The two may be the same; if they differ, FROM stays as it is,
+ * which is how a snapshot is taken without a copy. No record reads or writes another's TO. */
+#define TD_STATE_ROW 0U /* the first, of the op's input and output */
+#define TD_STATE_COUNT 1U
+#define TD_STATE_FROM 2U /* TD_NONE: a state of zeros */
+#define TD_STATE_TO 3U
+#define TD_STATE_WORDS 4U
+
 /* MERGE. */
 #define TD_MERGE_FROM 0U
 #define TD_MERGE_TO 1U

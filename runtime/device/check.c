@@ -69,14 +69,19 @@ static void need_heads(checker *c, td_heads heads)
             "is odd or out of range");
 }
 
+static void need_pool(checker *c, const td_pages *pages, uint64_t page_bytes)
+{
+    require(c, pages->pages_per_bank > 0, "the pool", "is empty");
+    need_span(c, "the first bank", pages->banks[0], pages->pages_per_bank * page_bytes);
+    for (uint32_t i = 1; i < TD_MAX_BANKS; i++)
+        allow_span(c, "a bank", pages->banks[i], page_bytes);
+}
+
 static void need_pages(checker *c, const td_pages *pages, td_heads heads)
 {
     need_heads(c, heads);
     require(c, heads.kv_type <= TD_KV_Q8_0, "the KV type", "is unknown");
-    require(c, pages->pages_per_bank > 0, "the pool", "is empty");
-    need_span(c, "the first bank", pages->banks[0], pages->pages_per_bank * td_page_bytes(heads));
-    for (uint32_t i = 1; i < TD_MAX_BANKS; i++)
-        allow_span(c, "a bank", pages->banks[i], td_page_bytes(heads));
+    need_pool(c, pages, td_page_bytes(heads));
 }
 
 static void check_embed(checker *c, const td_op *op)
@@ -88,8 +93,10 @@ static void check_embed(checker *c, const td_op *op)
 
 static void check_norm(checker *c, const td_op *op)
 {
-    need_rows(c, "in", op->in, op->max_rows, op->norm.width);
-    need_rows(c, "out", op->out, op->max_rows, op->norm.width);
+    uint64_t row_width = (uint64_t)op->norm.width * TD_MAX(op->norm.heads, 1);
+    need_rows(c, "in", op->in, op->max_rows, row_width);
+    need_rows(c, "out", op->out, op->max_rows, row_width);
+    require(c, op->norm.heads <= 1 || !op->norm.delta.span.buffer, "heads", "take no delta");
     need_span(c, "the weight", op->norm.weight, op->norm.width * sizeof(float));
     if (op->norm.delta.span.buffer)
         need_rows(c, "delta", op->norm.delta, op->max_rows, op->norm.width);
@@ -134,7 +141,8 @@ static void check_rope_kv(checker *c, const td_op *op)
     require(c, rope->rotated_dim % 2 == 0 && rope->rotated_dim <= dim, "the rotated size",
             "is odd or exceeds the head");
     allow_span(c, "the norm weights", rope->norm_weights, 2 * dim * sizeof(float));
-    need_rows(c, "in", op->in, 1, (rope->heads.count + 2 * rope->heads.kv_count) * dim);
+    if (require(c, rope->source <= TD_KV_BORROWED, "the source of KV", "is unknown"))
+        need_rows(c, "in", op->in, 1, td_qkv_floats(rope->heads, rope->source));
     need_rows(c, "out", op->out, 1, rope->heads.count * dim);
 }
 
@@ -163,6 +171,17 @@ static void check_route(checker *c, const td_op *op)
     need_rows(c, "in", op->in, op->max_rows, route->experts);
     need_span(c, "the expert map", route->expert_map, bytes);
     need_span(c, "the weights", route->weights, bytes);
+    allow_span(c, "the biases", route->choice_biases, route->experts * sizeof(float));
+    allow_span(c, "the scales", route->expert_scales, route->experts * sizeof(float));
+    if (!route->groups)
+        return;
+    uint32_t members = route->experts / route->groups;
+    require(c,
+            route->groups <= TD_MAX_EXPERT_GROUPS && route->experts % route->groups == 0 &&
+                members >= 2,
+            "the groups", "are too many, unequal or too small");
+    require(c, route->group_picks <= route->groups && route->group_picks * members >= route->picks,
+            "the groups to pick", "are too many or too few");
 }
 
 static void check_combine(checker *c, const td_op *op)
@@ -186,6 +205,74 @@ static void check_sample(checker *c, const td_op *op)
     need_span(c, "the tokens", op->sample.tokens, op->max_rows * sizeof(uint32_t));
 }
 
+static void check_elementwise(checker *c, const td_op *op)
+{
+    const td_elementwise_op *elementwise = &op->elementwise;
+    const td_formula *formula = &elementwise->formula;
+    require(c, formula->function <= TD_FUNCTION_SOFT_CAP && formula->update <= TD_UPDATE_MULTIPLY,
+            "the formula", "is unknown");
+    need_rows(c, "out", op->out, op->max_rows, formula->width);
+    if (op->in.span.buffer)
+        need_rows(c, "in", op->in, op->max_rows,
+                  (uint64_t)formula->in_first + (formula->broadcasts ? 1 : formula->width));
+    else
+        require(c, !formula->in_first && !formula->broadcasts, "in", "is missing");
+    if (elementwise->other.span.buffer)
+        need_rows(c, "the other rows", elementwise->other, op->max_rows,
+                  (uint64_t)formula->other_first + formula->width);
+    allow_span(c, "the factor", elementwise->factor, sizeof(float));
+}
+
+static void check_sink(checker *c, const td_op *op)
+{
+    need_heads(c, op->sink.heads);
+    need_rows(c, "out", op->out, op->max_rows, td_partial_floats(op->sink.heads));
+    need_span(c, "the scores", op->sink.scores, op->sink.heads.count * sizeof(float));
+}
+
+static void need_states(checker *c, const td_states *states, uint64_t floats, uint32_t max_records)
+{
+    require(c, max_records > 0, "max_records", "is 0");
+    require(c,
+            states->floats % 4 == 0 && states->first % 4 == 0 &&
+                states->first + floats <= states->floats,
+            "a state", "is not aligned or too small");
+    need_pool(c, &states->pool, states->floats * sizeof(float));
+}
+
+static void check_conv(checker *c, const td_op *op)
+{
+    const td_conv_op *conv = &op->conv;
+    require(c, conv->taps >= 2 && conv->taps <= TD_MAX_TAPS, "the tap count", "is out of range");
+    need_rows(c, "in", op->in, op->max_rows, conv->channels);
+    need_rows(c, "out", op->out, op->max_rows, conv->channels);
+    need_span(c, "the weights", conv->weights, sizeof(float) * conv->channels * conv->taps);
+    need_states(c, &conv->states, td_conv_state_floats(conv->channels, conv->taps),
+                conv->max_records);
+}
+
+static bool is_delta_dim(uint32_t dim)
+{
+    return dim > 0 && dim % 4 == 0 && dim <= TD_MAX_DELTA_DIM;
+}
+
+static void check_delta_rule(checker *c, const td_op *op)
+{
+    const td_delta_rule_op *rule = &op->delta_rule;
+    td_delta_heads heads = rule->heads;
+    uint64_t values = heads.value_count;
+    require(c, heads.key_count && values && values % heads.key_count == 0, "the heads",
+            "do not form groups");
+    require(c, is_delta_dim(heads.key_dim) && is_delta_dim(heads.value_dim), "a head size",
+            "is no multiple of 4 or out of range");
+    need_rows(c, "in", op->in, op->max_rows, td_delta_input_floats(heads));
+    need_rows(c, "out", op->out, op->max_rows, values * heads.value_dim);
+    need_rows(c, "the gates", rule->gates, op->max_rows, rule->betas_first + 2 * values);
+    need_span(c, "the rates", rule->rates, values * sizeof(float));
+    need_span(c, "the biases", rule->biases, values * sizeof(float));
+    need_states(c, &rule->states, td_delta_state_floats(heads), rule->max_records);
+}
+
 static const struct {
     const char *name;
     void (*check)(checker *c, const td_op *op);
@@ -200,6 +287,10 @@ static const struct {
     [TD_OP_COMBINE] = {"COMBINE", check_combine},
     [TD_OP_MOVE_ROWS] = {"MOVE_ROWS", check_move},
     [TD_OP_SAMPLE] = {"SAMPLE", check_sample},
+    [TD_OP_ELEMENTWISE] = {"ELEMENTWISE", check_elementwise},
+    [TD_OP_SINK] = {"SINK", check_sink},
+    [TD_OP_CONV] = {"CONV", check_conv},
+    [TD_OP_DELTA_RULE] = {"DELTA_RULE", check_delta_rule},
 };
 
 const char *td_op_name(td_op_kind kind)

@@ -19,6 +19,9 @@
 #define TD_MAX_SLICES 64U
 #define TD_MAX_PARTS 3U
 #define TD_MAX_EXPERTS 1024U
+#define TD_MAX_EXPERT_GROUPS 64U
+#define TD_MAX_TAPS 4U
+#define TD_MAX_DELTA_DIM 256U
 
 typedef struct td_buffer td_buffer;
 
@@ -54,6 +57,13 @@ typedef struct td_pages {
     td_span banks[TD_MAX_BANKS];
 } td_pages;
 
+/* One layer's recurrent states, which lie in a pool as pages do. Each has `floats` f32, of which an
+ * op uses those from `first` on. Both are multiples of 4. */
+typedef struct td_states {
+    td_pages pool;
+    uint32_t floats, first;
+} td_states;
+
 typedef struct td_heads {
     uint32_t count, kv_count, dim; /* kv_count divides count; dim is even */
     uint32_t kv_type;              /* of the pages: TD_KV_F16 or TD_KV_Q8_0 (abi/page.h) */
@@ -73,19 +83,61 @@ typedef struct td_embed_op {
 } td_embed_op;
 
 /* in += delta, if there is one; then out = in / sqrt(mean(in^2) + epsilon) * weight.
- * A GPU gives NaN for a row whose squares overflow f32. */
+ * A GPU gives NaN for a row whose squares overflow f32.
+ *
+ * A row may be several `heads` of `width` floats. Each is then normalised alone, with the same
+ * weights, and there is no delta. */
 typedef struct td_norm_op {
     td_rows delta;
     td_span weight;
     uint32_t width;
     float epsilon;
+    uint32_t heads; /* 0 stands for 1 */
 } td_norm_op;
+
+typedef enum td_function {
+    TD_FUNCTION_IDENTITY,
+    TD_FUNCTION_SIGMOID,
+    TD_FUNCTION_SILU,
+    TD_FUNCTION_GELU,     /* the tanh form */
+    TD_FUNCTION_SOFT_CAP, /* scale * tanh(x / scale) in all; NaN for an infinite x */
+} td_function;
+
+typedef enum td_update {
+    TD_UPDATE_STORE,    /* out = y */
+    TD_UPDATE_ADD,      /* out += y */
+    TD_UPDATE_MULTIPLY, /* out *= y */
+} td_update;
+
+/* y[i] = scale * function(in[in_first + i]) * other[other_first + i], for i below `width`. */
+typedef struct td_formula {
+    td_function function;
+    td_update update;
+    uint32_t width, in_first, other_first;
+    float scale;
+    bool broadcasts; /* in[in_first] stands for the whole row */
+} td_formula;
+
+/* Updates each row of `out` by a formula, and then multiplies it by the factor. Without `in`, the
+ * function takes `out` itself. Neither `in` nor `other` overlaps `out`. */
+typedef struct td_elementwise_op {
+    td_formula formula;
+    td_rows other;  /* optional */
+    td_span factor; /* optional; one f32 */
+} td_elementwise_op;
 
 typedef enum td_gate {
     TD_GATE_NONE,
     TD_GATE_SILU,
     TD_GATE_GELU, /* the tanh form */
+
+    /* gpt-oss's. With g = min(first, LIMIT), and u = second clamped to +-LIMIT, the result is
+     * g * sigmoid(SLOPE * g) * (u + 1). NaN in either stays NaN. */
+    TD_GATE_CLAMPED,
 } td_gate;
+
+#define TD_CLAMPED_GATE_LIMIT 7.0F
+#define TD_CLAMPED_GATE_SLOPE 1.702F
 
 /* Each part gives matrix * in + bias, and `out` holds the parts side by side. With a gate there
  * are two parts, and out = gate(first) * second.
@@ -104,9 +156,17 @@ typedef struct td_matmul_op {
     bool input_per_pick;
 } td_matmul_op;
 
-/* `in` holds Q, K and V side by side. Each head of Q and K is normalised, if there are weights,
- * rotated, and Hadamard-transformed if the pages are Q8_0. Q goes to `out`; K and V go into the
- * record's page, spoilt where it cannot hold them (abi/page.h). */
+/* Where a layer's keys and values come from. */
+typedef enum td_kv_source {
+    TD_KV_OWN,       /* each has a projection */
+    TD_KV_FROM_KEYS, /* V is what K's projection gave, before its norm and its rotation */
+    TD_KV_BORROWED,  /* another layer has put them in the pages, and nothing is appended */
+} td_kv_source;
+
+/* `in` holds Q, K and V side by side, or as many of them as `source` leaves. Each head of Q and K
+ * is normalised, if there are weights, rotated, and Hadamard-transformed if the pages are Q8_0. Q
+ * goes to `out`; K and V go into the record's page, spoilt where it cannot hold them (abi/page.h).
+ */
 typedef struct td_rope_kv_op {
     td_heads heads;
     td_pages pages;
@@ -114,6 +174,9 @@ typedef struct td_rope_kv_op {
     bool split_halves;    /* pair i is (i, i + rotated_dim / 2), and not (2i, 2i + 1) */
     td_span norm_weights; /* optional; one head's f32 weights for Q, then for K */
     float epsilon;
+    td_kv_source source;
+    bool normalises_values; /* each head of V, without weights */
+    bool scales_queries;    /* by the float that follows the record's angles */
 } td_rope_kv_op;
 
 /* `in` holds Q. A row of `out` is a *partial*: each head's softmax(scale * Q K) V over the record's
@@ -132,12 +195,72 @@ typedef struct td_merge_op {
     td_heads heads;
 } td_merge_op;
 
-/* Takes the `picks` likeliest experts of each row of logits; the lower index wins a tie. */
+/* Lets each head of the complete partials in `out` also attend to a *sink*, a token with a fixed
+ * score and a value of zero: the head is multiplied by sigmoid(log-sum-exp - score). The
+ * log-sum-exp stays as it was. There is no `in`. */
+typedef struct td_sink_op {
+    td_heads heads;
+    td_span scores; /* f32, by head */
+} td_sink_op;
+
+/* A causal convolution of each channel over the rows of a request:
+ *
+ *   out[t][c] = sum over j < taps of weights[c][j] * in[t - (taps - 1) + j][c]
+ *
+ * The state holds the taps - 1 rows of `in` that came before, the oldest first. */
+typedef struct td_conv_op {
+    td_states states;
+    uint32_t max_records; /* the list is never longer; `max_rows` bounds the rows that it names */
+    uint32_t channels, taps;
+    td_span weights;
+    bool has_silu; /* is applied to the result */
+} td_conv_op;
+
+/* key_count divides value_count. The dimensions are multiples of 4, up to TD_MAX_DELTA_DIM. */
+typedef struct td_delta_heads {
+    uint32_t key_count, value_count, key_dim, value_dim;
+
+    /* Value head h has key head h % key_count, and not h / (value_count / key_count). */
+    bool is_tiled;
+} td_delta_heads;
+
+#define TD_DELTA_EPSILON 1e-6F
+
+/* The gated delta rule. `in` holds Q, K and V side by side, and `out` gets each value head's o. The
+ * state has a matrix S for each value head in turn, of key_dim rows of value_dim floats. For each
+ * row of a request in order, and each value head:
+ *
+ *   k = K / sqrt(K.K + TD_DELTA_EPSILON);  q likewise, and then divided by sqrt(key_dim)
+ *   S *= exp(rate * softplus(alpha + bias))
+ *   S += k (sigmoid(beta) * (V - k S))^T
+ *   o = q S */
+typedef struct td_delta_rule_op {
+    td_states states;
+    uint32_t max_records; /* as in td_conv_op */
+    td_delta_heads heads;
+    td_rows gates; /* from column `betas_first` on: each value head's beta, then each one's alpha */
+    uint32_t betas_first;
+    td_span rates, biases; /* f32, by value head; a rate is negative */
+} td_delta_rule_op;
+
+/* Takes the `picks` experts of each row of logits whose scores are highest; the lower index wins a
+ * tie. The scores are the softmax of the logits, or the sigmoid of each.
+ *
+ * With `groups`, the experts form that many equal runs. A group is worth the sum of its two best
+ * scores, and only experts of the best `group_picks` groups are taken.
+ *
+ * An expert's weight is its score, renormalised if that is asked for, and then scaled. */
 typedef struct td_route_op {
     uint32_t experts, picks;
-    bool renormalise;   /* the picked weights sum to 1 */
+    bool renormalise;   /* the picked scores sum to 1 */
     td_span expert_map; /* out: u32, `picks` a row */
-    td_span weights;    /* out: their softmax weights */
+    td_span weights;    /* out: f32, likewise */
+
+    bool uses_sigmoid;
+    td_span choice_biases;        /* optional; f32 by expert, added to the scores only to choose */
+    uint32_t groups, group_picks; /* 0: no groups */
+    float scale;                  /* 0 stands for 1 */
+    td_span expert_scales;        /* optional; f32 by expert */
 } td_route_op;
 
 /* out[r] = sum over p of weights[r * picks + p] * in[r * picks + p]. */
@@ -172,6 +295,10 @@ typedef enum td_op_kind {
     TD_OP_COMBINE,
     TD_OP_MOVE_ROWS,
     TD_OP_SAMPLE,
+    TD_OP_ELEMENTWISE,
+    TD_OP_SINK,
+    TD_OP_CONV,
+    TD_OP_DELTA_RULE,
     TD_OP_KINDS,
 } td_op_kind;
 
@@ -193,6 +320,10 @@ typedef struct td_op {
         td_combine_op combine;
         td_move_op move;
         td_sample_op sample;
+        td_elementwise_op elementwise;
+        td_sink_op sink;
+        td_conv_op conv;
+        td_delta_rule_op delta_rule;
     };
 } td_op;
 
@@ -202,6 +333,29 @@ const char *td_op_name(td_op_kind kind);
 static inline uint64_t td_matmul_scratch_bytes(uint32_t input_rows, uint32_t cols)
 {
     return (uint64_t)input_rows * (TD_DIV_UP(cols, 32) * 64 + 4) + 2 * TD_SPAN_ALIGN;
+}
+
+/* Of a row of ROPE_KV's input. */
+static inline uint32_t td_qkv_floats(td_heads heads, td_kv_source source)
+{
+    const uint32_t projections[] = {[TD_KV_OWN] = 2, [TD_KV_FROM_KEYS] = 1, [TD_KV_BORROWED] = 0};
+    return (heads.count + projections[source] * heads.kv_count) * heads.dim;
+}
+
+/* Of a row of DELTA_RULE's input, and of its state. */
+static inline uint32_t td_delta_input_floats(td_delta_heads heads)
+{
+    return 2 * heads.key_count * heads.key_dim + heads.value_count * heads.value_dim;
+}
+
+static inline uint32_t td_delta_state_floats(td_delta_heads heads)
+{
+    return heads.value_count * heads.key_dim * heads.value_dim;
+}
+
+static inline uint32_t td_conv_state_floats(uint32_t channels, uint32_t taps)
+{
+    return TD_ROUND_UP((taps - 1) * channels, 4);
 }
 
 static inline uint32_t td_partial_floats(td_heads heads)

@@ -27,7 +27,7 @@ void td_jobs_prepare(td_jobs *jobs, const td_row *rows, uint32_t count)
         td_pages_list(&rows->sequence->request.kv.tables[group], TD_TIER_HOST,
                       words + pages_at(jobs, rows, group));
     for (const td_row *row = rows; row < rows + count; row++) {
-        float angles[TD_MAX_ROPES * TD_MAX_HEAD_DIM];
+        float angles[TD_MAX_ANGLE_FLOATS];
         td_rope_angles(jobs->spec, row->sequence->request.is_long, row->position, angles);
         memcpy(words + angles_at(jobs, row), angles, jobs->layout.angle_words * sizeof(float));
     }

@@ -17,6 +17,10 @@ typedef struct td_op_list {
     const td_pages *pages;
     uint32_t kv_list, max_tokens;
 
+    /* For a RECURRENT segment: its layer's pool of states, and the most requests in a step. */
+    const td_pages *states;
+    uint32_t max_requests;
+
     td_span tokens; /* for the head: where SAMPLE leaves them */
 
     td_bytes ops; /* td_op; the caller frees it */

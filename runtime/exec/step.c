@@ -46,7 +46,7 @@ static void add_entry(td_step *step, const td_entry *entry)
                                      table->words + table->used);
     }
     for (uint32_t i = first; i < first + entry->count; i++) {
-        float angles[TD_MAX_ROPES * TD_MAX_HEAD_DIM];
+        float angles[TD_MAX_ANGLE_FLOATS];
         td_rope_angles(spec, entry->request->is_long, step->rows[i].position, angles);
         places.angles = td_table_put(table, angles, td_rope_angle_floats(spec));
         step->places[i] = places;

@@ -132,6 +132,11 @@ static void take_name(parser *p, char *out, size_t capacity)
     snprintf(out, capacity, "%.*s", text ? (int)length : 0, text ? text : "");
 }
 
+static bool is_signed(uint32_t type)
+{
+    return type == I8 || type == I16 || type == I32 || type == I64;
+}
+
 static json_t *take_scalar(parser *p, uint32_t type)
 {
     uint64_t bits = take_number(p, scalar_bytes[type]);
@@ -139,7 +144,7 @@ static json_t *take_scalar(parser *p, uint32_t type)
     double number = (double)bits;
     if (type == BOOL)
         return json_boolean(bits);
-    if (type == I8 || type == I16 || type == I32 || type == I64)
+    if (is_signed(type))
         number = (double)((int64_t)(bits << spare) >> spare);
     else if (type == F32)
         number = td_f32_from_bits((uint32_t)bits);
@@ -416,14 +421,36 @@ tandem_status td_gguf_refuse_newer_types(const td_checkpoint *checkpoint, tandem
     return TANDEM_OK;
 }
 
-td_gguf_array td_gguf_find_array(const td_checkpoint *checkpoint, td_settings *s, const char *key,
-                                 td_gguf_type type)
+static const array_entry *find_entry(const td_checkpoint *checkpoint, const char *key)
 {
     const array_entry *entries = (const array_entry *)checkpoint->gguf_arrays.data;
     for (size_t i = 0; i < checkpoint->gguf_arrays.size / sizeof(array_entry); i++) {
-        if (entries[i].type == type && strcmp(entries[i].key, key) == 0)
-            return (td_gguf_array){checkpoint->gguf_header.data + entries[i].at, entries[i].count};
+        if (strcmp(entries[i].key, key) == 0)
+            return &entries[i];
     }
+    return NULL;
+}
+
+bool td_gguf_whole_at(const td_checkpoint *checkpoint, const char *key, uint64_t index,
+                      uint64_t *count, uint64_t *value)
+{
+    const array_entry *entry = find_entry(checkpoint, key);
+    if (!entry || index >= entry->count || entry->type == F32 || entry->type == F64 ||
+        entry->type == STRING)
+        return false;
+    size_t size = scalar_bytes[entry->type];
+    *count = entry->count;
+    *value = 0;
+    memcpy(value, checkpoint->gguf_header.data + entry->at + index * size, size);
+    return !is_signed(entry->type) || *value >> (8 * size - 1) == 0;
+}
+
+td_gguf_array td_gguf_find_array(const td_checkpoint *checkpoint, td_settings *s, const char *key,
+                                 td_gguf_type type)
+{
+    const array_entry *entry = find_entry(checkpoint, key);
+    if (entry && entry->type == type)
+        return (td_gguf_array){checkpoint->gguf_header.data + entry->at, entry->count};
     if (td_settings_has(s, key))
         td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" must be an array of %s", key,
                          type == TD_GGUF_STRING ? "strings"

@@ -30,6 +30,10 @@ td_gguf_array td_gguf_find_array(const td_checkpoint *checkpoint, td_settings *s
 const char *td_gguf_next_string(td_gguf_array *array, size_t *length);
 uint32_t td_gguf_next_word(td_gguf_array *array);
 
+/* Gives an array's length and one element. False unless it is a flag or an integer of 0 or more. */
+bool td_gguf_whole_at(const td_checkpoint *checkpoint, const char *key, uint64_t index,
+                      uint64_t *count, uint64_t *value);
+
 /* Frees the arrays; they must not be looked for again. */
 void td_gguf_drop_arrays(td_checkpoint *checkpoint);
 

@@ -58,6 +58,14 @@ double td_settings_positive(td_settings *s, const char *key, double fallback)
     return 1;
 }
 
+double td_settings_optional(td_settings *s, const char *key, double fallback)
+{
+    const json_t *value = json_object_get(s->object, key);
+    if (json_is_number(value) && json_number_value(value) == 0 && fallback != TD_REQUIRED)
+        return fallback;
+    return td_settings_positive(s, key, fallback);
+}
+
 bool td_settings_flag(td_settings *s, const char *key, bool fallback)
 {
     const json_t *value = lookup(s, key, false);

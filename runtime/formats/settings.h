@@ -21,6 +21,10 @@ bool td_settings_has(const td_settings *s, const char *key);
 uint32_t td_settings_count(td_settings *s, const char *key, int64_t fallback, uint32_t min,
                            uint32_t max);
 double td_settings_positive(td_settings *s, const char *key, double fallback);
+
+/* The same, but 0 counts as absent unless the number is TD_REQUIRED. */
+double td_settings_optional(td_settings *s, const char *key, double fallback);
+
 bool td_settings_flag(td_settings *s, const char *key, bool fallback);
 
 /* A NULL fallback makes the text required. */

@@ -3,6 +3,8 @@
 static bool runs(const td_share *share, const td_segment *segment)
 {
     switch (segment->kind) {
+    case TD_SEGMENT_TABLE:
+        return share->table;
     case TD_SEGMENT_EMBED:
         return share->embedding;
     case TD_SEGMENT_FINAL_NORM:

@@ -50,7 +50,7 @@ static inline uint32_t td_share_layers(const td_share *share)
 static inline bool td_share_runs(const td_share *share)
 {
     return td_share_layers(share) || share->end_expert_layer > share->first_expert_layer ||
-           share->embedding || share->head;
+           share->embedding || share->table || share->head;
 }
 
 /* The site that runs a segment of the model's graph. */

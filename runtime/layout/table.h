@@ -23,6 +23,7 @@ typedef enum td_list_id {
     TD_LIST_MERGE,    /* partials, into the rows that they belong to */
     TD_LIST_HAND_OFF, /* rows whose Q, K and V go to the CPU */
     TD_LIST_PARK,     /* visitors, from their rows to their slots */
+    TD_LIST_STATE,    /* each request's rows and states, for the recurrent layers */
     TD_LIST_KV,       /* the rows that attend in the first group; the other groups follow */
     TD_LISTS = TD_LIST_KV + TD_MAX_GROUPS,
 } td_list_id;

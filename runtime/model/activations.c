@@ -1,23 +1,72 @@
 #include "model/activations.h"
 
+/* The results of those roles from `first` to `last` that the layer has, side by side. */
+static uint32_t rows_of_roles(const td_spec *spec, uint32_t layer, td_role first, td_role last)
+{
+    uint32_t rows = 0;
+    for (td_role role = first; role <= last; role++) {
+        if (td_role_exists(spec, role, layer))
+            rows += td_shape_of(spec, role, layer).rows.size;
+    }
+    return rows;
+}
+
+static uint32_t largest(uint32_t a, uint32_t b, uint32_t c)
+{
+    return TD_MAX(TD_MAX(a, b), c);
+}
+
+static uint32_t rows_of(const td_spec *spec, uint32_t layer, td_role role)
+{
+    return rows_of_roles(spec, layer, role, role);
+}
+
 uint32_t td_activation_width(const td_spec *spec, uint32_t layer, td_activation activation)
 {
-    const td_ffn_spec *ffn = &spec->layers[layer].ffn;
-    td_heads heads = spec->layers[layer].attention.heads;
-    const uint32_t widths[TD_ACTIVATIONS] = {
-        [TD_ACT_RESIDUAL] = spec->width,
-        [TD_ACT_NORMED] = spec->width,
-        [TD_ACT_DELTA] = spec->width,
-        [TD_ACT_HIDDEN] = ffn->experts.count ? 0 : ffn->width,
-        [TD_ACT_QKV] = td_qkv_floats(heads),
-        [TD_ACT_QUERIES] = heads.count * heads.dim,
-        [TD_ACT_ATTENDED] = td_partial_floats(heads),
-        [TD_ACT_ROUTER_LOGITS] = ffn->experts.count,
-        [TD_ACT_EXPERT_HIDDEN] = ffn->experts.width,
-        [TD_ACT_EXPERT_OUT] = spec->width,
-        [TD_ACT_LOGITS] = spec->vocab,
-    };
-    return widths[activation];
+    const td_layer_spec *own = &spec->layers[layer];
+    uint32_t table_row = spec->table_width * spec->layer_count;
+    switch (activation) {
+    case TD_ACT_RESIDUAL:
+    case TD_ACT_NORMED:
+    case TD_ACT_DELTA:
+    case TD_ACT_DENSE_OUT:
+    case TD_ACT_EXPERT_OUT:
+        return spec->width;
+    case TD_ACT_HIDDEN:
+        return largest(rows_of(spec, layer, TD_ROLE_UP), own->ffn.experts.shared_width,
+                       spec->table_width);
+    case TD_ACT_QKV:
+        return rows_of_roles(spec, layer, TD_ROLE_Q, TD_ROLE_V);
+    case TD_ACT_QUERIES:
+        return rows_of(spec, layer, TD_ROLE_Q);
+    case TD_ACT_ATTENDED:
+        return td_attends(own) ? td_partial_floats(own->attention.heads) : 0;
+    case TD_ACT_GATES: /* a mixer has only one of the first two */
+        return largest(rows_of(spec, layer, TD_ROLE_ATTENTION_GATE) +
+                           rows_of_roles(spec, layer, TD_ROLE_DELTA_GATE, TD_ROLE_DELTA_ALPHA),
+                       rows_of(spec, layer, TD_ROLE_SHARED_LOGIT), spec->table_width);
+    case TD_ACT_PROJECTED:
+        return largest(td_conv_channels(spec, layer), rows_of(spec, layer, TD_ROLE_CONV_IN),
+                       table_row);
+    case TD_ACT_CONVOLVED:
+        return td_conv_channels(spec, layer);
+    case TD_ACT_RECALLED:
+    case TD_ACT_MIXED:
+        return td_attends(own) ? 0 : td_shape_of(spec, TD_ROLE_RECURRENT_OUT, layer).cols.size;
+    case TD_ACT_LOOKED_UP:
+    case TD_ACT_LAYER_INPUTS:
+        return table_row;
+    case TD_ACT_ROUTER_LOGITS:
+        return own->ffn.experts.count;
+    case TD_ACT_EXPERT_HIDDEN:
+        return own->ffn.experts.width;
+    case TD_ACT_LOGITS:
+        return spec->vocab;
+    case TD_ACT_NONE:
+    case TD_ACTIVATIONS:
+        break;
+    }
+    return 0;
 }
 
 td_activations td_activations_of(const td_spec *spec)

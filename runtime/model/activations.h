@@ -16,7 +16,7 @@ typedef struct td_activations {
     td_span slots;
 } td_activations;
 
-/* The floats in one row of an activation, in one layer. */
+/* The most floats that a row of an activation has in one layer. */
 uint32_t td_activation_width(const td_spec *spec, uint32_t layer, td_activation activation);
 
 /* Has every stride, and no span. */

@@ -5,24 +5,6 @@
 #include "formats/checkpoint.h"
 #include "model/family.h"
 
-typedef enum td_key {
-    TD_KEY_LAYERS,
-    TD_KEY_WIDTH,
-    TD_KEY_FFN_WIDTH,
-    TD_KEY_HEADS,
-    TD_KEY_KV_HEADS,
-    TD_KEY_HEAD_DIM,
-    TD_KEY_VOCAB,
-    TD_KEY_CONTEXT,
-    TD_KEY_EPSILON,
-    TD_KEY_WINDOW,
-    TD_KEY_WINDOW_PATTERN,
-    TD_KEY_EXPERTS,
-    TD_KEY_PICKS,
-    TD_KEY_EXPERT_WIDTH,
-    TD_KEYS,
-} td_key;
-
 typedef struct td_config {
     const td_checkpoint *checkpoint;
     const td_family *family;
@@ -30,6 +12,9 @@ typedef struct td_config {
     bool is_multimodal; /* the text model is one of several in the checkpoint */
     td_settings s;      /* the text model's, with the family's defaults; keeps the first fault */
     json_t *owned;
+
+    /* The files' layers, of which the last may be draft layers. td_spec_read() sets it. */
+    uint32_t stored_layers;
 } td_config;
 
 /* Refuses an unknown family, and any setting that would change the result if it were ignored.
@@ -44,10 +29,23 @@ typedef struct td_key_name {
 
 td_key_name td_config_key(const td_config *config, td_key key);
 td_key_name td_gguf_key(const td_config *config, const char *suffix);
+td_key_name td_config_name(const td_config *config, td_key_names names);
 
 /* As td_settings_count(). */
 uint32_t td_config_count(td_config *config, td_key key, int64_t fallback, uint32_t min,
                          uint32_t max);
+
+bool td_config_is_list(const td_config *config, const char *key);
+
+/* A layer's entry in a list of whole numbers or flags, which must have one for each layer. */
+uint32_t td_config_entry(td_config *config, const char *key, uint32_t layer, uint32_t min,
+                         uint32_t max);
+
+/* A positive number of either format; in a GGUF, as td_gguf_positive() has it. */
+double td_config_positive(td_config *config, td_key_names names, double fallback);
+
+/* Whether a GGUF has a layer's tensor, such as "attn_v.weight". */
+bool td_gguf_has_tensor(const td_config *config, uint32_t layer, const char *name);
 
 /* A GGUF's positive number, where 0 counts as absent unless it is TD_REQUIRED. */
 double td_gguf_positive(td_config *config, const char *suffix, double fallback);

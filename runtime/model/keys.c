@@ -1,5 +1,6 @@
 /* A key that changes a model's maths is either read by this folder, or listed here as a feature
- * that Tandem lacks. What happens to any other key depends on where it is:
+ * that Tandem lacks outside the families which list it. What happens to any other key depends on
+ * where it is:
  *
  *   config.json              Ignored. `transformers` defines these families and ignores it too, and
  *                            published files carry many from training and from other programs.
@@ -116,11 +117,8 @@ static const char *const gguf_reads[] = {
     "rope.scaling.yarn_attn_factor",
     "rope.scaling.yarn_beta_fast",
     "rope.scaling.yarn_beta_slow",
+    "rope.scaling.yarn_truncate",
 };
-
-/* Read only in a family with TD_WINDOWS_INTERLEAVED. */
-static const char *const gguf_reads_if_interleaved[] = {"attention.sliding_window_pattern",
-                                                        "rope.freq_base_swa"};
 
 /* These describe parts that give no logits, or whose tensors would be refused if they were there.
  * A name that ends in a dot stands for all that start with it. */
@@ -145,6 +143,15 @@ static bool is_listed(const char *key, const char *const *names, size_t count)
 }
 
 #define IS_LISTED(key, names) is_listed(key, names, TD_COUNT(names))
+
+/* `own` is one of a family's lists of keys. */
+static bool is_own(const char *key, const char *const *own)
+{
+    size_t count = 0;
+    while (own && own[count])
+        count++;
+    return is_listed(key, own, count);
+}
 
 static const lacking *find_lacking(const char *key, const lacking *features, size_t count)
 {
@@ -190,34 +197,31 @@ static void refuse_unknown(td_settings *s, const char *key)
                          key);
 }
 
-void td_keys_check_folder(td_settings *s)
+void td_keys_check_folder(td_settings *s, const td_family *family)
 {
-    for (size_t i = 0; i < TD_COUNT(folder_lacks); i++)
-        refuse_unless_off(s, folder_lacks[i].key, &folder_lacks[i]);
+    for (size_t i = 0; i < TD_COUNT(folder_lacks); i++) {
+        if (!is_own(folder_lacks[i].key, family->hf_keys))
+            refuse_unless_off(s, folder_lacks[i].key, &folder_lacks[i]);
+    }
     if (td_settings_has(s, "quantization_config"))
         td_settings_fail(s, TANDEM_E_UNSUPPORTED,
                          "\"quantization_config\" is not supported; use the 16-bit model "
                          "with " TD_PARAM(quantize) ", or a quantised GGUF");
 }
 
-void td_keys_check_rope(td_settings *s)
+void td_keys_check_rope(td_settings *s, const td_family *family)
 {
     json_t *object = (json_t *)s->object;
     for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
         const char *key = json_object_iter_key(at);
+        if (is_own(key, family->hf_keys))
+            continue;
         const lacking *feature = find_lacking(key, rope_lacks, TD_COUNT(rope_lacks));
         if (feature)
             refuse_unless_off(s, key, feature);
         else if (!IS_LISTED(key, rope_reads) && !IS_LISTED(key, rope_ignores))
             refuse_unknown(s, key);
     }
-}
-
-static bool gguf_knows(const td_family *family, const char *suffix)
-{
-    if (IS_LISTED(suffix, gguf_reads_if_interleaved))
-        return family->windows == TD_WINDOWS_INTERLEAVED;
-    return IS_LISTED(suffix, gguf_reads) || IS_LISTED(suffix, gguf_ignores);
 }
 
 void td_keys_check_gguf(td_settings *s, const td_family *family)
@@ -229,10 +233,12 @@ void td_keys_check_gguf(td_settings *s, const td_family *family)
         if (strncmp(key, family->gguf_name, length) != 0 || key[length] != '.')
             continue;
         const char *suffix = key + length + 1;
+        if (is_own(suffix, family->gguf_keys))
+            continue;
         const lacking *feature = find_lacking(suffix, gguf_lacks, TD_COUNT(gguf_lacks));
         if (feature)
             refuse_unless_off(s, key, feature);
-        else if (!gguf_knows(family, suffix))
+        else if (!IS_LISTED(suffix, gguf_reads) && !IS_LISTED(suffix, gguf_ignores))
             refuse_unknown(s, key);
     }
 }

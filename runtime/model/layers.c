@@ -37,6 +37,31 @@ static uint32_t read_window(td_config *c, td_window_rule rule)
     return td_config_count(c, TD_KEY_WINDOW, 0, 0, TD_MAX_CONTEXT);
 }
 
+bool td_is_listed_as_recurrent(const td_config *config, uint32_t layer)
+{
+    const json_t *types = json_object_get(config->s.object, "layer_types");
+    const char *type = json_string_value(json_array_get(types, layer));
+    const char *wanted = config->family->recurrent_type;
+    return type && wanted && strcmp(type, wanted) == 0;
+}
+
+bool td_is_in_layer_list(td_config *config, const char *key, uint32_t layer)
+{
+    const json_t *list = td_settings_nested(&config->s, key, JSON_ARRAY);
+    bool is_found = false;
+    if (json_array_size(list) > TD_MAX_LAYERS)
+        td_settings_fail(&config->s, TANDEM_E_FORMAT, "\"%s\" has over %u layers", key,
+                         TD_MAX_LAYERS);
+    for (size_t i = 0; i < json_array_size(list) && !config->s.status; i++) {
+        uint64_t listed;
+        if (!td_json_whole(json_array_get(list, i), UINT32_MAX, &listed))
+            td_settings_fail(&config->s, TANDEM_E_FORMAT, "\"%s\" must hold whole numbers", key);
+        else if (listed == layer)
+            is_found = true;
+    }
+    return is_found;
+}
+
 static bool is_listed_as_sliding(td_config *c, const json_t *types, uint32_t layer)
 {
     const char *type = json_string_value(json_array_get(types, layer));
@@ -44,23 +69,32 @@ static bool is_listed_as_sliding(td_config *c, const json_t *types, uint32_t lay
         td_settings_fail(&c->s, TANDEM_E_FORMAT, "\"layer_types\" must hold strings");
     else if (strcmp(type, "sliding_attention") == 0)
         return true;
-    else if (strcmp(type, "full_attention") != 0)
-        td_settings_fail(&c->s, TANDEM_E_UNSUPPORTED,
-                         "\"layer_types\" has \"%s\"; only full_attention and sliding_attention "
-                         "are supported",
-                         type);
+    else if (strcmp(type, "full_attention") != 0 && !td_is_listed_as_recurrent(c, layer))
+        td_settings_fail(
+            &c->s, TANDEM_E_UNSUPPORTED,
+            "\"layer_types\" has \"%s\"; only full_attention and %s are supported", type,
+            c->family->recurrent_type ? c->family->recurrent_type : "sliding_attention");
     return false;
+}
+
+/* The pattern is a period, or in a GGUF it may be a flag for each layer. */
+static bool slides_by_pattern(td_config *c, uint32_t layer)
+{
+    td_key_name key = td_config_key(c, TD_KEY_WINDOW_PATTERN);
+    if (c->is_gguf && td_config_is_list(c, key.text))
+        return td_config_entry(c, key.text, layer, 0, 1);
+    uint32_t period = c->family->window_period;
+    if (c->is_gguf || !period)
+        period =
+            td_settings_count(&c->s, key.text, period ? period : DEFAULT_PATTERN, 1, UINT32_MAX);
+    return (layer + 1) % period != 0;
 }
 
 static bool slides_by_rule(td_config *c, td_window_rule rule, uint32_t layer)
 {
     if (rule == TD_WINDOWS_UPPER)
         return layer >= td_settings_count(&c->s, "max_window_layers", TD_REQUIRED, 0, UINT32_MAX);
-    if (rule == TD_WINDOWS_INTERLEAVED)
-        return (layer + 1) %
-                   td_config_count(c, TD_KEY_WINDOW_PATTERN, DEFAULT_PATTERN, 1, UINT32_MAX) !=
-               0;
-    return true;
+    return rule != TD_WINDOWS_INTERLEAVED || slides_by_pattern(c, layer);
 }
 
 static void read_windows(td_config *c, td_spec *spec)
@@ -97,16 +131,7 @@ static void read_dense_layers(td_config *c, td_spec *spec)
 {
     uint32_t step = td_settings_count(&c->s, "decoder_sparse_step", 1, 1, UINT32_MAX);
     for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
-        if ((layer + 1) % step != 0)
-            spec->layers[layer].ffn.experts = (td_experts){0};
-    }
-
-    const json_t *dense = td_settings_nested(&c->s, "mlp_only_layers", JSON_ARRAY);
-    for (size_t i = 0; i < json_array_size(dense); i++) {
-        uint64_t layer;
-        if (!td_json_whole(json_array_get(dense, i), UINT32_MAX, &layer))
-            td_settings_fail(&c->s, TANDEM_E_FORMAT, "\"mlp_only_layers\" must hold whole numbers");
-        else if (layer < spec->layer_count)
+        if (td_is_in_layer_list(c, "mlp_only_layers", layer) || (layer + 1) % step != 0)
             spec->layers[layer].ffn.experts = (td_experts){0};
     }
 }

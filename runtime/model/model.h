@@ -4,25 +4,49 @@
 
 #include "model/segments.h"
 
-/* Consecutive rows of a tensor, which may hold other roles and experts too. */
+/* Some rows of a tensor, which may hold other roles and experts too. In a vector, read "elements".
+ */
 typedef struct td_strip {
     const td_tensor *tensor;
-    uint64_t first; /* a row of a matrix; an element of a vector */
+    uint64_t first;
+    uint32_t run, stride; /* they come `run` at a time, `stride` rows apart; 0: all together */
+    bool is_transposed;   /* each of the tensor's matrices is; rows count as if it were not */
 } td_strip;
+
+/* The tensor's row that is row `index` of the strip. */
+static inline uint64_t td_strip_row(td_strip strip, uint64_t index)
+{
+    return strip.first + (strip.run ? index / strip.run * strip.stride + index % strip.run : index);
+}
+
+/* What turns a vector's stored values into those that the op takes. */
+typedef enum td_decoding {
+    TD_DECODING_NONE,
+    TD_DECODING_PLUS_ONE,
+    TD_DECODING_NEGATIVE_EXP,
+    TD_DECODING_OVER_ROOT, /* of the vector's length */
+} td_decoding;
 
 typedef struct td_source {
     td_role role;
     uint32_t layer;
     uint32_t rows, cols, experts;
-    const td_strip *matrices; /* by expert, all of one format; NULL for a norm */
-    td_strip vector;          /* a norm's `cols` weights or a matrix's `rows` biases; or none */
+    const td_strip *matrices; /* by expert, all of one format; NULL for a vector */
+    td_strip vector;          /* a vector's weights, or each expert's `rows` biases; or none */
+    td_decoding decoding;
 } td_source;
+
+static inline uint64_t td_source_vector_floats(const td_source *source)
+{
+    if (!source->vector.tensor)
+        return 0;
+    return (uint64_t)source->rows * (source->matrices ? source->experts : source->cols);
+}
 
 typedef struct td_model {
     td_spec spec;
     td_graph graph;
     const char *path;
-    float norm_offset; /* to be added to the stored weights of every norm */
     size_t source_count;
     td_source sources[]; /* by td_role_index(); zero where a role is absent or an output tied */
 } td_model;

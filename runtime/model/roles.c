@@ -1,159 +1,201 @@
 #include "model/roles.h"
 
+/* The lengths that a tensor's sides can have. */
+typedef enum extent {
+    ONE,
+    WIDTH,
+    VOCAB,
+    HEADS,
+    HEAD,
+    QUERIES,
+    KEYS,
+    MIXED, /* what a recurrent mixer gives */
+    DELTA_HEADS,
+    DELTA_HEAD,
+    DELTA_KEYS,
+    DELTA_VALUES,
+    TAPS,
+    CHANNELS,
+    THREE_WIDTHS,
+    FFN,
+    SHARED_FFN,
+    EXPERT_FFN,
+    EXPERTS,
+    TABLE_WIDTH,
+    TABLE_ROW,
+    EXTENTS,
+} extent;
+
+/* What a layer must have for a role to exist. */
+typedef enum need {
+    NEEDS_WHAT_NONE_HAS,
+    NEEDS_NOTHING,
+    NEEDS_ATTENTION,
+    NEEDS_KEYS,
+    NEEDS_VALUES,
+    NEEDS_ATTENTION_GATE,
+    NEEDS_Q_NORM,
+    NEEDS_K_NORM,
+    NEEDS_SINKS,
+    NEEDS_RECURRENCE,
+    NEEDS_DELTA_NET,
+    NEEDS_SHORT_CONV,
+    NEEDS_POST_NORMS,
+    NEEDS_DENSE_FFN,
+    NEEDS_EXPERTS,
+    NEEDS_BOTH_FFNS,
+    NEEDS_SHARED,
+    NEEDS_SHARED_LOGIT,
+    NEEDS_CHOICE_BIASES,
+    NEEDS_EXPERT_SCALES,
+    NEEDS_TABLE,
+    NEEDS_FACTOR,
+    NEEDS,
+} need;
+
+typedef enum kind {
+    VECTOR,
+    NORM,
+    MATRIX,
+} kind;
+
+static const struct {
+    need when;
+    kind kind;
+    extent cols, rows, experts;
+} roles[TD_ROLES] = {
+    [TD_ROLE_MIXER_NORM] = {NEEDS_NOTHING, NORM, WIDTH, ONE, ONE},
+    [TD_ROLE_Q] = {NEEDS_ATTENTION, MATRIX, WIDTH, QUERIES, ONE},
+    [TD_ROLE_K] = {NEEDS_KEYS, MATRIX, WIDTH, KEYS, ONE},
+    [TD_ROLE_V] = {NEEDS_VALUES, MATRIX, WIDTH, KEYS, ONE},
+    [TD_ROLE_ATTENTION_GATE] = {NEEDS_ATTENTION_GATE, MATRIX, WIDTH, QUERIES, ONE},
+    [TD_ROLE_Q_NORM] = {NEEDS_Q_NORM, NORM, HEAD, ONE, ONE},
+    [TD_ROLE_K_NORM] = {NEEDS_K_NORM, NORM, HEAD, ONE, ONE},
+    [TD_ROLE_SINKS] = {NEEDS_SINKS, VECTOR, HEADS, ONE, ONE},
+
+    [TD_ROLE_DELTA_Q] = {NEEDS_DELTA_NET, MATRIX, WIDTH, DELTA_KEYS, ONE},
+    [TD_ROLE_DELTA_K] = {NEEDS_DELTA_NET, MATRIX, WIDTH, DELTA_KEYS, ONE},
+    [TD_ROLE_DELTA_V] = {NEEDS_DELTA_NET, MATRIX, WIDTH, DELTA_VALUES, ONE},
+    [TD_ROLE_DELTA_GATE] = {NEEDS_DELTA_NET, MATRIX, WIDTH, DELTA_VALUES, ONE},
+    [TD_ROLE_DELTA_BETA] = {NEEDS_DELTA_NET, MATRIX, WIDTH, DELTA_HEADS, ONE},
+    [TD_ROLE_DELTA_ALPHA] = {NEEDS_DELTA_NET, MATRIX, WIDTH, DELTA_HEADS, ONE},
+    [TD_ROLE_CONV_IN] = {NEEDS_SHORT_CONV, MATRIX, WIDTH, THREE_WIDTHS, ONE},
+    [TD_ROLE_CONV] = {NEEDS_RECURRENCE, VECTOR, TAPS, CHANNELS, ONE},
+    [TD_ROLE_DELTA_RATES] = {NEEDS_DELTA_NET, VECTOR, DELTA_HEADS, ONE, ONE},
+    [TD_ROLE_DELTA_BIASES] = {NEEDS_DELTA_NET, VECTOR, DELTA_HEADS, ONE, ONE},
+    [TD_ROLE_DELTA_NORM] = {NEEDS_DELTA_NET, VECTOR, DELTA_HEAD, ONE, ONE},
+
+    [TD_ROLE_MIXER_OUT] = {NEEDS_ATTENTION, MATRIX, QUERIES, WIDTH, ONE},
+    [TD_ROLE_RECURRENT_OUT] = {NEEDS_RECURRENCE, MATRIX, MIXED, WIDTH, ONE},
+    [TD_ROLE_MIXER_POST_NORM] = {NEEDS_POST_NORMS, NORM, WIDTH, ONE, ONE},
+    [TD_ROLE_FFN_NORM] = {NEEDS_NOTHING, NORM, WIDTH, ONE, ONE},
+    [TD_ROLE_GATE] = {NEEDS_DENSE_FFN, MATRIX, WIDTH, FFN, ONE},
+    [TD_ROLE_UP] = {NEEDS_DENSE_FFN, MATRIX, WIDTH, FFN, ONE},
+    [TD_ROLE_DOWN] = {NEEDS_DENSE_FFN, MATRIX, FFN, WIDTH, ONE},
+    [TD_ROLE_DENSE_POST_NORM] = {NEEDS_BOTH_FFNS, NORM, WIDTH, ONE, ONE},
+
+    [TD_ROLE_SHARED_GATE] = {NEEDS_SHARED, MATRIX, WIDTH, SHARED_FFN, ONE},
+    [TD_ROLE_SHARED_UP] = {NEEDS_SHARED, MATRIX, WIDTH, SHARED_FFN, ONE},
+    [TD_ROLE_SHARED_DOWN] = {NEEDS_SHARED, MATRIX, SHARED_FFN, WIDTH, ONE},
+    [TD_ROLE_SHARED_LOGIT] = {NEEDS_SHARED_LOGIT, MATRIX, WIDTH, ONE, ONE},
+    [TD_ROLE_ROUTER_NORM] = {NEEDS_BOTH_FFNS, NORM, WIDTH, ONE, ONE},
+    [TD_ROLE_ROUTER] = {NEEDS_EXPERTS, MATRIX, WIDTH, EXPERTS, ONE},
+    [TD_ROLE_EXPERTS_NORM] = {NEEDS_BOTH_FFNS, NORM, WIDTH, ONE, ONE},
+
+    [TD_ROLE_CHOICE_BIASES] = {NEEDS_CHOICE_BIASES, VECTOR, EXPERTS, ONE, ONE},
+    [TD_ROLE_EXPERT_SCALES] = {NEEDS_EXPERT_SCALES, VECTOR, EXPERTS, ONE, ONE},
+    [TD_ROLE_EXPERT_GATE] = {NEEDS_EXPERTS, MATRIX, WIDTH, EXPERT_FFN, EXPERTS},
+    [TD_ROLE_EXPERT_UP] = {NEEDS_EXPERTS, MATRIX, WIDTH, EXPERT_FFN, EXPERTS},
+    [TD_ROLE_EXPERT_DOWN] = {NEEDS_EXPERTS, MATRIX, EXPERT_FFN, WIDTH, EXPERTS},
+
+    [TD_ROLE_EXPERTS_POST_NORM] = {NEEDS_BOTH_FFNS, NORM, WIDTH, ONE, ONE},
+    [TD_ROLE_FFN_POST_NORM] = {NEEDS_POST_NORMS, NORM, WIDTH, ONE, ONE},
+    [TD_ROLE_TABLE_GATE] = {NEEDS_TABLE, MATRIX, WIDTH, TABLE_WIDTH, ONE},
+    [TD_ROLE_TABLE_OUT] = {NEEDS_TABLE, MATRIX, TABLE_WIDTH, WIDTH, ONE},
+    [TD_ROLE_TABLE_POST_NORM] = {NEEDS_TABLE, NORM, WIDTH, ONE, ONE},
+    [TD_ROLE_FACTOR] = {NEEDS_FACTOR, VECTOR, ONE, ONE, ONE},
+
+    [TD_ROLE_EMBEDDING] = {NEEDS_NOTHING, MATRIX, WIDTH, VOCAB, ONE},
+    [TD_ROLE_TABLE] = {NEEDS_TABLE, MATRIX, TABLE_ROW, VOCAB, ONE},
+    [TD_ROLE_TABLE_PROJECTION] = {NEEDS_TABLE, MATRIX, WIDTH, TABLE_ROW, ONE},
+    [TD_ROLE_TABLE_NORM] = {NEEDS_TABLE, NORM, TABLE_WIDTH, ONE, ONE},
+    [TD_ROLE_OUTPUT_NORM] = {NEEDS_NOTHING, NORM, WIDTH, ONE, ONE},
+    [TD_ROLE_OUTPUT] = {NEEDS_NOTHING, MATRIX, WIDTH, VOCAB, ONE},
+};
+
+bool td_role_is_matrix(td_role role)
+{
+    return roles[role].kind == MATRIX;
+}
+
+bool td_role_is_norm(td_role role)
+{
+    return roles[role].kind == NORM;
+}
+
 bool td_role_exists(const td_spec *spec, td_role role, uint32_t index)
 {
     const td_layer_spec *layer = &spec->layers[index];
-    if (role == TD_ROLE_Q_NORM || role == TD_ROLE_K_NORM)
-        return layer->attention.has_qk_norms;
-    if (role == TD_ROLE_MIXER_POST_NORM || role == TD_ROLE_FFN_POST_NORM)
-        return layer->has_post_norms;
-    if (role >= TD_ROLE_GATE && role <= TD_ROLE_DOWN)
-        return layer->ffn.experts.count == 0;
-    if (role == TD_ROLE_ROUTER || td_role_is_expert(role))
-        return layer->ffn.experts.count > 0;
-    return true;
+    const td_attention_spec *attention = &layer->attention;
+    const td_experts *experts = &layer->ffn.experts;
+    bool attends = td_attends(layer);
+    const bool has[NEEDS] = {
+        [NEEDS_NOTHING] = true,
+        [NEEDS_ATTENTION] = attends,
+        [NEEDS_KEYS] = td_has_pages(layer),
+        [NEEDS_VALUES] = attends && attention->source == TD_KV_OWN,
+        [NEEDS_ATTENTION_GATE] = attends && attention->has_gate,
+        [NEEDS_Q_NORM] = attends && attention->has_qk_norms,
+        [NEEDS_K_NORM] = td_has_pages(layer) && attention->has_qk_norms,
+        [NEEDS_SINKS] = attends && attention->has_sinks,
+        [NEEDS_RECURRENCE] = !attends,
+        [NEEDS_DELTA_NET] = layer->mixer == TD_MIXER_DELTA_NET,
+        [NEEDS_SHORT_CONV] = layer->mixer == TD_MIXER_SHORT_CONV,
+        [NEEDS_POST_NORMS] = layer->has_post_norms,
+        [NEEDS_DENSE_FFN] = td_runs_dense_ffn(&layer->ffn),
+        [NEEDS_EXPERTS] = experts->count > 0,
+        [NEEDS_BOTH_FFNS] = experts->is_beside_dense,
+        [NEEDS_SHARED] = experts->shared_width > 0,
+        [NEEDS_SHARED_LOGIT] = experts->weighs_shared,
+        [NEEDS_CHOICE_BIASES] = experts->has_choice_biases,
+        [NEEDS_EXPERT_SCALES] = experts->has_expert_scales,
+        [NEEDS_TABLE] = spec->table_width > 0,
+        [NEEDS_FACTOR] = layer->has_factor,
+    };
+    return has[roles[role].when];
 }
 
 td_role_shape td_shape_of(const td_spec *spec, td_role role, uint32_t index)
 {
     const td_layer_spec *layer = &spec->layers[index];
     const td_heads heads = layer->attention.heads;
-    const td_side one = {1, TD_KEYS};
-    const td_side width = {spec->width, TD_KEY_WIDTH};
-    const td_side head = {heads.dim, TD_KEY_HEAD_DIM};
-    const td_side queries = {heads.count * heads.dim, TD_KEY_HEADS};
-    const td_side keys = {heads.kv_count * heads.dim, TD_KEY_KV_HEADS};
-    const td_side ffn = {layer->ffn.width, TD_KEY_FFN_WIDTH};
-    const td_side experts = {layer->ffn.experts.count, TD_KEY_EXPERTS};
-    const td_side expert_ffn = {layer->ffn.experts.width, TD_KEY_EXPERT_WIDTH};
-    const td_side vocab = {spec->vocab, TD_KEY_VOCAB};
-
-    const td_role_shape shapes[TD_ROLES] = {
-        [TD_ROLE_MIXER_NORM] = {width, one, one},
-        [TD_ROLE_Q] = {width, queries, one},
-        [TD_ROLE_K] = {width, keys, one},
-        [TD_ROLE_V] = {width, keys, one},
-        [TD_ROLE_Q_NORM] = {head, one, one},
-        [TD_ROLE_K_NORM] = {head, one, one},
-        [TD_ROLE_MIXER_OUT] = {queries, width, one},
-        [TD_ROLE_MIXER_POST_NORM] = {width, one, one},
-        [TD_ROLE_FFN_NORM] = {width, one, one},
-        [TD_ROLE_GATE] = {width, ffn, one},
-        [TD_ROLE_UP] = {width, ffn, one},
-        [TD_ROLE_DOWN] = {ffn, width, one},
-        [TD_ROLE_FFN_POST_NORM] = {width, one, one},
-        [TD_ROLE_ROUTER] = {width, experts, one},
-        [TD_ROLE_EXPERT_GATE] = {width, expert_ffn, experts},
-        [TD_ROLE_EXPERT_UP] = {width, expert_ffn, experts},
-        [TD_ROLE_EXPERT_DOWN] = {expert_ffn, width, experts},
-        [TD_ROLE_EMBEDDING] = {width, vocab, one},
-        [TD_ROLE_OUTPUT_NORM] = {width, one, one},
-        [TD_ROLE_OUTPUT] = {width, vocab, one},
+    const td_delta_heads delta = layer->recurrent.heads;
+    const td_experts *experts = &layer->ffn.experts;
+    bool is_delta_net = layer->mixer == TD_MIXER_DELTA_NET;
+    td_side sides[EXTENTS] = {
+        [ONE] = {1, TD_KEYS},
+        [WIDTH] = {spec->width, TD_KEY_WIDTH},
+        [VOCAB] = {spec->vocab, TD_KEY_VOCAB},
+        [HEADS] = {heads.count, TD_KEY_HEADS},
+        [HEAD] = {heads.dim, TD_KEY_HEAD_DIM},
+        [QUERIES] = {heads.count * heads.dim, TD_KEY_HEADS},
+        [KEYS] = {heads.kv_count * heads.dim, TD_KEY_KV_HEADS},
+        [DELTA_HEADS] = {delta.value_count, TD_KEY_VALUE_HEADS},
+        [DELTA_HEAD] = {delta.value_dim, TD_KEY_VALUE_DIM},
+        [DELTA_KEYS] = {delta.key_count * delta.key_dim, TD_KEY_KEY_HEADS},
+        [DELTA_VALUES] = {delta.value_count * delta.value_dim, TD_KEY_VALUE_HEADS},
+        [TAPS] = {layer->recurrent.taps, is_delta_net ? TD_KEY_DELTA_TAPS : TD_KEY_CONV_TAPS},
+        [CHANNELS] = {td_conv_channels(spec, index),
+                      is_delta_net ? TD_KEY_KEY_HEADS : TD_KEY_WIDTH},
+        [THREE_WIDTHS] = {3 * spec->width, TD_KEY_WIDTH},
+        [FFN] = {layer->ffn.width, TD_KEY_FFN_WIDTH},
+        [SHARED_FFN] = {experts->shared_width, TD_KEY_SHARED_WIDTH},
+        [EXPERT_FFN] = {experts->width, TD_KEY_EXPERT_WIDTH},
+        [EXPERTS] = {experts->count, TD_KEY_EXPERTS},
+        [TABLE_WIDTH] = {spec->table_width, TD_KEY_TABLE_WIDTH},
+        [TABLE_ROW] = {spec->table_width * spec->layer_count, TD_KEY_TABLE_WIDTH},
     };
-    return shapes[role];
-}
-
-typedef enum condition {
-    ALWAYS,
-    IF_FUSED,
-    IF_SPARSE_BLOCK,
-    IF_POST_NORMS,
-    UNLESS_POST_NORMS,
-} condition;
-
-typedef struct entry {
-    td_spelling spelling;
-    condition when;
-} entry;
-
-#define ALONE(role, name)                    \
-    {                                        \
-        TD_ROLE_##role, TD_ROLE_##role, name \
-    }
-#define FUSED(first, last, name)              \
-    {                                         \
-        TD_ROLE_##first, TD_ROLE_##last, name \
-    }
-
-static const entry gguf_entries[] = {
-    {FUSED(Q, V, "attn_qkv."), IF_FUSED},
-    {FUSED(GATE, UP, "ffn_up."), IF_FUSED},
-    {ALONE(MIXER_NORM, "attn_norm."), ALWAYS},
-    {ALONE(Q, "attn_q."), ALWAYS},
-    {ALONE(K, "attn_k."), ALWAYS},
-    {ALONE(V, "attn_v."), ALWAYS},
-    {FUSED(Q, V, "attn_qkv."), ALWAYS},
-    {ALONE(Q_NORM, "attn_q_norm."), ALWAYS},
-    {ALONE(K_NORM, "attn_k_norm."), ALWAYS},
-    {ALONE(MIXER_OUT, "attn_output."), ALWAYS},
-    {ALONE(MIXER_POST_NORM, "post_attention_norm."), ALWAYS},
-    {ALONE(FFN_NORM, "ffn_norm."), ALWAYS},
-    {ALONE(GATE, "ffn_gate."), ALWAYS},
-    {ALONE(UP, "ffn_up."), ALWAYS},
-    {ALONE(DOWN, "ffn_down."), ALWAYS},
-    {ALONE(FFN_POST_NORM, "post_ffw_norm."), ALWAYS},
-    {ALONE(ROUTER, "ffn_gate_inp."), ALWAYS},
-    {ALONE(EXPERT_GATE, "ffn_gate_exps."), ALWAYS},
-    {ALONE(EXPERT_UP, "ffn_up_exps."), ALWAYS},
-    {ALONE(EXPERT_DOWN, "ffn_down_exps."), ALWAYS},
-    {FUSED(EXPERT_GATE, EXPERT_UP, "ffn_gate_up_exps."), ALWAYS},
-    {ALONE(EXPERT_GATE, "ffn_gate.#."), ALWAYS}, /* Mixtral's first GGUFs */
-    {ALONE(EXPERT_UP, "ffn_up.#."), ALWAYS},
-    {ALONE(EXPERT_DOWN, "ffn_down.#."), ALWAYS},
-    {ALONE(EMBEDDING, "token_embd."), ALWAYS},
-    {ALONE(OUTPUT_NORM, "output_norm."), ALWAYS},
-    {ALONE(OUTPUT, "output."), ALWAYS},
-};
-
-static const entry hf_entries[] = {
-    {FUSED(Q, V, "self_attn.qkv_proj."), IF_FUSED},
-    {FUSED(GATE, UP, "mlp.gate_up_proj."), IF_FUSED},
-    {ALONE(MIXER_NORM, "input_layernorm."), ALWAYS},
-    {ALONE(Q, "self_attn.q_proj."), ALWAYS},
-    {ALONE(K, "self_attn.k_proj."), ALWAYS},
-    {ALONE(V, "self_attn.v_proj."), ALWAYS},
-    {ALONE(Q_NORM, "self_attn.q_norm."), ALWAYS},
-    {ALONE(K_NORM, "self_attn.k_norm."), ALWAYS},
-    {ALONE(MIXER_OUT, "self_attn.o_proj."), ALWAYS},
-    {ALONE(MIXER_POST_NORM, "post_attention_layernorm."), ALWAYS},
-    {ALONE(FFN_NORM, "post_attention_layernorm."), UNLESS_POST_NORMS},
-    {ALONE(FFN_NORM, "pre_feedforward_layernorm."), IF_POST_NORMS},
-    {ALONE(GATE, "mlp.gate_proj."), ALWAYS},
-    {ALONE(UP, "mlp.up_proj."), ALWAYS},
-    {ALONE(DOWN, "mlp.down_proj."), ALWAYS},
-    {ALONE(FFN_POST_NORM, "post_feedforward_layernorm."), ALWAYS},
-    {ALONE(ROUTER, "block_sparse_moe.gate."), IF_SPARSE_BLOCK},
-    {ALONE(EXPERT_GATE, "block_sparse_moe.experts.#.w1."), IF_SPARSE_BLOCK},
-    {ALONE(EXPERT_UP, "block_sparse_moe.experts.#.w3."), IF_SPARSE_BLOCK},
-    {ALONE(EXPERT_DOWN, "block_sparse_moe.experts.#.w2."), IF_SPARSE_BLOCK},
-    {ALONE(ROUTER, "mlp.gate."), ALWAYS},
-    {ALONE(EXPERT_GATE, "mlp.experts.#.gate_proj."), ALWAYS},
-    {ALONE(EXPERT_UP, "mlp.experts.#.up_proj."), ALWAYS},
-    {ALONE(EXPERT_DOWN, "mlp.experts.#.down_proj."), ALWAYS},
-    {FUSED(EXPERT_GATE, EXPERT_UP, "mlp.experts.gate_up_proj"), ALWAYS}, /* `transformers` 5 */
-    {ALONE(EXPERT_DOWN, "mlp.experts.down_proj"), ALWAYS},
-    {ALONE(EMBEDDING, "embed_tokens."), ALWAYS},
-    {ALONE(OUTPUT_NORM, "norm."), ALWAYS},
-    {ALONE(OUTPUT, "lm_head."), ALWAYS},
-};
-
-static bool holds(condition when, const td_family *family)
-{
-    if (when == IF_FUSED)
-        return family->is_fused;
-    if (when == IF_SPARSE_BLOCK)
-        return family->has_sparse_block;
-    return when == ALWAYS || (when == IF_POST_NORMS) == family->has_post_norms;
-}
-
-const td_spelling *td_spelling_next(const td_config *config, td_role role, size_t *cursor)
-{
-    const entry *entries = config->is_gguf ? gguf_entries : hf_entries;
-    size_t count = config->is_gguf ? TD_COUNT(gguf_entries) : TD_COUNT(hf_entries);
-    while (*cursor < count) {
-        const entry *e = &entries[(*cursor)++];
-        if (role >= e->spelling.first && role <= e->spelling.last && holds(e->when, config->family))
-            return &e->spelling;
-    }
-    return NULL;
+    sides[MIXED] = sides[is_delta_net ? DELTA_VALUES : WIDTH];
+    return (td_role_shape){sides[roles[role].cols], sides[roles[role].rows],
+                           sides[roles[role].experts]};
 }

@@ -1,33 +1,71 @@
-/* The roles that a model's tensors play, their shapes, and what files call them. */
+/* The roles that a model's tensors play, and their shapes. names.h has what files call them. */
 #ifndef TD_MODEL_ROLES_H
 #define TD_MODEL_ROLES_H
 
 #include "model/spec.h"
 
-/* The parts of one MATMUL, which files may fuse into one tensor, are neighbours. */
+/* The parts of one MATMUL are neighbours. */
 typedef enum td_role {
-    /* Of each layer. */
+    TD_ROLE_NONE,
+
+    /* Of each layer, in the order of their use. */
     TD_ROLE_MIXER_NORM,
     TD_ROLE_Q,
     TD_ROLE_K,
     TD_ROLE_V,
+    TD_ROLE_ATTENTION_GATE,
     TD_ROLE_Q_NORM,
     TD_ROLE_K_NORM,
-    TD_ROLE_MIXER_OUT,
+    TD_ROLE_SINKS,
+
+    TD_ROLE_DELTA_Q,
+    TD_ROLE_DELTA_K,
+    TD_ROLE_DELTA_V,
+    TD_ROLE_DELTA_GATE,
+    TD_ROLE_DELTA_BETA,
+    TD_ROLE_DELTA_ALPHA,
+    TD_ROLE_CONV_IN, /* a short convolution's two gates, and then its input */
+    TD_ROLE_CONV,
+    TD_ROLE_DELTA_RATES,
+    TD_ROLE_DELTA_BIASES,
+    TD_ROLE_DELTA_NORM,
+
+    TD_ROLE_MIXER_OUT, /* of attention */
+    TD_ROLE_RECURRENT_OUT,
     TD_ROLE_MIXER_POST_NORM,
     TD_ROLE_FFN_NORM,
     TD_ROLE_GATE,
     TD_ROLE_UP,
     TD_ROLE_DOWN,
-    TD_ROLE_FFN_POST_NORM,
+    TD_ROLE_DENSE_POST_NORM,
+
+    TD_ROLE_SHARED_GATE,
+    TD_ROLE_SHARED_UP,
+    TD_ROLE_SHARED_DOWN,
+    TD_ROLE_SHARED_LOGIT,
+    TD_ROLE_ROUTER_NORM,
     TD_ROLE_ROUTER,
+    TD_ROLE_EXPERTS_NORM,
+
+    TD_ROLE_CHOICE_BIASES,
+    TD_ROLE_EXPERT_SCALES,
     TD_ROLE_EXPERT_GATE,
     TD_ROLE_EXPERT_UP,
     TD_ROLE_EXPERT_DOWN,
+
+    TD_ROLE_EXPERTS_POST_NORM,
+    TD_ROLE_FFN_POST_NORM,
+    TD_ROLE_TABLE_GATE,
+    TD_ROLE_TABLE_OUT,
+    TD_ROLE_TABLE_POST_NORM,
+    TD_ROLE_FACTOR,
     TD_LAYER_ROLES,
 
     /* Of the model; the layer is ignored. */
     TD_ROLE_EMBEDDING = TD_LAYER_ROLES,
+    TD_ROLE_TABLE,            /* each token's per-layer embeddings, side by side */
+    TD_ROLE_TABLE_PROJECTION, /* of the embedding, to be normalised and added to those */
+    TD_ROLE_TABLE_NORM,
     TD_ROLE_OUTPUT_NORM,
     TD_ROLE_OUTPUT,
     TD_ROLES,
@@ -40,9 +78,24 @@ static inline size_t td_role_index(td_role role, uint32_t layer)
     return TD_ROLES - TD_LAYER_ROLES + (size_t)layer * TD_LAYER_ROLES + role;
 }
 
+/* Those of the EXPERTS segment, which may be on another device than the rest of the layer. */
 static inline bool td_role_is_expert(td_role role)
 {
-    return role >= TD_ROLE_EXPERT_GATE && role <= TD_ROLE_EXPERT_DOWN;
+    return role >= TD_ROLE_CHOICE_BIASES && role <= TD_ROLE_EXPERT_DOWN;
+}
+
+/* The others are *vectors*: a device holds them as f32, in the file's order. */
+bool td_role_is_matrix(td_role role);
+
+/* The weights of a plain RMS norm, which a DeltaNet's gated one is not. */
+bool td_role_is_norm(td_role role);
+
+/* Small matrices that choose or weigh whole results, so that an error in them costs far more than
+ * their bytes. They are never quantised on loading. */
+static inline bool td_role_is_sensitive(td_role role)
+{
+    return role == TD_ROLE_ROUTER || role == TD_ROLE_SHARED_LOGIT || role == TD_ROLE_DELTA_BETA ||
+           role == TD_ROLE_DELTA_ALPHA;
 }
 
 /* False if layer `index` has no weights in that role. */
@@ -59,17 +112,5 @@ typedef struct td_role_shape {
 } td_role_shape;
 
 td_role_shape td_shape_of(const td_spec *spec, td_role role, uint32_t index);
-
-/* One way of storing the roles from `first` to `last`, as the rows of one tensor in that order. */
-typedef struct td_spelling {
-    td_role first, last;
-
-    /* After the layer's prefix. A '#' stands for an expert's number; without one, the tensor has a
-     * matrix for each expert. A final '.' is followed by "weight" or "bias". */
-    const char *name;
-} td_spelling;
-
-/* Steps through a role's spellings, the usual one first. `*cursor` starts at 0; NULL ends it. */
-const td_spelling *td_spelling_next(const td_config *config, td_role role, size_t *cursor);
 
 #endif

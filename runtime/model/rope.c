@@ -71,6 +71,11 @@ void td_rope_angles(const td_spec *spec, bool is_long, uint32_t position, float 
             *out++ = cosf(angle) * rope->magnitude;
             *out++ = sinf(angle) * rope->magnitude;
         }
+        if (rope->query_period) {
+            uint32_t periods = position / rope->query_period;
+            *out++ = 1 + rope->query_growth * logf(1 + (float)periods);
+            *out++ = 0;
+        }
     }
 }
 
@@ -78,7 +83,7 @@ static uint32_t floats_before(const td_spec *spec, uint32_t rope)
 {
     uint32_t floats = 0;
     for (uint32_t i = 0; i < rope; i++)
-        floats += spec->ropes[i].rotated_dim;
+        floats += spec->ropes[i].rotated_dim + (spec->ropes[i].query_period ? 2 : 0);
     return floats;
 }
 

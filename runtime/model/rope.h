@@ -5,8 +5,11 @@
 #include "model/spec.h"
 
 /* Writes a position's *angles*: for each of the model's RoPEs in turn, a cosine and a sine for each
- * pair of dimensions. `is_long` picks LongRoPE's frequencies for a text beyond `short_context`. */
+ * pair of dimensions, and then, if it scales queries, their factor and a zero that keeps the pairs
+ * aligned. `is_long` picks LongRoPE's frequencies for a text beyond `short_context`. */
 void td_rope_angles(const td_spec *spec, bool is_long, uint32_t position, float *out);
+
+#define TD_MAX_ANGLE_FLOATS (TD_MAX_ROPES * (TD_MAX_HEAD_DIM + 2))
 
 /* The number of floats in those, and where a group's start among them. */
 uint32_t td_rope_angle_floats(const td_spec *spec);

@@ -18,6 +18,7 @@
 #define LONG_DIVISORS "rope_factors_long.weight"
 
 #define ORIGINAL_CONTEXT "original_max_position_embeddings"
+#define SHARE "partial_rotary_factor"
 
 /* Layers with a window may have a RoPE of their own. */
 enum {
@@ -31,6 +32,7 @@ typedef struct draft {
     td_divisors divisors[2];
     bool has_long_set;
     double magnitude;
+    double share; /* "partial_rotary_factor" */
 } draft;
 
 static bool is(const char *text, const char *other)
@@ -150,6 +152,21 @@ static void read_longrope(td_settings *s, draft *d, const td_spec *spec)
         s, "attention_factor", factor > 1 ? sqrt(1 + log(factor) / log(d->scaling.context)) : 1);
 }
 
+/* Pairs are formed across the whole head, but only the first of them turn. */
+static void read_proportional(td_settings *s, draft *d)
+{
+    d->divisors[0] = td_divisors_linear(td_settings_positive(s, "factor", 1));
+    uint32_t pairs = d->scaling.rotated_dim / 2;
+    for (uint32_t i = (uint32_t)(d->share * pairs); i < pairs; i++)
+        d->divisors[0].of[i] = INFINITY;
+}
+
+static void grow_queries(const draft *d, double growth, td_rope *rope)
+{
+    rope->query_growth = (float)growth;
+    rope->query_period = growth > 0 ? (uint32_t)fmax(d->scaling.context, 1) : 0;
+}
+
 static void read_hf_scaling(td_settings *s, const td_family *family, draft *d, td_spec *spec)
 {
     const char *key =
@@ -167,6 +184,8 @@ static void read_hf_scaling(td_settings *s, const td_family *family, draft *d, t
         read_llama3(s, d);
     else if (is(kind, "linear"))
         d->divisors[0] = td_divisors_linear(td_settings_positive(s, "factor", TD_REQUIRED));
+    else if (is(kind, "proportional"))
+        read_proportional(s, d);
     else if (!is(kind, "default"))
         refuse_kind(s, key, kind);
 }
@@ -195,8 +214,50 @@ static section find_section(td_settings *s, const char *key)
     return (section){key, td_settings_nested(s, key, JSON_OBJECT)};
 }
 
-static void read_hf_rope(td_config *c, section nested, double theta, td_spec *spec, td_rope *rope)
+/* The last of the sections that states a share of the head counts. */
+static double read_share(td_config *c, section first, section last)
 {
+    double share = td_settings_positive(&c->s, SHARE, 1);
+    scope inner;
+    share = td_settings_positive(enter(&inner, &c->s, first), SHARE, share);
+    c->s.status = inner.s.status;
+    share = td_settings_positive(enter(&inner, &c->s, last), SHARE, share);
+    c->s.status = inner.s.status;
+    return share;
+}
+
+static uint32_t read_rotated_dim(td_config *c, section nested, double share, uint32_t head_dim)
+{
+    const char *kind = json_string_value(json_object_get(nested.object, "rope_type"));
+    bool spans_head = kind && is(kind, "proportional");
+    uint32_t rotated_dim = spans_head ? head_dim : (uint32_t)(head_dim * fmin(share, 1));
+    if (share != 1 && !spans_head && !c->family->rotates_partly)
+        td_settings_fail(&c->s, TANDEM_E_UNSUPPORTED, "\"%s\" is not supported in a %s model",
+                         SHARE, c->family->hf_name);
+    if (share > 1 || rotated_dim == 0 || rotated_dim % 2)
+        td_settings_fail(&c->s, TANDEM_E_FORMAT,
+                         "\"%s\" must give an even part of the head size of %u", SHARE, head_dim);
+    return rotated_dim;
+}
+
+/* The head size of the layers that have one of the RoPEs. */
+static uint32_t head_dim_of(const td_spec *spec, uint32_t rope)
+{
+    for (const td_layer_spec *layer = spec->layers; layer < spec->layers + spec->layer_count;
+         layer++) {
+        if (td_attends(layer) && (layer->attention.window > 0) == (rope == WINDOW_ROPE))
+            return layer->attention.heads.dim;
+    }
+    return spec->layers[0].attention.heads.dim;
+}
+
+static void read_hf_rope(td_config *c, section nested, double theta, double share, td_spec *spec,
+                         uint32_t index)
+{
+    td_rope *rope = &spec->ropes[index];
+    *rope = (td_rope){.rotated_dim = read_rotated_dim(c, nested, share, head_dim_of(spec, index)),
+                      .split_halves = true};
+
     /* One that stands beside the object overrides its own, unless the model has two RoPEs. */
     uint32_t outer_context = 0;
     if (spec->rope_count == 1)
@@ -204,39 +265,21 @@ static void read_hf_rope(td_config *c, section nested, double theta, td_spec *sp
     scope inner;
     td_settings *s = enter(&inner, &c->s, nested);
     draft d = unscaled(spec, rope, read_theta(s, "rope_theta", theta));
+    d.share = fmin(share, 1);
     d.scaling.context =
         outer_context ? outer_context
                       : td_settings_count(s, ORIGINAL_CONTEXT, spec->context, 2, TD_MAX_CONTEXT);
     read_hf_scaling(s, c->family, &d, spec);
-    td_keys_check_rope(s);
+    if (c->family->grows_queries)
+        grow_queries(&d, td_settings_optional(s, "llama_4_scaling_beta", 0), rope);
+    td_keys_check_rope(s, c->family);
     finish(s, &d, spec, rope);
     c->s.status = s->status;
 }
 
-/* The last of the sections that states a share of the head counts. */
-static uint32_t read_rotated_dim(td_config *c, section first, section last, uint32_t head_dim)
-{
-    const char *key = "partial_rotary_factor";
-    double share = td_settings_positive(&c->s, key, 1);
-    scope inner;
-    share = td_settings_positive(enter(&inner, &c->s, first), key, share);
-    c->s.status = inner.s.status;
-    share = td_settings_positive(enter(&inner, &c->s, last), key, share);
-    c->s.status = inner.s.status;
-
-    uint32_t rotated_dim = (uint32_t)(head_dim * fmin(share, 1));
-    if (share != 1 && !c->family->rotates_partly)
-        td_settings_fail(&c->s, TANDEM_E_UNSUPPORTED, "\"%s\" is not supported in a %s model", key,
-                         c->family->hf_name);
-    if (share > 1 || rotated_dim == 0 || rotated_dim % 2)
-        td_settings_fail(&c->s, TANDEM_E_FORMAT,
-                         "\"%s\" must give an even part of the head size of %u", key, head_dim);
-    return rotated_dim;
-}
-
 /* `transformers` 5 writes "rope_parameters", by kind of layer if they differ. A "rope_scaling" that
  * a user adds to such a file replaces the scaling, and keeps the base. */
-static void read_hf(td_config *c, td_spec *spec, uint32_t head_dim)
+static void read_hf(td_config *c, td_spec *spec)
 {
     section scaling = find_section(&c->s, "rope_scaling");
     section parameters = find_section(&c->s, "rope_parameters");
@@ -261,14 +304,11 @@ static void read_hf(td_config *c, td_spec *spec, uint32_t head_dim)
 
     if (sliding.object)
         spec->rope_count = 2;
-    spec->ropes[FULL_ROPE] = (td_rope){
-        .rotated_dim = read_rotated_dim(c, parameters, scaling, head_dim), .split_halves = true};
-    spec->ropes[WINDOW_ROPE] = (td_rope){
-        .rotated_dim = read_rotated_dim(c, parameters, sliding, head_dim), .split_halves = true};
-    read_hf_rope(c, scaling, theta, spec, &spec->ropes[FULL_ROPE]);
-    if (spec->rope_count > WINDOW_ROPE)
-        read_hf_rope(c, sliding, read_theta(&c->s, "rope_local_base_freq", DEFAULT_THETA), spec,
-                     &spec->ropes[WINDOW_ROPE]);
+    read_hf_rope(c, scaling, theta, read_share(c, parameters, scaling), spec, FULL_ROPE);
+    if (spec->rope_count == 1)
+        return;
+    theta = read_theta(&c->s, "rope_local_base_freq", DEFAULT_THETA);
+    read_hf_rope(c, sliding, theta, read_share(c, sliding, sliding), spec, WINDOW_ROPE);
 }
 
 /* Multiplies `divisors` by a tensor's. False if there is no such tensor. */
@@ -305,9 +345,12 @@ static void read_gguf_scaling(td_config *c, draft *d, td_spec *spec)
         d->scaling.factor = td_gguf_positive(c, "rope.scaling.factor", TD_REQUIRED);
         d->scaling.slow_turns = td_gguf_positive(c, "rope.scaling.yarn_beta_slow", YARN_SLOW_TURNS);
         d->scaling.fast_turns = td_gguf_positive(c, "rope.scaling.yarn_beta_fast", YARN_FAST_TURNS);
+        double slope = td_gguf_positive(c, "rope.scaling.yarn_log_multiplier", 0);
         d->magnitude = td_gguf_positive(c, "rope.scaling.yarn_attn_factor",
-                                        yarn_magnitude(d->scaling.factor, 1));
-        apply_yarn(d, true, spec);
+                                        yarn_magnitude(d->scaling.factor, 1) /
+                                            yarn_magnitude(d->scaling.factor, slope));
+        td_key_name rounds = td_gguf_key(c, "rope.scaling.yarn_truncate");
+        apply_yarn(d, td_settings_flag(&c->s, rounds.text, !c->family->has_unrounded_yarn), spec);
     } else if (is(kind, "linear")) {
         d->divisors[0] = td_divisors_linear(d->scaling.factor);
     } else if (!is(kind, "none") && !is(kind, "longrope")) {
@@ -324,9 +367,9 @@ static void read_gguf_scaling(td_config *c, draft *d, td_spec *spec)
                          has_short ? LONG_DIVISORS : SHORT_DIVISORS);
 }
 
-static void read_gguf(td_config *c, td_spec *spec, uint32_t head_dim)
+static td_rope read_gguf_shape(td_config *c, const char *suffix, uint32_t head_dim)
 {
-    td_key_name key = td_gguf_key(c, "rope.dimension_count");
+    td_key_name key = td_gguf_key(c, suffix);
     uint32_t rotated_dim = td_settings_count(&c->s, key.text, head_dim, 2, TD_MAX_HEAD_DIM);
     if (rotated_dim % 2)
         td_settings_fail(&c->s, TANDEM_E_FORMAT, "\"%s\" must be even", key.text);
@@ -336,33 +379,39 @@ static void read_gguf(td_config *c, td_spec *spec, uint32_t head_dim)
         td_settings_fail(&c->s, TANDEM_E_FORMAT,
                          "\"%s\" is %u, though with \"%s\" the head size is %u", key.text,
                          rotated_dim, td_config_key(c, TD_KEY_HEADS).text, head_dim);
+    return (td_rope){.rotated_dim = rotated_dim, .split_halves = !c->family->gguf_interleaves};
+}
 
+static void read_gguf(td_config *c, td_spec *spec)
+{
     td_rope *full = &spec->ropes[FULL_ROPE], *window = &spec->ropes[WINDOW_ROPE];
-    *full = *window =
-        (td_rope){.rotated_dim = rotated_dim, .split_halves = !c->family->gguf_interleaves};
+    *full = read_gguf_shape(c, "rope.dimension_count", head_dim_of(spec, FULL_ROPE));
     double theta = read_theta(&c->s, td_gguf_key(c, "rope.freq_base").text, DEFAULT_THETA);
     draft d = unscaled(spec, full, theta);
     read_gguf_scaling(c, &d, spec);
+    if (c->family->grows_queries)
+        grow_queries(&d, td_gguf_positive(c, "attention.temperature_scale", 0), full);
     finish(&c->s, &d, spec, full);
-    if (spec->rope_count > WINDOW_ROPE) {
-        theta = read_theta(&c->s, td_gguf_key(c, "rope.freq_base_swa").text, DEFAULT_THETA);
-        d = unscaled(spec, window, theta);
-        finish(&c->s, &d, spec, window);
-    }
+    if (spec->rope_count == 1)
+        return;
+    *window = read_gguf_shape(c, "rope.dimension_count_swa", head_dim_of(spec, WINDOW_ROPE));
+    theta = read_theta(&c->s, td_gguf_key(c, "rope.freq_base_swa").text, DEFAULT_THETA);
+    d = unscaled(spec, window, theta);
+    finish(&c->s, &d, spec, window);
 }
 
 void td_rope_read(td_config *config, td_spec *spec)
 {
-    uint32_t head_dim = spec->layers[0].attention.heads.dim; /* every family has one so far */
-    spec->rope_count = config->family->windows == TD_WINDOWS_INTERLEAVED ? 2 : 1;
+    spec->rope_count = config->family->has_window_rope ? 2 : 1;
     if (config->is_gguf)
-        read_gguf(config, spec, head_dim);
+        read_gguf(config, spec);
     else
-        read_hf(config, spec, head_dim);
+        read_hf(config, spec);
 
     for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
         td_attention_spec *attention = &spec->layers[layer].attention;
-        attention->rope =
-            attention->window && spec->rope_count > WINDOW_ROPE ? WINDOW_ROPE : FULL_ROPE;
+        if (attention->rope != TD_NO_ROPE)
+            attention->rope =
+                attention->window && spec->rope_count > WINDOW_ROPE ? WINDOW_ROPE : FULL_ROPE;
     }
 }

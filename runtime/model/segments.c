@@ -1,126 +1,368 @@
+/* Building the graph. A *branch* is a mixer or an FFN, whose result is added to the residual. It
+ * leaves that result in DELTA, and the NORM that opens the next branch usually does the adding. */
 #include "model/segments.h"
 
 #include <assert.h>
+#include <math.h>
 
-static td_segment *add_segment(td_graph *graph, td_segment_kind kind, uint32_t layer)
+typedef struct builder {
+    const td_spec *spec;
+    td_graph *graph;
+    const td_layer_spec *layer;
+    uint32_t index;      /* of that layer */
+    td_segment *segment; /* the latest, which nodes are added to */
+    bool is_delta_due;   /* DELTA has yet to be added to the residual */
+} builder;
+
+static void add_segment(builder *b, td_segment_kind kind)
 {
+    td_graph *graph = b->graph;
     if (kind == TD_SEGMENT_ATTENTION)
         graph->attentions[graph->attention_count++] = graph->segment_count;
-    td_segment *segment = &graph->segments[graph->segment_count++];
-    *segment = (td_segment){.kind = kind, .layer = layer};
-    return segment;
+    b->segment = &graph->segments[graph->segment_count++];
+    *b->segment = (td_segment){.kind = kind, .layer = b->index};
 }
 
-static void add_node(td_segment *segment, td_node node)
+static bool reads_its_output(td_node node)
 {
-    assert(segment->node_count < TD_MAX_SEGMENT_NODES);
-    segment->nodes[segment->node_count++] = node;
+    if (node.op == TD_OP_ELEMENTWISE)
+        return node.formula.update != TD_UPDATE_STORE || node.in == TD_ACT_NONE;
+    return node.op == TD_OP_SINK;
+}
+
+static void note_use(td_segment *segment, td_activation_set reads, td_activation_set writes)
+{
+    segment->inputs |= reads & ~segment->uses;
+    segment->uses |= reads | writes;
+}
+
+static void add_node(builder *b, td_node node)
+{
+    assert(b->segment->node_count < TD_MAX_SEGMENT_NODES);
+    b->segment->nodes[b->segment->node_count++] = node;
 
     td_activation_set reads = td_activation_bit(node.in) | td_activation_bit(node.second_in);
-    segment->inputs |= reads & ~segment->uses;
-    segment->uses |= reads | td_activation_bit(node.out);
+    if (reads_its_output(node))
+        reads |= td_activation_bit(node.out);
+    note_use(b->segment, reads, td_activation_bit(node.out));
 }
 
-static void add_op(td_segment *segment, td_op_kind op, td_activation in, td_activation out)
+/* An op with the weights of one role, or with TD_ROLE_NONE. */
+static void add_op(builder *b, td_op_kind op, td_role role, td_activation in, td_activation out)
 {
-    add_node(segment, (td_node){.op = op, .in = in, .out = out});
+    add_node(b, (td_node){op, in, out, .first_role = role, .last_role = role});
 }
 
-static void add_norm(td_segment *segment, td_role role, td_activation in, td_activation second_in,
-                     td_activation out)
+static void add_matmul(builder *b, td_role first, td_role last, td_activation in, td_activation out)
 {
-    add_node(segment, (td_node){TD_OP_NORM, in, out, second_in, role, role});
+    add_node(b, (td_node){TD_OP_MATMUL, in, out, .first_role = first, .last_role = last});
 }
 
-static void add_matmul(td_segment *segment, td_role first, td_role last, td_activation in,
+static void add_formula(builder *b, td_activation out, td_activation in, td_activation other,
+                        td_formula formula)
+{
+    add_node(b, (td_node){TD_OP_ELEMENTWISE, in, out, other, .formula = formula});
+}
+
+static td_formula formula_for(td_update update, td_function function, uint32_t width)
+{
+    return (td_formula){function, update, width, .scale = 1};
+}
+
+static td_formula sum_of(uint32_t width)
+{
+    return formula_for(TD_UPDATE_ADD, TD_FUNCTION_IDENTITY, width);
+}
+
+/* Normalises the residual into NORMED, once any result that is due has been added to it. */
+static void open_branch(builder *b, td_role norm)
+{
+    td_activation delta = b->is_delta_due ? TD_ACT_DELTA : TD_ACT_NONE;
+    add_node(b, (td_node){TD_OP_NORM, TD_ACT_RESIDUAL, TD_ACT_NORMED, delta, .first_role = norm,
+                          .last_role = norm});
+    b->is_delta_due = false;
+}
+
+/* For a branch whose result is in DELTA. */
+static void close_branch(builder *b)
+{
+    b->is_delta_due = b->spec->branch_scale == 0;
+    if (b->is_delta_due)
+        return;
+    td_formula scaled = sum_of(b->spec->width);
+    scaled.scale = b->spec->branch_scale;
+    add_formula(b, TD_ACT_RESIDUAL, TD_ACT_DELTA, TD_ACT_NONE, scaled);
+}
+
+/* The projection that ends a branch, into `out`; by way of NORMED if a norm follows it. */
+static void add_result(builder *b, td_role projection, td_role post_norm, td_activation in,
                        td_activation out)
 {
-    add_node(segment, (td_node){TD_OP_MATMUL, in, out, .first_role = first, .last_role = last});
-}
-
-/* The projection that ends a block, into DELTA; by way of NORMED if a norm follows it. */
-static void add_delta(td_segment *segment, const td_layer_spec *layer, td_role projection,
-                      td_role post_norm, td_activation in)
-{
-    if (!layer->has_post_norms) {
-        add_matmul(segment, projection, projection, in, TD_ACT_DELTA);
+    if (!td_role_exists(b->spec, post_norm, b->index)) {
+        add_op(b, TD_OP_MATMUL, projection, in, out);
         return;
     }
-    add_matmul(segment, projection, projection, in, TD_ACT_NORMED);
-    add_norm(segment, post_norm, TD_ACT_NORMED, TD_ACT_NONE, TD_ACT_DELTA);
+    add_op(b, TD_OP_MATMUL, projection, in, TD_ACT_NORMED);
+    add_op(b, TD_OP_NORM, post_norm, TD_ACT_NORMED, out);
 }
 
-static void add_attention(td_graph *graph, uint32_t index)
+/* Each mixer opens the FFN segment, and returns the rows that its output projection takes. */
+static td_activation add_attention(builder *b)
 {
-    td_segment *qkv = add_segment(graph, TD_SEGMENT_QKV, index);
-    td_activation last_delta = index > 0 ? TD_ACT_DELTA : TD_ACT_NONE;
-    add_norm(qkv, TD_ROLE_MIXER_NORM, TD_ACT_RESIDUAL, last_delta, TD_ACT_NORMED);
-    add_matmul(qkv, TD_ROLE_Q, TD_ROLE_V, TD_ACT_NORMED, TD_ACT_QKV);
+    const td_attention_spec *attention = &b->layer->attention;
+    const td_role last_projection[] = {
+        [TD_KV_OWN] = TD_ROLE_V, [TD_KV_FROM_KEYS] = TD_ROLE_K, [TD_KV_BORROWED] = TD_ROLE_Q};
+    add_segment(b, TD_SEGMENT_QKV);
+    open_branch(b, TD_ROLE_MIXER_NORM);
+    add_matmul(b, TD_ROLE_Q, last_projection[attention->source], TD_ACT_NORMED, TD_ACT_QKV);
+    if (attention->has_gate)
+        add_op(b, TD_OP_MATMUL, TD_ROLE_ATTENTION_GATE, TD_ACT_NORMED, TD_ACT_GATES);
 
-    td_segment *attention = add_segment(graph, TD_SEGMENT_ATTENTION, index);
-    add_op(attention, TD_OP_ROPE_KV, TD_ACT_QKV, TD_ACT_QUERIES);
-    add_op(attention, TD_OP_ATTENTION, TD_ACT_QUERIES, TD_ACT_ATTENDED);
+    add_segment(b, TD_SEGMENT_ATTENTION);
+    add_op(b, TD_OP_ROPE_KV, TD_ROLE_Q_NORM, TD_ACT_QKV, TD_ACT_QUERIES);
+    add_op(b, TD_OP_ATTENTION, TD_ROLE_NONE, TD_ACT_QUERIES, TD_ACT_ATTENDED);
+
+    /* The sinks join here, after the last MERGE, or each device that attends would count them. */
+    add_segment(b, TD_SEGMENT_FFN);
+    if (attention->has_sinks)
+        add_op(b, TD_OP_SINK, TD_ROLE_SINKS, TD_ACT_NONE, TD_ACT_ATTENDED);
+    if (attention->has_gate)
+        add_formula(b, TD_ACT_ATTENDED, TD_ACT_GATES, TD_ACT_NONE,
+                    formula_for(TD_UPDATE_MULTIPLY, TD_FUNCTION_SIGMOID,
+                                attention->heads.count * attention->heads.dim));
+    return TD_ACT_ATTENDED;
 }
 
-static void add_experts(td_graph *graph, uint32_t index)
+static td_activation add_delta_net(builder *b)
 {
-    td_segment *experts = add_segment(graph, TD_SEGMENT_EXPERTS, index);
-    add_op(experts, TD_OP_ROUTE, TD_ACT_ROUTER_LOGITS, TD_ACT_NONE);
-    add_matmul(experts, TD_ROLE_EXPERT_GATE, TD_ROLE_EXPERT_UP, TD_ACT_NORMED,
-               TD_ACT_EXPERT_HIDDEN);
-    add_matmul(experts, TD_ROLE_EXPERT_DOWN, TD_ROLE_EXPERT_DOWN, TD_ACT_EXPERT_HIDDEN,
-               TD_ACT_EXPERT_OUT);
-    add_op(experts, TD_OP_COMBINE, TD_ACT_EXPERT_OUT, TD_ACT_DELTA);
+    td_delta_heads heads = b->layer->recurrent.heads;
+    add_segment(b, TD_SEGMENT_RECURRENT);
+    open_branch(b, TD_ROLE_MIXER_NORM);
+    add_matmul(b, TD_ROLE_DELTA_Q, TD_ROLE_DELTA_V, TD_ACT_NORMED, TD_ACT_PROJECTED);
+    add_matmul(b, TD_ROLE_DELTA_GATE, TD_ROLE_DELTA_ALPHA, TD_ACT_NORMED, TD_ACT_GATES);
+    add_op(b, TD_OP_CONV, TD_ROLE_CONV, TD_ACT_PROJECTED, TD_ACT_CONVOLVED);
+    add_node(b, (td_node){TD_OP_DELTA_RULE, TD_ACT_CONVOLVED, TD_ACT_RECALLED, TD_ACT_GATES,
+                          .first_role = TD_ROLE_DELTA_RATES, .last_role = TD_ROLE_DELTA_BIASES});
+    add_op(b, TD_OP_NORM, TD_ROLE_DELTA_NORM, TD_ACT_RECALLED, TD_ACT_MIXED);
+    add_formula(
+        b, TD_ACT_MIXED, TD_ACT_GATES, TD_ACT_NONE,
+        formula_for(TD_UPDATE_MULTIPLY, TD_FUNCTION_SILU, heads.value_count * heads.value_dim));
+    add_segment(b, TD_SEGMENT_FFN);
+    return TD_ACT_MIXED;
 }
 
-static void add_ffn(td_graph *graph, const td_layer_spec *layer, uint32_t index)
+/* The projection gives B, C and x side by side, and the result is C * conv(B * x). */
+static td_activation add_short_conv(builder *b)
 {
-    td_segment *ffn = add_segment(graph, TD_SEGMENT_FFN, index);
-    add_delta(ffn, layer, TD_ROLE_MIXER_OUT, TD_ROLE_MIXER_POST_NORM, TD_ACT_ATTENDED);
-    add_norm(ffn, TD_ROLE_FFN_NORM, TD_ACT_RESIDUAL, TD_ACT_DELTA, TD_ACT_NORMED);
-    if (layer->ffn.experts.count) {
-        add_matmul(ffn, TD_ROLE_ROUTER, TD_ROLE_ROUTER, TD_ACT_NORMED, TD_ACT_ROUTER_LOGITS);
-        add_experts(graph, index);
-    } else {
-        add_matmul(ffn, TD_ROLE_GATE, TD_ROLE_UP, TD_ACT_NORMED, TD_ACT_HIDDEN);
-        add_delta(ffn, layer, TD_ROLE_DOWN, TD_ROLE_FFN_POST_NORM, TD_ACT_HIDDEN);
+    uint32_t width = b->spec->width;
+    td_formula b_times_x = formula_for(TD_UPDATE_STORE, TD_FUNCTION_IDENTITY, width);
+    td_formula times_c = formula_for(TD_UPDATE_MULTIPLY, TD_FUNCTION_IDENTITY, width);
+    b_times_x.other_first = 2 * width;
+    times_c.in_first = width;
+
+    add_segment(b, TD_SEGMENT_RECURRENT);
+    open_branch(b, TD_ROLE_MIXER_NORM);
+    add_op(b, TD_OP_MATMUL, TD_ROLE_CONV_IN, TD_ACT_NORMED, TD_ACT_PROJECTED);
+    add_formula(b, TD_ACT_MIXED, TD_ACT_PROJECTED, TD_ACT_PROJECTED, b_times_x);
+    add_op(b, TD_OP_CONV, TD_ROLE_CONV, TD_ACT_MIXED, TD_ACT_CONVOLVED);
+    add_formula(b, TD_ACT_CONVOLVED, TD_ACT_PROJECTED, TD_ACT_NONE, times_c);
+    add_segment(b, TD_SEGMENT_FFN);
+    return TD_ACT_CONVOLVED;
+}
+
+static void add_dense_ffn(builder *b, td_role post_norm, td_activation out)
+{
+    add_matmul(b, TD_ROLE_GATE, TD_ROLE_UP, TD_ACT_NORMED, TD_ACT_HIDDEN);
+    add_result(b, TD_ROLE_DOWN, post_norm, TD_ACT_HIDDEN, out);
+}
+
+/* It goes straight into the residual, so that it need not follow the rows to the other experts. */
+static void add_shared_expert(builder *b)
+{
+    add_matmul(b, TD_ROLE_SHARED_GATE, TD_ROLE_SHARED_UP, TD_ACT_NORMED, TD_ACT_HIDDEN);
+    add_op(b, TD_OP_MATMUL, TD_ROLE_SHARED_DOWN, TD_ACT_HIDDEN, TD_ACT_DELTA);
+    if (!b->layer->ffn.experts.weighs_shared) {
+        add_formula(b, TD_ACT_RESIDUAL, TD_ACT_DELTA, TD_ACT_NONE, sum_of(b->spec->width));
+        return;
     }
+    td_formula weighed = formula_for(TD_UPDATE_ADD, TD_FUNCTION_SIGMOID, b->spec->width);
+    weighed.broadcasts = true;
+    add_op(b, TD_OP_MATMUL, TD_ROLE_SHARED_LOGIT, TD_ACT_NORMED, TD_ACT_GATES);
+    add_formula(b, TD_ACT_RESIDUAL, TD_ACT_GATES, TD_ACT_DELTA, weighed);
+}
+
+/* From ROUTER_LOGITS and NORMED, into DELTA. */
+static void add_experts(builder *b)
+{
+    add_segment(b, TD_SEGMENT_EXPERTS);
+    add_node(b, (td_node){TD_OP_ROUTE, TD_ACT_ROUTER_LOGITS, .first_role = TD_ROLE_CHOICE_BIASES,
+                          .last_role = TD_ROLE_EXPERT_SCALES});
+    add_matmul(b, TD_ROLE_EXPERT_GATE, TD_ROLE_EXPERT_UP, TD_ACT_NORMED, TD_ACT_EXPERT_HIDDEN);
+    add_op(b, TD_OP_MATMUL, TD_ROLE_EXPERT_DOWN, TD_ACT_EXPERT_HIDDEN, TD_ACT_EXPERT_OUT);
+    add_op(b, TD_OP_COMBINE, TD_ROLE_NONE, TD_ACT_EXPERT_OUT, TD_ACT_DELTA);
+}
+
+static void add_experts_beside_dense(builder *b)
+{
+    add_dense_ffn(b, TD_ROLE_DENSE_POST_NORM, TD_ACT_DENSE_OUT);
+    open_branch(b, TD_ROLE_ROUTER_NORM);
+    add_op(b, TD_OP_MATMUL, TD_ROLE_ROUTER, TD_ACT_NORMED, TD_ACT_ROUTER_LOGITS);
+    open_branch(b, TD_ROLE_EXPERTS_NORM);
+    add_experts(b);
+
+    add_segment(b, TD_SEGMENT_LAYER_END);
+    add_op(b, TD_OP_NORM, TD_ROLE_EXPERTS_POST_NORM, TD_ACT_DELTA, TD_ACT_NORMED);
+    add_formula(b, TD_ACT_DENSE_OUT, TD_ACT_NORMED, TD_ACT_NONE, sum_of(b->spec->width));
+    add_op(b, TD_OP_NORM, TD_ROLE_FFN_POST_NORM, TD_ACT_DENSE_OUT, TD_ACT_DELTA);
+}
+
+static void add_ffn(builder *b)
+{
+    const td_experts *experts = &b->layer->ffn.experts;
+    open_branch(b, TD_ROLE_FFN_NORM);
+    if (!experts->count) {
+        add_dense_ffn(b, TD_ROLE_FFN_POST_NORM, TD_ACT_DELTA);
+    } else if (experts->is_beside_dense) {
+        add_experts_beside_dense(b);
+    } else {
+        add_op(b, TD_OP_MATMUL, TD_ROLE_ROUTER, TD_ACT_NORMED, TD_ACT_ROUTER_LOGITS);
+        if (experts->shared_width)
+            add_shared_expert(b);
+        add_experts(b);
+    }
+    close_branch(b);
+}
+
+/* Adds DELTA to the residual now, and then multiplies that by the `factor` if there is one. */
+static void settle_delta(builder *b, td_role factor)
+{
+    assert(b->is_delta_due);
+    add_node(b, (td_node){TD_OP_ELEMENTWISE, TD_ACT_DELTA, TD_ACT_RESIDUAL, TD_ACT_NONE, factor,
+                          factor, sum_of(b->spec->width)});
+    b->is_delta_due = false;
+}
+
+/* A third branch, in which the residual gates the layer's own embedding. That is the sum of two
+ * parts, which the scale brings back to the size of one. */
+static void add_table_branch(builder *b)
+{
+    uint32_t width = b->spec->table_width;
+    bool is_gelu = b->layer->ffn.gate == TD_GATE_GELU;
+    td_formula gated =
+        formula_for(TD_UPDATE_STORE, is_gelu ? TD_FUNCTION_GELU : TD_FUNCTION_SILU, width);
+    gated.other_first = b->index * width;
+    gated.scale = sqrtf(0.5F);
+
+    settle_delta(b, TD_ROLE_NONE);
+    add_op(b, TD_OP_MATMUL, TD_ROLE_TABLE_GATE, TD_ACT_RESIDUAL, TD_ACT_GATES);
+    add_formula(b, TD_ACT_HIDDEN, TD_ACT_GATES, TD_ACT_LAYER_INPUTS, gated);
+    add_result(b, TD_ROLE_TABLE_OUT, TD_ROLE_TABLE_POST_NORM, TD_ACT_HIDDEN, TD_ACT_DELTA);
+    b->is_delta_due = true;
+}
+
+static void add_layer(builder *b)
+{
+    static td_activation (*const mixers[])(builder *) = {[TD_MIXER_ATTENTION] = add_attention,
+                                                         [TD_MIXER_DELTA_NET] = add_delta_net,
+                                                         [TD_MIXER_SHORT_CONV] = add_short_conv};
+    td_activation mixed = mixers[b->layer->mixer](b);
+    td_role projection = td_attends(b->layer) ? TD_ROLE_MIXER_OUT : TD_ROLE_RECURRENT_OUT;
+    add_result(b, projection, TD_ROLE_MIXER_POST_NORM, mixed, TD_ACT_DELTA);
+    close_branch(b);
+    add_ffn(b);
+
+    bool has_more = b->spec->table_width || b->layer->has_factor;
+    if (has_more && b->segment->kind != TD_SEGMENT_LAYER_END)
+        add_segment(b, TD_SEGMENT_LAYER_END);
+    if (b->spec->table_width)
+        add_table_branch(b);
+    if (b->layer->has_factor)
+        settle_delta(b, TD_ROLE_FACTOR);
+}
+
+static void add_embeddings(builder *b)
+{
+    uint32_t table_row = b->spec->table_width * b->spec->layer_count;
+    if (table_row) {
+        add_segment(b, TD_SEGMENT_TABLE);
+        add_op(b, TD_OP_EMBED, TD_ROLE_TABLE, TD_ACT_NONE, TD_ACT_LOOKED_UP);
+    }
+    add_segment(b, TD_SEGMENT_EMBED);
+    add_op(b, TD_OP_EMBED, TD_ROLE_EMBEDDING, TD_ACT_NONE, TD_ACT_RESIDUAL);
+    if (!table_row)
+        return;
+    add_segment(b, TD_SEGMENT_LAYER_INPUTS);
+    add_op(b, TD_OP_MATMUL, TD_ROLE_TABLE_PROJECTION, TD_ACT_RESIDUAL, TD_ACT_PROJECTED);
+    add_op(b, TD_OP_NORM, TD_ROLE_TABLE_NORM, TD_ACT_PROJECTED, TD_ACT_LAYER_INPUTS);
+    add_formula(b, TD_ACT_LAYER_INPUTS, TD_ACT_LOOKED_UP, TD_ACT_NONE, sum_of(table_row));
+}
+
+static void map_logits(builder *b, td_function function, float scale)
+{
+    td_formula formula = formula_for(TD_UPDATE_STORE, function, b->spec->vocab);
+    formula.scale = scale;
+    add_formula(b, TD_ACT_LOGITS, TD_ACT_NONE, TD_ACT_NONE, formula);
 }
 
 /* The head gathers the rows that give an output into DELTA, which is free by then. */
-static void add_head(td_graph *graph)
+static void add_head(builder *b)
 {
-    td_segment *norm = add_segment(graph, TD_SEGMENT_FINAL_NORM, 0);
-    add_norm(norm, TD_ROLE_OUTPUT_NORM, TD_ACT_RESIDUAL, TD_ACT_DELTA, TD_ACT_NORMED);
+    add_segment(b, TD_SEGMENT_FINAL_NORM);
+    open_branch(b, TD_ROLE_OUTPUT_NORM);
 
-    td_segment *head = add_segment(graph, TD_SEGMENT_HEAD, 0);
-    add_op(head, TD_OP_MOVE_ROWS, TD_ACT_NORMED, TD_ACT_DELTA);
-    add_matmul(head, TD_ROLE_OUTPUT, TD_ROLE_OUTPUT, TD_ACT_DELTA, TD_ACT_LOGITS);
-    add_op(head, TD_OP_SAMPLE, TD_ACT_LOGITS, TD_ACT_NONE);
+    add_segment(b, TD_SEGMENT_HEAD);
+    add_op(b, TD_OP_MOVE_ROWS, TD_ROLE_NONE, TD_ACT_NORMED, TD_ACT_DELTA);
+    add_op(b, TD_OP_MATMUL, TD_ROLE_OUTPUT, TD_ACT_DELTA, TD_ACT_LOGITS);
+    if (b->spec->logit_divisor != 0)
+        map_logits(b, TD_FUNCTION_IDENTITY, 1 / b->spec->logit_divisor);
+    if (b->spec->logit_cap != 0)
+        map_logits(b, TD_FUNCTION_SOFT_CAP, b->spec->logit_cap);
+    add_op(b, TD_OP_SAMPLE, TD_ROLE_NONE, TD_ACT_LOGITS, TD_ACT_NONE);
 }
 
-/* Going backwards, a segment ends the life of what it overwrites, and begins that of its inputs. */
+/* Going backwards, a segment ends the life of what it overwrites, and begins that of its inputs.
+ *
+ * Rows that bypass an attention are parked on its device, so they must be there by then: the QKV
+ * segment counts as reading them all. */
 static void find_live_rows(td_graph *graph)
 {
     td_activation_set live = 0;
     for (uint32_t i = graph->segment_count; i-- > 0;) {
         td_segment *segment = &graph->segments[i];
         segment->live_after = live;
+        if (segment->kind == TD_SEGMENT_QKV)
+            note_use(segment, live, 0);
         live = (live & ~segment->uses) | segment->inputs;
     }
     assert(live == 0);
 }
 
+static uint32_t find_tail_stage(const td_spec *spec)
+{
+    uint32_t stage = 0, tail = 0;
+    for (const td_layer_spec *layer = spec->layers; layer < spec->layers + spec->layer_count;
+         layer++) {
+        if (td_has_pages(layer) || !td_attends(layer))
+            tail = stage + 1;
+        if (td_attends(layer))
+            stage++;
+    }
+    return tail;
+}
+
 void td_graph_build(const td_spec *spec, td_graph *graph)
 {
+    builder b = {.spec = spec, .graph = graph};
     graph->segment_count = graph->attention_count = 0;
-    add_op(add_segment(graph, TD_SEGMENT_EMBED, 0), TD_OP_EMBED, TD_ACT_NONE, TD_ACT_RESIDUAL);
-    for (uint32_t index = 0; index < spec->layer_count; index++) {
-        add_attention(graph, index);
-        add_ffn(graph, &spec->layers[index], index);
+    add_embeddings(&b);
+    for (; b.index < spec->layer_count; b.index++) {
+        b.layer = &spec->layers[b.index];
+        add_layer(&b);
     }
-    add_head(graph);
+    b.index = 0;
+    add_head(&b);
     find_live_rows(graph);
+    graph->tail_stage = find_tail_stage(spec);
 }
 
 uint32_t td_segment_holding(const td_graph *graph, uint32_t segment, td_activation input)

@@ -5,7 +5,10 @@
  *          \------------- layer 0 ---------/ \------ layer 1 ------/
  *
  * A layer's FFN segment starts with attention's output projection. In a layer with experts it ends
- * with the router, and an EXPERTS segment follows, since experts may be on another device.
+ * with the router, and an EXPERTS segment follows, since experts may be on another device. A
+ * recurrent layer has one RECURRENT segment in place of QKV and ATTENTION. Gemma 4's layers close
+ * with a LAYER_END, and its per-layer embeddings come from TABLE, before EMBED, and LAYER_INPUTS,
+ * after it.
  *
  * A segment's ops are *nodes*, which name weights by role and rows by activation. So the graph is
  * the same wherever the model runs; exec/ops.h binds it to a device's buffers. From the nodes
@@ -24,8 +27,16 @@ typedef enum td_activation {
     TD_ACT_DELTA,  /* a block's result, which the next NORM adds to the residual */
     TD_ACT_HIDDEN, /* inside a dense FFN */
     TD_ACT_QKV,
-    TD_ACT_QUERIES,  /* after RoPE */
-    TD_ACT_ATTENDED, /* a partial (device/op.h) */
+    TD_ACT_QUERIES,   /* after RoPE */
+    TD_ACT_ATTENDED,  /* a partial (device/op.h) */
+    TD_ACT_GATES,     /* that will multiply other rows */
+    TD_ACT_PROJECTED, /* what a recurrent layer, or the per-layer embeddings, make of their input */
+    TD_ACT_CONVOLVED,
+    TD_ACT_RECALLED,     /* by the delta rule */
+    TD_ACT_MIXED,        /* a recurrent mixer's result */
+    TD_ACT_DENSE_OUT,    /* a dense FFN's result, while experts run beside it */
+    TD_ACT_LOOKED_UP,    /* a row of the table of per-layer embeddings */
+    TD_ACT_LAYER_INPUTS, /* every layer's embedding, side by side */
     TD_ACT_ROUTER_LOGITS,
     TD_ACT_EXPERT_HIDDEN, /* a row for each pick */
     TD_ACT_EXPERT_OUT,    /* a row for each pick */
@@ -45,21 +56,26 @@ typedef struct td_node {
     td_op_kind op;
     td_activation in, out;
     td_activation second_in;       /* if the op reads another kind; a NORM adds it to `in` */
-    td_role first_role, last_role; /* its weights, if the op has any; only a MATMUL has several */
+    td_role first_role, last_role; /* its weights, if the op has any */
+    td_formula formula;            /* of an ELEMENTWISE */
 } td_node;
 
 typedef enum td_segment_kind {
+    TD_SEGMENT_TABLE, /* looks up the per-layer embeddings, whose table stays in host memory */
     TD_SEGMENT_EMBED,
+    TD_SEGMENT_LAYER_INPUTS, /* runs where the first layer does */
     TD_SEGMENT_QKV,
     TD_SEGMENT_ATTENTION,
+    TD_SEGMENT_RECURRENT,
     TD_SEGMENT_FFN,
     TD_SEGMENT_EXPERTS,
+    TD_SEGMENT_LAYER_END,
     TD_SEGMENT_FINAL_NORM,
     TD_SEGMENT_HEAD,
 } td_segment_kind;
 
-/* As many as an FFN segment with both of Gemma's further norms has. */
-#define TD_MAX_SEGMENT_NODES 6U
+/* As many as an FFN segment with every feature has. */
+#define TD_MAX_SEGMENT_NODES 12U
 
 typedef struct td_segment {
     td_segment_kind kind;
@@ -72,13 +88,18 @@ typedef struct td_segment {
     td_activation_set live_after; /* that a later segment reads before any writes them again */
 } td_segment;
 
-#define TD_MAX_SEGMENTS (4 * TD_MAX_LAYERS + 3)
+#define TD_MAX_SEGMENTS (5 * TD_MAX_LAYERS + 5)
 
 /* The ATTENTION segments cut the pass into *stages*. Stage s is all between attention s - 1 and
  * attention s. The first starts with the embedding, and the last, number `attention_count`, ends
- * before the head. */
+ * before the head. Recurrent layers lie within stages. */
 typedef struct td_graph {
     uint32_t segment_count, attention_count;
+
+    /* From this stage on no segment writes pages or states, so only the rows that give an output
+     * need to go on. It is `attention_count` + 1 if there is no such stage. */
+    uint32_t tail_stage;
+
     uint32_t attentions[TD_MAX_LAYERS]; /* the index of each ATTENTION segment */
     td_segment segments[TD_MAX_SEGMENTS];
 } td_graph;

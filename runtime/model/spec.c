@@ -2,6 +2,8 @@
 
 #include <assert.h>
 
+#include "model/roles.h"
+
 static uint32_t group_for(td_spec *spec, const td_attention_spec *attention)
 {
     for (uint32_t group = 0; group < spec->group_count; group++) {
@@ -18,10 +20,14 @@ static uint32_t group_for(td_spec *spec, const td_attention_spec *attention)
 void td_spec_group_layers(td_spec *spec)
 {
     spec->group_count = 0;
-    for (td_layer_spec *layer = spec->layers; layer < spec->layers + spec->layer_count; layer++) {
+    for (uint32_t index = 0; index < spec->layer_count; index++) {
+        td_layer_spec *layer = &spec->layers[index];
+        layer->group = TD_NO_GROUP;
+        if (!td_attends(layer))
+            continue;
         layer->group = group_for(spec, &layer->attention);
         spec->groups[layer->group].layer_count++;
-        spec->groups[layer->group].page_bytes += td_page_bytes(layer->attention.heads);
+        spec->groups[layer->group].page_bytes += td_layer_page_bytes(spec, index);
     }
 }
 
@@ -62,17 +68,39 @@ uint64_t td_largest_page_bytes(const td_spec *spec)
     return bytes;
 }
 
+uint32_t td_conv_channels(const td_spec *spec, uint32_t layer)
+{
+    const td_layer_spec *own = &spec->layers[layer];
+    if (own->mixer == TD_MIXER_DELTA_NET)
+        return td_delta_input_floats(own->recurrent.heads);
+    return own->mixer == TD_MIXER_SHORT_CONV ? spec->width : 0;
+}
+
+uint32_t td_state_floats(const td_spec *spec, uint32_t layer)
+{
+    const td_recurrent_spec *recurrent = &spec->layers[layer].recurrent;
+    if (td_attends(&spec->layers[layer]))
+        return 0;
+    return td_conv_state_floats(td_conv_channels(spec, layer), recurrent->taps) +
+           td_delta_state_floats(recurrent->heads);
+}
+
 td_weight_counts td_layer_weights(const td_spec *spec, uint32_t layer)
 {
-    const td_ffn_spec *ffn = &spec->layers[layer].ffn;
-    td_heads heads = spec->layers[layer].attention.heads;
-    uint64_t width = spec->width;
-    td_weight_counts counts = {.qkv = width * td_qkv_floats(heads),
-                               .expert = 3 * width * ffn->experts.width};
-    uint64_t output_projection = width * heads.count * heads.dim;
-    uint64_t router = width * ffn->experts.count, dense_ffn = 3 * width * ffn->width;
-    counts.dense = counts.qkv + output_projection + (ffn->experts.count ? router : dense_ffn);
-    counts.per_row = counts.dense + counts.expert * ffn->experts.picks;
+    td_weight_counts counts = {0};
+    for (td_role role = 0; role < TD_LAYER_ROLES; role++) {
+        if (!td_role_is_matrix(role) || !td_role_exists(spec, role, layer))
+            continue;
+        td_role_shape shape = td_shape_of(spec, role, layer);
+        uint64_t weights = (uint64_t)shape.cols.size * shape.rows.size;
+        if (td_role_is_expert(role))
+            counts.expert += weights;
+        else
+            counts.dense += weights;
+        if (role < TD_ROLE_MIXER_OUT)
+            counts.qkv += weights;
+    }
+    counts.per_row = counts.dense + counts.expert * spec->layers[layer].ffn.experts.picks;
     return counts;
 }
 
@@ -81,9 +109,13 @@ uint64_t td_step_macs(const td_spec *spec, uint32_t rows, uint32_t outputs,
 {
     uint64_t macs = (uint64_t)spec->width * spec->vocab * outputs;
     for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
-        td_heads heads = spec->layers[layer].attention.heads;
+        const td_layer_spec *own = &spec->layers[layer];
+        td_heads heads = own->attention.heads;
         macs += td_layer_weights(spec, layer).per_row * rows;
-        macs += 2 * kv_reads[spec->layers[layer].group] * heads.count * heads.dim;
+        if (td_attends(own))
+            macs += 2 * kv_reads[own->group] * heads.count * heads.dim;
+        else /* a state is read, updated and read again */
+            macs += 3 * (uint64_t)td_state_floats(spec, layer) * rows;
     }
     return macs;
 }

@@ -12,12 +12,17 @@
 #define TD_MAX_CONTEXT (1U << 24)
 #define TD_MAX_ROPES 2U
 #define TD_NO_ROPE UINT32_MAX
+#define TD_NO_GROUP UINT32_MAX
 
 typedef struct td_rope {
     uint32_t rotated_dim;                      /* the leading dimensions of a head that turn */
     bool split_halves;                         /* as in td_rope_kv_op */
     float frequencies[2][TD_MAX_HEAD_DIM / 2]; /* radians a position: short texts, long */
     float magnitude;                           /* multiplies the cosines and sines */
+
+    /* Q is multiplied by 1 + query_growth * ln(1 + floor(position / query_period)). */
+    float query_growth;
+    uint32_t query_period;
 } td_rope;
 
 typedef struct td_attention_spec {
@@ -26,31 +31,64 @@ typedef struct td_attention_spec {
     uint32_t rope;   /* an index in td_spec.ropes, or TD_NO_ROPE */
     float scale;     /* multiplies the scores */
     bool has_qk_norms;
+    bool normalises_values;
+    bool has_gate;  /* the result is multiplied by the sigmoid of a projection of its own */
+    bool has_sinks; /* as in td_sink_op */
+    td_kv_source source;
+    uint32_t lender; /* under TD_KV_BORROWED, the earlier layer whose pages it reads */
 } td_attention_spec;
+
+/* What passes information between a layer's tokens. All but attention are *recurrent*: they keep
+ * one state of a fixed size for each request, in place of pages. */
+typedef enum td_mixer {
+    TD_MIXER_ATTENTION,
+    TD_MIXER_DELTA_NET,  /* a convolution of Q, K and V, the gated delta rule, and a gated norm */
+    TD_MIXER_SHORT_CONV, /* a convolution between two gates */
+} td_mixer;
+
+typedef struct td_recurrent_spec {
+    uint32_t taps;
+    td_delta_heads heads; /* all zero but in a DeltaNet */
+} td_recurrent_spec;
 
 /* All zero in a dense layer. */
 typedef struct td_experts {
     uint32_t count;
-    uint32_t picks;   /* experts that each row uses */
-    uint32_t width;   /* of an expert's FFN */
-    bool renormalise; /* the picked weights sum to 1 */
+    uint32_t picks; /* experts that each row uses */
+    uint32_t width; /* of an expert's FFN */
+
+    /* As in td_route_op. */
+    bool renormalise, uses_sigmoid, has_choice_biases, has_expert_scales;
+    uint32_t groups, group_picks;
+    float scale;
+
+    uint32_t shared_width; /* of the *shared* expert, which every row uses; 0: there is none */
+    bool weighs_shared;    /* its result is multiplied by the sigmoid of a logit of its own */
+
+    /* The layer's dense FFN runs too. It, the router and the experts each have a norm before them,
+     * and both results have one after them. */
+    bool is_beside_dense;
 } td_experts;
 
 typedef struct td_ffn_spec {
     td_gate gate;
-    uint32_t width; /* of the dense FFN, which a layer with experts does not run */
+    uint32_t width; /* of the dense FFN, if td_runs_dense_ffn() */
     td_experts experts;
 } td_ffn_spec;
 
 typedef struct td_layer_spec {
-    td_attention_spec attention;
+    td_mixer mixer;
+    td_attention_spec attention; /* not used in a recurrent layer */
+    td_recurrent_spec recurrent; /* not used in one that attends */
     td_ffn_spec ffn;
-    bool has_post_norms; /* the results of attention and the FFN are normalised, then added */
-    uint32_t group;      /* an index in td_spec.groups */
+    bool has_post_norms; /* the results of the mixer and the FFN are normalised, then added */
+    bool has_factor;     /* a weight multiplies the residual at the layer's end */
+    uint32_t group;      /* an index in td_spec.groups; TD_NO_GROUP in a recurrent layer */
 } td_layer_spec;
 
 /* A KV cache group: the layers that have one window and one RoPE. They hold the same positions, so
- * they share page numbers and page tables. Each layer's pages have that layer's own size. */
+ * they share page numbers and page tables. Each layer's pages have that layer's own size. A layer
+ * that borrows its KV is in its lender's group, and has no pages. */
 typedef struct td_group_spec {
     uint32_t window, rope;
     uint32_t layer_count;
@@ -61,6 +99,12 @@ typedef struct td_spec {
     uint32_t layer_count, width, vocab, context;
     float epsilon, embedding_scale;
     td_layer_spec layers[TD_MAX_LAYERS];
+
+    /* Each is 0 in a model without it. */
+    float branch_scale;   /* multiplies each mixer's and FFN's result before it is added */
+    float logit_divisor;  /* divides the logits */
+    float logit_cap;      /* a logit x becomes cap * tanh(x / cap) */
+    uint32_t table_width; /* floats of a token's *per-layer embedding*, in each layer */
 
     uint32_t rope_count;
     td_rope ropes[TD_MAX_ROPES];
@@ -83,10 +127,39 @@ const char *td_spec_kv_type_name(const td_spec *spec);
 /* Those of the first layer that has any. */
 td_experts td_spec_experts(const td_spec *spec);
 
+static inline bool td_attends(const td_layer_spec *layer)
+{
+    return layer->mixer == TD_MIXER_ATTENTION;
+}
+
+static inline bool td_has_pages(const td_layer_spec *layer)
+{
+    return td_attends(layer) && layer->attention.source != TD_KV_BORROWED;
+}
+
+static inline bool td_runs_dense_ffn(const td_ffn_spec *ffn)
+{
+    return !ffn->experts.count || ffn->experts.is_beside_dense;
+}
+
+/* The layer that has the pages which an attending layer reads: itself, or its lender. */
+static inline uint32_t td_page_owner(const td_spec *spec, uint32_t layer)
+{
+    return td_has_pages(&spec->layers[layer]) ? layer : spec->layers[layer].attention.lender;
+}
+
+/* 0 for a layer that has no pages of its own. */
 static inline uint64_t td_layer_page_bytes(const td_spec *spec, uint32_t layer)
 {
-    return td_page_bytes(spec->layers[layer].attention.heads);
+    const td_layer_spec *own = &spec->layers[layer];
+    return td_has_pages(own) ? td_page_bytes(own->attention.heads) : 0;
 }
+
+/* The channels of a recurrent layer's convolution. */
+uint32_t td_conv_channels(const td_spec *spec, uint32_t layer);
+
+/* One request's state in a layer: the convolution's, and then any delta rule's. 0 if it attends. */
+uint32_t td_state_floats(const td_spec *spec, uint32_t layer);
 
 /* One page of each layer from `first` up to `end`. */
 uint64_t td_layers_page_bytes(const td_spec *spec, uint32_t first, uint32_t end);
@@ -97,15 +170,10 @@ static inline double td_mean_page_bytes(const td_spec *spec)
     return (double)td_layers_page_bytes(spec, 0, spec->layer_count) / spec->layer_count;
 }
 
-static inline uint32_t td_qkv_floats(td_heads heads)
-{
-    return (heads.count + 2 * heads.kv_count) * heads.dim;
-}
-
 /* Counts of a layer's matrix weights. */
 typedef struct td_weight_counts {
-    uint64_t qkv;     /* of Q, K and V */
-    uint64_t dense;   /* that every row uses, Q, K and V included */
+    uint64_t qkv;     /* before the mixer: Q, K and V, or what a recurrent layer has for them */
+    uint64_t dense;   /* that every row uses, those included */
     uint64_t expert;  /* of one expert */
     uint64_t per_row; /* the dense ones, and those of the experts that a row picks */
 } td_weight_counts;

@@ -1,5 +1,6 @@
 #include "weights/chunks.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "quant/repack.h"
@@ -66,24 +67,58 @@ static scratch_layout lay_out(const td_weights *weights, const td_weight_chunk *
     return at;
 }
 
+static uint64_t elements_of(const td_tensor *tensor)
+{
+    return tensor->shape[0] * tensor->shape[1] * tensor->shape[2];
+}
+
 size_t td_weight_chunk_scratch_bytes(const td_weights *weights, const td_weight_chunk *chunk)
 {
     const td_source *source = &weights->model->sources[chunk->index];
     return chunk->tiles ? lay_out(weights, chunk).end
-                        : 2 * source->vector.tensor->shape[0] * sizeof(float);
+                        : 2 * elements_of(source->vector.tensor) * sizeof(float);
 }
 
-static tandem_status read_vector(const td_model *model, const td_source *source, float *scratch,
-                                 float *out, tandem_error *err)
+static float decode(const td_source *source, float stored)
+{
+    switch (source->decoding) {
+    case TD_DECODING_PLUS_ONE:
+        return stored + 1;
+    case TD_DECODING_NEGATIVE_EXP:
+        return -expf(stored);
+    case TD_DECODING_OVER_ROOT:
+        return stored / sqrtf((float)source->cols);
+    case TD_DECODING_NONE:
+        break;
+    }
+    return stored;
+}
+
+static tandem_status read_vector(const td_source *source, float *scratch, float *out,
+                                 tandem_error *err)
 {
     const td_tensor *tensor = source->vector.tensor;
-    uint8_t *stored = (uint8_t *)(scratch + tensor->shape[0]);
+    uint64_t count = elements_of(tensor);
+    uint8_t *stored = (uint8_t *)(scratch + count);
     TD_TRY(td_file_read(tensor->file, tensor->offset, stored,
-                        td_format_bytes(tensor->format, tensor->shape[0]), err));
-    td_format_decode(tensor->format, stored, tensor->shape[0], scratch);
-    float offset = source->matrices ? 0 : model->norm_offset;
-    for (uint32_t i = 0; i < (source->matrices ? source->rows : source->cols); i++)
-        out[i] = scratch[source->vector.first + i] + offset;
+                        td_format_bytes(tensor->format, count), err));
+    td_format_decode(tensor->format, stored, count, scratch);
+    for (uint64_t i = 0; i < td_source_vector_floats(source); i++)
+        out[i] = decode(source, scratch[td_strip_row(source->vector, i)]);
+    return TANDEM_OK;
+}
+
+/* Reads `count` of a strip's rows, from row `first` on. */
+static tandem_status read_rows(td_strip strip, uint32_t first, uint32_t count, uint64_t row_bytes,
+                               uint8_t *out, tandem_error *err)
+{
+    for (uint32_t row = first, end = first + count; row < end;) {
+        uint32_t run = strip.run ? TD_MIN(strip.run - row % strip.run, end - row) : count;
+        TD_TRY(td_file_read(strip.tensor->file,
+                            strip.tensor->offset + td_strip_row(strip, row) * row_bytes,
+                            out + (row - first) * row_bytes, run * row_bytes, err));
+        row += run;
+    }
     return TANDEM_OK;
 }
 
@@ -116,9 +151,7 @@ static tandem_status read_tiles(const td_weights *weights, const td_weight_chunk
     uint32_t first_row = chunk->first_tile % td_matrix_tiles(m) * m->tile_rows;
     uint32_t rows = TD_MIN(chunk->tiles * m->tile_rows, m->rows - first_row);
     uint64_t row_bytes = stored_row_bytes(source), tile_bytes = td_matrix_tile_bytes(m);
-    TD_TRY(td_file_read(strip.tensor->file,
-                        strip.tensor->offset + (strip.first + first_row) * row_bytes, scratch,
-                        rows * row_bytes, err));
+    TD_TRY(read_rows(strip, first_row, rows, row_bytes, scratch, err));
 
     for (uint32_t row = 0; row < rows; row += m->tile_rows, out += tile_bytes) {
         uint32_t count = TD_MIN(m->tile_rows, rows - row);
@@ -141,9 +174,12 @@ tandem_status td_weight_chunk_read(const td_weights *weights, const td_weight_ch
         return read_tiles(weights, chunk, scratch, out, err);
     const td_model *model = weights->model;
     const td_source *source = &model->sources[chunk->index];
-    TD_TRY(read_vector(model, source, scratch, out, err));
+    TD_TRY(read_vector(source, scratch, out, err));
     if (source->role != TD_ROLE_Q_NORM)
         return TANDEM_OK;
-    return read_vector(model, &model->sources[td_role_index(TD_ROLE_K_NORM, source->layer)],
-                       scratch, (float *)out + source->cols, err);
+
+    /* A layer that borrows its keys has no weights for them, and never reads that half. */
+    const td_source *keys = &model->sources[td_role_index(TD_ROLE_K_NORM, source->layer)];
+    return read_vector(keys->vector.tensor ? keys : source, scratch, (float *)out + source->cols,
+                       err);
 }

@@ -7,6 +7,7 @@ td_share td_share_all(const td_spec *spec)
     return (td_share){.end_layer = spec->layer_count,
                       .end_expert_layer = spec->layer_count,
                       .embedding = true,
+                      .table = true,
                       .head = true};
 }
 
@@ -29,7 +30,9 @@ static bool holds(const td_model *model, const td_share *share, const td_source 
     td_role role = source->role;
     if (role == TD_ROLE_EMBEDDING)
         return share->embedding || (share->head && td_model_is_tied(model));
-    if (role >= TD_LAYER_ROLES)
+    if (role == TD_ROLE_TABLE)
+        return share->table;
+    if (role == TD_ROLE_OUTPUT_NORM || role == TD_ROLE_OUTPUT)
         return share->head;
     if (td_role_is_expert(role))
         return source->layer >= share->first_expert_layer &&
@@ -38,12 +41,12 @@ static bool holds(const td_model *model, const td_share *share, const td_source 
            (source->layer >= share->first_layer && source->layer < share->end_layer);
 }
 
-/* A wrong choice of experts or of the next token costs far more than these matrices' bytes. */
+/* A wrong choice of the next token costs far more than the output's bytes. */
 static const td_format *format_for(const td_model *model, const td_source *source,
                                    const td_format *quantize)
 {
     const td_format *stored = source->matrices[0].tensor->format;
-    if (!quantize || stored->layout.kind == TD_LAYOUT_QUANT || source->role == TD_ROLE_ROUTER ||
+    if (!quantize || stored->layout.kind == TD_LAYOUT_QUANT || td_role_is_sensitive(source->role) ||
         source->cols % quantize->file_block)
         return stored;
     td_role output = td_model_is_tied(model) ? TD_ROLE_EMBEDDING : TD_ROLE_OUTPUT;
@@ -52,10 +55,10 @@ static const td_format *format_for(const td_model *model, const td_source *sourc
 
 static uint64_t vector_bytes(const td_source *source)
 {
-    if (!source->vector.tensor || source->role == TD_ROLE_K_NORM)
+    if (source->role == TD_ROLE_K_NORM)
         return 0;
-    uint64_t floats = source->matrices ? source->rows : source->cols;
-    return (source->role == TD_ROLE_Q_NORM ? 2 : 1) * floats * sizeof(float);
+    uint64_t bytes = td_source_vector_floats(source) * sizeof(float);
+    return source->role == TD_ROLE_Q_NORM ? 2 * bytes : bytes;
 }
 
 uint64_t td_share_bytes(const td_model *model, const td_share *share)

@@ -11,12 +11,14 @@ typedef struct td_share {
     uint32_t first_layer, end_layer; /* all but the experts of these; routers are included */
     uint32_t first_expert_layer, end_expert_layer;
     bool embedding;
-    bool head;    /* the final norm and the output, which may be the embedding */
+    bool
+        table; /* of per-layer embeddings; what is projected onto those goes with the first layer */
+    bool head; /* the final norm and the output, which may be the embedding */
     bool attends; /* the Q/K norms of every layer: all that a device needs to attend for others */
 
-    /* NULL, or the format that 16- and 32-bit matrices are converted to while they load. Routers
-     * and matrices whose rows are not whole blocks stay as they are, and the output keeps
-     * 8 bits. */
+    /* NULL, or the format that 16- and 32-bit matrices are converted to while they load. Sensitive
+     * ones (model/roles.h) and those whose rows are not whole blocks stay as they are, and the
+     * output keeps 8 bits. */
     const td_format *quantize;
 } td_share;
 
@@ -32,8 +34,8 @@ typedef struct td_weight {
     td_matrix matrix;
     const td_format *format; /* of the matrix; NULL if the device does not hold one */
 
-    /* f32: a norm's weights, or the matrix's bias if it has one. TD_ROLE_Q_NORM's also holds the
-     * weights for K, as ROPE_KV takes them. */
+    /* f32: a vector's weights, or the matrix's biases if it has one. TD_ROLE_Q_NORM's also holds
+     * the weights for K, as ROPE_KV takes them. */
     td_span vector;
 } td_weight;
 

@@ -1,7 +1,7 @@
 /* Gemma 3's text models. */
 #include <math.h>
 
-#include "model/spec.h"
+#include "model/names.h"
 
 #define LAYERS_OF_27B 62
 
@@ -21,9 +21,15 @@ static void read_scales(td_config *config, td_spec *spec, td_layer_spec *layer)
         (float)(1 / sqrt(read_score_divisor(config, spec, layer->attention.heads)));
 }
 
+static const td_spelling hf_names[] = {
+    {"pre_feedforward_layernorm.", .roles = {TD_ROLE_FFN_NORM}},
+    {0},
+};
+
 const td_family td_family_gemma3 = {
     .hf_name = "gemma3_text",
     .gguf_name = "gemma3",
+    .hf_wrapper = "gemma3",
     .hf_defaults = TD_JSON({
         "vocab_size" : 262208,
         "hidden_size" : 2304,
@@ -39,11 +45,15 @@ const td_family td_family_gemma3 = {
         "tie_word_embeddings" : true
     }),
     .windows = TD_WINDOWS_INTERLEAVED,
+    .has_window_rope = true,
     .lists_windows = true,
     .has_qk_norms = true,
     .has_post_norms = true,
     .uses_gelu = true,
     .activation_key = "hidden_activation",
-    .folder_norm_offset = 1,
+    .folder_norms_lack_one = true,
+    .hf_names = hf_names,
+    .gguf_keys =
+        (const char *const[]){"attention.sliding_window_pattern", "rope.freq_base_swa", NULL},
     .read_own = read_scales,
 };

@@ -1,0 +1,11 @@
+/* Finding each role's weights among a checkpoint's tensors, and checking their shapes. */
+#ifndef TD_MODEL_RESOLVE_H
+#define TD_MODEL_RESOLVE_H
+
+#include "model/model.h"
+
+/* Fills the model's sources from its spec, and the strips, which lie after them. A tensor that no
+ * role takes is an error. */
+tandem_status td_resolve_roles(td_config *config, td_model *model, tandem_error *err);
+
+#endif
