@@ -42,7 +42,7 @@ tandem_status td_cl_blas_open(td_cl_device *gpu, tandem_error *err)
 /* CLBlast keeps the programs that it built, and with them our context. */
 void td_cl_blas_close(td_cl_device *gpu)
 {
-    td_function clear = gpu->blas ? td_library_function(gpu->blas, "CLBlastClearCache") : NULL;
+    td_symbol clear = gpu->blas ? td_library_function(gpu->blas, "CLBlastClearCache") : NULL;
     if (clear)
         ((int (*)(void))clear)();
     td_library_close(gpu->blas);

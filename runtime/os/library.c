@@ -15,11 +15,11 @@ void td_library_close(void *library)
         dlclose(library);
 }
 
-td_function td_library_function(void *library, const char *name)
+td_symbol td_library_function(void *library, const char *name)
 {
     /* ISO C has no cast from an object pointer to a function pointer. */
     void *symbol = dlsym(library, name);
-    td_function function;
+    td_symbol function;
     memcpy(&function, &symbol, sizeof(function));
     return function;
 }

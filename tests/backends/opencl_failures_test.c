@@ -24,7 +24,7 @@ static cl_int failed_command(void)
     return CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST;
 }
 
-#define FAIL(name, with) offsetof(td_cl_device, cl.name), (td_function)(with)
+#define FAIL(name, with) offsetof(td_cl_device, cl.name), (td_symbol)(with)
 
 static void test_failures(void **state)
 {

@@ -19,7 +19,7 @@ static VkResult lost(void)
     return VK_ERROR_DEVICE_LOST;
 }
 
-#define FAIL(name, with) offsetof(td_vk_device, vk.name), (td_function)(with)
+#define FAIL(name, with) offsetof(td_vk_device, vk.name), (td_symbol)(with)
 
 static void test_failures(void **state)
 {

@@ -23,7 +23,7 @@ static tandem_status use(td_device *dev, td_buffer **buffer, td_program **progra
 
 static tandem_status use_with(td_device *dev, const driver_failure *failure, tandem_error *err)
 {
-    td_function real, *place = (td_function *)((char *)dev + failure->offset);
+    td_symbol real, *place = (td_symbol *)((char *)dev + failure->offset);
     real = *place;
     *place = failure->replacement ? failure->replacement : real;
     td_buffer *buffer = NULL;

@@ -7,7 +7,7 @@
 
 typedef struct driver_failure {
     size_t offset; /* of the function's pointer in the backend's device */
-    td_function replacement;
+    td_symbol replacement;
     tandem_status status;
     const char *message; /* a part of it */
 } driver_failure;
