@@ -123,6 +123,18 @@ static void multiply(const part *p, const batch *rows, uint32_t tile, tile_sums 
     }
 }
 
+/* Leaves the two operands of which SiLU gives the clamped gate. Adding 0 times a value keeps one
+ * that is not finite from being clamped to a number. */
+static void clamp_for_silu(float *restrict first, float *restrict second, size_t count)
+{
+    const float limit = TD_CLAMPED_GATE_LIMIT, slope = TD_CLAMPED_GATE_SLOPE;
+    for (size_t i = 0; i < count; i++) {
+        float up = TD_MAX(TD_MIN(second[i], limit), -limit) + 0 * second[i];
+        first[i] = slope * TD_MIN(first[i], limit) + 0 * first[i];
+        second[i] = (up + 1) * (1 / slope);
+    }
+}
+
 static void compute_tile(const op_work *j, const part *p, const batch *rows, uint32_t tile)
 {
     const td_gate gate = j->op->matmul.gate;
@@ -131,8 +143,10 @@ static void compute_tile(const op_work *j, const part *p, const batch *rows, uin
     multiply(p, rows, tile, sums);
     if (gate) {
         multiply(p + 1, rows, tile, gated);
-        j->kernels->gate((float *)sums, (float *)gated, streams * rows->count * TD_CPU_TILE_ROWS,
-                         gate == TD_GATE_GELU);
+        const size_t count = (size_t)streams * rows->count * TD_CPU_TILE_ROWS;
+        if (gate == TD_GATE_CLAMPED)
+            clamp_for_silu((float *)sums, (float *)gated, count);
+        j->kernels->gate((float *)sums, (float *)gated, count, gate == TD_GATE_GELU);
     }
     for (uint32_t s = 0; s < streams; s++) {
         const uint32_t col = first_lane(p, tile, s), lanes = lanes_from(p, col);

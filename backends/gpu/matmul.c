@@ -77,7 +77,10 @@ td_part_place td_place_of_part(const td_matmul_op *matmul, uint32_t part)
             place.out_col += matmul->parts[i].matrix->rows;
     } else if (part == 1) {
         /* Both parts go to the same columns: the second is multiplied by the gate of the first. */
-        place.store = matmul->gate == TD_GATE_SILU ? TD_STORE_SILU : TD_STORE_GELU;
+        static const uint32_t stores[] = {[TD_GATE_SILU] = TD_STORE_SILU,
+                                          [TD_GATE_GELU] = TD_STORE_GELU,
+                                          [TD_GATE_CLAMPED] = TD_STORE_CLAMPED};
+        place.store = stores[matmul->gate];
     }
     return place;
 }

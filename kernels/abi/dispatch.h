@@ -67,6 +67,7 @@ struct td_constants {
 #define TD_STORE 0U
 #define TD_STORE_SILU 1U
 #define TD_STORE_GELU 2U
+#define TD_STORE_CLAMPED 3U
 
 struct td_embed_args {
     uint32_t list, out_stride;

@@ -52,7 +52,7 @@ FUNCTION void store_one(ENV, tile_place place, uint output_row, uint row, float 
         return;
     uint at = output_row * args.out_stride + place.out_col + row;
     sum = biased(env, place, row, sum);
-    outputs[at] = args.store == TD_STORE ? sum : sum * gate(args.store, outputs[at]);
+    outputs[at] = args.store == TD_STORE ? sum : gated(args.store, outputs[at], sum);
 }
 
 /* Finishes a quad of each tile of a pair. The loop stays rolled, to keep the kernels small. */
@@ -68,7 +68,7 @@ FUNCTION void store_quads(ENV, uint pair, uint expert, uint output_row, uint qua
             store_one(env, second, output_row, second.row + i, b.x);
         } else if (row < first.rows) {
             outputs[output_row * args.out_stride + row] =
-                gate(args.store, biased(env, first, row, a.x)) * biased(env, second, row, b.x);
+                gated(args.store, biased(env, first, row, a.x), biased(env, second, row, b.x));
         }
         a = FLOAT4(a.y, a.z, a.w, a.x);
         b = FLOAT4(b.y, b.z, b.w, b.x);

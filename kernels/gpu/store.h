@@ -7,6 +7,6 @@ FUNCTION void store(ENV, float sum, uint output_row, uint col, uint bias_at)
     if (args.has_bias != 0U)
         sum += bias[bias_at];
     if (args.store != TD_STORE)
-        sum *= gate(args.store, outputs[at]);
+        sum = gated(args.store, outputs[at], sum);
     outputs[at] = sum;
 }

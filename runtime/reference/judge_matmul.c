@@ -17,7 +17,7 @@
 /* Matrix units truncate where others round, so their error grows with the sum itself. */
 #define TRUNCATED_SUMS 4e-5
 
-/* Neither gate is steeper. */
+/* No gate is steeper. */
 #define GATE_SLOPE 1.13
 
 typedef struct estimate {
@@ -118,10 +118,16 @@ static estimate multiply(const part *p, size_t expert, size_t row, const float *
 
 static estimate apply_gate(td_gate kind, estimate a, estimate b)
 {
-    double x = a.value;
-    double gate = kind == TD_GATE_SILU
-                      ? x / (1 + exp(-x))
-                      : 0.5 * x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    double x = a.value, gate = x / (1 + exp(-x));
+    if (kind == TD_GATE_GELU)
+        gate = 0.5 * x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    if (kind == TD_GATE_CLAMPED) {
+        if (!isfinite(a.value) || !isfinite(b.value))
+            return (estimate){NAN, 0};
+        x = fmin(x, TD_CLAMPED_GATE_LIMIT);
+        gate = x / (1 + exp(-TD_CLAMPED_GATE_SLOPE * x));
+        b.value = fmax(fmin(b.value, TD_CLAMPED_GATE_LIMIT), -TD_CLAMPED_GATE_LIMIT) + 1;
+    }
     double gate_tolerance = GATE_SLOPE * a.tolerance + TD_FEW_ROUNDINGS * fabs(x);
     return (estimate){gate * b.value,
                       gate_tolerance * (fabs(b.value) + b.tolerance) + fabs(gate) * b.tolerance};

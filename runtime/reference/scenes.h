@@ -7,12 +7,13 @@
 #include "reference/fixture.h"
 
 typedef enum td_inputs {
-    TD_INPUTS_EXACT,   /* both f16 and int8 with a scale for each 32 hold them exactly */
-    TD_INPUTS_ANY,     /* uniform, in runs of different sizes */
-    TD_INPUTS_FAR,     /* exact, and by turns beyond f16's range, plain, and below it */
-    TD_INPUTS_OUTLIER, /* the same, but for one of -68,706 */
-    TD_INPUTS_SPOILT,  /* exact; by turns with a NaN, as they are, and with an infinity */
-    TD_INPUTS_LARGE,   /* exact, and large enough for exp() of a sum to overflow */
+    TD_INPUTS_EXACT,    /* both f16 and int8 with a scale for each 32 hold them exactly */
+    TD_INPUTS_ANY,      /* uniform, in runs of different sizes */
+    TD_INPUTS_FAR,      /* exact, and by turns beyond f16's range, plain, and below it */
+    TD_INPUTS_OUTLIER,  /* the same, but for one of -68,706 */
+    TD_INPUTS_SPOILT,   /* exact; by turns with a NaN, as they are, and with an infinity */
+    TD_INPUTS_LARGE,    /* exact, and large enough for exp() of a sum to overflow */
+    TD_INPUTS_MIDDLING, /* exact, with sums on both sides of the clamped gate's limits */
     TD_INPUTS_ALIGNED, /* exact; row i has the signs of the weights' row i, so its sum only grows */
     TD_INPUTS_SATURATED /* all 127 or all -127, against weights that are at their limits */
 } td_inputs;
