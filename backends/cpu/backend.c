@@ -30,6 +30,13 @@ typedef struct cpu_device {
     td_cpu_queue queues[2];
 } cpu_device;
 
+/* The ops that deal out their work otherwise than by rows. */
+static void (*const own_runners[TD_OP_KINDS])(const td_task *) = {
+    [TD_OP_MATMUL] = td_run_matmul,           [TD_OP_ATTENTION] = td_run_attention,
+    [TD_OP_ELEMENTWISE] = td_run_elementwise, [TD_OP_CONV] = td_run_conv,
+    [TD_OP_DELTA_RULE] = td_run_delta_rule,
+};
+
 static void run_op(const cpu_device *cpu, const td_op *op)
 {
     const uint32_t *table = td_span_mapped(op->table);
@@ -43,10 +50,8 @@ static void run_op(const cpu_device *cpu, const td_op *op)
     };
     if (task.rows == 0)
         return;
-    if (op->kind == TD_OP_MATMUL)
-        td_run_matmul(&task);
-    else if (op->kind == TD_OP_ATTENTION)
-        td_run_attention(&task);
+    if (own_runners[op->kind])
+        own_runners[op->kind](&task);
     else
         td_run_rows(&task);
 }

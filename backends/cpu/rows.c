@@ -36,8 +36,10 @@ static void norm_row(const td_task *task, size_t row)
         for (size_t i = 0; i < norm->width; i++)
             residual[i] += delta[i];
     }
-    td_kernels_for(task->isa)->norm(residual, td_span_mapped(norm->weight), norm->width,
-                                    norm->epsilon, td_row(task->op->out, row));
+    float *out = td_row(task->op->out, row);
+    for (size_t head = 0; head < TD_MAX(norm->heads, 1); head++)
+        td_kernels_for(task->isa)->norm(residual + head * norm->width, td_span_mapped(norm->weight),
+                                        norm->width, norm->epsilon, out + head * norm->width);
 }
 
 static void rotate_head(const td_task *task, const float *in, bool is_key, const float *angles,
@@ -56,27 +58,43 @@ static void rotate_head(const td_task *task, const float *in, bool is_key, const
         td_hadamard(out, dim);
 }
 
+static void append_token(const td_task *task, const float *keys, const float *angles,
+                         uint32_t append)
+{
+    const td_rope_kv_op *rope = &task->op->rope_kv;
+    const size_t dim = rope->heads.dim;
+    const float *values = rope->source == TD_KV_OWN ? keys + rope->heads.kv_count * dim : keys;
+    for (size_t head = 0; head < rope->heads.kv_count; head++) {
+        float key[TD_MAX_HEAD_DIM], normed[TD_MAX_HEAD_DIM];
+        rotate_head(task, keys + head * dim, true, angles, key);
+        const float *value = values + head * dim;
+        if (rope->normalises_values) {
+            td_kernels_for(task->isa)->norm(value, NULL, dim, rope->epsilon, normed);
+            value = normed;
+        }
+        td_page_store(rope->heads.kv_type,
+                      td_page_head(&rope->pages, rope->heads, append / TD_PAGE_TOKENS, head),
+                      append % TD_PAGE_TOKENS, key, value, dim);
+    }
+}
+
 static void rope_kv_row(const td_task *task, size_t index)
 {
     const td_rope_kv_op *rope = &task->op->rope_kv;
     const uint32_t *record = task->records + index * TD_KV_WORDS;
     const float *angles = (const float *)task->table + record[TD_KV_ANGLES_AT];
-    size_t dim = rope->heads.dim;
-    const float *q = td_row(task->op->in, record[TD_KV_ROW]);
-    const float *k = q + rope->heads.count * dim, *v = k + rope->heads.kv_count * dim;
-
+    const size_t dim = rope->heads.dim, queries = rope->heads.count * dim;
+    const float *in = td_row(task->op->in, record[TD_KV_ROW]);
     float *out = td_row(task->op->out, record[TD_KV_ROW]);
-    for (size_t head = 0; head < rope->heads.count; head++)
-        rotate_head(task, q + head * dim, false, angles, out + head * dim);
-
-    uint32_t append = record[TD_KV_APPEND];
-    for (size_t head = 0; append != TD_NONE && head < rope->heads.kv_count; head++) {
-        float key[TD_MAX_HEAD_DIM];
-        rotate_head(task, k + head * dim, true, angles, key);
-        td_page_store(rope->heads.kv_type,
-                      td_page_head(&rope->pages, rope->heads, append / TD_PAGE_TOKENS, head),
-                      append % TD_PAGE_TOKENS, key, v + head * dim, dim);
+    for (size_t at = 0; at < queries; at += dim)
+        rotate_head(task, in + at, false, angles, out + at);
+    if (rope->scales_queries) {
+        const float scale = angles[rope->rotated_dim];
+        for (size_t i = 0; i < queries; i++)
+            out[i] *= scale;
     }
+    if (rope->source != TD_KV_BORROWED && record[TD_KV_APPEND] != TD_NONE)
+        append_token(task, in + queries, angles, record[TD_KV_APPEND]);
 }
 
 static void merge_row(const td_task *task, size_t index)
@@ -94,12 +112,17 @@ static void merge_row(const td_task *task, size_t index)
                          dim);
 }
 
-static void route_row(const td_task *task, size_t row)
+static void sink_row(const td_task *task, size_t row)
 {
-    const td_route_op *route = &task->op->route;
-    td_route(td_row(task->op->in, row), route->experts, route->picks, route->renormalise,
-             (uint32_t *)td_span_mapped(route->expert_map) + row * route->picks,
-             (float *)td_span_mapped(route->weights) + row * route->picks);
+    const td_sink_op *sink = &task->op->sink;
+    const size_t heads = sink->heads.count, dim = sink->heads.dim;
+    const float *scores = td_span_mapped(sink->scores);
+    float *partial = td_row(task->op->out, row);
+    for (size_t h = 0; h < heads; h++) {
+        float share = td_sigmoid(partial[heads * dim + h] - scores[h]);
+        for (size_t d = 0; d < dim; d++)
+            partial[h * dim + d] *= share;
+    }
 }
 
 static void combine_row(const td_task *task, size_t row)
@@ -152,9 +175,9 @@ static uint32_t rows_per_item(const td_op *op)
 static void run_item(const void *context, uint32_t item)
 {
     static void (*const by_kind[TD_OP_KINDS])(const td_task *, size_t) = {
-        [TD_OP_EMBED] = embed_row,    [TD_OP_NORM] = norm_row,     [TD_OP_ROPE_KV] = rope_kv_row,
-        [TD_OP_MERGE] = merge_row,    [TD_OP_ROUTE] = route_row,   [TD_OP_COMBINE] = combine_row,
-        [TD_OP_MOVE_ROWS] = move_row, [TD_OP_SAMPLE] = sample_row,
+        [TD_OP_EMBED] = embed_row,    [TD_OP_NORM] = norm_row,      [TD_OP_ROPE_KV] = rope_kv_row,
+        [TD_OP_MERGE] = merge_row,    [TD_OP_ROUTE] = td_route_row, [TD_OP_COMBINE] = combine_row,
+        [TD_OP_MOVE_ROWS] = move_row, [TD_OP_SAMPLE] = sample_row,  [TD_OP_SINK] = sink_row,
     };
     const td_task *task = context;
     uint32_t step = rows_per_item(task->op);

@@ -16,9 +16,14 @@ typedef struct td_task {
     td_isa isa;
 } td_task;
 
-void td_run_rows(const td_task *task); /* every op but these two: */
 void td_run_matmul(const td_task *task);
 void td_run_attention(const td_task *task);
+void td_run_elementwise(const td_task *task);
+void td_run_conv(const td_task *task);
+void td_run_delta_rule(const td_task *task);
+void td_run_rows(const td_task *task); /* every other op */
+
+void td_route_row(const td_task *task, size_t row);
 
 /* Every CPU buffer is mapped. */
 static inline float *td_row(td_rows rows, size_t index)

@@ -4,8 +4,10 @@
 #define TD_CPU_KERNELS_H
 
 #include "cpu/attention.h"
+#include "cpu/functions.h"
 #include "cpu/isa.h"
 #include "cpu/matmul.h"
+#include "cpu/recurrent.h"
 #include "cpu/row.h"
 
 typedef struct td_kernels {
@@ -18,6 +20,9 @@ typedef struct td_kernels {
     td_largest_fn *largest;
     td_exp_sum_fn *exp_sum;
     td_find_fn *find;
+    td_unary_fn *unary;
+    td_convolve_fn *convolve;
+    td_delta_rule_fn *delta_rule;
 
     /* For benchmarks: multiplies as fast as the vector units can, and returns how many times. NULL
      * at the scalar level. */

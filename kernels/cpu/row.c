@@ -4,6 +4,7 @@
 
 #include "abi/noise.h"
 #include "abi/table.h"
+#include "cpu/functions.h"
 
 void td_rms_norm(const float *in, const float *weight, size_t width, float epsilon, float *out)
 {
@@ -12,7 +13,7 @@ void td_rms_norm(const float *in, const float *weight, size_t width, float epsil
         squares += (double)in[i] * in[i];
     float scale = (float)(1 / sqrt(squares / (double)width + epsilon));
     for (size_t i = 0; i < width; i++)
-        out[i] = in[i] * scale * weight[i];
+        out[i] = in[i] * scale * (weight ? weight[i] : 1);
 }
 
 void td_rotate(float *head, const float *angles, size_t pairs, bool split_halves)
@@ -28,37 +29,9 @@ void td_rotate(float *head, const float *angles, size_t pairs, bool split_halves
 
 void td_apply_gate(float *restrict x, const float *restrict y, size_t count, bool is_gelu)
 {
-    for (size_t i = 0; i < count; i++) {
-        float a = x[i];
-        x[i] = y[i] * (is_gelu ? 0.5F * a * (1 + tanhf(0.797884561F * (a + 0.044715F * a * a * a)))
-                               : a / (1 + expf(-a)));
-    }
-}
-
-/* Whether expert a is picked before expert b. */
-static bool precedes(const float *logits, uint32_t a, uint32_t b)
-{
-    return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
-}
-
-void td_route(const float *logits, uint32_t experts, uint32_t picks, bool renormalise,
-              uint32_t *ids, float *weights)
-{
-    for (uint32_t pick = 0; pick < picks; pick++) {
-        uint32_t best = TD_NONE;
-        for (uint32_t e = 0; e < experts; e++) {
-            bool is_left = pick == 0 || precedes(logits, ids[pick - 1], e);
-            if (is_left && (best == TD_NONE || precedes(logits, e, best)))
-                best = e;
-        }
-        ids[pick] = best == TD_NONE ? 0 : best; /* NaN must not lead outside the matrix */
-    }
-
-    float max = logits[ids[0]], total = 0;
-    for (uint32_t i = 0; i < (renormalise ? picks : experts); i++)
-        total += expf(logits[renormalise ? ids[i] : i] - max);
-    for (uint32_t pick = 0; pick < picks; pick++)
-        weights[pick] = expf(logits[ids[pick]] - max) / total;
+    td_apply_unary(is_gelu ? TD_UNARY_GELU : TD_UNARY_SILU, x, count, x);
+    for (size_t i = 0; i < count; i++)
+        x[i] *= y[i];
 }
 
 uint32_t td_sample(const float *logits, uint32_t vocab, float temperature, uint32_t key_low,

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* `out` may be `in`. */
+/* `out` may be `in`. A `weight` of NULL stands for ones. */
 typedef void td_norm_fn(const float *in, const float *weight, size_t width, float epsilon,
                         float *out);
 
@@ -34,8 +34,5 @@ td_find_fn td_find;
 
 /* `angles` has a cosine and a sine for each of the `pairs`. */
 void td_rotate(float *head, const float *angles, size_t pairs, bool split_halves);
-
-void td_route(const float *logits, uint32_t experts, uint32_t picks, bool renormalise,
-              uint32_t *ids, float *weights);
 
 #endif

@@ -21,4 +21,7 @@ const td_kernels td_kernels_scalar = {
     .largest = td_largest,
     .exp_sum = td_exp_sum,
     .find = td_find,
+    .unary = td_apply_unary,
+    .convolve = td_convolve,
+    .delta_rule = td_delta_rule,
 };

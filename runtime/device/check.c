@@ -140,7 +140,8 @@ static void check_rope_kv(checker *c, const td_op *op)
     need_pages(c, &rope->pages, rope->heads);
     require(c, rope->rotated_dim % 2 == 0 && rope->rotated_dim <= dim, "the rotated size",
             "is odd or exceeds the head");
-    allow_span(c, "the norm weights", rope->norm_weights, 2 * dim * sizeof(float));
+    allow_span(c, "the norm weights", rope->norm_weights,
+               (rope->source == TD_KV_BORROWED ? 1 : 2) * dim * sizeof(float));
     if (require(c, rope->source <= TD_KV_BORROWED, "the source of KV", "is unknown"))
         need_rows(c, "in", op->in, 1, td_qkv_floats(rope->heads, rope->source));
     need_rows(c, "out", op->out, 1, rope->heads.count * dim);
@@ -211,6 +212,8 @@ static void check_elementwise(checker *c, const td_op *op)
     const td_formula *formula = &elementwise->formula;
     require(c, formula->function <= TD_FUNCTION_SOFT_CAP && formula->update <= TD_UPDATE_MULTIPLY,
             "the formula", "is unknown");
+    require(c, formula->function != TD_FUNCTION_SOFT_CAP || formula->scale > 0, "the cap",
+            "is not positive");
     need_rows(c, "out", op->out, op->max_rows, formula->width);
     if (op->in.span.buffer)
         need_rows(c, "in", op->in, op->max_rows,

@@ -172,7 +172,7 @@ typedef struct td_rope_kv_op {
     td_pages pages;
     uint32_t rotated_dim; /* leading dimensions of a head that turn; even, and may be 0 */
     bool split_halves;    /* pair i is (i, i + rotated_dim / 2), and not (2i, 2i + 1) */
-    td_span norm_weights; /* optional; one head's f32 weights for Q, then for K */
+    td_span norm_weights; /* optional; one head's f32 weights for Q, then for any K */
     float epsilon;
     td_kv_source source;
     bool normalises_values; /* each head of V, without weights */
@@ -247,7 +247,7 @@ typedef struct td_delta_rule_op {
  * tie. The scores are the softmax of the logits, or the sigmoid of each.
  *
  * With `groups`, the experts form that many equal runs. A group is worth the sum of its two best
- * scores, and only experts of the best `group_picks` groups are taken.
+ * scores, with their biases, and only experts of the best `group_picks` groups are taken.
  *
  * An expert's weight is its score, renormalised if that is asked for, and then scaled. */
 typedef struct td_route_op {

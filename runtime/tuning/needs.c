@@ -15,7 +15,8 @@ static td_projection projection_of(const td_weights *weights, uint32_t layer, td
                                    td_role last)
 {
     const td_ffn_spec *ffn = &weights->model->spec.layers[layer].ffn;
-    td_projection p = {.gate = last == first + 1 ? ffn->gate : TD_GATE_NONE,
+    bool is_gated = first == TD_ROLE_GATE || first == TD_ROLE_EXPERT_GATE;
+    td_projection p = {.gate = is_gated ? ffn->gate : TD_GATE_NONE,
                        .input_per_pick = first == TD_ROLE_EXPERT_DOWN};
     if (td_role_is_expert(first)) {
         p.experts = ffn->experts.count;
@@ -30,9 +31,24 @@ static td_projection projection_of(const td_weights *weights, uint32_t layer, td
     return p;
 }
 
+/* The first MATMUL of a layer, which makes Q, K and V or what its mixer has for them. */
+static const td_node *mixer_projection(const td_graph *graph, uint32_t layer)
+{
+    const td_segment *segment = graph->segments;
+    while (segment->layer != layer ||
+           (segment->kind != TD_SEGMENT_QKV && segment->kind != TD_SEGMENT_RECURRENT))
+        segment++;
+    const td_node *node = segment->nodes;
+    while (node->op != TD_OP_MATMUL)
+        node++;
+    return node;
+}
+
 static tandem_status list_heads(const td_spec *spec, td_needs *needs, tandem_error *err)
 {
     for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
+        if (!td_attends(&spec->layers[layer]))
+            continue;
         td_heads heads = spec->layers[layer].attention.heads;
         uint32_t i = 0;
         while (i < needs->head_shapes && !td_heads_equal(needs->heads[i], heads))
@@ -64,8 +80,11 @@ tandem_status td_needs_of(const td_model *model, const td_format *quantize,
         out->formats |= weights->of[i].format ? format_bit(weights->of[i].format) : 0;
     uint32_t layer = model->spec.layer_count / 2;
     td_role gate = model->spec.layers[layer].ffn.experts.count ? TD_ROLE_EXPERT_GATE : TD_ROLE_GATE;
-    out->projections[0] = projection_of(weights, layer, TD_ROLE_Q, TD_ROLE_V);
-    out->projections[1] = projection_of(weights, layer, TD_ROLE_MIXER_OUT, TD_ROLE_MIXER_OUT);
+    const td_node *in = mixer_projection(&model->graph, layer);
+    td_role mixer_out =
+        td_attends(&model->spec.layers[layer]) ? TD_ROLE_MIXER_OUT : TD_ROLE_RECURRENT_OUT;
+    out->projections[0] = projection_of(weights, layer, in->first_role, in->last_role);
+    out->projections[1] = projection_of(weights, layer, mixer_out, mixer_out);
     out->projections[2] = projection_of(weights, layer, gate, gate + 1);
     out->projections[3] = projection_of(weights, layer, gate + 2, gate + 2);
     td_weights_destroy(weights);

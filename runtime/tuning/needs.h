@@ -23,7 +23,7 @@ typedef struct td_needs {
     uint32_t head_shapes;
     td_heads heads[TD_MAX_HEAD_SHAPES];
 
-    /* Of the middle layer: QKV, out, gate and up, down. */
+    /* Of the middle layer: into the mixer, out of it, gate and up, down. */
     td_projection projections[TD_PROJECTIONS];
 } td_needs;
 

@@ -4,8 +4,10 @@
 #define TD_CPU_VECTOR_KERNELS_H
 
 #include "cpu/vector/attention.h"
+#include "cpu/vector/functions.h"
 #include "cpu/vector/matmul.h"
 #include "cpu/vector/peak.h"
+#include "cpu/vector/recurrent.h"
 #include "cpu/vector/row.h"
 
 const td_kernels KERNELS = {
@@ -18,6 +20,9 @@ const td_kernels KERNELS = {
     .largest = largest_of,
     .exp_sum = exp_sum,
     .find = find,
+    .unary = apply_unary,
+    .convolve = convolve,
+    .delta_rule = delta_rule,
     .peak = peak,
 };
 

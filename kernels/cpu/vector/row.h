@@ -4,7 +4,7 @@
 
 #include "abi/noise.h"
 #include "abi/table.h"
-#include "cpu/vector/exp.h"
+#include "cpu/vector/functions.h"
 
 static void quantise_block(const float *in, float inverse, float scale, td_q8_block *out)
 {
@@ -58,19 +58,17 @@ static void norm(const float *in, const float *weight, size_t width, float epsil
         return;
     }
     float scale = 1 / sqrtf(squares / (float)width + epsilon);
-    for (size_t i = 0; i < width; i += LANES)
-        store_floats(out + i, load_floats(in + i) * scale * load_floats(weight + i));
+    for (size_t i = 0; i < width; i += LANES) {
+        floats normed = load_floats(in + i) * scale;
+        store_floats(out + i, weight ? normed * load_floats(weight + i) : normed);
+    }
 }
 
-/* Both gates are x times a sigmoid. */
 static void gate(float *restrict x, const float *restrict y, size_t count, bool is_gelu)
 {
-    for (size_t i = 0; i < count; i += LANES) {
-        floats a = load_floats(x + i);
-        floats t = is_gelu ? 2 * 0.797884561F * (a + 0.044715F * a * a * a) : a;
-        floats e = exp_negative(-magnitude(t));
-        store_floats(x + i, choose(t > 0, a, a * e) / (1 + e) * load_floats(y + i));
-    }
+    const td_unary unary = is_gelu ? TD_UNARY_GELU : TD_UNARY_SILU;
+    for (size_t i = 0; i < count; i += LANES)
+        store_floats(x + i, unary_at(unary, load_floats(x + i)) * load_floats(y + i));
 }
 
 /* The next LANES of x, with -infinity past its end. */
