@@ -36,6 +36,7 @@ def fields_of(schema):
 
 
 ODD = [True, -1e9, 1e300, 0.5, -1, 0, 2**53, "", "x\0", [], [None], [[[]]], [1.5], {}, {"x": {}}]
+NO_LIMITS = [("max_tokens", -1)]
 
 
 @pytest.mark.parametrize("path", BASE)
@@ -56,7 +57,8 @@ def test_each_field_of_the_specification_with_values_that_it_forbids(server, pat
                 "prediction",
                 "prompt_cache_options",
             )
-            if reply.status != 200 or not (asks_for_nothing or validator.is_valid(body)):
+            is_ours = (field, value) in NO_LIMITS
+            if reply.status != 200 or not (asks_for_nothing or is_ours or validator.is_valid(body)):
                 error = reply.error(400)
                 assert error["param"].startswith(field), (value, error)
                 assert "not a known field" not in error["message"] or isinstance(value, dict)
@@ -79,23 +81,27 @@ def schema_format(schema):
             (path, {field: value}, field)
             for path in BASE
             for field, value in [
-                ("temperature", 2.01),
+                ("temperature", 100.1),
                 ("top_p", 1.1),
-                ("n", 129),
+                ("n", 257),
                 ("presence_penalty", -2.1),
                 ("min_p", 2),
                 ("top_k", -2),
                 ("repetition_penalty", 0),
                 ("ignore_eos", 1),
                 ("seed", 1e30),
-                ("stop", list("abcde")),
+                ("stop", ["a"] * 1025),
+                ("stop_token_ids", [512]),
+                ("stop_token_ids", ["a"]),
+                ("max_tokens", -2),
                 ("stop", ""),
                 ("stop", "x" * 1025),
                 ("logit_bias", {"512": 1}),
                 ("logit_bias", {"1": 101}),
                 ("logit_bias", {"a": 1}),
                 ("temprature", 1),
-                ("guided_json", {}),
+                ("guided_json", "{"),
+                ("logit_bias", [["a", 1]]),
             ]
         ),
         (CHAT, {"messages": []}, "messages"),
@@ -114,8 +120,8 @@ def schema_format(schema):
         (CHAT, {"top_logprobs": 2}, "top_logprobs"),
         (CHAT, {"max_tokens": 0}, "max_tokens"),
         (CHAT, {"modalities": ["text", "audio"]}, "modalities"),
-        (CHAT, {"verbosity": "low"}, "verbosity"),
-        (CHAT, {"reasoning_effort": "high"}, "reasoning_effort"),
+        (CHAT, {"verbosity": "loud"}, "verbosity"),
+        (CHAT, {"reasoning_effort": "hard"}, "reasoning_effort"),
         (CHAT, {"documents": [{"text": "x"}]}, "documents"),
         (CHAT, {"web_search_options": {}}, "web_search_options"),
         (CHAT, {"tool_choice": "required"}, "tool_choice"),
@@ -128,7 +134,7 @@ def schema_format(schema):
         (CHAT, {"tools": [TOOL, TOOL]}, "tools[1].function.name"),
         (
             CHAT,
-            {"tools": [{"type": "function", "function": {"name": 'a"b'}}]},
+            {"tools": [{"type": "function", "function": {"name": "a\nb"}}]},
             "tools[0].function.name",
         ),
         (CHAT, {"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools[0].type"),
@@ -150,7 +156,7 @@ def schema_format(schema):
         (COMPLETIONS, {"suffix": "x"}, "suffix"),
         (COMPLETIONS, {"n": 2, "best_of": 1}, "best_of"),
         (COMPLETIONS, {"stream": True, "best_of": 2}, "best_of"),
-        (COMPLETIONS, {"logprobs": 6}, "logprobs"),
+        (COMPLETIONS, {"logprobs": 257}, "logprobs"),
         (COMPLETIONS, {"prompt": [[1] * 1000] * 50, "echo": True, "logprobs": 5}, "logprobs"),
         ("/tokenize", {}, "prompt"),
         ("/tokenize", {"prompt": "a", "messages": HELLO}, "messages"),
@@ -215,7 +221,7 @@ def test_a_prompt_beyond_the_context(server, stream):
         (b"", 400, "not JSON"),
         (b'{"prompt": "a",}', 400, "column 16"),
         (b'{"prompt": "\xff"}', 400, "UTF-8"),
-        (rb'{"prompt": "\ud800"}', 400, "not JSON"),
+        (rb'{"prompt": "\ud80"}', 400, "not JSON"),
         (b'{"prompt": "a", "prompt": "b"}', 400, "duplicate"),
         (b'{"prompt": "a", "top_p": NaN}', 400, "not JSON"),
         (b"[]", 400, "must be a JSON object"),

@@ -32,7 +32,8 @@ set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Wno-missing-f
 add_subdirectory(server)
 
 td_check_includes(tools/tandem/cli USES tools/tandem/common tools/tandem/hub
-    tools/tandem/server/core tools/tandem/server/openai)
+    tools/tandem/server/core tools/tandem/server/openai tools/tandem/server/responses
+    tools/tandem/server/anthropic)
 file(GLOB sources CONFIGURE_DEPENDS cli/*.c)
 if(NOT TANDEM_DOWNLOADER)
     list(FILTER sources EXCLUDE REGEX "/pull.c$")

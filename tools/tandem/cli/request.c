@@ -130,7 +130,7 @@ static bool is_for_template(const char *key)
 {
     return is_among(key, (const char *const[]){"tools", "documents", "chat_template_kwargs",
                                                "add_generation_prompt", "reasoning_effort",
-                                               "enable_thinking", NULL});
+                                               "enable_thinking", "continue_final_message", NULL});
 }
 
 void cli_add_system(const cli_options *options, json_t *messages)

@@ -7,7 +7,6 @@
 #include "common/cli.h"
 #include "common/wording.h"
 #include "server/core/values.h"
-#include "server/openai/openai.h"
 
 void cli_task_cancel(const cli_task *task)
 {
@@ -111,25 +110,29 @@ char *cli_task_error(const cli_task *task)
     return text.data;
 }
 
-/* Releases the value. */
-static void append_json(cli_text *out, json_t *value, size_t flags)
+static void append_headers(const srv_client *client, cli_text *out)
 {
-    char *text = json_dumps(value, flags);
-    if (!text)
-        cli_out_of_memory();
-    cli_text_append(out, text, strlen(text));
-    free(text);
-    json_decref(value);
+    const char *fields = client->ignored_fields.text, *tools = client->omitted_tools.text;
+    if (!*fields && !*tools)
+        return;
+    srv_print(out, ", \"headers\": ");
+    srv_write_exact(out,
+                    srv_pack("{ss*ss*}", SRV_IGNORED_FIELDS_HEADER, *fields ? fields : NULL,
+                             SRV_OMITTED_TOOLS_HEADER, *tools ? tools : NULL),
+                    0);
 }
 
 static void append_response(const cli_task *task, cli_text *out)
 {
     srv_print(out, "\"response\": {\"status_code\": %u, \"body\": ",
               task->fault.status ? task->fault.status : 200);
-    if (task->fault.status)
-        srv_openai_write_fault(&task->fault, false, out);
-    else
+    if (!task->fault.status)
         cli_text_append(out, task->response.data, task->response.size);
+    else if (task->protocol)
+        task->protocol->write_fault(NULL, &task->fault, out);
+    else
+        srv_write_json(out, srv_fault_json(&task->fault));
+    append_headers(&task->client, out);
     srv_print(out, "}, \"error\": null");
 }
 
@@ -157,13 +160,13 @@ char *cli_task_members(const cli_task *task)
     cli_text out = {0};
     if (task->custom_id) {
         srv_print(&out, "\"custom_id\": ");
-        append_json(&out, json_incref(task->custom_id), JSON_ENCODE_ANY);
+        srv_write_exact(&out, json_incref(task->custom_id), JSON_ENCODE_ANY);
         srv_print(&out, ", ");
     }
     if (task->is_openai)
         append_response(task, &out);
     else
-        append_json(&out, plain_result(task), JSON_EMBED | JSON_REAL_PRECISION(7));
+        srv_write_exact(&out, plain_result(task), JSON_EMBED | JSON_REAL_PRECISION(7));
     return out.data;
 }
 

@@ -34,7 +34,9 @@ typedef struct cli_task {
     json_t *custom_id;
     bool is_openai;
 
-    cli_request request;        /* emptied once every reply is submitted */
+    cli_request request;          /* emptied once every reply is submitted */
+    const srv_protocol *protocol; /* of an OpenAI line whose "url" is known */
+    srv_client client;
     srv_generation *generation; /* NULL unless the server's code has read the line */
     cli_text response;          /* the generation's */
 

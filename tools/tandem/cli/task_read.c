@@ -5,21 +5,32 @@
 #include "cli/hash.h"
 #include "cli/task.h"
 #include "common/cli.h"
+#include "server/anthropic/anthropic.h"
+#include "server/core/body.h"
 #include "server/core/values.h"
 #include "server/openai/openai.h"
 #include "server/openai/tables.h"
+#include "server/responses/responses.h"
 
-#define CHAT_URL "/v1/chat/completions"
-#define COMPLETIONS_URL "/v1/completions"
+static const struct {
+    const char *url;
+    const srv_protocol *protocol;
+} routes[] = {
+    {"/v1/chat/completions", &srv_openai_chat},
+    {"/v1/completions", &srv_openai_completions},
+    {"/v1/responses", &srv_responses},
+    {"/v1/messages", &srv_anthropic},
+};
 
 json_t *cli_line_parse(cli_text line, tandem_error *err)
 {
     json_error_t syntax;
-    json_t *json =
-        json_loadb(line.data, line.size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &syntax);
-    /* The server takes an integer beyond 64 bits, such as a schema's bound, as a real. */
-    if (!json && json_error_code(&syntax) == json_error_numeric_overflow)
-        json = srv_parse(line, srv_any_field, &(srv_fault){0});
+    json_t *json = srv_json_load(line, &syntax);
+    if (json && !json_is_object(json) && !json_is_array(json)) {
+        json_decref(json);
+        cli_refuse(err, "bad JSON (it is not an object); write one UTF-8 object on each line");
+        return NULL;
+    }
     if (!json && json_error_code(&syntax) == json_error_out_of_memory)
         cli_out_of_memory();
     if (!json)
@@ -45,6 +56,7 @@ bool cli_line_may_branch(const json_t *line)
 {
     const json_t *body = field(line, "body") ? field(line, "body") : line;
     return json_number_value(field(body, "n")) > 1 ||
+           json_number_value(field(body, "n_cmpl")) > 1 ||
            json_number_value(field(body, "best_of")) > 1 || has_prompt_list(body);
 }
 
@@ -99,34 +111,52 @@ static tandem_request_params openai_defaults(const cli_task_context *context)
     return p;
 }
 
+static void add_system(const cli_options *options, const srv_protocol *protocol, json_t *body)
+{
+    const char *key = protocol == &srv_responses ? "instructions" : "system";
+    if (protocol != &srv_responses && protocol != &srv_anthropic)
+        cli_add_system(options, field(body, "messages"));
+    else if (options->system && !field(body, key))
+        srv_set(body, key, json_string(options->system));
+}
+
+/* A plain line's result has no headers to name such fields in. */
+static bool check_ignored(cli_task *task, srv_fault *fault)
+{
+    const char *names = task->client.ignored_fields.text;
+    if (task->is_openai || !*names)
+        return true;
+    srv_generation_destroy(task->generation);
+    task->generation = NULL;
+    return srv_fail(fault, 400, NULL,
+                    "the field \"%.*s\" is not supported; remove it, or check its spelling",
+                    (int)strcspn(names, ","), names);
+}
+
 /* Has the server's code read the body, which it releases. */
-static bool read_body(cli_task *task, json_t *body, bool is_chat, srv_fault *fault)
+static bool read_body(cli_task *task, json_t *body, const srv_protocol *protocol, srv_fault *fault)
 {
     const cli_options *options = task->context->options;
     srv_served served = task->context->served;
     served.defaults = task->is_openai ? openai_defaults(task->context) : options->request;
-    bool has_seed = field(body, "seed") != NULL;
-    bool has_limit = field(body, "max_tokens") || field(body, "max_completion_tokens");
     json_object_del(body, "stream");
     json_object_del(body, "stream_options");
-    cli_add_system(options, field(body, "messages"));
-    char *text = json_dumps(body, JSON_COMPACT);
-    json_decref(body);
-    if (!text)
-        cli_out_of_memory();
-    if (!is_chat || cli_request_can_render(&task->request))
-        task->generation = srv_generation_read(is_chat ? &srv_openai_chat : &srv_openai_completions,
-                                               &served, (cli_text){text, strlen(text)}, fault);
+    add_system(options, protocol, body);
+    cli_text text = {0};
+    srv_write_exact(&text, body, JSON_COMPACT);
+    if (protocol == &srv_openai_completions || cli_request_can_render(&task->request))
+        task->generation = srv_generation_read(protocol, &served, text, &task->client, fault);
     else
         srv_fail(fault, 400, NULL, "%s", task->request.err.message);
-    free(text);
-    if (!task->generation)
+    free(text.data);
+    if (!task->generation || !check_ignored(task, fault))
         return false;
 
+    /* The request's body has our names for these, whichever the line had. */
     srv_request *request = srv_generation_request(task->generation);
-    if (!has_seed)
+    if (!field(request->body, "seed"))
         request->params.seed = task->request.params.seed;
-    if (!has_limit && (options->request.max_tokens || !task->is_openai))
+    if (!field(request->body, "max_tokens") && (options->request.max_tokens || !task->is_openai))
         request->params.max_tokens = options->request.max_tokens;
     reserve_replies(task, request->prompt_count * request->replies_per_prompt);
     return true;
@@ -144,20 +174,24 @@ static bool read_openai(cli_task *task)
     }
     if (field(line, "method") && !srv_is(field(line, "method"), "POST"))
         return srv_refuse(&task->fault, "method", "must be POST");
-    if (!srv_is(url, CHAT_URL) && !srv_is(url, COMPLETIONS_URL))
-        return srv_refuse(&task->fault, "url", "must be " CHAT_URL " or " COMPLETIONS_URL);
+    for (size_t i = 0; i < sizeof(routes) / sizeof(routes[0]); i++) {
+        if (srv_is(url, routes[i].url))
+            task->protocol = routes[i].protocol;
+    }
+    if (!task->protocol)
+        return srv_refuse(
+            &task->fault, "url",
+            "must be /v1/chat/completions, /v1/completions, /v1/responses or /v1/messages");
     if (!json_is_object(field(line, "body")))
         return srv_refuse(&task->fault, "body", "must be an object");
     if (task->context->bad_defaults.status)
         return srv_fail(&task->fault, 500, NULL, "%s", task->context->bad_defaults.message);
-    return read_body(task, json_incref(field(line, "body")), srv_is(url, CHAT_URL), &task->fault);
+    return read_body(task, json_incref(field(line, "body")), task->protocol, &task->fault);
 }
 
 static bool has_row(const srv_field *row, const char *name)
 {
-    while (row && !(row->name && strcmp(row->name, name) == 0))
-        row = row->name ? row + 1 : row->rest;
-    return row != NULL;
+    return srv_field_find(row, name)->name != NULL;
 }
 
 /* Whether the line asks for something that only the server's code does. */
@@ -207,14 +241,15 @@ void cli_task_read_line(cli_task *task, uint64_t repeat)
         return;
     }
     if (needs_server(line)) {
-        read_body(task, cli_without_labels(line), is_chat, &task->fault);
+        read_body(task, cli_without_labels(line),
+                  is_chat ? &srv_openai_chat : &srv_openai_completions, &task->fault);
         return;
     }
 
     /* Tools alone bind the reply to nothing. Where the server's code cannot take them, as when it
      * does not know the template's form of call, any calls stay in the text. */
     if (is_chat && json_array_size(field(line, "tools")) &&
-        read_body(task, cli_without_labels(line), true, &(srv_fault){0}))
+        read_body(task, cli_without_labels(line), &srv_openai_chat, &(srv_fault){0}))
         return;
     finish_plain(task, cli_request_from_json(&task->request));
 }

@@ -10,6 +10,8 @@
 
 #include "common/cli.h"
 
+#define BANNED_BIAS (-100)
+
 bool cli_refuse(tandem_error *err, const char *format, ...)
 {
     va_list args;
@@ -77,23 +79,44 @@ static bool read_stops(const reading *r)
     return true;
 }
 
+static bool add_bias(const reading *r, double token, const json_t *bias)
+{
+    double amount = json_is_false(bias) ? BANNED_BIAS : json_number_value(bias);
+    if (token < 0 || token > INT32_MAX || fabs(amount) >= FLT_MAX ||
+        !(json_is_number(bias) || json_is_false(bias)))
+        return false;
+    r->lists->biases[r->params->logit_bias_count++] =
+        (tandem_logit_bias){(int32_t)token, (float)amount};
+    return true;
+}
+
+/* OpenAI's object, or llama.cpp's list of pairs. In either, false bans a token. */
 static bool read_biases(const reading *r)
 {
-    r->params->logit_bias = r->lists->biases =
-        cli_calloc(json_object_size(r->value), sizeof(tandem_logit_bias));
-    bool valid = json_is_object(r->value);
+    r->params->logit_bias = r->lists->biases = cli_calloc(
+        json_object_size(r->value) + json_array_size(r->value), sizeof(tandem_logit_bias));
+    bool valid = json_is_object(r->value) || json_is_array(r->value);
     const char *key;
     json_t *bias;
     json_object_foreach (r->value, key, bias) {
         char *end;
         long token = strtol(key, &end, 10);
-        valid = valid && *key && !*end && token >= 0 && token <= INT32_MAX &&
-                json_is_number(bias) && fabs(json_number_value(bias)) < FLT_MAX;
-        if (valid)
-            r->lists->biases[r->params->logit_bias_count++] =
-                (tandem_logit_bias){(int32_t)token, (float)json_number_value(bias)};
+        valid = valid && *key && !*end && add_bias(r, (double)token, bias);
+    }
+    for (size_t i = 0; valid && i < json_array_size(r->value); i++) {
+        const json_t *pair = json_array_get(r->value, i), *token = json_array_get(pair, 0);
+        valid = json_array_size(pair) == 2 && cli_is_whole(token, 0, INT32_MAX) &&
+                add_bias(r, json_number_value(token), json_array_get(pair, 1));
     }
     return valid || cli_refuse(r->err, "\"logit_bias\" must map token ids to numbers");
+}
+
+static bool read_stop_tokens(const reading *r)
+{
+    r->params->stop_tokens = r->lists->stop_tokens = cli_read_ids(r->value);
+    r->params->stop_token_count = json_array_size(r->value);
+    return r->lists->stop_tokens ||
+           cli_refuse(r->err, "\"stop_token_ids\" must be a list of token ids");
 }
 
 static bool read_number(const reading *r)
@@ -119,9 +142,11 @@ static bool read_repetition(const reading *r)
                : cli_refuse(r->err, "\"repetition_penalty\" must be a number above 0; 1 is none");
 }
 
+/* Other runtimes write -1 for "no limit". */
 static bool read_max_tokens(const reading *r)
 {
-    return cli_read_count(r->key, r->value, 1, r->field, r->err);
+    return cli_read_count(r->key, r->value, cli_is_whole(r->value, -1, -1) ? -1 : 1, r->field,
+                          r->err);
 }
 
 /* Other runtimes write -1 for "all". */
@@ -130,8 +155,11 @@ static bool read_top_k(const reading *r)
     return cli_read_count(r->key, r->value, -1, r->field, r->err);
 }
 
+/* Other runtimes write -1 for "any". */
 static bool read_seed(const reading *r)
 {
+    if (cli_is_whole(r->value, -1, -1))
+        return true;
     bool is_real = json_is_real(r->value) && cli_is_whole(r->value, -0x1p53, 0x1p53);
     r->params->seed =
         (uint64_t)(is_real ? (json_int_t)json_real_value(r->value) : json_integer_value(r->value));
@@ -164,6 +192,7 @@ static const struct field {
     {"seed", read_seed, AT(seed)},
     {"ignore_eos", read_flag, AT(ignore_eos)},
     {"stop", read_stops, AT(stop)},
+    {"stop_token_ids", read_stop_tokens, AT(stop_tokens)},
     {"logit_bias", read_biases, AT(logit_bias)},
 };
 
@@ -192,5 +221,6 @@ bool cli_sampling_read(tandem_request_params *params, cli_sampling_lists *lists,
 void cli_sampling_free(cli_sampling_lists *lists)
 {
     free(lists->stops);
+    free(lists->stop_tokens);
     free(lists->biases);
 }

@@ -9,6 +9,7 @@
 /* What a request's parameters point to. Its texts are the JSON's own. */
 typedef struct cli_sampling_lists {
     const char **stops;
+    int32_t *stop_tokens;
     tandem_logit_bias *biases;
 } cli_sampling_lists;
 

@@ -2,12 +2,17 @@
 # they are built even without the server.
 td_check_includes(tools/tandem/server USES tools/tandem/common)
 td_check_includes(tools/tandem/server/core USES tools/tandem/common)
-td_check_includes(tools/tandem/server/openai
-    USES tools/tandem/common tools/tandem/server/core)
-file(GLOB sources CONFIGURE_DEPENDS core/*.c openai/*.c)
+file(GLOB sources CONFIGURE_DEPENDS core/*.c)
+foreach(protocol openai responses anthropic)
+    td_check_includes(tools/tandem/server/${protocol}
+        USES tools/tandem/common tools/tandem/server/core)
+    file(GLOB own CONFIGURE_DEPENDS ${protocol}/*.c)
+    list(APPEND sources ${own})
+endforeach()
 add_library(td_protocols STATIC ${sources})
 target_link_libraries(td_protocols PUBLIC td_common Threads::Threads)
-set_source_files_properties(openai/tables.c PROPERTIES COMPILE_OPTIONS -Wno-missing-field-initializers)
+list(FILTER sources INCLUDE REGEX "/tables.c$")
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Wno-missing-field-initializers)
 if(NOT TANDEM_SERVER)
     return()
 endif()

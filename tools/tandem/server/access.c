@@ -64,10 +64,12 @@ static size_t find_line(const cli_text *list, const char *text)
     return found;
 }
 
-size_t srv_access_key_number(const srv_access *access, const char *authorization)
+size_t srv_access_key_number(const srv_access *access, const char *authorization,
+                             const char *api_key)
 {
-    if (!authorization || strncasecmp(authorization, "Bearer ", 7) != 0)
-        return 0;
+    size_t number = api_key ? find_line(&access->keys, api_key) : 0;
+    if (number || !authorization || strncasecmp(authorization, "Bearer ", 7) != 0)
+        return number;
     return find_line(&access->keys, authorization + 7 + strspn(authorization + 7, " "));
 }
 

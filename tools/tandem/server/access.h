@@ -15,8 +15,10 @@ typedef struct srv_access {
 bool srv_access_read_keys(srv_access *access, const char *key, const char *path);
 void srv_access_free(srv_access *access);
 
-/* Which key an Authorization header has, counted from 1; 0 for none. The header may be NULL. */
-size_t srv_access_key_number(const srv_access *access, const char *authorization);
+/* Which key an Authorization or an X-Api-Key header has, counted from 1; 0 for none. Either may be
+ * NULL. */
+size_t srv_access_key_number(const srv_access *access, const char *authorization,
+                             const char *api_key);
 
 /* Whether a Host header, which may be NULL, can be trusted. A web page can reach a server on
  * loopback as its own origin, by pointing its own name there; the header then has that name. */

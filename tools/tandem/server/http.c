@@ -13,6 +13,8 @@
 #define OVERFLOW_BLOCK_BYTES ((size_t)1 << 10)
 #define BLOCK_BYTES ((size_t)32 << 10)
 
+#define EXPOSED_HEADERS "Retry-After, " SRV_IGNORED_FIELDS_HEADER ", " SRV_OMITTED_TOOLS_HEADER
+
 /* A refused body is read to its end if it is no more than this many times the limit: closing on a
  * client that still sends would cost it the reason. */
 #define PATIENCE 16
@@ -47,13 +49,14 @@ static uint64_t announced_bytes(struct MHD_Connection *c)
 static bool check_sender(srv_exchange *x, struct MHD_Connection *c)
 {
     const srv_access *access = &x->server->access;
-    x->client.key_number = srv_access_key_number(access, header(c, "Authorization"));
+    x->client.key_number =
+        srv_access_key_number(access, header(c, "Authorization"), header(c, "X-Api-Key"));
     if (x->client.key_number)
         return true;
     if (!x->route->is_open && access->keys.size)
-        return srv_fail(
-            &x->fault, 401, "invalid_api_key",
-            "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\"");
+        return srv_fail(&x->fault, 401, "invalid_api_key",
+                        "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\" "
+                        "or as \"X-Api-Key: KEY\"");
     if (!x->route->tells_nothing && !srv_access_takes_host(access, header(c, "Host")))
         return srv_fail(&x->fault, 403, "host_not_allowed",
                         "this server listens on loopback, and does not answer to that name; use "
@@ -75,9 +78,10 @@ static bool check_head(request *r, struct MHD_Connection *c, const char *path, c
     r->is_preflight = strcmp(method, "OPTIONS") == 0;
     if (r->is_preflight)
         return true;
-    if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, x->route->method) != 0)
+    x->is_deletion = strcmp(method, "DELETE") == 0;
+    if (!srv_names_have(x->route->methods, strcmp(method, "HEAD") == 0 ? "GET" : method))
         return srv_fail(&x->fault, 405, "method_not_allowed", "%s takes %s", x->route->path,
-                        x->route->method);
+                        x->route->methods);
     if (!check_sender(x, c))
         return false;
     if (!x->route->is_open && !srv_route_has_loaded(x))
@@ -143,15 +147,19 @@ static void add_headers(const request *r, struct MHD_Connection *c, struct MHD_R
         {"Content-Security-Policy", x->security_policy.data},
         {"X-Accel-Buffering", r->is_streaming ? "no" : NULL},
         {"WWW-Authenticate", status == 401 ? "Bearer" : NULL},
-        {"Allow", status == 405 || r->is_preflight ? x->route->method : NULL},
+        {"Allow", status == 405 || r->is_preflight ? x->route->methods : NULL},
         {"Retry-After", status == 429 || status == 503 ? "1" : NULL},
         {"Connection", x->server->state == SRV_DRAINING || !x->connection ? "close" : NULL},
         {"Access-Control-Allow-Origin", r->shared_origin},
         {"Access-Control-Allow-Headers", r->shared_origin ? asked : NULL},
-        {"Access-Control-Expose-Headers", r->shared_origin ? "Retry-After" : NULL},
+        {"Access-Control-Allow-Methods",
+         r->shared_origin && r->is_preflight ? x->route->methods : NULL},
+        {"Access-Control-Expose-Headers", r->shared_origin ? EXPOSED_HEADERS : NULL},
+        {SRV_IGNORED_FIELDS_HEADER, x->client.ignored_fields.text},
+        {SRV_OMITTED_TOOLS_HEADER, x->client.omitted_tools.text},
     };
     for (size_t i = 0; i < sizeof(headers) / sizeof(headers[0]); i++) {
-        if (headers[i][1])
+        if (headers[i][1] && *headers[i][1])
             MHD_add_response_header(response, headers[i][0], headers[i][1]);
     }
 }

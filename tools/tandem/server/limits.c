@@ -53,5 +53,6 @@ srv_limits srv_find_limits(uint64_t own_budget)
         .threads = threads ? threads : 1,
         .readers = (unsigned)lesser(1 + room / (2 * ROOM_PER_READER + 1), MOST_READERS),
         .ledger_bytes = room / 8 * 5,
+        .store_bytes = room / 16,
     };
 }

@@ -17,6 +17,7 @@ typedef struct srv_limits {
     size_t threads;        /* for connections */
     unsigned readers;      /* bodies that may be parsed and tokenized at once */
     uint64_t ledger_bytes; /* see core/ledger.h */
+    uint64_t store_bytes;  /* the most for stored responses */
 } srv_limits;
 
 /* From the budget, or else from what is free. Call it once the engine has taken its share. */

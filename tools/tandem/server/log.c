@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 /* Two such lines are under PIPE_BUF, which a pipe that polls as writable takes at once. */
@@ -11,6 +12,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static size_t dropped;
+static char logged_names[8192];
 
 void srv_log(const char *format, ...)
 {
@@ -32,4 +34,26 @@ void srv_log(const char *format, ...)
         dropped++;
     }
     pthread_mutex_unlock(&lock);
+}
+
+static bool is_new(const char *name)
+{
+    pthread_mutex_lock(&lock);
+    size_t used = strlen(logged_names), room = sizeof(logged_names) - used;
+    bool is_added =
+        strlen(name) + sizeof(SRV_NAMES_SEPARATOR) <= room && !srv_names_have(logged_names, name);
+    if (is_added)
+        snprintf(logged_names + used, room, "%s" SRV_NAMES_SEPARATOR, name);
+    pthread_mutex_unlock(&lock);
+    return is_added;
+}
+
+void srv_log_once(const char *what, const srv_names *names)
+{
+    srv_names copy = *names;
+    char *rest = copy.text;
+    for (const char *name; (name = strtok_r(rest, SRV_NAMES_SEPARATOR, &rest)) != NULL;) {
+        if (is_new(name))
+            srv_log("warning: %s: %s", what, name);
+    }
 }

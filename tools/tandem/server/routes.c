@@ -4,11 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/core/fields.h"
+#include "server/anthropic/anthropic.h"
+#include "server/core/body.h"
 #include "server/core/values.h"
+#include "server/log.h"
 #include "server/openai/lookups.h"
 #include "server/openai/openai.h"
 #include "server/page.h"
+#include "server/responses/responses.h"
 
 static void reply_json(srv_exchange *x, json_t *json)
 {
@@ -76,9 +79,37 @@ static void generate(srv_exchange *x)
         srv_generation_finish(x->generation, &x->reply, &x->fault);
 }
 
+static void write_count(srv_exchange *x)
+{
+    const srv_protocol *protocol = x->route->protocol;
+    size_t count = srv_protocol_count(protocol, &x->server->served, &x->client, x->body, &x->fault);
+    if (!x->fault.status)
+        reply_json(x, srv_pack("{ss*sI}", "object",
+                               protocol == &srv_responses ? "response.input_tokens" : NULL,
+                               "input_tokens", (json_int_t)count));
+}
+
+static void count_tokens(srv_exchange *x)
+{
+    read_body(x, write_count);
+}
+
+static void write_stored(srv_exchange *x)
+{
+    if (x->is_deletion)
+        srv_responses_delete(&x->client, x->operand, &x->reply, &x->fault);
+    else
+        srv_responses_get(&x->client, x->operand, &x->reply, &x->fault);
+}
+
+static void stored_response(srv_exchange *x)
+{
+    read_body(x, write_stored);
+}
+
 static void write_tokens(srv_exchange *x)
 {
-    srv_tokenize(&x->server->served, x->body, &x->reply, &x->fault);
+    srv_tokenize(&x->server->served, &x->client.ignored_fields, x->body, &x->reply, &x->fault);
 }
 
 static void tokenize(srv_exchange *x)
@@ -88,12 +119,18 @@ static void tokenize(srv_exchange *x)
 
 static void write_text(srv_exchange *x)
 {
-    reply_json(x, srv_detokenize(&x->server->served, x->body, &x->fault));
+    reply_json(x,
+               srv_detokenize(&x->server->served, &x->client.ignored_fields, x->body, &x->fault));
 }
 
 static void detokenize(srv_exchange *x)
 {
     read_body(x, write_text);
+}
+
+static void tokenizer_info(srv_exchange *x)
+{
+    reply_json(x, srv_tokenizer_info(&x->server->served));
 }
 
 static void models(srv_exchange *x)
@@ -131,10 +168,16 @@ static void page(srv_exchange *x)
 static const srv_route routes[] = {
     {"POST", "/v1/chat/completions", generate, .protocol = &srv_openai_chat},
     {"POST", "/v1/completions", generate, .protocol = &srv_openai_completions},
+    {"POST", "/v1/responses", generate, .protocol = &srv_responses},
+    {"POST", "/v1/responses/input_tokens", count_tokens, .protocol = &srv_responses},
+    {"GET, DELETE", "/v1/responses/*", stored_response, .is_open = false},
+    {"POST", "/v1/messages", generate, .protocol = &srv_anthropic},
+    {"POST", "/v1/messages/count_tokens", count_tokens, .protocol = &srv_anthropic},
     {"GET", "/v1/models", models, .is_open = false},
     {"GET", "/v1/models/*", model, .is_open = false},
     {"POST", "/tokenize", tokenize, .is_open = false},
     {"POST", "/detokenize", detokenize, .is_open = false},
+    {"GET", "/tokenizer_info", tokenizer_info, .is_open = false},
     {"GET", "/health", health, .is_open = true, .tells_nothing = true},
     {"GET", "/metrics", metrics, .is_open = true},
     {"GET", "/", page, .is_open = true, .tells_nothing = true},
@@ -181,15 +224,21 @@ bool srv_route_refuse(const char *path, srv_fault *fault)
 
 void srv_route_answer(srv_exchange *exchange)
 {
-    if (exchange->route->is_open || is_serving(exchange))
-        exchange->route->answer(exchange);
+    if (!exchange->route->is_open) {
+        if (!is_serving(exchange))
+            return;
+        exchange->client.store = exchange->server->store;
+    }
+    exchange->route->answer(exchange);
+    srv_log_once("a request has a field that is ignored", &exchange->client.ignored_fields);
+    srv_log_once("a request has a tool that is left out", &exchange->client.omitted_tools);
 }
 
 void srv_route_write_fault(srv_exchange *exchange)
 {
     const srv_route *route = exchange->route;
     if (route && route->protocol)
-        route->protocol->write_fault(&exchange->fault, false, &exchange->reply);
+        route->protocol->write_fault(NULL, &exchange->fault, &exchange->reply);
     else
-        srv_openai_write_fault(&exchange->fault, false, &exchange->reply);
+        reply_json(exchange, srv_fault_json(&exchange->fault));
 }

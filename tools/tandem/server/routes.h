@@ -10,6 +10,7 @@ typedef struct srv_exchange {
     srv_server *server;
     const struct srv_route *route; /* NULL if the path is unknown */
     const char *operand;           /* what the path has after the route's */
+    bool is_deletion;              /* its method is DELETE */
     srv_connection *connection;    /* NULL in the overflow */
     srv_client client;
     cli_text body;
@@ -22,9 +23,10 @@ typedef struct srv_exchange {
 } srv_exchange;
 
 typedef struct srv_route {
-    const char *method, *path; /* a path that ends in * takes any rest */
+    const char *methods; /* with ", " between them */
+    const char *path;    /* one that ends in * takes any rest */
     void (*answer)(srv_exchange *exchange);
-    const srv_protocol *protocol; /* of a route that generates text */
+    const srv_protocol *protocol; /* that its bodies are in, if any */
     bool is_open;       /* it needs no key, is never refused for load, and is not logged */
     bool tells_nothing; /* of the model or its use, so that it may be asked for under any name */
 } srv_route;

@@ -73,6 +73,9 @@ static void set_limits(srv_server *server, const srv_options *o, unsigned socket
         srv_log("the memory and the open files allow %zu connections at once", limits.threads);
     srv_connections_limit_threads(server->connections, limits.threads);
     server->ledger = srv_ledger_create(limits.ledger_bytes, server->served.engine);
+    if (o->store_bytes)
+        server->store = srv_store_create(o->store_bytes < limits.store_bytes ? o->store_bytes
+                                                                             : limits.store_bytes);
     for (unsigned i = 0; i < limits.readers; i++)
         sem_post(&server->readers);
 }
@@ -166,6 +169,7 @@ static int serve_main(int argc, char **argv)
     status = srv_access_read_keys(&server.access, o.api_key, o.api_key_file) ? run(&server, &o)
                                                                              : CLI_FAILED;
 
+    srv_store_destroy(server.store);
     srv_ledger_destroy(server.ledger);
     srv_relay_destroy(server.relay);
     tandem_engine_destroy(server.served.engine);
@@ -181,7 +185,7 @@ static int serve_main(int argc, char **argv)
 const cli_command cli_serve_command = {
     .name = "serve",
     .operands = "MODEL",
-    .summary = "Serve OpenAI's API over HTTP",
+    .summary = "Serve OpenAI's and Anthropic's APIs over HTTP",
     .details =
         "Give a client the base URL http://127.0.0.1:8080/v1, or open http://127.0.0.1:8080\n"
         "to chat. SIGTERM or Ctrl-C lets replies end, and then exits.\n"

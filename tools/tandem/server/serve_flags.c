@@ -36,6 +36,14 @@ static const char *store_host(const cli_flag *flag, const char *value, void *fie
     return NULL;
 }
 
+static const char *store_room(const cli_flag *flag, const char *value, void *field, char wanted[96])
+{
+    if (strcmp(value, "none") != 0)
+        return cli_store_size(flag, value, field, wanted) ? "a size such as 64M, or none" : NULL;
+    *(uint64_t *)field = 0;
+    return NULL;
+}
+
 #define AT(field) offsetof(srv_options, field)
 
 /* clang-format off */
@@ -44,7 +52,7 @@ static const cli_flag flags[] = {
     {"--port", "N", cli_store_u32, AT(port), 0, 65535, "0 takes any that is free (8080)"},
     {"--name", "NAME", cli_store_text, AT(name), 0, 0, "the model's name in replies (from MODEL)"},
     {"--api-key", "KEY", cli_store_text, AT(api_key), 0, 0,
-     "require this bearer token ($TANDEM_API_KEY, or none)"},
+     "require this key ($TANDEM_API_KEY, or none)"},
     {"--api-key-file", "FILE", cli_store_text, AT(api_key_file), 0, 0,
      "require one of these, one to a line; # starts a comment"},
     {"--allow-origin", "ORIGIN", store_origin, AT(origins), 0, 0,
@@ -52,6 +60,8 @@ static const cli_flag flags[] = {
     {"--allow-host", "NAME", store_host, AT(hosts), 0, 0,
      "a proxy's name for a server on loopback; may be repeated (none)"},
     {"--max-body", "SIZE", cli_store_size, AT(max_body_bytes), 0, 0, "of a request (8M)"},
+    {"--response-store", "SIZE", store_room, AT(store_bytes), 0, 0,
+     "memory for previous_response_id; none keeps nothing (256M)"},
     {"--max-connections", "N", cli_store_u32, AT(max_connections), 1, 16384,
      "that are served at once (1024)"},
     {"--max-queue", "N", cli_store_u32, AT(max_queue), 1, CLI_MANY,
@@ -73,6 +83,7 @@ bool srv_parse_flags(int argc, char **argv, srv_options *out, int *status)
     *out = (srv_options){.host = "127.0.0.1",
                          .port = 8080,
                          .max_body_bytes = 8 << 20,
+                         .store_bytes = 256 << 20,
                          .max_connections = 1024,
                          .max_queue = 512,
                          .idle_seconds = 120,

@@ -11,7 +11,7 @@ typedef struct srv_options {
     cli_engine_options engine;
     cli_text origins, hosts; /* one a line; for free() */
     uint32_t port, max_connections, max_queue;
-    uint64_t max_body_bytes;
+    uint64_t max_body_bytes, store_bytes;
     double idle_seconds, drain_seconds;
     bool is_quiet;
 } srv_options;

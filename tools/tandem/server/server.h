@@ -9,7 +9,7 @@
 #include "server/core/relay.h"
 
 typedef enum srv_state {
-    SRV_LOADING, /* only the main thread may touch `served`, `relay` and `ledger` */
+    SRV_LOADING, /* only the main thread may touch `served`, `relay`, `ledger` and `store` */
     SRV_SERVING,
     SRV_DRAINING,
 } srv_state;
@@ -19,6 +19,7 @@ typedef struct srv_server {
     srv_served served;
     srv_relay *relay;
     srv_ledger *ledger;
+    srv_store *store; /* of responses; may be NULL */
     srv_connections *connections;
     srv_access access;
     srv_metrics metrics;

@@ -4,7 +4,19 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/result.h"
 #include "common/wording.h"
+#include "server/core/values.h"
+
+srv_path srv_path_of(const char *format, ...)
+{
+    srv_path path;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(path.text, sizeof(path.text), format, args);
+    va_end(args);
+    return path;
+}
 
 bool srv_refuse(srv_fault *fault, const char *param, const char *format, ...)
 {
@@ -42,4 +54,16 @@ bool srv_blame(srv_fault *fault, const tandem_error *err, const json_t *request,
     else
         snprintf(fault->param, sizeof(fault->param), "%s", param);
     return false;
+}
+
+json_t *srv_fault_json(const srv_fault *fault)
+{
+    const char *type = "invalid_request_error";
+    if (fault->status >= 500)
+        type = "server_error";
+    else if (fault->status == 429)
+        type = "rate_limit_error";
+    return srv_pack("{s{soss so? ss?}}", "error", "message", cli_json_text(fault->message), "type",
+                    type, "param", *fault->param ? cli_json_text(fault->param) : NULL, "code",
+                    fault->code);
 }

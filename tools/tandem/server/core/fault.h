@@ -14,6 +14,13 @@ typedef struct srv_fault {
     char param[400], message[1100];
 } srv_fault;
 
+/* Where a body has a value, such as "tools[2].name". A long one is cut short. */
+typedef struct srv_path {
+    char text[256];
+} srv_path;
+
+__attribute__((format(printf, 1, 2))) srv_path srv_path_of(const char *format, ...);
+
 /* These return false. The first is a 400, whose message starts with the field's path. */
 __attribute__((format(printf, 3, 4))) bool srv_refuse(srv_fault *fault, const char *param,
                                                       const char *format, ...);
@@ -23,5 +30,8 @@ __attribute__((format(printf, 4, 5))) bool srv_fail(srv_fault *fault, unsigned s
 /* A failure of the library. It is the fault of the request's field that the message starts with, or
  * else of `param`. */
 bool srv_blame(srv_fault *fault, const tandem_error *err, const json_t *request, const char *param);
+
+/* In OpenAI's shape, which routes that belong to no protocol use too. */
+json_t *srv_fault_json(const srv_fault *fault);
 
 #endif

@@ -1,58 +1,16 @@
 #include "server/core/fields.h"
 
-#include <errno.h>
+#include <ctype.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "common/sampling.h"
+#include "server/core/body.h"
 
-#define MAX_DEPTH 64U
-#define MAX_VALUES 500000U
-
-/* Somewhat over what the worst bodies were measured to take in all: one long word, and lists of
- * empty objects or of short messages, which a chat template copies. */
-#define READING_BYTES_PER_BYTE 32U
-#define READING_BYTES_PER_CONTAINER 1024U
-#define READING_BYTES_PER_COMMA 128U
+#define MAX_UNKNOWN_FIELDS 1000U /* in one object */
 
 const srv_field srv_any_field[] = {{0}};
-
-/* Before parsing, since a tree takes many times the room of its text. */
-static bool check_extent(cli_text body, srv_fault *fault)
-{
-    size_t depth = 0, values = 0;
-    bool is_quoted = false;
-    for (size_t i = 0; i < body.size; i++) {
-        char c = body.data[i];
-        if (is_quoted || c == '"') {
-            is_quoted ^= c == '"';
-            i += c == '\\';
-            continue;
-        }
-        depth += c == '[' || c == '{';
-        depth -= depth && (c == ']' || c == '}');
-        values += c == '[' || c == '{' || c == ',';
-        if (depth > MAX_DEPTH)
-            return srv_fail(fault, 400, NULL, "the body nests over %u deep", MAX_DEPTH);
-        if (values > MAX_VALUES)
-            return srv_fail(fault, 413, "request_too_large", "the body has over %u values",
-                            MAX_VALUES);
-    }
-    return true;
-}
-
-static bool is_choice(const json_t *value, const char *choices)
-{
-    for (size_t length; *choices; choices += length + strspn(choices + length, ", ")) {
-        length = strcspn(choices, ",");
-        if (length == json_string_length(value) &&
-            memcmp(choices, json_string_value(value), length) == 0)
-            return true;
-    }
-    return false;
-}
 
 static unsigned kinds_of(const json_t *value)
 {
@@ -79,14 +37,83 @@ static bool refuse_kind(const char *path, unsigned kinds, srv_fault *fault)
                  : srv_refuse(fault, path, "is not supported; leave it out");
 }
 
-static bool check_object(json_t *object, const char *path, const srv_field *table,
-                         srv_fault *fault);
+static bool is_choice(const json_t *value, const char *choices)
+{
+    const char *text = json_string_value(value);
+    return strlen(text) == json_string_length(value) && srv_names_have(choices, text);
+}
 
-/* NOLINTBEGIN(misc-no-recursion): as deep as the tables */
-static bool check_value(json_t *value, const char *path, const srv_field *field, srv_fault *fault)
+static bool check_neutral(const json_t *value, const char *path, const srv_field *field,
+                          srv_fault *fault)
+{
+    double amount =
+        json_number_value(value) + (json_is_true(value) ? 1 : 0) +
+        (double)(json_string_length(value) + json_array_size(value) + json_object_size(value));
+    if (amount >= field->min && amount <= field->max)
+        return true;
+    char neutral[32] = "empty";
+    if (json_is_number(value))
+        snprintf(neutral, sizeof(neutral), "%g", field->max);
+    else if (json_is_boolean(value))
+        snprintf(neutral, sizeof(neutral), "%s", field->max > 0 ? "true" : "false");
+    return srv_refuse(fault, path,
+                      "is not supported, and would change the answer; leave it out, or make it %s",
+                      neutral);
+}
+
+const srv_field *srv_field_find(const srv_field *row, const char *name)
+{
+    while (row->name ? strcmp(row->name, name) != 0 : row->rest != NULL)
+        row = row->name ? row + 1 : row->rest;
+    return row;
+}
+
+/* NOLINTBEGIN(misc-no-recursion): as deep as the edits, or as the tables */
+
+/* Whether that many letters added, dropped, changed or swapped make one name of the other. Case and
+ * what parts the words do not count, so maxTokens is max_tokens. */
+static bool is_near(const char *a, const char *b, unsigned edits)
+{
+    for (;; a++, b++) {
+        while (*a == '_' || *a == '-' || *a == ' ')
+            a++;
+        while (*b == '_')
+            b++;
+        if (!*a || tolower((unsigned char)*a) != *b)
+            break;
+    }
+    if (!*a && !*b)
+        return true;
+    if (edits-- == 0)
+        return false;
+    if ((*a && is_near(a + 1, b, edits)) || (*b && is_near(a, b + 1, edits)))
+        return true;
+    if (!*a || !*b)
+        return false;
+    return is_near(a + 1, b + 1, edits) ||
+           (a[0] == b[1] && a[1] == b[0] && is_near(a + 2, b + 2, edits));
+}
+
+/* The field with an effect that the name was probably meant to be, or NULL. */
+static const char *find_meant(const srv_field *row, const char *name)
+{
+    for (; row; row = row->name ? row + 1 : row->rest) {
+        if (!row->name || row->kinds == SRV_UNSUPPORTED || (row->kinds & (SRV_IDLE | SRV_NEUTRAL)))
+            continue;
+        size_t length = strlen(row->name);
+        if (is_near(name, row->name, length >= 10 ? 2 : length >= 4 ? 1 : 0))
+            return row->name;
+    }
+    return NULL;
+}
+
+static bool check_value(json_t *value, const char *path, const srv_field *field, srv_names *unknown,
+                        srv_fault *fault)
 {
     if (!(kinds_of(value) & field->kinds))
         return refuse_kind(path, field->kinds, fault);
+    if (field->kinds & SRV_NEUTRAL)
+        return check_neutral(value, path, field, fault);
     double amount =
         json_is_array(value) ? (double)json_array_size(value) : json_number_value(value);
     bool is_bounded =
@@ -99,113 +126,66 @@ static bool check_value(json_t *value, const char *path, const srv_field *field,
         return srv_refuse(fault, path, "must be %s%s here",
                           strchr(field->choices, ',') ? "one of " : "", field->choices);
     for (size_t i = 0; field->rest && i < json_array_size(value); i++) {
-        char item[256];
-        snprintf(item, sizeof(item), "%s[%zu]", path, i);
-        if (!check_object(json_array_get(value, i), item, field->rest, fault))
+        if (!srv_check(json_array_get(value, i), srv_path_of("%s[%zu]", path, i).text, field->rest,
+                       unknown, fault))
             return false;
     }
-    return !field->rest || !json_is_object(value) || check_object(value, path, field->rest, fault);
+    return !field->rest || !json_is_object(value) ||
+           srv_check(value, path, field->rest, unknown, fault);
 }
 
-/* Its row, or the end of the last table. */
-static const srv_field *find(const srv_field *row, const char *name)
+static bool check_unknown(const char *name, const char *path, const srv_field *table,
+                          srv_names *unknown, srv_fault *fault)
 {
-    while (row->name ? strcmp(row->name, name) != 0 : row->rest != NULL)
-        row = row->name ? row + 1 : row->rest;
-    return row;
+    const char *meant = find_meant(table, name);
+    if (meant)
+        return srv_refuse(fault, path, "is not a known field; remove it, or spell it %s", meant);
+    srv_names_add(unknown, path);
+    return true;
 }
 
-static bool check_object(json_t *object, const char *path, const srv_field *table, srv_fault *fault)
+bool srv_check(json_t *object, const char *path, const srv_field *table, srv_names *unknown,
+               srv_fault *fault)
 {
     if (!json_is_object(object))
         return refuse_kind(path, SRV_OBJECT, fault);
-    char inner[256];
     const char *name, *dot = *path ? "." : "";
+    size_t unknown_count = 0;
     json_t *value;
     void *next;
     json_object_foreach_safe (object, next, name, value) {
-        const srv_field *field = find(table, name);
-        snprintf(inner, sizeof(inner), "%s%s%s", path, dot, name);
-        if (json_is_null(value))
+        const srv_field *field = srv_field_find(table, name);
+        srv_path inner = srv_path_of("%s%s%s", path, dot, name);
+        bool is_kept = !json_is_null(value);
+        if (is_kept && field->name) {
+            if (!check_value(value, inner.text, field, unknown, fault))
+                return false;
+            is_kept = !(field->kinds & (SRV_IDLE | SRV_NEUTRAL));
+        } else if (is_kept && field != srv_any_field) {
+            if (++unknown_count > MAX_UNKNOWN_FIELDS)
+                return srv_refuse(fault, inner.text, "is one of over %u unknown fields",
+                                  MAX_UNKNOWN_FIELDS);
+            if (!check_unknown(name, inner.text, table, unknown, fault))
+                return false;
+            is_kept = false;
+        }
+        if (!is_kept)
             json_object_del(object, name);
-        else if (!field->name && field != srv_any_field)
-            return srv_refuse(fault, inner,
-                              "is not a known field; remove it, or check its spelling");
-        else if (field->name && !check_value(value, inner, field, fault))
-            return false;
     }
     for (const srv_field *row = table; row; row = row->name ? row + 1 : row->rest) {
-        if ((row->kinds & SRV_REQUIRED) && !json_object_get(object, row->name)) {
-            snprintf(inner, sizeof(inner), "%s%s%s", path, dot, row->name);
-            return srv_refuse(fault, inner, "is required");
-        }
+        if ((row->kinds & SRV_REQUIRED) && !json_object_get(object, row->name))
+            return srv_refuse(fault, srv_path_of("%s%s%s", path, dot, row->name).text,
+                              "is required");
     }
     return true;
 }
 /* NOLINTEND(misc-no-recursion) */
 
-/* Jansson refuses an integer beyond 64 bits, such as a schema's bound. With ".0" it is a real. */
-static cli_text with_reals(cli_text body)
+json_t *srv_parse(cli_text body, const srv_field *table, srv_names *unknown, srv_fault *fault)
 {
-    cli_text out = {0};
-    size_t copied = 0;
-    bool is_quoted = false;
-    for (size_t i = 0; i < body.size; i++) {
-        is_quoted ^= body.data[i] == '"';
-        i += body.data[i] == '\\';
-        size_t length = is_quoted ? 0 : strspn(body.data + i, "-+.eE0123456789");
-        char *end = NULL;
-        errno = 0;
-        if (length && strtoll(body.data + i, &end, 10) && errno && end == body.data + i + length) {
-            cli_text_append(&out, body.data + copied, i + length - copied);
-            cli_text_append(&out, ".0", 2);
-            copied = i + length;
-        }
-        i += length ? length - 1 : 0;
-    }
-    cli_text_append(&out, body.data + copied, body.size - copied);
-    return out;
-}
-
-static json_t *load(cli_text body, json_error_t *syntax)
-{
-    size_t mark = cli_bom_bytes(body.data, body.size);
-    return json_loadb(body.size ? body.data + mark : "", body.size - mark,
-                      JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL | JSON_DECODE_ANY, syntax);
-}
-
-json_t *srv_parse(cli_text body, const srv_field *table, srv_fault *fault)
-{
-    if (!check_extent(body, fault))
-        return NULL;
-    json_error_t syntax;
-    json_t *json = load(body, &syntax);
-    if (!json && json_error_code(&syntax) == json_error_numeric_overflow) {
-        cli_text widened = with_reals(body);
-        json = load(widened, &syntax);
-        free(widened.data);
-    }
-    if (!json)
-        srv_fail(fault, 400, NULL, "the body is not JSON in UTF-8 at line %d, column %d (%s)",
-                 syntax.line, syntax.column, syntax.text);
-    else if (!json_is_object(json))
-        srv_fail(fault, 400, NULL, "the body must be a JSON object");
-    else if (check_object(json, "", table, fault))
+    json_t *json = srv_body_load(body, fault);
+    if (!json || srv_check(json, "", table, unknown, fault))
         return json;
     json_decref(json);
     return NULL;
-}
-
-uint64_t srv_reading_bytes(cli_text body)
-{
-    /* Marks in strings count too, up to the number that a body may have outside them. */
-    uint64_t bytes = (uint64_t)body.size * READING_BYTES_PER_BYTE;
-    for (size_t i = 0, marks = 0; i < body.size && marks < MAX_VALUES; i++) {
-        char c = body.data[i];
-        if (c == ',' || c == '[' || c == '{') {
-            bytes += c == ',' ? READING_BYTES_PER_COMMA : READING_BYTES_PER_CONTAINER;
-            marks++;
-        }
-    }
-    return bytes;
 }

@@ -7,7 +7,6 @@
 
 #include "common/cli.h"
 #include "server/core/clock.h"
-#include "server/core/values.h"
 
 #define WATCH_MS 250          /* how soon a client that has left is noticed */
 #define KEEP_ALIVE_SECONDS 10 /* so that proxies do not close a stream that waits in the queue */
@@ -37,12 +36,12 @@ struct srv_generation {
 };
 
 srv_generation *srv_generation_read(const srv_protocol *protocol, const srv_served *served,
-                                    cli_text body, srv_fault *fault)
+                                    cli_text body, srv_client *client, srv_fault *fault)
 {
     srv_generation *g = cli_calloc(1, sizeof(*g));
     g->protocol = protocol;
     srv_request *request = &g->request;
-    g->writer = protocol->open(served, body, request, fault);
+    g->writer = protocol->open(served, client, body, request, fault);
     if (!g->writer || !srv_request_check_lengths(request, served->context, fault)) {
         srv_generation_destroy(g);
         return NULL;
@@ -59,7 +58,7 @@ srv_generation *srv_generation_start(const srv_protocol *protocol, const srv_ser
                                      srv_relay *relay, cli_text body, srv_client *client,
                                      srv_fault *fault)
 {
-    srv_generation *g = srv_generation_read(protocol, served, body, fault);
+    srv_generation *g = srv_generation_read(protocol, served, body, client, fault);
     if (!g)
         return NULL;
     srv_request *request = &g->request;
@@ -117,6 +116,7 @@ typedef struct outlet {
 static void emit(const outlet *to, srv_event event)
 {
     event.reply = to->reply;
+    event.usage = to->generation->usage;
     if (!to->fault->status)
         to->generation->protocol->write(to->generation->writer, &event, to->out, to->fault);
 }
@@ -215,7 +215,7 @@ static void take_token(const outlet *to, const tandem_event *token)
         return;
     emit(to, (srv_event){.kind = SRV_EVENT_END, .ending = ending_of(g, r, token->finish)});
     if (--g->open_replies == 0)
-        emit(to, (srv_event){.kind = SRV_EVENT_USAGE, .usage = g->usage});
+        emit(to, (srv_event){.kind = SRV_EVENT_USAGE});
 }
 
 void srv_generation_take(srv_generation *generation, size_t reply_index, const tandem_event *event,
@@ -258,11 +258,11 @@ bool srv_generation_stream(srv_generation *generation, cli_text *out, srv_fault 
     while (generation->open_replies && out->size == size_before) {
         take_tokens(generation, out, fault);
         if (fault->status) {
-            generation->protocol->write_fault(fault, true, out);
+            generation->protocol->write_fault(generation->writer, fault, out);
             return false;
         }
         if (out->size == size_before && srv_seconds() > keep_alive_at)
-            srv_print(out, ":\n\n");
+            generation->protocol->write_wait(generation->writer, out);
     }
     return generation->open_replies > 0;
 }

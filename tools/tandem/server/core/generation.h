@@ -30,7 +30,7 @@ srv_usage srv_generation_usage(const srv_generation *generation);
  * waits. This reads the body and queues nothing; NULL after a fault. The caller submits the
  * srv_reply_params() of each of the request's replies, and passes on their events. */
 srv_generation *srv_generation_read(const srv_protocol *protocol, const srv_served *served,
-                                    cli_text body, srv_fault *fault);
+                                    cli_text body, srv_client *client, srv_fault *fault);
 srv_request *srv_generation_request(srv_generation *generation);
 
 /* Appends what the event makes ready: unless it is streamed, the whole response at the last. */

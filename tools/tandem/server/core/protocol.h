@@ -20,7 +20,7 @@ typedef enum srv_event_kind {
     SRV_EVENT_ARGUMENTS, /* more `text` of the JSON of a `call` */
     SRV_EVENT_TOKEN,     /* `token` is what gave the events since the one before */
     SRV_EVENT_END,       /* `ending` */
-    SRV_EVENT_USAGE,     /* `usage` */
+    SRV_EVENT_USAGE,     /* `usage` is final */
 } srv_event_kind;
 
 typedef enum srv_ending {
@@ -44,23 +44,31 @@ typedef struct srv_event {
     const char *call_id;
     const tandem_event *token;
     srv_ending ending;
-    srv_usage usage;
+    srv_usage usage; /* so far, in every event */
 } srv_event;
 
 typedef struct srv_protocol {
     /* Fills a zeroed request. Returns a *writer*, the protocol's state for the response, or NULL
-     * after a fault. The request outlives the writer, but its `body` is emptied once it
-     * is queued. */
-    void *(*open)(const srv_served *served, cli_text body, srv_request *request, srv_fault *fault);
+     * after a fault. The client and the request outlive the writer, but the request's `body` is
+     * emptied once it is queued. */
+    void *(*open)(const srv_served *served, srv_client *client, cli_text body, srv_request *request,
+                  srv_fault *fault);
 
     /* Appends what is ready to send: server-sent events, or else the whole response at USAGE. A
      * fault ends the request. */
     void (*write)(void *writer, const srv_event *event, cli_text *out, srv_fault *fault);
 
-    /* Appends a fault, as the body of a response or as the last event of a stream. */
-    void (*write_fault)(const srv_fault *fault, bool is_in_stream, cli_text *out);
+    /* Appends what a stream sends while it has nothing to say, so that it is not given up. */
+    void (*write_wait)(void *writer, cli_text *out);
+
+    /* Appends a fault as the end of the writer's stream; or with NULL, as a response's body. */
+    void (*write_fault)(void *writer, const srv_fault *fault, cli_text *out);
 
     void (*close)(void *writer);
 } srv_protocol;
+
+/* The tokens of a body's first prompt, which may be more than the context holds. */
+size_t srv_protocol_count(const srv_protocol *protocol, const srv_served *served,
+                          srv_client *client, cli_text body, srv_fault *fault);
 
 #endif

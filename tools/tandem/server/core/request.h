@@ -3,17 +3,10 @@
 #define TD_SERVER_CORE_REQUEST_H
 
 #include "common/sampling.h"
+#include "server/core/client.h"
 #include "server/core/fault.h"
-#include "server/core/ledger.h"
 #include "server/core/served.h"
 #include "server/core/split.h"
-
-/* Who has sent a request. */
-typedef struct srv_client {
-    int socket;        /* only watched, for a client that leaves; or -1 */
-    size_t key_number; /* of its API key; 0 if the server asks for none */
-    srv_account account;
-} srv_client;
 
 typedef struct srv_prompt {
     int32_t *ids;

@@ -30,14 +30,32 @@ void srv_append(json_t *list, json_t *value)
         cli_out_of_memory();
 }
 
-void srv_write_json(cli_text *out, json_t *value)
+void srv_set_default(json_t *object, const char *key, json_t *value)
 {
-    char *text = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(8));
+    if (value && !json_object_get(object, key))
+        srv_set(object, key, json_incref(value));
+}
+
+void srv_write_exact(cli_text *out, json_t *value, size_t flags)
+{
+    char *text = json_dumps(value, flags);
     if (!text)
         cli_out_of_memory();
     cli_text_append(out, text, strlen(text));
     free(text);
     json_decref(value);
+}
+
+void srv_write_json(cli_text *out, json_t *value)
+{
+    srv_write_exact(out, value, JSON_COMPACT | JSON_REAL_PRECISION(8));
+}
+
+void srv_write_event(cli_text *out, json_t *object)
+{
+    srv_print(out, "event: %s\ndata: ", json_string_value(json_object_get(object, "type")));
+    srv_write_json(out, object);
+    srv_print(out, "\n\n");
 }
 
 json_t *srv_take_text(cli_text *text)
@@ -58,6 +76,19 @@ void srv_print(cli_text *out, const char *format, ...)
         cli_out_of_memory();
     cli_text_append(out, text, (size_t)length);
     free(text);
+}
+
+void srv_add_paragraph(cli_text *to, cli_text text)
+{
+    if (to->size && text.size)
+        cli_text_append(to, "\n\n", 2);
+    cli_text_append(to, text.data, text.size);
+}
+
+cli_text srv_text_of(const json_t *value)
+{
+    const char *text = json_is_string(value) ? json_string_value(value) : "";
+    return (cli_text){(char *)text, json_string_length(value)};
 }
 
 bool srv_is(const json_t *value, const char *text)

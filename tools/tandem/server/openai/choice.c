@@ -63,6 +63,8 @@ void srv_choice_add(srv_choice *choice, const srv_event *event)
         cli_text_append(&choice->calls[event->call].arguments, event->text, event->length);
         break;
     case SRV_EVENT_TOKEN:
+        if (choice->options->keeps_stop && event->token->stop)
+            srv_print(&choice->content, "%s", event->token->stop);
         choice->tokens++;
         choice->logprob_sum += event->token->logprob;
         if (choice->options->has_logprobs)

@@ -1,9 +1,8 @@
 #include "server/openai/logprobs.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "server/core/scores.h"
 #include "server/core/values.h"
 
 static json_t *list_of(srv_logprobs *l, const char *key)
@@ -15,47 +14,12 @@ static json_t *list_of(srv_logprobs *l, const char *key)
     return json_object_get(l->json, key);
 }
 
-/* OpenAI's spelling for a token that is not whole characters. */
-static json_t *spelling(const srv_logprobs *l, int32_t token)
-{
-    size_t length;
-    const char *bytes = tandem_model_token_bytes(l->model, token, 0, &length);
-    json_t *text = json_stringn(bytes, length);
-    if (text && !memchr(bytes, 0, length))
-        return text;
-    json_decref(text);
-    cli_text escaped = {0};
-    srv_print(&escaped, "bytes:");
-    for (size_t i = 0; i < length; i++)
-        srv_print(&escaped, "\\x%02x", (uint8_t)bytes[i]);
-    text = srv_take_text(&escaped);
-    free(escaped.data);
-    return text;
-}
-
-/* The specification's figure for a token that is next to impossible. */
-static json_t *number(float logprob)
-{
-    return json_real(fmax(logprob, -9999));
-}
-
-static json_t *chat_entry(const srv_logprobs *l, tandem_logprob item)
-{
-    size_t length;
-    const char *bytes = tandem_model_token_bytes(l->model, item.token, 0, &length);
-    json_t *list = srv_pack("[]");
-    for (size_t i = 0; i < length; i++)
-        srv_append(list, json_integer((uint8_t)bytes[i]));
-    return srv_pack("{sososo}", "token", spelling(l, item.token), "logprob", number(item.logprob),
-                    "bytes", list);
-}
-
 /* Of tokens that are spelled alike, the first stays. */
 static void add_once(const srv_logprobs *l, json_t *top, tandem_logprob item)
 {
-    json_t *key = spelling(l, item.token);
+    json_t *key = srv_token_spelling(l->model, item.token);
     if (!json_object_get(top, json_string_value(key)))
-        srv_set(top, json_string_value(key), number(item.logprob));
+        srv_set(top, json_string_value(key), srv_score(item.logprob));
     json_decref(key);
 }
 
@@ -73,18 +37,14 @@ static void add(srv_logprobs *l, tandem_logprob chosen, const tandem_logprob *li
 {
     count = count < l->options->top_logprobs ? count : l->options->top_logprobs;
     if (l->options->is_chat) {
-        json_t *entry = chat_entry(l, chosen), *top = srv_pack("[]");
-        for (size_t i = 0; i < count; i++)
-            srv_append(top, chat_entry(l, likeliest[i]));
-        srv_set(entry, "top_logprobs", top);
-        srv_append(list_of(l, "content"), entry);
+        srv_append(list_of(l, "content"), srv_score_entry(l->model, chosen, likeliest, count));
         return;
     }
     json_t *top = likeliest ? srv_pack("{}") : json_null();
     for (size_t i = 0; likeliest && i <= count; i++)
         add_once(l, top, i < count ? likeliest[i] : chosen);
-    srv_append(list_of(l, "tokens"), spelling(l, chosen.token));
-    srv_append(list_of(l, "token_logprobs"), likeliest ? number(chosen.logprob) : json_null());
+    srv_append(list_of(l, "tokens"), srv_token_spelling(l->model, chosen.token));
+    srv_append(list_of(l, "token_logprobs"), likeliest ? srv_score(chosen.logprob) : json_null());
     srv_append(list_of(l, "top_logprobs"), top);
     srv_append(list_of(l, "text_offset"), json_integer((json_int_t)l->offset));
     size_t length;
@@ -95,9 +55,7 @@ static void add(srv_logprobs *l, tandem_logprob chosen, const tandem_logprob *li
 
 void srv_logprobs_add(srv_logprobs *logprobs, const tandem_event *event)
 {
-    size_t length;
-    tandem_model_token_bytes(logprobs->model, event->token, TANDEM_TOKENIZE_NO_SPECIAL, &length);
-    if (length || event->finish != TANDEM_FINISH_STOP) /* the end-of-text token is no content */
+    if (srv_is_scored(logprobs->model, event))
         add(logprobs, (tandem_logprob){event->token, event->logprob}, event->logprobs,
             event->logprob_count);
 }

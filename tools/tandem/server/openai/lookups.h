@@ -4,13 +4,17 @@
 
 #include "common/input.h"
 #include "server/core/fault.h"
+#include "server/core/names.h"
 #include "server/core/served.h"
 
 json_t *srv_list_models(const srv_served *served);
 json_t *srv_get_model(const srv_served *served, const char *name, srv_fault *fault);
-json_t *srv_detokenize(const srv_served *served, cli_text body, srv_fault *fault);
+json_t *srv_tokenizer_info(const srv_served *served);
+json_t *srv_detokenize(const srv_served *served, srv_names *ignored, cli_text body,
+                       srv_fault *fault);
 
 /* Appends JSON to `out`: a tree of millions of ids would be many times larger. */
-void srv_tokenize(const srv_served *served, cli_text body, cli_text *out, srv_fault *fault);
+void srv_tokenize(const srv_served *served, srv_names *ignored, cli_text body, cli_text *out,
+                  srv_fault *fault);
 
 #endif

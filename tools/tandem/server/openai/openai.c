@@ -7,7 +7,6 @@
 #include <time.h>
 
 #include "common/cli.h"
-#include "common/result.h"
 #include "server/core/values.h"
 #include "server/openai/choice.h"
 
@@ -25,12 +24,12 @@ typedef struct writer {
     size_t choice_count, held_logprobs;
 } writer;
 
-static void *open_writer(bool is_chat, const srv_served *served, cli_text body,
+static void *open_writer(bool is_chat, const srv_served *served, srv_client *client, cli_text body,
                          srv_request *request, srv_fault *fault)
 {
     srv_openai_options options = {.is_chat = is_chat};
     json_int_t created = time(NULL);
-    if (!srv_openai_read(served, body, request, &options, fault))
+    if (!srv_openai_read(served, client, body, request, &options, fault))
         return NULL;
 
     writer *w = cli_calloc(1, sizeof(*w));
@@ -49,16 +48,16 @@ static void *open_writer(bool is_chat, const srv_served *served, cli_text body,
     return w;
 }
 
-static void *open_chat(const srv_served *served, cli_text body, srv_request *request,
-                       srv_fault *fault)
+static void *open_chat(const srv_served *served, srv_client *client, cli_text body,
+                       srv_request *request, srv_fault *fault)
 {
-    return open_writer(true, served, body, request, fault);
+    return open_writer(true, served, client, body, request, fault);
 }
 
-static void *open_completion(const srv_served *served, cli_text body, srv_request *request,
-                             srv_fault *fault)
+static void *open_completion(const srv_served *served, srv_client *client, cli_text body,
+                             srv_request *request, srv_fault *fault)
 {
-    return open_writer(false, served, body, request, fault);
+    return open_writer(false, served, client, body, request, fault);
 }
 
 static void close_writer(void *state)
@@ -106,9 +105,12 @@ static void stream_event(writer *w, const srv_event *event, cli_text *out)
     srv_choice *choice = &w->choices[event->reply];
     srv_choice_add(choice, event);
     json_t *chunk = srv_choice_chunk(choice, event);
-    bool has_null_usage = w->options.wants_usage && w->options.is_chat;
-    if (chunk)
-        write_data(out, envelope(w, srv_pack("[o]", chunk), has_null_usage ? json_null() : NULL));
+    if (!chunk)
+        return;
+    json_t *usage = w->options.wants_usage && w->options.is_chat ? json_null() : NULL;
+    if (w->options.wants_running_usage)
+        usage = usage_json(event->usage);
+    write_data(out, envelope(w, srv_pack("[o]", chunk), usage));
 }
 
 /* The highest mean log-probability first, and else by index. */
@@ -163,32 +165,32 @@ static void write_event(void *state, const srv_event *event, cli_text *out, srv_
         gather_event(w, event, out, fault);
 }
 
-void srv_openai_write_fault(const srv_fault *fault, bool is_in_stream, cli_text *out)
+static void write_wait(void *state, cli_text *out)
 {
-    const char *type = "invalid_request_error";
-    if (fault->status >= 500)
-        type = "server_error";
-    else if (fault->status == 429)
-        type = "rate_limit_error";
-    json_t *error = srv_pack(
-        "{s{soss so? ss?}}", "error", "message", cli_json_text(fault->message), "type", type,
-        "param", *fault->param ? cli_json_text(fault->param) : NULL, "code", fault->code);
-    if (is_in_stream)
-        write_data(out, error);
+    (void)state;
+    srv_print(out, ":\n\n");
+}
+
+static void write_fault(void *state, const srv_fault *fault, cli_text *out)
+{
+    if (state)
+        write_data(out, srv_fault_json(fault));
     else
-        srv_write_json(out, error);
+        srv_write_json(out, srv_fault_json(fault));
 }
 
 const srv_protocol srv_openai_chat = {
     .open = open_chat,
     .write = write_event,
-    .write_fault = srv_openai_write_fault,
+    .write_wait = write_wait,
+    .write_fault = write_fault,
     .close = close_writer,
 };
 
 const srv_protocol srv_openai_completions = {
     .open = open_completion,
     .write = write_event,
-    .write_fault = srv_openai_write_fault,
+    .write_wait = write_wait,
+    .write_fault = write_fault,
     .close = close_writer,
 };

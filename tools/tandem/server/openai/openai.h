@@ -6,7 +6,4 @@
 
 extern const srv_protocol srv_openai_chat, srv_openai_completions;
 
-/* Routes that belong to no protocol give their faults in this shape too. */
-void srv_openai_write_fault(const srv_fault *fault, bool is_in_stream, cli_text *out);
-
 #endif

@@ -1,12 +1,11 @@
 #include "server/openai/read.h"
 
-#include <string.h>
-
 #include "common/cli.h"
+#include "server/core/format.h"
+#include "server/core/settings.h"
 #include "server/core/values.h"
 #include "server/openai/tables.h"
 
-#define MAX_SALT_BYTES 1024
 #define COMPLETION_MAX_TOKENS 16 /* the specification's default; a chat has none */
 
 static uint32_t count_of(const json_t *body, const char *key, uint32_t fallback)
@@ -20,48 +19,29 @@ static bool is_set(const json_t *object, const char *key)
     return json_is_true(json_object_get(object, key));
 }
 
-static bool read_salt(srv_request *request, srv_fault *fault)
+/* The echo is then of the tokens. */
+static bool add_without_bos(const srv_served *served, cli_text text, srv_request *request,
+                            srv_fault *fault)
 {
-    const json_t *salt = json_object_get(request->body, "cache_salt");
-    request->cache_salt = json_string_value(salt);
-    size_t length = json_string_length(salt);
-    if (salt && (length == 0 || length > MAX_SALT_BYTES || strlen(request->cache_salt) != length))
-        return srv_refuse(fault, "cache_salt", "must have 1 to %d bytes, and no NUL",
-                          MAX_SALT_BYTES);
-    return true;
-}
-
-static bool read_sampling(srv_request *request, srv_fault *fault)
-{
-    json_t *body = request->body, *value;
-    request->is_scoring = count_of(body, "max_tokens", 1) == 0;
-    if (request->is_scoring)
-        srv_set(body, "max_tokens", json_integer(1));
-    if (json_object_get(body, "max_completion_tokens"))
-        json_object_del(body, "max_tokens");
-
-    tandem_request_params *p = &request->params;
-    const char *key;
+    tandem_tokens tokens;
     tandem_error err;
-    json_object_foreach (body, key, value) {
-        if (cli_sampling_has(key) && !cli_sampling_read(p, &request->lists, key, value, &err))
-            return srv_blame(fault, &err, body, key);
-    }
-    for (size_t i = 0; i < p->stop_count; i++) {
-        if (!*p->stop[i] || strlen(p->stop[i]) > TANDEM_MAX_STOP_BYTES)
-            return srv_refuse(fault, "stop", "must have texts of 1 to %d bytes",
-                              TANDEM_MAX_STOP_BYTES);
-    }
-    for (size_t i = 0; i < p->logit_bias_count; i++) {
-        if (p->logit_bias[i].bias < -100 || p->logit_bias[i].bias > 100)
-            return srv_refuse(fault, "logit_bias", "must have values from -100 to 100");
-    }
-    return true;
+    if (tandem_model_tokenize(served->model, text.data, text.size, TANDEM_TOKENIZE_NO_BOS, &tokens,
+                              &err))
+        return srv_blame(fault, &err, request->body, "prompt");
+    size_t count = tokens.count;
+    int32_t *ids = cli_calloc(count, sizeof(int32_t));
+    for (size_t i = 0; i < count; i++)
+        ids[i] = tokens.ids[i];
+    tandem_tokens_free(&tokens);
+    return srv_request_add_ids(request, served, ids, count, fault);
 }
 
 static bool read_prompt(const srv_served *served, const json_t *prompt, srv_request *request,
                         srv_fault *fault)
 {
+    if (json_is_string(prompt) &&
+        json_is_false(json_object_get(request->body, "add_special_tokens")))
+        return add_without_bos(served, srv_text_of(prompt), request, fault);
     if (json_is_string(prompt))
         return srv_request_add_text(request, served, json_string_value(prompt),
                                     json_string_length(prompt), fault);
@@ -72,11 +52,31 @@ static bool read_prompt(const srv_served *served, const json_t *prompt, srv_requ
     return srv_request_add_ids(request, served, ids, json_array_size(prompt), fault);
 }
 
+/* A completion has no reasoning and no calls, so its format is its whole grammar. */
+static bool read_format(srv_request *request, srv_fault *fault)
+{
+    srv_shape shape = {0};
+    if (!srv_format_read(request, &shape, fault))
+        return false;
+    json_t *part = json_incref(shape.answer);
+    if (shape.schema)
+        part = srv_pack("{sOss}", "schema", shape.schema, "name", shape.schema_path);
+    else if (shape.is_json)
+        part = srv_pack("{s{ss}}", "schema", "type", "object");
+    cli_text grammar = {0};
+    if (part)
+        srv_write_exact(&grammar, part, JSON_COMPACT);
+    request->grammar = grammar.data;
+    return true;
+}
+
 static bool read_completion(const srv_served *served, srv_request *request,
                             srv_openai_options *options, srv_fault *fault)
 {
     const json_t *body = request->body, *prompt = json_object_get(body, "prompt");
     request->prompt_field = "prompt";
+    if (!json_object_get(body, "max_tokens"))
+        request->params.max_tokens = COMPLETION_MAX_TOKENS;
     options->echoes = is_set(body, "echo");
     options->has_logprobs = json_object_get(body, "logprobs") != NULL;
     options->top_logprobs = count_of(body, "logprobs", 0);
@@ -102,7 +102,7 @@ static bool read_completion(const srv_served *served, srv_request *request,
         if (!read_prompt(served, is_list ? json_array_get(prompt, i) : prompt, request, fault))
             return false;
     }
-    return true;
+    return read_format(request, fault);
 }
 
 static bool read_chat(const srv_served *served, srv_request *request, srv_openai_options *options,
@@ -119,35 +119,32 @@ static bool read_chat(const srv_served *served, srv_request *request, srv_openai
         (json_array_size(modalities) != 1 || !srv_is(json_array_get(modalities, 0), "text")))
         return srv_refuse(fault, "modalities", "must be [\"text\"] here");
 
-    const char *tools_field = options->uses_functions ? "functions" : "tools";
+    if (request->is_scoring)
+        return srv_refuse(fault,
+                          json_object_get(body, "max_completion_tokens") ? "max_completion_tokens"
+                                                                         : "max_tokens",
+                          "must be at least 1, or -1 for no limit");
+
     request->prompt_field = "messages";
-    request->grammar_field =
-        json_object_get(body, "response_format") ? "response_format" : tools_field;
     request->replies_per_prompt = options->n;
-    srv_request_reserve(request, 1);
     return srv_openai_respell(body, fault) &&
-           srv_request_add_conversation(request, served, body, tools_field, fault) &&
-           srv_openai_read_shape(request, served, options->uses_functions, fault);
+           srv_openai_read_chat(request, served, options->uses_functions, fault);
 }
 
-bool srv_openai_read(const srv_served *served, cli_text body, srv_request *request,
-                     srv_openai_options *options, srv_fault *fault)
+bool srv_openai_read(const srv_served *served, srv_client *client, cli_text body,
+                     srv_request *request, srv_openai_options *options, srv_fault *fault)
 {
     bool is_chat = options->is_chat;
-    request->body = srv_parse(body, is_chat ? srv_chat_fields : srv_completion_fields, fault);
-    if (!request->body)
+    if (!srv_settings_read(request, served, body, is_chat ? srv_chat_fields : srv_completion_fields,
+                           client, fault))
         return false;
-    request->is_streamed = is_set(request->body, "stream");
-    options->wants_usage =
-        is_set(json_object_get(request->body, "stream_options"), "include_usage");
+    const json_t *stream_options = json_object_get(request->body, "stream_options");
+    options->wants_usage = is_set(stream_options, "include_usage");
+    options->wants_running_usage = is_set(stream_options, "continuous_usage_stats");
+    options->keeps_stop = is_set(request->body, "include_stop_str_in_output");
     options->n = count_of(request->body, "n", 1);
 
     tandem_request_params *params = &request->params;
-    *params = served->defaults;
-    params->seed = cli_random();
-    params->max_tokens = is_chat ? 0 : COMPLETION_MAX_TOKENS;
-    if (!read_salt(request, fault) || !read_sampling(request, fault))
-        return false;
     bool is_read = is_chat ? read_chat(served, request, options, fault)
                            : read_completion(served, request, options, fault);
 

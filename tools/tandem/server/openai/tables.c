@@ -1,52 +1,36 @@
 #include "server/openai/tables.h"
 
-#include "server/core/shape.h"
-
-#define NEEDED_TEXT (SRV_TEXT | SRV_REQUIRED)
-#define NEEDED_OBJECT (SRV_OBJECT | SRV_REQUIRED)
-#define MOST 4294967295.0
+#include "server/core/settings.h"
 
 static const srv_field stream_options[] = {
     {"include_usage", SRV_FLAG},
+    {"continuous_usage_stats", SRV_FLAG},
     {"include_obfuscation", SRV_FLAG},
     {0},
 };
 
-static const srv_field common[] = {
-    {"model", SRV_TEXT},
-    {"user", SRV_TEXT},
-    {"stream", SRV_FLAG},
-    {"stream_options", SRV_OBJECT, .rest = stream_options},
-    {"n", SRV_WHOLE, 1, 128},
-    {"seed", SRV_WHOLE},
-    {"stop", SRV_TEXT | SRV_LIST, 0, 4},
-    {"temperature", SRV_NUMBER, 0, 2},
-    {"top_p", SRV_NUMBER, 0, 1},
-    {"presence_penalty", SRV_NUMBER, -2, 2},
-    {"frequency_penalty", SRV_NUMBER, -2, 2},
-    {"logit_bias", SRV_OBJECT},
-
-    {"top_k", SRV_WHOLE, -1, MOST},
-    {"min_p", SRV_NUMBER, 0, 1},
-    {"repetition_penalty", SRV_NUMBER, 0.01, 100},
-    {"ignore_eos", SRV_FLAG},
-    {"cache_salt", SRV_TEXT},
-    {0},
-};
+/* Those of both routes. */
+#define COMMON_FIELDS                                                                    \
+    {"user", SRV_TEXT}, {"stream_options", SRV_OBJECT, .rest = stream_options},          \
+        {"n", SRV_WHOLE, 1, SRV_MAX_REPLIES}, {"n_cmpl", SRV_WHOLE, 1, SRV_MAX_REPLIES}, \
+    {                                                                                    \
+        "include_stop_str_in_output", SRV_FLAG                                           \
+    }
 
 const srv_field srv_completion_fields[] = {
+    COMMON_FIELDS,
     {"prompt", SRV_TEXT | SRV_LIST | SRV_REQUIRED},
-    {"max_tokens", SRV_WHOLE, 0, MOST},
-    {"best_of", SRV_WHOLE, 0, 20},
+    {"best_of", SRV_WHOLE, 0, SRV_MAX_REPLIES},
     {"echo", SRV_FLAG},
-    {"logprobs", SRV_WHOLE, 0, 5},
+    {"logprobs", SRV_WHOLE, 0, TANDEM_MAX_LOGPROBS},
     {"suffix", SRV_TEXT},
-    {.rest = common},
+    {"add_special_tokens", SRV_FLAG},
+    {.rest = srv_sampling_fields},
 };
 
 /* Clients send a reply's message back with whatever they have added to it. */
 static const srv_field called_function[] = {
-    {"name", NEEDED_TEXT},
+    {"name", SRV_NEEDED_TEXT},
     {"arguments", SRV_TEXT | SRV_OBJECT},
     {.rest = srv_any_field},
 };
@@ -54,12 +38,12 @@ static const srv_field called_function[] = {
 static const srv_field call[] = {
     {"id", SRV_TEXT},
     {"type", SRV_TEXT, .choices = "function"},
-    {"function", NEEDED_OBJECT, .rest = called_function},
+    {"function", SRV_NEEDED_OBJECT, .rest = called_function},
     {.rest = srv_any_field},
 };
 
 static const srv_field message[] = {
-    {"role", NEEDED_TEXT},
+    {"role", SRV_NEEDED_TEXT},
     {"content", SRV_TEXT | SRV_LIST},
     {"name", SRV_TEXT},
     {"refusal", SRV_TEXT},
@@ -72,7 +56,7 @@ static const srv_field message[] = {
 };
 
 static const srv_field function[] = {
-    {"name", NEEDED_TEXT},
+    {"name", SRV_NEEDED_TEXT},
     {"description", SRV_TEXT},
     {"parameters", SRV_OBJECT},
     {"strict", SRV_FLAG},
@@ -80,57 +64,38 @@ static const srv_field function[] = {
 };
 
 static const srv_field tool[] = {
-    {"type", NEEDED_TEXT, .choices = "function"},
-    {"function", NEEDED_OBJECT, .rest = function},
+    {"type", SRV_NEEDED_TEXT, .choices = "function"},
+    {"function", SRV_NEEDED_OBJECT, .rest = function},
     {"custom", SRV_UNSUPPORTED},
+    {"cache_control", SRV_HARMLESS},
     {0},
 };
 
 static const srv_field allowed_tools[] = {
-    {"mode", NEEDED_TEXT, .choices = "auto, required"},
-    {"tools", SRV_LIST | SRV_REQUIRED, 1, UINT32_MAX, .rest = tool},
+    {"mode", SRV_NEEDED_TEXT, .choices = "auto, required"},
+    {"tools", SRV_LIST | SRV_REQUIRED, 1, SRV_MOST, .rest = tool},
     {0},
 };
 
 static const srv_field tool_choice[] = {
-    {"type", NEEDED_TEXT, .choices = "function, allowed_tools"},
+    {"type", SRV_NEEDED_TEXT, .choices = "function, allowed_tools"},
     {"function", SRV_OBJECT, .rest = function},
     {"allowed_tools", SRV_OBJECT, .rest = allowed_tools},
     {"custom", SRV_UNSUPPORTED},
     {0},
 };
 
-static const srv_field json_schema[] = {
-    {"name", SRV_TEXT},
-    {"description", SRV_TEXT},
-    {"schema", SRV_OBJECT},
-    {"strict", SRV_FLAG},
-    {0},
-};
-
-static const srv_field response_format[] = {
-    {"type", NEEDED_TEXT, .choices = "text, json_object, json_schema"},
-    {"json_schema", SRV_OBJECT, .rest = json_schema},
-    {0},
-};
-
 const srv_field srv_chat_fields[] = {
+    COMMON_FIELDS,
     {"messages", SRV_LIST | SRV_REQUIRED, .rest = message},
-    {"max_tokens", SRV_WHOLE, 1, MOST},
-    {"max_completion_tokens", SRV_WHOLE, 1, MOST},
     {"logprobs", SRV_FLAG},
-    {"top_logprobs", SRV_WHOLE, 0, 20},
-    {"response_format", SRV_OBJECT, .rest = response_format},
+    {"top_logprobs", SRV_WHOLE, 0, TANDEM_MAX_LOGPROBS},
     {"tools", SRV_LIST, .rest = tool},
-    {"tool_choice", SRV_TEXT | SRV_OBJECT, .choices = "none, auto, required", .rest = tool_choice},
+    {"tool_choice", SRV_TEXT | SRV_OBJECT, .choices = "none, auto, required, any",
+     .rest = tool_choice},
     {"parallel_tool_calls", SRV_FLAG},
     {"functions", SRV_LIST, .rest = function},
     {"function_call", SRV_TEXT | SRV_OBJECT, .choices = "none, auto", .rest = function},
-    {"reasoning_effort", SRV_TEXT, .choices = "none, minimal, low, medium, high, xhigh, max"},
-    {"chat_template_kwargs", SRV_OBJECT},
-    {"add_generation_prompt", SRV_FLAG},
-    {"enable_thinking", SRV_FLAG},
-    {"documents", SRV_LIST},
 
     /* These do not change the answer. */
     {"metadata", SRV_OBJECT},
@@ -141,24 +106,26 @@ const srv_field srv_chat_fields[] = {
     {"prompt_cache_retention", SRV_TEXT, .choices = "in_memory, in-memory, 24h"},
     {"prompt_cache_options", SRV_OBJECT},
     {"prediction", SRV_OBJECT},
+    {"verbosity", SRV_TEXT, .choices = "low, medium, high"},
 
     {"modalities", SRV_LIST},
-    {"verbosity", SRV_TEXT, .choices = "medium"},
+    {"echo", SRV_FLAG | SRV_NEUTRAL},
+    {"add_special_tokens", SRV_FLAG | SRV_NEUTRAL},
+    {"best_of", SRV_WHOLE | SRV_NEUTRAL, 0, 1},
+    {"system", SRV_TEXT | SRV_NEUTRAL},
+    {"prompt", SRV_UNSUPPORTED},
     {"audio", SRV_UNSUPPORTED},
     {"moderation", SRV_UNSUPPORTED},
     {"web_search_options", SRV_UNSUPPORTED},
-    {.rest = common},
+    {.rest = srv_conversation_fields},
 };
 
 const srv_field srv_tokenize_fields[] = {
-    {"model", SRV_TEXT},
     {"prompt", SRV_TEXT},
     {"add_special_tokens", SRV_FLAG},
     {"messages", SRV_LIST, .rest = message},
     {"tools", SRV_LIST, .rest = tool},
-    {"chat_template_kwargs", SRV_OBJECT},
-    {"add_generation_prompt", SRV_FLAG},
-    {0},
+    {.rest = srv_conversation_fields},
 };
 
 const srv_field srv_detokenize_fields[] = {
