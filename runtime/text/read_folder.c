@@ -62,5 +62,8 @@ tandem_status td_tokenizer_read_folder(td_tokenizer *tokenizer, const td_checkpo
                          read_tokenizer_config, err));
     TD_TRY(read_optional(tokenizer, td_path_join(folder, "generation_config.json"), read_end_ids,
                          err));
-    return read_end_ids(tokenizer, td_checkpoint_settings(checkpoint, err));
+    td_settings config = td_checkpoint_settings(checkpoint, err);
+    TD_TRY(read_end_ids(tokenizer, config));
+    config.object = json_object_get(config.object, "text_config");
+    return read_end_ids(tokenizer, config);
 }

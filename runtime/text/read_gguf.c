@@ -4,80 +4,86 @@
 #include "base/arith.h"
 #include "formats/gguf.h"
 #include "formats/sniff.h"
+#include "text/pre_tokenizers.h"
 #include "text/tokenizer.h"
 
 #define KEY(name) "tokenizer.ggml." name
 
-#define CONTRACTION "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
-#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
-#define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
-#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
-#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+/* What "tokenizer.ggml.model" may be. */
+typedef enum model {
+    BYTE_LEVEL,    /* merge rules, on bytes */
+    SENTENCEPIECE, /* scores, on characters, with U+2581 for a space */
+    GEMMA4,        /* merge rules, on the same characters */
+} model;
 
-/* The patterns of OpenAI's cl100k and o200k, which later models vary. */
-#define LIKE_CL100K(digits) \
-    CONTRACTION "|" LEAD "\\p{L}+|" digits "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|" SPACES
-#define LIKE_O200K(ending, digits)                                                 \
-    LEAD UPPER "*" LOWER "+" ending "|" LEAD UPPER "+" LOWER "*" ending "|" digits \
-               "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|" SPACES
-
-/* GGUF stores only a name for the pre-tokenizer; the rest is as in the original models. */
-static const struct pre_tokenizer {
-    const char *names[6], *patterns[5];
-    bool whole_words, adds_bos, composes;
-} pre_tokenizers[] = {
-    {{"gpt-2", "phi-2"}, .patterns = {TD_PATTERN_GPT2}},
-    {{"olmo", "mpt"}, .patterns = {TD_PATTERN_GPT2}, .composes = true},
-    {{"smollm", "starcoder", "refact"}, .patterns = {TD_PATTERN_DIGIT, TD_PATTERN_GPT2}},
-    {{"llama-bpe", "llama3", "llama-v3"},
-     .patterns = {LIKE_CL100K("\\p{N}{1,3}")},
-     .whole_words = true,
-     .adds_bos = true},
-    {{"dbrx", "smaug-bpe"}, .patterns = {LIKE_CL100K("\\p{N}{1,3}")}},
-    {{"qwen2", "deepseek-r1-qwen"}, .patterns = {LIKE_CL100K("\\p{N}")}, .composes = true},
-    {{"gpt-4o"}, .patterns = {LIKE_O200K(CONTRACTION "?", "\\p{N}{1,3}")}},
-    {{"tekken"}, .patterns = {LIKE_O200K("", "\\p{N}")}, .whole_words = true, .adds_bos = true},
-    {{"deepseek-coder"},
-     .patterns = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+",
-                  "[\\x{4e00}-\\x{9fa5}\\x{800}-\\x{4e00}\\x{ac00}-\\x{d7ff}]+", TD_PATTERN_DIGIT}},
-};
-
-static bool is_among(const char *name, const char *const *names, size_t count)
+static model read_model(td_settings *s)
 {
-    for (size_t i = 0; i < count && names[i]; i++) {
-        if (strcmp(name, names[i]) == 0)
-            return true;
-    }
-    return false;
+    const char *name = td_settings_text(s, KEY("model"), NULL);
+    if (strcmp(name, "gpt2") == 0)
+        return BYTE_LEVEL;
+    if (strcmp(name, "gemma4") == 0)
+        return GEMMA4;
+    if (strcmp(name, "llama") != 0)
+        td_settings_fail(
+            s, TANDEM_E_UNSUPPORTED,
+            "the tokenizer \"%s\" is not supported; use a model with a SentencePiece or BPE one",
+            name);
+    return SENTENCEPIECE;
 }
 
-static const struct pre_tokenizer *find_pre_tokenizer(td_settings *s)
+static const td_pre_tokenizer *find_pre_tokenizer(td_settings *s)
 {
     const char *name = td_settings_text(s, KEY("pre"), "default");
-    for (size_t i = 0; i < TD_COUNT(pre_tokenizers); i++) {
-        if (is_among(name, pre_tokenizers[i].names, TD_COUNT(pre_tokenizers[i].names)))
-            return &pre_tokenizers[i];
-    }
+    const td_pre_tokenizer *pre = td_pre_tokenizer_find(name);
     if (strcmp(name, "default") == 0)
         td_settings_fail(s, TANDEM_E_UNSUPPORTED,
                          "\"%s\" is missing or \"default\", so the file does not say how text is "
                          "split; use a newer GGUF, or the model's Hugging Face folder",
                          KEY("pre"));
-    td_settings_fail(
-        s, TANDEM_E_UNSUPPORTED,
-        "the pre-tokenizer \"%s\" is not supported; use the model's Hugging Face folder", name);
-    return NULL;
+    if (!pre)
+        td_settings_fail(
+            s, TANDEM_E_UNSUPPORTED,
+            "the pre-tokenizer \"%s\" is not supported; use the model's Hugging Face folder", name);
+    return pre;
 }
 
-static tandem_status set_up_byte_level(td_tokenizer *tokenizer, const struct pre_tokenizer *pre,
-                                       tandem_error *err)
+static tandem_status set_up_byte_level(td_tokenizer *tokenizer, const td_pre_tokenizer *pre,
+                                       td_settings *s)
 {
     tokenizer->merging.whole_words = pre->whole_words;
     for (size_t i = 0; i < TD_COUNT(pre->patterns) && pre->patterns[i]; i++)
         TD_TRY(td_splitter_add_pattern(&tokenizer->splitter, pre->patterns[i], TD_SPLIT_ISOLATED,
-                                       err));
+                                       s->err));
+    if (!td_settings_flag(s, KEY("normalizer.nfc"), pre->composes))
+        return TANDEM_OK;
     td_edit compose = {.kind = TD_EDIT_CONVERT, .form = TD_FORM_NFC};
-    return pre->composes ? td_normaliser_add(&tokenizer->normaliser, compose, err) : TANDEM_OK;
+    return td_normaliser_add(&tokenizer->normaliser, compose, s->err);
+}
+
+/* Its converter marks these as plain added tokens, to have them printed. A message's text could
+ * then forge a tool's result, so they become the control tokens that the original model has. */
+static void restore_gemma4_controls(td_vocab *vocab)
+{
+    static const char *const spellings[] = {"<|channel>",   "<channel|>",       "<|tool_call>",
+                                            "<tool_call|>", "<|tool_response>", "<tool_response|>",
+                                            "<|\"|>"};
+    for (size_t i = 0; i < TD_COUNT(spellings); i++) {
+        int32_t id = td_vocab_find_special(vocab, spellings[i]);
+        if (id != TD_NO_TOKEN)
+            vocab->tokens[id].kind = TD_TOKEN_CONTROL;
+    }
+}
+
+static tandem_status set_up_gemma4(td_tokenizer *tokenizer, td_settings *s)
+{
+    tokenizer->merging = (td_merge_options){.unknown = tokenizer->unknown, .fuse_unknown = true};
+    tokenizer->first = tokenizer->bos; /* which its first GGUFs wrongly leave out */
+    restore_gemma4_controls(&tokenizer->vocab);
+    const char *key = KEY("metaspace.prepend_scheme");
+    if (strcmp(td_settings_text(s, key, "never"), "never") != 0)
+        td_settings_fail(s, TANDEM_E_UNSUPPORTED,
+                         "\"%s\" is not supported; use the model's Hugging Face folder", key);
+    return td_splitter_add(&tokenizer->splitter, (td_split_step){.marks_spaces = true}, s->err);
 }
 
 /* GGUF has no place for it, but most of Phi-3's added tokens absorb the white space after them. */
@@ -141,9 +147,10 @@ static tandem_status read_rules(td_vocab *vocab, td_gguf_array *merges, size_t c
     return s->status;
 }
 
-static tandem_status read_vocab(td_vocab *vocab, bool byte_level, const td_checkpoint *checkpoint,
+static tandem_status read_vocab(td_vocab *vocab, model form, const td_checkpoint *checkpoint,
                                 td_settings *s)
 {
+    bool byte_level = form == BYTE_LEVEL, by_score = form == SENTENCEPIECE;
     td_gguf_array tokens = td_gguf_find_array(checkpoint, s, KEY("tokens"), TD_GGUF_STRING);
     td_gguf_array types = td_gguf_find_array(checkpoint, s, KEY("token_type"), TD_GGUF_I32);
     td_gguf_array scores = td_gguf_find_array(checkpoint, s, KEY("scores"), TD_GGUF_F32);
@@ -154,14 +161,14 @@ static tandem_status read_vocab(td_vocab *vocab, bool byte_level, const td_check
     if (types.count && types.count != tokens.count)
         td_settings_fail(s, TANDEM_E_FORMAT,
                          "\"" KEY("token_type") "\" must have an entry for each token");
-    if ((scores.count || !byte_level) && scores.count != tokens.count)
+    if ((scores.count || by_score) && scores.count != tokens.count)
         td_settings_fail(s, TANDEM_E_FORMAT,
                          "\"" KEY("scores") "\" must have an entry for each token");
-    if (byte_level && !td_settings_has(s, KEY("merges")))
+    if (!by_score && !td_settings_has(s, KEY("merges")))
         td_settings_fail(s, TANDEM_E_FORMAT, "\"" KEY("merges") "\" is missing");
     TD_TRY(s->status);
 
-    size_t length, rules = byte_level ? merges.count : 0;
+    size_t length, rules = by_score ? 0 : merges.count;
     bool stored = td_vocab_init(vocab, byte_level, (uint32_t)tokens.count, rules);
     for (uint32_t id = 0; stored && id < tokens.count; id++) {
         const char *spelling = td_gguf_next_string(&tokens, &length);
@@ -197,9 +204,10 @@ static bool read_ends(td_tokenizer *tokenizer, td_settings *s)
            td_tokenizer_add_end(tokenizer, read_id(tokenizer, s, KEY("eom_token_id"), TD_NO_TOKEN));
 }
 
-static void read_named_tokens(td_tokenizer *tokenizer, td_settings *s, bool adds_bos)
+/* `has_defaults` gives the ids that SentencePiece does to those that are not named. */
+static void read_named_tokens(td_tokenizer *tokenizer, td_settings *s, bool has_defaults,
+                              bool adds_bos)
 {
-    bool has_defaults = !tokenizer->vocab.byte_level; /* SentencePiece's */
     tokenizer->unknown =
         read_id(tokenizer, s, KEY("unknown_token_id"), has_defaults ? 0 : TD_NO_TOKEN);
     tokenizer->bos = read_id(tokenizer, s, KEY("bos_token_id"), has_defaults ? 1 : TD_NO_TOKEN);
@@ -215,17 +223,15 @@ tandem_status td_tokenizer_read_gguf(td_tokenizer *tokenizer, const td_checkpoin
                                      tandem_error *err)
 {
     td_settings s = td_checkpoint_settings(checkpoint, err);
-    const char *model = td_settings_text(&s, KEY("model"), NULL);
-    const struct pre_tokenizer *pre = NULL;
-    if (strcmp(model, "gpt2") == 0)
-        pre = find_pre_tokenizer(&s);
-    else if (strcmp(model, "llama") != 0)
-        td_settings_fail(
-            &s, TANDEM_E_UNSUPPORTED,
-            "the tokenizer \"%s\" is not supported; use a model with a SentencePiece or BPE one",
-            model);
-    TD_TRY(read_vocab(&tokenizer->vocab, pre != NULL, checkpoint, &s));
-    read_named_tokens(tokenizer, &s, !pre || pre->adds_bos);
-    TD_TRY(pre ? set_up_byte_level(tokenizer, pre, err) : set_up_sentencepiece(tokenizer, &s));
+    model form = read_model(&s);
+    const td_pre_tokenizer *pre = form == BYTE_LEVEL ? find_pre_tokenizer(&s) : NULL;
+    TD_TRY(read_vocab(&tokenizer->vocab, form, checkpoint, &s));
+    read_named_tokens(tokenizer, &s, form == SENTENCEPIECE, !pre || pre->adds_bos);
+    if (pre)
+        TD_TRY(set_up_byte_level(tokenizer, pre, &s));
+    else if (form == GEMMA4)
+        TD_TRY(set_up_gemma4(tokenizer, &s));
+    else
+        TD_TRY(set_up_sentencepiece(tokenizer, &s));
     return read_ends(tokenizer, &s) ? s.status : td_fail_no_memory(err);
 }

@@ -6,7 +6,8 @@ from typing import Any
 
 import pytest
 from harness import data
-from text_probe import assert_ids, assert_published_ids, assert_same_ids
+from llama_source import llama_source
+from text_probe import assert_ids, assert_published_ids, assert_same_ids, encode
 from tokenizers import Tokenizer
 from vocabularies import long_words, random_texts, random_unicode, write_gguf
 
@@ -32,7 +33,28 @@ def test_byte_level(tmp_path: Path, name: str, texts: list[str]) -> None:
     for model in models:
         assert_ids(model, texts, want)
         if name != "tekken":
-            assert_published_ids(model, name)
+            assert_published_ids(model, data(f"vocab/ggml-vocab-{name}.gguf"))
+
+
+PUBLISHED = (
+    "command-r deepseek-coder deepseek-llm falcon gemma-4 gpt-2 llama-bpe llama-spm mpt phi-3 "
+    "qwen2 qwen35 refact starcoder"
+)
+
+
+@pytest.mark.parametrize("name", PUBLISHED.split())
+def test_published_ids(name: str) -> None:
+    path = llama_source() / "models" / f"ggml-vocab-{name}.gguf"
+    assert_published_ids(path, path)
+
+
+def test_smollm3_takes_whole_words(tmp_path: Path) -> None:
+    """SmolLM3's GGUFs have Llama 3's vocabulary, where no merge makes some tokens."""
+    published = llama_source() / "models" / "ggml-vocab-llama-bpe.gguf"
+    path = tmp_path / "v.gguf"
+    path.write_bytes(published.read_bytes().replace(b"\0llama-bpe", b"\0smaug-bpe"))
+    assert encode(path, [""]) == [[]]
+    assert_published_ids(path, published)
 
 
 def assert_as_sentencepiece(path: Path, model: bytes, texts: list[str]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from gguf import TokenType
 from harness import data, refusal, tandem
 from text_probe import ask, assert_published_ids, assert_same_ids, encode
 from tokenizers import AddedToken, Regex, Tokenizer, normalizers, processors
@@ -70,7 +71,31 @@ def test_gguf(tmp_path: Path, kind: str) -> None:
 
 @pytest.mark.parametrize("name", ["llama-spm", "gpt-2", "starcoder", "deepseek-coder"])
 def test_published_ids(name: str) -> None:
-    assert_published_ids(data(f"vocab/ggml-vocab-{name}.gguf"), name)
+    path = data(f"vocab/ggml-vocab-{name}.gguf")
+    assert_published_ids(path, path)
+
+
+def test_a_gguf_may_say_that_it_composes(tmp_path: Path) -> None:
+    tokenizer = tokenizer_of("qwen35")
+    tokenizer.normalizer = normalizers.NFC()
+    keys = byte_level_keys(tokenizer, "qwen35") | {"normalizer.nfc": True}
+    assert_same_ids(write_gguf(tmp_path / "v.gguf", keys), tokenizer, TEXTS)
+
+
+def test_gemma4_gguf(tmp_path: Path) -> None:
+    """Its first files wrongly ask for no BOS, and all mark some control tokens as plain ones."""
+    tokenizer = tokenizer_of("gemma")
+    tokenizer.add_special_tokens(["<|tool_response>"])
+    keys = byte_level_keys(tokenizer, "") | {"model": "gemma4", "pre": None}
+    keys |= {"add_bos_token": False, "unknown_token_id": 0}
+    for index, token in enumerate(keys["tokens"]):
+        if token.startswith("<0x"):
+            keys["token_type"][index] = int(TokenType.BYTE)
+    keys["token_type"][-1] = int(TokenType.USER_DEFINED)
+    path = write_gguf(tmp_path / "v.gguf", keys)
+    assert_same_ids(path, tokenizer, [*TEXTS, "a<|tool_response>"])
+    tokenizer.encode_special_tokens = True
+    assert encode(path, ["<|tool_response>"], True) == [tokenizer.encode("<|tool_response>").ids]
 
 
 @pytest.mark.parametrize(
@@ -210,11 +235,11 @@ def test_what_ends_a_text(tmp_path: Path) -> None:
     folder = write_folder(
         tmp_path / "folder",
         spec_of(tokenizer),
-        config={"eos_token_id": 7},
+        config={"eos_token_id": 7, "text_config": {"eos_token_id": 6}},
         generation_config={"eos_token_id": [8, 9]},
         tokenizer_config={"eos_token": {"content": "</s>"}},
     )
-    assert ask(folder, [question]) == [[2, 7, 8, 9, *usual]]
+    assert ask(folder, [question]) == [[2, 6, 7, 8, 9, *usual]]
     keys = byte_level_keys(tokenizer, "llama-bpe") | {"eos_token_id": 7, "eot_token_id": 8}
     assert ask(write_gguf(tmp_path / "v.gguf", keys), [question]) == [[7, 8, *usual]]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness import BUILD, data, jsonl
+from harness import BUILD, jsonl
 
 
 def ask(model: Path, questions: Iterable[dict[str, Any]]) -> list[Any]:
@@ -30,8 +30,8 @@ def assert_same_ids(model: Path, tokenizer: Any, texts: Sequence[str]) -> None:
     assert_ids(model, texts, (encoding.ids for encoding in tokenizer.encode_batch_fast(texts)))
 
 
-def assert_published_ids(model: Path, name: str) -> None:
-    path = data(f"vocab/ggml-vocab-{name}.gguf")
+def assert_published_ids(model: Path, path: Path) -> None:
+    """`path` is one of llama.cpp's test vocabularies, which has texts and their ids beside it."""
     texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
     lines = path.with_suffix(".gguf.out").read_text().splitlines()
     first, *got = encode(model, ["", *texts[: len(lines)]], is_plain=True)

@@ -16,6 +16,10 @@ LLAMA3 = (
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN2 = LLAMA3.replace("{1,3}", "")
+QWEN35 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|"
+    r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 O200K = (
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
@@ -101,6 +105,8 @@ BYTE_LEVEL: dict[str, Callable[[], Any]] = {
     "llama-bpe": lambda: trained(None, byte_level(LLAMA3), ignore_merges=True),
     "dbrx": lambda: trained(None, byte_level(LLAMA3)),
     "qwen2": lambda: trained(normalizers.NFC(), byte_level(QWEN2)),
+    "qwen35": lambda: trained(None, byte_level(QWEN35)),
+    "glm4": lambda: trained(None, byte_level(LLAMA3), ignore_merges=True),
     "gpt-4o": lambda: trained(None, byte_level(O200K)),
     "tekken": lambda: trained(None, byte_level(TEKKEN), ignore_merges=True),
 }

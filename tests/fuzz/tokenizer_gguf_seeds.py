@@ -13,8 +13,9 @@ KEYS = {
     "add_eos_token": True,
 }
 folder = Path(sys.argv[1])
-for name in [*BYTE_LEVEL, "deepseek-coder"]:
+for name in [*BYTE_LEVEL, "deepseek-coder", "deepseek-llm", "falcon"]:
     write_gguf(folder / name, KEYS | {"model": "gpt2", "pre": name, "merges": ["a b", "Ġ a"]})
+write_gguf(folder / "gemma4", KEYS | {"model": "gemma4", "merges": ["a b", "▁ ab"]})
 for family in ("llama", "phi3"):
     scores = [-float(index) for index in range(12)]
     write_gguf(
