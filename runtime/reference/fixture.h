@@ -89,6 +89,12 @@ td_span td_fixture_vector(td_fixture *fixture, const char *name, td_memory kind,
 void *td_fixture_image(td_fixture *fixture, td_span span);
 const void *td_fixture_result(td_fixture *fixture, td_span span);
 
+/* In the image. */
+static inline float *td_fixture_row(td_fixture *fixture, td_rows rows, size_t row)
+{
+    return (float *)td_fixture_image(fixture, rows.span) + row * rows.stride;
+}
+
 /* Appends words to the step table, and says where. */
 uint32_t td_fixture_words(td_fixture *fixture, const void *words, size_t count);
 

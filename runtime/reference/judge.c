@@ -54,7 +54,12 @@ _Noreturn void td_judge_fail(const td_judge *judge, const char *format, ...)
 
 const float *td_judge_input(const td_judge *judge, td_rows rows, size_t row)
 {
-    return (const float *)td_fixture_image(judge->fixture, rows.span) + row * rows.stride;
+    return td_fixture_row(judge->fixture, rows, row);
+}
+
+const float *td_judge_vector(const td_judge *judge, td_span span)
+{
+    return span.buffer ? td_fixture_image(judge->fixture, span) : NULL;
 }
 
 static bool is_same_span(td_span a, td_span b)
@@ -99,11 +104,20 @@ void td_expect_anything(const td_written *out, size_t row, size_t col)
 void td_judge_result(td_fixture *fixture, const td_op *ops, size_t count)
 {
     static td_judge_fn *const by_kind[TD_OP_KINDS] = {
-        [TD_OP_EMBED] = td_judge_embed,         [TD_OP_NORM] = td_judge_norm,
-        [TD_OP_MATMUL] = td_judge_matmul,       [TD_OP_ROPE_KV] = td_judge_rope_kv,
-        [TD_OP_ATTENTION] = td_judge_attention, [TD_OP_MERGE] = td_judge_merge,
-        [TD_OP_ROUTE] = td_judge_route,         [TD_OP_COMBINE] = td_judge_combine,
-        [TD_OP_MOVE_ROWS] = td_judge_move,      [TD_OP_SAMPLE] = td_judge_sample,
+        [TD_OP_EMBED] = td_judge_embed,
+        [TD_OP_NORM] = td_judge_norm,
+        [TD_OP_MATMUL] = td_judge_matmul,
+        [TD_OP_ROPE_KV] = td_judge_rope_kv,
+        [TD_OP_ATTENTION] = td_judge_attention,
+        [TD_OP_MERGE] = td_judge_merge,
+        [TD_OP_ROUTE] = td_judge_route,
+        [TD_OP_COMBINE] = td_judge_combine,
+        [TD_OP_MOVE_ROWS] = td_judge_move,
+        [TD_OP_SAMPLE] = td_judge_sample,
+        [TD_OP_ELEMENTWISE] = td_judge_elementwise,
+        [TD_OP_SINK] = td_judge_sink,
+        [TD_OP_CONV] = td_judge_conv,
+        [TD_OP_DELTA_RULE] = td_judge_delta_rule,
     };
     for (const td_op *op = ops; op < ops + count; op++) {
         const uint32_t *table = td_fixture_image(fixture, op->table);

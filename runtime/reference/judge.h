@@ -6,6 +6,8 @@
 #ifndef TD_REFERENCE_JUDGE_H
 #define TD_REFERENCE_JUDGE_H
 
+#include <math.h>
+
 #include "reference/fixture.h"
 
 /* Uploads the image, runs the program of those ops, and judges the result. */
@@ -39,6 +41,7 @@ typedef struct td_written {
 } td_written;
 
 const float *td_judge_input(const td_judge *judge, td_rows rows, size_t row);
+const float *td_judge_vector(const td_judge *judge, td_span span); /* NULL if it is absent */
 td_written td_judge_output(const td_judge *judge, const char *name, td_rows rows);
 
 /* Where `want` is NaN or infinite, either of those is right, and no number is. */
@@ -61,9 +64,20 @@ double td_int8_variance(const float *values, size_t count);
 /* Sums of many independent roundings stay within this many deviations, but for 3 in 10^12. */
 #define TD_DEVIATIONS 7
 
+static inline double td_sigmoid_f64(double x)
+{
+    return 1 / (1 + exp(-x));
+}
+
+static inline double td_gelu_f64(double x)
+{
+    return 0.5 * x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+}
+
 typedef void td_judge_fn(const td_judge *judge);
 td_judge_fn td_judge_embed, td_judge_matmul;
 td_judge_fn td_judge_rope_kv, td_judge_attention, td_judge_merge;
 td_judge_fn td_judge_norm, td_judge_route, td_judge_combine, td_judge_move, td_judge_sample;
+td_judge_fn td_judge_elementwise, td_judge_sink, td_judge_conv, td_judge_delta_rule;
 
 #endif

@@ -25,20 +25,38 @@ static void hadamard(head *h, size_t dim)
     }
 }
 
+/* The `weights` are optional. */
+static head read_head(const td_rope_kv_op *rope, const float *in, bool is_normalised,
+                      const float *weights)
+{
+    head h = {0};
+    double squares = 0, dim = rope->heads.dim;
+    for (size_t d = 0; d < rope->heads.dim; d++)
+        squares += (double)in[d] * in[d];
+    for (size_t d = 0; d < rope->heads.dim; d++) {
+        h.values[d] = weights ? (double)in[d] * weights[d] : in[d];
+        if (is_normalised)
+            h.values[d] /= sqrt(squares / dim + rope->epsilon);
+        if (isfinite(h.values[d]))
+            h.tolerance = fmax(h.tolerance, TD_FEW_ROUNDINGS / 2 * fabs(h.values[d]));
+    }
+    return h;
+}
+
+static head value_of(const td_rope_kv_op *rope, const float *in)
+{
+    head h = read_head(rope, in, rope->normalises_values, NULL);
+    if (!rope->normalises_values)
+        h.tolerance = 0;
+    return h;
+}
+
 static head rotate(const td_rope_kv_op *rope, const float *in, const float *weights,
                    const float *angles)
 {
-    head h = {0};
-    double squares = 0, *x = h.values;
+    head h = read_head(rope, in, weights != NULL, weights);
+    double *x = h.values;
     size_t dim = rope->heads.dim, pairs = rope->rotated_dim / 2;
-    for (size_t d = 0; d < dim; d++)
-        squares += (double)in[d] * in[d];
-    for (size_t d = 0; d < dim; d++) {
-        x[d] = weights ? (double)in[d] * weights[d] / sqrt(squares / (double)dim + rope->epsilon)
-                       : in[d];
-        if (isfinite(x[d]))
-            h.tolerance = fmax(h.tolerance, TD_FEW_ROUNDINGS / 2 * fabs(x[d]));
-    }
     for (size_t i = 0; i < pairs; i++) {
         size_t a = rope->split_halves ? i : 2 * i, b = rope->split_halves ? i + pairs : 2 * i + 1;
         double first = x[a], second = x[b];
@@ -146,25 +164,28 @@ void td_judge_rope_kv(const td_judge *judge)
 {
     const td_rope_kv_op *rope = &judge->op->rope_kv;
     const size_t dim = rope->heads.dim;
-    const float *weights =
-        rope->norm_weights.buffer ? td_fixture_image(judge->fixture, rope->norm_weights) : NULL;
+    const float *weights = td_judge_vector(judge, rope->norm_weights);
     td_written out = td_judge_output(judge, "out", judge->op->out);
     for (size_t i = 0; i < judge->count; i++) {
         const uint32_t *record = judge->records + i * TD_KV_WORDS;
         const float *q = td_judge_input(judge, judge->op->in, record[TD_KV_ROW]);
-        const float *k = q + rope->heads.count * dim, *v = k + rope->heads.kv_count * dim;
-        float angles[TD_MAX_HEAD_DIM];
-        memcpy(angles, judge->table + record[TD_KV_ANGLES_AT], sizeof(float) * rope->rotated_dim);
+        float angles[TD_MAX_HEAD_DIM + 1];
+        memcpy(angles, judge->table + record[TD_KV_ANGLES_AT],
+               sizeof(float) * (rope->rotated_dim + rope->scales_queries));
+        double scale = rope->scales_queries ? angles[rope->rotated_dim] : 1;
         for (size_t h = 0; h < rope->heads.count; h++) {
             head query = rotate(rope, q + h * dim, weights, angles);
             for (size_t d = 0; d < dim; d++)
-                td_expect(&out, record[TD_KV_ROW], h * dim + d, query.values[d], query.tolerance);
+                td_expect(&out, record[TD_KV_ROW], h * dim + d, scale * query.values[d],
+                          fabs(scale) * query.tolerance);
         }
-        for (size_t h = 0; record[TD_KV_APPEND] != TD_NONE && h < rope->heads.kv_count; h++) {
-            head key = rotate(rope, k + h * dim, weights ? weights + dim : NULL, angles),
-                 value = {0};
-            for (size_t d = 0; d < dim; d++)
-                value.values[d] = v[h * dim + d];
+        if (rope->source == TD_KV_BORROWED || record[TD_KV_APPEND] == TD_NONE)
+            continue;
+        const float *k = q + rope->heads.count * dim;
+        const float *v = rope->source == TD_KV_FROM_KEYS ? k : k + rope->heads.kv_count * dim;
+        for (size_t h = 0; h < rope->heads.kv_count; h++) {
+            head key = rotate(rope, k + h * dim, weights ? weights + dim : NULL, angles);
+            head value = value_of(rope, v + h * dim);
             expect_token(judge, td_kv_place_at(&rope->pages, rope->heads, record[TD_KV_APPEND], h),
                          &key, &value);
         }

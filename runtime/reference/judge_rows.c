@@ -1,4 +1,4 @@
-/* The references of NORM, ROUTE, COMBINE, MOVE_ROWS and SAMPLE. */
+/* The references of NORM, COMBINE, MOVE_ROWS and SAMPLE. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -23,27 +23,18 @@ void td_judge_norm(const td_judge *judge)
                 td_expect(&in, row, i, (double)x[i] + delta[i],
                           0x1p-22 * (fabsf(x[i]) + fabsf(delta[i])));
         }
-        double squares = 0;
-        for (size_t i = 0; i < norm->width; i++)
-            squares += (double)x[i] * x[i];
-        double scale = 1 / sqrt(squares / norm->width + norm->epsilon);
-        for (size_t i = 0; i < norm->width; i++) {
-            double want = x[i] * scale * weight[i];
-            td_expect(&out, row, i, want, TD_FEW_ROUNDINGS * fmax(fabs(want), 0.1));
+        for (size_t head = 0; head < TD_MAX(norm->heads, 1); head++, x += norm->width) {
+            double squares = 0;
+            for (size_t i = 0; i < norm->width; i++)
+                squares += (double)x[i] * x[i];
+            double scale = 1 / sqrt(squares / norm->width + norm->epsilon);
+            for (size_t i = 0; i < norm->width; i++) {
+                double want = x[i] * scale * weight[i];
+                td_expect(&out, row, head * norm->width + i, want,
+                          TD_FEW_ROUNDINGS * fmax(fabs(want), 0.1));
+            }
         }
     }
-}
-
-/* The likeliest expert that comes after `previous` in the order of picking. */
-static uint32_t next_pick(const float *logits, uint32_t experts, uint32_t previous)
-{
-    uint32_t best = TD_NONE;
-    for (uint32_t e = 0; e < experts; e++) {
-        bool is_later = previous == TD_NONE || logits[e] < logits[previous] ||
-                        (logits[e] == logits[previous] && e > previous);
-        best = is_later && (best == TD_NONE || logits[e] > logits[best]) ? e : best;
-    }
-    return best;
 }
 
 static void expect_word(const td_judge *judge, const char *name, td_span span, size_t at,
@@ -53,26 +44,6 @@ static void expect_word(const td_judge *judge, const char *name, td_span span, s
     if (got != want)
         td_judge_fail(judge, "%s, word %zu is %" PRIu32 ", not %" PRIu32, name, at, got, want);
     ((uint32_t *)td_fixture_image(judge->fixture, span))[at] = want;
-}
-
-void td_judge_route(const td_judge *judge)
-{
-    const td_route_op *route = &judge->op->route;
-    td_written weights = td_judge_output(judge, "weights", (td_rows){route->weights, route->picks});
-    for (size_t row = 0; row < judge->count; row++) {
-        const float *logits = td_judge_input(judge, judge->op->in, row);
-        const uint32_t *picks =
-            (const uint32_t *)td_fixture_image(judge->fixture, route->expert_map) +
-            row * route->picks;
-        for (size_t p = 0; p < route->picks; p++)
-            expect_word(judge, "the expert map", route->expert_map, row * route->picks + p,
-                        next_pick(logits, route->experts, p ? picks[p - 1] : TD_NONE));
-        double top = logits[picks[0]], total = 0;
-        for (size_t e = 0; e < (route->renormalise ? route->picks : route->experts); e++)
-            total += exp(logits[route->renormalise ? picks[e] : e] - top);
-        for (size_t p = 0; p < route->picks; p++)
-            td_expect(&weights, row, p, exp(logits[picks[p]] - top) / total, TD_FEW_ROUNDINGS);
-    }
 }
 
 void td_judge_combine(const td_judge *judge)

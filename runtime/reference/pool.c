@@ -20,16 +20,21 @@ static size_t head_bytes(td_heads heads)
     return (2 * words_per_token(heads) + scales) * 16 * 4;
 }
 
-td_pages td_fixture_pages(td_fixture *fixture, td_heads heads, uint32_t count, uint32_t banks)
+td_pages td_fixture_pool(td_fixture *fixture, const char *name, uint64_t bytes_each, uint32_t count,
+                         uint32_t banks)
 {
     td_pages pages = {.pages_per_bank = TD_DIV_UP(count, banks)};
     for (size_t bank = 0; count; bank++) {
         uint32_t in_bank = TD_MIN(count, pages.pages_per_bank);
-        pages.banks[bank] = td_fixture_span(fixture, "pages", TD_MEMORY_DEVICE,
-                                            head_bytes(heads) * heads.kv_count * in_bank);
+        pages.banks[bank] = td_fixture_span(fixture, name, TD_MEMORY_DEVICE, bytes_each * in_bank);
         count -= in_bank;
     }
     return pages;
+}
+
+td_pages td_fixture_pages(td_fixture *fixture, td_heads heads, uint32_t count, uint32_t banks)
+{
+    return td_fixture_pool(fixture, "pages", head_bytes(heads) * heads.kv_count, count, banks);
 }
 
 td_kv_place td_kv_place_at(const td_pages *pages, td_heads heads, size_t place, size_t head)

@@ -17,7 +17,9 @@ typedef struct td_kv_place {
     size_t token;
 } td_kv_place;
 
-/* `count` pages of poison, dealt evenly to that many banks. */
+/* `count` pages or states of poison, dealt evenly to that many banks. */
+td_pages td_fixture_pool(td_fixture *fixture, const char *name, uint64_t bytes_each, uint32_t count,
+                         uint32_t banks);
 td_pages td_fixture_pages(td_fixture *fixture, td_heads heads, uint32_t count, uint32_t banks);
 
 /* `place` is page * 16 + token. */

@@ -65,6 +65,59 @@ typedef struct td_attention_scene {
 
 td_scene_fn td_play_attention;
 
+typedef struct td_elementwise_scene {
+    td_formula formula;
+    uint32_t count;
+    bool is_in_place; /* there is no `in` */
+    bool has_other, has_factor, is_mapped;
+} td_elementwise_scene;
+
+td_scene_fn td_play_elementwise;
+
+/* Where a request's recurrent state comes from. */
+typedef enum td_start {
+    TD_START_IN_PLACE,
+    TD_START_EMPTY,
+    TD_START_SNAPSHOT, /* which all such requests share */
+} td_start;
+
+typedef struct td_state_run {
+    uint32_t rows;
+    td_start start;
+} td_state_run;
+
+typedef enum td_values {
+    TD_VALUES_PLAIN,
+    TD_VALUES_EXTREME, /* beyond f16; for the delta rule, also tiny, zero, and saturating its gates
+                        */
+    TD_VALUES_ALIKE,   /* all the delta rule's queries and keys point nearly one way */
+    TD_VALUES_SPOILT,  /* every other request has a NaN in its middle row */
+} td_values;
+
+/* The requests of a step of CONV or DELTA_RULE. */
+typedef struct td_recurrent_scene {
+    td_state_run runs[TD_SCENE_REQUESTS]; /* up to the first without rows */
+    uint32_t copies;                      /* of them all, if more than one */
+    uint32_t max_rows;                    /* if more than they have */
+    uint32_t banks;
+    td_values values;
+    bool is_tight; /* the op's bounds on rows and records leave none to spare */
+    bool replays;
+} td_recurrent_scene;
+
+typedef struct td_conv_scene {
+    uint32_t channels, taps;
+    bool has_silu;
+    td_recurrent_scene batch;
+} td_conv_scene;
+
+typedef struct td_delta_scene {
+    td_delta_heads heads;
+    td_recurrent_scene batch;
+} td_delta_scene;
+
+td_scene_fn td_play_conv, td_play_delta_rule;
+
 /* From a token to the next, through one layer: every op but MERGE, in one program. */
 typedef struct td_layer_scene {
     td_heads heads;
@@ -81,7 +134,7 @@ typedef struct td_layer_scene {
 
 td_scene_fn td_play_layer;
 
-/* The pool and the step table's records for requests, shared by the last two scenes. */
+/* The pool and the step table's records for requests, shared by the scenes that attend. */
 typedef struct td_kv_plan {
     const td_attention_scene *scene;
     uint32_t rotated_dim; /* if set, each row also appends its last token, left as poison */

@@ -34,6 +34,7 @@ static const named_attention attentions[] = {
     {"a head of 96",            {{3, 1, 96},      2, {{0, 140, 1}, {0, 7, 1}}}},
     {"a head of two bands",     {{2, 1, 300},     1, {{0, 140, 1}}}},
     {"the largest head",        {{4, 1, 512},     2, {{0, 270, 1}, {0, 3, 1}}, .banks = 2}},
+    {"a prompt at 512",         {{8, 1, 512},    32, {{0, 9, 1}, {0, 24, 17}}, .is_in_order = true}},
     {"a group of 16",           {{16, 1, 64},     8, {{0, 70, 1}, {0, 21, 5}}}},
     {"uneven rows",             {{10, 5, 32},     6, {{0, 600, 1}, {0, 20, 1}, {0, 530, 1},
                                                       {0, 1, 1}, {0, 257, 1}, {0, 90, 1}}}},
@@ -120,7 +121,8 @@ typedef struct rope_scene {
     uint32_t rotated_dim;
     float magnitude;
     bool split_halves, has_norm, is_mapped;
-    bool has_extremes;
+    bool has_extremes, normalises_values, scales_queries;
+    td_kv_source source;
 } rope_scene;
 
 /* In the key of one row, and the value of another. */
@@ -142,19 +144,21 @@ static void play_rope_kv(td_fixture *fixture, const void *argument)
     const rope_scene *s = argument;
     uint32_t records[4][TD_KV_WORDS] = {{0}}, queries = s->heads.count * s->heads.dim;
     for (size_t i = 0; i < 4; i++) {
-        float angles[TD_MAX_HEAD_DIM];
-        for (size_t d = 0; d < s->rotated_dim; d++)
+        float angles[TD_MAX_HEAD_DIM + 1];
+        size_t floats = s->rotated_dim + s->scales_queries;
+        for (size_t d = 0; d < floats; d++)
             angles[d] = td_fixture_uniform(fixture, 1);
         records[i][TD_KV_ROW] = rows[i];
-        records[i][TD_KV_ANGLES_AT] = td_fixture_words(fixture, angles, s->rotated_dim);
+        records[i][TD_KV_ANGLES_AT] = td_fixture_words(fixture, angles, floats);
         records[i][TD_KV_APPEND] = places[i];
     }
     td_fixture_list(fixture, 1, records[0], 4, TD_KV_WORDS);
 
     td_op op = {TD_OP_ROPE_KV, .max_rows = 8,
                 .rope_kv = {s->heads, td_fixture_pages(fixture, s->heads, 7, 4), s->rotated_dim,
-                            s->split_halves, .epsilon = 0.01F}};
-    uint32_t width = queries + 2 * s->heads.kv_count * s->heads.dim;
+                            s->split_halves, .epsilon = 0.01F, s->source, s->normalises_values,
+                            s->scales_queries}};
+    uint32_t width = td_qkv_floats(s->heads, s->source);
     op.in = td_fixture_rows(fixture, "in", TD_MEMORY_DEVICE, 5, width);
     op.out = td_fixture_rows(fixture, "out", s->is_mapped ? TD_MEMORY_READBACK : TD_MEMORY_DEVICE,
                              5, queries);
@@ -164,7 +168,8 @@ static void play_rope_kv(td_fixture *fixture, const void *argument)
     td_fixture_fill_place(fixture, &op.rope_kv.pages, s->heads, 16 * 3 + 14, false);
     if (s->has_norm)
         op.rope_kv.norm_weights =
-            td_fixture_vector(fixture, "norms", TD_MEMORY_WEIGHTS, 2 * s->heads.dim, 2);
+            td_fixture_vector(fixture, "norms", TD_MEMORY_WEIGHTS,
+                              (s->source == TD_KV_BORROWED ? 1 : 2) * s->heads.dim, 2);
     td_judge_ops(fixture, &op, 1);
 }
 
@@ -213,6 +218,31 @@ void conform_list_attention(conform_suite *suite)
         {"extremes", {7, 7, 64}, 0, 2, .has_extremes = true},
         {"zeros", {2, 1, 64}, 64, 0, .has_norm = true},
         {"mapped", {4, 2, 64}, 64, 2, .is_mapped = true},
+        {"a quarter of 256", {4, 1, 256}, 64, 2, .split_halves = true, .has_norm = true},
+        {"normalised values", {2, 2, 256}, 256, 90000, .has_norm = true, .normalises_values = true},
+        {"values from keys",
+         {2, 1, 512},
+         512,
+         2,
+         .split_halves = true,
+         .has_norm = true,
+         .normalises_values = true,
+         .source = TD_KV_FROM_KEYS},
+        {"plain values from keys", {3, 3, 10}, 6, 2, .source = TD_KV_FROM_KEYS},
+        {"borrowed pages",
+         {4, 2, 64},
+         64,
+         2,
+         .has_norm = true,
+         .normalises_values = true,
+         .source = TD_KV_BORROWED},
+        {"scaled queries", {4, 2, 128}, 128, 2, .scales_queries = true},
+        {"scaled queries partly rotated",
+         {2, 1, 20},
+         8,
+         2,
+         .has_norm = true,
+         .scales_queries = true},
     };
     static const merge_scene merges[] = {
         {"odd heads", {4, 1, 130}}, {"small heads", {9, 3, 2}}, {"mapped", {8, 2, 64}, true}};

@@ -1,4 +1,4 @@
-/* NORM, ROUTE, COMBINE, MOVE_ROWS and SAMPLE. Each has one row more than is listed, of poison. */
+/* NORM, COMBINE, MOVE_ROWS and SAMPLE. Each has one row more than is listed, of poison. */
 #include <math.h>
 
 #include "diagnostics/conform/suite.h"
@@ -9,9 +9,9 @@ typedef struct rows_scene {
     td_op_kind kind;
     const char *name;
     uint32_t count, width;
-    uint32_t picks; /* of experts; SAMPLE's top_k */
-    float size;     /* NORM's first value; ROUTE's logits; SAMPLE's temperature */
-    bool option;    /* NORM has a delta; ROUTE renormalises; MOVE_ROWS has records */
+    uint32_t picks; /* of experts; SAMPLE's top_k; NORM's heads, among which the width is shared */
+    float size;     /* NORM's first value; COMBINE's inputs; SAMPLE's temperature */
+    bool option;    /* NORM has a delta; MOVE_ROWS has records */
     td_memory from, to;
     float top_p, min_p;
 } rows_scene;
@@ -22,15 +22,10 @@ static td_op make_op(td_fixture *fixture, const rows_scene *s, uint32_t inputs_e
     td_op op = {s->kind, .max_rows = s->count + 1};
     op.in = td_fixture_rows(fixture, "in", s->from, op.max_rows * inputs_each, s->width);
     td_fixture_fill(fixture, op.in, s->count * inputs_each, s->width, magnitude);
-    if (s->kind != TD_OP_ROUTE && s->kind != TD_OP_SAMPLE)
+    if (s->kind != TD_OP_SAMPLE)
         op.out = td_fixture_rows(fixture, "out", s->to, op.max_rows, s->width);
     td_fixture_list(fixture, 1, NULL, s->count, 0);
     return op;
-}
-
-static float *row_of(td_fixture *fixture, td_rows rows, size_t row)
-{
-    return (float *)td_fixture_image(fixture, rows.span) + row * rows.stride;
 }
 
 /* The last row is all zeros. A second step adds to what the first left. */
@@ -39,31 +34,15 @@ static void play_norm(td_fixture *fixture, const void *argument)
     const rows_scene *s = argument;
     td_op op = make_op(fixture, s, 1, 2);
     op.norm =
-        (td_norm_op){.weight = td_fixture_vector(fixture, "weight", TD_MEMORY_WEIGHTS, s->width, 2),
-                     .width = s->width,
-                     .epsilon = 0.01F};
-    memset(row_of(fixture, op.in, s->count - 1), 0, sizeof(float) * s->width);
-    *row_of(fixture, op.in, 0) = s->size;
+        (td_norm_op){.width = s->width / TD_MAX(s->picks, 1), .epsilon = 0.01F, .heads = s->picks};
+    op.norm.weight = td_fixture_vector(fixture, "weight", TD_MEMORY_WEIGHTS, op.norm.width, 2);
+    memset(td_fixture_row(fixture, op.in, s->count - 1), 0, sizeof(float) * s->width);
+    *td_fixture_row(fixture, op.in, 0) = s->size;
     if (s->option) {
         op.norm.delta = td_fixture_rows(fixture, "delta", TD_MEMORY_DEVICE, op.max_rows, s->width);
         td_fixture_fill(fixture, op.norm.delta, s->count, s->width, 1);
     }
     td_judge_step(fixture, td_judge_ops(fixture, &op, 1), &op, 1);
-}
-
-/* The first row's best are ties, spread over the row. */
-static void play_route(td_fixture *fixture, const void *argument)
-{
-    const rows_scene *s = argument;
-    td_op op = make_op(fixture, s, 1, s->size);
-    uint64_t bytes = sizeof(uint32_t) * op.max_rows * s->picks;
-    op.route = (td_route_op){s->width, s->picks, s->option,
-                             td_fixture_span(fixture, "the expert map", s->to, bytes)};
-    op.route.weights = td_fixture_span(fixture, "weights", s->to, bytes);
-    for (size_t i = 0; i < s->picks + 1; i++)
-        row_of(fixture, op.in, 0)[td_fixture_below(fixture, s->width)] = s->size;
-    row_of(fixture, op.in, 1)[s->width - 1] = s->size;
-    td_judge_ops(fixture, &op, 1);
 }
 
 static void play_combine(td_fixture *fixture, const void *argument)
@@ -83,7 +62,7 @@ static void play_move(td_fixture *fixture, const void *argument)
     const rows_scene *s = argument;
     td_op op = make_op(fixture, s, 1, 1);
     op.move.width = s->width;
-    memcpy(row_of(fixture, op.in, 0), odd_bits, sizeof(uint32_t) * TD_MIN(s->width, 4));
+    memcpy(td_fixture_row(fixture, op.in, 0), odd_bits, sizeof(uint32_t) * TD_MIN(s->width, 4));
     td_program *program = td_judge_ops(fixture, &op, 1);
     if (!s->option)
         return;
@@ -122,16 +101,17 @@ static void play_sample(td_fixture *fixture, const void *argument)
 {
     const rows_scene *s = argument;
     td_op op = make_sample(fixture, s);
-    row_of(fixture, op.in, 0)[s->width - 1] = 2;
+    td_fixture_row(fixture, op.in, 0)[s->width - 1] = 2;
     for (size_t i = 0; i < 3; i++)
-        row_of(fixture, op.in, 1)[td_fixture_below(fixture, s->width)] = 2;
+        td_fixture_row(fixture, op.in, 1)[td_fixture_below(fixture, s->width)] = 2;
     for (size_t i = 0; s->size == 0 && i < s->width; i++)
-        row_of(fixture, op.in, 2)[i] = -1e30F;
-    row_of(fixture, op.in, 3)[s->width / 2] = NAN;
-    row_of(fixture, op.in, 4)[s->width / 3] = INFINITY;
+        td_fixture_row(fixture, op.in, 2)[i] = -1e30F;
+    td_fixture_row(fixture, op.in, 3)[s->width / 2] = NAN;
+    td_fixture_row(fixture, op.in, 4)[s->width / 3] = INFINITY;
     for (size_t row = 5; row < s->count; row += 2) {
         for (size_t i = 0; i < s->width; i++)
-            row_of(fixture, op.in, row)[i] = roundf(4 * row_of(fixture, op.in, row)[i]) / 4;
+            td_fixture_row(fixture, op.in, row)[i] =
+                roundf(4 * td_fixture_row(fixture, op.in, row)[i]) / 4;
     }
     td_judge_ops(fixture, &op, 1);
 }
@@ -143,7 +123,7 @@ static void play_draws(td_fixture *fixture, const void *argument)
     const rows_scene *s = argument;
     td_op op = make_sample(fixture, s);
     for (size_t i = 0; i < (size_t)s->count * 4; i++)
-        row_of(fixture, op.in, i / 4)[i % 4] = (float)(s->size * log(chances[i % 4]) + 3);
+        td_fixture_row(fixture, op.in, i / 4)[i % 4] = (float)(s->size * log(chances[i % 4]) + 3);
     td_judge_ops(fixture, &op, 1);
 
     const uint32_t *tokens = td_fixture_result(fixture, op.sample.tokens);
@@ -171,13 +151,10 @@ static const rows_scene scenes[] = {
     {TD_OP_NORM,      "a batch",                   70,     96, 0,       1, true},
     {TD_OP_NORM,      "an activation beyond f16",   2,    576, 0,  -68706, true},
     {TD_OP_NORM,      "mapped",                     3,    172, 0,       1, true, .to = BACK},
-    {TD_OP_ROUTE,     "two of eight",              33,      8, 2,       3, true},
-    {TD_OP_ROUTE,     "all of three",               2,      3, 3,       3},
-    {TD_OP_ROUTE,     "three of 200",               3,    200, 3,       3},
-    {TD_OP_ROUTE,     "eight of 128",               5,    128, 8,       3, true},
-    {TD_OP_ROUTE,     "ten of the most",            2,   1024, 10,      3},
-    {TD_OP_ROUTE,     "large logits",               4,     60, 4,     200, true},
-    {TD_OP_ROUTE,     "mapped",                     3,      8, 2,       3, true, UP, BACK},
+    {TD_OP_NORM,      "32 heads of 128",            3,   4096, 32,      1},
+    {TD_OP_NORM,      "35 heads of 256",            2,   8960, 35, -68706},
+    {TD_OP_NORM,      "odd heads",                 40,     33, 3,       1},
+    {TD_OP_NORM,      "a head of NaN",              3,     80, 4,     NAN},
     {TD_OP_COMBINE,   "one pick",                   1,      1, 1,       1},
     {TD_OP_COMBINE,   "three picks",                2,    131, 3,       1},
     {TD_OP_COMBINE,   "values beyond f16",          9,   2049, 8,   90000},
@@ -208,8 +185,10 @@ static const rows_scene scenes[] = {
 void conform_list_rows(conform_suite *suite)
 {
     static td_scene_fn *const plays[TD_OP_KINDS] = {
-        [TD_OP_NORM] = play_norm,      [TD_OP_ROUTE] = play_route,   [TD_OP_COMBINE] = play_combine,
-        [TD_OP_MOVE_ROWS] = play_move, [TD_OP_SAMPLE] = play_sample,
+        [TD_OP_NORM] = play_norm,
+        [TD_OP_COMBINE] = play_combine,
+        [TD_OP_MOVE_ROWS] = play_move,
+        [TD_OP_SAMPLE] = play_sample,
     };
     static const rows_scene draws = {TD_OP_SAMPLE, .count = 4000, .width = 4, .size = 0.7F};
     for (const rows_scene *s = scenes; s < scenes + TD_COUNT(scenes); s++)

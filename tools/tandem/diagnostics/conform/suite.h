@@ -48,9 +48,12 @@ TD_PRINTF(6)
 void conform_add(conform_suite *suite, unsigned bears_on, td_scene_fn *play, const void *scene,
                  size_t scene_bytes, const char *format, ...);
 
-void conform_list_matmul(conform_suite *suite);    /* and EMBED */
-void conform_list_attention(conform_suite *suite); /* and ROPE_KV and MERGE */
-void conform_list_rows(conform_suite *suite);      /* the other ops */
+void conform_list_matmul(conform_suite *suite);      /* and EMBED */
+void conform_list_attention(conform_suite *suite);   /* and ROPE_KV and MERGE */
+void conform_list_elementwise(conform_suite *suite); /* and SINK */
+void conform_list_recurrent(conform_suite *suite);   /* CONV and DELTA_RULE */
+void conform_list_route(conform_suite *suite);
+void conform_list_rows(conform_suite *suite); /* the other ops */
 void conform_list_copies(conform_suite *suite);
 void conform_list_layers(conform_suite *suite);
 void conform_list_models(conform_suite *suite);
