@@ -199,7 +199,7 @@ tandem_status td_setup_use(td_setup *setup, const td_device_list *list, tandem_e
         TD_TRY(read_given_profile(setup, list->count - 1, err));
     for (uint32_t site = 0; site < list->count; site++) {
         bool steers = site != TD_CPU_SITE && setup->schedule != TD_SCHEDULE_DEVICE_ONLY;
-        bool runs = td_share_runs(&fit.placement.shares[site]);
+        bool runs = td_share_computes(&fit.placement.shares[site]);
         find_costs(setup, site, setup->profiling == TD_PROFILING_FULL ? runs : steers);
     }
     return TANDEM_OK;
@@ -247,7 +247,7 @@ static void try_candidate(const td_setup *base, const td_device_list *list, uint
         td_log(&base->params, TANDEM_LOG_WARNING, "%s cannot be used: %s",
                td_device_id_of(&list->of[index]).text, why.message);
     for (uint32_t site = 0; out->fits && site < setup->devices.count; site++)
-        find_costs(setup, site, td_share_runs(&fit.placement.shares[site]));
+        find_costs(setup, site, td_share_computes(&fit.placement.shares[site]));
     out->is_predicted = out->fits && td_setup_predict(setup, &fit.placement, &out->speed);
 }
 

@@ -48,8 +48,8 @@ void td_ram_keeper_init(td_ram_keeper *keeper, td_sched *sched, const td_exec_me
     for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
         for (td_tier tier = 0; tier < TD_TIERS; tier++) {
             if (is_in_ram(memory, layer, tier))
-                keeper->page_bytes[spec->layers[layer].group][tier] +=
-                    td_layer_page_bytes(spec, layer);
+                keeper->page_bytes[td_pool_group(spec, layer)][tier] +=
+                    td_pool_item_bytes(spec, layer);
         }
     }
 }
@@ -78,22 +78,28 @@ static uint64_t bytes_of(const td_ram_keeper *keeper, uint32_t (*pages)(const td
 {
     const td_kv *kv = &keeper->sched->kv;
     uint64_t bytes = 0;
-    for (uint32_t group = 0; group < kv->group_count; group++) {
+    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) {
         for (td_tier tier = 0; tier < TD_TIERS; tier++)
             bytes += pages(&kv->pools[group][tier]) * keeper->page_bytes[group][tier];
     }
     return bytes;
 }
 
+/* With the other snapshots of its text, each of which has a window and a state of its own. */
 static uint64_t latest_prefix_bytes(const td_ram_keeper *keeper)
 {
+    const td_kv *kv = &keeper->sched->kv;
     const td_prefix *latest = keeper->sched->prefixes.newest;
-    uint64_t bytes = 0;
-    for (uint32_t group = 0; latest && group < keeper->sched->kv.group_count; group++) {
+    if (!latest)
+        return 0;
+    uint64_t bytes =
+        TD_SNAPSHOTS_PER_REQUEST * keeper->page_bytes[TD_STATE_GROUP][latest->kv.state.page.tier];
+    for (uint32_t group = 0; group < kv->group_count; group++) {
         const td_page_table *table = &latest->kv.tables[group];
         uint32_t on_device = table->end - table->first - table->on_host;
-        bytes += on_device * keeper->page_bytes[group][TD_TIER_DEVICE] +
-                 table->on_host * keeper->page_bytes[group][TD_TIER_HOST];
+        uint32_t copies = kv->windows[group] && table->first ? TD_SNAPSHOTS_PER_REQUEST : 1;
+        bytes += copies * (on_device * keeper->page_bytes[group][TD_TIER_DEVICE] +
+                           table->on_host * keeper->page_bytes[group][TD_TIER_HOST]);
     }
     return bytes;
 }
@@ -103,7 +109,7 @@ static uint64_t latest_prefix_bytes(const td_ram_keeper *keeper)
 static void limit_idle(td_ram_keeper *keeper, uint64_t most_bytes)
 {
     td_sched *sched = keeper->sched;
-    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
+    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) {
         for (td_tier tier = 0; tier < TD_TIERS; tier++) {
             const td_pool *pool = &sched->kv.pools[group][tier];
             uint64_t excess = TD_SUB_OR_ZERO(bytes_of(keeper, idle_pages), most_bytes);
@@ -111,8 +117,7 @@ static void limit_idle(td_ram_keeper *keeper, uint64_t most_bytes)
             if (excess == 0 || page_bytes == 0)
                 continue;
             uint32_t pages = (uint32_t)TD_MIN(pool->idle, TD_DIV_UP(excess, page_bytes));
-            td_prefix_reclaim(&sched->prefixes, &sched->kv, group, tier,
-                              td_pool_free(pool) + pages);
+            td_sched_reclaim(sched, group, tier, td_pool_free(pool) + pages);
         }
     }
 }
@@ -138,9 +143,10 @@ static void give_back(const td_ram_keeper *keeper, uint32_t group, td_tier tier,
         while (end < count && pages[end] + 1 == pages[end - 1])
             end++;
         for (uint32_t layer = 0; layer < memory->spec->layer_count; layer++) {
-            if (memory->spec->layers[layer].group == group && is_in_ram(memory, layer, tier))
-                discard_run(&memory->pools[tier][layer], td_layer_page_bytes(memory->spec, layer),
-                            pages[end - 1], pages[first] + 1);
+            uint64_t bytes = td_pool_item_bytes(memory->spec, layer);
+            if (bytes && td_pool_group(memory->spec, layer) == group &&
+                is_in_ram(memory, layer, tier))
+                discard_run(&memory->pools[tier][layer], bytes, pages[end - 1], pages[first] + 1);
         }
     }
 }
@@ -149,7 +155,7 @@ static void give_back(const td_ram_keeper *keeper, uint32_t group, td_tier tier,
 static void sweep(td_ram_keeper *keeper, uint64_t now_ns, bool takes_all)
 {
     bool is_due = takes_all || now_ns >= keeper->swept_ns + SWEEP_PERIOD_NS;
-    for (uint32_t group = 0; group < keeper->sched->kv.group_count; group++) {
+    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) {
         for (td_tier tier = 0; tier < TD_TIERS; tier++) {
             const td_pool *pool = &keeper->sched->kv.pools[group][tier];
             uint32_t *least = &keeper->least_spare[group][tier];
@@ -169,7 +175,7 @@ static void allow(td_ram_keeper *keeper, uint64_t room)
 {
     uint64_t uncommitted = bytes_of(keeper, uncommitted_pages);
     double withheld_share = room < uncommitted ? 1 - (double)room / (double)uncommitted : 0;
-    for (uint32_t group = 0; group < keeper->sched->kv.group_count; group++) {
+    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) {
         for (td_tier tier = 0; tier < TD_TIERS; tier++) {
             td_pool *pool = &keeper->sched->kv.pools[group][tier];
             if (keeper->page_bytes[group][tier])

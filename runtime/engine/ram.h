@@ -1,4 +1,5 @@
-/* Keeps the KV pools that are in host RAM from taking more than the machine can spare.
+/* Keeps the pools of pages and states that are in host RAM from taking more than the machine can
+ * spare.
  *
  * Such a pool is only address space until its pages are written, and it is sized from what was free
  * at the start. Other programs may since have taken that, so the keeper does three things:
@@ -21,15 +22,15 @@ typedef struct td_ram_keeper {
     uint64_t (*free_bytes)(void); /* of the machine; tests replace it */
 
     /* What a page number takes in RAM, over its group's layers; 0 for a pool on a GPU. */
-    uint64_t page_bytes[TD_MAX_GROUPS][TD_TIERS];
+    uint64_t page_bytes[TD_POOL_GROUPS][TD_TIERS];
 
     uint64_t reserve;         /* that the pools leave free */
     uint64_t most_idle_bytes; /* though the latest prefix always stays */
 
     bool avoids_huge_pages;
-    uint64_t looked_ns, committed_then;            /* of the latest look at free memory */
-    uint64_t swept_ns;                             /* when free pages were last given back */
-    uint32_t least_spare[TD_MAX_GROUPS][TD_TIERS]; /* the least td_pool_spare() since then */
+    uint64_t looked_ns, committed_then;             /* of the latest look at free memory */
+    uint64_t swept_ns;                              /* when free pages were last given back */
+    uint32_t least_spare[TD_POOL_GROUPS][TD_TIERS]; /* the least td_pool_spare() since then */
 } td_ram_keeper;
 
 /* With `is_sized`, the user has chosen how much the pools take, and idle prefixes may fill them. */

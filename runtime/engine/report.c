@@ -28,6 +28,8 @@ td_share_text td_share_describe(const td_spec *spec, const td_share *share)
     td_share_text out = {""};
     uint32_t first_whole =
         td_spec_experts(spec).count ? share->first_expert_layer : share->first_layer;
+    if (share->table && spec->table_width)
+        add(&out, "the per-layer embeddings");
     if (share->embedding)
         add(&out, "the embedding");
     add_layers(&out, "", share->first_layer, first_whole, " without experts");
@@ -45,7 +47,7 @@ td_ids_text td_placement_ids(const td_placement *placement)
     for (uint32_t i = 1; i <= placement->site_count; i++) {
         uint32_t site = i % placement->site_count;
         size_t used = strlen(out.text);
-        if (td_share_runs(&placement->shares[site]))
+        if (td_share_computes(&placement->shares[site]))
             snprintf(out.text + used, sizeof(out.text) - used, "%s%s", used ? "," : "",
                      td_device_id_of(&placement->devices[site]).text);
     }

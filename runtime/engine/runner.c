@@ -16,7 +16,7 @@ static const td_costs *costs_for(const td_runner *runner)
     const td_placement *placement = &runner->memory->placement;
     uint32_t site = td_main_site(placement);
     bool shares_cpu =
-        td_is_multi_device(placement) && td_share_runs(&placement->shares[TD_CPU_SITE]);
+        placement->site_count > 1 && td_share_computes(&placement->shares[TD_CPU_SITE]);
     return runner->setup.has_costs[site] && !shares_cpu ? &runner->setup.costs[site] : NULL;
 }
 
@@ -40,6 +40,9 @@ static tandem_status init_scheduler(td_runner *runner, const td_override *overri
         .streams_prefill = shape->ring_pages > 0,
         .never_plans_ahead = td_is_multi_device(&runner->memory->placement),
         .max_kept = MAX_KEPT,
+        .states = {shape->pages[TD_STATE_GROUP][TD_TIER_DEVICE],
+                   shape->pages[TD_STATE_GROUP][TD_TIER_HOST]},
+        .state_bytes = td_layers_state_bytes(spec, 0, spec->layer_count),
         .costs = costs_for(runner),
     };
     td_kv_group groups[TD_MAX_GROUPS];
@@ -192,8 +195,8 @@ static uint64_t touched_bytes(const td_runner *runner, const td_share *layers, t
     const td_spec *spec = runner->memory->spec;
     uint64_t bytes = 0;
     for (uint32_t layer = layers->first_layer; layer < layers->end_layer; layer++)
-        bytes += runner->sched.kv.pools[spec->layers[layer].group][tier].touched *
-                 td_layer_page_bytes(spec, layer);
+        bytes += runner->sched.kv.pools[td_pool_group(spec, layer)][tier].touched *
+                 td_pool_item_bytes(spec, layer);
     return bytes;
 }
 
@@ -206,6 +209,7 @@ static void count_bytes(const td_runner *runner, tandem_stats *stats)
         td_site_bytes bytes = td_site_bytes_of(site);
         if (i == TD_CPU_SITE) {
             bytes.kv = touched_bytes(runner, site->share, TD_TIER_DEVICE);
+            bytes.states = 0; /* they are counted with the pages */
             host += td_own_bytes(bytes);
         } else {
             device += td_own_bytes(bytes);

@@ -73,7 +73,7 @@ tandem_status td_setup_fit(const td_setup *setup, td_fit *out, tandem_error *err
 bool td_setup_predict(const td_setup *setup, const td_placement *placement, td_speed *out)
 {
     for (uint32_t site = 0; site < placement->site_count; site++) {
-        if (td_share_runs(&placement->shares[site]) && !setup->has_costs[site])
+        if (td_share_computes(&placement->shares[site]) && !setup->has_costs[site])
             return false;
     }
     *out = td_predict_speed(placement, setup->costs);

@@ -43,8 +43,7 @@ static bool init(td_exec *exec)
             return false;
     }
     return exec->stage_table.words && exec->uploads_read && exec->visitors && exec->slot_jobs &&
-           td_step_init(&exec->step, exec->spec, shape) &&
-           td_programs_init(&exec->programs, exec->memory);
+           td_step_init(&exec->step, placement) && td_programs_init(&exec->programs, exec->memory);
 }
 
 tandem_status td_exec_create(const td_exec_memory *memory, td_trace *trace, td_exec **out,
@@ -115,21 +114,27 @@ static tandem_status begin(void *self, const td_plan *plan, tandem_error *err)
     return exec->step.has_host_rows ? td_prepare_main_rows(exec, plan, err) : TANDEM_OK;
 }
 
-/* Segments for the main rows, from the step table. */
-static td_program_key step_key(const td_exec *exec, uint32_t first, uint32_t end)
+/* Segments for the main rows of a stage, from the step table. */
+static td_program_key step_key(const td_exec *exec, uint32_t stage, uint32_t first, uint32_t end)
 {
-    return (td_program_key){.kind = TD_PROGRAM_STEP,
-                            .first = first,
-                            .end = end,
-                            .rows = exec->step.row_count,
-                            .outputs = *td_table_count(&exec->step.table, TD_LIST_SAMPLE),
-                            .turn = td_turn(exec),
-                            .upload = td_turn(exec)};
+    td_program_key key = {.kind = TD_PROGRAM_STEP,
+                          .first = first,
+                          .end = end,
+                          .rows = td_main_rows_in(&exec->step, stage).count,
+                          .outputs = *td_table_count(&exec->step.table, TD_LIST_SAMPLE),
+                          .turn = td_turn(exec),
+                          .upload = td_turn(exec)};
+    if (td_is_narrowed(&exec->step, stage)) {
+        key.lists = td_list_bit(TD_LIST_TAIL_ROWS);
+        if (*td_table_count(&exec->step.table, TD_LIST_NARROW))
+            key.lists |= td_list_bit(TD_LIST_NARROW);
+    }
+    return key;
 }
 
 static td_program_key stage_key(const td_exec *exec, uint32_t stage)
 {
-    return step_key(exec, td_stage_first_segment(exec->graph, stage),
+    return step_key(exec, stage, td_stage_first_segment(exec->graph, stage),
                     td_stage_end_segment(exec->graph, stage));
 }
 
@@ -139,11 +144,12 @@ static tandem_status attend(void *self, const td_plan *plan, uint32_t stage, tan
     td_exec *exec = self;
     uint32_t segment = exec->graph->attentions[stage];
     uint32_t group = exec->spec->layers[td_layer_after_stage(exec->graph, stage)].group;
-    td_program_key key = step_key(exec, segment, segment + 1);
-    key.rows = *td_table_count(&exec->step.table, TD_LIST_KV + group);
+    td_program_key key = step_key(exec, stage, segment, segment + 1);
+    td_list_id first_list = td_is_narrowed(&exec->step, stage) ? TD_LIST_TAIL_KV : TD_LIST_KV;
+    key.rows = *td_table_count(&exec->step.table, first_list + group);
     if (key.rows)
         TD_TRY(td_run_pass(exec, key, "attend", stage, err));
-    return td_stream_pages(exec, segment, err);
+    return td_stream_pages(exec, stage, err);
 }
 
 static bool may_trip_a_watchdog(const td_exec *exec)
@@ -163,11 +169,25 @@ static bool may_trip_a_watchdog(const td_exec *exec)
 static tandem_status run_by_stage(td_exec *exec, const td_plan *plan, tandem_error *err)
 {
     for (uint32_t stage = 0; stage <= exec->graph->attention_count; stage++) {
-        TD_TRY(td_run_pass(exec, stage_key(exec, stage), "dense", stage, err));
+        td_program_key key = stage_key(exec, stage);
+        if (key.rows == 0) /* none goes on into the tail */
+            break;
+        TD_TRY(td_run_pass(exec, key, "dense", stage, err));
         if (stage < exec->graph->attention_count)
             TD_TRY(attend(exec, plan, stage, err));
     }
     return td_run_head(exec, plan, err);
+}
+
+static tandem_status run_at_once(td_exec *exec, tandem_error *err)
+{
+    const td_graph *graph = exec->graph;
+    uint32_t end = graph->segment_count, tail = graph->tail_stage;
+    uint32_t cut = exec->step.narrows ? td_stage_first_segment(graph, tail) : end;
+    TD_TRY(td_run_pass(exec, step_key(exec, 0, 0, cut), "whole step", 0, err));
+    if (exec->step.tail.count)
+        TD_TRY(td_run_pass(exec, step_key(exec, tail, cut, end), "tail", tail, err));
+    return td_fetch_logits(exec, err);
 }
 
 /* Usually one program and one submission. */
@@ -175,13 +195,10 @@ static tandem_status whole(void *self, const td_plan *plan, uint64_t *serial, ta
 {
     td_exec *exec = self;
     bool head_runs_once = exec->outputs[td_turn(exec)].count <= exec->step.shape->max_running;
-    if (exec->step.streams || !head_runs_once || may_trip_a_watchdog(exec)) {
+    if (exec->step.streams || !head_runs_once || may_trip_a_watchdog(exec))
         TD_TRY(run_by_stage(exec, plan, err));
-    } else {
-        TD_TRY(
-            td_run_pass(exec, step_key(exec, 0, exec->graph->segment_count), "whole step", 0, err));
-        TD_TRY(td_fetch_logits(exec, err));
-    }
+    else
+        TD_TRY(run_at_once(exec, err));
     return close_call(&exec->timelines[TD_TIMELINE_DEVICE], serial, err);
 }
 
@@ -191,13 +208,14 @@ static tandem_status dense(void *self, const td_stage_batch *batch, uint64_t *se
     td_exec *exec = self;
     if (batch->stage == 0)
         TD_TRY(td_prepare_visitors(exec, batch, err));
-    td_stage_write(batch, exec->graph, &exec->step, exec->visitors, &exec->stage_table);
+    td_stage_write(batch, &exec->step, exec->visitors, &exec->stage_table);
 
     td_program_key key = stage_key(exec, batch->stage);
     key.kind = batch->has_main ? TD_PROGRAM_STAGE : TD_PROGRAM_SIDE;
     key.rows = *td_table_count(&exec->stage_table, TD_LIST_ROWS);
     key.upload = td_stage_upload(batch->stage, batch->has_main);
-    for (td_list_id list = TD_LIST_UNPARK; list <= TD_LIST_PARK; list++) {
+    key.lists = 0;
+    for (td_list_id list = TD_LIST_NARROW; list <= TD_LIST_PARK; list++) {
         if (*td_table_count(&exec->stage_table, list))
             key.lists |= td_list_bit(list);
     }
@@ -238,8 +256,13 @@ static tandem_status end(void *self, const td_plan *plan, tandem_error *err)
 {
     td_exec *exec = self;
     td_deliver_outputs(exec, exec->ended++ % TD_MAX_STEPS_IN_FLIGHT);
-    for (uint32_t i = 0; i < plan->migration_count; i++)
-        exec->counters.pages_moved_to[plan->migrations[i].move.to.tier]++;
+    for (uint32_t i = 0; i < plan->migration_count; i++) {
+        const td_page_move *moved = &plan->migrations[i].move;
+        if (moved->group == TD_STATE_GROUP)
+            exec->counters.snapshots_moved_to[moved->to.tier]++;
+        else
+            exec->counters.pages_moved_to[moved->to.tier]++;
+    }
     if (!exec->trace)
         return TANDEM_OK;
     for (td_timeline_id id = 0; id < TD_TIMELINES; id++)

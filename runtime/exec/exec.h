@@ -39,7 +39,7 @@ tandem_status td_exec_create(const td_exec_memory *memory, td_trace *trace, td_e
 void td_exec_destroy(td_exec *exec);
 
 typedef struct td_exec_counters {
-    uint64_t pages_moved_to[TD_TIERS];
+    uint64_t pages_moved_to[TD_TIERS], snapshots_moved_to[TD_TIERS];
     uint64_t pages_streamed; /* each is one layer's */
     uint64_t host_jobs;
     uint64_t overlapped_jobs; /* jobs that began while the device still had work */

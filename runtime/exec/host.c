@@ -51,10 +51,11 @@ static uint32_t write_job(td_exec *exec, const td_stage_batch *batch, td_copy *s
 {
     uint32_t group = exec->spec->layers[td_layer_after_stage(exec->graph, batch->stage)].group;
     const td_step *step = &exec->step;
+    td_main_rows main = td_main_rows_in(step, batch->stage);
     td_job_begin(&exec->jobs);
-    for (uint32_t i = 0; batch->has_main && step->has_host_rows && i < step->row_count; i++) {
-        if (td_host_attends(&step->rows[i], group))
-            td_job_add(&exec->jobs, &step->rows[i], group);
+    for (uint32_t i = 0; batch->has_main && step->has_host_rows && i < main.count; i++) {
+        if (td_host_attends(&main.rows[i], group))
+            td_job_add(&exec->jobs, &main.rows[i], group);
     }
     for (uint32_t i = 0; i < batch->visitor_count; i++)
         td_job_add(&exec->jobs, &exec->visitors[batch->visitors[i]->slot], group);

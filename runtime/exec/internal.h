@@ -107,11 +107,12 @@ tandem_status td_attend_on_host(td_exec *exec, const td_stage_batch *batch, tand
 
 /* stream.c */
 
-/* Adds host pages to the attention of the rows that stream, just after that ATTENTION segment. */
-tandem_status td_stream_pages(td_exec *exec, uint32_t segment, tandem_error *err);
+/* Adds host pages to the attention of the rows that stream, just after that of a stage. */
+tandem_status td_stream_pages(td_exec *exec, uint32_t stage, tandem_error *err);
 
 /* mover.c */
 
+/* A page or a state, in a layer that has its own. */
 td_span td_page_span(const td_exec_memory *memory, uint32_t layer, td_page page);
 
 /* Submits `copies` to the CPU, where they do not wait for its attention. */

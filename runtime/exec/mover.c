@@ -1,11 +1,11 @@
-/* Copying KV pages. Between tiers they pass through staging, a whole step's worth in one submission
- * on the device's transfer queue, beside the step's kernels. */
+/* Copying KV pages and snapshots. Between tiers they pass through staging, a whole step's worth in
+ * one submission on the device's transfer queue, beside the step's kernels. */
 #include "exec/internal.h"
 
 td_span td_page_span(const td_exec_memory *memory, uint32_t layer, td_page page)
 {
     const td_pages *pool = &memory->pools[page.tier][layer];
-    uint64_t bytes = td_layer_page_bytes(memory->spec, layer);
+    uint64_t bytes = td_pool_item_bytes(memory->spec, layer);
     return td_subspan(pool->banks[page.number / pool->pages_per_bank],
                       page.number % pool->pages_per_bank * bytes, bytes);
 }
@@ -25,10 +25,10 @@ static void add_migrations(td_exec *exec, const td_plan *plan, const td_site *si
     td_span staging = (to == TD_TIER_HOST ? site->pages_down : site->pages_up).on[side];
     uint64_t used = 0;
     for (uint32_t layer = site->share->first_layer; layer < site->share->end_layer; layer++) {
-        uint64_t bytes = td_layer_page_bytes(exec->spec, layer);
-        for (uint32_t i = 0; i < plan->migration_count; i++) {
+        uint64_t bytes = td_pool_item_bytes(exec->spec, layer);
+        for (uint32_t i = 0; bytes && i < plan->migration_count; i++) {
             const td_page_move *move = &plan->migrations[i].move;
-            if (move->group != exec->spec->layers[layer].group || move->to.tier != to)
+            if (move->group != td_pool_group(exec->spec, layer) || move->to.tier != to)
                 continue;
             td_span staged = td_subspan(staging, used, bytes);
             used += bytes;

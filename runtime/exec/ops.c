@@ -154,7 +154,7 @@ static uint32_t rows_of(const td_op_list *list, const td_segment *segment, const
         return list->kv_list;
     if (segment->kind == TD_SEGMENT_HEAD)
         return node->op == TD_OP_MOVE_ROWS ? TD_LIST_GATHER : TD_LIST_SAMPLE;
-    return TD_LIST_ROWS;
+    return list->is_tail ? TD_LIST_TAIL_ROWS : TD_LIST_ROWS;
 }
 
 static td_op op_of(const td_op_list *list, const td_segment *segment, const td_node *node)

@@ -11,6 +11,7 @@ typedef struct td_op_list {
     const td_activations *at;
     td_span table;
     uint32_t max_rows;
+    bool is_tail; /* the table counts the rows in TD_LIST_TAIL_ROWS */
 
     /* For an ATTENTION segment: its layer's pool, the table's list of its rows, and the most tokens
      * that one of them attends to. */

@@ -57,9 +57,9 @@ static void list_some(const td_exec *exec, const td_plan *plan, bool draws, td_o
 {
     uint32_t main_rows = 0;
     for (const td_entry *e = plan->entries; e < plan->entries + plan->entry_count; e++) {
-        uint32_t first_index = main_rows;
+        const td_row *rows = &exec->step.rows[main_rows];
         if (e->is_visitor)
-            first_index = exec->visitors[e->request->slot].last_index;
+            rows = &exec->visitors[e->request->slot];
         else
             main_rows += e->count;
 
@@ -67,7 +67,7 @@ static void list_some(const td_exec *exec, const td_plan *plan, bool draws, td_o
         uint32_t first = draws ? first_draw : e->count - e->output_count;
         for (uint32_t i = first; i < (draws ? e->count : first_draw); i++)
             outputs->rows[outputs->count++] =
-                (td_output_row){e->request->sequence, e->position + i, first_index + i, draws};
+                (td_output_row){e->request->sequence, e->position + i, rows[i].last_index, draws};
     }
 }
 

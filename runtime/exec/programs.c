@@ -1,9 +1,9 @@
 /* Building programs. Around the model's own ops go those that only the executor knows of. A stage
  * in which the CPU has a part is
  *
- *   load the table | unpark | merge | the stage's segments | hand off | park
+ *   load the table | narrow | unpark | merge | the stage's segments | hand off | park
  *
- * and a program has each of the four small ones only if its list has records. */
+ * and a program has each of the five small ones only if its list has records. */
 #include "exec/programs.h"
 
 #include "exec/jobs.h"
@@ -67,15 +67,27 @@ static void add_parking(builder *b, const td_segment *attention, td_list_id list
 {
     const td_activations *at = b->list.at;
     td_activation_set set = td_rows_bypassing(attention);
+    const td_site *site = b->site;
     uint32_t slots = b->memory->placement.shape.max_running;
     for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
         if (!(set & td_activation_bit(a)))
             continue;
-        td_rows rows = at->rows[a], parked = td_packed_rows(at, set, slots, b->site->parked, a);
+        td_rows rows = at->rows[a];
+        td_rows parked = td_packed_rows(at, site->bypassing, slots, site->parked, a);
         if (list == TD_LIST_PARK)
             td_add_op(&b->list, td_move_rows_op(rows, parked, rows.stride, list));
         else
             td_add_op(&b->list, td_move_rows_op(parked, rows, rows.stride, list));
+    }
+}
+
+/* Gathers the rows that go on into the tail. No row is both read and written. */
+static void add_narrowing(builder *b, const td_segment *attention)
+{
+    for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
+        td_rows rows = b->list.at->rows[a];
+        if (attention->live_after & td_activation_bit(a))
+            td_add_op(&b->list, td_move_rows_op(rows, rows, rows.stride, TD_LIST_NARROW));
     }
 }
 
@@ -94,6 +106,8 @@ static void add_stage_start(builder *b, const td_segment *attention)
 {
     const td_site *site = b->site;
     td_rows in_host_memory = {site->partials_up.on[TD_TIER_DEVICE], site->spare_partials.stride};
+    if (has_list(b, TD_LIST_NARROW))
+        add_narrowing(b, attention);
     if (has_list(b, TD_LIST_UNPARK))
         add_parking(b, attention, TD_LIST_UNPARK);
     if (has_list(b, TD_LIST_MERGE))
@@ -119,8 +133,9 @@ static void add_attention(builder *b, const td_segment *segment, td_tier tier)
     const td_exec_shape *shape = &b->memory->placement.shape;
     uint32_t max_tokens = TD_MIN(shape->context, shape->pages[layer->group][tier] * TD_PAGE_TOKENS);
     uint32_t window = layer->attention.window;
-    b->list.pages = &b->memory->pools[tier][segment->layer];
-    b->list.kv_list = tier == TD_TIER_HOST ? TD_JOB_LIST : TD_LIST_KV + layer->group;
+    td_list_id first_list = b->list.is_tail ? TD_LIST_TAIL_KV : TD_LIST_KV;
+    b->list.pages = &b->memory->pools[tier][td_page_owner(b->memory->spec, segment->layer)];
+    b->list.kv_list = tier == TD_TIER_HOST ? TD_JOB_LIST : first_list + layer->group;
     b->list.max_tokens = window ? TD_MIN(max_tokens, window) : max_tokens;
     td_add_segment(&b->list, segment);
 }
@@ -133,6 +148,8 @@ static void add_segments(builder *b)
     b->list.at = b->key.kind == TD_PROGRAM_SIDE ? &b->site->side : &b->site->at;
     b->list.table = b->key.kind == TD_PROGRAM_STEP ? b->site->step_table : b->site->stage_table;
     b->list.tokens = b->site->sampled[b->key.turn];
+    b->list.max_requests = b->memory->placement.shape.max_running;
+    b->list.is_tail = has_list(b, TD_LIST_TAIL_ROWS);
     if (b->key.upload != TD_NO_UPLOAD)
         add_load(b);
 
@@ -141,6 +158,8 @@ static void add_segments(builder *b)
     for (const td_segment *segment = segments + first; segment < segments + end; segment++) {
         if (segment->kind == TD_SEGMENT_HEAD)
             b->list.max_rows = b->key.outputs;
+        if (segment->kind == TD_SEGMENT_RECURRENT)
+            b->list.states = &b->memory->pools[TD_TIER_DEVICE][segment->layer];
         if (segment->kind == TD_SEGMENT_ATTENTION)
             add_attention(b, segment, TD_TIER_DEVICE);
         else
@@ -248,6 +267,10 @@ static td_program_key canonical(const td_exec_memory *memory, td_program_key key
     } else if (key.first == head) {
         key.rows = 0;
     }
+    const td_graph *graph = memory->graph;
+    if (graph->tail_stage >= graph->attention_count ||
+        key.first != td_stage_first_segment(graph, graph->tail_stage))
+        key.lists &= ~td_list_bit(TD_LIST_NARROW);
     key.rows =
         bucket_for(key.rows, key.kind == TD_PROGRAM_SIDE ? shape->max_running : shape->max_rows);
     key.outputs = bucket_for(key.outputs, shape->max_running);

@@ -27,7 +27,8 @@ typedef struct td_program_key {
      * table is on the device already. RING and HOST ignore it. */
     uint32_t upload;
 
-    /* A td_list_bit() for each of the UNPARK, MERGE, HAND_OFF and PARK lists that has records. */
+    /* A td_list_bit() for each of the NARROW, UNPARK, MERGE, HAND_OFF and PARK lists that has
+     * records; and that of TAIL_ROWS if a step table's lists for the tail are meant. */
     uint32_t lists;
 } td_program_key;
 

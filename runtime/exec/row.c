@@ -40,8 +40,12 @@ static void describe_views(const td_spec *spec, uint32_t group, td_tier tier, td
 void td_rows_describe(const td_spec *spec, td_sequence *sequence, uint32_t position, uint32_t count,
                       td_row *rows)
 {
+    td_state origin = sequence->request.origin;
     for (uint32_t i = 0; i < count; i++)
-        rows[i] = (td_row){.sequence = sequence, .position = position + i};
+        rows[i] = (td_row){.sequence = sequence,
+                           .position = position + i,
+                           .from_state = origin.tokens ? origin.page.number : TD_NONE,
+                           .to_state = sequence->request.kv.state.page.number};
     for (uint32_t group = 0; group < spec->group_count; group++) {
         describe_views(spec, group, TD_TIER_DEVICE, rows, count);
         if (sequence->request.kv.tables[group].on_host)
@@ -68,4 +72,21 @@ void td_row_add_embed(const td_row *row, td_table *table)
         [TD_EMBED_SLOT] = sequence->request.slot,
     };
     td_table_add(table, TD_LIST_EMBED, record, TD_EMBED_WORDS);
+}
+
+void td_rows_add_state(const td_row *first, uint32_t index, uint32_t count, td_table *table)
+{
+    uint32_t record[TD_STATE_WORDS] = {[TD_STATE_ROW] = index,
+                                       [TD_STATE_COUNT] = count,
+                                       [TD_STATE_FROM] = first->from_state,
+                                       [TD_STATE_TO] = first->to_state};
+    td_table_add(table, TD_LIST_STATE, record, TD_STATE_WORDS);
+}
+
+uint32_t td_rows_run(const td_row *first, const td_row *end)
+{
+    uint32_t count = 0;
+    while (first + count < end && first[count].sequence == first->sequence)
+        count++;
+    return count;
 }

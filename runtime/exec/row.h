@@ -14,9 +14,10 @@ typedef struct td_view {
 typedef struct td_row {
     td_sequence *sequence;
     uint32_t position;
-    bool streams;        /* the device attends to its host pages too */
-    uint32_t hand_off;   /* its row in the buffers that the CPU sees */
-    uint32_t last_index; /* of a visitor: its row in the last stage, where the head finds it */
+    bool streams;                  /* the device attends to its host pages too */
+    uint32_t hand_off;             /* its row in the buffers that the CPU sees */
+    uint32_t last_index;           /* its row in the last stage, where the head finds it */
+    uint32_t from_state, to_state; /* of its entry, as a state record has them (abi/table.h) */
     td_view views[TD_MAX_GROUPS][TD_TIERS];
 } td_row;
 
@@ -30,7 +31,7 @@ static inline bool td_host_attends(const td_row *row, uint32_t group)
     return !row->streams && td_row_sees(row, group, TD_TIER_HOST);
 }
 
-/* Describes the rows of `count` tokens from `position` on, whose pages the request has. */
+/* Describes the rows of `count` tokens from `position` on, which are the request's latest. */
 void td_rows_describe(const td_spec *spec, td_sequence *sequence, uint32_t position, uint32_t count,
                       td_row *rows);
 
@@ -38,5 +39,11 @@ void td_rows_describe(const td_spec *spec, td_sequence *sequence, uint32_t posit
 uint32_t td_pages_list(const td_page_table *pages, td_tier tier, uint32_t *out);
 
 void td_row_add_embed(const td_row *row, td_table *table);
+
+/* For `count` rows of one request, which start with `first` and have the places from `index` on. */
+void td_rows_add_state(const td_row *first, uint32_t index, uint32_t count, td_table *table);
+
+/* The number of rows from `first` on, and before `end`, that are of one request. */
+uint32_t td_rows_run(const td_row *first, const td_row *end);
 
 #endif

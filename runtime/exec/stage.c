@@ -4,8 +4,7 @@
 
 typedef struct writer {
     const td_stage_batch *batch;
-    const td_step *step;
-    td_row *visitors;
+    td_row *main, *visitors;
     td_table *table;
     uint32_t main_rows, rows;
 } writer;
@@ -13,7 +12,7 @@ typedef struct writer {
 static td_row *row_at(const writer *w, uint32_t index)
 {
     if (index < w->main_rows)
-        return &w->step->rows[index];
+        return &w->main[index];
     return &w->visitors[w->batch->visitors[index - w->main_rows]->slot];
 }
 
@@ -45,15 +44,30 @@ static void write_end(const writer *w, uint32_t group)
         td_table_add_move(w->table, TD_LIST_PARK, i, slot_at(w, i));
 }
 
-void td_stage_write(const td_stage_batch *batch, const td_graph *graph, const td_step *step,
-                    td_row *visitors, td_table *table)
+static void write_states(const writer *w, const td_step *step)
 {
+    if (w->batch->has_main)
+        td_step_add_states(step, w->table);
+    for (uint32_t i = w->main_rows; i < w->rows; i++)
+        td_rows_add_state(row_at(w, i), i, 1, w->table);
+}
+
+void td_stage_write(const td_stage_batch *batch, const td_step *step, td_row *visitors,
+                    td_table *table)
+{
+    const td_graph *graph = step->graph;
     const td_layer_spec *layers = step->spec->layers;
-    uint32_t main_rows = batch->has_main ? step->row_count : 0;
-    const writer w = {batch, step, visitors, table, main_rows, main_rows + batch->visitor_count};
+    td_main_rows main = td_main_rows_in(step, batch->stage);
+    uint32_t main_rows = batch->has_main ? main.count : 0;
+    const writer w = {batch, main.rows, visitors,
+                      table, main_rows, main_rows + batch->visitor_count};
     assert(w.rows <= step->shape->max_rows);
     td_table_clear(table);
     *td_table_count(table, TD_LIST_ROWS) = w.rows;
+    if (batch->has_main && batch->stage == graph->tail_stage)
+        td_step_add_narrowing(step, table);
+    if (batch->stage < graph->tail_stage)
+        write_states(&w, step);
 
     if (batch->stage > 0) {
         write_start(&w, layers[td_layer_after_stage(graph, batch->stage - 1)].group);

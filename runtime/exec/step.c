@@ -4,16 +4,20 @@
 
 #include "model/rope.h"
 
-bool td_step_init(td_step *step, const td_spec *spec, const td_exec_shape *shape)
+bool td_step_init(td_step *step, const td_placement *placement)
 {
+    const td_spec *spec = &placement->model->spec;
+    const td_exec_shape *shape = &placement->shape;
     *step = (td_step){
         .spec = spec,
+        .graph = &placement->model->graph,
         .shape = shape,
         .table.words = td_zalloc(td_step_table_bytes(spec, shape)),
         .rows = td_calloc(shape->max_rows, sizeof(*step->rows)),
         .places = td_calloc(shape->max_rows, sizeof(*step->places)),
+        .tail.rows = td_calloc(shape->max_running, sizeof(*step->rows)),
     };
-    return step->table.words && step->rows && step->places;
+    return step->table.words && step->rows && step->places && step->tail.rows;
 }
 
 void td_step_destroy(td_step *step)
@@ -21,6 +25,7 @@ void td_step_destroy(td_step *step)
     td_free(step->table.words);
     td_free(step->rows);
     td_free(step->places);
+    td_free(step->tail.rows);
 }
 
 /* The entries that open a request's list in place of pages behind its window (abi/table.h). */
@@ -51,36 +56,110 @@ static void add_entry(td_step *step, const td_entry *entry)
         places.angles = td_table_put(table, angles, td_rope_angle_floats(spec));
         step->places[i] = places;
         step->rows[i].streams = entry->streams;
-        step->rows[i].hand_off = i;
+        step->rows[i].hand_off = step->rows[i].last_index = i;
     }
     step->row_count += entry->count;
     if (entry->streams)
         step->streams = true;
 }
 
-static void add_kv_list(td_step *step, uint32_t group)
+static void add_kv_list(td_step *step, td_main_rows main, uint32_t group, td_list_id first_list)
 {
-    const td_spec *spec = step->spec;
-    step->device_reads[group] = 0;
-    for (uint32_t i = 0; i < step->row_count; i++) {
-        const td_row *row = &step->rows[i];
+    for (uint32_t i = 0; i < main.count; i++) {
+        const td_row *row = &main.rows[i];
+        const td_row_places *places = &step->places[row->hand_off];
         const td_view *view = &row->views[group][TD_TIER_DEVICE];
         uint32_t skipped = unused_entries(&row->sequence->request, group) * TD_PAGE_TOKENS;
         uint32_t record[TD_KV_WORDS] = {
             [TD_KV_ROW] = i,
-            [TD_KV_ANGLES_AT] = step->places[i].angles + td_rope_offset(spec, group),
+            [TD_KV_ANGLES_AT] = places->angles + td_rope_offset(step->spec, group),
             [TD_KV_APPEND] = view->append,
-            [TD_KV_PAGES_AT] = step->places[i].pages[group],
+            [TD_KV_PAGES_AT] = places->pages[group],
             [TD_KV_BEGIN] = skipped + view->begin,
             [TD_KV_END] = skipped + view->end,
         };
         assert(!row->streams || view->append != TD_NONE);
         if (td_row_sees(row, group, TD_TIER_DEVICE))
-            td_table_add(&step->table, TD_LIST_KV + group, record, TD_KV_WORDS);
+            td_table_add(&step->table, first_list + group, record, TD_KV_WORDS);
+    }
+}
+
+static void count_reads(td_step *step, uint32_t group)
+{
+    step->device_reads[group] = 0;
+    for (const td_row *row = step->rows; row < step->rows + step->row_count; row++) {
+        const td_view *view = &row->views[group][TD_TIER_DEVICE];
         step->device_reads[group] += view->end - view->begin;
         if (td_host_attends(row, group))
             step->has_host_rows = true;
     }
+}
+
+/* Counts the main rows' outputs. A step that scores a prompt has one for most rows, and does not
+ * narrow; in any other they are the last rows of some entries. */
+static bool should_narrow(const td_step *step, const td_plan *plan, uint32_t *outputs)
+{
+    if (step->graph->tail_stage >= step->graph->attention_count)
+        return false;
+    for (const td_entry *e = plan->entries; e < plan->entries + plan->entry_count; e++) {
+        if (e->output_count > 1)
+            return false;
+        if (!e->is_visitor)
+            *outputs += e->output_count;
+    }
+    return *outputs < step->row_count;
+}
+
+/* A row that is near enough to the front stays where it is, and the others fill the gaps between
+ * those. So the rows can be moved in place, and all at once. */
+static void choose_tail_rows(td_step *step, const td_plan *plan)
+{
+    td_main_rows *tail = &step->tail;
+    for (uint32_t i = 0; i < tail->count; i++)
+        tail->rows[i].sequence = NULL;
+    uint32_t end = 0, gap = 0;
+    for (const td_entry *e = plan->entries; e < plan->entries + plan->entry_count; e++) {
+        if (e->is_visitor)
+            continue;
+        end += e->count;
+        if (e->output_count == 0)
+            continue;
+        td_row *row = &step->rows[end - 1];
+        if (end > tail->count) {
+            while (tail->rows[gap].sequence)
+                gap++;
+            row->last_index = gap;
+        }
+        tail->rows[row->last_index] = *row;
+    }
+}
+
+void td_step_add_states(const td_step *step, td_table *table)
+{
+    const td_row *end = step->rows + step->row_count;
+    for (uint32_t first = 0, count; first < step->row_count; first += count) {
+        count = td_rows_run(&step->rows[first], end);
+        td_rows_add_state(&step->rows[first], first, count, table);
+    }
+}
+
+void td_step_add_narrowing(const td_step *step, td_table *table)
+{
+    for (uint32_t i = 0; i < step->tail.count; i++) {
+        if (step->tail.rows[i].hand_off != i)
+            td_table_add_move(table, TD_LIST_NARROW, step->tail.rows[i].hand_off, i);
+    }
+}
+
+static void add_dense_lists(td_step *step)
+{
+    assert(!step->has_host_rows);
+    *td_table_count(&step->table, TD_LIST_ROWS) = step->row_count;
+    *td_table_count(&step->table, TD_LIST_TAIL_ROWS) = step->tail.count;
+    for (uint32_t i = 0; i < step->row_count; i++)
+        td_row_add_embed(&step->rows[i], &step->table);
+    td_step_add_states(step, &step->table);
+    td_step_add_narrowing(step, &step->table);
 }
 
 void td_step_write(td_step *step, const td_plan *plan)
@@ -93,13 +172,18 @@ void td_step_write(td_step *step, const td_plan *plan)
         if (!entry->is_visitor)
             add_entry(step, entry);
     }
-    for (uint32_t group = 0; group < step->spec->group_count; group++)
-        add_kv_list(step, group);
-    if (plan->is_whole) {
-        assert(!step->has_host_rows);
-        *td_table_count(&step->table, TD_LIST_ROWS) = step->row_count;
-        for (uint32_t i = 0; i < step->row_count; i++)
-            td_row_add_embed(&step->rows[i], &step->table);
+    uint32_t outputs = 0;
+    step->narrows = should_narrow(step, plan, &outputs);
+    step->tail.count = step->narrows ? outputs : 0;
+    if (step->narrows)
+        choose_tail_rows(step, plan);
+
+    for (uint32_t group = 0; group < step->spec->group_count; group++) {
+        add_kv_list(step, td_main_rows_in(step, 0), group, TD_LIST_KV);
+        add_kv_list(step, step->tail, group, TD_LIST_TAIL_KV);
+        count_reads(step, group);
     }
+    if (plan->is_whole)
+        add_dense_lists(step);
     assert(step->table.used * sizeof(uint32_t) <= td_step_table_bytes(step->spec, step->shape));
 }

@@ -10,7 +10,9 @@
 /* The rows of one request in one layer. */
 typedef struct streamer {
     td_exec *exec;
-    uint32_t segment, layer, group, site;
+    const td_row *rows; /* the stage's main rows */
+    uint32_t segment, group, site;
+    uint32_t layer; /* that has the pages */
     uint32_t first_row, end_row;
     uint32_t next; /* the first page in the request's table that has not been looked at */
     uint32_t base; /* the host tokens in earlier rings */
@@ -21,8 +23,7 @@ static uint32_t gather(streamer *s, td_span to)
 {
     td_exec *exec = s->exec;
     const td_exec_shape *shape = exec->step.shape;
-    const td_page_table *table =
-        &exec->step.rows[s->first_row].sequence->request.kv.tables[s->group];
+    const td_page_table *table = &s->rows[s->first_row].sequence->request.kv.tables[s->group];
     uint32_t count = 0;
     for (; s->next < table->end && count < shape->ring_pages; s->next++) {
         if (table->pages[s->next].tier != TD_TIER_HOST)
@@ -43,7 +44,7 @@ static void write_table(const streamer *s, uint32_t pages)
     for (uint32_t page = 0; page < pages; page++)
         td_table_put(table, &page, 1);
     for (uint32_t i = s->first_row; i < s->end_row; i++) {
-        const td_view *view = &s->exec->step.rows[i].views[s->group][TD_TIER_HOST];
+        const td_view *view = &s->rows[i].views[s->group][TD_TIER_HOST];
         uint32_t record[TD_KV_WORDS] = {
             [TD_KV_ROW] = i,
             [TD_KV_APPEND] = TD_NONE,
@@ -112,17 +113,20 @@ static tandem_status stream_request(streamer *s, tandem_error *err)
     }
 }
 
-tandem_status td_stream_pages(td_exec *exec, uint32_t segment, tandem_error *err)
+tandem_status td_stream_pages(td_exec *exec, uint32_t stage, tandem_error *err)
 {
     const td_step *step = &exec->step;
-    uint32_t layer = exec->graph->segments[segment].layer, group = exec->spec->layers[layer].group;
-    for (uint32_t first = 0, end = 0; step->streams && first < step->row_count; first = end) {
-        const td_sequence *sequence = step->rows[first].sequence;
-        while (end < step->row_count && step->rows[end].sequence == sequence)
-            end++;
-        if (!step->rows[first].streams)
+    td_main_rows main = td_main_rows_in(step, stage);
+    uint32_t segment = exec->graph->attentions[stage];
+    uint32_t layer = td_page_owner(exec->spec, td_layer_after_stage(exec->graph, stage));
+    uint32_t group = exec->spec->layers[layer].group;
+    for (uint32_t first = 0, end = 0; step->streams && first < main.count; first = end) {
+        const td_sequence *sequence = main.rows[first].sequence;
+        end += td_rows_run(&main.rows[first], main.rows + main.count);
+        if (!main.rows[first].streams)
             continue;
         streamer s = {.exec = exec,
+                      .rows = main.rows,
                       .segment = segment,
                       .layer = layer,
                       .group = group,

@@ -17,9 +17,16 @@ bool td_kv_init(td_kv *kv, const td_kv_group *groups, uint32_t group_count)
     return stored;
 }
 
+bool td_kv_init_states(td_kv *kv, const uint32_t counts[TD_TIERS])
+{
+    td_pool *pools = kv->pools[TD_STATE_GROUP];
+    return td_pool_init(&pools[TD_TIER_DEVICE], counts[TD_TIER_DEVICE]) &&
+           td_pool_init(&pools[TD_TIER_HOST], counts[TD_TIER_HOST]);
+}
+
 void td_kv_destroy(td_kv *kv)
 {
-    for (uint32_t group = 0; group < kv->group_count; group++) {
+    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) {
         for (td_tier tier = 0; tier < TD_TIERS; tier++)
             td_pool_destroy(&kv->pools[group][tier]);
     }
@@ -43,6 +50,28 @@ void td_kv_sequence_destroy(td_kv_sequence *sequence)
     *sequence = (td_kv_sequence){0};
 }
 
+bool td_kv_forgets(const td_kv *kv)
+{
+    for (uint32_t group = 0; group < kv->group_count; group++) {
+        if (kv->windows[group])
+            return true;
+    }
+    return td_kv_has_states(kv);
+}
+
+void td_state_retain(td_kv *kv, td_state state)
+{
+    if (state.tokens)
+        td_pool_retain(&kv->pools[TD_STATE_GROUP][state.page.tier], state.page.number);
+}
+
+void td_state_release(td_kv *kv, td_state *state)
+{
+    if (state->tokens)
+        td_pool_release(&kv->pools[TD_STATE_GROUP][state->page.tier], state->page.number);
+    *state = (td_state){0};
+}
+
 bool td_kv_uses_host(const td_kv *kv, const td_kv_sequence *sequence)
 {
     for (uint32_t group = 0; group < kv->group_count; group++) {
@@ -64,7 +93,7 @@ bool td_kv_can_resume_at(const td_kv *kv, const td_kv_sequence *sequence, uint32
         if (sequence->tables[group].first > first_seen / TD_PAGE_TOKENS)
             return false;
     }
-    return true;
+    return !td_kv_has_states(kv) || sequence->state.tokens == position;
 }
 
 static void append(td_page_table *table, td_page page)
@@ -92,12 +121,18 @@ void td_kv_extend(td_kv *kv, td_kv_sequence *sequence, uint32_t group, uint32_t 
 td_page_move td_kv_begin_move(td_kv *kv, const td_kv_sequence *sequence, uint32_t group,
                               uint32_t index, td_tier to)
 {
-    td_page from = sequence->tables[group].pages[index];
+    td_page from =
+        group == TD_STATE_GROUP ? sequence->state.page : sequence->tables[group].pages[index];
     return (td_page_move){group, index, from, {td_pool_take(&kv->pools[group][to]), to}};
 }
 
 void td_kv_end_move(td_kv *kv, td_kv_sequence *sequence, const td_page_move *move)
 {
+    if (move->group == TD_STATE_GROUP) {
+        td_pool_release(&kv->pools[TD_STATE_GROUP][move->from.tier], move->from.number);
+        sequence->state.page = move->to;
+        return;
+    }
     td_page_table *table = &sequence->tables[move->group];
     release(kv, move->group, table, move->from);
     table->pages[move->index] = move->to;
@@ -108,6 +143,8 @@ void td_kv_end_move(td_kv *kv, td_kv_sequence *sequence, const td_page_move *mov
 void td_kv_share(td_kv *kv, const td_kv_sequence *from, uint32_t tokens, td_kv_sequence *to)
 {
     assert(tokens % TD_PAGE_TOKENS == 0);
+    to->state = from->state;
+    td_state_retain(kv, to->state);
     for (uint32_t group = 0; group < kv->group_count; group++) {
         const td_page_table *source = &from->tables[group];
         td_page_table *table = &to->tables[group];
@@ -141,6 +178,7 @@ void td_kv_release(td_kv *kv, td_kv_sequence *sequence)
         release_before(kv, group, table, table->end);
         table->first = table->end = 0;
     }
+    td_state_release(kv, &sequence->state);
 }
 
 static bool shares_page_of(const td_kv *kv, const td_kv_sequence *sequence, uint32_t position)

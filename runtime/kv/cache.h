@@ -2,13 +2,21 @@
  * page table for each group. A group's pages are on the device that runs its layers, or on the
  * host, in any mixture.
  *
- * Only full pages are ever shared, and those never change, so no page is copied on writing. */
+ * Only full pages are ever shared, and those never change, so no page is copied on writing.
+ *
+ * A model with recurrent layers also has a *state* for each request, which stands for all its
+ * tokens so far. States are pooled and moved like pages, as a group of their own. One that is
+ * shared is a *snapshot*, and never changes either: whoever goes on from it writes another. */
 #ifndef TD_KV_CACHE_H
 #define TD_KV_CACHE_H
 
 #include "abi/page.h"
 #include "base/arith.h"
 #include "kv/pool.h"
+
+/* Where the states are, in arrays that are by group. */
+#define TD_STATE_GROUP TD_MAX_GROUPS
+#define TD_POOL_GROUPS (TD_MAX_GROUPS + 1)
 
 typedef enum td_tier {
     TD_TIER_DEVICE,
@@ -33,8 +41,14 @@ typedef struct td_page_table {
     uint32_t on_host; /* how many of the held ones are in the host pool */
 } td_page_table;
 
+typedef struct td_state {
+    td_page page;    /* in the pools of TD_STATE_GROUP */
+    uint32_t tokens; /* that it has taken in, or will have after the steps in flight; 0: none */
+} td_state;
+
 typedef struct td_kv_sequence {
     td_page_table tables[TD_MAX_GROUPS];
+    td_state state;
 } td_kv_sequence;
 
 typedef struct td_kv_group {
@@ -46,12 +60,12 @@ typedef struct td_kv_group {
 typedef struct td_kv {
     uint32_t group_count;
     uint32_t windows[TD_MAX_GROUPS];
-    td_pool pools[TD_MAX_GROUPS][TD_TIERS];
+    td_pool pools[TD_POOL_GROUPS][TD_TIERS];
 } td_kv;
 
 /* A page's contents on their way to another page. Both are held until the move is complete. */
 typedef struct td_page_move {
-    uint32_t group, index; /* in the page table */
+    uint32_t group, index; /* in the page table; a state has no index */
     td_page from, to;
 } td_page_move;
 
@@ -67,10 +81,24 @@ static inline uint32_t td_page_start(uint32_t position)
 
 /* The init functions return false if memory runs out; destroy the object all the same. */
 bool td_kv_init(td_kv *kv, const td_kv_group *groups, uint32_t group_count);
+bool td_kv_init_states(td_kv *kv, const uint32_t counts[TD_TIERS]);
 void td_kv_destroy(td_kv *kv);
 bool td_kv_sequence_init(td_kv_sequence *sequence, uint32_t group_count, uint32_t max_tokens);
 void td_kv_sequence_destroy(td_kv_sequence *sequence);
 
+static inline bool td_kv_has_states(const td_kv *kv)
+{
+    return kv->pools[TD_STATE_GROUP][TD_TIER_DEVICE].capacity > 0;
+}
+
+/* Whether a sequence loses what earlier positions need as it goes on: by a window, or a state. */
+bool td_kv_forgets(const td_kv *kv);
+
+/* Both do nothing if there is no state. Releasing leaves none. */
+void td_state_retain(td_kv *kv, td_state state);
+void td_state_release(td_kv *kv, td_state *state);
+
+/* Whether any of its pages is on the host. */
 bool td_kv_uses_host(const td_kv *kv, const td_kv_sequence *sequence);
 
 /* The first position that a row at `position` sees. */
@@ -85,8 +113,8 @@ td_page_move td_kv_begin_move(td_kv *kv, const td_kv_sequence *sequence, uint32_
 /* The table names the new page, and the old one is let go. */
 void td_kv_end_move(td_kv *kv, td_kv_sequence *sequence, const td_page_move *move);
 
-/* Whether the sequence still has all that a row at `position` sees, which a window may have
- * let go. */
+/* Whether the sequence still has all that a row at `position` needs: the pages that it sees, which
+ * a window may have let go, and the state of just that position. */
 bool td_kv_can_resume_at(const td_kv *kv, const td_kv_sequence *sequence, uint32_t position);
 
 /* Gives an empty sequence the first `tokens` of another: whole pages, at which it can resume. */
@@ -94,7 +122,7 @@ void td_kv_share(td_kv *kv, const td_kv_sequence *from, uint32_t tokens, td_kv_s
 
 /* Takes back the positions from `tokens` on, of a sequence that has at least that many and is in no
  * step. Returns the tokens that it keeps, which are fewer if the page to write next is shared, and
- * none if a window has let go of what comes before. The caller computes the rest again. */
+ * none if it cannot resume there. The caller computes the rest again. */
 uint32_t td_kv_truncate(td_kv *kv, td_kv_sequence *sequence, uint32_t tokens);
 
 /* Lets go of the pages that no row at or after `position` sees. */

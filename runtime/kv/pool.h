@@ -7,7 +7,7 @@
 
 typedef struct td_pool {
     uint32_t capacity, in_use;
-    uint32_t idle;     /* of those in use: pages that only the prefix index holds */
+    uint32_t idle;     /* of those in use: pages that are only kept for later requests */
     uint32_t touched;  /* ever taken. Freed pages are reused first, so memory is committed late */
     uint32_t withheld; /* not in use, and not to be taken for now; the owner sets it */
     uint32_t *references;
@@ -15,7 +15,7 @@ typedef struct td_pool {
     /* A stack of the touched pages that are not in use. The owner has given back the memory of the
      * `discarded` ones at its bottom. */
     uint32_t *freed, discarded;
-    uint32_t *kept; /* how many of a page's references are the index's */
+    uint32_t *kept; /* how many of a page's references only keep it for those */
 } td_pool;
 
 /* False if memory runs out; destroy it all the same. */
@@ -27,7 +27,7 @@ uint32_t td_pool_take(td_pool *pool);
 void td_pool_retain(td_pool *pool, uint32_t page);
 void td_pool_release(td_pool *pool, uint32_t page);
 
-/* Hands one of the page's references to the prefix index, or takes it back. */
+/* Marks one of the page's references as one that gives way when pages run short, or no longer. */
 void td_pool_set_kept(td_pool *pool, uint32_t page, bool is_kept);
 
 static inline bool td_pool_is_idle(const td_pool *pool, uint32_t page)
@@ -38,6 +38,12 @@ static inline bool td_pool_is_idle(const td_pool *pool, uint32_t page)
 static inline uint32_t td_pool_free(const td_pool *pool)
 {
     return pool->capacity - pool->in_use - pool->withheld;
+}
+
+/* Those that could be taken, once the idle ones have been given up. */
+static inline uint32_t td_pool_available(const td_pool *pool)
+{
+    return td_pool_free(pool) + pool->idle;
 }
 
 /* The free pages that still have their memory. */

@@ -41,9 +41,12 @@ static void link_newest(td_prefix_index *index, td_prefix *prefix)
 }
 
 /* Marks the references to its pages, from number `first` in the tables on, as the index's
- * or not. */
+ * or not. Its state counts with the first page. */
 static void set_kept(td_kv *kv, const td_prefix *prefix, uint32_t first, bool is_kept)
 {
+    td_state state = prefix->kv.state;
+    if (state.tokens && first == 0)
+        td_pool_set_kept(&kv->pools[TD_STATE_GROUP][state.page.tier], state.page.number, is_kept);
     for (uint32_t group = 0; group < kv->group_count; group++) {
         const td_page_table *table = &prefix->kv.tables[group];
         for (uint32_t i = TD_MAX(table->first, first); i < table->end; i++)
@@ -91,17 +94,32 @@ static bool has_same_page(td_text a, td_text b, uint32_t position)
     return memcmp(a.tokens + position, b.tokens + position, TD_PAGE_TOKENS * sizeof(int32_t)) == 0;
 }
 
+uint32_t td_common_start(td_text a, td_text b, uint32_t to_beat)
+{
+    uint32_t most = td_page_start(TD_MIN(a.length, b.length)), length = 0;
+
+    /* Most texts share just what the best so far does, so the page after that is tried first. */
+    if (most <= to_beat || !has_same_page(a, b, td_page_start(to_beat)) || a.is_long != b.is_long ||
+        strcmp(salt_of(a), salt_of(b)) != 0)
+        return 0;
+    while (length < most && has_same_page(a, b, length))
+        length += TD_PAGE_TOKENS;
+    return length > to_beat ? length : 0;
+}
+
+uint32_t td_prefix_common_start(const td_prefix_index *index, td_text wanted, uint32_t least)
+{
+    for (const td_prefix *prefix = index->newest; prefix; prefix = prefix->older) {
+        uint32_t common = td_common_start(text_of(prefix), wanted, least);
+        least = TD_MAX(least, common);
+    }
+    return least;
+}
+
 uint32_t td_prefix_match(const td_kv *kv, td_text source, td_text wanted, uint32_t to_beat)
 {
-    uint32_t most = td_page_start(TD_MIN(source.length, wanted.length)), length = 0;
-
-    /* Most sources share just what the best so far does, so the page after that is tried first. */
-    if (most <= to_beat || !has_same_page(source, wanted, td_page_start(to_beat)) ||
-        source.is_long != wanted.is_long || strcmp(salt_of(source), salt_of(wanted)) != 0)
-        return 0;
-    while (length < most && has_same_page(source, wanted, length))
-        length += TD_PAGE_TOKENS;
-    return length > to_beat && td_kv_can_resume_at(kv, source.kv, length) ? length : 0;
+    uint32_t length = td_common_start(source, wanted, to_beat);
+    return length && td_kv_can_resume_at(kv, source.kv, length) ? length : 0;
 }
 
 const td_kv_sequence *td_prefix_find(td_prefix_index *index, const td_kv *kv, td_text wanted,
@@ -153,7 +171,8 @@ void td_prefix_keep(td_prefix_index *index, td_kv *kv, td_text text)
         return;
     for (td_prefix *prefix = index->oldest, *next; prefix; prefix = next) {
         next = prefix->newer;
-        if (!prefix->moving && td_prefix_match(kv, text, text_of(prefix), prefix->length - 1))
+        if (!prefix->moving &&
+            td_prefix_match(kv, text_of(created), text_of(prefix), prefix->length - 1))
             drop(index, kv, prefix);
     }
     link_newest(index, created);
@@ -180,6 +199,26 @@ static uint32_t cut_for(const td_pool *pool, const td_page_table *table, td_tier
     return cut;
 }
 
+static void give_up_pages(td_kv *kv, td_prefix *prefix, uint32_t group, td_tier tier,
+                          uint32_t wanted)
+{
+    const td_pool *pool = &kv->pools[group][tier];
+    const td_page_table *table = &prefix->kv.tables[group];
+    while (prefix->length > 0 && td_pool_free(pool) < wanted) {
+        uint32_t cut = cut_for(pool, table, tier, wanted - td_pool_free(pool));
+        if (cut == table->end)
+            break;
+        cut_to(kv, prefix, cut);
+    }
+}
+
+bool td_prefix_owns_state(const td_kv *kv, const td_prefix *prefix, td_tier tier)
+{
+    td_state state = prefix->kv.state;
+    return state.tokens && state.page.tier == tier &&
+           kv->pools[TD_STATE_GROUP][tier].references[state.page.number] == 1;
+}
+
 void td_prefix_reclaim(td_prefix_index *index, td_kv *kv, uint32_t group, td_tier tier,
                        uint32_t pages)
 {
@@ -187,13 +226,10 @@ void td_prefix_reclaim(td_prefix_index *index, td_kv *kv, uint32_t group, td_tie
     for (td_prefix *prefix = index->oldest, *next; prefix && td_pool_free(pool) < pages;
          prefix = next) {
         next = prefix->newer;
-        while (prefix->length > 0 && td_pool_free(pool) < pages) {
-            const td_page_table *table = &prefix->kv.tables[group];
-            uint32_t cut = cut_for(pool, table, tier, pages - td_pool_free(pool));
-            if (cut == table->end)
-                break;
-            cut_to(kv, prefix, cut);
-        }
+        if (group != TD_STATE_GROUP)
+            give_up_pages(kv, prefix, group, tier, pages);
+        else if (td_prefix_owns_state(kv, prefix, tier))
+            cut_to(kv, prefix, 0);
         if (prefix->length == 0)
             drop(index, kv, prefix);
     }
@@ -206,10 +242,35 @@ td_page_move td_prefix_begin_move(td_kv *kv, td_prefix *prefix, uint32_t group, 
     return td_kv_begin_move(kv, &prefix->kv, group, index, TD_TIER_HOST);
 }
 
-void td_prefix_end_move(td_kv *kv, td_prefix *prefix, const td_page_move *move)
+/* The prefix gets a reference to the new page, which the caller has taken. */
+static void follow_move(td_kv *kv, td_prefix *prefix, const td_page_move *move)
 {
-    prefix->moving--;
     td_pool_set_kept(&kv->pools[move->group][move->from.tier], move->from.number, false);
     td_pool_set_kept(&kv->pools[move->group][move->to.tier], move->to.number, true);
     td_kv_end_move(kv, &prefix->kv, move);
+}
+
+static bool has_old_page(const td_prefix *prefix, const td_page_move *move)
+{
+    const td_page_table *table = &prefix->kv.tables[move->group];
+    return move->index >= table->first && move->index < table->end &&
+           table->pages[move->index].tier == move->from.tier &&
+           table->pages[move->index].number == move->from.number;
+}
+
+void td_prefix_end_move(td_prefix_index *index, td_kv *kv, td_prefix *prefix,
+                        const td_page_move *move)
+{
+    const td_pool *old = &kv->pools[move->group][move->from.tier];
+    prefix->moving--;
+    follow_move(kv, prefix, move);
+    if (move->group == TD_STATE_GROUP)
+        return;
+    for (td_prefix *other = index->oldest; other && old->kept[move->from.number];
+         other = other->newer) {
+        if (has_old_page(other, move)) {
+            td_pool_retain(&kv->pools[move->group][move->to.tier], move->to.number);
+            follow_move(kv, other, move);
+        }
+    }
 }

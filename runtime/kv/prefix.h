@@ -1,6 +1,10 @@
 /* The prefix index: the full pages of ended requests, kept for later ones that start with the same
  * tokens. It compares the keys themselves, so a match is never a collision. Full pages never
- * change, so sharing them needs no copy. */
+ * change, so sharing them needs no copy.
+ *
+ * Where a model forgets (td_kv_forgets()), a prefix has the window and the state of its last
+ * position alone, and is of use only whole. One text then has several, which share its other
+ * pages. */
 #ifndef TD_KV_PREFIX_H
 #define TD_KV_PREFIX_H
 
@@ -35,8 +39,13 @@ typedef struct td_prefix_index {
 
 void td_prefix_index_destroy(td_prefix_index *index, td_kv *kv);
 
-/* How many of `wanted`'s tokens, in whole pages, td_kv_share() could take from `source`; 0 unless
- * that is more than `to_beat`. A window may have let the pages of a shorter match go. */
+/* How many tokens, in whole pages, two texts start with; 0 unless that is more than `to_beat`. */
+uint32_t td_common_start(td_text a, td_text b, uint32_t to_beat);
+
+/* The most that any kept text has in common with `wanted`, and at least `least`. */
+uint32_t td_prefix_common_start(const td_prefix_index *index, td_text wanted, uint32_t least);
+
+/* As td_common_start(), but 0 if td_kv_share() could not take just that much from `source`. */
 uint32_t td_prefix_match(const td_kv *kv, td_text source, td_text wanted, uint32_t to_beat);
 
 /* The kept sequence with the longest match, if that is over *length, which it then sets. This
@@ -44,17 +53,22 @@ uint32_t td_prefix_match(const td_kv *kv, td_text source, td_text wanted, uint32
 const td_kv_sequence *td_prefix_find(td_prefix_index *index, const td_kv *kv, td_text wanted,
                                      uint32_t *length);
 
-/* Shares the text's full pages. Prefixes of it make way, and the least recently used one if the
- * index is full. Without memory it keeps nothing. */
+/* Shares the text's full pages and its state. The prefixes that it can stand in for make way, and
+ * the least recently used one if the index is full. Without memory it keeps nothing. */
 void td_prefix_keep(td_prefix_index *index, td_kv *kv, td_text text);
 
+/* Whether it has a state in the tier, which nothing else holds. */
+bool td_prefix_owns_state(const td_kv *kv, const td_prefix *prefix, td_tier tier);
+
 /* Cuts the least recently used prefixes short until the pool has `pages` free, of which it must
- * have that many free or idle. None may be moving. */
+ * have that many free, or held by the index alone. None may be moving. */
 void td_prefix_reclaim(td_prefix_index *index, td_kv *kv, uint32_t group, td_tier tier,
                        uint32_t pages);
 
-/* For a page that the prefix alone holds. */
+/* For an idle page, or a state that the prefix alone holds. Every prefix that has the page gets the
+ * new one. */
 td_page_move td_prefix_begin_move(td_kv *kv, td_prefix *prefix, uint32_t group, uint32_t index);
-void td_prefix_end_move(td_kv *kv, td_prefix *prefix, const td_page_move *move);
+void td_prefix_end_move(td_prefix_index *index, td_kv *kv, td_prefix *prefix,
+                        const td_page_move *move);
 
 #endif

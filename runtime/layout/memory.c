@@ -87,14 +87,13 @@ static void plan_visitors(const td_exec_memory *memory, td_site *site)
     const td_graph *graph = memory->graph;
     uint32_t slots = memory->placement.shape.max_running;
     td_activation_set live = 0;
-    uint64_t parked_bytes = 0;
     for (uint32_t i = 0; i < graph->attention_count; i++) {
         const td_segment *attention = &graph->segments[graph->attentions[i]];
         live |= attention->live_after;
-        parked_bytes =
-            TD_MAX(parked_bytes, td_packed_bytes(&site->at, td_rows_bypassing(attention), slots));
+        site->bypassing |= td_rows_bypassing(attention);
     }
-    reserve(site, TD_REGION_SCRATCH, &site->parked, parked_bytes);
+    reserve(site, TD_REGION_SCRATCH, &site->parked,
+            td_packed_bytes(&site->at, site->bypassing, slots));
     for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
         if (live & td_activation_bit(a))
             reserve_rows(site, TD_REGION_SCRATCH, &site->side.rows[a], slots, a);
@@ -112,9 +111,10 @@ static void plan_host_traffic(const td_exec_memory *memory, td_site *site)
             rows * row_bytes(site, TD_ACT_ATTENDED));
     reserve_rows(site, TD_REGION_SCRATCH, &site->spare_partials, shape->max_rows, TD_ACT_ATTENDED);
 
-    uint64_t moved_bytes =
-        shape->max_migrations *
-        td_layers_page_bytes(spec, site->share->first_layer, site->share->end_layer);
+    uint32_t first = site->share->first_layer, end = site->share->end_layer;
+    uint64_t moved_bytes = shape->max_migrations * td_layers_page_bytes(spec, first, end);
+    if (shape->pages[TD_STATE_GROUP][TD_TIER_HOST])
+        moved_bytes += td_layers_state_bytes(spec, first, end);
     reserve_unbound(site, TD_REGION_READBACK, &site->pages_down.on[own], moved_bytes);
     reserve_unbound(site, TD_REGION_UPLOAD, &site->pages_up.on[own], moved_bytes);
     uint64_t ring_bytes =
@@ -134,7 +134,9 @@ static void plan_host_attention(td_exec_memory *memory)
     uint64_t scratch_bytes = 0;
     for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
         td_heads heads = spec->layers[layer].attention.heads;
-        scratch_bytes = TD_MAX(scratch_bytes, td_attention_scratch_bytes(shape->max_rows, heads));
+        if (td_attends(&spec->layers[layer]))
+            scratch_bytes =
+                TD_MAX(scratch_bytes, td_attention_scratch_bytes(shape->max_rows, heads));
     }
     memory->host = td_activations_of(spec);
     reserve_rows(cpu, TD_REGION_SCRATCH, &memory->host.rows[TD_ACT_QUERIES],
@@ -150,17 +152,21 @@ static bool plan_pools(td_exec_memory *memory, td_tier tier)
     memory->pools[tier] = td_calloc(spec->layer_count, sizeof(td_pages));
     if (!memory->pools[tier])
         return false;
-    for (uint32_t i = 0; i < graph->attention_count; i++) {
-        uint32_t layer = td_layer_after_stage(graph, i);
+    for (uint32_t i = 0; i < graph->segment_count; i++) {
+        td_segment_kind kind = graph->segments[i].kind;
+        uint32_t layer = graph->segments[i].layer;
+        uint64_t bytes = td_pool_item_bytes(spec, layer);
+        if ((kind != TD_SEGMENT_ATTENTION && kind != TD_SEGMENT_RECURRENT) || bytes == 0)
+            continue;
         td_site *site = &memory->sites[TD_CPU_SITE];
         td_region region = TD_REGION_HOST_KV;
         if (tier == TD_TIER_DEVICE) {
-            site = &memory->sites[td_site_of(&memory->placement, graph->attentions[i])];
-            region = TD_REGION_KV;
+            site = &memory->sites[td_site_of(&memory->placement, i)];
+            region = kind == TD_SEGMENT_ATTENTION ? TD_REGION_KV : TD_REGION_STATES;
         }
         td_arena_reserve_pages(&site->regions[region], site->info, &memory->pools[tier][layer],
-                               memory->placement.shape.pages[spec->layers[layer].group][tier],
-                               td_layer_page_bytes(spec, layer));
+                               memory->placement.shape.pages[td_pool_group(spec, layer)][tier],
+                               bytes);
     }
     return true;
 }
@@ -238,16 +244,19 @@ bool td_site_is_used(const td_placement *placement, uint32_t site)
 static tandem_status allocate_site(td_site *site, td_device *cpu, tandem_error *err)
 {
     static const td_memory kinds[TD_REGIONS] = {
-        [TD_REGION_SCRATCH] = TD_MEMORY_DEVICE,   [TD_REGION_KV] = TD_MEMORY_DEVICE,
-        [TD_REGION_UPLOAD] = TD_MEMORY_UPLOAD,    [TD_REGION_READBACK] = TD_MEMORY_READBACK,
-        [TD_REGION_SAMPLES] = TD_MEMORY_READBACK, [TD_REGION_HOST_KV] = TD_MEMORY_DEVICE,
+        [TD_REGION_SCRATCH] = TD_MEMORY_DEVICE,    [TD_REGION_KV] = TD_MEMORY_DEVICE,
+        [TD_REGION_STATES] = TD_MEMORY_DEVICE,     [TD_REGION_UPLOAD] = TD_MEMORY_UPLOAD,
+        [TD_REGION_READBACK] = TD_MEMORY_READBACK, [TD_REGION_SAMPLES] = TD_MEMORY_READBACK,
+        [TD_REGION_HOST_KV] = TD_MEMORY_DEVICE,
     };
     for (td_region region = 0; region < TD_REGIONS; region++)
         TD_TRY(td_arena_commit(&site->regions[region], site->device, kinds[region], err));
 
     td_staging *stagings[] = STAGINGS(site);
-    for (size_t i = 0; i < TD_COUNT(stagings) && stagings[i]->on[TD_TIER_DEVICE].buffer; i++) {
+    for (size_t i = 0; i < TD_COUNT(stagings); i++) {
         td_span *on = stagings[i]->on;
+        if (!on[TD_TIER_DEVICE].buffer)
+            continue;
         on[TD_TIER_HOST].size = on[TD_TIER_DEVICE].size;
         TD_TRY(td_buffer_borrow(cpu, on[TD_TIER_DEVICE], &on[TD_TIER_HOST].buffer, err));
     }
@@ -307,6 +316,7 @@ td_site_bytes td_site_bytes_of(const td_site *site)
     return (td_site_bytes){
         .weights = site->weights->arena.bytes,
         .kv = regions[TD_REGION_KV].bytes,
+        .states = regions[TD_REGION_STATES].bytes,
         .scratch = regions[TD_REGION_SCRATCH].bytes,
         .backend =
             site->info->kind == TD_DEVICE_CPU ? 0 : td_variant_overhead_bytes(site->info, samples),

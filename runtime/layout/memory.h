@@ -9,6 +9,7 @@
 typedef enum td_region {
     TD_REGION_SCRATCH,
     TD_REGION_KV,
+    TD_REGION_STATES,
     TD_REGION_UPLOAD,
     TD_REGION_READBACK,
     TD_REGION_SAMPLES, /* readback memory that ops name even on a device that is not direct */
@@ -44,8 +45,9 @@ typedef struct td_site {
 
     /* With a host pool. */
     td_activations side; /* for a side batch: as `at`, but for what main rows keep between stages */
-    td_span parked;      /* the rows that bypass attention, packed, for each slot */
-    td_rows spare_partials; /* on the device, for partials that are about to be merged */
+    td_activation_set bypassing; /* the rows that bypass any attention */
+    td_span parked;              /* those rows, packed, for each slot */
+    td_rows spare_partials;      /* on the device, for partials that are about to be merged */
     td_staging qkv_down;    /* for the CPU: max_rows for the main rows, then a row for each slot */
     td_staging partials_up; /* from the CPU, in the same places */
     td_staging pages_down, pages_up; /* a step's migrations to the host, and to the device */
@@ -58,7 +60,7 @@ typedef struct td_exec_memory {
     const td_spec *spec;
     const td_graph *graph;
     td_site sites[TD_MAX_SITES];
-    td_pages *pools[TD_TIERS]; /* by layer */
+    td_pages *pools[TD_TIERS]; /* by layer: its pages, its states, or nothing if it borrows */
 
     /* The CPU's, for attention to host pages. */
     td_activations host;
@@ -92,16 +94,16 @@ tandem_status td_exec_memory_allocate(td_exec_memory *memory, td_device *const *
 void td_exec_memory_destroy(td_exec_memory *memory);
 
 typedef struct td_site_bytes {
-    uint64_t weights, kv, scratch; /* in the site's own memory */
-    uint64_t backend;              /* what its backend may take there for itself */
-    uint64_t staging, host_kv;     /* in the host's memory */
+    uint64_t weights, kv, states, scratch; /* in the site's own memory */
+    uint64_t backend;                      /* what its backend may take there for itself */
+    uint64_t staging, host_kv;             /* in the host's memory; the second includes snapshots */
 } td_site_bytes;
 
 td_site_bytes td_site_bytes_of(const td_site *site);
 
 static inline uint64_t td_own_bytes(td_site_bytes bytes)
 {
-    return bytes.weights + bytes.kv + bytes.scratch + bytes.backend;
+    return bytes.weights + bytes.kv + bytes.states + bytes.scratch + bytes.backend;
 }
 
 #endif

@@ -3,7 +3,7 @@
  *
  * A *site* is a device with a share of the weights. Each segment of the model (model/segments.h)
  * runs on the site that holds its weights, and a layer's device pool is on the site of its
- * attention. */
+ * attention or its recurrence. */
 #ifndef TD_LAYOUT_PLACEMENT_H
 #define TD_LAYOUT_PLACEMENT_H
 
@@ -22,8 +22,9 @@ typedef struct td_exec_shape {
     uint32_t max_running; /* requests, each with a slot; at most max_rows */
     uint32_t context;     /* tokens of one request */
 
-    /* Either every group has a host pool, or none has. */
-    uint32_t pages[TD_MAX_GROUPS][TD_TIERS];
+    /* Either every group has a host pool, or none has. TD_STATE_GROUP counts states, and may have
+     * none on the host even so. */
+    uint32_t pages[TD_POOL_GROUPS][TD_TIERS];
     uint32_t max_migrations; /* pages that may change tier in a step */
     uint32_t ring_pages;     /* of one layer, that stream to the device at a time */
 } td_exec_shape;
@@ -41,16 +42,35 @@ static inline bool td_has_host_pool(const td_exec_shape *shape)
     return shape->pages[0][TD_TIER_HOST] > 0;
 }
 
+/* A layer's pools hold pages or states. This is the group that numbers them. */
+static inline uint32_t td_pool_group(const td_spec *spec, uint32_t layer)
+{
+    return td_attends(&spec->layers[layer]) ? spec->layers[layer].group : TD_STATE_GROUP;
+}
+
+/* What one number takes in a layer's pools; 0 if the layer borrows its pages. */
+static inline uint64_t td_pool_item_bytes(const td_spec *spec, uint32_t layer)
+{
+    return td_layer_page_bytes(spec, layer) + td_state_floats(spec, layer) * sizeof(float);
+}
+
 static inline uint32_t td_share_layers(const td_share *share)
 {
     return share->end_layer - share->first_layer;
 }
 
+/* Whether a site with this share has a part in the model's arithmetic. One that only looks up
+ * per-layer embeddings has not: its speed does not matter, and it has time for other work. */
+static inline bool td_share_computes(const td_share *share)
+{
+    return td_share_layers(share) || share->end_expert_layer > share->first_expert_layer ||
+           share->embedding || share->head;
+}
+
 /* Whether any segment runs on a site with this share. */
 static inline bool td_share_runs(const td_share *share)
 {
-    return td_share_layers(share) || share->end_expert_layer > share->first_expert_layer ||
-           share->embedding || share->table || share->head;
+    return td_share_computes(share) || share->table;
 }
 
 /* The site that runs a segment of the model's graph. */

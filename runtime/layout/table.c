@@ -6,7 +6,8 @@ uint64_t td_step_table_bytes(const td_spec *spec, const td_exec_shape *shape)
 {
     uint64_t per_row =
         TD_EMBED_WORDS + td_rope_angle_floats(spec) + spec->group_count * TD_KV_WORDS;
-    uint64_t per_request = TD_MOVE_WORDS + TD_SAMPLE_WORDS;
+    uint64_t for_tail = TD_MOVE_WORDS + spec->group_count * TD_KV_WORDS;
+    uint64_t per_request = TD_MOVE_WORDS + TD_SAMPLE_WORDS + TD_STATE_WORDS + for_tail;
     for (uint32_t group = 0; group < spec->group_count; group++) {
         per_request += td_pages_listed(shape, group, TD_TIER_DEVICE);
         if (spec->groups[group].window)
@@ -17,7 +18,8 @@ uint64_t td_step_table_bytes(const td_spec *spec, const td_exec_shape *shape)
 
 uint64_t td_stage_table_bytes(const td_exec_shape *shape)
 {
-    return td_table_bytes((uint64_t)shape->max_rows * (TD_MERGE_WORDS + 3 * TD_MOVE_WORDS));
+    return td_table_bytes((uint64_t)shape->max_rows * (TD_MERGE_WORDS + 3 * TD_MOVE_WORDS) +
+                          (uint64_t)shape->max_running * (TD_STATE_WORDS + TD_MOVE_WORDS));
 }
 
 uint64_t td_ring_table_bytes(const td_exec_shape *shape)

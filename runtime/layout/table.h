@@ -14,18 +14,21 @@
 #define TD_TABLE_ROW_WORDS 1024U
 
 typedef enum td_list_id {
-    TD_LIST_LOAD,     /* the table's own rows, to be copied to the device */
-    TD_LIST_EMBED,    /* each row's token */
-    TD_LIST_ROWS,     /* only a count: the rows that the dense ops take */
-    TD_LIST_GATHER,   /* the rows that give an output, to their place in the head */
-    TD_LIST_SAMPLE,   /* how each output is sampled */
-    TD_LIST_UNPARK,   /* visitors, from their slots to their rows */
-    TD_LIST_MERGE,    /* partials, into the rows that they belong to */
-    TD_LIST_HAND_OFF, /* rows whose Q, K and V go to the CPU */
-    TD_LIST_PARK,     /* visitors, from their rows to their slots */
-    TD_LIST_STATE,    /* each request's rows and states, for the recurrent layers */
-    TD_LIST_KV,       /* the rows that attend in the first group; the other groups follow */
-    TD_LISTS = TD_LIST_KV + TD_MAX_GROUPS,
+    TD_LIST_LOAD,      /* the table's own rows, to be copied to the device */
+    TD_LIST_EMBED,     /* each row's token */
+    TD_LIST_ROWS,      /* only a count: the rows that the dense ops take */
+    TD_LIST_GATHER,    /* the rows that give an output, to their place in the head */
+    TD_LIST_SAMPLE,    /* how each output is sampled */
+    TD_LIST_NARROW,    /* the rows that go on into the tail (exec/step.h), to their places there */
+    TD_LIST_UNPARK,    /* visitors, from their slots to their rows */
+    TD_LIST_MERGE,     /* partials, into the rows that they belong to */
+    TD_LIST_HAND_OFF,  /* rows whose Q, K and V go to the CPU */
+    TD_LIST_PARK,      /* visitors, from their rows to their slots */
+    TD_LIST_STATE,     /* each request's rows and states, for the recurrent layers */
+    TD_LIST_TAIL_ROWS, /* in the tail, in place of TD_LIST_ROWS */
+    TD_LIST_KV,        /* the rows that attend in the first group; the other groups follow */
+    TD_LIST_TAIL_KV = TD_LIST_KV + TD_MAX_GROUPS, /* in the tail, in place of those */
+    TD_LISTS = TD_LIST_TAIL_KV + TD_MAX_GROUPS,
 } td_list_id;
 
 static inline uint32_t td_list_bit(td_list_id list)

@@ -291,6 +291,9 @@ static void add_embeddings(builder *b)
     add_op(b, TD_OP_EMBED, TD_ROLE_EMBEDDING, TD_ACT_NONE, TD_ACT_RESIDUAL);
     if (!table_row)
         return;
+
+    /* So they cross to a GPU before it starts, and it has no program of one op to finish first. */
+    note_use(b->segment, td_activation_bit(TD_ACT_LOOKED_UP), 0);
     add_segment(b, TD_SEGMENT_LAYER_INPUTS);
     add_op(b, TD_OP_MATMUL, TD_ROLE_TABLE_PROJECTION, TD_ACT_RESIDUAL, TD_ACT_PROJECTED);
     add_op(b, TD_OP_NORM, TD_ROLE_TABLE_NORM, TD_ACT_PROJECTED, TD_ACT_LAYER_INPUTS);

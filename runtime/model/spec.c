@@ -85,6 +85,30 @@ uint32_t td_state_floats(const td_spec *spec, uint32_t layer)
            td_delta_state_floats(recurrent->heads);
 }
 
+uint64_t td_layers_state_bytes(const td_spec *spec, uint32_t first, uint32_t end)
+{
+    uint64_t bytes = 0;
+    for (uint32_t layer = first; layer < end; layer++)
+        bytes += td_state_floats(spec, layer) * sizeof(float);
+    return bytes;
+}
+
+uint32_t td_attention_count(const td_spec *spec)
+{
+    uint32_t count = 0;
+    for (uint32_t group = 0; group < spec->group_count; group++)
+        count += spec->groups[group].layer_count;
+    return count;
+}
+
+uint32_t td_first_attending(const td_spec *spec)
+{
+    uint32_t layer = 0;
+    while (!td_attends(&spec->layers[layer]))
+        layer++;
+    return layer;
+}
+
 td_weight_counts td_layer_weights(const td_spec *spec, uint32_t layer)
 {
     td_weight_counts counts = {0};
@@ -102,6 +126,26 @@ td_weight_counts td_layer_weights(const td_spec *spec, uint32_t layer)
     }
     counts.per_row = counts.dense + counts.expert * spec->layers[layer].ffn.experts.picks;
     return counts;
+}
+
+static uint64_t weights_before(const td_spec *spec, uint32_t end)
+{
+    uint64_t weights = 0;
+    for (uint32_t layer = 0; layer < end; layer++)
+        weights += td_layer_weights(spec, layer).per_row;
+    return weights;
+}
+
+double td_stage_weights(const td_spec *spec)
+{
+    return (double)weights_before(spec, spec->layer_count) / td_attention_count(spec);
+}
+
+double td_first_stage_share(const td_spec *spec)
+{
+    uint32_t first = td_first_attending(spec);
+    uint64_t weights = weights_before(spec, first) + td_layer_weights(spec, first).qkv;
+    return TD_MIN((double)weights / td_stage_weights(spec), 1);
 }
 
 uint64_t td_step_macs(const td_spec *spec, uint32_t rows, uint32_t outputs,

@@ -165,9 +165,17 @@ uint32_t td_state_floats(const td_spec *spec, uint32_t layer);
 uint64_t td_layers_page_bytes(const td_spec *spec, uint32_t first, uint32_t end);
 uint64_t td_largest_page_bytes(const td_spec *spec);
 
+/* One state of each layer from `first` up to `end`. */
+uint64_t td_layers_state_bytes(const td_spec *spec, uint32_t first, uint32_t end);
+
+/* The layers that attend, of which there is at least one. */
+uint32_t td_attention_count(const td_spec *spec);
+uint32_t td_first_attending(const td_spec *spec);
+
+/* Over the layers that attend, though some may have no pages of their own. */
 static inline double td_mean_page_bytes(const td_spec *spec)
 {
-    return (double)td_layers_page_bytes(spec, 0, spec->layer_count) / spec->layer_count;
+    return (double)td_layers_page_bytes(spec, 0, spec->layer_count) / td_attention_count(spec);
 }
 
 /* Counts of a layer's matrix weights. */
@@ -179,6 +187,12 @@ typedef struct td_weight_counts {
 } td_weight_counts;
 
 td_weight_counts td_layer_weights(const td_spec *spec, uint32_t layer);
+
+/* The weights that a row uses in the layers, for each layer that attends. */
+double td_stage_weights(const td_spec *spec);
+
+/* The share of that which comes before the first attention; at most 1. */
+double td_first_stage_share(const td_spec *spec);
 
 /* Multiply-adds of a step. `kv_reads` has, for each group, the tokens that its rows attend to in
  * one layer. */

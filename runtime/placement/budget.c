@@ -109,6 +109,7 @@ static tandem_status fit_weights(td_fitter *f)
 static tandem_status fit(td_fitter *f, bool has_host_pool, td_pool_limit *limit)
 {
     f->has_host_pool = has_host_pool;
+    f->device_states = f->in->states;
     TD_TRY(fit_weights(f));
     return td_grow_pools(f, limit);
 }
@@ -151,6 +152,11 @@ tandem_status td_budget_fit(const td_budget_input *in, td_fit *out, tandem_error
         return td_fail(err, TANDEM_E_INVALID,
                        "the model's %u layers cannot be spread over %u devices; list fewer",
                        spec->layer_count, listed);
+    if (listed > td_layer_parts(spec))
+        return td_fail(err, TANDEM_E_INVALID,
+                       "the model's layers from %u on share their KV, so it cannot be spread over "
+                       "%u devices; list at most %u",
+                       td_layer_parts(spec) - 1, listed, td_layer_parts(spec));
     memcpy(f.fit.placement.devices, in->devices->of, sizeof(in->devices->of));
     td_fitter_find_rooms(&f);
     TD_TRY(td_check_asked_pools(&f));

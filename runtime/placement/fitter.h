@@ -9,6 +9,7 @@ typedef struct td_fitter {
     const td_spec *spec;
     uint64_t asked_pages[TD_TIERS];
     bool has_host_pool;
+    uint32_t device_states; /* once their number is settled; until then it follows the pages' */
     tandem_error *err;
     td_fit fit; /* the one being tried */
 
@@ -31,12 +32,17 @@ static inline uint64_t td_room_left(const td_room *room)
 /* The error for what was last measured, which does not fit. */
 tandem_status td_fitter_refuse(const td_fitter *f);
 
-/* shares.c: the higher the level, from 0 to td_last_level(), the more weights are on the CPU. The
+/* shares.c: the most parts that the layers can be cut into, for several devices. A layer that
+ * borrows its KV stays with its lender, so all from the first lender on are one part. */
+uint32_t td_layer_parts(const td_spec *spec);
+
+/* The higher the level, from 0 to td_last_level(), the more weights are on the CPU. The
  * shape must be set. */
 uint32_t td_last_level(const td_fitter *f);
 void td_set_shares(td_fitter *f, uint32_t level, bool head_on_cpu);
 
-/* pools.c: gives a tier `pages` pages in the layers without a window, and the others their due. */
+/* pools.c: gives a tier `pages` pages in the layers without a window, and the other layers their
+ * due of pages or states. */
 void td_set_pools(td_fitter *f, td_tier tier, uint64_t pages);
 tandem_status td_check_asked_pools(const td_fitter *f);
 

@@ -27,11 +27,18 @@ td_model *td_model_sample(const td_model *model, uint32_t layers)
     if (!copy)
         return NULL;
     copy->spec.layer_count = layers;
+    copy->spec.table_width = 0;
+    for (td_source *source = copy->sources; source < copy->sources + copy->source_count; source++) {
+        if (td_role_exists(&model->spec, source->role, source->layer) &&
+            !td_role_exists(&copy->spec, source->role, source->layer))
+            *source = (td_source){0};
+    }
     td_rope *rope = &copy->spec.ropes[0];
     for (uint32_t layer = 0; layer < layers; layer++) {
         td_attention_spec *attention = &copy->spec.layers[layer].attention;
         attention->window = attention->rope = 0;
-        rope->rotated_dim = TD_MIN(rope->rotated_dim, attention->heads.dim);
+        if (td_attends(&copy->spec.layers[layer]))
+            rope->rotated_dim = TD_MIN(rope->rotated_dim, attention->heads.dim);
     }
     td_model_derive(copy);
     return copy;

@@ -8,7 +8,7 @@
 td_model *td_model_with_kv_type(const td_model *model, uint32_t kv_type);
 
 /* Its first `layers` layers, as one group with no window and one RoPE: enough to measure what a
- * mean layer costs. */
+ * mean layer costs. It has no per-layer embeddings. One of the layers must attend. */
 td_model *td_model_sample(const td_model *model, uint32_t layers);
 
 #endif

@@ -1,4 +1,8 @@
-/* Sizing the KV pools, and the staging that goes with them. */
+/* Sizing the KV pools, the pools of states, and the staging that goes with them.
+ *
+ * A state is as large as some thousands of tokens of KV, so the two compete: pages bound a text's
+ * length, and states the number of requests and snapshots. Both grow together, in a fixed
+ * proportion, and whatever one of them has no use for then goes to the other. */
 #include "placement/fitter.h"
 
 /* For migrations each way: 128 MiB at the usual step size, and less when memory is short. */
@@ -9,6 +13,17 @@
 /* Beside layers that see everything, those with a window get at least this share of their pages:
  * requests shorter than the window need as many in both. */
 #define LEAST_WINDOW_SHARE 4U
+
+/* Enough for one request, with a snapshot of its prompt and one of its reply. */
+#define LEAST_STATES 3U
+
+/* States for snapshots that no running request left, when there is room for all. */
+#define EXTRA_STATES 5U
+#define MOST_HOST_STATES 192U
+
+/* States take one byte for this many that pages take; or as many as pages, until they suffice for
+ * the requests that the user has asked to run at once. */
+#define PAGE_BYTES_PER_STATE_BYTE 3U
 
 /* What one request can hold at once: with a window, that and two steps in flight. */
 static uint64_t pages_for_one(const td_fitter *f, uint32_t group)
@@ -58,6 +73,56 @@ static void set_staging(td_fitter *f)
     shape->ring_pages = f->has_host_pool ? (uint32_t)ring : 0;
 }
 
+/* The device that can have the fewest pages in a pool of the tier. */
+static const td_device_info *narrowest(const td_fitter *f, td_tier tier)
+{
+    const td_device_list *devices = f->in->devices;
+    const td_device_info *least = &devices->of[TD_CPU_SITE];
+    for (uint32_t site = 1; tier == TD_TIER_DEVICE && site < devices->count; site++) {
+        if (devices->of[site].max_binding_bytes <= least->max_binding_bytes)
+            least = &devices->of[site];
+    }
+    return least;
+}
+
+static uint64_t state_bytes(const td_fitter *f)
+{
+    return td_layers_state_bytes(f->spec, 0, f->spec->layer_count);
+}
+
+/* That are of any use, and that a pool can hold. */
+static uint32_t most_states(const td_fitter *f, td_tier tier)
+{
+    uint64_t largest = 0;
+    for (uint32_t layer = 0; layer < f->spec->layer_count; layer++)
+        largest = TD_MAX(largest, td_layers_state_bytes(f->spec, layer, layer + 1));
+    uint32_t useful = LEAST_STATES * f->fit.placement.shape.max_running + EXTRA_STATES;
+    if (tier == TD_TIER_HOST)
+        useful = f->in->states ? 0 : MOST_HOST_STATES;
+    return TD_MIN(useful, td_max_pool_pages(narrowest(f, tier), largest));
+}
+
+static uint32_t states_beside_pages(const td_fitter *f, td_tier tier)
+{
+    const td_exec_shape *shape = &f->fit.placement.shape;
+    if (state_bytes(f) == 0)
+        return 0;
+    if (tier == TD_TIER_DEVICE && f->device_states)
+        return f->device_states;
+    uint64_t page_bytes = 0;
+    for (uint32_t group = 0; group < f->spec->group_count; group++)
+        page_bytes += shape->pages[group][tier] * f->spec->groups[group].page_bytes;
+    uint64_t as_large = page_bytes / state_bytes(f), states = as_large / PAGE_BYTES_PER_STATE_BYTE;
+    if (tier == TD_TIER_DEVICE) {
+        /* Pages whose number the user has set may leave no room for more. */
+        if (f->asked_pages[tier])
+            return LEAST_STATES;
+        uint32_t asked = f->in->params->max_running + LEAST_STATES - 1;
+        states = TD_MAX(TD_MAX(states, TD_MIN(as_large, asked)), LEAST_STATES);
+    }
+    return (uint32_t)TD_MIN(states, most_states(f, tier));
+}
+
 /* A group with a window does without the pages that the longest request would have given back. */
 void td_set_pools(td_fitter *f, td_tier tier, uint64_t pages)
 {
@@ -70,19 +135,8 @@ void td_set_pools(td_fitter *f, td_tier tier, uint64_t pages)
         }
         f->fit.placement.shape.pages[group][tier] = (uint32_t)due;
     }
+    f->fit.placement.shape.pages[TD_STATE_GROUP][tier] = states_beside_pages(f, tier);
     set_staging(f);
-}
-
-/* The device that can have the fewest pages in a pool of the tier. */
-static const td_device_info *narrowest(const td_fitter *f, td_tier tier)
-{
-    const td_device_list *devices = f->in->devices;
-    const td_device_info *least = &devices->of[TD_CPU_SITE];
-    for (uint32_t site = 1; tier == TD_TIER_DEVICE && site < devices->count; site++) {
-        if (devices->of[site].max_binding_bytes <= least->max_binding_bytes)
-            least = &devices->of[site];
-    }
-    return least;
 }
 
 static uint64_t most_pages(const td_fitter *f, td_tier tier)
@@ -101,14 +155,19 @@ tandem_status td_check_asked_pools(const td_fitter *f)
                            tier == TD_TIER_HOST ? TD_PARAM(host_kv_tokens)
                                                 : TD_PARAM(device_kv_tokens));
     }
+    if (state_bytes(f) && most_states(f, TD_TIER_DEVICE) < LEAST_STATES)
+        return td_fail(f->err, TANDEM_E_NO_MEMORY,
+                       "a layer's recurrent state exceeds the binding limit of %s; "
+                       "use " TD_PARAM(device) " = cpu",
+                       td_device_id_of(narrowest(f, TD_TIER_DEVICE)).text);
     return TANDEM_OK;
 }
 
-/* The largest pool that fits with at most `host_bytes` more of the host's memory. */
-static tandem_status grow(td_fitter *f, td_tier tier, uint64_t host_bytes, td_pool_limit *limit)
+/* The largest pool that fits with the host's use up to `host_end`. */
+static tandem_status grow(td_fitter *f, td_tier tier, uint64_t host_end, td_pool_limit *limit)
 {
     const td_room *host = &f->fit.rooms[TD_CPU_SITE];
-    uint64_t host_end = host->used + host_bytes, ample = most_of(f, pages_for_all);
+    uint64_t ample = most_of(f, pages_for_all);
     uint64_t fitting = 1, too_many = TD_MIN(ample, most_pages(f, tier)) + 1;
     *limit = too_many > ample ? TD_POOL_IS_AMPLE : TD_POOL_FILLS_DEVICE;
     for (uint64_t pages = too_many - 1; pages > fitting; pages = (fitting + too_many) / 2) {
@@ -122,6 +181,26 @@ static tandem_status grow(td_fitter *f, td_tier tier, uint64_t host_bytes, td_po
         }
     }
     td_set_pools(f, tier, fitting);
+    return td_fitter_measure(f);
+}
+
+/* Settles the device's states: as many more as fit, with the host's use up to `host_end`. No more
+ * requests than that can run. */
+static tandem_status grow_states(td_fitter *f, uint64_t host_end)
+{
+    td_exec_shape *shape = &f->fit.placement.shape;
+    uint32_t *states = &shape->pages[TD_STATE_GROUP][TD_TIER_DEVICE];
+    uint32_t fitting = *states, too_many = most_states(f, TD_TIER_DEVICE) + 1;
+    while (fitting + 1 < too_many) {
+        *states = (fitting + too_many) / 2;
+        TD_TRY(td_fitter_measure(f));
+        if (td_all_fits(f) && f->fit.rooms[TD_CPU_SITE].used <= host_end)
+            fitting = *states;
+        else
+            too_many = *states;
+    }
+    f->device_states = *states = fitting;
+    shape->max_running = TD_MIN(shape->max_running, fitting);
     return td_fitter_measure(f);
 }
 
@@ -148,10 +227,17 @@ tandem_status td_grow_pools(td_fitter *f, td_pool_limit *out)
     *out = f->asked_pages[TD_TIER_DEVICE] >= most_of(f, pages_for_all) ? TD_POOL_IS_AMPLE
                                                                        : TD_POOL_FILLS_DEVICE;
     td_pool_limit unused;
+    const td_room *host = &f->fit.rooms[TD_CPU_SITE];
+    uint64_t host_end = host->used + host_share(f) / (sizes_host ? 2 : 1);
     if (!f->asked_pages[TD_TIER_DEVICE])
-        TD_TRY(grow(f, TD_TIER_DEVICE, host_share(f) / (sizes_host ? 2 : 1), out));
+        TD_TRY(grow(f, TD_TIER_DEVICE, host_end, out));
+    if (state_bytes(f) && !f->device_states) {
+        TD_TRY(grow_states(f, host_end));
+        if (!f->asked_pages[TD_TIER_DEVICE]) /* fewer requests leave room */
+            TD_TRY(grow(f, TD_TIER_DEVICE, host_end, out));
+    }
     if (sizes_host)
-        TD_TRY(grow(f, TD_TIER_HOST, host_share(f), &unused));
+        TD_TRY(grow(f, TD_TIER_HOST, host->used + host_share(f), &unused));
     cut_context(f);
     return td_fitter_measure(f);
 }

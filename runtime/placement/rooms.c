@@ -62,10 +62,11 @@ tandem_status td_fitter_measure(td_fitter *f)
         const td_site *site = &memory->sites[i];
         td_site_bytes bytes = td_site_bytes_of(site);
         f->weights[i] = f->kv[i] = f->scratch[i] = 0;
-        charge(f, i, bytes.weights, bytes.kv, bytes.scratch + bytes.backend);
+        uint64_t kv = bytes.kv + bytes.states;
+        charge(f, i, bytes.weights, kv, bytes.scratch + bytes.backend);
         charge(f, TD_CPU_SITE, 0, bytes.host_kv, bytes.staging);
         if (i != TD_CPU_SITE && site->info->kind != TD_DEVICE_DISCRETE)
-            charge(f, TD_CPU_SITE, bytes.weights, bytes.kv, bytes.scratch + bytes.backend);
+            charge(f, TD_CPU_SITE, bytes.weights, kv, bytes.scratch + bytes.backend);
         if (!site->fits_bindings)
             f->overbound_site = i;
     }
@@ -112,6 +113,9 @@ tandem_status td_fitter_refuse(const td_fitter *f)
 
     uint64_t enough = room->used + room->used / 20; /* even when it is rounded down */
     enough += room->set_aside ? TD_MIN(enough / (SET_ASIDE_SHARE - 1), MOST_SET_ASIDE_BYTES) : 0;
+    const char *fewest = td_layer_parts(f->spec) < f->spec->layer_count
+                             ? ", even with only the layers that share their KV there"
+                             : ", even with only one layer there";
     bool asks_for_pool = f->asked_pages[TD_TIER_DEVICE] || f->asked_pages[TD_TIER_HOST];
     return td_fail(f->err, TANDEM_E_NO_MEMORY,
                    "%s allows %s, but about %s is needed (weights %s, KV cache %s, scratch %s)%s; "
@@ -119,6 +123,6 @@ tandem_status td_fitter_refuse(const td_fitter *f)
                    room->limited_by, td_size(room->bytes + room->set_aside).text,
                    td_size(enough).text, td_size(f->weights[site]).text, td_size(f->kv[site]).text,
                    td_size(f->scratch[site]).text,
-                   site != TD_CPU_SITE && f->fit.is_short ? ", even with only one layer there" : "",
-                   room->remedy, asks_for_pool ? "a smaller KV pool or " : "");
+                   site != TD_CPU_SITE && f->fit.is_short ? fewest : "", room->remedy,
+                   asks_for_pool ? "a smaller KV pool or " : "");
 }

@@ -2,7 +2,8 @@
  *
  * Weights leave the GPUs in the order of what that costs a token for each byte gained: the experts,
  * of which a row reads few, layer by layer; the embedding, of which it reads one row; then whole
- * layers. The CPU's layers come first, so that the head stays on a GPU. */
+ * layers. The CPU's layers come first, so that the head stays on a GPU. A table of per-layer
+ * embeddings is always the CPU's: it is large, and a token reads one row. */
 #include "placement/fitter.h"
 
 static uint32_t gpu_count(const td_fitter *f)
@@ -15,12 +16,22 @@ static uint32_t expert_levels(const td_fitter *f)
     return td_spec_experts(f->spec).count ? f->spec->layer_count : 0;
 }
 
-/* Every GPU keeps a layer. */
+uint32_t td_layer_parts(const td_spec *spec)
+{
+    uint32_t parts = spec->layer_count;
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
+        if (td_attends(&spec->layers[layer]) && !td_has_pages(&spec->layers[layer]))
+            parts = TD_MIN(parts, td_page_owner(spec, layer) + 1);
+    }
+    return parts;
+}
+
+/* Every GPU keeps a part. */
 uint32_t td_last_level(const td_fitter *f)
 {
     if (gpu_count(f) == 0 || f->in->stays_on_gpus)
         return 0;
-    return expert_levels(f) + 1 + f->spec->layer_count - gpu_count(f);
+    return expert_levels(f) + 1 + td_layer_parts(f->spec) - gpu_count(f);
 }
 
 static td_share cpu_share(const td_fitter *f, uint32_t level, bool has_head)
@@ -32,6 +43,7 @@ static td_share cpu_share(const td_fitter *f, uint32_t level, bool has_head)
         .end_layer = layers,
         .end_expert_layer = TD_MAX(TD_MIN(level, expert_levels(f)), layers),
         .embedding = layers > 0 || (level > expert_levels(f) && frees_embedding),
+        .table = f->spec->table_width > 0,
         .head = has_head,
     };
 }
@@ -49,9 +61,9 @@ static double layer_bytes(const td_fitter *f, uint32_t layer)
     const td_placement *placement = &f->fit.placement;
     td_share share = {.quantize = f->in->quantize};
     set_layers(&share, layer, layer + 1, placement->shares[TD_CPU_SITE].end_expert_layer);
-    uint32_t pages = placement->shape.pages[f->spec->layers[layer].group][TD_TIER_DEVICE];
+    uint32_t pages = placement->shape.pages[td_pool_group(f->spec, layer)][TD_TIER_DEVICE];
     return (double)(td_share_bytes(f->in->model, &share) +
-                    pages * td_layer_page_bytes(f->spec, layer));
+                    pages * td_pool_item_bytes(f->spec, layer));
 }
 
 /* Each GPU's layers take the same share of what its other weights leave. Page numbers are common to
@@ -72,7 +84,8 @@ static void deal_layers(td_fitter *f)
         cost_left += costs[layer];
     }
     for (uint32_t site = 1; site <= gpus; site++) {
-        uint32_t first = next, last_end = layers - (gpus - site);
+        uint32_t first = next,
+                 last_end = site == gpus ? layers : td_layer_parts(f->spec) - (gpus - site);
         double due = cost_left * rooms[site] / room_left, taken = 0;
         while (next < last_end && (next == first || site == gpus || taken + costs[next] / 2 <= due))
             taken += costs[next++];

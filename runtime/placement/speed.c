@@ -7,6 +7,7 @@ static double segment_ns(const td_spec *spec, const td_segment *segment, const t
 {
     td_weight_counts counts = td_layer_weights(spec, segment->layer);
     double own_share = (double)counts.dense / (double)counts.per_row;
+    double layer_share = (double)td_attention_count(spec) / spec->layer_count; /* of a stage */
     uint32_t window = spec->layers[segment->layer].attention.window;
     double seen = window ? TD_MIN(context, window) : context;
     switch (segment->kind) {
@@ -14,9 +15,9 @@ static double segment_ns(const td_spec *spec, const td_segment *segment, const t
         return rows > 1 ? td_curve_at(&costs->prefill, rows * seen)
                         : td_attention_ns(&costs->device_attention, 1, seen);
     case TD_SEGMENT_FFN: /* with the layer's QKV */
-        return own_share * td_curve_at(&costs->dense, rows);
+        return layer_share * own_share * td_curve_at(&costs->dense, rows);
     case TD_SEGMENT_EXPERTS:
-        return (1 - own_share) * td_curve_at(&costs->dense, rows);
+        return layer_share * (1 - own_share) * td_curve_at(&costs->dense, rows);
     case TD_SEGMENT_HEAD:
         return td_curve_at(&costs->head, 1);
     default:

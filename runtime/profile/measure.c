@@ -8,7 +8,7 @@
 #define MAX_RUNS 15U
 
 /* Of the requests whose attention makes the table, and of those that show what a row adds. */
-#define FEW_REQUESTS 8U
+#define FEW_REQUESTS TD_TESTBED_STATES
 #define MANY_REQUESTS 32U
 
 typedef struct effort {
@@ -21,6 +21,7 @@ typedef struct measurer {
     td_testbed bed;
     effort effort;
     td_costs *costs;
+    double dense_scale; /* from the testbed's stages to the model's */
     double spent_ns;    /* on this table */
     double last_run_ns; /* the longest of the latest point */
     tandem_error *err;
@@ -74,7 +75,7 @@ static tandem_status dense_point(measurer *m, uint32_t rows, double *x, double *
     TD_TRY(time_layer(m, (td_trial){TD_TRIAL_WHOLE, 1, rows, rows}, &whole));
     TD_TRY(time_layer(m, (td_trial){TD_TRIAL_ATTEND, 1, rows, rows}, &attend));
     *x = rows;
-    *ns = TD_MAX(whole - attend, whole / 10);
+    *ns = TD_MAX(whole - attend, whole / 10) * m->dense_scale;
     return TANDEM_OK;
 }
 
@@ -118,6 +119,8 @@ static tandem_status host_point(measurer *m, uint32_t tokens, double *x, double 
 static tandem_status measure_decode(measurer *m, td_trial_kind kind, td_attention_cost *cost)
 {
     uint32_t requests = TD_MIN(MANY_REQUESTS, m->bed.max_running);
+    if (m->bed.layers < m->bed.sampled)
+        requests = TD_MIN(requests, TD_TESTBED_STATES);
     uint32_t tokens = requests * TD_PAGE_TOKENS;
     double few, many;
     TD_TRY(time_layer(m, (td_trial){kind, 1, 1, tokens}, &few));
@@ -131,8 +134,7 @@ static tandem_status measure_decode(measurer *m, td_trial_kind kind, td_attentio
 static tandem_status measure_dense(measurer *m)
 {
     const td_spec *spec = &m->bed.model->spec;
-    td_weight_counts weights = td_layer_weights(spec, 0);
-    m->costs->qkv_share = (double)weights.qkv / (double)weights.per_row;
+    m->costs->qkv_share = td_first_stage_share(spec);
     return fill(m, &m->costs->dense, dense_point, 1, m->bed.max_rows);
 }
 
@@ -186,6 +188,8 @@ static tandem_status measure_all(measurer *m, const td_subject *subject)
         {"copies and hand-offs", measure_traffic},
     };
     TD_TRY(td_testbed_open(&m->bed, subject, m->err));
+    m->dense_scale =
+        td_stage_weights(&subject->model->spec) / td_stage_weights(&m->bed.model->spec);
     for (size_t i = 0; i < TD_COUNT(tables); i++) {
         td_log(subject->params, TANDEM_LOG_INFO, "profiling %s, %zu of %zu: %s",
                td_device_id_of(subject->device).text, i + 1, TD_COUNT(tables), tables[i].name);

@@ -37,7 +37,7 @@ td_profile_key td_profile_key_of(const td_subject *subject)
 {
     const td_device_info *device = subject->device, *cpu = subject->cpu;
     const td_spec *spec = &subject->model->spec;
-    td_heads heads = spec->layers[0].attention.heads;
+    td_heads heads = spec->layers[td_first_attending(spec)].attention.heads;
     td_experts experts = td_spec_experts(spec);
     td_profile_key key = {.threads = cpu->threads};
     uint64_t kernels = td_hash_bytes(device->variants, &device->tuning, sizeof(device->tuning));

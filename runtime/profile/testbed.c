@@ -20,9 +20,10 @@ static const td_machine *const machine = &td_exec_machine;
 static tandem_status fit(td_testbed *bed, const td_subject *subject, td_fit *out, tandem_error *err)
 {
     td_free(bed->model);
-    bed->model = td_model_sample(subject->model, bed->layers);
+    bed->model = td_model_sample(subject->model, bed->sampled);
     if (!bed->model)
         return td_fail_no_memory(err);
+    bed->layers = bed->model->graph.attention_count;
     td_device_list devices = {
         subject->device->kind == TD_DEVICE_CPU ? 1 : 2, {*subject->cpu, *subject->device}, false};
     tandem_engine_params params = {
@@ -33,7 +34,7 @@ static tandem_status fit(td_testbed *bed, const td_subject *subject, td_fit *out
         .host_kv_tokens = bed->pool_tokens,
     };
     td_budget_input in = {bed->model, subject->quantize,   &devices, td_host_memory_free(""),
-                          &params,    TD_HOST_POOL_ALWAYS, true};
+                          &params,    TD_HOST_POOL_ALWAYS, true,     TD_TESTBED_STATES};
     return td_budget_fit(&in, out, err);
 }
 
@@ -46,20 +47,22 @@ static tandem_status size(td_testbed *bed, const td_subject *subject, td_fit *ou
         subject->device->kind == TD_DEVICE_SOFTWARE ? SOFTWARE_SAMPLE_BYTES : SAMPLE_BYTES;
     td_share first = {.end_layer = 1, .end_expert_layer = 1, .quantize = subject->quantize};
     uint64_t layer_bytes = td_share_bytes(subject->model, &first);
-    bed->layers = (uint32_t)TD_MIN(TD_DIV_UP(bytes, layer_bytes), spec->layer_count);
-    uint64_t tokens = bytes / bed->layers / td_largest_page_bytes(spec) * TD_PAGE_TOKENS;
+    uint32_t least = td_first_attending(spec) + 1;
+    bed->sampled =
+        (uint32_t)TD_MIN(TD_MAX(TD_DIV_UP(bytes, layer_bytes), least), spec->layer_count);
+    uint64_t tokens = bytes / td_layers_page_bytes(spec, 0, bed->sampled) * TD_PAGE_TOKENS;
     bed->pool_tokens = MAX_POOL_TOKENS;
     while (bed->pool_tokens > tokens && bed->pool_tokens > 8 * MIN_POOL_TOKENS)
         bed->pool_tokens /= 2;
     for (;;) {
         tandem_status status = fit(bed, subject, out, err);
         if (status != TANDEM_E_NO_MEMORY ||
-            (bed->layers == 1 && bed->pool_tokens == MIN_POOL_TOKENS))
+            (bed->sampled == least && bed->pool_tokens == MIN_POOL_TOKENS))
             return status;
         if (bed->pool_tokens > MIN_POOL_TOKENS)
             bed->pool_tokens /= 2;
         else
-            bed->layers /= 2;
+            bed->sampled = TD_MAX(bed->sampled / 2, least);
     }
 }
 
@@ -100,6 +103,8 @@ static void plan_requests(td_testbed *bed, td_trial trial, td_tier tier)
             (td_page_table){.pages = bed->pages[tier] + (size_t)i * pages,
                             .end = pages,
                             .on_host = tier == TD_TIER_HOST ? pages : 0};
+        sequence->request.origin = sequence->request.kv.state =
+            (td_state){{i % TD_TESTBED_STATES, TD_TIER_DEVICE}, trial.context};
         bed->plan.entries[i] = (td_entry){
             .request = &sequence->request,
             .position = trial.context - trial.rows,
@@ -135,9 +140,10 @@ static tandem_status await(td_testbed *bed, td_mark mark, tandem_error *err)
 /* Untouched memory would all be one cached page of zeros. */
 static tandem_status fill_pools(td_testbed *bed, tandem_error *err)
 {
-    for (uint32_t layer = 0; layer < bed->layers; layer++) {
+    for (uint32_t layer = 0; layer < bed->sampled; layer++) {
         td_span bank = bed->memory->pools[TD_TIER_HOST][layer].banks[0];
-        memset(td_span_mapped(bank), PAGE_FILL, bank.size);
+        if (bank.buffer)
+            memset(td_span_mapped(bank), PAGE_FILL, bank.size);
     }
     td_mark mark;
     TD_TRY(move(bed, 0, TD_TIER_HOST, TD_TIER_DEVICE, &mark, err));

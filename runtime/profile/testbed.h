@@ -5,12 +5,17 @@
 #include "exec/exec.h"
 #include "profile/profile.h"
 
+/* With recurrent layers, the most requests in a trial that runs any. */
+#define TD_TESTBED_STATES 8U
+
 typedef struct td_testbed {
     td_model *model;
     td_device *devices[TD_MAX_SITES];
     td_exec_memory *memory;
     td_exec *exec;
-    uint32_t layers, max_rows, max_running, pool_tokens;
+    uint32_t sampled; /* of the model's layers */
+    uint32_t layers;  /* those of them that attend */
+    uint32_t max_rows, max_running, pool_tokens;
 
     td_plan plan;
     td_sequence *sequences;

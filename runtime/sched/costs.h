@@ -1,5 +1,6 @@
 /* What work takes on one device, model and CPU, in nanoseconds. Every figure is for one layer, the
- * mean over the model's; so a step's dense time is about `layers` times dense(rows). */
+ * mean over those that attend; so a step's dense time is about `layers` times dense(rows), which
+ * includes any recurrent layers in between. */
 #ifndef TD_SCHED_COSTS_H
 #define TD_SCHED_COSTS_H
 

@@ -1,6 +1,7 @@
 /* Adding a request's rows to a plan: the outputs that they give, the pages that they take, and the
  * work that they make. */
 #include "sched/planner.h"
+#include "sched/states.h"
 
 void td_entry_set_rows(td_entry *entry, uint32_t count)
 {
@@ -85,6 +86,22 @@ static void add_main_rows(td_planner *planner, td_entry *entry)
     planner->rows_left -= entry->count;
 }
 
+/* A request that starts needs a state of its own. One that runs leaves a snapshot if there is a
+ * state to spare: at a branch, or to roll on to the next page. */
+static bool takes_state(const td_planner *planner, const td_entry *entry)
+{
+    const td_sched *sched = planner->sched;
+    const td_sched_request *request = entry->request;
+    uint32_t spare = planner->free[TD_STATE_GROUP][TD_TIER_DEVICE];
+    if (spare == 0)
+        return false;
+    if (request->state == TD_REQUEST_WAITING)
+        return request->reused || !request->kv.state.tokens; /* unless its owner brought one */
+    if (!request->tokens || !sched->limits.max_kept || entry->position % TD_PAGE_TOKENS)
+        return false;
+    return td_branches_at(request, entry->position) || td_states_suffice_to_roll(sched, spare);
+}
+
 void td_add_entry(td_planner *planner, td_entry entry)
 {
     const td_sched_request *request = entry.request;
@@ -92,11 +109,16 @@ void td_add_entry(td_planner *planner, td_entry entry)
     uint32_t pages = td_pages_for(entry.position + entry.count);
     for (uint32_t group = 0; group < planner->sched->kv.group_count; group++)
         td_planner_take(planner, group, entry.tiers[group], pages - request->kv.tables[group].end);
+    entry.takes_state = takes_state(planner, &entry);
+    if (entry.takes_state)
+        td_planner_take(planner, TD_STATE_GROUP, TD_TIER_DEVICE, 1);
     if (!entry.is_visitor)
         add_main_rows(planner, &entry);
     if (request->state == TD_REQUEST_WAITING) {
         planner->slots_left--;
         planner->summary.residents++;
+        if (request->branches[TD_BRANCH_AWAITED])
+            planner->summary.awaits_snapshot = true;
     }
     plan->main.outputs += entry.output_count;
     plan->entries[plan->entry_count++] = entry;

@@ -102,12 +102,13 @@ static td_planner start_planner(const td_sched *sched, td_plan *plan)
         .slots_left = sched->free_slot_count,
         .attended_left = sched->limits.max_attended,
     };
-    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
-        for (td_tier tier = 0; tier < TD_TIERS; tier++) {
-            const td_pool *pool = &sched->kv.pools[group][tier];
-            planner.free[group][tier] = td_pool_free(pool) + pool->idle;
-        }
+    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) {
+        for (td_tier tier = 0; tier < TD_TIERS; tier++)
+            planner.free[group][tier] = td_pool_available(&sched->kv.pools[group][tier]);
     }
+    if (td_kv_has_states(&sched->kv)) /* a slot is of no use without one */
+        planner.slots_left =
+            TD_MIN(planner.slots_left, planner.free[TD_STATE_GROUP][TD_TIER_DEVICE]);
     return planner;
 }
 

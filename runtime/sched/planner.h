@@ -24,6 +24,7 @@ typedef struct td_batch_summary {
     uint32_t least_oversized;     /* no request with fewer tokens issued is oversized */
     uint32_t prefill_rows;        /* that running requests have ready */
     uint32_t prefill_position;    /* of the first of those rows */
+    bool awaits_snapshot;         /* a waiting request needs one that a running one will leave */
 
     /* What the decodes that are ready attend to. */
     td_load device;
@@ -43,7 +44,7 @@ typedef struct td_planner {
     td_batch_summary summary;
 
     /* What the plan has not used yet. */
-    uint32_t free[TD_MAX_GROUPS][TD_TIERS]; /* pages, idle ones included */
+    uint32_t free[TD_POOL_GROUPS][TD_TIERS]; /* pages and states, idle ones included */
     uint32_t rows_left, slots_left, moves_left;
     uint64_t attended_left;
 
@@ -57,6 +58,8 @@ typedef struct td_planner {
 
     /* Set by td_plan_moves(). */
     bool admits; /* false while device room is kept for a running request */
+    bool
+        saves_idle; /* idle pages or a snapshot go to the host, and none counts as free meanwhile */
     const td_sched_request *movers[TD_MAX_MOVERS]; /* they move whole, and get no entry */
     uint32_t mover_count;
 
@@ -129,9 +132,12 @@ void td_plan_refill(td_planner *planner);
 
 /* policy/idle.c */
 
-/* Moves idle pages to the host if the device is about to need their room. If it does, the plan
- * frees no idle page, and `leaving` gets how many the device has in each group. */
+/* Moves idle pages, or a snapshot, to the host if the device is about to need their room. If it
+ * does, the plan frees nothing idle, and `leaving` gets the device's idle pages in each group. */
 void td_plan_idle_moves(td_planner *planner, uint32_t *leaving);
+
+/* Admits a waiting request whose snapshot is on the host: this step copies that into its state. */
+void td_plan_fetch(td_planner *planner, td_sched_request *request);
 
 /* policy/chunk.c */
 
@@ -150,6 +156,16 @@ static inline td_entry td_entry_for(td_sched_request *request)
                       .host_job = request->host_job};
 }
 
+/* Whether one of the request's branches is at a position. */
+static inline bool td_branches_at(const td_sched_request *request, uint32_t position)
+{
+    for (td_branch branch = 0; position > 0 && branch < TD_BRANCHES; branch++) {
+        if (request->branches[branch] == position)
+            return true;
+    }
+    return false;
+}
+
 /* Gives the entry `count` rows, and the outputs and new tokens that those positions have. */
 void td_entry_set_rows(td_entry *entry, uint32_t count);
 
@@ -158,7 +174,7 @@ void td_entry_set_rows(td_entry *entry, uint32_t count);
 uint32_t td_choose_tiers(const td_planner *planner, td_entry *entry, td_tier preferred,
                          bool may_switch);
 
-/* Takes the entry's pages, and adds it and its work to the plan. */
+/* Takes the entry's pages and any state, and adds it and its work to the plan. */
 void td_add_entry(td_planner *planner, td_entry entry);
 
 /* decode.c */

@@ -1,10 +1,16 @@
 /* Admission and prefill. Prompts are taken strictly in order of arrival, in *chunks* of as many
  * rows as the step has left, and nobody overtakes one that has to wait. Prefill runs on the device,
- * and writes device pages wherever it can. */
+ * and writes device pages wherever it can. With recurrent layers a chunk also ends at each branch,
+ * so that there is a state to keep from just that position (states.h). */
 #include "sched/planner.h"
 
+static uint32_t spare_states(const td_planner *planner)
+{
+    return planner->free[TD_STATE_GROUP][TD_TIER_DEVICE];
+}
+
 /* All its tokens must fit, beside a page for each resident to grow into: otherwise it would soon be
- * preempted again. */
+ * preempted again. It needs a state too, if the model has any. */
 static bool can_admit(const td_planner *planner, const td_sched_request *request)
 {
     const td_sched *sched = planner->sched;
@@ -19,7 +25,28 @@ static bool can_admit(const td_planner *planner, const td_sched_request *request
         if (planner->running && missing + reserve > free[TD_TIER_DEVICE] + free[TD_TIER_HOST])
             return false;
     }
-    return planner->admits && planner->slots_left > 0;
+    if (td_kv_has_states(&sched->kv) && spare_states(planner) == 0)
+        return false;
+    return planner->admits && planner->slots_left > 0 && !planner->summary.awaits_snapshot;
+}
+
+/* The rows up to the request's next branch, if it is likely to have a state to spare there. None
+ * while it stands at one, and that state is still on its way to the host. */
+static uint32_t rows_to_branch(const td_planner *planner, const td_sched_request *request)
+{
+    const td_pool *states = &planner->sched->kv.pools[TD_STATE_GROUP][TD_TIER_DEVICE];
+    if (states->capacity == 0)
+        return UINT32_MAX;
+    if (planner->saves_idle && !spare_states(planner) && td_branches_at(request, request->issued))
+        return 0;
+    uint32_t rows = UINT32_MAX;
+    if (planner->running + 1 >= states->capacity && request->state == TD_REQUEST_WAITING)
+        return rows;
+    for (td_branch branch = 0; branch < TD_BRANCHES; branch++) {
+        if (request->branches[branch] > request->issued)
+            rows = TD_MIN(rows, request->branches[branch] - request->issued);
+    }
+    return rows;
 }
 
 /* The rows that the step has left for the request. Deep in a text, `max_attended` limits them; the
@@ -27,6 +54,8 @@ static bool can_admit(const td_planner *planner, const td_sched_request *request
 static uint32_t rows_for(const td_planner *planner, const td_sched_request *request)
 {
     uint32_t rows = TD_MIN(td_request_ready(request), planner->rows_left);
+    uint32_t to_branch = rows_to_branch(planner, request);
+    rows = TD_MIN(rows, to_branch);
     uint64_t affordable = planner->attended_left / (request->issued + rows + 1);
     if (planner->attended_left == planner->sched->limits.max_attended)
         affordable = TD_MAX(affordable, 1);
@@ -67,6 +96,24 @@ static uint32_t plan_chunk(td_planner *planner, td_sched_request *request)
     return rows;
 }
 
+/* A prompt that stops at its turn's branch has only a few rows left, and the step would be nearly
+ * empty if all others waited for those. They may start once its pages are set aside. */
+static bool lets_others_start(td_planner *planner, const td_sched_request *request, uint32_t rows)
+{
+    const td_kv *kv = &planner->sched->kv;
+    uint32_t end = request->issued + rows;
+    uint32_t pages = td_pages_for(request->issued + td_request_ready(request)) - td_pages_for(end);
+    if (!td_kv_has_states(kv) || rows == 0 || end != request->branches[TD_BRANCH_TURN])
+        return false;
+    for (uint32_t group = 0; group < kv->group_count; group++) {
+        if (planner->free[group][TD_TIER_DEVICE] < pages)
+            return false;
+    }
+    for (uint32_t group = 0; group < kv->group_count; group++)
+        planner->free[group][TD_TIER_DEVICE] -= pages;
+    return true;
+}
+
 bool td_plan_prefills(td_planner *planner)
 {
     const td_batch_summary *summary = &planner->summary;
@@ -84,10 +131,14 @@ bool td_plan_prefills(td_planner *planner)
             return true;
         if (request->state == TD_REQUEST_WAITING && !can_admit(planner, request))
             return planner->slots_left > 0;
+        if (request->kv.state.page.tier == TD_TIER_HOST) {
+            td_plan_fetch(planner, request);
+            return true;
+        }
         uint32_t rows = plan_chunk(planner, request);
         uint64_t attended = (uint64_t)rows * (request->issued + rows);
         planner->attended_left -= TD_MIN(planner->attended_left, attended);
-        if (rows < td_request_ready(request))
+        if (rows < td_request_ready(request) && !lets_others_start(planner, request, rows))
             return true;
     }
     return false;

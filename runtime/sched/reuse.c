@@ -2,26 +2,61 @@
 
 #define MAX_NEXT_IN_LINE 64U
 
-static td_text computed_text(const td_sched_request *request)
+/* A template may drop the end of a prompt from the next turn's, such as the tag that opens the
+ * reasoning. So the snapshot for that turn is at least this many tokens before the end. */
+#define TURN_MARGIN 32U
+
+/* A branch is worth a snapshot if it saves this many tokens. Less would put one between a turn's
+ * own and the place where the next turn parts from it. */
+#define LEAST_SAVING (TURN_MARGIN + TD_PAGE_TOKENS)
+
+/* The text that a running request has computed. `view` is for its pages with another state than the
+ * one that it is still writing; the text ends where that snapshot does. */
+static td_text text_with(const td_sched *sched, const td_sched_request *request, td_state snapshot,
+                         td_kv_sequence *view)
 {
-    return (td_text){request->tokens, request->computed, request->salt, &request->kv,
-                     request->is_long};
+    td_text text = {request->tokens, request->computed, request->salt, &request->kv,
+                    request->is_long};
+    if (td_kv_has_states(&sched->kv)) {
+        *view = request->kv;
+        view->state = snapshot;
+        text.kv = view;
+        text.length = TD_MIN(text.length, snapshot.tokens);
+    }
+    return text;
+}
+
+/* What it could take from others. A position that gives an output has to be computed: the last, and
+ * any that is scored. */
+static td_text wanted_text(const td_sched_request *request)
+{
+    uint32_t most = TD_MIN(request->known, request->limit) - 1 - request->scores_left;
+    return (td_text){request->tokens, most, request->salt, NULL, request->is_long};
+}
+
+static void forget_branches_before(td_sched_request *request, uint32_t position)
+{
+    for (td_branch branch = 0; branch < TD_BRANCHES; branch++) {
+        if (request->branches[branch] < position)
+            request->branches[branch] = 0;
+    }
 }
 
 /* Gives a waiting request the longest prefix there is, if that beats the one that it has. */
 static void match(td_sched *sched, td_sched_request *request)
 {
-    /* A position that gives an output has to be computed: the last, and any that is scored. */
-    uint32_t most = TD_MIN(request->known, request->limit) - 1 - request->scores_left;
-    td_text wanted = {request->tokens, most, request->salt, NULL, request->is_long};
+    td_text wanted = wanted_text(request);
+    td_kv_sequence view, best_view;
     uint32_t length = request->computed;
     const td_kv_sequence *source = td_prefix_find(&sched->prefixes, &sched->kv, wanted, &length);
     for (const td_sched_request *r = sched->oldest; r->state == TD_REQUEST_RUNNING; r = r->newer) {
         if (!r->tokens)
             continue;
-        uint32_t longer = td_prefix_match(&sched->kv, computed_text(r), wanted, length);
+        td_text text = text_with(sched, r, r->rolling, &view);
+        uint32_t longer = td_prefix_match(&sched->kv, text, wanted, length);
         if (longer) {
-            source = &r->kv;
+            best_view = *text.kv;
+            source = &best_view;
             length = longer;
         }
     }
@@ -30,12 +65,65 @@ static void match(td_sched *sched, td_sched_request *request)
     td_kv_release(&sched->kv, &request->kv);
     td_kv_share(&sched->kv, source, length, &request->kv);
     request->computed = request->issued = request->reused = length;
+    forget_branches_before(request, length + 1);
+}
+
+static uint32_t turn_branch(const td_sched_request *request)
+{
+    uint32_t end = TD_MIN(request->prompt, request->limit);
+    uint32_t position = TD_MAX(td_page_start(TD_SUB_OR_ZERO(end, TURN_MARGIN)), TD_PAGE_TOKENS);
+    return position < end ? position : 0;
+}
+
+void td_reuse_expect_turn(const td_sched *sched, td_sched_request *request)
+{
+    if (request->tokens && sched->limits.max_kept && td_kv_forgets(&sched->kv))
+        request->branches[TD_BRANCH_TURN] = turn_branch(request);
+}
+
+/* Texts that part after the turn's snapshot make do with that one. */
+static void note_branch(td_sched_request *request, td_branch branch, uint32_t position)
+{
+    position = TD_MIN(position, turn_branch(request));
+    if (position >= request->issued + LEAST_SAVING)
+        request->branches[branch] = position;
+}
+
+/* Compares a waiting request with the kept texts, and with the prompts before it. */
+static void find_branches(const td_sched *sched, td_sched_request *request)
+{
+    td_text wanted = wanted_text(request);
+    uint32_t common = td_prefix_common_start(&sched->prefixes, wanted, request->computed);
+    for (td_sched_request *r = sched->oldest; r != request; r = r->newer) {
+        if (!r->tokens)
+            continue;
+        td_text prompt = {r->tokens, r->prompt, r->salt, NULL, r->is_long};
+        uint32_t shared = td_common_start(prompt, wanted, request->computed);
+        common = TD_MAX(common, shared);
+        if (!r->branches[TD_BRANCH_AWAITED])
+            note_branch(r, TD_BRANCH_AWAITED, shared);
+    }
+    note_branch(request, TD_BRANCH_SEEN, common);
+}
+
+/* A waiting request holds on to its snapshot. While nobody runs, one state must be left to start
+ * with. */
+static bool may_hold_snapshot(const td_sched *sched)
+{
+    return !td_kv_has_states(&sched->kv) || sched->free_slot_count < sched->limits.max_running ||
+           td_pool_available(&sched->kv.pools[TD_STATE_GROUP][TD_TIER_DEVICE]) > 1;
+}
+
+static bool may_reuse(const td_sched_request *request)
+{
+    return request->tokens && !request->has_restarted;
 }
 
 void td_reuse_match(td_sched *sched)
 {
     if (sched->limits.max_kept == 0 || sched->waiting_count == 0)
         return;
+    bool forgets = td_kv_forgets(&sched->kv);
     td_sched_request *request = sched->oldest;
     while (request->state == TD_REQUEST_RUNNING)
         request = request->newer;
@@ -44,17 +132,49 @@ void td_reuse_match(td_sched *sched)
     for (uint32_t count = 0, rows = 0;
          request && count < MAX_NEXT_IN_LINE && rows < sched->limits.max_rows;
          request = request->newer, count++) {
-        if (request->tokens && !request->has_restarted &&
-            request->matched_at != sched->prefix_version)
+        if (!may_hold_snapshot(sched))
+            break;
+        if (may_reuse(request) && request->matched_at != sched->prefix_version) {
             match(sched, request);
+            if (forgets)
+                find_branches(sched, request);
+        }
         request->matched_at = sched->prefix_version;
         rows += td_request_ready(request);
     }
+
+    /* Those must know of the one behind them before they start, or they might pass its branch. */
+    if (forgets && request && may_reuse(request) && request->compared_at != sched->prefix_version) {
+        find_branches(sched, request);
+        request->compared_at = sched->prefix_version;
+    }
+}
+
+void td_reuse_keep_branches(td_sched *sched, const td_entry *entry)
+{
+    td_sched_request *request = entry->request;
+    bool left_origin = entry->origin.page.number != entry->state_number;
+    td_kv_sequence view;
+    for (td_branch branch = 0; branch < TD_BRANCHES; branch++) {
+        uint32_t position = request->branches[branch];
+        if (position == 0 || position >= request->computed || request->state != TD_REQUEST_RUNNING)
+            continue;
+        td_text text =
+            text_with(sched, request, left_origin ? entry->origin : (td_state){0}, &view);
+        if (position <= text.length) {
+            text.length = position;
+            td_prefix_keep(&sched->prefixes, &sched->kv, text);
+        }
+        sched->prefix_version++;
+    }
+    forget_branches_before(request, request->computed);
 }
 
 void td_reuse_keep(td_sched *sched, const td_sched_request *request)
 {
+    td_kv_sequence view;
     if (request->tokens && request->state == TD_REQUEST_RUNNING)
-        td_prefix_keep(&sched->prefixes, &sched->kv, computed_text(request));
+        td_prefix_keep(&sched->prefixes, &sched->kv,
+                       text_with(sched, request, request->rolling, &view));
     sched->prefix_version++;
 }

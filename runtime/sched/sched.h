@@ -22,7 +22,8 @@
  *
  * The scheduler sees only attention layers: "layer" here means one of those, and a *stage* is all
  * the work between two of them. plan.c has the order of its decisions, policy/choose.c how `auto`
- * chooses a schedule, and order.h how a plan is run. docs/glossary.md has the terms.
+ * chooses a schedule, and order.h how a plan is run. Recurrent layers lie within stages, and show
+ * only as the states that requests hold (states.h). docs/glossary.md has the terms.
  *
  * After every call, each page is free or held, and none that a step in flight uses is free. */
 #ifndef TD_SCHED_SCHED_H
@@ -50,6 +51,18 @@ typedef enum td_request_state {
     TD_REQUEST_ENDING, /* ended, but a step in flight or the CPU still uses its pages */
     TD_REQUEST_GONE,   /* the owner may free it */
 } td_request_state;
+
+/* The places in a prompt where a later request is likely to branch off. A model that forgets can
+ * resume only where a snapshot was taken, so these get one; reuse.c finds them. */
+typedef enum td_branch {
+    TD_BRANCH_SEEN,    /* it parts from an earlier text there, as after a system prompt */
+    TD_BRANCH_AWAITED, /* a later request parts from it there, and waits for the snapshot */
+    TD_BRANCH_TURN,    /* shortly before its end, where the next turn of a conversation will */
+    TD_BRANCHES,
+} td_branch;
+
+/* The snapshots that a request usually leaves: a shared start, its prompt's and its reply's. */
+#define TD_SNAPSHOTS_PER_REQUEST 3U
 
 /* The owner allocates it zeroed and sets the fields before `state`. If `kv` starts with pages, the
  * owner also sets `computed` to the tokens that they hold, and shares none that is not full. */
@@ -86,9 +99,15 @@ typedef struct td_sched_request {
     td_tier home;      /* the pool that its pages are in, or are going to */
     uint32_t moved_at; /* `computed` when it began to settle there, or 0 */
 
-    uint32_t reused;     /* tokens that it has taken from other requests */
-    bool has_restarted;  /* it lost its pages for lack of room, and takes no prefix again */
-    uint64_t matched_at; /* td_sched.prefix_version when it last looked for a prefix */
+    uint32_t reused;      /* tokens that it has taken from other requests */
+    bool has_restarted;   /* it lost its pages for lack of room, and takes no prefix again */
+    uint64_t matched_at;  /* td_sched.prefix_version when it last looked for a prefix */
+    uint64_t compared_at; /* the same for branches, while it is just behind those next in line */
+    uint32_t branches[TD_BRANCHES]; /* page boundaries that it has yet to pass, or 0 */
+
+    /* Its latest rows start from the state `origin`, and leave theirs in `kv.state`. */
+    td_state origin;
+    td_state rolling; /* a snapshot from its latest page boundary, for when it ends */
     struct td_sched_request *older, *newer;
 } td_sched_request;
 
@@ -116,6 +135,10 @@ typedef struct td_entry {
     bool streams;                 /* prefill on the device, which reads host pages through a ring */
     uint8_t tiers[TD_MAX_GROUPS]; /* the td_tier of its new pages in each group */
 
+    bool takes_state; /* it writes a fresh one, and leaves the one that it starts from as it is */
+    td_state origin;  /* commit fills in these two, from the request */
+    uint32_t state_number;
+
     bool is_visitor;
     uint32_t resume_layer, park_layer; /* TD_NO_LAYER: from the embedding; to the end */
     uint64_t host_job;                 /* that it waits for once it is parked */
@@ -129,7 +152,7 @@ static inline void td_entry_park(td_entry *entry, uint32_t layer)
     entry->output_count = entry->new_tokens = 0;
 }
 
-/* One page that changes tier. */
+/* One page that changes tier, or a snapshot: at most one of those each way in a step. */
 typedef struct td_migration {
     td_sched_request *request; /* whose page it is; NULL if it is `prefix`'s */
     td_prefix *prefix;
@@ -208,7 +231,7 @@ typedef struct td_plan {
     uint32_t preemptions;   /* so many of the newest running requests lose their pages, and wait */
     bool drops_prefixes;    /* waiting requests give up the shared pages that they have taken */
     bool restarts_outgrown; /* requests that have outgrown their pages lose them, and wait */
-    uint32_t takes[TD_MAX_GROUPS][TD_TIERS]; /* new pages; commit frees idle ones to have them */
+    uint32_t takes[TD_POOL_GROUPS][TD_TIERS]; /* new pages; commit frees idle ones to have them */
 
     td_policy_state policy;
     td_estimate predicted; /* zero without costs */
@@ -232,6 +255,10 @@ typedef struct td_sched_limits {
     bool never_plans_ahead; /* the machine cannot queue a step behind another */
     uint32_t max_kept;      /* ended requests whose pages stay for reuse, while there is room */
 
+    /* For recurrent layers. The host's states are only for snapshots. */
+    uint32_t states[TD_TIERS];
+    uint64_t state_bytes; /* of one, over all the layers */
+
     /* Copied; may be NULL. Without costs a named schedule puts all overflow on the host, AUTO only
      * a request that outgrows the device, and APEX is OVERLAP. */
     const td_costs *costs;
@@ -248,8 +275,9 @@ typedef struct td_sched {
     td_cost_model costs;
     bool has_costs;
 
-    /* Each group's share of a token's KV bytes. A *mean layer* weighs the groups by these. */
-    double group_shares[TD_MAX_GROUPS];
+    /* Each group's share of a token's KV bytes. A *mean layer* weighs the groups by these. That of
+     * TD_STATE_GROUP is a state's size on the same scale. */
+    double group_shares[TD_POOL_GROUPS];
 
     /* The running requests, and then those that wait. They are in order of arrival, except that one
      * which outgrows its pages goes between the two. */
@@ -295,6 +323,10 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan);
 /* The plan becomes a step in flight, and must stay where it is until TD_EVENT_STEP_DONE. */
 void td_sched_commit(td_sched *sched, td_plan *plan);
 void td_sched_apply(td_sched *sched, td_event event);
+
+/* Gives up what is only kept for later requests, until a pool has `count` free. It must have that
+ * many free or idle, and nothing may be moving. */
+void td_sched_reclaim(td_sched *sched, uint32_t group, td_tier tier, uint32_t count);
 
 /* The stage that a row parked at this layer enters next. Stage s ends with layer s's QKV. */
 static inline uint32_t td_stage_after(uint32_t resume_layer)

@@ -11,6 +11,7 @@
 
 #include "base/alloc.h"
 #include "sched/reuse.h"
+#include "sched/states.h"
 
 /* A request's weight in the history falls by this factor whenever another ends. */
 #define HISTORY_FADE (1 - 1.0 / 256)
@@ -23,6 +24,8 @@ static void weigh_groups(td_sched *sched, const td_kv_group *groups, uint32_t gr
     for (uint32_t group = 0; group < group_count; group++)
         sched->group_shares[group] =
             all_bytes ? (double)groups[group].page_bytes / (double)all_bytes : 1.0 / group_count;
+    if (all_bytes)
+        sched->group_shares[TD_STATE_GROUP] = (double)sched->limits.state_bytes / (double)all_bytes;
 }
 
 bool td_sched_init(td_sched *sched, const td_sched_limits *limits, const td_kv_group *groups,
@@ -48,7 +51,12 @@ bool td_sched_init(td_sched *sched, const td_sched_limits *limits, const td_kv_g
         return false;
     for (uint32_t slot = limits->max_running; slot-- > 0;)
         sched->free_slots[sched->free_slot_count++] = slot;
-    return td_kv_init(&sched->kv, groups, group_count);
+    if (!td_kv_init(&sched->kv, groups, group_count) ||
+        !td_kv_init_states(&sched->kv, limits->states))
+        return false;
+    if (td_kv_forgets(&sched->kv))
+        sched->prefixes.capacity *= TD_SNAPSHOTS_PER_REQUEST;
+    return true;
 }
 
 void td_sched_destroy(td_sched *sched)
@@ -62,7 +70,7 @@ bool td_plan_init(td_plan *plan, const td_sched *sched)
 {
     *plan = (td_plan){
         .entries = td_calloc(sched->limits.max_running, sizeof(td_entry)),
-        .migrations = td_calloc(sched->limits.max_migrations, sizeof(td_migration)),
+        .migrations = td_calloc(sched->limits.max_migrations + TD_TIERS, sizeof(td_migration)),
     };
     return plan->entries && plan->migrations;
 }
@@ -73,13 +81,16 @@ void td_plan_destroy(td_plan *plan)
     td_free(plan->migrations);
 }
 
-/* Frees the request's slot and pages, and leaves it in `state`. */
+/* Frees the request's slot, pages and states, and leaves it in `state`. */
 static void give_back(td_sched *sched, td_sched_request *request, td_request_state state)
 {
     assert(request->uses == 0 && request->host_job <= sched->host_done);
     if (request->state != TD_REQUEST_WAITING)
         sched->free_slots[sched->free_slot_count++] = request->slot;
     td_kv_release(&sched->kv, &request->kv);
+    td_drop_rolling(sched, request);
+    if (request->resume_layer != TD_NO_LAYER)
+        td_state_release(&sched->kv, &request->origin);
     if (request->computed)
         request->has_restarted = true;
     request->state = state;
@@ -181,7 +192,7 @@ static bool host_reads_logits(const td_entry *entry)
            (entry->new_tokens > 0 && entry->request->samples_on_host);
 }
 
-static void commit_entry(td_sched *sched, const td_entry *entry)
+static void commit_entry(td_sched *sched, td_entry *entry)
 {
     td_sched_request *request = entry->request;
     if (request->state == TD_REQUEST_WAITING)
@@ -190,7 +201,11 @@ static void commit_entry(td_sched *sched, const td_entry *entry)
         for (uint32_t group = 0; group < sched->kv.group_count; group++)
             td_kv_extend(&sched->kv, &request->kv, group, entry->position + entry->count,
                          entry->tiers[group]);
+        if (td_kv_has_states(&sched->kv))
+            td_commit_state(sched, entry);
     }
+    entry->origin = request->origin;
+    entry->state_number = request->kv.state.page.number;
     request->uses++;
 
     /* How far a visitor gets is known only once the step is done. */
@@ -212,7 +227,9 @@ static void commit_migration(td_sched *sched, td_migration *migration)
     }
     *move = td_kv_begin_move(&sched->kv, &request->kv, move->group, move->index, move->to.tier);
     request->uses++;
-    if (migration->is_whole || move->to.tier == TD_TIER_DEVICE) {
+    if (move->group == TD_STATE_GROUP) {
+        admit(sched, request); /* it starts by fetching its snapshot */
+    } else if (migration->is_whole || move->to.tier == TD_TIER_DEVICE) {
         request->home = move->to.tier;
         request->moved_at = request->computed;
     } else {
@@ -231,9 +248,13 @@ void td_sched_commit(td_sched *sched, td_plan *plan)
         drop_waiting_prefixes(sched);
     if (plan->restarts_outgrown)
         restart_outgrown(sched);
-    for (uint32_t group = 0; sched->prefixes.count && group < sched->kv.group_count; group++) {
+    for (uint32_t i = 0; i < plan->entry_count; i++) {
+        if (plan->entries[i].takes_state)
+            td_drop_rolling(sched, plan->entries[i].request);
+    }
+    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) {
         for (td_tier tier = 0; tier < TD_TIERS; tier++)
-            td_prefix_reclaim(&sched->prefixes, &sched->kv, group, tier, plan->takes[group][tier]);
+            td_sched_reclaim(sched, group, tier, plan->takes[group][tier]);
     }
 
     for (uint32_t i = 0; i < plan->entry_count; i++)
@@ -290,6 +311,9 @@ static void complete_rows(td_sched *sched, const td_entry *entry)
         request->promised -= entry->new_tokens;
     if (!entry->is_decode)
         sched->prefix_version++;
+    td_reuse_keep_branches(sched, entry);
+    td_state origin = entry->origin;
+    td_state_release(&sched->kv, &origin);
 
     /* A kept prefix ends with a full page, and needs the window as it was there. */
     td_kv_trim(&sched->kv, &request->kv,
@@ -312,7 +336,7 @@ static void complete_entry(td_sched *sched, const td_entry *entry)
 static void complete_migration(td_sched *sched, const td_migration *migration)
 {
     if (!migration->request) {
-        td_prefix_end_move(&sched->kv, migration->prefix, &migration->move);
+        td_prefix_end_move(&sched->prefixes, &sched->kv, migration->prefix, &migration->move);
         return;
     }
     td_kv_end_move(&sched->kv, &migration->request->kv, &migration->move);
@@ -336,6 +360,7 @@ static void arrive(td_sched *sched, td_sched_request *request)
     request->prompt = request->known;
     request->home = td_kv_uses_host(&sched->kv, &request->kv) ? TD_TIER_HOST : TD_TIER_DEVICE;
     request->is_long = td_is_outgrown(sched, request);
+    td_reuse_expect_turn(sched, request);
     sched->waiting_count++;
     link_before(sched, request, NULL);
 }
@@ -353,6 +378,7 @@ static void end(td_sched *sched, td_sched_request *request)
     if (request->known > request->prompt)
         remember(&sched->history, request);
     td_reuse_keep(sched, request);
+    td_drop_rolling(sched, request);
     if (request->state == TD_REQUEST_WAITING)
         sched->waiting_count--;
     unlink_request(sched, request);

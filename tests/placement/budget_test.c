@@ -21,7 +21,7 @@ static td_spec dense_spec(void)
 static const td_model *describe(td_spec spec)
 {
     static td_tensor tensor;
-    static const td_strip strip = {&tensor, 0};
+    static const td_strip strip = {.tensor = &tensor};
     tensor.format = td_format_by_name("Q4_0");
     size_t count = td_role_index(0, spec.layer_count);
     td_model *model = test_alloc(1, sizeof(*model) + count * sizeof(td_source));
@@ -49,7 +49,7 @@ static const td_model *mixture(void)
     td_spec spec = dense_spec();
     spec.vocab = 32000;
     for (uint32_t layer = 0; layer < spec.layer_count; layer++)
-        spec.layers[layer].ffn.experts = (td_experts){8, 2, 14336, true};
+        spec.layers[layer].ffn.experts = (td_experts){8, 2, 14336, .renormalise = true};
     return describe(spec);
 }
 

@@ -92,7 +92,7 @@ static void test_scenes(void **state)
         {"room is taken from the end", 6, 0, 0, 8, false, {"abcd", "xyz", "abcd"}, {0, 0, 2}},
         {"with a host pool nothing is lost", 6, 9, 0, 8, false, {"abcd", "xyz", "abcd"}, {0, 0, 4}},
         {"a window is kept at the end", 30, 0, 20, 8, false, {"abcde", "abcdef"}, {0, 5}},
-        {"and not before it", 30, 0, 20, 8, false, {"abcde", "abcx"}, {0, 0}},
+        {"and near the prompt's", 30, 0, 20, 8, false, {"abcde", "abcx"}, {0, 3}},
     };
     /* clang-format on */
     for (size_t i = 0; i < TD_COUNT(scenes); i++)

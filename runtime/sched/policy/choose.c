@@ -102,6 +102,8 @@ static td_workload workload_ahead(const td_planner *planner)
         return work;
 
     double requests = TD_MIN(planner->running + sched->waiting_count, sched->limits.max_running);
+    if (td_kv_has_states(&sched->kv))
+        requests = TD_MIN(requests, sched->limits.states[TD_TIER_DEVICE]);
     double on_device = requests_that_fit(planner, TD_TIER_DEVICE);
     double on_host = HOST_POOL_SHARE * requests_that_fit(planner, TD_TIER_HOST);
     on_device = TD_MIN(on_device, sched->limits.max_rows) - 0.5; /* half a request goes unused */

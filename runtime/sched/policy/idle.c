@@ -1,6 +1,6 @@
 /* Idle pages, which only kept prefixes hold, count as free: commit gives up the least recently used
  * when it needs them. But a copy is far cheaper than computing them again, so where the host has
- * room they go there first. */
+ * room they go there first. So do snapshots, one in a step. */
 #include "sched/planner.h"
 
 /* One page in this many of the device pool is freed before anyone needs it. */
@@ -10,48 +10,96 @@
  * old prefixes. */
 #define SHORT_QUEUE 4U
 
-/* Moves the prefix's own device pages, from the end of its text, and counts *wanted down. */
-static void save(td_planner *planner, td_prefix *prefix, uint32_t group, uint32_t *wanted)
+/* States that are freed before anyone needs them: for a request, and for its first snapshot. */
+#define FREE_STATES 2U
+
+static void add_move(td_planner *planner, td_migration migration)
+{
+    planner->plan->migrations[planner->plan->migration_count++] = migration;
+    td_planner_take(planner, migration.move.group, migration.move.to.tier, 1);
+}
+
+/* Moves the prefix's idle device pages, from the end of its text, and counts *wanted down: either
+ * those that are its own, or those that it shares with other prefixes. */
+static void save(td_planner *planner, td_prefix *prefix, uint32_t group, bool shared,
+                 uint32_t *wanted)
 {
     const td_pool *pool = &planner->sched->kv.pools[group][TD_TIER_DEVICE];
     const td_page_table *table = &prefix->kv.tables[group];
-    td_plan *plan = planner->plan;
     for (uint32_t index = table->end; *wanted && planner->moves_left && index-- > table->first;) {
         td_page page = table->pages[index];
-        if (page.tier != TD_TIER_DEVICE || pool->references[page.number] > 1)
+        if (page.tier != TD_TIER_DEVICE || !td_pool_is_idle(pool, page.number) ||
+            (pool->references[page.number] > 1) != shared)
             continue;
-        plan->migrations[plan->migration_count++] =
-            (td_migration){.prefix = prefix, .move = {group, index, .to.tier = TD_TIER_HOST}};
-        td_planner_take(planner, group, TD_TIER_HOST, 1);
+        add_move(planner,
+                 (td_migration){.prefix = prefix, .move = {group, index, .to.tier = TD_TIER_HOST}});
         planner->moves_left--;
         --*wanted;
     }
 }
 
-void td_plan_idle_moves(td_planner *planner, uint32_t *leaving)
+/* Shared pages go last, and only one prefix's in a step, so that none moves twice. */
+static void save_pages(td_planner *planner, uint32_t group)
 {
     const td_sched *sched = planner->sched;
     const td_batch_summary *summary = &planner->summary;
+    const td_pool *pools = sched->kv.pools[group];
+    uint32_t needed =
+        summary->owed[group] + summary->residents +
+        (summary->first_waiting ? td_pages_to_admit(sched, summary->first_waiting, group) : 0);
+    uint32_t margin = pools[TD_TIER_DEVICE].capacity / FREE_SHARE;
+    if (td_pool_free(&pools[TD_TIER_DEVICE]) >= needed + margin / 2)
+        return;
+    uint32_t wanted = TD_MIN(needed + margin - td_pool_free(&pools[TD_TIER_DEVICE]),
+                             td_pool_free(&pools[TD_TIER_HOST]));
+    for (td_prefix *prefix = sched->prefixes.oldest; prefix && wanted; prefix = prefix->newer)
+        save(planner, prefix, group, false, &wanted);
+    uint32_t left = wanted;
+    for (td_prefix *prefix = sched->prefixes.oldest; prefix && wanted && wanted == left;
+         prefix = prefix->newer)
+        save(planner, prefix, group, true, &wanted);
+}
+
+/* The least recently used one, which may push another out of the host's pool. */
+static bool save_snapshot(td_planner *planner)
+{
+    const td_kv *kv = &planner->sched->kv;
+    if (planner->free[TD_STATE_GROUP][TD_TIER_HOST] == 0 ||
+        td_pool_free(&kv->pools[TD_STATE_GROUP][TD_TIER_DEVICE]) >= FREE_STATES)
+        return false;
+    td_prefix *prefix = planner->sched->prefixes.oldest;
+    while (prefix && !td_prefix_owns_state(kv, prefix, TD_TIER_DEVICE))
+        prefix = prefix->newer;
+    if (prefix)
+        add_move(planner, (td_migration){.prefix = prefix,
+                                         .move = {TD_STATE_GROUP, .to.tier = TD_TIER_HOST}});
+    return prefix != NULL;
+}
+
+void td_plan_idle_moves(td_planner *planner, uint32_t *leaving)
+{
+    const td_sched *sched = planner->sched;
+    const td_kv *kv = &sched->kv;
     if (sched->prefixes.count == 0 || !sched->oldest ||
         sched->waiting_count > TD_MAX(planner->running, SHORT_QUEUE))
         return;
-    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
-        const td_pool *pools = sched->kv.pools[group];
-        uint32_t needed =
-            summary->owed[group] + summary->residents +
-            (summary->first_waiting ? td_pages_to_admit(sched, summary->first_waiting, group) : 0);
-        uint32_t margin = pools[TD_TIER_DEVICE].capacity / FREE_SHARE;
-        if (td_pool_free(&pools[TD_TIER_DEVICE]) >= needed + margin / 2)
-            continue;
-        uint32_t wanted = TD_MIN(needed + margin - td_pool_free(&pools[TD_TIER_DEVICE]),
-                                 td_pool_free(&pools[TD_TIER_HOST]));
-        for (td_prefix *prefix = sched->prefixes.oldest; prefix && wanted; prefix = prefix->newer)
-            save(planner, prefix, group, &wanted);
+    if (!save_snapshot(planner)) {
+        for (uint32_t group = 0; group < kv->group_count; group++)
+            save_pages(planner, group);
     }
-    for (uint32_t group = 0; planner->plan->migration_count && group < sched->kv.group_count;
-         group++) {
-        leaving[group] = sched->kv.pools[group][TD_TIER_DEVICE].idle;
+    planner->saves_idle = planner->plan->migration_count > 0;
+    if (!planner->saves_idle)
+        return;
+    for (uint32_t group = 0; group < kv->group_count; group++) {
+        leaving[group] = kv->pools[group][TD_TIER_DEVICE].idle;
         for (td_tier tier = 0; tier < TD_TIERS; tier++)
-            planner->free[group][tier] -= sched->kv.pools[group][tier].idle;
+            planner->free[group][tier] -= kv->pools[group][tier].idle;
     }
+    planner->free[TD_STATE_GROUP][TD_TIER_DEVICE] -= kv->pools[TD_STATE_GROUP][TD_TIER_DEVICE].idle;
+}
+
+void td_plan_fetch(td_planner *planner, td_sched_request *request)
+{
+    add_move(planner, (td_migration){.request = request,
+                                     .move = {TD_STATE_GROUP, .to.tier = TD_TIER_DEVICE}});
 }

@@ -171,6 +171,8 @@ static void count_running(td_batch_summary *summary, const td_sched *sched,
         if (!summary->oldest_on_host && is_decode)
             summary->oldest_on_host = request;
     }
+    if (request->branches[TD_BRANCH_AWAITED])
+        summary->awaits_snapshot = true;
     if (!is_all_at_home(sched, request))
         summary->in_transit++;
     if (is_decode) {

@@ -82,7 +82,7 @@ static tandem_status run_until_idle(bench *b, tandem_error *err)
 }
 
 /* Starts the requests again, with `known` tokens and the right to compute up to `limit`. They keep
- * their KV up to the depth, unless a window has passed that. */
+ * their KV up to the depth, unless a window or a recurrent state has passed that. */
 static void begin_run(bench *b, uint32_t known, uint32_t limit)
 {
     td_sched *sched = &b->runner->sched;

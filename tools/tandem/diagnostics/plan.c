@@ -39,7 +39,8 @@ static tandem_status make(plan *p, const td_model *model, const tandem_engine_pa
 /* Why the CPU has weights beside a GPU, or NULL. */
 static const char *why_shared(const plan *p)
 {
-    if (p->fit.placement.site_count == 1 || !td_share_runs(&p->fit.placement.shares[TD_CPU_SITE]))
+    if (p->fit.placement.site_count == 1 ||
+        !td_share_computes(&p->fit.placement.shares[TD_CPU_SITE]))
         return NULL;
     if (!p->fit.is_short)
         return "--device lists it";
@@ -64,6 +65,7 @@ static void print_site(const plan *p, uint32_t index)
     } lines[] = {
         {"weights", bytes.weights},
         {"KV pool", bytes.kv},
+        {"states", bytes.states},
         {"host pool", bytes.host_kv},
         {"scratch", bytes.scratch + bytes.backend},
         {"staging", index == TD_CPU_SITE ? p->staging_bytes : 0},
@@ -110,6 +112,12 @@ static void print_text(const plan *p)
                    spec->groups[group].window);
         putchar('\n');
     }
+    const uint32_t *states = shape->pages[TD_STATE_GROUP];
+    if (states[TD_TIER_DEVICE])
+        printf("States       %s each; %u on the device, for requests and snapshots, and %u "
+               "snapshots on the host\n",
+               td_size(td_layers_state_bytes(spec, 0, spec->layer_count)).text,
+               states[TD_TIER_DEVICE], states[TD_TIER_HOST]);
     printf("Host pool    %s: %s\n", td_has_host_pool(shape) ? "yes" : "none", p->fit.host_pool_why);
     printf("Requests     up to %u at once, of %u tokens each, in steps of %u rows\n",
            shape->max_running, shape->context, shape->max_rows);
@@ -127,14 +135,15 @@ static json_t *describe_site(const plan *p, uint32_t index)
     uint32_t expert_layers = td_spec_experts(p->memory->spec).count
                                  ? share->end_expert_layer - share->first_expert_layer
                                  : 0;
-    return json_pack(
-        "{sssoss sisisisbsb sIsIsIsIss}", "id", td_device_id_of(site->info).text, "name",
-        cli_json_text(site->info->name), "runs", td_share_describe(p->memory->spec, share).text,
-        "first_layer", share->first_layer, "layers", td_share_layers(share), "expert_layers",
-        expert_layers, "embedding", share->embedding, "output", share->head, "weight_bytes",
-        (json_int_t)bytes.weights, "kv_bytes", (json_int_t)bytes.kv, "scratch_bytes",
-        (json_int_t)bytes.scratch + (json_int_t)bytes.backend, "limit_bytes",
-        (json_int_t)room->bytes, "limited_by", cli_with_flags(room->limited_by).text);
+    return json_pack("{sssoss sisisisbsb sIsIsIsIsIss}", "id", td_device_id_of(site->info).text,
+                     "name", cli_json_text(site->info->name), "runs",
+                     td_share_describe(p->memory->spec, share).text, "first_layer",
+                     share->first_layer, "layers", td_share_layers(share), "expert_layers",
+                     expert_layers, "embedding", share->embedding, "output", share->head,
+                     "weight_bytes", (json_int_t)bytes.weights, "kv_bytes", (json_int_t)bytes.kv,
+                     "state_bytes", (json_int_t)bytes.states, "scratch_bytes",
+                     (json_int_t)bytes.scratch + (json_int_t)bytes.backend, "limit_bytes",
+                     (json_int_t)room->bytes, "limited_by", cli_with_flags(room->limited_by).text);
 }
 
 static json_t *describe_group(const plan *p, uint32_t group)
@@ -144,6 +153,17 @@ static json_t *describe_group(const plan *p, uint32_t group)
                      p->memory->spec->groups[group].window, "device_kv_tokens",
                      pages[TD_TIER_DEVICE] * TD_PAGE_TOKENS, "host_kv_tokens",
                      pages[TD_TIER_HOST] * TD_PAGE_TOKENS);
+}
+
+static json_t *describe_states(const plan *p)
+{
+    const td_spec *spec = p->memory->spec;
+    const uint32_t *states = p->fit.placement.shape.pages[TD_STATE_GROUP];
+    if (states[TD_TIER_DEVICE] == 0)
+        return json_null();
+    return json_pack("{sisIsisi}", "layers", spec->layer_count - td_attention_count(spec),
+                     "bytes_each", (json_int_t)td_layers_state_bytes(spec, 0, spec->layer_count),
+                     "on_device", states[TD_TIER_DEVICE], "on_host", states[TD_TIER_HOST]);
 }
 
 static void print_json(const plan *p)
@@ -165,15 +185,16 @@ static void print_json(const plan *p)
     uint64_t host = td_own_bytes(td_site_bytes_of(&p->memory->sites[TD_CPU_SITE])) +
                     p->staging_bytes + p->host_kv_bytes;
     cli_print_json(
-        json_pack("{sssoso sIsIsIsI sssisiso sisisi so}", "device",
+        json_pack("{sssoso sIsIsIsI sssisisoso sisisi so}", "device",
                   td_placement_ids(placement).text, "why", why, "devices", sites, "device_bytes",
                   (json_int_t)(placement->site_count > 1 ? p->device_bytes : host), "host_bytes",
                   (json_int_t)host, "host_kv_bytes", (json_int_t)p->host_kv_bytes, "staging_bytes",
                   (json_int_t)p->staging_bytes, "kv_type", td_spec_kv_type_name(p->memory->spec),
                   "device_kv_tokens", td_pool_tokens(placement, TD_TIER_DEVICE), "host_kv_tokens",
-                  td_pool_tokens(placement, TD_TIER_HOST), "layer_groups", groups, "context",
-                  placement->shape.context, "max_running", placement->shape.max_running, "max_rows",
-                  placement->shape.max_rows, "predicted", predicted),
+                  td_pool_tokens(placement, TD_TIER_HOST), "layer_groups", groups, "states",
+                  describe_states(p), "context", placement->shape.context, "max_running",
+                  placement->shape.max_running, "max_rows", placement->shape.max_rows, "predicted",
+                  predicted),
         stdout);
 }
 

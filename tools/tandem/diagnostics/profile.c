@@ -40,7 +40,7 @@ static tandem_status report(const td_setup *setup, const td_placement *placement
                             const char *output, tandem_error *err)
 {
     for (uint32_t site = 0; site < placement->site_count; site++) {
-        if (!td_share_runs(&placement->shares[site]))
+        if (!td_share_computes(&placement->shares[site]))
             continue;
         td_subject subject = td_setup_subject(setup, site);
         td_profile profile = {td_profile_key_of(&subject), false, setup->costs[site]};

@@ -99,6 +99,7 @@ tandem_status sim_model_of(const tandem_model *model, const char *quantize, sim_
 {
     const td_spec *spec = &model->network->spec;
     td_share all = td_share_all(spec);
+    all.table = false; /* it stays on the host */
     TD_TRY(td_quantize_format(quantize, &all.quantize, err));
     td_share layers = all, head = {.head = true, .quantize = all.quantize};
     layers.embedding = layers.head = false;
@@ -126,7 +127,13 @@ tandem_status sim_model_set_kv_type(sim_model *model, const char *name, tandem_e
 
 double sim_token_bytes(const sim_model *model)
 {
-    return td_mean_page_bytes(&model->spec) / TD_PAGE_TOKENS;
+    const td_spec *spec = &model->spec;
+    double bytes = 0;
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
+        if (td_attends(&spec->layers[layer]))
+            bytes += (double)td_page_bytes(spec->layers[layer].attention.heads);
+    }
+    return bytes / td_attention_count(spec) / TD_PAGE_TOKENS;
 }
 
 static td_curve line(double ns_per_unit)
@@ -150,15 +157,19 @@ static double dense_ns(const sim_model *model, const reference *r, double rows)
         double read = (double)counts.dense + (double)counts.expert * experts->count * (1 - unused);
         ns += matrix_ns(r, read * model->layer_bytes_per_weight, rows * (double)counts.per_row);
     }
-    return ns / model->spec.layer_count + LAYER_OVERHEAD_NS;
+    double stages = td_attention_count(&model->spec);
+    return ns / stages + LAYER_OVERHEAD_NS * (model->spec.layer_count / stages);
 }
 
 static double mean_query_floats(const td_spec *spec)
 {
     double sum = 0;
-    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
-        sum += spec->layers[layer].attention.heads.count * spec->layers[layer].attention.heads.dim;
-    return sum / spec->layer_count;
+    for (const td_layer_spec *layer = spec->layers; layer < spec->layers + spec->layer_count;
+         layer++) {
+        if (td_attends(layer))
+            sum += layer->attention.heads.count * layer->attention.heads.dim;
+    }
+    return sum / td_attention_count(spec);
 }
 
 static td_costs reference_costs(const sim_model *model, const reference *r)
@@ -168,14 +179,16 @@ static td_costs reference_costs(const sim_model *model, const reference *r)
                                                  256, 320, 384, 512, 768, 1024, 2048, 4096};
     const td_spec *spec = &model->spec;
     double token_bytes = sim_token_bytes(model);
-    td_weight_counts counts = td_layer_weights(spec, 0);
+    double state_bytes =
+        (double)td_layers_state_bytes(spec, 0, spec->layer_count) / td_attention_count(spec);
     td_costs costs = {
         .dense.count = TD_CURVE_POINTS,
         .head.count = TD_CURVE_POINTS,
-        .qkv_share = (double)counts.qkv / (double)counts.per_row,
+        .qkv_share = td_first_stage_share(spec),
         .prefill = line(4 * mean_query_floats(spec) / (r->tflops * 1e3)),
         .device_attention.by_tokens = line(token_bytes / r->kv_gb_per_s),
-        .bus_page_ns = token_bytes * TD_PAGE_TOKENS / r->bus_gb_per_s,
+        .device_attention.row_ns = 2 * state_bytes / r->kv_gb_per_s, /* read, and written */
+        .bus_page_ns = td_mean_page_bytes(spec) / r->bus_gb_per_s,
         .hand_off_ns = HAND_OFF_NS,
     };
     for (size_t i = 0; i < TD_CURVE_POINTS; i++) {
@@ -256,7 +269,7 @@ tandem_status sim_scenario_create(const sim_model *model, const char *profile,
         /* A copy reads its page and writes it. */
         out->truth.host_attention =
             (td_attention_cost){line(sim_token_bytes(model) / host_gb_per_s), 0};
-        out->truth.host_page_ns = 2 * sim_token_bytes(model) * TD_PAGE_TOKENS / host_gb_per_s;
+        out->truth.host_page_ns = 2 * td_mean_page_bytes(&model->spec) / host_gb_per_s;
     }
     if (o->hand_off_s >= 0)
         out->truth.hand_off_ns = o->hand_off_s * 1e9;

@@ -30,7 +30,7 @@ tandem_status sim_model_of(const tandem_model *model, const char *quantize, sim_
 /* NULL is "f16". */
 tandem_status sim_model_set_kv_type(sim_model *model, const char *name, tandem_error *err);
 
-/* One token's keys and values in one layer. */
+/* One token's keys and values, as a mean layer that attends reads them. */
 double sim_token_bytes(const sim_model *model);
 
 typedef struct sim_scenario {

@@ -71,7 +71,31 @@ static int load_model(simulation *s)
 
 static double page_bytes(const simulation *s)
 {
-    return sim_token_bytes(&s->model) * TD_PAGE_TOKENS * s->model.spec.layer_count;
+    return (double)td_layers_page_bytes(&s->model.spec, 0, s->model.spec.layer_count);
+}
+
+static uint64_t state_bytes(const simulation *s)
+{
+    return td_layers_state_bytes(&s->model.spec, 0, s->model.spec.layer_count);
+}
+
+/* Shares the device's pool out between pages and states, as requests of the mean length fill it. A
+ * pool that is given in tokens has its states on top. */
+static uint32_t take_states(const simulation *s, uint32_t max_running, uint32_t *pages)
+{
+    const sim_workload *w = &s->workload;
+    const tandem_engine_params *params = &s->options->engine.params;
+    if (state_bytes(s) == 0)
+        return 0;
+    if (!params->device_memory_bytes || params->device_kv_tokens)
+        return max_running;
+    double tokens = 0, state_pages = (double)state_bytes(s) / page_bytes(s);
+    for (uint32_t i = 0; i < w->count; i++)
+        tokens += (w->requests[i].prompt + w->requests[i].output / 2.0) / w->count;
+    double fit = *pages / (tokens / TD_PAGE_TOKENS + state_pages);
+    uint32_t states = (uint32_t)TD_MAX(TD_MIN(fit, max_running), 1);
+    *pages = (uint32_t)TD_MAX(*pages - states * state_pages, 1);
+    return states;
 }
 
 /* No more than the most requests could ever fill. */
@@ -88,7 +112,7 @@ static tandem_status size_pools(const simulation *s, td_schedule schedule, uint3
 {
     const tandem_engine_params *params = &s->options->engine.params;
     double room = (double)params->device_memory_bytes - s->model.weight_bytes;
-    if (params->device_memory_bytes && room < page_bytes(s))
+    if (params->device_memory_bytes && room < page_bytes(s) + (double)state_bytes(s))
         return td_fail(err, TANDEM_E_NO_MEMORY, "the weights take %s; raise --device-memory",
                        td_size((uint64_t)s->model.weight_bytes).text);
     bool is_sized = params->device_kv_tokens || params->device_memory_bytes;
@@ -114,13 +138,15 @@ static tandem_status start_scheduler(simulation *s, tandem_error *err)
         .max_migrations = (uint32_t)TD_MAX(
             TD_MIN((double)STAGING_BYTES / page_bytes(s) * spec->group_count, 4096), 1),
         .max_gap_ns = gap_ms == TANDEM_NO_GAP_LIMIT ? 0 : gap_ms * (uint64_t)1000000,
-        .layer_count = spec->layer_count,
+        .layer_count = td_attention_count(spec),
+        .state_bytes = state_bytes(s),
         .streams_prefill = true,
         .costs = &s->scenario.tables,
     };
     TD_TRY(td_schedule_parse(params->schedule, &limits.schedule, &limits.stride, err));
     uint32_t pages[TD_TIERS];
     TD_TRY(size_pools(s, limits.schedule, pages, err));
+    limits.states[TD_TIER_DEVICE] = take_states(s, limits.max_running, &pages[TD_TIER_DEVICE]);
     td_kv_group groups[TD_MAX_GROUPS];
     for (uint32_t group = 0; group < spec->group_count; group++)
         groups[group] = (td_kv_group){spec->groups[group].window,
@@ -149,7 +175,8 @@ static void count_bytes(simulation *s)
     s->replay.stats.host_bytes_peak = (uint64_t)(host_pages * page_bytes(s));
     s->replay.stats.device_bytes_peak =
         (uint64_t)(s->model.weight_bytes +
-                   sched->kv.pools[0][TD_TIER_DEVICE].capacity * page_bytes(s));
+                   sched->kv.pools[0][TD_TIER_DEVICE].capacity * page_bytes(s)) +
+        sched->kv.pools[TD_STATE_GROUP][TD_TIER_DEVICE].touched * state_bytes(s);
 }
 
 static json_t *describe(const simulation *s)

@@ -28,7 +28,7 @@ tandem_status sim_timed_init(sim_timed *timed, const td_costs *truth, const td_s
     static const char *const names[] = {"GPU", "GPU copy", "CPU attention", "CPU copy", "steps"};
     memset(timed, 0, sizeof(*timed));
     timed->truth = truth;
-    timed->layers = spec->layer_count;
+    timed->layers = td_attention_count(spec);
     timed->groups = spec->group_count;
     timed->random = seed;
     if (trace_path)
