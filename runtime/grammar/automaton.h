@@ -11,11 +11,6 @@ typedef uint32_t td_state;
 #define TD_NO_STATE 0U /* no text that starts so is allowed */
 #define TD_UNKNOWN_STATE UINT32_MAX
 
-typedef struct td_map {
-    struct td_map_slot *slots;
-    size_t count, capacity;
-} td_map;
-
 typedef struct td_automaton {
     const td_net *net;
     uint8_t classes[256]; /* bytes that no node tells apart share one */
@@ -31,8 +26,17 @@ typedef struct td_automaton {
 
 /* These give TD_NO_STATE after a failure. Destroy it all the same. */
 td_state td_automaton_init(td_automaton *automaton, const td_net *net, size_t work);
+td_state td_automaton_init_rule(td_automaton *automaton, const td_net *net, size_t first,
+                                td_node_id rule, size_t work); /* of the nodes from `first` on */
 td_state td_automaton_explore(td_automaton *automaton, td_state from, uint8_t byte);
 void td_automaton_destroy(td_automaton *automaton);
+
+/* A state that allows the same texts of up to `horizon` bytes, with the counts that those cannot
+ * use up made endless. So all the states in the middle of a long string come to one. */
+td_state td_automaton_blur(td_automaton *automaton, td_state state, size_t horizon);
+
+/* Takes from `work_left`; false after any failure. */
+bool td_automaton_spend(td_automaton *automaton, size_t work);
 
 /* Forgets every other state, and gives this one's new number. */
 td_state td_automaton_shrink(td_automaton *automaton, td_state kept);
@@ -40,6 +44,9 @@ size_t td_automaton_bytes(const td_automaton *automaton);
 
 bool td_automaton_may_end(const td_automaton *automaton, td_state state);
 bool td_automaton_may_go_on(const td_automaton *automaton, td_state state);
+
+/* Each td_list_event of the byte that led to the state. */
+unsigned td_automaton_events(const td_automaton *automaton, td_state state);
 
 static inline td_state td_automaton_move(td_automaton *automaton, td_state from, uint8_t byte)
 {

@@ -34,7 +34,7 @@ static td_node_id utf8_range(td_net *net, uint32_t low, uint32_t high, td_node_i
 
 static td_node_id escape(td_net *net, uint32_t code, td_node_id next)
 {
-    static const char plain[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
+    static const char plain[] = "\"'\\\b\f\n\r\t", letters[] = "\"'\\bfnrt";
     const char *known = code ? strchr(plain, (int)code) : NULL;
     char text[12] = {0};
     if (known)
@@ -44,10 +44,10 @@ static td_node_id escape(td_net *net, uint32_t code, td_node_id next)
     return td_net_text(net, text, next);
 }
 
-static const td_char_range unescaped[] = {{' ', '!'}, {'#', '['}, {']', TD_LAST_CHAR}};
-
-static td_node_id unescaped_chars(td_net *net, td_char_range range, td_node_id next)
+static td_node_id unescaped_chars(td_net *net, td_char_range range, char quote, td_node_id next)
 {
+    const td_char_range unescaped[] = {
+        {' ', (uint32_t)quote - 1}, {(uint32_t)quote + 1, '['}, {']', TD_LAST_CHAR}};
     td_node_id any = TD_DEAD;
     for (size_t i = 0; i < TD_COUNT(unescaped); i++)
         any = td_net_either(net, any,
@@ -56,17 +56,17 @@ static td_node_id unescaped_chars(td_net *net, td_char_range range, td_node_id n
     return any;
 }
 
-td_node_id td_net_chars(td_net *net, td_char_range range, bool is_quoted, td_node_id next)
+td_node_id td_net_chars(td_net *net, td_char_range range, char quote, td_node_id next)
 {
-    if (!is_quoted)
+    if (!quote)
         return utf8_range(net, range.low, range.high, next);
     td_node_id escapes = TD_DEAD;
     for (uint32_t code = range.low; code <= TD_MIN(range.high, '\\'); code++) {
-        if (code < ' ' || code == '"' || code == '\\')
+        if (code < ' ' || code == (uint32_t)quote || code == '\\')
             escapes = td_net_either(net, escapes, escape(net, code, next));
     }
     escapes = td_net_text(net, "\\", escapes);
-    return td_net_either(net, escapes, unescaped_chars(net, range, next));
+    return td_net_either(net, escapes, unescaped_chars(net, range, quote, next));
 }
 
 /* `ranges` has the first and the last byte of each. */
@@ -86,15 +86,25 @@ static td_node_id code_unit(td_net *net, const char *first, const char *second, 
     return td_net_text(net, "u", among(net, first, among(net, second, next)));
 }
 
-td_node_id td_net_json_char(td_net *net, td_node_id next)
+td_node_id td_net_quoted_char(td_net *net, char quote, bool is_python)
 {
-    td_node_id low_half = td_net_text(net, "\\", code_unit(net, "ddDD", "cfCF", next));
-    td_node_id any = code_unit(net, "ddDD", "89abAB", low_half);
+    uint64_t key = td_key_with_bytes(2U * (uint8_t)quote + is_python, "any char", 8);
+    td_node_id any = td_net_recall(net, key), next = TD_RETURN;
+    if (any)
+        return any;
+    if (!is_python) {
+        td_node_id low_half = td_net_text(net, "\\", code_unit(net, "ddDD", "cfCF", next));
+        any = code_unit(net, "ddDD", "89abAB", low_half);
+    }
     any = td_net_either(net, any, code_unit(net, "ddDD", "07", next));
     any = td_net_either(net, any, code_unit(net, "09acefACEF", "09afAF", next));
-    any = td_net_either(net, any, among(net, "\"\"\\\\//bbffnnrrtt", next));
+    any = td_net_either(net, any, among(net, "\"\"\\\\bbffnnrrtt", next));
+    any = td_net_either(net, any, among(net, is_python ? "''" : "//", next));
     any = td_net_text(net, "\\", any);
-    return td_net_either(net, any, unescaped_chars(net, (td_char_range){0, TD_LAST_CHAR}, next));
+    if (quote == '\'')
+        any = td_net_either(net, any, among(net, "\t\n", next));
+    next = unescaped_chars(net, (td_char_range){0, TD_LAST_CHAR}, quote, next);
+    return td_net_remember(net, key, td_net_either(net, any, next));
 }
 
 /* Takes a byte, and goes where the table says. */
@@ -109,60 +119,62 @@ static td_node_id branch(td_net *net, const td_node_id targets[256])
     return any;
 }
 
-/* How much of the marker a text ends in, if it ended in `matched` bytes of it before `byte`. */
-static size_t overlap(const char *marker, size_t matched, unsigned byte)
+/* Where each byte leads after a text that ends in `length` bytes of `start`: to the longest start
+ * of a marker that it then ends in, or nowhere if that is a whole one. From `first` on, there is a
+ * node for each start of each marker, the empty one too. */
+static void find_targets(const char *const *markers, size_t count, td_node_id first,
+                         const char *start, size_t length, td_node_id targets[256])
 {
-    size_t kept = matched + 1;
-    while (kept > 0 && ((uint8_t)marker[kept - 1] != byte ||
-                        memcmp(marker, marker + matched + 1 - kept, kept - 1) != 0))
-        kept--;
-    return kept;
+    for (size_t byte = 0; byte < 256; byte++)
+        targets[byte] = first;
+    for (size_t kept = 0; kept <= length; kept++) {
+        td_node_id own = first;
+        for (size_t i = 0; i < count; own += (td_node_id)strlen(markers[i++])) {
+            if (strncmp(markers[i], start + length - kept, kept) != 0 || !markers[i][kept])
+                continue;
+            td_node_id *target = &targets[(uint8_t)markers[i][kept]];
+            if (*target != TD_DEAD)
+                *target = markers[i][kept + 1] ? own + (td_node_id)kept + 1 : TD_DEAD;
+        }
+    }
 }
 
-td_node_id td_net_without(td_net *net, const char *marker, td_node_id next)
+td_node_id td_net_without(td_net *net, const char *const *markers, size_t count, td_node_id next)
 {
-    size_t length = strlen(marker);
-    td_node_id states[TD_MAX_MARKER_BYTES + 1] = {TD_DEAD}, targets[256];
-    for (size_t matched = 0; matched < length; matched++)
-        states[matched] = td_net_hole(net);
-    for (size_t matched = 0; matched < length && !net->status; matched++) {
-        for (unsigned byte = 0; byte < 256; byte++)
-            targets[byte] = states[overlap(marker, matched, byte)];
-        td_net_fill(net, states[matched], branch(net, targets), next);
+    td_node_id first = (td_node_id)td_net_count(net), at = first, targets[256];
+    for (size_t i = 0; i < count; i++) {
+        for (const char *byte = markers[i]; *byte; byte++)
+            td_net_hole(net);
     }
-    return states[0];
+    for (size_t i = 0; i < count; i++) {
+        for (size_t length = 0; markers[i][length] && td_net_spend(net, 16 + length * count);
+             length++) {
+            find_targets(markers, count, first, markers[i], length, targets);
+            td_net_fill(net, at++, branch(net, targets), next);
+        }
+    }
+    return net->status ? TD_DEAD : first;
 }
 
 typedef struct avoiding {
     td_net *net;
-    bool is_name;
     td_node_id rest, next; /* once the text has left them all behind; and after it */
 } avoiding;
-
-static bool is_allowed(const avoiding *a, unsigned byte)
-{
-    return !a->is_name || (byte >= ' ' && byte < 0x7F && byte != '"' && byte != '\\');
-}
 
 /* The texts are sorted, and share their first `depth` bytes with what has been taken. */
 static td_node_id avoid(const avoiding *a, const char **texts, size_t count, size_t depth)
 {
-    size_t at = 0;
-    while (at < count && !texts[at][depth])
-        at++;
-    bool is_whole = at > 0;
-    if ((is_whole && !a->is_name) || depth > TD_MAX_MARKER_BYTES || a->net->status)
+    if ((count > 0 && !texts[0][depth]) || a->net->status)
         return TD_DEAD;
     td_node_id targets[256];
+    size_t at = 0;
     for (unsigned byte = 0; byte < 256; byte++) {
         size_t first = at;
         while (at < count && (uint8_t)texts[at][depth] == byte)
             at++;
-        targets[byte] = !is_allowed(a, byte) ? TD_DEAD
-                        : at > first         ? avoid(a, texts + first, at - first, depth + 1)
-                                             : a->rest;
+        targets[byte] = at > first ? avoid(a, texts + first, at - first, depth + 1) : a->rest;
     }
-    return td_net_either(a->net, branch(a->net, targets), is_whole ? TD_DEAD : a->next);
+    return td_net_either(a->net, branch(a->net, targets), a->next);
 }
 
 static int compare_texts(const void *a, const void *b)
@@ -170,20 +182,10 @@ static int compare_texts(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static td_node_id avoid_all(avoiding a, const char **texts, size_t count)
-{
-    a.rest = td_net_hole(a.net);
-    td_net_fill(a.net, a.rest, avoid(&a, texts, 0, 0), TD_DEAD);
-    qsort(texts, count, sizeof(*texts), compare_texts);
-    return avoid(&a, texts, count, 0);
-}
-
 td_node_id td_net_not_starting(td_net *net, const char **texts, size_t count, td_node_id next)
 {
-    return avoid_all((avoiding){.net = net, .next = next}, texts, count);
-}
-
-td_node_id td_net_other_name(td_net *net, const char **texts, size_t count, td_node_id next)
-{
-    return avoid_all((avoiding){.net = net, .is_name = true, .next = next}, texts, count);
+    avoiding a = {.net = net, .rest = td_net_hole(net), .next = next};
+    td_net_fill(net, a.rest, avoid(&a, texts, 0, 0), TD_DEAD);
+    qsort(texts, count, sizeof(*texts), compare_texts);
+    return avoid(&a, texts, count, 0);
 }

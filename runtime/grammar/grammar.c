@@ -8,13 +8,12 @@
 #include "grammar/schema.h"
 
 #define MAX_DEPTH 64U
-#define MAX_WORK 200000U   /* parts of schemas */
-#define FALLBACK_WORK 100U /* that an "else" gets in any case */
+#define MAX_WORK 8000000U    /* some tenths of a second */
+#define FALLBACK_WORK 20000U /* that an "else" gets in any case */
 
 typedef struct reader {
     td_grammar *grammar;
     td_net *net;
-    size_t work_left;
     unsigned depth;
 } reader;
 
@@ -32,33 +31,96 @@ static const char *text_of(reader *r, const json_t *json, size_t most)
     return r->net->status ? NULL : text;
 }
 
-static td_node_id not_starting(reader *r, const json_t *list, td_node_id next)
+/* Any text that holds none of a list's, or that starts with none. One text stands for a list. */
+static td_node_id avoiding(reader *r, const json_t *list, bool is_anywhere, td_node_id next)
 {
-    size_t count = json_array_size(list);
+    size_t count = TD_MAX(json_array_size(list), is_anywhere);
     const char **texts = td_calloc(count, sizeof(*texts));
     if (!texts)
         return td_net_no_memory(r->net);
     for (size_t i = 0; i < count; i++)
-        texts[i] = text_of(r, json_array_get(list, i), TD_MAX_MARKER_BYTES);
-    next = r->net->status ? TD_DEAD : td_net_not_starting(r->net, texts, count, next);
+        texts[i] =
+            text_of(r, json_is_array(list) ? json_array_get(list, i) : list, TD_MAX_MARKER_BYTES);
+    if (r->net->status)
+        next = TD_DEAD;
+    else if (is_anywhere)
+        next = td_net_without(r->net, texts, count, next);
+    else
+        next = td_net_not_starting(r->net, texts, count, next);
     td_free(texts);
     return next;
 }
 
+/* Whether an object has no keys but these; refuses it if not. The list ends in NULL. */
+static bool check_keys(reader *r, json_t *json, const char *part, const char *const *keys)
+{
+    size_t known = 0;
+    for (; *keys; keys++)
+        known += json_object_get(json, *keys) != NULL;
+    if (!json_is_object(json) || known < json_object_size(json))
+        td_net_refuse(r->net, " has a \"%s\" with keys that it does not take", part);
+    return !r->net->status;
+}
+
+/* The rule for a part that may be left out. */
+static td_node_id tag(reader *r, json_t *json)
+{
+    return json ? shape(r, json, TD_RETURN) : TD_RETURN;
+}
+
+static void read_pair(reader *r, json_t *pair, td_node_id rules[2])
+{
+    if (pair && json_array_size(pair) != 2)
+        td_net_refuse(r->net, " needs two parts for each of \"text\" and \"value\"");
+    rules[0] = tag(r, json_array_get(pair, 0));
+    rules[1] = tag(r, json_array_get(pair, 1));
+}
+
+static void read_tags(reader *r, json_t *json, td_tags *tags)
+{
+    static const char *const keys[] = {"before",  "between", "value", "text",
+                                       "without", "item",    NULL};
+    check_keys(r, json, "members", keys);
+    tags->before = tag(r, json_object_get(json, "before"));
+    tags->between = tag(r, json_object_get(json, "between"));
+    read_pair(r, json_object_get(json, "value"), tags->value);
+    read_pair(r, json_object_get(json, "text"), tags->text);
+    if (json_object_get(json, "text"))
+        tags->without = text_of(r, json_object_get(json, "without"), TD_MAX_MARKER_BYTES);
+    if (json_object_get(json, "item"))
+        tags->item = text_of(r, json_object_get(json, "item"), TD_MAX_MARKER_BYTES);
+}
+
+static void read_notation(reader *r, json_t *json, td_schema_form *form)
+{
+    static const char *const keys[] = {"quote", NULL};
+    form->is_python = json_is_string(json) && strcmp(json_string_value(json), "python") == 0;
+    if (json && !form->is_python && check_keys(r, json, "notation", keys))
+        form->quote = text_of(r, json_object_get(json, "quote"), TD_MAX_MARKER_BYTES);
+}
+
 static td_node_id schema(reader *r, json_t *json, td_node_id next)
 {
+    static const char *const keys[] = {"schema",    "name",     "else",    "loose",
+                                       "any_order", "notation", "members", NULL};
     const char *name = json_string_value(json_object_get(json, "name"));
+    td_tags tags = {0};
+    td_schema_form form = {.name = name ? name : "schema",
+                           .is_loose = json_is_true(json_object_get(json, "loose")),
+                           .is_any_order = json_is_true(json_object_get(json, "any_order"))};
+    read_notation(r, json_object_get(json, "notation"), &form);
+    if (json_object_get(json, "members")) {
+        read_tags(r, json_object_get(json, "members"), &tags);
+        form.tags = &tags;
+    }
+    if (!check_keys(r, json, "schema", keys))
+        return TD_DEAD;
+    size_t first = td_net_count(r->net);
+    td_node_id start = td_net_schema(r->net, json_object_get(json, "schema"), &form, next);
     json_t *fallback = json_object_get(json, "else");
-    size_t size = r->net->nodes.size;
-    td_node_id start = td_net_schema(r->net, json_object_get(json, "schema"),
-                                     name ? name : "schema", &r->work_left, next);
-    if (r->net->status != TANDEM_E_INVALID || !fallback)
+    if (!fallback || !td_net_recover(r->net, first))
         return start;
-    /* What is thrown away counts as work too. */
-    r->work_left -= TD_MIN(r->work_left, (r->net->nodes.size - size) / sizeof(td_net_node) / 8);
-    r->work_left = TD_MAX(r->work_left, FALLBACK_WORK);
-    r->net->status = TANDEM_OK;
-    r->net->nodes.size = size;
+    r->net->work_left = TD_MAX(r->net->work_left, FALLBACK_WORK);
     return shape(r, fallback, next);
 }
 
@@ -72,9 +134,7 @@ static td_node_id separated(reader *r, const json_t *json, td_node_id next)
 static td_node_id named_shape(reader *r, json_t *json, td_node_id next)
 {
     td_net *net = r->net;
-    if (json_object_get(json, "schema") &&
-        json_object_size(json) ==
-            1U + !!json_object_get(json, "name") + !!json_object_get(json, "else"))
+    if (json_object_get(json, "schema"))
         return schema(r, json, next);
     if (json_object_size(json) == 2 && json_object_get(json, "repeat") &&
         json_object_get(json, "between"))
@@ -89,11 +149,9 @@ static td_node_id named_shape(reader *r, json_t *json, td_node_id next)
     if (strcmp(key, "pattern") == 0 && json_is_string(inner))
         return td_net_regex(net, json_string_value(inner), json_string_length(inner), next);
     if (strcmp(key, "without") == 0)
-        return text_of(r, inner, TD_MAX_MARKER_BYTES)
-                   ? td_net_without(net, json_string_value(inner), next)
-                   : TD_DEAD;
+        return avoiding(r, inner, true, next);
     if (strcmp(key, "not_starting") == 0 && json_is_array(inner))
-        return not_starting(r, inner, next);
+        return avoiding(r, inner, false, next);
     if (strcmp(key, "any_of") != 0 || !json_is_array(inner))
         return td_net_refuse(net,
                              " has a part that is not a text, a list, or an object with one of "
@@ -126,7 +184,7 @@ tandem_status td_grammar_read(td_grammar *grammar, const char *json, tandem_erro
     tandem_error fault; /* one that "else" makes up for must not reach the caller */
     td_net *net = &grammar->net;
     *grammar = (td_grammar){0};
-    td_net_init(net, &fault);
+    td_net_init(net, MAX_WORK, &fault);
 
     json_error_t syntax;
     json_t *root;
@@ -135,11 +193,12 @@ tandem_status td_grammar_read(td_grammar *grammar, const char *json, tandem_erro
     else if (!root)
         td_net_refuse(net, " is not JSON at line %d, column %d (%s)", syntax.line, syntax.column,
                       syntax.text);
-    net->start = shape(&(reader){grammar, net, MAX_WORK, 0}, root, TD_RETURN);
+    net->start = shape(&(reader){grammar, net, 0}, root, TD_RETURN);
     json_decref(root);
     if (!td_net_prune(net, TD_RETURN + 1, net->start))
         td_net_refuse(net, " allows no text");
     net->err = NULL;
+    td_map_clear(&net->known);
     return net->status ? td_fail(err, net->status, "%s", fault.message) : TANDEM_OK;
 }
 

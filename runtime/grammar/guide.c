@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "grammar/automaton.h"
+#include "grammar/unique.h"
 
 #define MOST_MASKS 16U
 
@@ -16,9 +16,14 @@ struct td_guide {
     const td_trie *trie;
     td_automaton automaton;
     size_t most_automaton_bytes;
-    td_state state;
+    td_watch watch; /* has the state */
+    td_bytes items;
     bool may_end;
     td_state *path; /* by depth in the trie */
+
+    /* Where the grammar has lists whose items must differ: the same, and a mask without repeats. */
+    td_watch *watched_path;
+    uint64_t *watched_mask;
 
     /* The latest states' tokens. */
     size_t words, mask_count;
@@ -89,10 +94,17 @@ static tandem_status init(td_guide *guide, size_t kept_bytes, tandem_error *err)
     guide->most_automaton_bytes =
         kept_bytes - TD_MIN(guide->mask_count * mask_bytes, kept_bytes / 2);
     guide->masks = td_calloc(guide->mask_count, mask_bytes);
-    guide->path = td_calloc(guide->trie->tokenizer->vocab.longest + 1, sizeof(td_state));
+    size_t depths = guide->trie->tokenizer->vocab.longest + 1;
+    guide->path = td_calloc(depths, sizeof(td_state));
     if (!guide->masks || !guide->path)
         return td_fail_no_memory(err);
-    guide->state = td_automaton_init(&guide->automaton, &guide->grammar->net, MAX_WORK);
+    if (guide->grammar->net.has_events) {
+        guide->watched_path = td_calloc(depths, sizeof(td_watch));
+        guide->watched_mask = td_calloc(1, mask_bytes);
+        if (!guide->watched_path || !guide->watched_mask)
+            return td_fail_no_memory(err);
+    }
+    guide->watch.state = td_automaton_init(&guide->automaton, &guide->grammar->net, MAX_WORK);
     return guide->automaton.status ? failure(&guide->automaton, err) : TANDEM_OK;
 }
 
@@ -122,6 +134,9 @@ void td_guide_destroy(td_guide *guide)
     td_automaton_destroy(&guide->automaton);
     td_free(guide->masks);
     td_free(guide->path);
+    td_free(guide->watched_path);
+    td_free(guide->watched_mask);
+    td_bytes_free(&guide->items);
     td_free(guide);
 }
 
@@ -130,19 +145,28 @@ static void allow(uint64_t *mask, uint32_t token)
     mask[token / 64] |= (uint64_t)1 << token % 64;
 }
 
-static td_state after_text(td_guide *guide, const char *text, size_t length)
+static bool is_allowed(const uint64_t *mask, uint32_t token)
 {
-    td_state state = guide->state;
-    for (size_t i = 0; i < length; i++)
-        state = td_automaton_move(&guide->automaton, state, (uint8_t)text[i]);
-    return state;
+    return mask[token / 64] >> token % 64 & 1;
 }
 
-static void allow_pieces(td_guide *guide, uint64_t *mask)
+static void forbid(uint64_t *mask, uint32_t token)
+{
+    mask[token / 64] &= ~((uint64_t)1 << token % 64);
+}
+
+static td_watch after_text(td_guide *guide, td_watch watch, const char *text, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        watch = td_watch_move(&guide->automaton, &guide->items, watch, (uint8_t)text[i]);
+    return watch;
+}
+
+static void allow_pieces(td_guide *guide, td_state from, uint64_t *mask)
 {
     const td_trie *trie = guide->trie;
     td_state *path = guide->path;
-    path[0] = guide->state;
+    path[0] = from;
     for (uint32_t at = 0, count = trie->count; at < count;) {
         td_trie_node node = trie->nodes[at];
         td_state state = td_automaton_move(&guide->automaton, path[node.depth], node.byte);
@@ -154,52 +178,103 @@ static void allow_pieces(td_guide *guide, uint64_t *mask)
         allow(mask, node.token);
         at++;
     }
-    mask[trie->vocab / 64] &= ~((uint64_t)1 << trie->vocab % 64);
+    forbid(mask, trie->vocab);
 }
 
-/* Whether any token is allowed. */
-static bool fill(td_guide *guide, uint64_t *mask)
+static void fill(td_guide *guide, td_state from, uint64_t *mask)
 {
     const td_tokenizer *tokenizer = guide->trie->tokenizer;
     memset(mask, 0, guide->words * sizeof(*mask));
-    allow_pieces(guide, mask);
+    allow_pieces(guide, from, mask);
     for (size_t i = 0, length; i < guide->grammar->controls.size / sizeof(int32_t); i++) {
         int32_t id = ((const int32_t *)guide->grammar->controls.data)[i];
         const char *spelling = td_tokenizer_spelling(tokenizer, id, &length);
-        if (after_text(guide, spelling, length) != TD_NO_STATE)
+        td_state state = from;
+        for (size_t at = 0; at < length; at++)
+            state = td_automaton_move(&guide->automaton, state, (uint8_t)spelling[at]);
+        if (state != TD_NO_STATE)
             allow(mask, (uint32_t)id);
     }
-    bool ends = guide->may_end && td_automaton_may_end(&guide->automaton, guide->state);
+    bool ends = guide->may_end && td_automaton_may_end(&guide->automaton, from);
     for (size_t i = 0; ends && i < tokenizer->ends.size / sizeof(int32_t); i++) {
         uint32_t id = ((const uint32_t *)tokenizer->ends.data)[i];
         if (id < guide->trie->vocab)
             allow(mask, id);
     }
-    uint64_t any = 0;
-    for (size_t i = 0; i < guide->words; i++)
-        any |= mask[i];
-    return any != 0;
+}
+
+/* Works it out in place of the one that was used least lately, unless it is kept. */
+static const uint64_t *mask_of(td_guide *guide, td_state state)
+{
+    size_t slot = 0;
+    for (size_t i = 1; i < guide->mask_count && guide->mask_states[slot] != state; i++) {
+        if (guide->mask_states[i] == state || guide->last_used[i] < guide->last_used[slot])
+            slot = i;
+    }
+    uint64_t *mask = guide->masks + slot * guide->words;
+    if (guide->mask_states[slot] != state)
+        fill(guide, state, mask);
+    guide->mask_states[slot] = state;
+    guide->last_used[slot] = ++guide->clock;
+    return mask;
+}
+
+/* Only a token that goes on with an item at risk, or has a comma, can lead to a repeat. */
+static void forbid_repeats(td_guide *guide, uint64_t *mask)
+{
+    const td_trie *trie = guide->trie;
+    td_automaton *automaton = &guide->automaton;
+    td_watch *path = guide->watched_path;
+    path[0] = guide->watch;
+    for (uint32_t at = 0; at < trie->count;) {
+        td_trie_node node = trie->nodes[at];
+        td_watch watch = path[node.depth];
+        if ((!watch.is_at_risk && !node.has_comma) ||
+            td_automaton_move(automaton, watch.state, node.byte) == TD_NO_STATE) {
+            at = node.after;
+            continue;
+        }
+        path[node.depth + 1] = td_watch_move(automaton, &guide->items, watch, node.byte);
+        if (td_watch_has_way(automaton, &guide->items, path[node.depth + 1])) {
+            at++;
+            continue;
+        }
+        for (; at < node.after; at++)
+            forbid(mask, trie->nodes[at].token);
+    }
+    for (size_t i = 0, length; i < guide->grammar->controls.size / sizeof(int32_t); i++) {
+        int32_t id = ((const int32_t *)guide->grammar->controls.data)[i];
+        const char *spelling = td_tokenizer_spelling(trie->tokenizer, id, &length);
+        if (is_allowed(mask, (uint32_t)id) &&
+            !td_watch_has_way(automaton, &guide->items,
+                              after_text(guide, guide->watch, spelling, length)))
+            forbid(mask, (uint32_t)id);
+    }
 }
 
 tandem_status td_guide_allowed(td_guide *guide, const uint64_t **out, tandem_error *err)
 {
-    guide->automaton.work_left = TD_MIN(guide->automaton.work_left + WORK_PER_TOKEN, MAX_WORK);
-    if (guide->automaton.status)
-        return failure(&guide->automaton, err);
-    size_t slot = 0;
-    for (size_t i = 1; i < guide->mask_count && guide->mask_states[slot] != guide->state; i++) {
-        if (guide->mask_states[i] == guide->state || guide->last_used[i] < guide->last_used[slot])
-            slot = i;
+    td_automaton *automaton = &guide->automaton;
+    automaton->work_left = TD_MIN(automaton->work_left + WORK_PER_TOKEN, MAX_WORK);
+    td_state state =
+        td_automaton_blur(automaton, guide->watch.state, guide->trie->tokenizer->vocab.longest);
+    if (automaton->status)
+        return failure(automaton, err);
+    const uint64_t *mask = mask_of(guide, state);
+    if (guide->watched_mask) {
+        memcpy(guide->watched_mask, mask, guide->words * sizeof(*mask));
+        forbid_repeats(guide, guide->watched_mask);
+        mask = guide->watched_mask;
     }
-    uint64_t *mask = guide->masks + slot * guide->words;
-    bool allows_any = guide->mask_states[slot] == guide->state || fill(guide, mask);
-    if (guide->automaton.status)
-        return failure(&guide->automaton, err);
-    if (!allows_any)
+    if (automaton->status)
+        return failure(automaton, err);
+    size_t word = 0;
+    while (word < guide->words && !mask[word])
+        word++;
+    if (word == guide->words)
         return td_fail(err, TANDEM_E_INVALID,
-                       "the grammar asks for a character that this model has no token for");
-    guide->mask_states[slot] = guide->state;
-    guide->last_used[slot] = ++guide->clock;
+                       "the grammar asks for a character that this model has no token for, or for "
+                       "more different items than there are");
     *out = mask;
     return TANDEM_OK;
 }
@@ -212,9 +287,9 @@ const char *td_guide_take(td_guide *guide, int32_t token, size_t *length)
         return text;
     if (*length == 0)
         text = td_tokenizer_spelling(tokenizer, token, length);
-    guide->state = after_text(guide, text, *length);
+    guide->watch = after_text(guide, guide->watch, text, *length);
     if (td_automaton_bytes(&guide->automaton) > guide->most_automaton_bytes) {
-        guide->state = td_automaton_shrink(&guide->automaton, guide->state);
+        guide->watch.state = td_automaton_shrink(&guide->automaton, guide->watch.state);
         memset(guide->mask_states, 0, sizeof(guide->mask_states));
     }
     return text;
@@ -223,10 +298,11 @@ const char *td_guide_take(td_guide *guide, int32_t token, size_t *length)
 bool td_guide_is_done(const td_guide *guide)
 {
     /* After a failure it goes on, so that td_guide_allowed() reports that. */
-    return !guide->automaton.status && !td_automaton_may_go_on(&guide->automaton, guide->state);
+    return !guide->automaton.status &&
+           !td_automaton_may_go_on(&guide->automaton, guide->watch.state);
 }
 
 bool td_guide_may_end(const td_guide *guide)
 {
-    return td_automaton_may_end(&guide->automaton, guide->state);
+    return td_automaton_may_end(&guide->automaton, guide->watch.state);
 }

@@ -10,7 +10,8 @@
 #define WHOLE 18
 #define PLACES 24
 #define DIGITS (WHOLE + PLACES)
-#define EXACT_DIGITS 15 /* that a double tells apart */
+#define MAX_REMAINDERS 4096U /* times the places that they are needed at */
+#define EXACT_DIGITS 15      /* that a double tells apart */
 
 /* The size of a bound, with the point after WHOLE digits. */
 typedef struct limit {
@@ -41,7 +42,7 @@ static limit limit_of(td_net *net, double size, bool is_exclusive)
         }
         return l;
     }
-    td_net_refuse(net, " cannot be enforced: a bound has over %d decimal places", PLACES);
+    td_net_refuse(net, " cannot be enforced: a number has over %d decimal places", PLACES);
     return l;
 }
 
@@ -137,4 +138,100 @@ td_node_id td_net_number(td_net *net, td_bound low, td_bound high, bool is_integ
     td_node_id minus =
         sizes(net, least, (td_bound){-low.value, low.is_exclusive}, is_integer, next);
     return td_net_either(net, plus, td_net_text(net, "-", minus));
+}
+
+/* A number's size, as `units` of ten to the power of minus `places`. */
+typedef struct decimal {
+    uint64_t units; /* not a multiple of ten, unless it is 0 */
+    int places;
+} decimal;
+
+static decimal decimal_of(td_net *net, double value)
+{
+    if (fabs(value) >= 1e18)
+        td_net_refuse(net, " cannot be enforced: a number has over %d digits", WHOLE);
+    limit l = limit_of(net, fabs(value), false);
+    decimal d = {.places = l.end - WHOLE};
+    for (int at = 0; at < l.end; at++)
+        d.units = d.units * 10 + l.digits[at];
+    return d;
+}
+
+/* Whether `units`, with so many zeros after it, is a multiple of `step`. */
+static bool divides(uint64_t step, uint64_t units, int zeros)
+{
+    for (units %= step; zeros > 0; zeros--)
+        units = units * 10 % step;
+    return units == 0;
+}
+
+bool td_is_multiple(td_net *net, double value, double step)
+{
+    decimal v = decimal_of(net, value), s = decimal_of(net, step);
+    if (net->status || v.units == 0 || s.units == 0)
+        return v.units == 0;
+    return v.places <= s.places && divides(s.units, v.units, s.places - v.places);
+}
+
+static td_node_id pattern(td_net *net, const char *form, td_node_id next)
+{
+    return td_net_regex(net, form, strlen(form), next);
+}
+
+/* A digit after those that left `remainder`. `first` is the node for a remainder of 0. */
+static td_node_id digit_after(td_net *net, uint32_t remainder, uint32_t step, td_node_id first)
+{
+    td_node_id any = TD_DEAD;
+    for (uint32_t digit = 0; digit < 10; digit++) {
+        td_node_id next = first + (remainder * 10 + digit) % step;
+        any = td_net_either(net, any, td_net_range(net, '0' + digit, '0' + digit, next));
+    }
+    return any;
+}
+
+/* Long division: there is a node for each remainder, before the point and at each place after it.
+ */
+td_node_id td_net_multiples(td_net *net, double step)
+{
+    decimal d = decimal_of(net, step);
+    uint32_t places = (uint32_t)TD_MAX(d.places, 0), units = (uint32_t)d.units;
+    if (d.units == 0 || d.units > MAX_REMAINDERS / (places + 1))
+        return td_net_refuse(net, " cannot be enforced: it has too many digits");
+    td_node_id no_fraction = pattern(net, "(\\.0+)?", TD_RETURN);
+    td_node_id last = places ? pattern(net, "0*", TD_RETURN) : no_fraction;
+    for (int zeros = d.places; zeros < 0; zeros++)
+        last = td_net_text(net, "0", last);
+
+    td_node_id first = (td_node_id)td_net_count(net);
+    for (uint32_t i = 0; i < units * (places + 1); i++)
+        td_net_hole(net);
+    for (uint32_t i = 0; i < units * (places + 1); i++) {
+        uint32_t place = i / units, remainder = i % units;
+        td_node_id more = TD_DEAD, end = place < places ? TD_RETURN : last;
+        if (place < places)
+            more = digit_after(net, remainder, units, first + (place + 1) * units);
+        if (place == 0)
+            more = td_net_either(net, td_net_text(net, ".", more),
+                                 digit_after(net, remainder, units, first));
+        td_net_fill(net, first + i, more,
+                    divides(units, remainder, (int)(places - place)) ? end : TD_DEAD);
+    }
+    return pattern(net, "-?", td_net_either(net, first, td_net_text(net, "0", no_fraction)));
+}
+
+td_node_id td_net_spellings(td_net *net, double value)
+{
+    if (fabs(value) >= 1e18)
+        return TD_DEAD;
+    limit l = limit_of(net, fabs(value), false);
+    td_node_id next = pattern(net, l.end > WHOLE ? "0*" : "(\\.0+)?", TD_RETURN);
+    int first = 0;
+    while (first < WHOLE - 1 && l.digits[first] == 0)
+        first++;
+    for (int at = TD_MAX(l.end, WHOLE); at-- > first;) {
+        next = td_net_range(net, '0' + l.digits[at], '0' + l.digits[at], next);
+        if (at == WHOLE)
+            next = td_net_text(net, ".", next);
+    }
+    return value < 0 ? td_net_text(net, "-", next) : next;
 }

@@ -1,4 +1,4 @@
-/* JSON numbers between two bounds. */
+/* JSON numbers between two bounds, and multiples. */
 #ifndef TD_GRAMMAR_NUMBER_H
 #define TD_GRAMMAR_NUMBER_H
 
@@ -13,5 +13,15 @@ typedef struct td_bound {
  * may have an exponent. */
 td_node_id td_net_number(td_net *net, td_bound low, td_bound high, bool is_integer,
                          td_node_id next);
+
+/* A rule for numbers without an exponent that are multiples of `step`, and for no other number;
+ * but also for some texts that are not numbers. */
+td_node_id td_net_multiples(td_net *net, double step);
+
+/* The same kind of rule, for one value. */
+td_node_id td_net_spellings(td_net *net, double value);
+
+/* As the shortest decimals that stand for the two have it. */
+bool td_is_multiple(td_net *net, double value, double step);
 
 #endif

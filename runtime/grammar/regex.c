@@ -14,7 +14,9 @@
 typedef struct parser {
     td_net *net;
     const char *at, *end;
-    td_node_id any_char; /* TD_DEAD unless the text is quoted */
+    char quote;          /* 0 unless the text is quoted */
+    td_node_id any_char; /* the rule for a character around the match; TD_DEAD for none */
+    bool is_framed;      /* anchors take the bytes with which a table frames its texts */
     unsigned depth;
 } parser;
 
@@ -167,8 +169,7 @@ static td_node_id one_char(parser *p)
         include(p, &set, code, code);
     td_node_id any = TD_DEAD;
     for (size_t i = 0; i < set.count; i++)
-        any =
-            td_net_either(p->net, any, td_net_chars(p->net, set.ranges[i], p->any_char, TD_RETURN));
+        any = td_net_either(p->net, any, td_net_chars(p->net, set.ranges[i], p->quote, TD_RETURN));
     return any;
 }
 
@@ -177,6 +178,10 @@ static td_node_id choices(parser *p);
 /* A rule. */
 static td_node_id atom(parser *p)
 {
+    if (p->is_framed && take(p, "^"))
+        return td_net_range(p->net, TD_TEXT_START, TD_TEXT_START, TD_RETURN);
+    if (p->is_framed && take(p, "$"))
+        return td_net_range(p->net, TD_TEXT_END, TD_TEXT_END, TD_RETURN);
     if (is_at(p, "^$"))
         return refuse(p, "an anchor that is not at one of its ends");
     if (is_at(p, "*+?"))
@@ -184,7 +189,7 @@ static td_node_id atom(parser *p)
     if (!take(p, "("))
         return one_char(p);
     if (take(p, "?=") || take(p, "?!") || take(p, "?<=") || take(p, "?<!"))
-        return refuse(p, "a lookahead or a lookbehind");
+        return refuse(p, "a lookbehind, or a lookahead that is not at its start");
     if (take(p, "?<") || take(p, "?P<")) {
         while (p->at < p->end && !take(p, ">"))
             p->at++;
@@ -202,7 +207,7 @@ static uint32_t take_count(parser *p, uint32_t fallback)
 {
     uint32_t count = is_at(p, "0123456789") ? 0 : fallback;
     for (; is_at(p, "0123456789"); p->at++)
-        count = TD_MIN(count * 10 + (uint32_t)(*p->at - '0'), TD_NET_MAX_NODES);
+        count = TD_MIN(count * 10 + (uint32_t)(*p->at - '0'), TD_MAX_COUNT);
     return count;
 }
 
@@ -225,7 +230,7 @@ static td_node_id repeated(parser *p, td_node_id rule, td_node_id next)
 static td_node_id sequence(parser *p)
 {
     td_net *net = p->net;
-    bool is_outermost = p->depth == 0;
+    bool is_outermost = p->depth == 0 && !p->is_framed;
     bool is_tied_left = !is_outermost || take(p, "^"), is_tied_right = !is_outermost;
     td_node_id first = td_net_hole(net), last = first;
     while (p->at < p->end && !is_at(p, "|)") && !net->status) {
@@ -251,15 +256,60 @@ static td_node_id choices(parser *p)
     return any;
 }
 
-td_node_id td_net_quoted_regex(td_net *net, const char *pattern, size_t length, td_node_id any_char,
-                               td_node_id next)
+static td_node_id whole(parser *p)
 {
-    parser p = {net, pattern, pattern + length, any_char, 0};
-    td_node_id rule = choices(&p);
-    return p.at < p.end ? refuse(&p, "a ) without a (") : td_net_call(net, rule, next);
+    td_node_id rule = choices(p);
+    return p->at < p->end ? refuse(p, "a ) without a (") : rule;
+}
+
+td_node_id td_net_quoted_regex(td_net *net, const char *pattern, size_t length, char quote,
+                               td_node_id any_char)
+{
+    return whole(&(parser){net, pattern, pattern + length, quote, .any_char = any_char});
 }
 
 td_node_id td_net_regex(td_net *net, const char *pattern, size_t length, td_node_id next)
 {
-    return td_net_quoted_regex(net, pattern, length, TD_DEAD, next);
+    return td_net_call(net, whole(&(parser){.net = net, .at = pattern, .end = pattern + length}),
+                       next);
+}
+
+/* The texts that hold a match of the rule, or with `is_anchored` start with one. */
+static void tabulate(td_net *net, size_t first, td_node_id rule, bool is_anchored, td_table *out)
+{
+    td_node_id any = td_net_chars(net, (td_char_range){0, TD_LAST_CHAR}, 0, TD_RETURN);
+    td_node_id start = td_net_range(net, TD_TEXT_START, TD_TEXT_START, TD_RETURN);
+    td_node_id end = td_net_range(net, TD_TEXT_END, TD_TEXT_END, TD_RETURN);
+    td_node_id at = td_net_repeat(net, end, 0, TD_UNBOUNDED, TD_RETURN);
+    at = td_net_call(net, rule, td_net_repeat(net, any, 0, TD_UNBOUNDED, at));
+    if (!is_anchored)
+        at = td_net_repeat(net, any, 0, TD_UNBOUNDED, at);
+    td_table_of_framed(net, first, td_net_repeat(net, start, 0, TD_UNBOUNDED, at), out);
+}
+
+void td_table_of_regex(td_net *net, const char *pattern, size_t length, td_table *out)
+{
+    parser p = {.net = net, .at = pattern, .end = pattern + length, .is_framed = true};
+    size_t first = td_net_count(net);
+    bool is_negated = take(&p, "^(?!");
+    if (!is_negated && !take(&p, "^(?=")) {
+        tabulate(net, first, whole(&p), false, out);
+        return;
+    }
+
+    /* Each lookahead, and what follows them, is a pattern that must match at the start. */
+    td_table part;
+    td_table_of_texts(net, 0, out);
+    do {
+        td_node_id rule = choices(&p);
+        tabulate(net, first, take(&p, ")") ? rule : refuse(&p, "a ( without a )"), true, &part);
+        td_table_narrow(net, out, &part, is_negated);
+        td_table_destroy(&part);
+        is_negated = take(&p, "(?!");
+    } while (is_negated || take(&p, "(?="));
+    td_node_id rest = sequence(&p);
+    tabulate(net, first, p.at < p.end ? refuse(&p, "a choice beside a lookahead") : rest, true,
+             &part);
+    td_table_narrow(net, out, &part, false);
+    td_table_destroy(&part);
 }

@@ -1,15 +1,19 @@
-/* The regular expressions of ECMA-262, without what looks around or back. */
+/* The regular expressions of ECMA-262, without what looks back. */
 #ifndef TD_GRAMMAR_REGEX_H
 #define TD_GRAMMAR_REGEX_H
 
-#include "grammar/net.h"
+#include "grammar/table.h"
 
 /* A text that the UTF-8 `pattern` matches as a whole. */
 td_node_id td_net_regex(td_net *net, const char *pattern, size_t length, td_node_id next);
 
-/* The inside of a JSON string in which it finds a match, as JSON Schema has it. `any_char` is the
- * rule for a character around that. */
-td_node_id td_net_quoted_regex(td_net *net, const char *pattern, size_t length, td_node_id any_char,
-                               td_node_id next);
+/* A rule for the inside of a quoted string in which it finds a match, as JSON Schema has it.
+ * `any_char` is the rule for a character around that. */
+td_node_id td_net_quoted_regex(td_net *net, const char *pattern, size_t length, char quote,
+                               td_node_id any_char);
+
+/* The texts in which it finds a match. Here anchors may stand anywhere, and lookaheads may follow a
+ * ^ at the start. */
+void td_table_of_regex(td_net *net, const char *pattern, size_t length, td_table *out);
 
 #endif

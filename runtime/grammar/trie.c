@@ -45,8 +45,10 @@ static void fill(td_trie *trie, const token_text *texts, size_t count)
             path[depth] = trie->count;
             trie->nodes[trie->count++] =
                 (td_trie_node){depth + 1 == p->length ? p->token : trie->vocab, 0, (uint16_t)depth,
-                               (uint8_t)p->text[depth]};
+                               (uint8_t)p->text[depth], false};
         }
+        for (uint32_t i = 0; i < p->length; i++)
+            trie->nodes[path[i]].has_comma |= memchr(p->text + i, ',', p->length - i) != NULL;
     }
     while (depth > 0)
         trie->nodes[path[--depth]].after = trie->count;

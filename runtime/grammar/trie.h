@@ -10,6 +10,7 @@ typedef struct td_trie_node {
     uint32_t after; /* the next node that is not under this one */
     uint16_t depth; /* the bytes before its own */
     uint8_t byte;
+    bool has_comma; /* here or under it */
 } td_trie_node;
 
 /* Immutable. */

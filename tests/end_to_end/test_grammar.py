@@ -6,25 +6,20 @@ import itertools
 import json
 import random
 import re
-import subprocess
 import urllib.parse
 import uuid
 from decimal import Decimal
 
 import jsonschema
 import pytest
-from harness import BUILD, data, jsonl
-from schemas import INT, SCHEMAS, TEXT
+from grammar_probe import probe
+from harness import data
+from schemas import EXPLOSIVE, INT, SCHEMAS, TEXT
 
 
 @pytest.fixture
 def ask(babbler):
-    def ask(questions, vocabulary=babbler):
-        command = [BUILD / "tests" / "grammar_probe", vocabulary]
-        output = subprocess.check_output(command, input=jsonl(questions))
-        return list(map(json.loads, output.splitlines()))
-
-    return ask
+    return lambda questions, vocabulary=babbler: probe(vocabulary, questions)
 
 
 @pytest.fixture
@@ -40,6 +35,7 @@ PARSERS = {
     "ipv6": ipaddress.IPv6Address,
     "uuid": uuid.UUID,
     "uri": lambda text: urllib.parse.urlsplit(text).port,
+    "regex": re.compile,
 }
 
 
@@ -88,7 +84,7 @@ def test_nullable_beside_a_reference_and_surrogates_in_a_pattern(allows):
 
 
 def test_fallbacks_outlast_schemas_that_are_too_large(allows):
-    part = {"schema": {"maxLength": 10**6}, "else": {"schema": {"type": "object"}}}
+    part = {"schema": {"minLength": 10**6}, "else": {"schema": {"type": "object"}}}
     assert allows([part] * 12, ["{}" * 12]) == [True]
 
 
@@ -139,9 +135,13 @@ def test_patterns(allows, pattern):
     theirs = pattern.replace("(?<", "(?P<").replace("$", r"\Z").replace("[]", "(?!)")
     theirs = re.compile(theirs, re.ASCII)
     quoted = [json.dumps(text, ensure_ascii=False) for text in texts]
+    found = [bool(theirs.search(text)) for text in texts]
+    of_length = [it and 2 <= len(text) <= 3 for it, text in zip(found, texts, strict=True)]
     for grammar, given, want in [
         ({"pattern": pattern}, texts, [bool(theirs.fullmatch(text)) for text in texts]),
-        ({"schema": {"pattern": pattern}}, quoted, [bool(theirs.search(text)) for text in texts]),
+        ({"schema": {"pattern": pattern}}, quoted, found),
+        ({"schema": {**TEXT, "not": {"pattern": pattern}}}, quoted, [not it for it in found]),
+        ({"schema": {"pattern": pattern, "minLength": 2, "maxLength": 3}}, quoted, of_length),
     ]:
         got = allows(grammar, given)
         assert got == want or ("allows no" in got and not any(want))
@@ -161,6 +161,8 @@ def test_every_edge_of_utf8(ask):
     [
         ({"without": "aab"}, lambda text: "aab" not in text),
         ({"without": "abab"}, lambda text: "abab" not in text),
+        ({"without": ["abca", "bc", "aab", "aa"]}, lambda text: not re.search("bc|aa", text)),
+        ({"without": ["abab", "bac", "cc"]}, lambda text: not re.search("abab|bac|cc", text)),
         (
             {"not_starting": ["ab", "aab", "c"]},
             lambda text: not text.startswith(("ab", "aab", "c")),
@@ -170,7 +172,7 @@ def test_every_edge_of_utf8(ask):
             {"repeat": {"any_of": ["a", "bb"]}, "between": "c"},
             re.compile("(a|bb)(c(a|bb))*").fullmatch,
         ),
-        ({"schema": {"not": {}}, "else": "abc"}, "abc".__eq__),
+        ({"schema": {"$dynamicRef": "#"}, "else": "abc"}, "abc".__eq__),
     ],
 )
 def test_parts_beside_schemas(allows, grammar, rule):
@@ -178,46 +180,88 @@ def test_parts_beside_schemas(allows, grammar, rule):
     assert allows(grammar, texts) == [bool(rule(text)) for text in texts]
 
 
+def test_anchors_and_lookaheads(ask):
+    patterns = ["(^a|b$)", "^(a|b$)b?", "(^|b)a($|1)", "^(?!ab)(?=.*1$).b", "^(?!$)a*$", "a^"]
+    texts = ["".join(t) for n in range(5) for t in itertools.product("ab1", repeat=n)]
+    quoted = list(map(json.dumps, texts))
+    got = ask(
+        {"grammar": {"schema": {"pattern": p, "type": ["string", "null"]}}, "texts": quoted}
+        for p in patterns
+    )
+    assert got == [[bool(re.search(p, text)) for text in texts] for p in patterns]
+
+
+@pytest.mark.parametrize("step", ["1", "7", "0.01", "2.5", "0.125", "1024", "86400", "1000000"])
+def test_multiples_are_exact(ask, step):
+    near = {Decimal(step) * n + Decimal(d) for n in range(-40, 41) for d in ("0", "1", "0.005")}
+    texts = sorted({f"{x:f}" for x in near} | {f"{x.normalize():f}" for x in near} - {"-0"})
+    schema = {"multipleOf": json.loads(step)}
+    got = ask({"grammar": {"schema": s}, "texts": texts} for s in (schema, {"not": schema}))
+    want = [Decimal(text) % Decimal(step) == 0 for text in texts]
+    assert got == [want, [not it for it in want]]
+
+
+def test_long_limits_are_exact(allows):
+    for schema, unit in [(TEXT, "é"), ({"pattern": "^é+$"}, "é"), ({"items": INT}, [1])]:
+        limited = {**schema, "maxLength": 65400, "maxItems": 65400}
+        texts = [json.dumps(unit * n, ensure_ascii=False) for n in (65400, 65401)]
+        assert allows({"schema": limited}, texts) == [True, False]
+
+
+def test_masks_are_right_as_a_long_limit_runs_out(ask):
+    """The probe checks each mask token by token. Far from the limit, one serves many states."""
+    schema = {"pattern": "^[a-z]+-end$", "minLength": 58, "maxLength": 60}
+    (texts,) = ask([{"grammar": {"schema": schema}, "walks": 10}])
+    for text in texts:
+        jsonschema.validate(json.loads(text), schema)
+
+
 def doubling(levels):
-    """Each level is written out twice in the one above."""
+    """Each level is referred to twice in the one above, with a keyword beside the reference."""
     below = [{"$ref": f"#/$defs/d{i + 1}", "type": "object"} for i in range(levels)]
     defs = {f"d{i}": {"properties": {"a": ref, "b": ref}} for i, ref in enumerate(below)}
     return {"$ref": "#/$defs/d0", "$defs": defs | {f"d{levels}": {}}}
 
 
+def test_references_do_not_multiply(allows):
+    texts = ['{"b": {"a": {}}}', '{"b": {"a": 1}}']
+    assert allows({"schema": doubling(40)}, texts) == [True, False]
+
+
 @pytest.mark.parametrize(
     ("schema", "says"),
     [
-        ({"properties": {"a": {"not": INT}}}, "schema.properties.a.not cannot be enforced"),
-        ({"items": {"anyOf": [{"multipleOf": 2}]}}, "schema.items.anyOf[0].multipleOf cannot"),
-        *(
-            ({key: {"a": INT}}, f"schema.{key} cannot")
-            for key in ("if", "patternProperties", "contains")
-        ),
+        ({"properties": {"a": {"$dynamicRef": "#"}}}, "schema.properties.a.$dynamicRef cannot"),
+        ({"items": {"anyOf": [{"multipleOf": 65537}]}}, "schema.items.anyOf[0].multipleOf cannot"),
         ({"uniqueItems": True}, "schema.uniqueItems cannot"),
-        ({"oneOf": [INT, {"type": "number"}]}, "schema.oneOf cannot"),
-        ({**TEXT, "format": "regex"}, 'schema.format "regex" cannot'),
-        ({"pattern": "a", "maxLength": 3}, "schema.pattern cannot"),
+        ({"contains": INT, "maxContains": 2}, "schema.contains cannot"),
+        ({"minProperties": 2}, "minProperties asks"),
+        ({"allOf": [{}], "unevaluatedProperties": False}, "schema.unevaluatedProperties cannot"),
+        (
+            {"additionalProperties": False, "patternProperties": {"(": INT}},
+            "schema.patternProperties cannot",
+        ),
         *(
             ({"pattern": bad}, "schema.pattern cannot")
-            for bad in [r"(a)\1", "(?=a)", "(", "a)", "[a", "*", "a^", "\\", "[b-a]", "(" * 99]
+            for bad in [r"(a)\1", "a(?=a)", "(", "a)", "[a", "*", "\\", "[b-a]", "(" * 99]
         ),
-        ({"enum": ["a", "bb"], "minLength": 2}, "schema.enum cannot"),
-        ({"allOf": [{"pattern": "a"}, {"pattern": "b"}]}, "schema.pattern cannot"),
-        ({"allOf": [{"additionalProperties": False}, {"properties": {"a": INT}}]}, "cannot"),
+        ({"pattern": "^(?=a)a|b"}, "schema.pattern cannot"),
+        ({"pattern": "a.{20}$", "maxLength": 99}, "schema.pattern "),
         ({"$ref": "https://example.org/a.json"}, "schema.$ref is"),
         ({"$ref": "#/$defs/missing"}, "schema.$ref is"),
         ({"type": "text"}, "schema.type must"),
         ({"type": ["null"] * 8}, "schema.type must"),
         ({"maxLength": -1}, "schema.maxLength has a value"),
+        ({"multipleOf": 0}, "schema.multipleOf must"),
         ({"required": [1]}, "schema.required[0] must"),
         ({"properties": {"a": 1}}, "schema.properties.a must be a schema"),
-        ({"$ref": "#"}, "allows no value"),
+        ({"$ref": "#"}, "lead back to themselves"),
+        ({"$ref": "#", "minLength": 1}, "allows no value"),
         ({"enum": []}, "allows no value"),
         ({"minItems": 2, "maxItems": 1}, "allows no value"),
-        ({"maxLength": 10**9}, "too large"),
-        ({"$ref": "#", "minLength": 1}, "too large or too deep"),
-        (doubling(40), "too large"),
+        ({"items": {"type": "boolean"}, "minItems": 3, "uniqueItems": True}, "allows no value"),
+        ({"minLength": 10**9}, "schema is too large"),
+        (EXPLOSIVE, "schema is too large"),
     ],
 )
 def test_what_cannot_be_enforced_is_named(allows, schema, says):
