@@ -13,15 +13,10 @@
 #define MAX_SPLITS 32U
 #define NARROW_Q_ROWS 4U
 
-/* A pool is in up to four buffers. A kernel must be given all four, so the first stands in. */
-static td_span bank(const td_pages *pages, size_t index)
-{
-    return pages->banks[index].buffer ? pages->banks[index] : pages->banks[0];
-}
-
 tandem_status td_lower_rope_kv(td_lowering *l, const td_op *op)
 {
     const td_rope_kv_op *rope = &op->rope_kv;
+    uint32_t appended_heads = rope->source == TD_KV_BORROWED ? 0 : rope->heads.kv_count;
     td_dispatch dispatch = {
         .form = {TD_KERNEL_ROPE_KV, {.kv_type = rope->heads.kv_type}},
         .args.rope_kv =
@@ -36,6 +31,9 @@ tandem_status td_lower_rope_kv(td_lowering *l, const td_op *op)
                 .rotated_dim = rope->rotated_dim,
                 .split_halves = rope->split_halves,
                 .has_norm = rope->norm_weights.buffer != NULL,
+                .values_after = rope->source == TD_KV_OWN ? appended_heads * rope->heads.dim : 0,
+                .normalises_values = rope->normalises_values,
+                .scales_queries = rope->scales_queries,
                 .epsilon = rope->epsilon,
             },
         .buffers.rope_kv =
@@ -44,12 +42,12 @@ tandem_status td_lower_rope_kv(td_lowering *l, const td_op *op)
                 .inputs = op->in.span,
                 .norm_weights = rope->norm_weights,
                 .outputs = op->out.span,
-                .bank0 = bank(&rope->pages, 0),
-                .bank1 = bank(&rope->pages, 1),
-                .bank2 = bank(&rope->pages, 2),
-                .bank3 = bank(&rope->pages, 3),
+                .bank0 = td_bank(&rope->pages, 0),
+                .bank1 = td_bank(&rope->pages, 1),
+                .bank2 = td_bank(&rope->pages, 2),
+                .bank3 = td_bank(&rope->pages, 3),
             },
-        .grid = {rope->heads.count + rope->heads.kv_count, op->max_rows, 1},
+        .grid = {rope->heads.count + appended_heads, op->max_rows, 1},
     };
     return td_lower_emit(l, dispatch);
 }
@@ -135,10 +133,10 @@ static td_dispatch portable_dispatch(const td_op *op, td_span partials, uint32_t
                 .table = op->table,
                 .inputs = op->in.span,
                 .partials = partials,
-                .bank0 = bank(pages, 0),
-                .bank1 = bank(pages, 1),
-                .bank2 = bank(pages, 2),
-                .bank3 = bank(pages, 3),
+                .bank0 = td_bank(pages, 0),
+                .bank1 = td_bank(pages, 1),
+                .bank2 = td_bank(pages, 2),
+                .bank3 = td_bank(pages, 3),
             },
         .grid = {heads.count * TD_DIV_UP(heads.dim / 2, TD_GROUP_SIZE), op->max_rows, splits},
     };

@@ -53,7 +53,7 @@ static tandem_status lower_norm(td_lowering *l, const td_op *op)
                 .list = op->list,
                 .in_stride = op->in.stride,
                 .out_stride = op->out.stride,
-                .delta_stride = norm->delta.span.buffer ? norm->delta.stride : 0,
+                .delta_stride = td_stride_if_any(norm->delta),
                 .width = norm->width,
                 .epsilon = norm->epsilon,
             },
@@ -65,7 +65,7 @@ static tandem_status lower_norm(td_lowering *l, const td_op *op)
                 .weight = norm->weight,
                 .outputs = op->out.span,
             },
-        .grid = {1, op->max_rows, 1},
+        .grid = {TD_MAX(norm->heads, 1), op->max_rows, 1},
     };
     return td_lower_emit(l, dispatch);
 }
@@ -89,6 +89,20 @@ static tandem_status lower_merge(td_lowering *l, const td_op *op)
         .args.rows = rows_args(op, heads.count, heads.dim),
         .buffers.merge = {.table = op->table, .inputs = op->in.span, .outputs = op->out.span},
         .grid = {heads.count, op->max_rows, 1},
+    };
+    return td_lower_emit(l, dispatch);
+}
+
+static tandem_status lower_sink(td_lowering *l, const td_op *op)
+{
+    td_heads heads = op->sink.heads;
+    td_dispatch dispatch = {
+        .form = {.kernel = TD_KERNEL_SINK},
+        .args.rows = rows_args(op, heads.count, heads.dim),
+        .buffers.sink = {.table = op->table,
+                         .sink_scores = op->sink.scores,
+                         .outputs = op->out.span},
+        .grid = {TD_DIV_UP(heads.count * heads.dim, TD_GROUP_SIZE), op->max_rows, 1},
     };
     return td_lower_emit(l, dispatch);
 }
@@ -126,16 +140,24 @@ static tandem_status lower_move_rows(td_lowering *l, const td_op *op)
 
 static tandem_status lower_route(td_lowering *l, const td_op *op)
 {
+    _Static_assert(TD_MAX_EXPERTS <= TD_GPU_MAX_EXPERTS && TD_MAX_EXPERT_GROUPS <= TD_GROUP_SIZE,
+                   "the kernel's arrays are too small");
     const td_route_op *route = &op->route;
     td_dispatch dispatch = {
         .form = {.kernel = TD_KERNEL_ROUTE},
-        .args.choose =
+        .args.route =
             {
                 .list = op->list,
                 .in_stride = op->in.stride,
-                .choices = route->experts,
+                .experts = route->experts,
                 .picks = route->picks,
+                .groups = route->groups,
+                .group_picks = route->group_picks,
+                .uses_sigmoid = route->uses_sigmoid,
                 .renormalise = route->renormalise,
+                .has_biases = route->choice_biases.buffer != NULL,
+                .has_scales = route->expert_scales.buffer != NULL,
+                .scale = route->scale != 0 ? route->scale : 1,
             },
         .buffers.route =
             {
@@ -143,6 +165,8 @@ static tandem_status lower_route(td_lowering *l, const td_op *op)
                 .inputs = op->in.span,
                 .expert_map = route->expert_map,
                 .pick_weights = route->weights,
+                .choice_biases = route->choice_biases,
+                .expert_scales = route->expert_scales,
             },
         .grid = {1, op->max_rows, 1},
     };
@@ -153,7 +177,7 @@ static tandem_status lower_sample(td_lowering *l, const td_op *op)
 {
     td_dispatch dispatch = {
         .form = {.kernel = TD_KERNEL_SAMPLE},
-        .args.choose = {.list = op->list, .in_stride = op->in.stride, .choices = op->sample.vocab},
+        .args.sample = {.list = op->list, .in_stride = op->in.stride, .choices = op->sample.vocab},
         .buffers.sample =
             {
                 .table = op->table,
@@ -180,6 +204,10 @@ tandem_status td_gpu_lower(td_gpu *gpu, const td_op *ops, size_t count, td_dispa
         [TD_OP_COMBINE] = lower_combine,
         [TD_OP_MOVE_ROWS] = lower_move_rows,
         [TD_OP_SAMPLE] = lower_sample,
+        [TD_OP_ELEMENTWISE] = td_lower_elementwise,
+        [TD_OP_SINK] = lower_sink,
+        [TD_OP_CONV] = td_lower_conv,
+        [TD_OP_DELTA_RULE] = td_lower_delta_rule,
     };
     td_lowering l = {.gpu = gpu, .err = err};
     tandem_status status = TANDEM_OK;

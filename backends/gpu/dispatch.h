@@ -14,7 +14,11 @@ typedef union td_kernel_args {
     struct td_rope_kv_args rope_kv;
     struct td_attention_args attention;
     struct td_rows_args rows;
-    struct td_choose_args choose;
+    struct td_route_args route;
+    struct td_sample_args sample;
+    struct td_elementwise_args elementwise;
+    struct td_conv_args conv;
+    struct td_delta_rule_args delta_rule;
 } td_kernel_args;
 
 /* out[i][j] = the sum over `depth` columns of in[i] times weights[j], all in rows that are a pitch

@@ -2,37 +2,41 @@
  *
  * The HALVE kernel converts them. But a MATMUL's input mostly comes straight from a NORM or an
  * ATTENTION, whose last kernel has each row in hand and can write the f16 copy too. That saves a
- * dispatch. It is safe only if the copy overwrites nothing that the same kernel still reads. */
+ * dispatch. It is safe only if the copy overwrites nothing that the same kernel still reads.
+ *
+ * A MATMUL that follows another of the same rows takes the copy that was made for that one. */
 #include "gpu/lower.h"
-
-static bool starts_alike(td_span a, td_span b)
-{
-    return a.buffer == b.buffer && a.offset == b.offset;
-}
-
-static bool overlaps(td_span a, td_span b)
-{
-    return a.buffer == b.buffer && a.offset < b.offset + b.size && b.offset < a.offset + a.size;
-}
 
 static bool writes_input_of(const td_op *producer, const td_op *op)
 {
-    return starts_alike(producer->out.span, op->in.span) && producer->out.stride == op->in.stride &&
-           producer->max_rows == op->max_rows;
+    return td_rows_alike(producer->out, op->in) && producer->max_rows == op->max_rows;
 }
 
+/* With heads, no work-group has a whole row. */
 static bool norm_can_halve(const td_op *norm, const td_op *op, uint32_t cols)
 {
-    bool has_same_rows = starts_alike(norm->table, op->table) && norm->list == op->list;
-    return has_same_rows && norm->norm.width == cols && !overlaps(op->scratch, norm->in.span) &&
-           !overlaps(op->scratch, norm->norm.delta.span);
+    return td_lists_alike(norm, op) && norm->norm.heads <= 1 && norm->norm.width == cols &&
+           !td_spans_overlap(op->scratch, norm->in.span) &&
+           !td_spans_overlap(op->scratch, norm->norm.delta.span);
+}
+
+/* Whether the op before this one is a MATMUL of the same rows, which has left them in `halves`. The
+ * size of that span implies the pitch. */
+static bool is_halved_already(const td_lowering *l, td_span halves)
+{
+    const td_op *op = l->op, *before = l->halved;
+    return before && before + 1 == op && td_lists_alike(before, op) &&
+           td_rows_alike(before->in, op->in) && !td_spans_overlap(before->out.span, op->in.span) &&
+           before->matmul.parts[0].matrix->cols == op->matmul.parts[0].matrix->cols &&
+           td_matmul_inputs(&before->matmul) == td_matmul_inputs(&op->matmul) &&
+           td_spans_start_alike(l->halves, halves) && l->halves.size == halves.size;
 }
 
 /* Has the dispatch before this op write the f16 rows too. Returns false if it cannot. */
 static bool fuse_with_producer(td_lowering *l, td_span halves, td_span row_scales, uint32_t cols)
 {
     const td_op *op = l->op, *producer = op - 1;
-    td_dispatch *last = (td_dispatch *)(l->dispatches.data + l->dispatches.size) - 1;
+    td_dispatch *last = td_last_dispatch(l);
     if (!writes_input_of(producer, op))
         return false;
 
@@ -45,8 +49,8 @@ static bool fuse_with_producer(td_lowering *l, td_span halves, td_span row_scale
     if (producer->kind == TD_OP_ATTENTION) {
         td_heads heads = producer->attention.heads;
         td_span partials = last->buffers.attention_sum.partials;
-        if (heads.count * heads.dim != cols || overlaps(halves, partials) ||
-            overlaps(row_scales, partials))
+        if (heads.count * heads.dim != cols || td_spans_overlap(halves, partials) ||
+            td_spans_overlap(row_scales, partials))
             return false;
         last->args.attention.has_halves = true;
         last->buffers.attention_sum.halves = halves;
@@ -65,6 +69,12 @@ tandem_status td_lower_halves(td_lowering *l, td_span halves, td_span row_scales
 {
     const td_op *op = l->op;
     uint32_t cols = op->matmul.parts[0].matrix->cols, inputs = td_matmul_inputs(&op->matmul);
+
+    bool is_done = is_halved_already(l, halves);
+    l->halved = op;
+    l->halves = halves;
+    if (is_done)
+        return TANDEM_OK;
 
     /* A producer writes one unpadded row for each of its own. */
     bool has_producer = l->dispatches.size > 0;

@@ -13,6 +13,8 @@
  *   blas.c        MATMUL through the vendor's GEMM
  *   halves.c      input rows as f16, for the variants that multiply in f16
  *   attention.c   ROPE_KV and ATTENTION
+ *   recurrent.c   CONV and DELTA_RULE
+ *   elementwise.c ELEMENTWISE, which the NORM before it may take over
  *   staging.c     a last pass, for devices whose kernels cannot use host-visible memory
  *
  * A MATMUL has up to three *parts*: matrices that multiply the same input, such as Q, K and V. A
@@ -27,6 +29,10 @@ typedef struct td_lowering {
     const td_op *op;     /* the op being lowered */
     td_bytes dispatches; /* td_dispatch: those of the ops before it, and its own so far */
     tandem_error *err;
+
+    /* The last MATMUL whose input rows were left as f16, and where. */
+    const td_op *halved;
+    td_span halves;
 } td_lowering;
 
 /* dispatch.c. Appends a dispatch, if the device's limits allow it. Drivers want every binding
@@ -63,6 +69,46 @@ static inline td_span td_span_after(td_span before, uint64_t bytes)
     return (td_span){before.buffer, TD_ROUND_UP(before.offset + before.size, TD_SPAN_ALIGN), bytes};
 }
 
+static inline bool td_spans_start_alike(td_span a, td_span b)
+{
+    return a.buffer == b.buffer && a.offset == b.offset;
+}
+
+static inline bool td_spans_overlap(td_span a, td_span b)
+{
+    return a.buffer == b.buffer && a.offset < b.offset + b.size && b.offset < a.offset + a.size;
+}
+
+static inline bool td_rows_alike(td_rows a, td_rows b)
+{
+    return td_spans_start_alike(a.span, b.span) && a.stride == b.stride;
+}
+
+/* Whether two ops handle the same rows in every step. */
+static inline bool td_lists_alike(const td_op *a, const td_op *b)
+{
+    return td_spans_start_alike(a->table, b->table) && a->list == b->list &&
+           a->max_rows == b->max_rows;
+}
+
+/* The last dispatch so far, into which the op being lowered may be fused. There must be one. */
+static inline td_dispatch *td_last_dispatch(const td_lowering *l)
+{
+    return (td_dispatch *)(l->dispatches.data + l->dispatches.size) - 1;
+}
+
+/* A pool is in up to four buffers. A kernel must be given all four, so the first stands in. */
+static inline td_span td_bank(const td_pages *pages, size_t index)
+{
+    return pages->banks[index].buffer ? pages->banks[index] : pages->banks[0];
+}
+
+/* Kernels take a stride of 0 for rows that are absent. */
+static inline uint32_t td_stride_if_any(td_rows rows)
+{
+    return rows.span.buffer ? rows.stride : 0;
+}
+
 /* Kernels address weights and biases in 32-bit words. */
 static inline uint32_t td_words(uint64_t bytes)
 {
@@ -97,6 +143,13 @@ tandem_status td_lower_halves(td_lowering *l, td_span halves, td_span row_scales
 /* attention.c */
 tandem_status td_lower_rope_kv(td_lowering *l, const td_op *op);
 tandem_status td_lower_attention(td_lowering *l, const td_op *op);
+
+/* recurrent.c */
+tandem_status td_lower_conv(td_lowering *l, const td_op *op);
+tandem_status td_lower_delta_rule(td_lowering *l, const td_op *op);
+
+/* elementwise.c */
+tandem_status td_lower_elementwise(td_lowering *l, const td_op *op);
 
 /* staging.c. Makes the finished dispatches use device memory alone, between copies. */
 tandem_status td_lower_staging(td_lowering *l);

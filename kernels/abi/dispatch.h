@@ -58,6 +58,15 @@ struct td_constants {
 #define TD_COOPERATIVE_Q_ROWS 32U
 #define TD_GPU_MAX_INPUTS 8U
 #define TD_GPU_MAX_TILES 4U
+#define TD_GPU_MAX_EXPERTS 1024U
+#define TD_ELEMENTWISE_COLS (4U * TD_GROUP_SIZE) /* for a work-group */
+#define TD_CONV_STEP 8U                          /* rows that an invocation loads at once */
+
+/* gpu/delta_rule.h explains these. The pitch spreads the shares over shared memory's banks. */
+#define TD_DELTA_CHUNK 4U
+#define TD_DELTA_PART_DIMS 32U
+#define TD_DELTA_SHARES 16U
+#define TD_DELTA_SHARES_PITCH (TD_DELTA_CHUNK * (TD_DELTA_SHARES + 1U))
 
 /* Subgroups of 8 are Intel's, whose invocations then have 128 registers. Kernels for them load
  * nothing ahead, and take at most half as many rows. */
@@ -69,6 +78,13 @@ struct td_constants {
 #define TD_STORE_GELU 2U
 #define TD_STORE_CLAMPED 3U
 
+/* A td_function, for kernels. */
+#define TD_MAP_IDENTITY 0U
+#define TD_MAP_SIGMOID 1U
+#define TD_MAP_SILU 2U
+#define TD_MAP_GELU 3U
+#define TD_MAP_SOFT_CAP 4U
+
 struct td_embed_args {
     uint32_t list, out_stride;
     uint32_t rows, cols, tile_words, slice_first, slice_tiles;
@@ -77,8 +93,17 @@ struct td_embed_args {
 
 struct td_norm_args {
     uint32_t list, in_stride, out_stride, delta_stride; /* a delta_stride of 0: no delta */
-    uint32_t width, has_halves; /* it also leaves the rows as gpu/halves.h does */
+    uint32_t width, has_halves;         /* it also leaves the rows as gpu/halves.h does */
+    uint32_t gates_stride, gates_first; /* of a fused gate; a stride of 0: none */
     float epsilon;
+};
+
+/* A stride of 0: there are no such rows. */
+struct td_elementwise_args {
+    uint32_t list, in_stride, out_stride, other_stride;
+    uint32_t width, in_first, in_step, other_first;
+    uint32_t function, adds, multiplies, has_factor;
+    float scale;
 };
 
 struct td_matmul_args {
@@ -110,6 +135,8 @@ struct td_rope_kv_args {
     uint32_t list, in_stride, out_stride;
     uint32_t heads, kv_heads, dim, pages_per_bank;
     uint32_t rotated_dim, split_halves, has_norm;
+    uint32_t values_after; /* how far a head of V is after its head of K */
+    uint32_t normalises_values, scales_queries;
     float epsilon;
 };
 
@@ -121,16 +148,36 @@ struct td_attention_args {
     uint32_t has_halves; /* the sum also leaves its rows as f16, for a MATMUL */
 };
 
-/* MERGE, COMBINE and MOVE_ROWS. `count` is heads or picks; `width` is of a head or a row. */
+struct td_conv_args {
+    uint32_t states_per_bank, state_floats, state_first;
+    uint32_t list, in_stride, out_stride;
+    uint32_t channels, taps, has_silu, shares;
+};
+
+struct td_delta_rule_args {
+    uint32_t states_per_bank, state_floats, state_first;
+    uint32_t list, in_stride, out_stride, gates_stride, betas_first;
+    uint32_t key_heads, value_heads, key_dim, value_dim, is_tiled;
+    uint32_t parts;              /* of a column; a power of two */
+    uint32_t from_bank, to_bank; /* other records are left to other dispatches */
+    float epsilon, query_scale;
+};
+
+/* MERGE, SINK, COMBINE and MOVE_ROWS. `count` is heads or picks; `width` is of a head or a row. */
 struct td_rows_args {
     uint32_t list, in_stride, out_stride;
     uint32_t count, width;
 };
 
-/* ROUTE and SAMPLE. */
-struct td_choose_args {
+struct td_route_args {
     uint32_t list, in_stride;
-    uint32_t choices, picks, renormalise;
+    uint32_t experts, picks, groups, group_picks;
+    uint32_t uses_sigmoid, renormalise, has_biases, has_scales;
+    float scale;
+};
+
+struct td_sample_args {
+    uint32_t list, in_stride, choices;
 };
 
 #endif

@@ -31,17 +31,22 @@
     X(TD_KERNEL_ATTENTION_COOPERATIVE, attention_cooperative, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_COOPERATIVE_ARRAYS) \
     X(TD_KERNEL_ATTENTION_SUM, attention_sum, td_attention_args, TD_SUM_BUFFERS, TD_REDUCE_ARRAYS) \
     X(TD_KERNEL_MERGE, merge, td_rows_args, TD_MERGE_BUFFERS, TD_REDUCE_ARRAYS) \
-    X(TD_KERNEL_ROUTE, route, td_choose_args, TD_ROUTE_BUFFERS, TD_REDUCE_ARRAYS) \
+    X(TD_KERNEL_ROUTE, route, td_route_args, TD_ROUTE_BUFFERS, TD_ROUTE_ARRAYS) \
     X(TD_KERNEL_COMBINE, combine, td_rows_args, TD_COMBINE_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_MOVE_ROWS, move_rows, td_rows_args, TD_MOVE_ROWS_BUFFERS, TD_NO_ARRAYS) \
-    X(TD_KERNEL_SAMPLE, sample, td_choose_args, TD_SAMPLE_BUFFERS, TD_REDUCE_ARRAYS)
+    X(TD_KERNEL_SAMPLE, sample, td_sample_args, TD_SAMPLE_BUFFERS, TD_REDUCE_ARRAYS) \
+    X(TD_KERNEL_ELEMENTWISE, elementwise, td_elementwise_args, TD_ELEMENTWISE_BUFFERS, TD_NO_ARRAYS) \
+    X(TD_KERNEL_SINK, sink, td_rows_args, TD_SINK_BUFFERS, TD_NO_ARRAYS) \
+    X(TD_KERNEL_CONV, conv, td_conv_args, TD_CONV_BUFFERS, TD_NO_ARRAYS) \
+    X(TD_KERNEL_DELTA_RULE, delta_rule, td_delta_rule_args, TD_DELTA_RULE_BUFFERS, TD_DELTA_RULE_ARRAYS)
 
 /* Buffers: READS or WRITES(binding, element, name). Binding 0 is always `table`, the step table. */
 #define TD_EMBED_BUFFERS(READS, WRITES) \
     READS(1, uint, weights) READS(2, uint, slots) WRITES(3, float, outputs)
 #define TD_NORM_BUFFERS(READS, WRITES) \
     WRITES(1, float, residual) READS(2, float, delta) READS(3, float, weight) \
-    WRITES(4, float, outputs) WRITES(5, uint, halves) WRITES(6, float, row_scales)
+    WRITES(4, float, outputs) WRITES(5, uint, halves) WRITES(6, float, row_scales) \
+    READS(7, float, gates)
 #define TD_MATMUL_BUFFERS(READS, WRITES) \
     READS(1, uint, weights) READS(2, float4, inputs) READS(3, float, bias) \
     READS(4, uint, expert_map) WRITES(5, float, outputs)
@@ -77,13 +82,24 @@
 #define TD_MERGE_BUFFERS(READS, WRITES) \
     READS(1, float, inputs) WRITES(2, float, outputs)
 #define TD_ROUTE_BUFFERS(READS, WRITES) \
-    READS(1, float, inputs) WRITES(2, uint, expert_map) WRITES(3, float, pick_weights)
+    READS(1, float, inputs) WRITES(2, uint, expert_map) WRITES(3, float, pick_weights) \
+    READS(4, float, choice_biases) READS(5, float, expert_scales)
 #define TD_COMBINE_BUFFERS(READS, WRITES) \
     READS(1, float, inputs) WRITES(2, float, outputs) READS(3, float, pick_weights)
 #define TD_MOVE_ROWS_BUFFERS(READS, WRITES) \
     READS(1, uint, inputs) WRITES(2, uint, outputs)
 #define TD_SAMPLE_BUFFERS(READS, WRITES) \
     READS(1, float, inputs) WRITES(2, uint, slots) WRITES(3, uint, tokens)
+#define TD_ELEMENTWISE_BUFFERS(READS, WRITES) \
+    READS(1, float, inputs) READS(2, float, others) READS(3, float, factor) WRITES(4, float, outputs)
+#define TD_SINK_BUFFERS(READS, WRITES) \
+    READS(1, float, sink_scores) WRITES(2, float, outputs)
+#define TD_CONV_BUFFERS(READS, WRITES) \
+    READS(1, float, inputs) READS(2, float, tap_weights) WRITES(3, float, outputs) \
+    WRITES(4, uint, bank0) WRITES(5, uint, bank1) WRITES(6, uint, bank2) WRITES(7, uint, bank3)
+#define TD_DELTA_RULE_BUFFERS(READS, WRITES) \
+    READS(1, float, inputs) READS(2, float, gates) READS(3, float, rates) READS(4, float, biases) \
+    WRITES(5, float, outputs) READS(6, float, from_states) WRITES(7, float, to_states)
 
 /* Arrays: ARRAY(element, name, count). */
 #define TD_NO_ARRAYS(ARRAY)
@@ -105,7 +121,14 @@
 #define TD_ATTENTION_MATRIX_ARRAYS(ARRAY) ARRAY(float4, handed, 2U * 17U * 32U)
 #define TD_COOPERATIVE_ARRAYS(ARRAY) ARRAY(uint4, staged, TD_COOPERATIVE_Q_ROWS * 36U + 32U * 17U)
 #define TD_ROPE_KV_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \
-    ARRAY(float, turned, TD_MAX_HEAD_DIM) ARRAY(float, mixed, TD_MAX_HEAD_DIM)
+    ARRAY(float, turned, TD_MAX_HEAD_DIM) ARRAY(float, mixed, TD_MAX_HEAD_DIM) \
+    ARRAY(float, values, TD_MAX_HEAD_DIM)
+#define TD_ROUTE_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \
+    ARRAY(float, ranks, TD_GPU_MAX_EXPERTS) ARRAY(uint, group_places, TD_GROUP_SIZE)
+#define TD_DELTA_RULE_ARRAYS(ARRAY) \
+    ARRAY(float4, keys, 2U * TD_GROUP_SIZE) ARRAY(float4, queries, 2U * TD_GROUP_SIZE) \
+    ARRAY(float4, recalled, 2U * TD_GROUP_SIZE) ARRAY(float, products, 11U * TD_DELTA_CHUNK) \
+    ARRAY(float, shares, 9U * TD_DELTA_SHARES_PITCH)
 #define TD_ATTENTION_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \
     ARRAY(float, query, TD_MAX_HEAD_DIM) ARRAY(float, token_weight, TD_GROUP_SIZE) \
     ARRAY(uint, token_bank, TD_GROUP_SIZE) ARRAY(uint, token_head, TD_GROUP_SIZE)

@@ -59,7 +59,11 @@ struct td_cuda_buffers {
     X(route, td_route, ) \
     X(combine, td_combine, ) \
     X(move_rows, td_move_rows, ) \
-    X(sample, td_sample, )
+    X(sample, td_sample, ) \
+    X(elementwise, td_elementwise, ) \
+    X(sink, td_sink, ) \
+    X(conv, td_conv, ) \
+    X(delta_rule, td_delta_rule, )
 /* clang-format on */
 
 #endif

@@ -3,20 +3,10 @@
  *
  * Tokens come in rounds, with an online softmax. In a round each invocation scores one token, and
  * then sums the values of one pair of dimensions over a share of the round's tokens. */
+#include "gpu/bank_loads.h"
 #include "gpu/group.h"
 #include "gpu/pages.h"
 #include "gpu/splits.h"
-
-FUNCTION uint load_word(ENV, uint bank, uint at)
-{
-    if (bank == 0U)
-        return bank0[at];
-    if (bank == 1U)
-        return bank1[at];
-    if (bank == 2U)
-        return bank2[at];
-    return bank3[at];
-}
 
 /* Two neighbouring dimensions of the key, or the value, of the round's token `t`. */
 FUNCTION float2 load_pair(ENV, uint t, uint place, uint pair, bool is_value)

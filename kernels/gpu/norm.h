@@ -1,4 +1,7 @@
-/* NORM. Grid: 1, rows. An invocation reads back only what it wrote itself. */
+/* NORM. Grid: heads, rows. An invocation reads back only what it wrote itself.
+ *
+ * It may also multiply its results by the SiLU of `gates`, in place of an ELEMENTWISE. */
+#include "gpu/gate.h"
 #include "gpu/group.h"
 
 FUNCTION float row_value(ENV, uint row, uint col)
@@ -8,23 +11,32 @@ FUNCTION float row_value(ENV, uint row, uint col)
 
 #include "gpu/halves.h"
 
+/* Of the work-group's head, in rows that are `stride` apart. */
+FUNCTION uint col_at(ENV, uint stride, uint col)
+{
+    return GROUP_Y * stride + GROUP_X * args.width + col;
+}
+
 FUNCTION float add_delta(ENV, uint col)
 {
     if (col >= args.width)
         return 0.0F;
-    float x = residual[GROUP_Y * args.in_stride + col];
+    float x = residual[col_at(env, args.in_stride, col)];
     if (args.delta_stride != 0U) {
-        x += delta[GROUP_Y * args.delta_stride + col];
-        residual[GROUP_Y * args.in_stride + col] = x;
+        x += delta[col_at(env, args.delta_stride, col)];
+        residual[col_at(env, args.in_stride, col)] = x;
     }
     return x;
 }
 
 FUNCTION void put(ENV, uint col, float scale)
 {
-    if (col < args.width)
-        outputs[GROUP_Y * args.out_stride + col] =
-            residual[GROUP_Y * args.in_stride + col] * scale * weight[col];
+    if (col >= args.width)
+        return;
+    float x = residual[col_at(env, args.in_stride, col)] * scale * weight[col];
+    if (args.gates_stride != 0U)
+        x *= gate(TD_STORE_SILU, gates[col_at(env, args.gates_stride, args.gates_first + col)]);
+    outputs[col_at(env, args.out_stride, col)] = x;
 }
 
 FUNCTION void run_kernel(ENV)

@@ -1,4 +1,5 @@
-/* ROPE_KV. Grid: query heads and then KV heads, records. */
+/* ROPE_KV. Grid: query heads and then any KV heads, records. */
+#include "gpu/bank_stores.h"
 #include "gpu/group.h"
 #include "gpu/pages.h"
 
@@ -8,18 +9,6 @@ FUNCTION float round_for_f16(float x)
     uint bits = FLOAT_TO_BITS(x), magnitude = bits & 0x7fffffffU;
     magnitude = (magnitude + 0xfffU + (magnitude >> 13 & 1U)) & 0xffffe000U;
     return BITS_TO_FLOAT((bits & 0x80000000U) | magnitude);
-}
-
-FUNCTION void store_word(ENV, uint bank, uint at, uint word)
-{
-    if (bank == 0U)
-        bank0[at] = word;
-    else if (bank == 1U)
-        bank1[at] = word;
-    else if (bank == 2U)
-        bank2[at] = word;
-    else
-        bank3[at] = word;
 }
 
 FUNCTION float normalised(ENV, uint head, uint d)
@@ -44,8 +33,6 @@ FUNCTION float rotated(ENV, uint head, uint angles, uint d)
 
 FUNCTION float norm_scale(ENV, uint head)
 {
-    if (args.has_norm == 0U)
-        return 1.0F;
     float squares = 0.0F;
     for (uint d = THREAD; d < args.dim; d += TD_GROUP_SIZE)
         squares += inputs[head + d] * inputs[head + d];
@@ -65,20 +52,20 @@ FUNCTION float transformed(ENV, uint d)
     return sum * rsqrtf(TO_FLOAT(run));
 }
 
-/* Dimension `d` of the finished key if `values` is TD_NONE, else of the value that starts there. */
-FUNCTION float element(ENV, uint values, uint d)
+/* Dimension `d` of the finished key, or of the finished value. */
+FUNCTION float element(ENV, bool is_value, uint d)
 {
     if (d >= args.dim)
         return 0.0F;
-    return values == TD_NONE ? mixed[d] : inputs[values + d];
+    return is_value ? values[d] : mixed[d];
 }
 
 /* The largest magnitude of `count` dimensions as bits, where NaN is above every number. */
-FUNCTION uint largest_bits(ENV, uint values, uint first, uint count)
+FUNCTION uint largest_bits(ENV, bool is_value, uint first, uint count)
 {
     uint largest = 0U;
     for (uint d = first; d < first + count; d++)
-        largest = max(largest, magnitude_bits(element(env, values, d)));
+        largest = max(largest, magnitude_bits(element(env, is_value, d)));
     return largest;
 }
 
@@ -90,20 +77,20 @@ FUNCTION uint scale_for(uint largest)
     return (FLOAT_TO_BITS(BITS_TO_FLOAT(largest) / 127.0F) + 0xffffU) >> 16;
 }
 
-FUNCTION uint pack_bytes(ENV, uint values, uint bundle, uint scale)
+FUNCTION uint pack_bytes(ENV, bool is_value, uint bundle, uint scale)
 {
     uint word = 0U;
     for (uint i = 0U; i < 4U && scale != 0U; i++) {
-        float x = element(env, values, 4U * bundle + i) / BITS_TO_FLOAT(scale << 16);
+        float x = element(env, is_value, 4U * bundle + i) / BITS_TO_FLOAT(scale << 16);
         word |= (TO_UINT(TO_INT(x + (x < 0.0F ? -0.5F : 0.5F))) & 255U) << 8U * i;
     }
     return word;
 }
 
-FUNCTION uint pack_halves(ENV, uint values, uint bundle)
+FUNCTION uint pack_halves(ENV, bool is_value, uint bundle)
 {
-    return PACK_F16(round_for_f16(element(env, values, 2U * bundle)),
-                    round_for_f16(element(env, values, 2U * bundle + 1U)));
+    return PACK_F16(round_for_f16(element(env, is_value, 2U * bundle)),
+                    round_for_f16(element(env, is_value, 2U * bundle + 1U)));
 }
 
 RECORD(bundle_words)
@@ -112,12 +99,12 @@ RECORD(bundle_words)
 };
 
 /* What is spoilt is judged and written as bits, which no compiler's view of NaN can change. */
-FUNCTION bundle_words pack_bundle(ENV, uint values, uint bundle)
+FUNCTION bundle_words pack_bundle(ENV, uint bundle)
 {
     bool is_f16 = KV_TYPE == TD_KV_F16;
     uint first = is_f16 ? 2U * bundle : 4U * bundle / TD_KV_BLOCK * TD_KV_BLOCK;
-    uint of_key = largest_bits(env, TD_NONE, first, is_f16 ? 2U : TD_KV_BLOCK);
-    uint of_value = largest_bits(env, values, first, is_f16 ? 2U : TD_KV_BLOCK);
+    uint of_key = largest_bits(env, false, first, is_f16 ? 2U : TD_KV_BLOCK);
+    uint of_value = largest_bits(env, true, first, is_f16 ? 2U : TD_KV_BLOCK);
 
     bundle_words words;
     words.key = is_f16 ? TD_SPOILT_KEY : 0U;
@@ -127,23 +114,23 @@ FUNCTION bundle_words pack_bundle(ENV, uint values, uint bundle)
         return words;
 
     if (is_f16) {
-        words.key = pack_halves(env, TD_NONE, bundle);
-        words.value = pack_halves(env, values, bundle);
+        words.key = pack_halves(env, false, bundle);
+        words.value = pack_halves(env, true, bundle);
     } else {
         uint key_scale = scale_for(of_key), value_scale = scale_for(of_value);
-        words.key = pack_bytes(env, TD_NONE, bundle, key_scale);
-        words.value = pack_bytes(env, values, bundle, value_scale);
+        words.key = pack_bytes(env, false, bundle, key_scale);
+        words.value = pack_bytes(env, true, bundle, value_scale);
         words.scales = key_scale | value_scale << 16;
     }
     return words;
 }
 
-FUNCTION void append_token(ENV, uint where, uint values)
+FUNCTION void append_token(ENV, uint where)
 {
     uint page = where / TD_PAGE_TOKENS, place = where % TD_PAGE_TOKENS;
     uint bank = bank_of(env, page), at = head_at(env, page, GROUP_X - args.heads);
     for (uint bundle = THREAD; bundle < bundles(env); bundle += TD_GROUP_SIZE) {
-        bundle_words words = pack_bundle(env, values, bundle);
+        bundle_words words = pack_bundle(env, bundle);
         store_word(env, bank, at + TD_KEY_WORD(place, bundle), words.key);
         store_word(env, bank, at + TD_VALUE_WORD(bundles(env), place, bundle), words.value);
         if (KV_TYPE == TD_KV_Q8_0 && 4U * bundle % TD_KV_BLOCK == 0U)
@@ -160,18 +147,26 @@ FUNCTION void run_kernel(ENV)
     uint record = record_at(env, GROUP_Y, TD_KV_WORDS);
     uint row = table[record + TD_KV_ROW], angles = table[record + TD_KV_ANGLES_AT];
     uint head = row * args.in_stride + GROUP_X * args.dim;
-    float scale = norm_scale(env, head);
+    bool is_query = GROUP_X < args.heads;
+    float scale = args.has_norm != 0U ? norm_scale(env, head) : 1.0F, value_scale = 1.0F;
+    if (is_query && args.scales_queries != 0U)
+        scale *= BITS_TO_FLOAT(table[angles + args.rotated_dim]);
+    if (!is_query && args.normalises_values != 0U)
+        value_scale = norm_scale(env, head + args.values_after);
 
-    for (uint d = THREAD; d < args.dim; d += TD_GROUP_SIZE)
+    for (uint d = THREAD; d < args.dim; d += TD_GROUP_SIZE) {
         turned[d] = rotated(env, head, angles, d) * scale;
+        if (!is_query)
+            values[d] = inputs[head + args.values_after + d] * value_scale;
+    }
     BARRIER();
     for (uint d = THREAD; d < args.dim; d += TD_GROUP_SIZE) {
         mixed[d] = KV_TYPE == TD_KV_Q8_0 ? transformed(env, d) : turned[d];
-        if (GROUP_X < args.heads)
+        if (is_query)
             outputs[row * args.out_stride + GROUP_X * args.dim + d] = mixed[d];
     }
     BARRIER();
-    if (GROUP_X >= args.heads && table[record + TD_KV_APPEND] != TD_NONE)
-        append_token(env, table[record + TD_KV_APPEND], head + args.kv_heads * args.dim);
+    if (!is_query && table[record + TD_KV_APPEND] != TD_NONE)
+        append_token(env, table[record + TD_KV_APPEND]);
     END_OF_KERNEL();
 }
