@@ -3,27 +3,31 @@
  *
  * Nobody knows which invocation holds which element of a cooperative matrix, so all passes through
  * `staged`. For the queries and the softmax, four invocations take a q_row. For a step's keys, and
- * then for its values, each takes eight dimensions of four tokens, and loads them a turn ahead. */
+ * then for its values, each takes eight dimensions of four tokens, and loads them a turn ahead.
+ * Those of a wide head pass through a section at a time. */
 #include "cooperative.glsl"
 #include "gpu/q_tile.h"
 #include "gpu/page_factors.h"
 
-const uint Q_ROWS = TD_COOPERATIVE_Q_ROWS, STEP = 32U, OCTETS = HEAD_DIM / 8U;
+const uint Q_ROWS = TD_COOPERATIVE_Q_ROWS(HEAD_DIM), STEP = 32U;
+const uint SECTIONS = TD_HEAD_SECTIONS(HEAD_DIM), SECTION_DIM = HEAD_DIM / SECTIONS;
+const uint OCTETS = SECTION_DIM / 8U;
 
 /* In 128-bit words. Pitches are odd, which spreads the rows over the banks. The queries come first;
- * at the end, the sums take the place of those and of the tokens. */
-const uint PITCH = OCTETS + 1U, SUMS_PITCH = 2U * OCTETS + 1U;
-const uint TOKENS_AT = Q_ROWS * PITCH, SCORES_AT = TOKENS_AT + STEP * PITCH;
-const uint WEIGHTS_AT = SCORES_AT + Q_ROWS * 9U, FADES_AT = WEIGHTS_AT + Q_ROWS * 5U;
+ * at the end, the sums take the place of those and of the tokens. A q_row's weights and fades take
+ * the place of its scores. */
+const uint PITCH = OCTETS + 1U, QUERY_PITCH = HEAD_DIM / 8U + 1U, SUMS_PITCH = 2U * OCTETS + 1U;
+const uint TOKENS_AT = Q_ROWS * QUERY_PITCH, SCORES_AT = TOKENS_AT + STEP * PITCH;
+const uint WEIGHTS_AT = SCORES_AT, FADES_AT = SCORES_AT + 4U;
 
-/* Blocks are dealt to the subgroups in turn, down the q_rows first. */
-const uint DOWN = Q_ROWS / MATRIX_M, SUM_BLOCKS = DOWN * HEAD_DIM / MATRIX_N;
+/* A section's blocks are dealt to the subgroups in turn, down the q_rows first. */
+const uint DOWN = Q_ROWS / MATRIX_M, SUM_BLOCKS = DOWN * SECTION_DIM / MATRIX_N;
 const uint OWN_SUMS = (SUM_BLOCKS + SUBGROUPS - 1U) / SUBGROUPS;
 
 /* Weights are this much too large, so that small ones stay clear of f16's subnormals. */
 const float BOOST = 4096.0F;
 
-SUM_BLOCK sums[OWN_SUMS];
+SUM_BLOCK sums[SECTIONS * OWN_SUMS];
 q_row_task task;
 float query_scale, largest = TD_EMPTY_LSE, total = 0.0F;
 float2 factors = FLOAT2(1.0F, 1.0F); /* of the keys, and of the values */
@@ -50,18 +54,23 @@ uint4 bytes_as_halves(uint low, uint high, uint scale_bits, float factor)
     return as_halves(signed_bytes(low) * scale, signed_bytes(high) * scale);
 }
 
-/* For all the Q8_0 tokens of the split. An invocation takes one block of a quad of each chunk. */
+/* For all the Q8_0 tokens of the split. An invocation takes one block of each section, for a
+ * quad of each chunk. */
 void find_factors(ENV, record_run run)
 {
-    uint block = THREAD / 32U % (HEAD_DIM / 32U);
-    for (uint chunk = run.first_chunk_at; chunk < run.end; chunk += args.splits * TD_SPLIT_TOKENS)
-        factors = min(factors, factors_of_quad(env, run, chunk + THREAD % 32U * 4U, block));
+    for (uint chunk = run.first_chunk_at; chunk < run.end; chunk += args.splits * TD_SPLIT_TOKENS) {
+        UNROLL
+        for (uint section = 0U; section < SECTIONS; section++) {
+            uint block = 4U * section + THREAD / 32U % (SECTION_DIM / 32U);
+            factors = min(factors, factors_of_quad(env, run, chunk + THREAD % 32U * 4U, block));
+        }
+    }
     factors = min(factors, SHUFFLE_XOR(factors, 1U));
     factors = min(factors, SHUFFLE_XOR(factors, 2U));
     if (THREAD % 4U == 0U)
         staged[SCORES_AT + THREAD / 4U] = bits_of(factors.xyxy);
     BARRIER();
-    for (uint i = 0U; i < HEAD_DIM / 4U; i++)
+    for (uint i = 0U; i < SECTION_DIM / 4U; i++)
         factors = min(factors, floats_of(staged[SCORES_AT + i]).xy);
 }
 
@@ -69,14 +78,14 @@ void find_factors(ENV, record_run run)
 void stage_queries()
 {
     float most = 0.0F;
-    for (uint i = THREAD % 4U; i < 2U * OCTETS; i += 4U)
+    for (uint i = THREAD % 4U; i < HEAD_DIM / 4U; i += 4U)
         most = fmaxf(most, largest_of(abs(inputs[task.query_at + i])));
     uint exponent = max(FLOAT_TO_BITS(largest_in_q_row(most)) >> 23, 15U) - 14U;
     query_scale = BITS_TO_FLOAT(exponent << 23) * args.scale / factors.x;
     float factor = BITS_TO_FLOAT((254U - exponent) << 23);
-    for (uint octet = THREAD % 4U; octet < OCTETS; octet += 4U) {
+    for (uint octet = THREAD % 4U; octet < HEAD_DIM / 8U; octet += 4U) {
         uint at = task.query_at + 2U * octet;
-        staged[THREAD / 4U * PITCH + octet] =
+        staged[THREAD / 4U * QUERY_PITCH + octet] =
             as_halves(inputs[at] * factor, inputs[at + 1U] * factor);
     }
 }
@@ -85,14 +94,16 @@ void stage_queries()
 #define KEY_QUAD (THREAD / 8U % 4U * 2U + THREAD % 2U)
 #define KEY_OCTET (THREAD / 32U * 4U + THREAD / 2U % 4U)
 #define VALUE_QUAD (THREAD / OCTETS)
+#define DOES_LOAD (THREAD < STEP / 4U * OCTETS)
 
-four_words fetch_keys(ENV, record_run run, uint first)
+four_words fetch_keys(ENV, record_run run, uint first, uint section)
 {
     uint page = page_near(env, run, first + 4U * KEY_QUAD), quad = KEY_QUAD % 4U;
     uint bank = bank_of(env, page), head = head_at(env, page, run.kv_head) / 4U;
+    uint octet = section * OCTETS + KEY_OCTET;
     if (KV_TYPE == TD_KV_F16)
-        return load_four(env, bank, steps_from(head + 16U * KEY_OCTET + quad, 4U));
-    uint at = head + 8U * KEY_OCTET + quad, scales = scales_at(env, head, KEY_OCTET / 4U, quad);
+        return load_four(env, bank, steps_from(head + 16U * octet + quad, 4U));
+    uint at = head + 8U * octet + quad, scales = scales_at(env, head, octet / 4U, quad);
     return load_four(env, bank, UINT4(at, at + 4U, scales, scales));
 }
 
@@ -106,11 +117,11 @@ void stage_keys(four_words k)
                 : bytes_as_halves(k.of[0][i], k.of[1][i], k.of[2][i] << 16, factors.x);
 }
 
-four_words fetch_values(ENV, record_run run, uint first)
+four_words fetch_values(ENV, record_run run, uint first, uint section)
 {
     uint token = first + 4U * VALUE_QUAD, page = page_near(env, run, token);
     return load_values(env, run, bank_of(env, page), head_at(env, page, run.kv_head) / 4U, token,
-                       THREAD % OCTETS);
+                       section * OCTETS + THREAD % OCTETS);
 }
 
 void stage_values(four_words v)
@@ -122,20 +133,24 @@ void stage_values(four_words v)
                                  : bytes_as_halves(v.of[i].x, v.of[i].y, v.of[i].z, factors.y);
 }
 
-void score()
+void score(uint section)
 {
     for (uint block = gl_SubgroupID; block < DOWN * STEP / MATRIX_N; block += SUBGROUPS) {
         uint q_row = block % DOWN * MATRIX_M, token = block / DOWN * MATRIX_N;
+        uint scores_at = SCORES_AT + q_row * 9U + token / 4U;
         SUM_BLOCK scores = SUM_BLOCK(0.0F);
+        if (section > 0U)
+            coopMatLoad(scores, staged, scores_at, 9U, BY_ROWS);
         UNROLL
         for (uint octet = 0U; octet < OCTETS; octet += MATRIX_K / 8U) {
             LEFT_BLOCK q;
             RIGHT_BLOCK k;
-            coopMatLoad(q, staged, q_row * PITCH + octet, PITCH, BY_ROWS);
+            coopMatLoad(q, staged, q_row * QUERY_PITCH + section * OCTETS + octet, QUERY_PITCH,
+                        BY_ROWS);
             coopMatLoad(k, staged, TOKENS_AT + token * PITCH + octet, PITCH, BY_COLUMNS);
             scores = coopMatMulAdd(q, k, scores);
         }
-        coopMatStore(scores, staged, SCORES_AT + q_row * 9U + token / 4U, 9U, BY_ROWS);
+        coopMatStore(scores, staged, scores_at, 9U, BY_ROWS);
     }
 }
 
@@ -151,51 +166,107 @@ void soften(uint first)
     a = masked(BOOST * exp(a - largest), token, task, 0.0F);
     b = masked(BOOST * exp(b - largest), token + 4U, task, 0.0F);
     total = total * fade + dot(a + b, four_times(1.0F));
-    staged[WEIGHTS_AT + THREAD / 4U * 5U + THREAD % 4U] = as_halves(a, b);
-    staged[FADES_AT + THREAD / 4U * 5U + THREAD % 4U] = bits_of(four_times(fade));
+    subgroupBarrier(); /* the scores have been read */
+    staged[WEIGHTS_AT + THREAD / 4U * 9U + THREAD % 4U] = as_halves(a, b);
+    staged[FADES_AT + THREAD / 4U * 9U + THREAD % 4U] = bits_of(four_times(fade));
 }
 
-void add_values()
+void add_values(uint section)
 {
     UNROLL
     for (uint i = 0U; i < OWN_SUMS; i++) {
         uint block = (gl_SubgroupID + i * SUBGROUPS) % SUM_BLOCKS, q_row = block % DOWN * MATRIX_M;
         SUM_BLOCK fades;
-        coopMatLoad(fades, staged, FADES_AT + q_row * 5U, 5U, BY_ROWS);
-        sums[i] = sums[i] * fades;
+        coopMatLoad(fades, staged, FADES_AT + q_row * 9U, 9U, BY_ROWS);
+        uint own = section * OWN_SUMS + i;
+        sums[own] = sums[own] * fades;
         UNROLL
         for (uint token = 0U; token < STEP; token += MATRIX_K) {
             LEFT_BLOCK w;
             RIGHT_BLOCK v;
-            coopMatLoad(w, staged, WEIGHTS_AT + q_row * 5U + token / 8U, 5U, BY_ROWS);
+            coopMatLoad(w, staged, WEIGHTS_AT + q_row * 9U + token / 8U, 9U, BY_ROWS);
             coopMatLoad(v, staged, TOKENS_AT + token * PITCH + block / DOWN * MATRIX_N / 8U, PITCH,
                         BY_ROWS);
-            sums[i] = coopMatMulAdd(w, v, sums[i]);
+            sums[own] = coopMatMulAdd(w, v, sums[own]);
         }
     }
 }
 
-void finish()
+/* Takes the first section of the step's keys, and returns that of its values. */
+four_words pass_keys(ENV, record_run run, uint first, four_words words)
+{
+    ROLLED
+    for (uint section = 0U; section < SECTIONS; section++) {
+        if (DOES_LOAD) {
+            stage_keys(words);
+            if (section + 1U < SECTIONS)
+                words = fetch_keys(env, run, first, section + 1U);
+            else
+                words = fetch_values(env, run, first, 0U);
+        }
+        BARRIER();
+        score(section);
+        BARRIER();
+    }
+    return words;
+}
+
+/* Takes the first section of the step's values, and returns that of the next step's keys. */
+four_words pass_values(ENV, record_run run, uint first, uint next, four_words words)
+{
+    UNROLL
+    for (uint section = 0U; section < SECTIONS; section++) {
+        if (DOES_LOAD) {
+            stage_values(words);
+            if (section + 1U < SECTIONS)
+                words = fetch_values(env, run, first, section + 1U);
+            else if (next < run.end)
+                words = fetch_keys(env, run, next, 0U);
+        }
+        if (section == 0U)
+            soften(first);
+        BARRIER();
+        add_values(section);
+        BARRIER();
+    }
+    return words;
+}
+
+/* NaN is not 0, and must be stored. */
+bool is_unused()
+{
+    return magnitude_bits(total) == 0U;
+}
+
+void store_section(uint section)
 {
     UNROLL
     for (uint i = 0U; i < OWN_SUMS; i++) {
         uint block = gl_SubgroupID + i * SUBGROUPS;
         uint at = block % DOWN * MATRIX_M * SUMS_PITCH + block / DOWN * MATRIX_N / 4U;
         if (block < SUM_BLOCKS)
-            coopMatStore(sums[i], staged, at, SUMS_PITCH, BY_ROWS);
+            coopMatStore(sums[section * OWN_SUMS + i], staged, at, SUMS_PITCH, BY_ROWS);
     }
-    total += SHUFFLE_XOR(total, 1U);
-    total += SHUFFLE_XOR(total, 2U);
     BARRIER();
-    if (total == 0.0F)
-        return;
-    for (uint quad = THREAD % 4U; quad < 2U * OCTETS; quad += 4U) {
+    for (uint quad = THREAD % 4U; !is_unused() && quad < 2U * OCTETS; quad += 4U) {
         float4 sum = floats_of(staged[THREAD / 4U * SUMS_PITCH + quad]) / (total * factors.y);
         UNROLL
         for (uint i = 0U; i < 4U; i++)
-            partials[task.out_at + 4U * quad + i] = sum[i];
+            partials[task.out_at + section * SECTION_DIM + 4U * quad + i] = sum[i];
     }
-    if (THREAD % 4U == 0U)
+}
+
+void finish()
+{
+    total += SHUFFLE_XOR(total, 1U);
+    total += SHUFFLE_XOR(total, 2U);
+    UNROLL
+    for (uint section = 0U; section < SECTIONS; section++) {
+        if (section > 0U)
+            BARRIER();
+        store_section(section);
+    }
+    if (!is_unused() && THREAD % 4U == 0U)
         partials[task.lse_at] = largest + logf(total / BOOST);
 }
 
@@ -207,34 +278,21 @@ void run_kernel(ENV)
     task = task_of(env, run, THREAD / 4U);
     if (KV_TYPE == TD_KV_Q8_0)
         find_factors(env, run);
-    stage_queries();
+    if (THREAD < 4U * Q_ROWS)
+        stage_queries();
     UNROLL
-    for (uint i = 0U; i < OWN_SUMS; i++)
+    for (uint i = 0U; i < SECTIONS * OWN_SUMS; i++)
         sums[i] = SUM_BLOCK(0.0F);
 
-    bool does_load = THREAD < STEP / 4U * OCTETS;
     uint first = max(run.first_chunk_at, run.begin / STEP * STEP);
     four_words words;
-    if (does_load)
-        words = fetch_keys(env, run, first);
+    if (DOES_LOAD)
+        words = fetch_keys(env, run, first, 0U);
     while (first < run.end) {
         uint next = first + STEP;
         next += next % TD_SPLIT_TOKENS == 0U ? (args.splits - 1U) * TD_SPLIT_TOKENS : 0U;
-        if (does_load) {
-            stage_keys(words);
-            words = fetch_values(env, run, first);
-        }
-        BARRIER();
-        score();
-        BARRIER();
-        if (does_load)
-            stage_values(words);
-        if (does_load && next < run.end)
-            words = fetch_keys(env, run, next);
-        soften(first);
-        BARRIER();
-        add_values();
-        BARRIER();
+        words = pass_keys(env, run, first, words);
+        words = pass_values(env, run, first, next, words);
         first = next;
     }
     finish();

@@ -89,7 +89,9 @@ static void use_matrix_kernel(const td_lowering *l, td_dispatch *dispatch)
     dispatch->form.constants.head_dim = heads.dim;
     td_set_matrix_shape(l, &dispatch->form.constants);
     bool is_cooperative = dispatch->form.kernel == TD_KERNEL_ATTENTION_COOPERATIVE;
-    share_out_heads(dispatch, heads, is_cooperative ? TD_COOPERATIVE_Q_ROWS : TD_MATRIX_Q_ROWS);
+    share_out_heads(dispatch, heads,
+                    is_cooperative ? TD_COOPERATIVE_Q_ROWS(heads.dim)
+                                   : TD_MATRIX_Q_ROWS(heads.dim));
 }
 
 static void use_grouped_kernel(const td_lowering *l, td_dispatch *dispatch)
@@ -100,7 +102,8 @@ static void use_grouped_kernel(const td_lowering *l, td_dispatch *dispatch)
     /* Decodes share no pages, so only the heads of one group can fill their rows of Q. */
     bool has_few_queries =
         heads.count / heads.kv_count <= NARROW_Q_ROWS && l->op->max_rows <= TD_MOSTLY_DECODE_ROWS;
-    if (has_few_queries || TD_HAS_FEW_REGISTERS(subgroup))
+    if (has_few_queries || TD_HAS_FEW_REGISTERS(subgroup) ||
+        q_rows * heads.dim > TD_GROUPED_QUERY_FLOATS)
         q_rows = NARROW_Q_ROWS;
 
     dispatch->form.kernel = TD_KERNEL_ATTENTION_GROUPED;

@@ -16,14 +16,19 @@ static bool fits_shared_memory(const td_lowering *l, td_kernel kernel)
     return td_kernel_traits_of(kernel)->shared_bytes <= l->gpu->base.info.limits.shared_bytes;
 }
 
-/* The tuned kernels read columns in runs of 32, and have no code for f32 weights. */
+/* The tuned kernels read columns in runs of 32. They have no code for f32 weights, and leave any
+ * such part to the portable kernel. */
 static bool has_common_weights(const td_matmul_op *matmul)
 {
-    for (uint32_t i = 0; i < matmul->part_count; i++) {
-        if (matmul->parts[i].matrix->layout.kind == TD_LAYOUT_F32)
-            return false;
-    }
-    return matmul->parts[0].matrix->cols % 32 == 0;
+    bool has_packed_part = false;
+    for (uint32_t i = 0; i < matmul->part_count; i++)
+        has_packed_part |= matmul->parts[i].matrix->layout.kind != TD_LAYOUT_F32;
+    return has_packed_part && matmul->parts[0].matrix->cols % 32 == 0;
+}
+
+static bool has_matrix_heads(td_heads heads)
+{
+    return heads.dim == 64 || heads.dim == 128 || heads.dim == 256 || heads.dim == 512;
 }
 
 static bool can_run(const td_lowering *l, td_variant variant)
@@ -51,11 +56,11 @@ static bool can_run(const td_lowering *l, td_variant variant)
         return has_common_weights(&op->matmul) && limits->has_f16 &&
                fits_shared_memory(l, TD_KERNEL_GEMM_MATRIX);
     case TD_VARIANT_ATTENTION_GROUPED:
-        return op->attention.heads.dim % 32 == 0 && op->attention.heads.dim <= TD_GROUPED_MAX_DIM &&
+        return op->attention.heads.dim % 32 == 0 &&
                fits_shared_memory(l, TD_KERNEL_ATTENTION_GROUPED);
     case TD_VARIANT_ATTENTION_MATRIX:
-        return (op->attention.heads.dim == 64 || op->attention.heads.dim == 128) &&
-               limits->has_f16 && fits_shared_memory(l, td_matrix_attention_kernel(l));
+        return has_matrix_heads(op->attention.heads) && limits->has_f16 &&
+               fits_shared_memory(l, td_matrix_attention_kernel(l));
     default:
         return true;
     }

@@ -122,6 +122,10 @@ tandem_status td_lower_matmul(td_lowering *l, const td_op *op);
 /* A kernel that reads weights, compiled for their layout. */
 td_form td_layout_form(td_kernel kernel, td_layout layout);
 
+/* One part of the op on the portable kernel, which is `blocked` or takes a row at a time. */
+tandem_status td_lower_portable_part(td_lowering *l, const td_op *op, uint32_t part,
+                                     bool is_blocked);
+
 /* Where a part's results start in the output rows, and how they are stored (a TD_STORE value). */
 typedef struct td_part_place {
     uint32_t out_col, store;

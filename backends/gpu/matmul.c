@@ -103,8 +103,8 @@ static td_form matmul_form(const td_op *op, td_layout layout, bool is_blocked)
     return form;
 }
 
-static tandem_status lower_matmul_part(td_lowering *l, const td_op *op, uint32_t part,
-                                       bool is_blocked)
+tandem_status td_lower_portable_part(td_lowering *l, const td_op *op, uint32_t part,
+                                     bool is_blocked)
 {
     const td_matmul_op *matmul = &op->matmul;
     const td_matrix *m = matmul->parts[part].matrix;
@@ -159,6 +159,6 @@ tandem_status td_lower_matmul(td_lowering *l, const td_op *op)
     if (variant != TD_VARIANT_PORTABLE && variant != TD_VARIANT_BLOCKED)
         return td_lower_pairs(l, op, variant);
     for (uint32_t part = 0; part < op->matmul.part_count; part++)
-        TD_TRY(lower_matmul_part(l, op, part, variant == TD_VARIANT_BLOCKED));
+        TD_TRY(td_lower_portable_part(l, op, part, variant == TD_VARIANT_BLOCKED));
     return TANDEM_OK;
 }

@@ -258,8 +258,13 @@ tandem_status td_lower_pairs(td_lowering *l, const td_op *op, td_variant variant
     }
     part_run run = {.count = 1};
     for (uint32_t first = 0; first < op->matmul.part_count; first += run.count) {
-        uint32_t slices = td_matrix_slices(op->matmul.parts[first].matrix);
-        for (uint32_t slice = 0; slice < slices; slice++) {
+        const td_matrix *m = op->matmul.parts[first].matrix;
+        if (m->layout.kind == TD_LAYOUT_F32) {
+            run.count = 1;
+            TD_TRY(td_lower_portable_part(l, op, first, true));
+            continue;
+        }
+        for (uint32_t slice = 0; slice < td_matrix_slices(m); slice++) {
             run = gather_parts(l, first, slice);
             TD_TRY(emit_run(l, &run, variant));
         }

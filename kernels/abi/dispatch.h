@@ -53,14 +53,19 @@ struct td_constants {
 #define TD_SPLIT_TOKENS 128U
 #define TD_GEMM_MAX_INPUTS 64U
 #define TD_GROUPED_MAX_Q_ROWS 8U
-#define TD_GROUPED_MAX_DIM 256U
-#define TD_MATRIX_Q_ROWS 64U
-#define TD_COOPERATIVE_Q_ROWS 32U
+#define TD_GROUPED_QUERY_FLOATS 2048U /* for all its rows of Q */
 #define TD_GPU_MAX_INPUTS 8U
 #define TD_GPU_MAX_TILES 4U
 #define TD_GPU_MAX_EXPERTS 1024U
 #define TD_ELEMENTWISE_COLS (4U * TD_GROUP_SIZE) /* for a work-group */
 #define TD_CONV_STEP 8U                          /* rows that an invocation loads at once */
+
+/* Attention on matrix units takes a wide head in *sections* of this many dimensions. The wider the
+ * head, the fewer rows of Q a work-group has room for. */
+#define TD_SECTION_DIM 128U
+#define TD_HEAD_SECTIONS(dim) (((dim) + TD_SECTION_DIM - 1U) / TD_SECTION_DIM)
+#define TD_MATRIX_Q_ROWS(dim) (64U / TD_HEAD_SECTIONS(dim))
+#define TD_COOPERATIVE_Q_ROWS(dim) ((dim) > 256U ? 16U : 32U)
 
 /* gpu/delta_rule.h explains these. The pitch spreads the shares over shared memory's banks. */
 #define TD_DELTA_CHUNK 4U

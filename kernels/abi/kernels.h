@@ -114,12 +114,12 @@
     ARRAY(float4, staged_weights, 32U * 16U) ARRAY(float4, staged_inputs, 8U * TD_GEMM_MAX_INPUTS)
 #define TD_GEMM_MATRIX_ARRAYS(ARRAY) TD_GATHER_ARRAYS(ARRAY) ARRAY(uint4, staged, 1024U)
 #define TD_GROUPED_ARRAYS(ARRAY) \
-    ARRAY(float4, queries, TD_GROUPED_MAX_Q_ROWS * TD_GROUPED_MAX_DIM / 4U) \
+    ARRAY(float4, queries, TD_GROUPED_QUERY_FLOATS / 4U) \
     ARRAY(float4, scores, TD_GROUPED_MAX_Q_ROWS * TD_SPLIT_TOKENS / 4U) \
     ARRAY(float, lanes, TD_GROUP_SIZE) ARRAY(float, of_q_row, TD_GROUPED_MAX_Q_ROWS) \
     ARRAY(uint, page_bank, 8U) ARRAY(uint, page_head, 8U)
 #define TD_ATTENTION_MATRIX_ARRAYS(ARRAY) ARRAY(float4, handed, 2U * 17U * 32U)
-#define TD_COOPERATIVE_ARRAYS(ARRAY) ARRAY(uint4, staged, TD_COOPERATIVE_Q_ROWS * 36U + 32U * 17U)
+#define TD_COOPERATIVE_ARRAYS(ARRAY) ARRAY(uint4, staged, 32U * (33U + 17U + 9U))
 #define TD_ROPE_KV_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \
     ARRAY(float, turned, TD_MAX_HEAD_DIM) ARRAY(float, mixed, TD_MAX_HEAD_DIM) \
     ARRAY(float, values, TD_MAX_HEAD_DIM)

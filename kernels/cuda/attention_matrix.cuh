@@ -1,19 +1,37 @@
 /* The first half of ATTENTION on tensor cores, for heads of HEAD_DIM, with an online softmax.
  *
- * A warp takes 16 q_rows and 32 tokens at a time. With fewer than TD_MATRIX_Q_ROWS, as in a decode,
- * the warps share out the tokens instead, and merge at the end. Pages go straight into B fragments:
- * lane (g, t) loads the keys of tokens 4g to 4g + 3, so it gets the scores of tokens 8t to 8t + 7,
- * and then loads octet g of every 64 dimensions of those tokens' values. It holds q_rows g and g
- * + 8. */
+ * A warp takes 16 q_rows and 32 tokens at a time. With fewer than there is room for, as in a
+ * decode, the warps share out the tokens instead, and merge at the end. Pages go straight into B
+ * fragments: lane (g, t) loads the keys of tokens 4g to 4g + 3, so it gets the scores of tokens 8t
+ * to 8t + 7, and then loads octet g of every 64 dimensions of those tokens' values. It holds the
+ * q_rows g and g + 8.
+ *
+ * A wide head would not fit a warp's registers. It goes to a *team* of neighbouring warps, one for
+ * each section, which add up their scores through shared memory and then all take the same softmax.
+ */
 #include "gpu/q_tile.h"
 
 #include "gpu/page_factors.h"
 
-static constexpr uint MAX_DIM = 128U;
+FUNCTION uint sections()
+{
+    return TD_HEAD_SECTIONS(HEAD_DIM);
+}
+
+FUNCTION uint section_dim()
+{
+    return HEAD_DIM / sections();
+}
+
+/* The first dimension of this warp's section. */
+FUNCTION uint first_dim()
+{
+    return THREAD / 32U % sections() * TD_SECTION_DIM;
+}
 
 struct warp_state {
-    uint4 queries[MAX_DIM / 16U];
-    float4 sums[MAX_DIM / 8U]; /* x and y of the first q_row, z and w of the second */
+    uint4 queries[TD_SECTION_DIM / 16U];
+    float4 sums[TD_SECTION_DIM / 8U]; /* x and y of the first q_row, z and w of the second */
     float scale[2], largest[2], total[2];
     float value_factor; /* that the sums have in them; the same in every lane */
     q_row_task tasks[2];
@@ -34,18 +52,18 @@ FUNCTION void load_queries(warp_state &w)
 {
     UNROLL
     for (uint q_row = 0U; q_row < 2U; q_row++) {
-        float4 q[MAX_DIM / 16U];
+        float4 q[TD_SECTION_DIM / 16U];
         float largest = 0.0F;
         UNROLL
-        for (uint i = 0U; i < HEAD_DIM / 16U; i++) {
-            q[i] = inputs[w.tasks[q_row].query_at + 4U * i + THREAD % 4U];
+        for (uint i = 0U; i < section_dim() / 16U; i++) {
+            q[i] = inputs[w.tasks[q_row].query_at + first_dim() / 4U + 4U * i + THREAD % 4U];
             largest = fmaxf(fmaxf(largest, fmaxf(fabsf(q[i].x), fabsf(q[i].y))),
                             fmaxf(fabsf(q[i].z), fabsf(q[i].w)));
         }
         uint exponent = max(FLOAT_TO_BITS(over_four_lanes(largest, true)) >> 23, 15U) - 14U;
         w.scale[q_row] = BITS_TO_FLOAT(exponent << 23) * args.scale;
         UNROLL
-        for (uint i = 0U; i < HEAD_DIM / 16U; i++) {
+        for (uint i = 0U; i < section_dim() / 16U; i++) {
             float4 x = q[i] * BITS_TO_FLOAT((254U - exponent) << 23);
             (q_row ? w.queries[i].y : w.queries[i].x) = PACK_F16(x.x, x.y);
             (q_row ? w.queries[i].w : w.queries[i].z) = PACK_F16(x.z, x.w);
@@ -80,10 +98,11 @@ FUNCTION void score(ENV, const warp_state &w, record_run run, uint first, float4
     uint page = page_near(env, run, first + THREAD % 32U / 4U * 4U), bank = bank_of(env, page);
     uint at = head_at(env, page, run.kv_head) / 4U + THREAD / 4U % 4U, t = THREAD % 4U;
     UNROLL
-    for (uint block = 0U; block < HEAD_DIM / 32U; block++) {
+    for (uint block = 0U; block < section_dim() / 32U; block++) {
+        uint head_block = first_dim() / 32U + block;
         const uint4 &q0 = w.queries[2U * block], &q1 = w.queries[2U * block + 1U];
         if (KV_TYPE == TD_KV_F16) {
-            uint own = at + 64U * block + 8U * t;
+            uint own = at + 64U * head_block + 8U * t;
             four_words k = load_four(env, bank, UINT4(own, own + 4U, own + 32U, own + 36U));
             UNROLL
             for (uint j = 0U; j < 4U; j++) {
@@ -92,9 +111,9 @@ FUNCTION void score(ENV, const warp_state &w, record_run run, uint first, float4
             }
             continue;
         }
-        uint own = at + 32U * block + 4U * t;
+        uint own = at + 32U * head_block + 4U * t;
         four_words k = load_four(env, bank, UINT4(own, own + 16U, own, own));
-        four_words scales = own_scales(env, run, first, block);
+        four_words scales = own_scales(env, run, first, head_block);
         UNROLL
         for (uint j = 0U; j < 4U; j++) {
             uint a = word_of(k.of[0], j), b = word_of(k.of[1], j);
@@ -108,12 +127,36 @@ FUNCTION void score(ENV, const warp_state &w, record_run run, uint first, float4
     }
 }
 
+/* Scales the scores, and adds up those of a team. The two halves of `handed` take turns, so one
+ * barrier is enough. */
+FUNCTION void finish_scores(const warp_state &w, float4 (&scores)[4], uint turn)
+{
+    UNROLL
+    for (uint j = 0U; j < 4U; j++)
+        scores[j] = scores[j] * FLOAT4(w.scale[0], w.scale[0], w.scale[1], w.scale[1]);
+    if (sections() == 1U)
+        return;
+    uint own = turn % 2U * 4U * TD_GROUP_SIZE + THREAD,
+         team = own - first_dim() / TD_SECTION_DIM * 32U;
+    UNROLL
+    for (uint j = 0U; j < 4U; j++)
+        handed[own + j * TD_GROUP_SIZE] = scores[j];
+    BARRIER();
+    UNROLL
+    for (uint j = 0U; j < 4U; j++) {
+        scores[j] = handed[team + j * TD_GROUP_SIZE];
+        UNROLL
+        for (uint section = 1U; section < sections(); section++)
+            scores[j] = scores[j] + handed[team + j * TD_GROUP_SIZE + 32U * section];
+    }
+}
+
 FUNCTION void fade_sums(warp_state &w, float first, float second)
 {
     w.total[0] *= first;
     w.total[1] *= second;
     UNROLL
-    for (uint i = 0U; i < HEAD_DIM / 8U; i++)
+    for (uint i = 0U; i < section_dim() / 8U; i++)
         w.sums[i] = w.sums[i] * FLOAT4(first, first, second, second);
 }
 
@@ -132,7 +175,7 @@ FUNCTION void soften(warp_state &w, const float4 (&scores)[4], uint first, uint4
             float4 s = scores[i % 4U];
             is_seen[i] =
                 is_within(first + THREAD % 4U * 8U + i, w.tasks[q_row].begin, w.tasks[q_row].end);
-            x[i] = (q_row ? (i < 4U ? s.z : s.w) : (i < 4U ? s.x : s.y)) * w.scale[q_row];
+            x[i] = q_row ? (i < 4U ? s.z : s.w) : (i < 4U ? s.x : s.y);
             largest = is_seen[i] ? fmaxf(largest, x[i]) : largest;
         }
         largest = over_four_lanes(largest, true);
@@ -150,7 +193,7 @@ FUNCTION void soften(warp_state &w, const float4 (&scores)[4], uint first, uint4
             w.total[q_row] * fades[q_row] + x[0] + x[1] + x[2] + x[3] + x[4] + x[5] + x[6] + x[7];
     }
     UNROLL
-    for (uint i = 0U; i < HEAD_DIM / 8U; i++)
+    for (uint i = 0U; i < section_dim() / 8U; i++)
         w.sums[i] = w.sums[i] * FLOAT4(fades[0], fades[0], fades[1], fades[1]);
 }
 
@@ -160,7 +203,7 @@ FUNCTION void change_value_factor(warp_state &w, float factor)
         return;
     float change = factor / w.value_factor;
     UNROLL
-    for (uint i = 0U; i < HEAD_DIM / 8U; i++)
+    for (uint i = 0U; i < section_dim() / 8U; i++)
         w.sums[i] = w.sums[i] * change;
     w.value_factor = factor;
 }
@@ -168,10 +211,10 @@ FUNCTION void change_value_factor(warp_state &w, float factor)
 /* Lowers the factor as far as the Q8_0 values of the 32 tokens from `first` on need. */
 FUNCTION void fit_values(ENV, warp_state &w, record_run run, uint first)
 {
-    uint block = THREAD / 8U % (HEAD_DIM / 32U);
+    uint block = first_dim() / 32U + THREAD / 8U % (section_dim() / 32U);
     float factor = factors_of_quad(env, run, first + THREAD % 8U * 4U, block).y;
     UNROLL
-    for (uint mask = 1U; mask < HEAD_DIM / 4U; mask *= 2U)
+    for (uint mask = 1U; mask < section_dim() / 4U; mask *= 2U)
         factor = fminf(factor, ptx_shuffle_xor(factor, mask));
     change_value_factor(w, fminf(factor, w.value_factor));
 }
@@ -195,10 +238,10 @@ FUNCTION void add_values(ENV, warp_state &w, record_run run, uint first,
     uint token = first + THREAD % 4U * 8U, page = page_near(env, run, token);
     uint bank = bank_of(env, page), head = head_at(env, page, run.kv_head) / 4U;
     UNROLL
-    for (uint step = 0U; step < HEAD_DIM / 32U; step++) {
+    for (uint step = 0U; step < section_dim() / 32U; step++) {
         uint band = step / 2U, u = step % 2U;
-        four_words v =
-            load_values(env, run, bank, head, token + 4U * u, 8U * band + THREAD % 32U / 4U);
+        four_words v = load_values(env, run, bank, head, token + 4U * u,
+                                   first_dim() / 8U + 8U * band + THREAD % 32U / 4U);
         UNROLL
         for (uint i = 0U; i < 4U; i++)
             v.of[i] = value_as_halves(v.of[i], w.value_factor);
@@ -220,7 +263,7 @@ FUNCTION void merge_warps(warp_state &w, uint distance)
     if (warp / distance == 1U) {
         handed[at] = FLOAT4(w.largest[0], w.largest[1], w.total[0], w.total[1]);
         UNROLL
-        for (uint i = 0U; i < HEAD_DIM / 8U; i++)
+        for (uint i = 0U; i < section_dim() / 8U; i++)
             handed[at + 32U * (i + 1U)] = w.sums[i];
     }
     BARRIER();
@@ -235,7 +278,7 @@ FUNCTION void merge_warps(warp_state &w, uint distance)
     w.total[0] += theirs.z * a;
     w.total[1] += theirs.w * b;
     UNROLL
-    for (uint i = 0U; i < HEAD_DIM / 8U; i++)
+    for (uint i = 0U; i < section_dim() / 8U; i++)
         w.sums[i] = w.sums[i] + handed[at + 32U * (i + 1U)] * FLOAT4(a, a, b, b);
 }
 
@@ -247,49 +290,53 @@ FUNCTION void store_q_rows(const warp_state &w)
         if (total == 0.0F)
             continue;
         UNROLL
-        for (uint i = 0U; i < HEAD_DIM / 8U; i++) {
-            uint at = w.tasks[q_row].out_at + i / 8U * 64U + THREAD % 4U * 16U + i % 8U;
+        for (uint i = 0U; i < section_dim() / 8U; i++) {
+            uint at =
+                w.tasks[q_row].out_at + first_dim() + i / 8U * 64U + THREAD % 4U * 16U + i % 8U;
             partials[at] = (q_row ? w.sums[i].z : w.sums[i].x) * inverse;
             partials[at + 8U] = (q_row ? w.sums[i].w : w.sums[i].y) * inverse;
         }
-        if (THREAD % 4U == 0U)
+        if (THREAD % 4U == 0U && first_dim() == 0U)
             partials[w.tasks[q_row].lse_at] = w.largest[q_row] + logf(total / 4096.0F);
     }
 }
 
 FUNCTION void run_kernel(ENV)
 {
-    record_run run = find_run(env, TD_MATRIX_Q_ROWS);
+    record_run run = find_run(env, TD_MATRIX_Q_ROWS(HEAD_DIM));
     if (run.records == 0U)
         return;
     uint q_rows = run.records * args.band, tiles = q_rows > 32U ? 4U : q_rows > 16U ? 2U : 1U;
-    uint warp = THREAD / 32U;
+    uint team = THREAD / 32U / sections(), teams = 4U / sections(), turn = 0U;
     warp_state w = {};
     w.value_factor = 1.0F;
     UNROLL
     for (uint q_row = 0U; q_row < 2U; q_row++) {
-        w.tasks[q_row] = task_of(env, run, warp % tiles * 16U + 8U * q_row + THREAD % 32U / 4U);
+        w.tasks[q_row] = task_of(env, run, team % tiles * 16U + 8U * q_row + THREAD % 32U / 4U);
         w.largest[q_row] = TD_EMPTY_LSE;
     }
     load_queries(w);
 
     for (uint chunk = run.first_chunk_at; chunk < run.end; chunk += args.splits * TD_SPLIT_TOKENS) {
-        uint end = min(chunk + TD_SPLIT_TOKENS, run.end);
+        /* With barriers, all teams go on while the first has tokens. */
+        uint end = min(chunk + TD_SPLIT_TOKENS, run.end), lead = team / tiles * 32U;
+        if (sections() > 1U)
+            end += lead;
         ROLLED
-        for (uint first = chunk + warp / tiles * 32U; first < end;
-             first += TD_SPLIT_TOKENS / tiles) {
+        for (uint first = chunk + lead; first < end; first += 32U * teams / tiles) {
             float4 scores[4] = {};
             uint4 weights_of[2];
             if (KV_TYPE == TD_KV_Q8_0)
                 fit_values(env, w, run, first);
             score(env, w, run, first, scores);
+            finish_scores(w, scores, turn++);
             soften(w, scores, first, weights_of);
             add_values(env, w, run, first, weights_of);
         }
     }
     change_value_factor(w, 1.0F);
-    for (uint distance = 2U; distance >= tiles; distance /= 2U)
+    for (uint distance = 2U; distance >= tiles * sections(); distance /= 2U)
         merge_warps(w, distance);
-    if (warp < tiles)
+    if (team < tiles)
         store_q_rows(w);
 }

@@ -54,6 +54,8 @@ struct td_cuda_buffers {
     TD_CUDA_KV_TYPES(X, FIX, attention_grouped, td_attention_grouped_8, FIX(inputs, 8) FIX(subgroup, 32)) \
     TD_CUDA_KV_TYPES(X, FIX, attention_matrix, td_attention_matrix_64, FIX(head_dim, 64)) \
     TD_CUDA_KV_TYPES(X, FIX, attention_matrix, td_attention_matrix_128, FIX(head_dim, 128)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_matrix, td_attention_matrix_256, FIX(head_dim, 256)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_matrix, td_attention_matrix_512, FIX(head_dim, 512)) \
     X(attention_sum, td_attention_sum, ) \
     X(merge, td_merge, ) \
     X(route, td_route, ) \

@@ -6,6 +6,7 @@
 #include "gpu/q_tile.h"
 
 #define CHUNK_QUADS (TD_SPLIT_TOKENS / 4U)
+#define QUERY_PITCH (TD_GROUPED_QUERY_FLOATS / 4U / INPUTS)
 
 RECORD(q_row_sums)
 {
@@ -43,7 +44,7 @@ FUNCTION q_row_sums add_keys(ENV, q_row_sums sums, uint4 a, uint4 b, uint query_
     }
     UNROLL
     for (uint s = 0U; s < INPUTS; s++) {
-        float4 q = queries[s * (TD_GROUPED_MAX_DIM / 4U) + query_at];
+        float4 q = queries[s * QUERY_PITCH + query_at];
         sums.of[s] = sums.of[s] + FLOAT4(dot(k0, q), dot(k1, q), dot(k2, q), dot(k3, q));
     }
     return sums;
@@ -205,9 +206,8 @@ FUNCTION void run_kernel(ENV)
     if (run.records == 0U)
         return;
     q_row_task task = task_of(env, run, THREAD / 16U);
-    for (uint i = THREAD % 16U; i < args.dim / 4U; i += 16U)
-        queries[THREAD / 16U * (TD_GROUPED_MAX_DIM / 4U) + i] =
-            inputs[task.query_at + i] * args.scale;
+    for (uint i = THREAD % 16U; THREAD < 16U * INPUTS && i < args.dim / 4U; i += 16U)
+        queries[THREAD / 16U * QUERY_PITCH + i] = inputs[task.query_at + i] * args.scale;
 
     softmax_state state;
     state.largest = TD_EMPTY_LSE;

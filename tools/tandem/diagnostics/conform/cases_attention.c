@@ -35,6 +35,9 @@ static const named_attention attentions[] = {
     {"a head of two bands",     {{2, 1, 300},     1, {{0, 140, 1}}}},
     {"the largest head",        {{4, 1, 512},     2, {{0, 270, 1}, {0, 3, 1}}, .banks = 2}},
     {"a prompt at 512",         {{8, 1, 512},    32, {{0, 9, 1}, {0, 24, 17}}, .is_in_order = true}},
+    {"a prompt of 8x512",       {{8, 1, 512},    16, {{0, 170, 5}, {0, 70, 1}}, .is_in_order = true}},
+    {"a group of 16x256",       {{16, 1, 256},    8, {{0, 200, 1}, {30, 140, 5, true}}, .spoilt = 139,
+                                 .is_in_order = true}},
     {"a group of 16",           {{16, 1, 64},     8, {{0, 70, 1}, {0, 21, 5}}}},
     {"uneven rows",             {{10, 5, 32},     6, {{0, 600, 1}, {0, 20, 1}, {0, 530, 1},
                                                       {0, 1, 1}, {0, 257, 1}, {0, 90, 1}}}},
@@ -81,6 +84,8 @@ static const named_attention beyond_f16[] = {
                                  .query_size = 0x1p-20F, .key_doublings = 22, .is_in_order = true}},
     {"values beyond f16",       {{4, 2, 128},    32, {{0, 300, 1}, {5, 200, 19}},
                                  .value_doublings = 30, .is_in_order = true}},
+    {"wide heads beyond f16",   {{2, 1, 256},    32, {{0, 300, 1}, {5, 100, 19}},
+                                 .query_size = 0x1p-20F, .key_doublings = 22, .value_doublings = 30}},
     {"both beyond f16",         {{2, 1, 64},      2, {{0, 700, 1}, {3, 30, 1}},
                                  .query_size = 0x1p-20F, .key_doublings = 22, .value_doublings = 60}},
 };
