@@ -1,12 +1,46 @@
-/* The methods of lists and dicts. The sandbox hides those that would change them. */
+/* The methods of lists and dicts. The sandbox hides those that would change them, but for the two
+ * with which templates that were written for llama.cpp keep a queue. */
 #include "jinja/access.h"
 #include "jinja/builtin.h"
 #include "jinja/iterate.h"
 
 static jinja_value copy(jinja_run *r, const jinja_call *call)
 {
-    (void)r;
+    if (call->self.kind == JINJA_LIST)
+        return jinja_sequence(r, JINJA_LIST, jinja_items(r, call->self));
     return call->self;
+}
+
+static jinja_list *changeable(jinja_run *r, jinja_value value)
+{
+    if (value.kind != JINJA_LIST)
+        jinja_fail_kind(r, value, "a list");
+    return value.list;
+}
+
+static jinja_value list_append(jinja_run *r, const jinja_call *call)
+{
+    jinja_push(r, changeable(r, call->self), call->arg[0]);
+    return JINJA_NONE_VALUE;
+}
+
+/* Other lists may share the items, so none is written over. */
+static jinja_value list_pop(jinja_run *r, const jinja_call *call)
+{
+    jinja_list *list = changeable(r, call->self);
+    int64_t count = (int64_t)list->count, index = jinja_int_or(r, call->arg[0], -1);
+    if (index < -count || index >= count)
+        jinja_fail(r, "the list has no such item");
+    size_t at = (size_t)(index < 0 ? index + count : index);
+    jinja_value item = list->items[at];
+    jinja_list after = {list->items + at + 1, list->count - at - 1, list->spare};
+    if (at == 0) {
+        *list = after;
+    } else {
+        *list = (jinja_list){list->items, at, 0};
+        jinja_push_all(r, list, &after);
+    }
+    return item;
 }
 
 static jinja_value list_count(jinja_run *r, const jinja_call *call)
@@ -34,11 +68,11 @@ const jinja_builtin jinja_list_methods[] = {
     {"count", list_count, "value", 0},
     {"index", list_index, "value start? stop?", 0},
     {"copy", copy, "", 0},
-    {.name = "append"},
+    {"append", list_append, "value", 0},
+    {"pop", list_pop, "index?", 0},
     {.name = "clear"},
     {.name = "extend"},
     {.name = "insert"},
-    {.name = "pop"},
     {.name = "remove"},
     {.name = "reverse"},
     {.name = "sort"},

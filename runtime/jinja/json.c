@@ -156,6 +156,8 @@ static void write_value(writer *w, jinja_value value)
         write_string(w, value.string);
     else if (value.kind == JINJA_LIST || value.kind == JINJA_TUPLE)
         write_items(w, NULL, *value.list);
+    else if (value.kind == JINJA_GENERATOR) /* Python refuses, and llama.cpp does not */
+        write_items(w, NULL, jinja_items(w->r, value));
     else if (value.kind == JINJA_DICT)
         write_items(w, &value.dict->keys, value.dict->values);
     else

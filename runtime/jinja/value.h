@@ -1,5 +1,5 @@
-/* Python's values, as far as a template can meet them. Only namespaces, generators, loops and
- * cyclers ever change. */
+/* Python's values, as far as a template can meet them. Only lists, namespaces, generators, loops
+ * and cyclers ever change. */
 #ifndef TD_JINJA_VALUE_H
 #define TD_JINJA_VALUE_H
 

@@ -94,7 +94,7 @@ FAILURES = [
     *["{% if 1 %}", "{% endif %}", "{% else %}", "{% if 1 %}{% endfor %}", "{% raw %}a", "{% %}"],
     *["{% break %}", "{% do 1 %}", "{% include 'a' %}", "{% set 1 = 2 %}", "{% set none = 1 %}"],
     *["{{ 1 | unheard_of }}", "{{ 1 is unheard_of }}", "{{ x.y }}", "{{ x() }}", "{{ 1() }}"],
-    *["{{ [].append(1) }}", "{{ {}.update({}) }}", "{{ range(100001) }}", "{{ range(1, 2, 0) }}"],
+    *["{{ [].extend([1]) }}", "{{ {}.update({}) }}", "{{ range(100001) }}", "{{ range(1, 2, 0) }}"],
     *["{{ 1 | abs(2) }}", "{{ 1 | round(x=2) }}", "{{ 'a' | replace('a') }}", "{{ 1 ~ 2 + 3 }}"],
     *["{% set a, b = [1] %}", "{% set a, b = 1, 2, 3 %}", "{% set d = {} %}{% set d.a = 1 %}"],
     "{% for x in [1] %}{% macro f() %}{% break %}{% endmacro %}{% endfor %}",

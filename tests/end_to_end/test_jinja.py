@@ -123,7 +123,7 @@ def test_letters_change_case_as_in_python() -> None:
         ("{{ 'a' | wordwrap }}", 'line 1, column 10: the filter "wordwrap" is not supported'),
         ("{{ 'a' + messages[0].name }}", 'line 1, column 8: a dict has no "name"'),
         ("{{ 'a' + 1 }}", 'line 1, column 8: "+" does not apply to a string and an integer'),
-        ("{{ [].pop() }}", 'line 1, column 10: a template may not use "pop" of a list'),
+        ("{{ [].sort() }}", 'line 1, column 11: a template may not use "sort" of a list'),
         ("{{ raise_exception('Né') }}", 'line 1, column 19: the template raised "Né"'),
     ],
 )
