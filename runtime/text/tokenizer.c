@@ -43,13 +43,30 @@ static tandem_status index_tokens(td_tokenizer *tokenizer, td_matcher *matcher, 
 /* A GGUF has room for one EOS, and a fine-tuned model often keeps its base model's settings. */
 static bool add_usual_ends(td_tokenizer *tokenizer)
 {
-    static const char *const spellings[] = {"<|im_end|>",   "<|end_of_text|>", "<|eot_id|>",
-                                            "<|eom_id|>",   "<|endoftext|>",   "<|end|>",
-                                            "<end_of_turn>"};
+    static const struct {
+        const char *spelling;
+        const char *beside; /* a token that the vocabulary must also have, or NULL */
+    } usual[] = {
+        {"<|im_end|>", NULL},    {"<|end_of_text|>", NULL},
+        {"<|eot_id|>", NULL},    {"<|eom_id|>", NULL},
+        {"<|endoftext|>", NULL}, {"<end_of_turn>", NULL},
+        {"<turn|>", NULL},       {"<|tool_response>", NULL},
+        {"<|return|>", NULL},    {"<|call|>", NULL},
+        {"<|calls|>", NULL},     {"<|flush|>", NULL},
+        {"<|user|>", "[gMASK]"}, {"<|observation|>", "[gMASK]"},
+    };
+    const td_vocab *vocab = &tokenizer->vocab;
     bool stored = true;
-    for (size_t i = 0; i < TD_COUNT(spellings); i++)
-        stored &=
-            td_tokenizer_add_end(tokenizer, td_vocab_find_special(&tokenizer->vocab, spellings[i]));
+    for (size_t i = 0; i < TD_COUNT(usual); i++) {
+        if (!usual[i].beside || td_vocab_find_special(vocab, usual[i].beside) != TD_NO_TOKEN)
+            stored &=
+                td_tokenizer_add_end(tokenizer, td_vocab_find_special(vocab, usual[i].spelling));
+    }
+
+    /* In gpt-oss and Solar, this one only ends a section of a reply. */
+    if (td_vocab_find_special(vocab, "<|channel|>") == TD_NO_TOKEN &&
+        td_vocab_find_special(vocab, "<|calls|>") == TD_NO_TOKEN)
+        stored &= td_tokenizer_add_end(tokenizer, td_vocab_find_special(vocab, "<|end|>"));
     return stored;
 }
 

@@ -244,6 +244,23 @@ def test_what_ends_a_text(tmp_path: Path) -> None:
     assert ask(write_gguf(tmp_path / "v.gguf", keys), [question]) == [[7, 8, *usual]]
 
 
+@pytest.mark.parametrize(
+    ("ending", "others"),
+    [
+        (["<turn|>", "<|tool_response>"], ["<|user|>"]),
+        (["<|return|>", "<|call|>"], ["<|channel|>", "<|end|>"]),
+        (["<|user|>", "<|observation|>"], ["[gMASK]"]),
+    ],
+    ids=["Gemma 4", "gpt-oss", "GLM"],
+)
+def test_what_ends_a_turn(tmp_path: Path, ending: list[str], others: list[str]) -> None:
+    tokenizer = tokenizer_of("llama-bpe")
+    count = tokenizer.get_vocab_size()
+    tokenizer.add_special_tokens([*ending, *others])
+    question = {"ends": list(range(count, tokenizer.get_vocab_size()))}
+    assert ask(write_folder(tmp_path, spec_of(tokenizer)), [question]) == [[count, count + 1]]
+
+
 def test_the_command(tmp_path: Path) -> None:
     tokenizer = tokenizer_of("llama-bpe")
     marks = [("<s>", 1), ("</s>", 2)]
