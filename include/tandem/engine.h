@@ -14,6 +14,7 @@ extern "C" {
 
 typedef struct tandem_engine tandem_engine;
 typedef uint64_t tandem_request_id;
+struct tandem_reply_rules; /* of tandem/chat.h */
 
 typedef enum tandem_log_level {
     TANDEM_LOG_INFO = 0,
@@ -118,7 +119,12 @@ typedef struct tandem_request_params {
     const int32_t *stop_tokens;
     size_t stop_token_count;
 
-    uint32_t reasoning_budget; /* tokens, after which the reasoning is closed; 0: no limit */
+    /* With these, events set reasoning and calls apart from the answer, and stop texts apply to the
+     * answer alone. They bring their own grammar, so leave `grammar` NULL. */
+    const struct tandem_reply_rules *reply_rules;
+
+    /* With `reply_rules`: tokens of reasoning, after which it is closed for the model; 0: any. */
+    uint32_t reasoning_budget;
 } tandem_request_params;
 
 /* Sets those of temperature, top_k, top_p, min_p and repetition_penalty that the model's files
@@ -152,6 +158,15 @@ typedef struct tandem_logprob {
     float logprob; /* of the model's own distribution: before penalties, bias and temperature */
 } tandem_logprob;
 
+/* More of a call of a tool. A call's `arguments` join up to a JSON object, which is whole if the
+ * request ends with TANDEM_FINISH_STOP. */
+typedef struct tandem_call_delta {
+    uint32_t index;        /* of the call in its reply */
+    const char *name;      /* the tool's, in the call's first delta; else NULL */
+    const char *arguments; /* whole UTF-8 characters, then a NUL; may be empty */
+    size_t arguments_len;
+} tandem_call_delta;
+
 /* Every request gives one event a token, in order, and exactly one event with `finish` set. */
 typedef struct tandem_event {
     tandem_request_id request;
@@ -174,6 +189,14 @@ typedef struct tandem_event {
     float logprob; /* of `token`, if the request asks for any */
 
     const char *stop; /* the stop text that has ended the request, or NULL */
+
+    /* With reply rules, `text` is more of the answer. In the reply, more `reasoning` comes before
+     * it, and `calls` after. What may yet turn out to be a delimiter waits for a later event. */
+    const char *reasoning; /* as `text` is */
+    size_t reasoning_len;
+    const tandem_call_delta *calls;
+    size_t call_count;
+    uint32_t reasoning_tokens; /* so far */
 } tandem_event;
 
 /* Takes the next event, which stays valid until the next call. Any thread may, one at a time.

@@ -2,6 +2,7 @@
  * runner and the requests' progress; the monitor guards all else. */
 #include "engine/engine.h"
 
+#include "base/sized.h"
 #include "engine/events.h"
 #include "engine/meter.h"
 #include "engine/request.h"
@@ -229,25 +230,6 @@ static void *run(void *argument)
     return NULL;
 }
 
-/* A caller may have been built against an older or a newer header. */
-static tandem_status copy_sized(void *to, size_t size, const void *from, const char *name,
-                                tandem_error *err)
-{
-    size_t given = from ? *(const size_t *)from : 0;
-    memset(to, 0, size);
-    if (from && given < sizeof(size_t))
-        return td_fail(err, TANDEM_E_INVALID, "set `size` to sizeof(%s)", name);
-    for (size_t i = size; i < given; i++) {
-        if (((const char *)from)[i])
-            return td_fail(err, TANDEM_E_UNSUPPORTED,
-                           "a field of %s is set that Tandem %s does not know; update the library",
-                           name, tandem_version());
-    }
-    if (from)
-        memcpy(to, from, TD_MIN(size, given));
-    return TANDEM_OK;
-}
-
 static tandem_status start(tandem_engine *engine, const tandem_engine_params *given,
                            const td_override *override, tandem_error *err)
 {
@@ -257,7 +239,7 @@ static tandem_status start(tandem_engine *engine, const tandem_engine_params *gi
             err, TANDEM_E_INVALID,
             "the model was opened with tandem_model_open_text(); use tandem_model_open()");
     tandem_engine_params params;
-    TD_TRY(copy_sized(&params, sizeof(params), given, "tandem_engine_params", err));
+    TD_TRY(td_copy_sized(&params, sizeof(params), given, "tandem_engine_params", err));
     TD_TRY(td_runner_create(network, &params, override, &engine->runner, err));
     const td_exec_shape *shape = &engine->runner->memory->placement.shape;
     uint64_t guide_bytes = engine->runner->request_bytes / shape->max_running;
@@ -333,7 +315,7 @@ tandem_status tandem_engine_submit(tandem_engine *engine, const tandem_request_p
     *out_id = 0;
     tandem_request_params params;
     td_request *request;
-    TD_TRY(copy_sized(&params, sizeof(params), given, "tandem_request_params", err));
+    TD_TRY(td_copy_sized(&params, sizeof(params), given, "tandem_request_params", err));
     TD_TRY(td_request_create(&engine->home, &params, &request, err));
 
     td_monitor_lock(&engine->monitor);

@@ -4,38 +4,74 @@
 
 #include "base/arith.h"
 
-/* A record is the event, any error, its two lists of log-probabilities, its text and a NUL. */
-typedef struct extents {
-    size_t logprobs_at, scores_at, text_at, size;
-} extents;
+/* A record is the event, and then a copy of all that it points to. Records move while they wait, so
+ * the pointers are set only when one is taken. Adding and taking walk over them in the same way. */
+typedef enum errand {
+    MEASURE,
+    COPY,
+    POINT,
+} errand;
 
-static extents extents_of(const tandem_event *event)
+typedef struct walk {
+    errand errand;
+    char *record;
+    size_t size;
+} walk;
+
+static void *place(walk *w, const void *data, size_t size)
 {
-    extents e = {.logprobs_at = sizeof(*event) + (event->error ? sizeof(tandem_error) : 0)};
-    e.scores_at = e.logprobs_at + event->logprob_count * sizeof(tandem_logprob);
-    e.text_at = e.scores_at +
-                event->prompt_logprob_count * (1 + event->logprob_count) * sizeof(tandem_logprob);
-    e.size = TD_ROUND_UP(e.text_at + event->text_len + 1, _Alignof(tandem_event));
-    return e;
+    char *at = w->errand == MEASURE ? NULL : w->record + w->size;
+    w->size += TD_ROUND_UP(size + 1, _Alignof(tandem_event));
+    if (w->errand == COPY) {
+        if (size)
+            memcpy(at, data, size);
+        at[size] = '\0';
+    }
+    return at;
+}
+
+/* Its length is not in the event. */
+static const char *place_string(walk *w, const char *text)
+{
+    if (!text)
+        return NULL;
+    return place(w, text, strlen(w->errand == POINT ? w->record + w->size : text));
+}
+
+/* Gives the event with its pointers into the record. */
+static tandem_event place_all(walk *w, const tandem_event *event)
+{
+    tandem_event placed = *event;
+    size_t scores = event->prompt_logprob_count * (1 + event->logprob_count);
+    place(w, event, sizeof(*event));
+    placed.error = event->error ? place(w, event->error, sizeof(tandem_error)) : NULL;
+    placed.logprobs = place(w, event->logprobs, event->logprob_count * sizeof(tandem_logprob));
+    placed.prompt_logprobs = place(w, event->prompt_logprobs, scores * sizeof(tandem_logprob));
+    placed.text = place(w, event->text, event->text_len);
+    placed.reasoning = place(w, event->reasoning, event->reasoning_len);
+    placed.stop = place_string(w, event->stop);
+
+    tandem_call_delta *calls = place(w, event->calls, event->call_count * sizeof(*calls));
+    placed.calls = calls;
+    for (size_t i = 0; i < event->call_count; i++) {
+        tandem_call_delta call = w->errand == POINT ? calls[i] : event->calls[i];
+        call.name = place_string(w, call.name);
+        call.arguments = place(w, call.arguments, call.arguments_len);
+        if (w->errand == POINT)
+            calls[i] = call;
+    }
+    return placed;
 }
 
 bool td_events_add(td_events *events, const tandem_event *event)
 {
-    extents e = extents_of(event);
-    if (!td_bytes_reserve(&events->writing, e.size))
+    walk w = {MEASURE, NULL, 0};
+    place_all(&w, event);
+    if (!td_bytes_reserve(&events->writing, w.size))
         return false;
-    char *record = events->writing.data + events->writing.size;
-    events->writing.size += e.size;
-
-    memcpy(record, event, sizeof(*event));
-    if (event->error)
-        memcpy(record + sizeof(*event), event->error, sizeof(tandem_error));
-    if (event->logprob_count)
-        memcpy(record + e.logprobs_at, event->logprobs, e.scores_at - e.logprobs_at);
-    if (event->prompt_logprob_count)
-        memcpy(record + e.scores_at, event->prompt_logprobs, e.text_at - e.scores_at);
-    memcpy(record + e.text_at, event->text, event->text_len);
-    record[e.text_at + event->text_len] = '\0';
+    w = (walk){COPY, events->writing.data + events->writing.size, 0};
+    place_all(&w, event);
+    events->writing.size += w.size;
     return true;
 }
 
@@ -50,14 +86,10 @@ const tandem_event *td_events_take(td_events *events)
     if (events->reading.size == 0)
         return NULL;
 
-    char *record = events->reading.data + events->read;
-    tandem_event *event = (tandem_event *)record;
-    extents e = extents_of(event);
-    event->error = event->error ? (const tandem_error *)(record + sizeof(*event)) : NULL;
-    event->logprobs = (const tandem_logprob *)(record + e.logprobs_at);
-    event->prompt_logprobs = (const tandem_logprob *)(record + e.scores_at);
-    event->text = record + e.text_at;
-    events->read += e.size;
+    walk w = {POINT, events->reading.data + events->read, 0};
+    tandem_event *event = (tandem_event *)w.record;
+    *event = place_all(&w, event);
+    events->read += w.size;
     return event;
 }
 

@@ -1,5 +1,7 @@
 #include "engine/request.h"
 
+#include <stdlib.h>
+
 #include "engine/spoilt.h"
 #include "text/utf8.h"
 
@@ -49,12 +51,25 @@ static tandem_status check_sampling(const tandem_request_params *p, uint32_t voc
     TD_TRY(check_range("logprobs", (float)p->logprobs, 0, TANDEM_MAX_LOGPROBS, err));
     if (p->repetition_penalty != 0)
         TD_TRY(check_range("repetition_penalty", p->repetition_penalty, 0.01F, 100, err));
-    if ((p->logit_bias_count && !p->logit_bias) || (p->stop_count && !p->stop))
-        return td_fail(err, TANDEM_E_INVALID, "logit_bias or stop is NULL, but its count is not 0");
+    if (p->logit_bias_count && !p->logit_bias)
+        return td_fail(err, TANDEM_E_INVALID, "logit_bias is NULL, but its count is not 0");
     for (size_t i = 0; i < p->logit_bias_count; i++) {
         TD_TRY(td_check_token("logit_bias", p->logit_bias[i].token, vocab, err));
         TD_TRY(check_range("a logit_bias", p->logit_bias[i].bias, -100, 100, err));
     }
+    return TANDEM_OK;
+}
+
+static tandem_status check_ending(const tandem_request_params *p, uint32_t vocab, tandem_error *err)
+{
+    if (p->grammar && p->reply_rules)
+        return td_fail(err, TANDEM_E_INVALID,
+                       "grammar cannot go with reply_rules; give it to those as the answer");
+    if ((p->stop_count && !p->stop) || (p->stop_token_count && !p->stop_tokens))
+        return td_fail(err, TANDEM_E_INVALID,
+                       "stop or stop_tokens is NULL, but its count is not 0");
+    for (size_t i = 0; i < p->stop_token_count; i++)
+        TD_TRY(td_check_token("stop_tokens", p->stop_tokens[i], vocab, err));
     for (size_t i = 0; i < p->stop_count; i++) {
         size_t length = p->stop[i] ? strlen(p->stop[i]) : 0;
         if (i == TANDEM_MAX_STOPS || length == 0 || length > TANDEM_MAX_STOP_BYTES ||
@@ -87,6 +102,26 @@ static void take_score(void *user, const td_output *output)
         td_sampler_logprobs(request->sampler, output->logits, p->logprobs, out + 1);
 }
 
+static int compare_tokens(const void *a, const void *b)
+{
+    return *(const int32_t *)a - *(const int32_t *)b;
+}
+
+static bool init_ending(td_request *request, const tandem_request_params *p)
+{
+    int32_t *stop_tokens = td_calloc(p->stop_token_count, sizeof(int32_t));
+    request->params.stop_tokens = stop_tokens;
+    if (!stop_tokens ||
+        !td_delivery_init(&request->delivery, p, request->model->tokenizer->vocab.longest))
+        return false;
+    for (size_t i = 0; i < p->stop_token_count; i++)
+        stop_tokens[i] = p->stop_tokens[i];
+    qsort(stop_tokens, p->stop_token_count, sizeof(int32_t), compare_tokens);
+    if (td_delivery_forces_tokens(&request->delivery))
+        request->sequence.request.samples_on_host = true;
+    return true;
+}
+
 static bool init(td_request *request, const tandem_request_params *p, uint32_t context)
 {
     const td_spec *spec = &request->model->network->spec;
@@ -109,7 +144,9 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
     request->params = *p;
     request->params.prompt = NULL;
     request->params.stop = NULL;
+    request->params.stop_tokens = NULL;
     request->params.grammar = NULL;
+    request->params.reply_rules = NULL;
     request->params.logit_bias = biases;
     request->params.prefix_salt = td_strdup(p->prefix_salt ? p->prefix_salt : "");
     request->params.logprobs = TD_MIN(p->logprobs, spec->vocab);
@@ -129,8 +166,7 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
     for (size_t i = 0; i < p->logit_bias_count; i++)
         biases[i] = p->logit_bias[i];
     return td_kv_sequence_init(&sequence->request.kv, spec->group_count, length) &&
-           td_stream_init(&request->stream, p->stop, p->stop_count,
-                          request->model->tokenizer->vocab.longest);
+           init_ending(request, p);
 }
 
 static tandem_status take_grammar(td_request *request, const tandem_request_params *p,
@@ -152,12 +188,16 @@ tandem_status td_request_create(td_request_home *home, const tandem_request_para
     uint32_t vocab = home->model->network->spec.vocab;
     TD_TRY(check_prompt(params, vocab, home->context, home->wanted_context, err));
     TD_TRY(check_sampling(params, vocab, err));
+    TD_TRY(check_ending(params, vocab, err));
+    tandem_request_params whole = *params;
+    if (params->reply_rules)
+        whole.grammar = params->reply_rules->grammar;
     td_request *request = td_zalloc(sizeof(*request));
     if (!request)
         return td_fail_no_memory(err);
     request->home = home;
     request->model = home->model;
-    tandem_status status = init(request, params, home->context) ? take_grammar(request, params, err)
+    tandem_status status = init(request, &whole, home->context) ? take_grammar(request, &whole, err)
                                                                 : td_fail_no_memory(err);
     if (status) {
         td_request_destroy(request);
@@ -172,13 +212,14 @@ void td_request_destroy(td_request *request)
     if (!request)
         return;
     td_kv_sequence_destroy(&request->sequence.request.kv);
-    td_stream_destroy(&request->stream);
+    td_delivery_destroy(&request->delivery);
     td_guide_destroy(request->guide);
     td_grammars_release(&request->home->grammars, request->grammar);
     td_tally_destroy(&request->tally);
     td_free((void *)request->params.prefix_salt);
     td_free(request->sequence.tokens);
     td_free((void *)request->params.logit_bias);
+    td_free((void *)request->params.stop_tokens);
     td_free(request->logprobs);
     td_free(request->prompt_logprobs);
     td_free(request);
@@ -186,21 +227,23 @@ void td_request_destroy(td_request *request)
 
 static tandem_event event_of(const td_request *request, int32_t token, tandem_finish finish)
 {
-    return (tandem_event){
+    tandem_event event = {
         .request = request->id,
         .user = request->params.user,
         .token = token,
-        .text = request->stream.text.data,
-        .text_len = request->stream.released,
         .finish = finish,
         .reused_prompt_tokens = request->reused,
     };
+    td_delivery_describe(&request->delivery, &event);
+    return event;
 }
 
 tandem_event td_request_abort(td_request *request, tandem_finish finish, const tandem_error *why)
 {
-    td_stream_push(&request->stream, "", 0, true);
+    bool has_text = td_delivery_push(&request->delivery, "", 0, false, TD_REPLY_IS_CUT);
     tandem_event event = event_of(request, -1, finish);
+    if (!has_text)
+        event.text_len = 0;
     event.error = why;
     return event;
 }
@@ -213,15 +256,52 @@ static tandem_status find_allowed(td_request *request, const uint64_t **out, tan
     return td_guide_allowed(request->guide, out, err);
 }
 
-/* A stop text must not cut a reply where its grammar does not let it end. */
+static int32_t choose_token(td_request *request, const uint64_t *allowed, uint32_t position)
+{
+    const td_sequence *sequence = &request->sequence;
+    if (!sequence->request.samples_on_host)
+        return (int32_t)sequence->drawn.token;
+    int32_t forced = td_delivery_take_forced(&request->delivery);
+    if (forced >= 0 && (uint32_t)forced < request->model->network->spec.vocab &&
+        (!allowed || (allowed[forced / 64] >> forced % 64 & 1)))
+        return forced;
+    return td_sampler_draw(request->sampler, sequence->drawn.logits, &request->params, allowed,
+                           &request->tally, td_noise_key(request->params.seed, position));
+}
+
 static const char *take_token_text(td_request *request, int32_t token, size_t *length)
 {
-    if (!request->guide)
-        return td_tokenizer_text(request->model->tokenizer, token, length);
-    bool could_end = td_guide_may_end(request->guide);
-    const char *token_text = td_guide_take(request->guide, token, length);
-    request->stream.ignores_stops = !could_end || !td_guide_may_end(request->guide);
-    return token_text;
+    const td_tokenizer *tokenizer = request->model->tokenizer;
+    if (request->guide)
+        return td_guide_take(request->guide, token, length);
+    if (td_delivery_reads_control(&request->delivery, token))
+        return td_tokenizer_spelling(tokenizer, token, length);
+    return td_tokenizer_text(tokenizer, token, length);
+}
+
+static bool may_end(const td_request *request)
+{
+    return !request->guide || td_guide_may_end(request->guide);
+}
+
+/* A stop token or text must not cut a reply where its grammar does not let it end. */
+static tandem_finish deliver(td_request *request, int32_t token, bool is_full)
+{
+    const tandem_request_params *p = &request->params;
+    bool could_end = may_end(request);
+    bool ends_text = (!p->ignore_eos && td_tokenizer_ends_text(request->model->tokenizer, token)) ||
+                     (could_end && bsearch(&token, p->stop_tokens, p->stop_token_count,
+                                           sizeof(token), compare_tokens));
+    size_t length = 0;
+    const char *token_text = ends_text ? "" : take_token_text(request, token, &length);
+    bool stops = ends_text || (request->guide && td_guide_is_done(request->guide));
+    td_reply_end end = is_full ? TD_REPLY_IS_CUT : TD_REPLY_GOES_ON;
+    if (!td_delivery_push(&request->delivery, token_text, length, could_end && may_end(request),
+                          stops ? TD_REPLY_ENDS : end))
+        return TANDEM_FINISH_ERROR;
+    if (stops || request->delivery.answer.stopped)
+        return TANDEM_FINISH_STOP;
+    return is_full ? TANDEM_FINISH_LENGTH : TANDEM_FINISH_NONE;
 }
 
 tandem_event td_request_accept(td_request *request, const td_spec *spec, tandem_error *err)
@@ -240,28 +320,19 @@ tandem_event td_request_accept(td_request *request, const td_spec *spec, tandem_
     const uint64_t *allowed = NULL;
     if (request->grammar && find_allowed(request, &allowed, err))
         return td_request_abort(request, TANDEM_FINISH_ERROR, err);
-    int32_t token = (int32_t)sequence->drawn.token;
     if (params->logprobs)
         td_sampler_logprobs(sampler, sequence->drawn.logits, params->logprobs, request->logprobs);
-    if (sequence->request.samples_on_host)
-        token = td_sampler_draw(sampler, sequence->drawn.logits, params, allowed, &request->tally,
-                                td_noise_key(params->seed, position));
+    int32_t token = choose_token(request, allowed, position);
     sequence->tokens[position] = token;
     if (td_sampling_has_penalties(params))
         td_tally_add(&request->tally, token);
 
-    const td_tokenizer *tokenizer = request->model->tokenizer;
-    bool ends_text = !params->ignore_eos && td_tokenizer_ends_text(tokenizer, token);
-    bool is_full = position == sequence->request.limit;
-    size_t length;
-    const char *token_text = take_token_text(request, token, &length);
-    bool stops = ends_text || (request->guide && td_guide_is_done(request->guide));
-    td_stream_push(&request->stream, token_text, ends_text ? 0 : length, stops || is_full);
-
-    tandem_event event = event_of(request, token,
-                                  stops || request->stream.stopped ? TANDEM_FINISH_STOP
-                                  : is_full                        ? TANDEM_FINISH_LENGTH
-                                                                   : TANDEM_FINISH_NONE);
+    tandem_finish finish = deliver(request, token, position == sequence->request.limit);
+    if (finish == TANDEM_FINISH_ERROR) {
+        (void)td_fail_no_memory(err);
+        return td_request_abort(request, finish, err);
+    }
+    tandem_event event = event_of(request, token, finish);
     if (params->logprobs) /* they differ as the logits do */
         event.logprob =
             request->logprobs->logprob +

@@ -2,11 +2,11 @@
 #ifndef TD_ENGINE_REQUEST_H
 #define TD_ENGINE_REQUEST_H
 
+#include "engine/delivery.h"
 #include "engine/grammars.h"
 #include "engine/model.h"
 #include "engine/sampler.h"
 #include "exec/sequence.h"
-#include "text/stream.h"
 
 /* What an engine gives all its requests. */
 typedef struct td_request_home {
@@ -21,8 +21,10 @@ typedef struct td_request {
     td_sequence sequence;
     td_request_home *home;
     const tandem_model *model;
-    tandem_request_params params; /* of its pointers, it keeps logit_bias, prefix_salt and user */
-    td_stream stream;
+
+    /* Of its pointers, it keeps logit_bias, stop_tokens (sorted), prefix_salt and user. */
+    tandem_request_params params;
+    td_delivery delivery;
     td_tally tally;
     td_shared_grammar *grammar; /* NULL without one */
     td_guide *guide;            /* made for the first token, so that waiting takes little memory */

@@ -21,6 +21,25 @@ tandem_status td_json_from_text(const char *text, size_t size, size_t flags, jso
     return errno == ENOMEM ? TANDEM_E_NO_MEMORY : TANDEM_E_FORMAT;
 }
 
+/* Jansson overlooks a failure while it writes a key, so that is kept here. */
+typedef struct writing {
+    td_bytes *text;
+    bool has_room;
+} writing;
+
+static int append_bytes(const char *bytes, size_t size, void *context)
+{
+    writing *w = context;
+    w->has_room = w->has_room && td_bytes_append(w->text, bytes, size);
+    return w->has_room ? 0 : -1;
+}
+
+bool td_json_write(const json_t *value, size_t flags, td_bytes *out)
+{
+    writing w = {out, true};
+    return json_dump_callback(value, append_bytes, &w, flags) == 0 && append_bytes("", 1, &w) == 0;
+}
+
 typedef struct outline {
     uint64_t values; /* at most this many */
     int64_t deepest, open_at_end;

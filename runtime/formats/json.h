@@ -5,6 +5,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
+#include "base/alloc.h"
 #include "base/arith.h"
 #include "base/error.h"
 
@@ -16,6 +17,9 @@
  * which may be NULL. */
 tandem_status td_json_from_text(const char *text, size_t size, size_t flags, json_t **out,
                                 json_error_t *fault);
+
+/* Appends the value's text and a NUL. `flags` are json_dumps()'s. False if memory runs out. */
+bool td_json_write(const json_t *value, size_t flags, td_bytes *out);
 
 /* What may still be parsed. A text is checked before it is parsed, and takes its share. */
 typedef struct td_json_limits {

@@ -27,4 +27,10 @@ typedef struct td_chat_text {
 tandem_status td_chat_create(const td_checkpoint *checkpoint, const td_tokenizer *tokenizer,
                              const td_chat_text *given, tandem_chat **out, tandem_error *err);
 
+/* Renders a small request that Tandem has made up, within tight limits. It changes `request`. Free
+ * the output after a failure too. */
+tandem_status td_chat_probe(const tandem_chat *chat, json_t *request, td_jinja_output *out,
+                            tandem_error *err);
+void td_chat_output_free(td_jinja_output *output);
+
 #endif

@@ -3,18 +3,26 @@
 #include "base/bom.h"
 #include "formats/sniff.h"
 #include "text/chat.h"
-
-static const char chatml[] =
-    "{% for message in messages %}"
-    "{{ raise_exception('ChatML has no form for tool calls') if message.tool_calls }}"
-    "<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
-    "{% endfor %}"
-    "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}";
+#include "text/chat_builtin.h"
 
 static td_chat_text without_mark(td_chat_text text)
 {
     size_t mark = td_bom_bytes(text.source, text.size);
     return (td_chat_text){text.name, text.source + mark, text.size - mark};
+}
+
+static tandem_status add_calls(td_chat_template *slot, td_chat_text text, tandem_error *err)
+{
+    td_bytes longer = {0};
+    tandem_status status =
+        td_chat_add_calls(text.source, text.size, &longer) ? TANDEM_OK : td_fail_no_memory(err);
+    if (!status && longer.size) {
+        td_jinja_destroy(slot->jinja);
+        slot->jinja = NULL;
+        status = td_jinja_parse(longer.data, longer.size, &slot->jinja, err);
+    }
+    td_bytes_free(&longer);
+    return status;
 }
 
 static tandem_status parse(td_chat_template *slot, td_chat_text text, tandem_error *err)
@@ -28,6 +36,8 @@ static tandem_status parse(td_chat_template *slot, td_chat_text text, tandem_err
         return td_fail_no_memory(err);
     slot->source.size--;
     tandem_status status = td_jinja_parse(text.source, text.size, &slot->jinja, err);
+    if (!status)
+        status = add_calls(slot, text, err);
     return status ? td_context(err, status, "%s", slot->name) : TANDEM_OK;
 }
 
@@ -97,7 +107,7 @@ static bool has_template(const tandem_chat *chat)
 static tandem_status parse_given(tandem_chat *chat, td_chat_text text, tandem_error *err)
 {
     if (!text.source)
-        return parse(&chat->plain, (td_chat_text){text.name, chatml, strlen(chatml)}, err);
+        return parse(&chat->plain, (td_chat_text){text.name, td_chatml, strlen(td_chatml)}, err);
     json_t *config;
     if (td_json_from_text(text.source, text.size, JSON_DECODE_INT_AS_REAL, &config, NULL) ==
         TANDEM_E_NO_MEMORY)

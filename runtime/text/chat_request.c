@@ -186,9 +186,33 @@ static tandem_status read_extras(const json_t *request, json_t *variables, tande
     }
     if (!json_is_boolean(json_object_get(variables, "add_generation_prompt")))
         return refuse(err, "add_generation_prompt must be true or false");
-    if (json_is_true(field(request, "continue_final_message")))
-        return refuse(err, "continue_final_message is not supported; give the text as a prompt");
     return TANDEM_OK;
+}
+
+bool td_chat_is_continued(const json_t *request)
+{
+    return json_is_true(field(request, "continue_final_message"));
+}
+
+static tandem_status read_continuation(const json_t *request, json_t *variables, tandem_error *err)
+{
+    const json_t *flag = field(request, "continue_final_message");
+    if (flag && !json_is_boolean(flag))
+        return refuse(err, "continue_final_message must be true or false");
+    if (!td_chat_is_continued(request))
+        return TANDEM_OK;
+    if (json_is_true(field(request, "add_generation_prompt")))
+        return refuse(err, "continue_final_message cannot go with add_generation_prompt");
+    const json_t *messages = field(variables, "messages");
+    json_t *last = json_array_get(messages, json_array_size(messages) - 1);
+    if (field(last, "tool_calls"))
+        return refuse(err, "continue_final_message needs a last message without tool_calls");
+    const json_t *content = field(last, "content");
+    TD_TRY(put(variables, "add_generation_prompt", json_false(), err));
+    return put(last, "content",
+               json_pack("s%+", content ? json_string_value(content) : "",
+                         json_string_length(content), TD_CHAT_END_MARK),
+               err);
 }
 
 static tandem_status read_request(const json_t *request, json_t *variables, tandem_error *err)
@@ -199,22 +223,26 @@ static tandem_status read_request(const json_t *request, json_t *variables, tand
         return refuse(err, "a chat request must be an object with \"messages\"");
     TD_TRY(read_messages(field(request, "messages"), variables, err));
     TD_TRY(read_tools(field(request, "tools"), variables, err));
-    return read_extras(request, variables, err);
+    TD_TRY(read_extras(request, variables, err));
+    return read_continuation(request, variables, err);
 }
 
-tandem_status td_chat_variables(const char *request, size_t size, json_t **out, tandem_error *err)
+tandem_status td_chat_parse(const char *text, size_t size, json_t **out, tandem_error *err)
 {
-    *out = NULL;
     json_error_t fault;
-    json_t *root;
-    if (td_json_from_text(request, size, JSON_ALLOW_NUL, &root, &fault) == TANDEM_E_NO_MEMORY)
+    if (td_json_from_text(text, size, JSON_ALLOW_NUL, out, &fault) == TANDEM_E_NO_MEMORY)
         return td_fail_no_memory(err);
-    if (!root)
+    if (!*out)
         return refuse(err, "the chat request is not JSON at line %d, column %d (%s)", fault.line,
                       fault.column, fault.text);
+    return TANDEM_OK;
+}
+
+tandem_status td_chat_variables(json_t *request, json_t **out, tandem_error *err)
+{
+    *out = NULL;
     json_t *variables = json_pack("{snsb}", "documents", "add_generation_prompt", true);
-    tandem_status status = read_request(root, variables, err);
-    json_decref(root);
+    tandem_status status = read_request(request, variables, err);
     if (status)
         json_decref(variables);
     else
@@ -248,15 +276,50 @@ static tandem_status fill_tools(json_t *variables, bool *has_filled, tandem_erro
     return TANDEM_OK;
 }
 
+static tandem_status spell_arguments(json_t *message, bool *has_filled, tandem_error *err)
+{
+    const json_t *calls = field(message, "tool_calls");
+    for (size_t i = 0; i < json_array_size(calls); i++) {
+        json_t *function = function_of(json_array_get(calls, i));
+        if (!json_is_object(field(function, "arguments")))
+            continue;
+        *has_filled = true;
+        td_bytes text = {0};
+        bool is_written = td_json_write(field(function, "arguments"), 0, &text);
+        json_t *spelled = is_written ? json_string(text.data) : NULL;
+        td_bytes_free(&text);
+        TD_TRY(put(function, "arguments", spelled, err));
+    }
+    return TANDEM_OK;
+}
+
+static tandem_status fill_kind(json_t *variables, unsigned kind, bool *has_filled,
+                               tandem_error *err)
+{
+    if (kind == TD_CHAT_FILL_TOOLS)
+        return fill_tools(variables, has_filled, err);
+    const json_t *messages = field(variables, "messages");
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        if (kind == TD_CHAT_FILL_CONTENT)
+            TD_TRY(fill(message, "content", "\"\"", has_filled, err));
+        else if (kind == TD_CHAT_FILL_ARGUMENTS)
+            TD_TRY(spell_arguments(message, has_filled, err));
+        else if (is_text(field(message, "role"), "assistant"))
+            TD_TRY(fill(message, "reasoning_content", "\"\"", has_filled, err));
+    }
+    return TANDEM_OK;
+}
+
 tandem_status td_chat_fill(json_t *variables, unsigned what, unsigned *filled, tandem_error *err)
 {
-    const json_t *messages = field(variables, "messages");
-    bool content = false, tools = false;
     *filled = 0;
-    for (size_t i = 0; (what & TD_CHAT_FILL_CONTENT) && i < json_array_size(messages); i++)
-        TD_TRY(fill(json_array_get(messages, i), "content", "\"\"", &content, err));
-    if (what & TD_CHAT_FILL_TOOLS)
-        TD_TRY(fill_tools(variables, &tools, err));
-    *filled = (content ? TD_CHAT_FILL_CONTENT : 0U) | (tools ? TD_CHAT_FILL_TOOLS : 0U);
+    for (unsigned kind = 1; kind <= what; kind *= 2) {
+        bool has_filled = false;
+        if (what & kind)
+            TD_TRY(fill_kind(variables, kind, &has_filled, err));
+        if (has_filled)
+            *filled |= kind;
+    }
     return TANDEM_OK;
 }

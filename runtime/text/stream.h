@@ -6,18 +6,22 @@
 #include "base/alloc.h"
 
 typedef struct td_stream {
-    td_bytes stops;  /* each with its NUL */
-    td_bytes raw;    /* the start of a character */
-    td_bytes text;   /* what the last push released, then what may start a stop text */
-    size_t released; /* bytes at the front of `text` to deliver now */
-    bool stopped;
-    bool ignores_stops; /* the owner may set it for any push */
+    char **stops; /* sorted; none starts with another, which would always match first */
+    size_t stop_count;
+    td_bytes raw;        /* the start of a character */
+    td_bytes text;       /* what the last push released, then what may start a stop text */
+    size_t released;     /* bytes at the front of `text` to deliver now */
+    const char *stopped; /* the stop text that the last push has met, or NULL */
+    bool ignores_stops;  /* the owner may set it for any push */
 } td_stream;
 
 /* Stop texts are UTF-8 and not empty. False if memory runs out; destroy it all the same. */
 bool td_stream_init(td_stream *stream, const char *const *stops, size_t stop_count,
                     size_t longest_piece);
 void td_stream_destroy(td_stream *stream);
+
+/* Makes room for a push of that many bytes of whole characters. False if memory runs out. */
+bool td_stream_reserve(td_stream *stream, size_t length);
 
 /* Adds a token's bytes; the last call releases what was held back. Never allocates. */
 void td_stream_push(td_stream *stream, const char *token_text, size_t length, bool is_last);

@@ -68,7 +68,7 @@ CONVERSATIONS = [
     [SYSTEM, QUESTION],
     [QUESTION, message("assistant", "<think>\nHm.\n</think>\n\nYes."), message("user", "")],
     [SYSTEM, QUESTION, message("assistant", "Yes.", **THOUGHT)],
-    [QUESTION, QUESTION, SYSTEM],
+    [QUESTION, QUESTION],
     [QUESTION, message("assistant", "", tool_calls=CALLS[:1], **THOUGHT), RESULTS[0]],
     [
         *[SYSTEM, QUESTION, message("assistant", "Let me see.", tool_calls=CALLS), *RESULTS],

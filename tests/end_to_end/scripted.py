@@ -1,6 +1,7 @@
 """A model that answers every prompt with the same pieces, one token each."""
 
 import json
+import re
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -10,21 +11,43 @@ WIDTH = 128
 CONTROLS = ["<|im_end|>", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "<|python_tag|>"]
 
 
-def write_scripted(folder, pieces, **generation):
+def pieces_of(script, more_controls=()):
+    """As short as they can be while all differ, so that markers are cut. A control token is one
+    only where it first stands, since what follows it is always the same."""
+    controls, pieces = [*CONTROLS, *more_controls], []
+    least = max(2, len(script) // (WIDTH - 32))
+    piece = ""
+    for part in re.split(f"({'|'.join(map(re.escape, controls))})", script):
+        if part in controls and part not in pieces:
+            if piece:
+                assert pieces[-1] not in controls
+                pieces[-1] += piece
+            pieces, piece = [*pieces, part], ""
+            continue
+        for char in part:
+            piece += char
+            if len(piece) >= least and piece not in pieces:
+                pieces, piece = [*pieces, piece], ""
+    pieces[-1] += piece
+    return pieces
+
+
+def write_scripted(folder, pieces, more_controls=(), **generation):
     """The pieces differ, and have two bytes or more. No text is split into any but a control."""
+    controls = [*CONTROLS, *more_controls]
     split = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    plain = [split.pre_tokenize_str(piece)[0][0] for piece in pieces if piece not in CONTROLS]
-    vocab = {text: id for id, text in enumerate([*sorted(split.alphabet()), *plain, *CONTROLS])}
-    assert len(vocab) == 256 + len(plain) + len(CONTROLS)
+    plain = [split.pre_tokenize_str(piece)[0][0] for piece in pieces if piece not in controls]
+    vocab = {text: id for id, text in enumerate([*sorted(split.alphabet()), *plain, *controls])}
+    assert len(vocab) == 256 + len(plain) + len(controls)
     tokenizer = Tokenizer(models.BPE(vocab, []))
     tokenizer.pre_tokenizer, tokenizer.decoder = split, decoders.ByteLevel()
-    tokenizer.add_special_tokens(CONTROLS)
+    tokenizer.add_special_tokens(controls)
     folder.mkdir(exist_ok=True)
     tokenizer.save(str(folder / "tokenizer.json"))
 
     # A token's embedding is its place in the script, the layer adds nothing, and the head maps
     # each place to the next token.
-    ids = [vocab[piece if piece in CONTROLS else plain.pop(0)] for piece in pieces]
+    ids = [vocab[piece if piece in controls else plain.pop(0)] for piece in pieces]
     places = [ids.index(id) + 1 if id in ids else 0 for id in range(len(vocab))]
     head = np.zeros((len(vocab), WIDTH), np.float32)
     head[[*ids, vocab[CONTROLS[0]]], range(len(ids) + 1)] = 4

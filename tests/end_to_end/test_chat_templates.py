@@ -154,7 +154,11 @@ def test_only_what_a_template_lacks_is_filled_in() -> None:
         ({"messages": HELLO, "chat_template_kwargs": 1}, "chat_template_kwargs must be"),
         ({"messages": HELLO, "chat_template_kwargs": {"tools": 1}}, "chat_template_kwargs must"),
         ({"messages": HELLO, "add_generation_prompt": "no"}, "add_generation_prompt must be"),
-        ({"messages": HELLO, "continue_final_message": True}, "continue_final_message is not"),
+        ({"messages": HELLO, "continue_final_message": 1}, "continue_final_message must be"),
+        (
+            {"messages": HELLO, "continue_final_message": True, "add_generation_prompt": True},
+            "continue_final_message cannot go",
+        ),
     ],
 )
 def test_a_wrong_field_is_named(request_: Any, start: str) -> None:
@@ -305,8 +309,13 @@ def test_chatml() -> None:
     flags = ["--chat-template", "chatml"]
     assert prompt(*flags, messages=messages) == text + "<|im_start|>assistant\n"
     assert prompt(*flags, messages=messages, add_generation_prompt=False) == text
-    calling = jsonl([{"messages": [message("assistant", "", tool_calls=CALLS)]}])
-    assert "no form for tool calls" in refusal("template", *flags, stdin=calling)
+    turns = [*messages, message("assistant", None, tool_calls=CALLS), *RESULTS]
+    with_tools = prompt(*flags, messages=turns, tools=TOOLS)
+    qwen = data("templates/Qwen-Qwen2.5-7B-Instruct.jinja").read_text()
+    as_qwen = by_jinja2(qwen, messages=turns[1:], tools=TOOLS)
+    assert with_tools.partition("Hello")[2] == str(as_qwen).partition("Hello")[2]
+    assert with_tools.startswith("<|im_start|>system\n\nBe brief.\n\n")
+    assert all(json.dumps(tool, ensure_ascii=False) in with_tools for tool in TOOLS)
     assert "a file or chatml" in refusal("template", "--chat-template", "llama3")
     assert "needs a MODEL, or --chat-template" in refusal("template", status=2)
 
@@ -353,7 +362,8 @@ def test_run_generates_from_the_rendered_prompt(tiny: Path, tmp_path: Path) -> N
     assert batch(tiny, [{"messages": HELLO}, own], *chat_flags)[0] == want
     assert parse(tandem("run", tiny, "-p", "Hello", "--json", *chat_flags).stdout) == want[:1]
 
-    (dropped,), _ = batch(tiny, [own], "--chat-template", "chatml", status=1)
+    (tmp_path / "echo.jinja").write_text(ECHO)
+    (dropped,), _ = batch(tiny, [own], "--chat-template", tmp_path / "echo.jinja", status=1)
     assert 'no place for "tools"' in dropped["error"]
     assert "need a chat template" in refusal("run", tiny, "-p", "a", "--system", "S")
     assert "would overwrite" in refusal("run", tiny, *chat_flags, "--stats", path, status=2)

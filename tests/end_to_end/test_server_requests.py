@@ -69,9 +69,8 @@ def user(content):
 
 
 def schema_format(schema):
-    return {
-        "response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}}
-    }
+    details = {"name": "n", "schema": schema, "strict": True}
+    return {"response_format": {"type": "json_schema", "json_schema": details}}
 
 
 @pytest.mark.parametrize(
@@ -141,8 +140,8 @@ def schema_format(schema):
         (CHAT, {"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
         (
             CHAT,
-            schema_format({"items": {"uniqueItems": True}}),
-            "response_format.json_schema.schema.items.uniqueItems",
+            schema_format({"items": {"pattern": r"(a)\1"}}),
+            "response_format.json_schema.schema.items.pattern",
         ),
         (
             CHAT,
@@ -299,11 +298,12 @@ def test_sentencepiece_round_trip_and_offsets(server):
     assert choice["logprobs"]["text_offset"] == [0, 0, 1, 2, 4, 6, 8, 9, 11, 13, 14, 16]
 
 
-def test_a_model_without_a_template_or_a_place_for_tools(babbler):
+def test_a_model_without_a_template_or_a_place_for_tools(babbler, tmp_path):
     with Server(babbler) as plain:
         assert "--chat-template" in plain.ask(CHAT, BASE[CHAT]).error(400)["message"]
-    with Server(babbler, "--chat-template", "chatml") as chatml:
-        assert chatml.ask(CHAT, BASE[CHAT] | {"tools": [TOOL]}).error(400)["param"] == "tools"
+    (tmp_path / "bare.jinja").write_text("{{ messages[0].content }}")
+    with Server(babbler, "--chat-template", tmp_path / "bare.jinja") as bare:
+        assert bare.ask(CHAT, BASE[CHAT] | {"tools": [TOOL]}).error(400)["param"] == "tools"
 
 
 def test_defaults_come_from_the_generation_config(tmp_path):

@@ -1,17 +1,18 @@
 """Calls of tools and reasoning, from models that write what a script says, under real templates."""
 
 import json
-import re
 
 import pytest
 from harness import data
-from scripted import CONTROLS, write_scripted
+from scripted import pieces_of, write_scripted
 from serving import CHAT, HELLO, TOOLS_TEMPLATE, Server, conforms
 
 QWEN, QWEN3 = "Qwen-Qwen2.5-7B-Instruct", "Qwen-Qwen3-0.6B"
 HERMES, LLAMA = "NousResearch-Hermes-3-Llama-3.1-8B-tool_use", "meta-llama-Llama-3.2-3B-Instruct"
 NEMO, SMALL = "mistralai-Mistral-Nemo-Instruct-2407", "Mistral-Small-3.2-24B-Instruct-2506"
 R1 = "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"
+CODER, GEMMA, OSS = "Qwen3-Coder", "google-gemma-4-31B-it", "openai-gpt-oss-120b"
+OURS = (TOOLS_TEMPLATE, "chatml")
 
 CITY = {
     "type": "object",
@@ -33,26 +34,12 @@ TWO_CALLS = (
 )
 
 
-def pieces_of(script):
-    """As short as they can be while all differ, so that markers are cut."""
-    pieces = []
-    for part in re.split(f"({'|'.join(map(re.escape, CONTROLS))})", script):
-        piece, start = "", len(pieces)
-        for char in [part] if part in CONTROLS else part:
-            piece += char
-            if len(piece) > 1 and piece not in pieces:
-                pieces, piece = [*pieces, piece], ""
-        if piece:
-            assert len(pieces) > start
-            pieces[-1] += piece
-    return pieces
-
-
 @pytest.fixture
 def serve(tmp_path):
-    def start(template, script, *flags):
-        model = write_scripted(tmp_path / "model", pieces_of(script), do_sample=False)
-        path = template if template == TOOLS_TEMPLATE else data(f"templates/{template}.jinja")
+    def start(template, script, *flags, controls=()):
+        pieces = pieces_of(script, controls)
+        model = write_scripted(tmp_path / "model", pieces, controls, do_sample=False)
+        path = template if template in OURS else data(f"templates/{template}.jinja")
         return Server(model, "--chat-template", path, *flags)
 
     return start
@@ -100,10 +87,14 @@ def answer(server, **fields):
 @pytest.mark.parametrize(
     ("template", "script", "content", "calls"),
     [
-        *((template, TWO_CALLS, "", [WEATHER, NOW]) for template in (QWEN, QWEN3, HERMES)),
+        *(
+            (template, TWO_CALLS, "", [WEATHER, NOW])
+            for template in (QWEN, QWEN3, HERMES, "chatml")
+        ),
         (QWEN, f"Let me <tool look.\n\n{TWO_CALLS}", "Let me <tool look.", [WEATHER, NOW]),
         (QWEN, "No need: a <tool_cal \n", "No need: a <tool_cal \n", []),
         (LLAMA, f'{{"name": "weather", "parameters": {AWKWARD}}}', "", [WEATHER]),
+        (LLAMA, '{"name":"now","parameters":{}}', "", [NOW]),
         (LLAMA, '<|python_tag|>{"name": "now", "parameters": {}}', "", [NOW]),
         (LLAMA, '{"name": "Ada", "born": 1815}', '{"name": "Ada", "born": 1815}', []),
         (
@@ -182,7 +173,7 @@ def test_tool_choice(serve):
         assert (name, finish, AWKWARD.startswith(arguments)) == ("weather", "length", True)
 
 
-@pytest.mark.parametrize("template", [QWEN, LLAMA, NEMO, SMALL])
+@pytest.mark.parametrize("template", [QWEN, LLAMA, NEMO, SMALL, CODER, GEMMA, OSS])
 def test_a_required_call_follows_its_schema_whatever_the_model_wants(serve, template):
     tool = {
         "name": "pick",
@@ -198,7 +189,8 @@ def test_a_required_call_follows_its_schema_whatever_the_model_wants(serve, temp
 
 
 def test_only_a_strict_tool_must_be_enforceable(serve):
-    function = {"name": "weather", "parameters": {"properties": {"city": {"not": {"const": ""}}}}}
+    city = {"pattern": r"(a)\1"}
+    function = {"name": "weather", "parameters": {"properties": {"city": city}}}
     with serve(TOOLS_TEMPLATE, TWO_CALLS) as server:
         fields = {
             "tools": [{"type": "function", "function": function}],
@@ -207,7 +199,30 @@ def test_only_a_strict_tool_must_be_enforceable(serve):
         assert answer(server, **fields)[2] == [WEATHER]
         function["strict"] = True
         error = server.ask(CHAT, {"messages": HELLO, **fields}).error(400)
-        assert error["param"] == "tools[0].function.parameters.properties.city.not"
+        assert error["param"] == "tools[0].function.parameters.properties.city.pattern"
+
+
+def test_loose_schemas_are_enforced_as_far_as_they_can_be(serve):
+    long = {"properties": {"text": {"type": "string", "maxLength": 65400}}, "required": ["text"]}
+    tools = [
+        {"type": "function", "function": {"name": f"n{i}", "parameters": long}} for i in "0123"
+    ]
+    fields = {
+        "link": {"type": "string", "format": "uri", "minLength": 1, "maxLength": 2083},
+        "folder": {"type": "string", "format": "path"},
+        "code": {"type": "string", "pattern": "^[a-z]+$", "maxLength": 8},
+        "tags": {"type": "array", "items": {"type": "string"}, "uniqueItems": True},
+        "size": {"type": "integer", "multipleOf": 5},
+    }
+    schema = {"type": "object", "properties": fields, "required": [*fields]}
+    entry = '{"link": "http://a", "folder": "/", "code": "ab", "tags": ["a", "b"], "size": 15}'
+    with serve(TOOLS_TEMPLATE, entry) as server:
+        form = {"type": "json_schema", "json_schema": {"name": "entry", "schema": schema}}
+        assert answer(server, response_format=form) == ("", entry, [], "stop")
+        _, _, ((_, arguments),), _ = answer(
+            server, tools=tools, tool_choice="required", parallel_tool_calls=False
+        )
+        assert arguments.replace(" ", "").startswith('{"text":"')
 
 
 def test_the_older_functions(serve):
@@ -272,7 +287,117 @@ def test_reasoning_before_a_call_and_turned_off(serve):
         assert answer(server, reasoning_effort="high")[0] == "Use <tool_call>?"
 
 
-def test_a_form_that_is_not_known_is_refused(serve):
-    with serve("Qwen3-Coder", "Fine.") as server:
+BOOK = {"title": {"type": "string"}, "limit": {"type": "integer"}}
+FIND = [
+    {
+        "type": "function",
+        "function": {"name": "books/find", "parameters": {"properties": BOOK, "required": [*BOOK]}},
+    }
+]
+FOUND = ("books/find", {"title": "12", "limit": 2})
+TAGGED = (
+    "<tool_call>\n<function=books/find>\n<parameter=limit>\n2\n</parameter>\n"
+    "<parameter=title>\n12\n</parameter>\n</function>\n</tool_call>"
+)
+HARMONY = ["<|channel|>", "<|message|>", "<|end|>", "<|start|>", "<|constrain|>", "<|call|>"]
+THINKING = ["<think>", "</think>"]
+
+
+@pytest.mark.parametrize(
+    ("template", "script", "controls", "reasoning"),
+    [
+        (CODER, TAGGED, ["<tool_call>", "</tool_call>"], ""),
+        ("Qwen3.5-4B", f"Hm.\n</think>\n\n{TAGGED}", [], "Hm."),
+        (
+            "GLM-4.6",
+            "\n<think>Hm.</think>\n<tool_call>books/find\n<arg_key>title</arg_key>\n<arg_value>12"
+            "</arg_value>\n<arg_key>limit</arg_key>\n<arg_value>2</arg_value>\n</tool_call>",
+            [],
+            "Hm.",
+        ),
+        (
+            GEMMA,
+            '<|tool_call>call:books/find{limit:2,title:<|"|>12<|"|>}<tool_call|><|tool_response>',
+            ["<|tool_call>", "<tool_call|>", '<|"|>', "<|tool_response>"],
+            "",
+        ),
+        (
+            OSS,
+            "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary "
+            'to=functions.books/find <|constrain|>json<|message|>{"title":"12","limit":2}<|call|>',
+            HARMONY,
+            "Hm.",
+        ),
+        (
+            QWEN3,
+            '<think>Hm.\n<tool_call>\n{"name": "books/find", "arguments": {"title": "12", '
+            '"limit": 2}}\n</tool_call>',
+            THINKING,
+            "Hm.",
+        ),
+    ],
+    ids=["Qwen3-Coder", "Qwen3.5", "GLM", "Gemma 4", "gpt-oss", "unclosed reasoning"],
+)
+def test_a_call_in_the_models_own_syntax(serve, template, script, controls, reasoning):
+    with serve(template, script, controls=controls) as server:
+        thought, content, ((name, arguments),), finish = answer(server, tools=FIND, stop="2")
+        assert (thought, content, finish) == (reasoning, "", "tool_calls")
+        assert (name, json.loads(arguments)) == FOUND
+
+
+@pytest.mark.parametrize(
+    ("template", "script", "controls"),
+    [
+        (QWEN3, "<think>One. Two.\n</think>\n\nYes. No.", THINKING),
+        (GEMMA, "<|channel>thought\nOne. Two.<channel|>Yes. No.", ["<|channel>", "<channel|>"]),
+        (
+            OSS,
+            "<|channel|>analysis<|message|>One. Two.<|end|><|start|>assistant"
+            "<|channel|>final<|message|>Yes. No.",
+            HARMONY,
+        ),
+    ],
+    ids=["Qwen3", "Gemma 4", "gpt-oss"],
+)
+def test_reasoning_between_control_tokens_has_no_stop_texts(serve, template, script, controls):
+    thinking = ["--chat-template-kwargs", '{"enable_thinking": true}']
+    with serve(template, script, *thinking, controls=controls) as server:
+        for fields in ({}, {"tools": TOOLS}):
+            assert answer(server, **fields) == ("One. Two.", "Yes. No.", [], "stop")
+            assert answer(server, stop=["\n", "."], **fields) == ("One. Two.", "Yes", [], "stop")
+
+
+def test_a_budget_closes_the_reasoning(serve):
+    with serve(QWEN3, "<think>abcdefghijkl</think>Yes.", controls=THINKING) as server:
+        for fields in ({}, {"tools": TOOLS}):
+            assert answer(server, reasoning_budget=3, **fields) == ("abcd", "Yes.", [], "stop")
+            assert answer(server, reasoning_budget=99, **fields)[:2] == ("abcdefghijkl", "Yes.")
+
+
+def test_stop_tokens_and_many_stop_texts(serve):
+    with serve(TOOLS_TEMPLATE, "abcdefgh") as server:
+        ef = 256 + 2  # after the bytes, the third piece
+        assert answer(server, stop_token_ids=[0, ef])[1:] == ("abcd", [], "stop")
+        assert answer(server, stop=[*(f"c{n}" for n in range(500)), "de"])[1] == "abc"
+        forced = answer(
+            server, stop_token_ids=[*range(256)], response_format={"type": "json_object"}
+        )
+        assert forced[3] == "length" or isinstance(json.loads(forced[1]), dict)
+
+
+def test_a_message_is_continued(serve):
+    def continued(server, content):
+        messages = [*HELLO, {"role": "assistant", "content": content}]
+        return answer(server, messages=messages, continue_final_message=True)[:2]
+
+    with serve(QWEN3, " so.</think>Yes") as server:
+        assert continued(server, "It is") == ("", " so.</think>Yes")
+        assert continued(server, "<think>It is") == (" so.", "Yes")
+
+
+def test_a_template_that_shows_no_calls_is_refused(tmp_path):
+    path = tmp_path / "listing.jinja"
+    path.write_text("{{ tools }}{{ messages | join(attribute='content') }}")
+    with Server(write_scripted(tmp_path / "model", ["Fine."]), "--chat-template", path) as server:
         assert server.ask(CHAT, {"messages": HELLO, "tools": TOOLS}).error(400)["param"] == "tools"
-        assert answer(server, tools=TOOLS, tool_choice="none")[1] == "Fine."
+        assert answer(server, tools=TOOLS, tool_choice="none", temperature=0)[1] == "Fine."

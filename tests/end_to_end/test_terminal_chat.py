@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 from conversations import message
 from harness import batch, parse
+from scripted import write_scripted
 from terminal import PROMPT, Terminal
 
 CTRL_A, CTRL_C, CTRL_D, CTRL_W, UP, LEFT, RUBOUT = "\1", "\3", "\4", "\27", "\33[A", "\33[D", "\177"
@@ -54,6 +55,20 @@ def test_each_turn_sees_the_conversation(tiny: Path) -> None:
         assert reply_to(terminal, "a") == expected(tiny, "a", system="Be b")
         terminal.press("/exit\r")
         assert terminal.wait() == 0
+
+
+def test_reasoning_is_dimmed_and_kept_apart(tmp_path: Path) -> None:
+    marks = ["<think>", "</think>"]
+    model = write_scripted(tmp_path / "model", [marks[0], "Hm.", marks[1], "Yes."], marks)
+    template = tmp_path / "checking.jinja"
+    template.write_text(
+        "{% if messages[0].content == 'a' and messages[2] %}"
+        "{{ raise_exception(messages[1].reasoning_content + '/' + messages[1].content) }}"
+        "{% endif %}{{ messages[0].content }}"
+    )
+    with start(model, "--chat-template", template, "--temperature", 0, NO_COLOR="") as terminal:
+        assert terminal.say("a").strip() == "\33[2mHm.\33[0m\n\nYes."
+        assert 'raised "Hm./Yes."' in terminal.say("b")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@
 
 #include "engine/backends.h"
 #include "engine/engine.h"
+#include "reply/reader.h"
 #include "support/model.h"
 #include "support/spy.h"
 #include "support/test.h"
@@ -207,6 +208,47 @@ static tandem_status run_all(outcome *out)
     return has_failed ? err->status : TANDEM_OK;
 }
 
+static tandem_status read_reply(const tandem_reply_rules *rules, outcome *out)
+{
+    static const char reply[] =
+        "<think>Hm <c>f<k>a</k>[1]</v></c></think>So<c>f<k>a</k>[True]</v></c>";
+    td_reader reader;
+    td_reader_init(&reader, rules);
+    td_reading got;
+    bool has_memory = td_reader_push(&reader, reply, strlen(reply), TD_REPLY_ENDS, &got);
+    if (has_memory && got.call_count == 1)
+        snprintf(out->texts[0], sizeof(out->texts[0]), "%.*s %.*s", (int)got.text_len, got.text,
+                 (int)got.calls->arguments_len, got.calls->arguments);
+    td_reader_destroy(&reader);
+    return has_memory ? TANDEM_OK : TANDEM_E_NO_MEMORY;
+}
+
+static tandem_status run_reply(outcome *out)
+{
+    static const char template[] =
+        "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}<c>{{ c.function.name }}"
+        "{% for k, v in c.function.arguments.items() %}<k>{{ k }}</k>{{ v }}</v>{% endfor %}</c>"
+        "{% endfor %}|{% endfor %}{# <think> #}";
+    static const tandem_tool tool = {.name = "f", .parameters = "{\"properties\": {\"a\": {}}}"};
+    tandem_reply_params params = {sizeof(params), "", .tools = &tool, .tool_count = 1};
+    tandem_chat *chat = NULL;
+    tandem_syntax *syntax = NULL;
+    tandem_reply_rules *rules = NULL;
+    tandem_error *err = &out->err;
+    bool has_failed = tandem_chat_create(NULL, "t", template, strlen(template), &chat, err) ||
+                      tandem_syntax_learn(chat, NULL, &syntax, err) ||
+                      tandem_reply_rules_create(syntax, &params, &rules, err);
+    tandem_status status = has_failed ? err->status : read_reply(rules, out);
+    if (!status) {
+        assert_string_equal(out->texts[0], "So {\"a\": [true]}");
+        snprintf(out->texts[1], sizeof(out->texts[1]), "%zu", strlen(rules->grammar));
+    }
+    tandem_reply_rules_destroy(rules);
+    tandem_syntax_destroy(syntax);
+    tandem_chat_destroy(chat);
+    return status;
+}
+
 static int lowest_free_descriptor(void)
 {
     int descriptor = dup(0);
@@ -214,19 +256,18 @@ static int lowest_free_descriptor(void)
     return descriptor;
 }
 
-static void test_every_allocation_may_fail(void **state)
+static void fail_each_allocation(tandem_status (*run)(outcome *))
 {
-    (void)state;
     static outcome usual, got;
-    CHECK(run_all(&usual) == TANDEM_OK, "%s", usual.err.message);
-    assert_true(spy.submissions > 50);
+    usual = (outcome){0};
+    CHECK(run(&usual) == TANDEM_OK, "%s", usual.err.message);
     int descriptor = lowest_free_descriptor();
     long call = 0, errors = 0;
     for (bool was_reached = true; was_reached;) {
         long blocks_before = blocks;
         got = (outcome){0};
         countdown = ++call;
-        tandem_status status = run_all(&got);
+        tandem_status status = run(&got);
         was_reached = atomic_exchange(&countdown, 0) <= 0;
         errors += status != TANDEM_OK;
         CHECK(status == TANDEM_OK ? memcmp(got.texts, usual.texts, sizeof(usual.texts)) == 0
@@ -238,6 +279,14 @@ static void test_every_allocation_may_fail(void **state)
     }
     print_message("%ld allocations, of which %ld gave an error\n", call - 1, errors);
     assert_true(errors > 200);
+}
+
+static void test_every_allocation_may_fail(void **state)
+{
+    (void)state;
+    fail_each_allocation(run_all);
+    assert_true(spy.submissions > 50);
+    fail_each_allocation(run_reply);
 }
 
 int main(int argc, char **argv)

@@ -34,6 +34,8 @@ static void test_stream(void **state)
         {"held text is released at the end", {"DEFG"}, {"aD", "E"}, "a|DE|", false},
         {"a stop that overlaps its own start", {"aab"}, {"a", "a", "a", "b"}, "||a||", true},
         {"the earlier of two", {"cd", "bc"}, {"abcd", "e"}, "a|", true},
+        {"one that starts with another", {"abc", "a"}, {"xab", "c"}, "x|", true},
+        {"a whole one inside a partial one", {"abcd", "b"}, {"abc", "d"}, "a|", true},
         {"a stop over half characters", {"\xc3\xa9"}, {"f\xc3", "\xa9", "x"}, "f||", true},
     };
     for (size_t i = 0; i < TD_COUNT(cases); i++) {
@@ -45,7 +47,7 @@ static void test_stream(void **state)
             td_stream_push(&stream, *piece, strlen(*piece), !piece[1]);
             snprintf(got + strlen(got), 32, "%.*s|", (int)stream.released, stream.text.data);
         }
-        CHECK(strcmp(got, cases[i].want) == 0 && stream.stopped == cases[i].stopped, "%s: %s",
+        CHECK(strcmp(got, cases[i].want) == 0 && !!stream.stopped == cases[i].stopped, "%s: %s",
               cases[i].name, got);
         td_stream_destroy(&stream);
     }

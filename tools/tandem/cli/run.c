@@ -162,7 +162,7 @@ static int run_main(int argc, char **argv)
     if (!status)
         status = generate(&run, width);
     tandem_engine_destroy(run.engine);
-    tandem_chat_destroy(run.template.chat);
+    cli_template_close(&run.template);
     tandem_model_close(run.model);
     cli_journal_close(&run.journal);
     cli_lines_close(&run.input);

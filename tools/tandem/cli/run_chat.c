@@ -23,8 +23,9 @@ static const char help[] =
 typedef struct chat {
     cli_run *run;
     bool is_raw;
-    uint32_t context; /* tokens */
-    json_t *messages; /* perhaps a system message, then pairs of user and assistant */
+    uint32_t context;   /* tokens */
+    json_t *messages;   /* perhaps a system message, then pairs of user and assistant */
+    cli_text reasoning; /* of the reply under way */
     size_t replies;
     int status;
 } chat;
@@ -66,17 +67,33 @@ static bool render_to_fit(const chat *c, json_t *messages, cli_request *request)
 }
 
 /* A terminal would obey the control characters in a reply, so it is not given them. */
-static void show(const char *text, size_t size)
+static void show(FILE *to, const char *text, size_t size)
 {
-    bool is_terminal = isatty(STDOUT_FILENO);
+    bool is_terminal = isatty(fileno(to));
     for (size_t i = 0; i < size; i++) {
         unsigned char c = (unsigned char)text[i];
         if (is_terminal && c == 0xc2 && i + 1 < size && (unsigned char)text[i + 1] < 0xa0)
             i++; /* U+0080 to U+009F */
         else if (!is_terminal || c == '\n' || c == '\t' || (c >= ' ' && c != 0x7f))
-            putchar(c);
+            putc(c, to);
     }
-    fflush(stdout);
+    fflush(to);
+}
+
+/* Reasoning goes to stderr, dimmed, and a blank line sets the answer apart from it. */
+static void show_event(chat *c, const cli_result *so_far, const tandem_event *event)
+{
+    if (event->reasoning_len) {
+        const char *no_color = getenv("NO_COLOR");
+        bool is_dimmed = isatty(STDERR_FILENO) && !(no_color && *no_color);
+        cli_text_append(&c->reasoning, event->reasoning, event->reasoning_len);
+        fputs(is_dimmed ? "\033[2m" : "", stderr);
+        show(stderr, event->reasoning, event->reasoning_len);
+        fputs(is_dimmed ? "\033[0m" : "", stderr);
+    }
+    if (event->text_len && c->reasoning.size && so_far->text.size == 0)
+        fputs("\n\n", stderr);
+    show(stdout, event->text, event->text_len);
 }
 
 /* Gathers the reply. After Ctrl-C it does not wait for the request's last events, which the next
@@ -95,10 +112,10 @@ static void receive(chat *c, cli_result *reply)
         }
         tandem_status status = tandem_engine_poll(engine, POLL_MS, &event, &err);
         if (status == TANDEM_OK && event->request == reply->id) {
+            if (!c->run->options->json)
+                show_event(c, reply, event);
             cli_result_add(reply, event);
             c->run->was_cut_short = false;
-            if (!c->run->options->json)
-                show(event->text, event->text_len);
         } else if (status != TANDEM_OK && status != TANDEM_E_TIMEOUT) {
             cli_result_fail(reply, err.message);
         }
@@ -124,11 +141,27 @@ static void conclude(chat *c, cli_result *reply, size_t prompt_tokens)
                     : "the reply ended where the context is full");
 }
 
+/* With --json, a reply's "text" is all that the model wrote. */
+static tandem_status submit(const chat *c, cli_request *request, tandem_request_id *id)
+{
+    tandem_reply_rules *rules = NULL;
+    tandem_reply_params reply = {.size = sizeof(reply),
+                                 .prompt = request->prompt.text,
+                                 .prompt_len = request->prompt.text_len};
+    tandem_status status = TANDEM_OK;
+    if (!c->is_raw && !c->run->options->json)
+        status = tandem_reply_rules_create(c->run->template.syntax, &reply, &rules, &request->err);
+    request->params.reply_rules = rules;
+    if (!status)
+        status = tandem_engine_submit(c->run->engine, &request->params, id, &request->err);
+    tandem_reply_rules_destroy(rules);
+    return status;
+}
+
 /* False, after saying why, if the request was refused. */
 static bool ask(chat *c, cli_request *request, bool is_valid, cli_result *reply)
 {
-    if (is_valid && tandem_engine_submit(c->run->engine, &request->params, &reply->id,
-                                         &request->err) == TANDEM_OK)
+    if (is_valid && submit(c, request, &reply->id) == TANDEM_OK)
         return true;
     cli_fail(CLI_FAILED, "%s", request->err.message);
     if (request->err.status == TANDEM_E_DEVICE || request->err.status == TANDEM_E_DEVICE_LOST)
@@ -158,10 +191,16 @@ static void take_turn(chat *c, cli_text text)
     }
     if (!c->is_raw && json_array_size(reply.tokens)) {
         insert(messages, json_array_size(messages), "assistant", reply.text);
+        if (c->reasoning.size)
+            json_object_set_new(json_array_get(messages, json_array_size(messages) - 1),
+                                "reasoning_content",
+                                json_stringn(c->reasoning.data, c->reasoning.size));
         json_decref(c->messages);
         c->messages = json_incref(messages);
     }
     json_decref(messages);
+    free(c->reasoning.data);
+    c->reasoning = (cli_text){0};
     cli_result_free(&reply);
     cli_request_free(&request);
 }

@@ -73,7 +73,7 @@ static int template_main(int argc, char **argv)
     bool is_open =
         (model || !name) && cli_template_open(&template, model, o.chat_template, o.variables);
     status = is_open ? print_prompt(&template) : CLI_FAILED;
-    tandem_chat_destroy(template.chat);
+    cli_template_close(&template);
     tandem_model_close(model);
     return status;
 }

@@ -17,10 +17,8 @@ const char *cli_store_json_object(const cli_flag *flag, const char *value, void 
                      : "a JSON object, such as '{\"enable_thinking\": false}'";
 }
 
-bool cli_template_open(cli_template *out, const tandem_model *model, const char *flag,
-                       const char *variables)
+static bool open_chat(cli_template *out, const tandem_model *model, const char *flag)
 {
-    *out = (cli_template){.variables = variables};
     if (!flag) {
         tandem_chat_open(model, &out->chat, &out->absence);
         return true;
@@ -40,6 +38,24 @@ bool cli_template_open(cli_template *out, const tandem_model *model, const char 
     if (out->chat && !tandem_chat_uses(out->chat, "messages"))
         cli_log(NULL, TANDEM_LOG_WARNING, "the chat template never reads \"messages\"");
     return out->chat != NULL;
+}
+
+bool cli_template_open(cli_template *out, const tandem_model *model, const char *flag,
+                       const char *variables)
+{
+    *out = (cli_template){.variables = variables};
+    if (!open_chat(out, model, flag))
+        return false;
+    tandem_error err;
+    if (out->chat && tandem_syntax_learn(out->chat, variables, &out->syntax, &err))
+        return !cli_fail(CLI_FAILED, "%s", err.message);
+    return true;
+}
+
+void cli_template_close(cli_template *template)
+{
+    tandem_syntax_destroy(template->syntax);
+    tandem_chat_destroy(template->chat);
 }
 
 static void add_variables(json_t *request, const char *variables)

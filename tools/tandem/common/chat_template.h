@@ -10,7 +10,8 @@
 /* A model that has no template, or a broken one, still takes plain prompts. So the reason is kept
  * until a request needs the template. */
 typedef struct cli_template {
-    tandem_chat *chat; /* for tandem_chat_destroy() */
+    tandem_chat *chat;     /* NULL if there is none */
+    tandem_syntax *syntax; /* likewise */
     tandem_error absence;
     const char *variables; /* of --chat-template-kwargs, or NULL */
 } cli_template;
@@ -19,6 +20,7 @@ typedef struct cli_template {
  * the one that it names cannot be used. */
 bool cli_template_open(cli_template *out, const tandem_model *model, const char *flag,
                        const char *variables);
+void cli_template_close(cli_template *template);
 
 /* As tandem_chat_render(). It adds the flag's variables to `request`, behind its own. */
 bool cli_template_render(const cli_template *template, json_t *request, tandem_prompt *out,

@@ -173,7 +173,7 @@ static int serve_main(int argc, char **argv)
     srv_ledger_destroy(server.ledger);
     srv_relay_destroy(server.relay);
     tandem_engine_destroy(server.served.engine);
-    tandem_chat_destroy(server.served.template.chat);
+    cli_template_close(&server.served.template);
     tandem_model_close(server.served.model);
     srv_connections_destroy(server.connections);
     srv_access_free(&server.access);

@@ -6,11 +6,20 @@
 
 #include "server/core/values.h"
 
+void srv_call_id(bool is_short, uint64_t bits, char id[SRV_CALL_ID_SIZE])
+{
+    static const char digits[] = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    id = stpcpy(id, is_short ? "" : "call_");
+    for (int i = 0; i < (is_short ? 9 : 11); i++, bits /= sizeof(digits) - 1)
+        *id++ = digits[bits % (sizeof(digits) - 1)];
+    *id = '\0';
+}
+
 /* Some templates take only ids of their own kind, and a conversation may have begun elsewhere. */
-static void fit_id(const srv_call_form *form, json_t *holder, const char *key)
+static void fit_id(bool is_short, json_t *holder, const char *key)
 {
     const char *given = json_string_value(json_object_get(holder, key));
-    if (given && !(form && form->has_short_ids))
+    if (given && !is_short)
         return;
     uint64_t hash = 0xCBF29CE484222325U;
     bool fits = given && strlen(given) == 9;
@@ -19,20 +28,22 @@ static void fit_id(const srv_call_form *form, json_t *holder, const char *key)
         fits = fits && isalnum((uint8_t)*c);
     }
     char id[SRV_CALL_ID_SIZE];
-    srv_call_id(form, hash, id);
+    srv_call_id(is_short, hash, id);
     if (!fits)
         srv_set(holder, key, json_string(id));
 }
 
 static bool fit_message(const srv_served *served, json_t *message, size_t index, srv_fault *fault)
 {
+    unsigned features = tandem_syntax_features(served->template.syntax);
+    bool has_short_ids = features & TANDEM_SYNTAX_SHORT_IDS;
     if (srv_is(json_object_get(message, "role"), "tool"))
-        fit_id(served->form, message, "tool_call_id");
+        fit_id(has_short_ids, message, "tool_call_id");
 
     const json_t *calls = json_object_get(message, "tool_calls");
     for (size_t i = 0; i < json_array_size(calls); i++)
-        fit_id(served->form, json_array_get(calls, i), "id");
-    if (json_array_size(calls) == 0 || served->shows_calls)
+        fit_id(has_short_ids, json_array_get(calls, i), "id");
+    if (json_array_size(calls) == 0 || (features & TANDEM_SYNTAX_SHOWS_CALLS))
         return true;
     char path[64];
     snprintf(path, sizeof(path), "messages[%zu].tool_calls", index);

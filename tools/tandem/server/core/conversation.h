@@ -10,4 +10,9 @@
 bool srv_conversation_render(const srv_served *served, json_t *conversation,
                              const char *tools_field, tandem_prompt *out, srv_fault *fault);
 
+#define SRV_CALL_ID_SIZE 32
+
+/* A short id is nine letters or digits, as some templates demand. */
+void srv_call_id(bool is_short, uint64_t bits, char id[SRV_CALL_ID_SIZE]);
+
 #endif

@@ -13,12 +13,12 @@
 
 /* A whole response is gathered, made a tree of JSON, and written out, in buffers that double. */
 #define COPIES_OF_TEXT 6U
+#define BYTES_PER_CALL 256U
 #define BYTES_PER_LOGPROB 1024U
 
 typedef struct reply {
-    srv_split split;
-    size_t announced_calls;
-    bool has_started;
+    uint32_t reasoning_tokens;
+    bool has_started, has_called;
 } reply;
 
 struct srv_generation {
@@ -88,8 +88,6 @@ void srv_generation_destroy(srv_generation *generation)
     srv_subscription_destroy(generation->subscription);
     if (generation->writer)
         generation->protocol->close(generation->writer);
-    for (size_t i = 0; i < generation->reply_count; i++)
-        srv_split_free(&generation->replies[i].split);
     free(generation->replies);
     srv_request_free(&generation->request);
     free(generation);
@@ -121,47 +119,44 @@ static void emit(const outlet *to, srv_event event)
         to->generation->protocol->write(to->generation->writer, &event, to->out, to->fault);
 }
 
-/* Emits the text, if there is any, and empties it. */
-static void emit_text(const outlet *to, srv_event event, cli_text *text)
+static void emit_if_any(const outlet *to, srv_event event)
 {
-    event.text = text->data;
-    event.length = text->size;
-    if (text->size)
+    if (event.length)
         emit(to, event);
-    text->size = 0;
 }
 
-static void emit_calls(const outlet *to, reply *r)
+static void emit_call(const outlet *to, const tandem_call_delta *call)
 {
-    for (size_t i = 0; i < r->split.call_count; i++) {
-        srv_call *call = &r->split.calls[i];
-        if (i == r->announced_calls) {
-            char id[SRV_CALL_ID_SIZE];
-            srv_call_id(to->generation->request.rules.form, cli_random(), id);
-            emit(to, (srv_event){.kind = SRV_EVENT_CALL,
-                                 .text = call->name,
-                                 .length = strlen(call->name),
-                                 .call = i,
-                                 .call_id = id});
-            r->announced_calls++;
-        }
-        emit_text(to, (srv_event){.kind = SRV_EVENT_ARGUMENTS, .call = i}, &call->arguments);
+    if (call->name) {
+        char id[SRV_CALL_ID_SIZE];
+        srv_call_id(to->generation->request.has_short_ids, cli_random(), id);
+        emit(to, (srv_event){.kind = SRV_EVENT_CALL,
+                             .text = call->name,
+                             .length = strlen(call->name),
+                             .call = call->index,
+                             .call_id = id});
     }
+    emit_if_any(to, (srv_event){.kind = SRV_EVENT_ARGUMENTS,
+                                .text = call->arguments,
+                                .length = call->arguments_len,
+                                .call = call->index});
 }
 
 static void emit_token(const outlet *to, reply *r, const tandem_event *token)
 {
     srv_generation *g = to->generation;
-    bool was_reasoning = srv_split_is_reasoning(&r->split);
-    srv_split_push(&r->split, &g->request.rules, token->text, token->text_len,
-                   token->finish != TANDEM_FINISH_NONE);
     g->usage.generated++;
-    if (was_reasoning || srv_split_is_reasoning(&r->split))
-        g->usage.reasoning++;
+    g->usage.reasoning += token->reasoning_tokens - r->reasoning_tokens;
+    r->reasoning_tokens = token->reasoning_tokens;
+    r->has_called |= token->call_count > 0;
 
-    emit_text(to, (srv_event){.kind = SRV_EVENT_REASONING}, &r->split.reasoning);
-    emit_text(to, (srv_event){.kind = SRV_EVENT_TEXT}, &r->split.content);
-    emit_calls(to, r);
+    emit_if_any(to, (srv_event){.kind = SRV_EVENT_REASONING,
+                                .text = token->reasoning,
+                                .length = token->reasoning_len});
+    emit_if_any(
+        to, (srv_event){.kind = SRV_EVENT_TEXT, .text = token->text, .length = token->text_len});
+    for (size_t i = 0; i < token->call_count; i++)
+        emit_call(to, &token->calls[i]);
     emit(to, (srv_event){.kind = SRV_EVENT_TOKEN, .token = token});
 }
 
@@ -169,14 +164,16 @@ static srv_ending ending_of(const srv_generation *g, const reply *r, tandem_fini
 {
     if (g->request.is_scoring || finish == TANDEM_FINISH_LENGTH)
         return SRV_ENDED_AT_LIMIT;
-    return srv_split_has_called(&r->split) ? SRV_ENDED_IN_CALLS : SRV_ENDED_TURN;
+    return r->has_called ? SRV_ENDED_IN_CALLS : SRV_ENDED_TURN;
 }
 
 /* What a token adds to a response that is not streamed, until that has been sent. */
 static uint64_t gathered_bytes(const srv_generation *g, const reply *r, size_t index,
                                const tandem_event *token)
 {
-    uint64_t text_bytes = token->text_len;
+    uint64_t text_bytes = token->text_len + token->reasoning_len;
+    for (size_t i = 0; i < token->call_count; i++)
+        text_bytes += token->calls[i].arguments_len + (token->calls[i].name ? BYTES_PER_CALL : 0);
     if (!r->has_started) /* the prompt may be echoed */
         text_bytes += g->request.prompts[index / g->request.replies_per_prompt].text.size;
     uint64_t logprobs =

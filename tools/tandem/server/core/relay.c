@@ -64,20 +64,38 @@ static const void *keep(char **at, const void *data, size_t size)
     return size ? memcpy(*at - size, data, size) : NULL;
 }
 
+/* With its NUL; 0 for NULL. */
+static size_t string_bytes(const char *text)
+{
+    return text ? strlen(text) + 1 : 0;
+}
+
 static srv_token *copy(const tandem_event *event)
 {
     size_t error = event->error ? sizeof(tandem_error) : 0;
     size_t likeliest = event->logprob_count * sizeof(tandem_logprob);
     size_t scores = event->prompt_logprob_count * (sizeof(tandem_logprob) + likeliest);
-    size_t bytes = sizeof(srv_token) + error + likeliest + scores + event->text_len + 1;
+    size_t calls = event->call_count * sizeof(tandem_call_delta);
+    size_t bytes = sizeof(srv_token) + calls + error + likeliest + scores + event->text_len + 1 +
+                   event->reasoning_len + 1 + string_bytes(event->stop);
+    for (size_t i = 0; i < event->call_count; i++)
+        bytes += string_bytes(event->calls[i].name) + event->calls[i].arguments_len + 1;
     srv_token *token = cli_calloc(1, bytes);
     token->bytes = bytes;
     char *at = (char *)(token + 1);
     token->event = *event;
+    tandem_call_delta *call = (tandem_call_delta *)at;
+    token->event.calls = keep(&at, event->calls, calls);
     token->event.error = keep(&at, event->error, error);
     token->event.logprobs = keep(&at, event->logprobs, likeliest);
     token->event.prompt_logprobs = keep(&at, event->prompt_logprobs, scores);
     token->event.text = keep(&at, event->text, event->text_len + 1);
+    token->event.reasoning = keep(&at, event->reasoning, event->reasoning_len + 1);
+    token->event.stop = keep(&at, event->stop, string_bytes(event->stop));
+    for (size_t i = 0; i < event->call_count; i++, call++) {
+        call->name = keep(&at, call->name, string_bytes(call->name));
+        call->arguments = keep(&at, call->arguments, call->arguments_len + 1);
+    }
     return token;
 }
 
@@ -224,6 +242,7 @@ tandem_request_params srv_reply_params(const srv_request *request, size_t index)
     params.prompt_len = request->prompts[index / request->replies_per_prompt].count;
     params.seed += index % request->replies_per_prompt * SEED_STEP;
     params.grammar = request->grammar;
+    params.reply_rules = request->rules;
     return params;
 }
 

@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "common/cli.h"
-#include "server/core/conversation.h"
 #include "server/core/values.h"
 
 /* In the engine: a reply's own state, and for each token that it may reach an id, a share of a page
  * table and a count for the penalties. */
 #define REPLY_BYTES 4096U
+#define RULES_BYTES 32768U
 #define BYTES_PER_POSITION 5U
 #define TALLY_BYTES_PER_POSITION 8U
 
@@ -55,33 +55,27 @@ bool srv_request_add_ids(srv_request *request, const srv_served *served, int32_t
     return true;
 }
 
-static bool ends_in(const tandem_prompt *prompt, const char *text)
+/* Of the last message's content, if the reply is to go on from it. */
+static size_t continued_length(const json_t *conversation)
 {
-    size_t end = prompt->text_len, length = strlen(text);
-    while (end && (prompt->text[end - 1] == '\n' || prompt->text[end - 1] == ' '))
-        end--;
-    return end >= length && memcmp(prompt->text + end - length, text, length) == 0;
-}
-
-/* A template may open the reasoning itself, or close it to turn thinking off. */
-static srv_thinking thinking_after(const tandem_prompt *prompt, const srv_served *served)
-{
-    if (ends_in(prompt, SRV_THINK))
-        return SRV_IS_THINKING;
-    if (served->can_think && !ends_in(prompt, SRV_THINK_END))
-        return SRV_MAY_THINK;
-    return SRV_NO_THINKING;
+    if (!json_is_true(json_object_get(conversation, "continue_final_message")))
+        return 0;
+    const json_t *messages = json_object_get(conversation, "messages");
+    const json_t *content =
+        json_object_get(json_array_get(messages, json_array_size(messages) - 1), "content");
+    size_t length = json_string_length(content);
+    for (size_t i = 0; i < json_array_size(content); i++)
+        length += json_string_length(json_object_get(json_array_get(content, i), "text"));
+    return length;
 }
 
 bool srv_request_add_conversation(srv_request *request, const srv_served *served,
                                   json_t *conversation, const char *tools_field, srv_fault *fault)
 {
-    tandem_prompt prompt;
-    if (!srv_conversation_render(served, conversation, tools_field, &prompt, fault))
+    if (!srv_conversation_render(served, conversation, tools_field, &request->rendered, fault))
         return false;
-    copy_tokens(&request->prompts[request->prompt_count++], &prompt.tokens);
-    request->rules.thinking = thinking_after(&prompt, served);
-    tandem_prompt_free(&prompt);
+    copy_tokens(&request->prompts[request->prompt_count++], &request->rendered.tokens);
+    request->continued_len = continued_length(conversation);
     return true;
 }
 
@@ -113,13 +107,20 @@ void srv_request_set_salt(srv_request *request, size_t key_number)
     request->params.prefix_salt = request->prefix_salt.data;
 }
 
+static const char *grammar_of(const srv_request *request)
+{
+    return request->rules ? tandem_reply_rules_grammar(request->rules) : request->grammar;
+}
+
 uint64_t srv_request_bytes(const srv_request *request, uint32_t context)
 {
     const tandem_request_params *p = &request->params;
     bool has_penalties = (p->repetition_penalty != 0 && p->repetition_penalty != 1) ||
                          p->presence_penalty != 0 || p->frequency_penalty != 0;
     uint64_t per_position = BYTES_PER_POSITION + (has_penalties ? TALLY_BYTES_PER_POSITION : 0);
-    uint64_t bytes = request->grammar ? strlen(request->grammar) : 0;
+    uint64_t bytes = request->rules ? RULES_BYTES : 0;
+    if (grammar_of(request)) /* rules may keep its schemas again */
+        bytes += 2 * strlen(grammar_of(request));
     for (size_t i = 0; i < request->prompt_count; i++) {
         const srv_prompt *prompt = &request->prompts[i];
         uint64_t length = prompt->count + p->max_tokens;
@@ -137,7 +138,7 @@ uint64_t srv_request_bytes(const srv_request *request, uint32_t context)
 
 const char *srv_request_suspect(const srv_request *request)
 {
-    return request->grammar ? request->grammar_field : request->prompt_field;
+    return grammar_of(request) ? request->grammar_field : request->prompt_field;
 }
 
 void srv_request_free(srv_request *request)
@@ -150,6 +151,7 @@ void srv_request_free(srv_request *request)
     free(request->grammar);
     free(request->prefix_salt.data);
     cli_sampling_free(&request->lists);
-    json_decref(request->rules.openers);
+    tandem_reply_rules_destroy(request->rules);
+    tandem_prompt_free(&request->rendered);
     json_decref(request->body);
 }

@@ -2,11 +2,12 @@
 #ifndef TD_SERVER_CORE_REQUEST_H
 #define TD_SERVER_CORE_REQUEST_H
 
+#include "common/input.h"
 #include "common/sampling.h"
 #include "server/core/client.h"
+#include "server/core/conversation.h"
 #include "server/core/fault.h"
 #include "server/core/served.h"
-#include "server/core/split.h"
 
 typedef struct srv_prompt {
     int32_t *ids;
@@ -22,10 +23,16 @@ typedef struct srv_request {
     bool is_streamed;
     bool is_scoring; /* only the prompts matter: the one token that the engine gives is dropped */
 
-    tandem_request_params params; /* all but the prompt and the grammar */
+    tandem_request_params params; /* all but the prompt, the grammar and the rules */
     cli_sampling_lists lists;     /* what `params` points to */
-    char *grammar;                /* NULL for free text */
-    srv_split_rules rules;
+    char *grammar;                /* for prompts that are no conversation; may be NULL */
+
+    /* Of a conversation. Its prompt's text is kept only until the rules are made. */
+    tandem_reply_rules *rules;
+    tandem_prompt rendered;
+    size_t continued_len;
+    bool has_short_ids; /* for calls */
+
     const char *cache_salt; /* the client's own, in `body`; may be NULL */
     cli_text prefix_salt;
 
@@ -43,7 +50,7 @@ bool srv_request_add_text(srv_request *request, const srv_served *served, const 
 bool srv_request_add_ids(srv_request *request, const srv_served *served, int32_t *ids, size_t count,
                          srv_fault *fault);
 
-/* Also notes whether the reply may begin with reasoning. conversation.h has the arguments. */
+/* Then call srv_shape_reply(). conversation.h has the arguments. */
 bool srv_request_add_conversation(srv_request *request, const srv_served *served,
                                   json_t *conversation, const char *tools_field, srv_fault *fault);
 

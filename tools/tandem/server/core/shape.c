@@ -1,129 +1,72 @@
-/* The grammars that this builds are JSON, in the form that docs/grammars.md describes. */
 #include "server/core/shape.h"
+
+#include <stdlib.h>
 
 #include "common/cli.h"
 #include "server/core/values.h"
 
-static json_t *any_object(void)
+/* For free(). NULL for NULL. */
+static char *text_of(const json_t *value)
 {
-    return srv_pack("{s{ss}}", "schema", "type", "object");
+    char *text = value ? json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY) : NULL;
+    if (value && !text)
+        cli_out_of_memory();
+    return text;
 }
 
-/* A schema fixes the order of members. So where the model is free to call, and nothing strict was
- * asked for, it is also free in its arguments. */
-static json_t *arguments(const srv_shape *shape, const srv_tool *tool)
-{
-    if (tool->schema && !tool->is_strict && shape->calling != SRV_MUST_CALL)
-        return any_object();
-    json_t *schema =
-        tool->schema ? srv_pack("o", json_copy(tool->schema)) : srv_pack("{s{}}", "properties");
-    srv_set(schema, "type", json_string("object"));
-    return srv_pack("{soss so*}", "schema", schema, "name", tool->schema_path, "else",
-                    tool->is_strict ? NULL : any_object());
-}
-
-static json_t *parsed(const char *grammar)
-{
-    return json_loads(grammar, JSON_DECODE_ANY, NULL);
-}
-
-static json_t *calls(const srv_shape *shape, const srv_call_form *form)
-{
-    json_t *choices = srv_pack("[]");
-    for (size_t i = 0; i < shape->tool_count; i++) {
-        const srv_tool *tool = &shape->tools[i];
-        if (tool->is_allowed)
-            srv_append(choices, srv_pack("[soo]", tool->name, parsed(form->after_name),
-                                         arguments(shape, tool)));
-    }
-    json_t *body =
-        srv_pack("[s{so}o]", form->before_name, "any_of", choices, parsed(form->after_arguments));
-    if (form->between && !shape->is_single_call)
-        body = srv_pack("{soso}", "repeat", body, "between", parsed(form->between));
-    json_t *marker = form->bare_after_name ? srv_pack("{ss}", "optional", form->marker)
-                                           : srv_pack("s", form->marker);
-    return srv_pack("[oooo]", marker, parsed(form->open), body, parsed(form->close));
-}
-
-static const char *marker_of(const srv_call_form *form)
-{
-    return *form->marker ? form->marker : form->before_name;
-}
-
-/* What a call can start with. */
-static json_t *openers(const srv_shape *shape, const srv_call_form *form)
-{
-    json_t *list = srv_pack("[s]", marker_of(form));
-    for (size_t i = 0; form->bare_after_name && i < shape->tool_count; i++)
-        srv_append(list,
-                   srv_pack("s++", form->before_name, shape->tools[i].name, form->bare_after_name));
-    return list;
-}
-
-/* NULL for free text. */
-static json_t *answer_without_tools(const srv_shape *shape)
+/* As docs/grammars.md describes it. NULL for free text. */
+static json_t *answer_grammar(const srv_shape *shape)
 {
     if (shape->answer)
         return json_incref(shape->answer);
     if (shape->schema)
-        return srv_pack("{sOss}", "schema", shape->schema, "name", shape->schema_path);
-    return shape->is_json ? any_object() : NULL;
+        return srv_pack("{sOsssb}", "schema", shape->schema, "name", shape->schema_path, "loose",
+                        !shape->is_strict);
+    return shape->is_json ? srv_pack("{s{ss}}", "schema", "type", "object") : NULL;
 }
 
-/* Text that merely looks like a call is ruled out too, so that splitting is never in doubt. */
-static json_t *answer_with_tools(const srv_shape *shape, const srv_call_form *form,
-                                 srv_split_rules *rules)
+/* Where none may be called, all count, so that the text does not pass for a call of one. */
+static size_t list_tools(const srv_shape *shape, tandem_tool *out)
 {
-    bool may_call = shape->calling != SRV_MAY_NOT_CALL;
-    rules->form = form;
-    if (may_call)
-        rules->openers = openers(shape, form);
-    if (shape->calling == SRV_MUST_CALL)
-        return calls(shape, form);
-
-    /* Calls that have a marker may follow text. */
-    json_t *text = answer_without_tools(shape);
-    if (!text && !form->bare_after_name) {
-        text = srv_pack("{ss}", "without", marker_of(form));
-        if (!may_call)
-            return text;
-        rules->marker = marker_of(form);
-        return srv_pack("[o{so}]", text, "optional", calls(shape, form));
+    size_t count = 0;
+    for (const srv_tool *tool = shape->tools; tool < shape->tools + shape->tool_count; tool++) {
+        if (tool->is_allowed || shape->calling == SRV_MAY_NOT_CALL)
+            out[count++] = (tandem_tool){tool->name, text_of(tool->schema), tool->schema_path,
+                                         tool->is_strict};
     }
-
-    if (!text)
-        text = srv_pack("{so}", "not_starting", openers(shape, form));
-    if (!may_call)
-        return text;
-    return srv_pack("{s[oo]}", "any_of", text, calls(shape, form));
-}
-
-static json_t *after_reasoning(srv_thinking thinking, json_t *answer)
-{
-    if (thinking == SRV_NO_THINKING)
-        return answer;
-    json_t *rest =
-        srv_pack("[{ss}s{ss}]", "without", SRV_THINK_END, SRV_THINK_END, "pattern", "\\n{0,2}");
-    if (thinking == SRV_IS_THINKING)
-        return srv_pack("[oo]", rest, answer);
-    return srv_pack("[{s[so]}o]", "optional", SRV_THINK, rest, answer);
+    return count;
 }
 
 bool srv_shape_reply(srv_request *request, const srv_shape *shape, const srv_served *served,
                      srv_fault *fault)
 {
-    const srv_call_form *form = served->form;
-    if (shape->calling != SRV_MAY_NOT_CALL && !form)
-        return srv_refuse(fault, shape->tools_field,
-                          "cannot be called: the chat template does not show how to write a call");
-    json_t *answer = form && shape->tool_count ? answer_with_tools(shape, form, &request->rules)
-                                               : answer_without_tools(shape);
-    if (!answer)
-        return true;
-    json_t *grammar = after_reasoning(request->rules.thinking, answer);
-    request->grammar = json_dumps(grammar, JSON_COMPACT);
+    static const tandem_calling callings[] = {[SRV_MAY_NOT_CALL] = TANDEM_MAY_NOT_CALL,
+                                              [SRV_MAY_CALL] = TANDEM_MAY_CALL,
+                                              [SRV_MUST_CALL] = TANDEM_MUST_CALL};
+    const tandem_syntax *syntax = served->template.syntax;
+    tandem_tool *tools = cli_calloc(shape->tool_count, sizeof(*tools));
+    json_t *grammar = answer_grammar(shape);
+    char *answer = text_of(grammar);
+    tandem_reply_params params = {
+        .size = sizeof(params),
+        .prompt = request->rendered.text,
+        .prompt_len = request->rendered.text_len,
+        .continued_len = request->continued_len,
+        .tools = tools,
+        .tool_count = list_tools(shape, tools),
+        .calling = callings[shape->calling],
+        .is_single_call = shape->is_single_call,
+        .answer = answer,
+    };
+    tandem_error err;
+    tandem_status status = tandem_reply_rules_create(syntax, &params, &request->rules, &err);
+    request->has_short_ids = tandem_syntax_features(syntax) & TANDEM_SYNTAX_SHORT_IDS;
+    tandem_prompt_free(&request->rendered);
+
+    for (size_t i = 0; i < params.tool_count; i++)
+        free((char *)tools[i].parameters);
+    free(tools);
+    free(answer);
     json_decref(grammar);
-    if (!request->grammar)
-        cli_out_of_memory();
-    return true;
+    return status == TANDEM_OK || srv_blame(fault, &err, request->body, shape->tools_field);
 }

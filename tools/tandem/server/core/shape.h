@@ -6,7 +6,7 @@
 
 /* The pointers lead into the request's body. */
 typedef struct srv_tool {
-    const char *name;     /* not empty, without control characters, and no other tool's */
+    const char *name;     /* not empty, and no other tool's */
     json_t *schema;       /* of its arguments; NULL if it takes none */
     char schema_path[48]; /* where the body has that, for faults */
     bool is_strict;       /* its schema is enforced or refused; else enforced as far as it can be */

@@ -1,0 +1,1 @@
+td_module(USES runtime/base runtime/formats runtime/jinja runtime/text runtime/grammar)

@@ -1,0 +1,87 @@
+"""What a template itself writes for a reply is admitted by the grammar, and read back."""
+
+import json
+from pathlib import Path
+
+import pytest
+from conversations import message
+from harness import data
+from llama_source import llama_source
+from rendering import HELLO, by_tandem
+from replies import FIND, MUST_CALL, TOOLS, calling, calls_of, read, tool, written
+
+FLAT = {"title": 'a "b" <c>\n\\ é\'s}, ', "limit": 2, "code": "007", "exact": True, "weight": -0.5}
+NESTED = {"tags": ["1", "b c"], "title": "12", "range": {"from": 3, "note": "true"}}
+THOUGHT = "So, a < b."
+
+# These put strings between Python's quotes, and escape nothing.
+UNESCAPING = {"LFM2.5-8B-A1B", "LFM2.5-VL"}
+
+
+def shows_tools(source: str) -> bool:
+    (got,) = by_tandem([(source, {"messages": HELLO, "tools": TOOLS})])
+    return "find_all" in got.get("text", "")
+
+
+def check_calls(path: Path) -> None:
+    source = path.read_text()
+    flat = {**FLAT, "title": "a <b>\né}, "} if path.stem in UNESCAPING else FLAT
+    strict = [tool("find", FIND, ("title",), strict=True), TOOLS[1]]
+    cases = [
+        ([("find", flat)], TOOLS, {}),
+        ([("find", NESTED)], TOOLS, {}),
+        ([("find_all", {})], TOOLS, {}),
+        ([("find", flat)], strict, {"calling": MUST_CALL}),
+        ([("find", {"title": ""}), ("find_all", {}), ("find", flat)], TOOLS, {}),
+    ]
+    for calls, tools, options in cases:
+        turns = written(source, calling(calls, reasoning=THOUGHT), tools)
+        assert turns or len(calls) > 1
+        for request, reply in turns:
+            (got,) = read(source, [reply], request, **options)
+            made = calls if "find_all" in reply else calls[:1]  # some write only the first
+            want = json.dumps(made, sort_keys=True)  # so that 1 is not true
+            assert json.dumps(calls_of(got), sort_keys=True) == want, reply
+            assert (got["reasoning"], got["text"]) == (THOUGHT * (THOUGHT in reply), ""), reply
+            assert got["admits"], reply
+
+
+def check_text(path: Path) -> None:
+    source, text = path.read_text(), "Yes: {1 < 2}."
+    for tools in ([], TOOLS) if shows_tools(source) else ([],):
+        for request, reply in written(source, message("assistant", text, reasoning=THOUGHT), tools):
+            (got,) = read(source, [reply[: reply.index(text) + len(text)]], request)
+            want = {"reasoning": THOUGHT * (THOUGHT in reply), "text": text, "calls": []}
+            assert got == {**want, "admits": True}, reply
+
+
+def failures(paths: list[Path], check) -> dict[str, str]:
+    failed = {}
+    for path in paths:
+        try:
+            check(path)
+        except (AssertionError, ValueError) as error:
+            failed[path.stem] = str(error)[:900]
+    return failed
+
+
+def test_a_syntax_that_no_model_has() -> None:
+    check_calls(Path(__file__).with_name("tagged.jinja"))
+    check_text(Path(__file__).with_name("tagged.jinja"))
+
+
+def test_real_templates() -> None:
+    paths = sorted(data("templates").glob("*.jinja"))
+    with_calls = [path for path in paths if "tool_calls" in path.read_text()]
+    assert len(with_calls) >= 12
+    assert failures(with_calls, check_calls) == {}
+    assert failures(paths, check_text) == {}
+
+
+@pytest.mark.slow
+def test_the_templates_of_llama_cpp() -> None:
+    paths = sorted((llama_source() / "models/templates").glob("*.jinja"))
+    with_tools = [path for path in paths if shows_tools(path.read_text())]
+    assert len(with_tools) >= 66
+    assert failures(with_tools, check_calls) == {}
+    assert failures(with_tools, check_text) == {}
