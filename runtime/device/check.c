@@ -221,7 +221,7 @@ static void check_elementwise(checker *c, const td_op *op)
     else
         require(c, !formula->in_first && !formula->broadcasts, "in", "is missing");
     if (elementwise->other.span.buffer)
-        need_rows(c, "the other rows", elementwise->other, op->max_rows,
+        need_rows(c, "other", elementwise->other, op->max_rows,
                   (uint64_t)formula->other_first + formula->width);
     allow_span(c, "the factor", elementwise->factor, sizeof(float));
 }

@@ -64,7 +64,7 @@ enum {
 static void misbehave(const td_op *op, td_variant variant)
 {
     (void)variant;
-    if (op->norm.width != 128)
+    if (op->norm.width != 128 || op->norm.heads)
         return;
     float *out = td_span_mapped(op->out.span);
     switch (fault) {
@@ -189,11 +189,123 @@ static void test_f16_factors_pass_and_nothing_worse_does(void **state)
     }
 }
 
+static void skip_the_factor(td_op *op)
+{
+    op->elementwise.factor.buffer = NULL;
+}
+
+static void take_silu_for_gelu(td_op *op)
+{
+    op->elementwise.formula.function = TD_FUNCTION_SILU;
+}
+
+static void raise_the_cap(td_op *op)
+{
+    op->elementwise.formula.scale *= 1 + 0x1p-14F;
+}
+
+static void skip_a_head(td_op *op)
+{
+    if (op->kind == TD_OP_SINK)
+        op->sink.heads.count--;
+    else
+        op->norm.heads--;
+}
+
+static void skip_silu(td_op *op)
+{
+    op->conv.has_silu = false;
+}
+
+static void group_tiled_heads(td_op *op)
+{
+    op->delta_rule.heads.is_tiled = false;
+}
+
+static void skip_the_groups(td_op *op)
+{
+    op->route.groups = 0;
+}
+
+static void take_a_group_too_few(td_op *op)
+{
+    op->route.group_picks--;
+}
+
+static void skip_the_biases(td_op *op)
+{
+    op->route.choice_biases.buffer = NULL;
+}
+
+static void skip_the_options_of_rope(td_op *op)
+{
+    op->rope_kv.normalises_values = op->rope_kv.scales_queries = false;
+}
+
+static float *first_state(const td_op *op, uint32_t field)
+{
+    const td_states *states = op->kind == TD_OP_CONV ? &op->conv.states : &op->delta_rule.states;
+    const uint32_t *table = td_span_mapped(op->table);
+    uint32_t index = table[table[TD_LIST_AT(op->list)] + field], each = states->pool.pages_per_bank;
+    float *bank = td_span_mapped(states->pool.banks[index / each]);
+    return bank + index % each * states->floats + states->first;
+}
+
+static void round_the_state_to_f16(const td_op *op, td_variant variant)
+{
+    (void)variant;
+    float *state = first_state(op, TD_STATE_TO);
+    for (size_t i = 0; i < 128; i++)
+        state[i] = to_f16(state[i]);
+}
+
+static void update_the_snapshot(const td_op *op, td_variant variant)
+{
+    (void)variant;
+    *first_state(op, TD_STATE_FROM) = *first_state(op, TD_STATE_TO);
+}
+
+static void test_faults_in_the_other_ops_are_caught(void **state)
+{
+    (void)state;
+    static const struct {
+        char *name;
+        const char *words;
+        void (*distort)(td_op *op);
+        void (*after)(const td_op *op, td_variant variant);
+    } faults[] = {
+        {"portable/elementwise/a-sum-and-a-factor", "ELEMENTWISE: out", skip_the_factor, NULL},
+        {"portable/elementwise/a-gelu-gate", "ELEMENTWISE: out", take_silu_for_gelu, NULL},
+        {"portable/elementwise/a-small-cap", "ELEMENTWISE: out", raise_the_cap, NULL},
+        {"portable/sink/odd-heads", "SINK: out", skip_a_head, NULL},
+        {"portable/norm/odd-heads", "NORM: out, row 0, column 22", skip_a_head, NULL},
+        {"portable/conv/short-runs", "CONV: out", skip_silu, NULL},
+        {"portable/conv/one-decode", "CONV: the states", NULL, round_the_state_to_f16},
+        {"portable/conv/from-a-snapshot", "the states: word", NULL, update_the_snapshot},
+        {"portable/delta_rule/odd-sizes", "DELTA_RULE: out", group_tiled_heads, NULL},
+        {"portable/delta_rule/one-decode", "RULE: the states", NULL, round_the_state_to_f16},
+        {"portable/delta_rule/from-a-snapshot", "the states: word", NULL, update_the_snapshot},
+        {"portable/route/four-groups-of-eight", "ruled out", skip_the_groups, NULL},
+        {"portable/route/four-groups-of-eight", "comes first", take_a_group_too_few, NULL},
+        {"portable/route/a-sigmoid-with-biases", "comes first", skip_the_biases, NULL},
+        {"portable/rope_kv/f16/values-from-keys", "the value at", skip_the_options_of_rope, NULL},
+        {"portable/rope_kv/f16/scaled-queries", "ROPE_KV: out", skip_the_options_of_rope, NULL},
+    };
+    for (size_t i = 0; i < TD_COUNT(faults); i++) {
+        td_device_info info = impostor_info(0);
+        expect_failure(conform(&info, faults[i].name, "60s"), NULL, NULL);
+        impostor.distort = faults[i].distort;
+        impostor.after = faults[i].after;
+        expect_failure(conform(&info, faults[i].name, "60s"), faults[i].name, faults[i].words);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_f16_factors_pass_and_nothing_worse_does),
         cmocka_unit_test(test_one_case_fails_and_the_rest_run),
+        cmocka_unit_test(test_faults_in_the_other_ops_are_caught),
         cmocka_unit_test(test_a_failed_call_fails_its_case),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -210,6 +210,73 @@ static void check_rows(const td_kernels *k, float magnitude)
         scalar->gate(memcpy(want, x, sizeof(x)), y, MOST_COLS, is_gelu);
         expect_near("gate", got, want, MOST_COLS);
     }
+    k->norm(x, NULL, MOST_COLS, 1e-5F, got);
+    scalar->norm(x, NULL, MOST_COLS, 1e-5F, want);
+    expect_near("norm without weights", got, want, MOST_COLS);
+    for (td_unary unary = TD_UNARY_SIGMOID; unary <= TD_UNARY_TANH; unary++) {
+        k->unary(unary, x, MOST_COLS - 1, got);
+        scalar->unary(unary, x, MOST_COLS - 1, want);
+        expect_near("unary", got, want, MOST_COLS - 1);
+        y[0] = unary == TD_UNARY_TANH ? INFINITY : NAN;
+        k->unary(unary, y, MOST_COLS, got);
+        EXPECT(isnan(got[0]) && isfinite(got[1]), "unary %d of %g", (int)unary, y[0]);
+    }
+}
+
+static void check_convolution(const td_kernels *k)
+{
+    float x[8][MOST_COLS], got[MOST_COLS], want[MOST_COLS];
+    const float *weights[] = {x[0], x[1], x[2], x[3]}, *rows[] = {x[4], x[5], x[6], x[7]};
+    for (size_t i = 0; i < TD_COUNT(x); i++)
+        fill(x[i], MOST_COLS, 1);
+    for (size_t taps = 2; taps <= TD_COUNT(rows); taps++) {
+        k->convolve(weights, rows, taps, 0, MOST_COLS - taps, got);
+        scalar->convolve(weights, rows, taps, 0, MOST_COLS - taps, want);
+        expect_near("convolution", got, want, MOST_COLS - taps);
+    }
+}
+
+#define RUN_ROWS 5U
+
+typedef struct delta_result {
+    float state[TD_DELTA_DIM * TD_DELTA_DIM], out[RUN_ROWS][TD_DELTA_DIM];
+} delta_result;
+
+static void run_delta_rule(const td_kernels *k, td_delta_state state, td_delta_row *rows,
+                           size_t rows_each, delta_result *result)
+{
+    memset(result, 0, sizeof(*result));
+    state.to = result->state;
+    for (size_t t = 0; t < RUN_ROWS; t++)
+        rows[t].out = result->out[t];
+    for (size_t t = 0; t < RUN_ROWS; t += rows_each, state.from = state.to)
+        k->delta_rule(&state, rows + t, TD_MIN(rows_each, RUN_ROWS - t));
+}
+
+static void check_delta_rule(const td_kernels *k, size_t key_dim, size_t columns, size_t pitch)
+{
+    static float from[TD_DELTA_DIM * TD_DELTA_DIM];
+    static delta_result want, whole, cut;
+    td_delta_row rows[RUN_ROWS];
+    fill(from, key_dim * pitch, 1);
+    for (td_delta_row *row = rows; row < rows + RUN_ROWS; row++) {
+        fill(row->query, key_dim, 1 / sqrtf((float)key_dim));
+        fill(row->key, key_dim, 1.5F / sqrtf((float)key_dim));
+        fill(row->value, columns, 1);
+        row->decay = 1 - (float)below(100) / 300;
+        row->strength = 1 - (float)below(100) / 200;
+    }
+    const td_delta_state state = {from, NULL, key_dim, columns, pitch};
+    run_delta_rule(scalar, state, rows, RUN_ROWS, &want);
+    run_delta_rule(k, state, rows, RUN_ROWS, &whole);
+    expect_near("a state", whole.state, want.state, TD_COUNT(want.state));
+    for (size_t t = 0; t < RUN_ROWS; t++)
+        expect_near("the delta rule", whole.out[t], want.out[t], TD_DELTA_DIM);
+    for (size_t rows_each = 1; rows_each <= 2; rows_each++) {
+        run_delta_rule(k, state, rows, rows_each, &cut);
+        EXPECT(same_bits(&cut, &whole, sizeof(cut)), "%zu by %zu, %zu rows at a time", key_dim,
+               columns, rows_each);
+    }
 }
 
 static void check_sampling(const td_kernels *k, uint32_t count)
@@ -260,6 +327,11 @@ static void check_level(td_isa isa)
     check_rows(k, 6);
     check_rows(k, 200);
     check_rows(k, 1e25F);
+    check_convolution(k);
+    check_delta_rule(k, 128, 128, 128);
+    check_delta_rule(k, 256, 32, 256);
+    for (size_t columns = 4; columns <= 56; columns += 4)
+        check_delta_rule(k, 12, columns, columns);
     check_sampling(k, 1);
     check_sampling(k, 37);
     check_sampling(k, LONG_ROW);

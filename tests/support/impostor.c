@@ -61,7 +61,9 @@ static tandem_status pose_program_create(td_device *dev, const td_op *ops, size_
     s->count = count;
     memcpy(s->ops, ops, count * sizeof(*ops));
     *out = (td_program *)s;
-    return real.program_create(dev, ops, count, &s->real, err);
+    for (size_t i = 0; impostor.distort && i < count; i++)
+        impostor.distort(&s->ops[i]);
+    return real.program_create(dev, s->ops, count, &s->real, err);
 }
 
 static void pose_program_destroy(td_device *dev, td_program *program)

@@ -6,7 +6,8 @@
 
 /* `variant` is the one that a real backend would choose for the op. All memory is mapped. */
 typedef struct impostor_state {
-    void (*after)(const td_op *op, td_variant variant);       /* may change what the op wrote */
+    void (*distort)(td_op *op);                         /* may change the op that is really run */
+    void (*after)(const td_op *op, td_variant variant); /* may change what the op wrote */
     uint64_t (*time_ns)(const td_op *op, td_variant variant); /* for the device's clock */
     uint32_t refused;                                         /* variants that cannot be compiled */
     unsigned opens;

@@ -80,7 +80,7 @@ SPECIALISED void sweep(strip at, const td_delta_row *row, floats *recalled, size
             if (!is_last)
                 recalled[v] = fma_floats(next_key, s, recalled[v]);
             else if (v * LANES % LINE_FLOATS == 0)
-                __builtin_prefetch(at.ahead + (i * vectors + v) * LANES, 0, 2);
+                __builtin_prefetch(at.ahead + (i * vectors + v) * LANES);
         }
     }
     UNROLLED

@@ -14,6 +14,8 @@
 #define FILLER 0x2c /* any number made of these is finite and normal */
 #define COLS 2048U
 #define HEAD_DIM 64U
+#define DELTA_DIM 128U
+#define DELTA_ROWS 16U
 #define VOCAB 150000U
 #define PASSES 5U
 #define PASS_NS 30e6
@@ -26,9 +28,10 @@ typedef struct options {
 typedef struct bench {
     _Alignas(64) float inputs[TD_CPU_MAX_INPUTS][COLS];
     td_q8_block blocks[TD_CPU_MAX_INPUTS][COLS / 32];
+    td_delta_row delta_rows[DELTA_ROWS]; /* without their outputs */
     const td_kernels *kernels;
     td_team *team;
-    const uint8_t *data;
+    uint8_t *data;
     json_t *rows;
 
     /* The work in hand. Item i reads `item_bytes` from item `first` + i of the data. */
@@ -37,7 +40,7 @@ typedef struct bench {
     size_t first, item_bytes;
 } bench;
 
-static const uint8_t *data_of(const bench *b, uint32_t item)
+static uint8_t *data_of(const bench *b, uint32_t item)
 {
     return b->data + (b->first + item) % (DATA_BYTES / b->item_bytes - 1) * b->item_bytes;
 }
@@ -77,6 +80,21 @@ static void attend(const void *context, uint32_t item)
         chunk.pages[i] =
             (const uint32_t *)data_of(b, item) + i * TD_HEAD_WORDS(b->kv_type, HEAD_DIM);
     b->kernels->attend_for(HEAD_DIM)(&chunk, out, lse);
+}
+
+/* One head's state, in place. The rows are copied, as the backend prepares them for each head. */
+static void recur(const void *context, uint32_t item)
+{
+    const bench *b = context;
+    _Alignas(64) float out[DELTA_DIM];
+    td_delta_row rows[DELTA_ROWS];
+    for (size_t t = 0; t < b->count; t++) {
+        rows[t] = b->delta_rows[t];
+        rows[t].out = out;
+    }
+    float *state = (float *)data_of(b, item);
+    b->kernels->delta_rule(&(td_delta_state){state, state, DELTA_DIM, DELTA_DIM, DELTA_DIM}, rows,
+                           b->count);
 }
 
 static void sample(const void *context, uint32_t item)
@@ -141,6 +159,11 @@ static void add_kernels(bench *b)
     b->count = 1; /* the temperature */
     b->item_bytes = VOCAB * sizeof(float);
     add_row(b, "sample", "F32", sample, 0);
+
+    /* Last, since it changes the data. */
+    b->item_bytes = sizeof(float) * DELTA_DIM * DELTA_DIM;
+    for (b->count = 1; b->count <= DELTA_ROWS; b->count *= 4)
+        add_row(b, "delta_rule", "F32", recur, 3.0 * b->count * DELTA_DIM * DELTA_DIM);
 }
 
 static tandem_status time_kernels(bench *b, tandem_error *err)
@@ -153,6 +176,12 @@ static tandem_status time_kernels(bench *b, tandem_error *err)
         b->inputs[i / COLS][i % COLS] = (float)(td_mix_u64(i) % 255) / 127 - 1;
     for (size_t i = 0; i < TD_CPU_MAX_INPUTS; i++)
         b->kernels->quantise(b->inputs[i], COLS, TD_MAX_BLOCK, b->blocks[i]);
+    for (size_t t = 0; t < DELTA_ROWS; t++) {
+        td_delta_row *row = &b->delta_rows[t];
+        *row = (td_delta_row){.decay = 0.9F, .strength = 0.5F};
+        for (size_t i = 0; i < DELTA_DIM; i++)
+            row->query[i] = row->key[i] = row->value[i] = b->inputs[0][t * DELTA_DIM + i] / 8;
+    }
     if (!b->rows)
         printf("\n%-10s %-7s %4s %8s %8s\n", "KERNEL", "DATA", "ROWS", "GB/s", "GOP/s");
     add_kernels(b);
@@ -212,9 +241,9 @@ const cli_command cli_cpu_kernels_command = {
     .name = "cpu-kernels",
     .operands = "",
     .summary = "Time the CPU's kernels against its ceilings",
-    .details = "ROWS is the inputs that meet a matrix, or the queries that share a KV head. A "
-               "product and\n"
-               "its sum are two operations. Needs no files.\n\n"
+    .details = "ROWS is the inputs that meet a matrix, the queries that share a KV head, or the\n"
+               "tokens that pass through a recurrent state. GB/s counts what is read; a state is\n"
+               "written too. A product and its sum are two operations. Needs no files.\n\n"
                "Examples:\n"
                "  tandem cpu-kernels --threads 4\n",
     .main = cpu_kernels_main,

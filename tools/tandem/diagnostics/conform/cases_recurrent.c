@@ -12,6 +12,7 @@ static const struct {
 } batches[] = {
     {"one decode",           {{{1}}, .is_tight = true}},
     {"a first token",        {{{1, EMPTY}}, .is_tight = true}},
+    {"from a snapshot",      {{{3, SNAPSHOT}}}},
     {"a batch of decodes",   {{{1}, {1, SNAPSHOT}, {1}, {1, EMPTY}}, .copies = 9, .banks = 4}},
     {"short runs",           {{{2}, {3}, {4}, {2, EMPTY}, {2, SNAPSHOT}, {5, SNAPSHOT}}, .banks = 2}},
     {"chunk edges",          {{{15}, {16, EMPTY}, {17, SNAPSHOT}, {32}, {33}, {64}, {65, EMPTY}}}},
