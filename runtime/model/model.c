@@ -51,12 +51,14 @@ void td_model_derive(td_model *model)
     td_graph_build(&model->spec, &model->graph);
 }
 
-tandem_status td_model_create_as(const td_checkpoint *checkpoint, const td_spec *spec,
-                                 td_model **out, tandem_error *err)
+tandem_status td_model_create_as(const td_checkpoint *checkpoint, const td_family *family,
+                                 const td_spec *spec, td_model **out, tandem_error *err)
 {
     *out = NULL;
     td_config config;
     tandem_status status = td_config_open(&config, checkpoint, err);
+    if (family)
+        config.family = family;
     if (!status)
         status = create(&config, spec, out, err);
     td_config_close(&config);
@@ -65,5 +67,5 @@ tandem_status td_model_create_as(const td_checkpoint *checkpoint, const td_spec 
 
 tandem_status td_model_create(const td_checkpoint *checkpoint, td_model **out, tandem_error *err)
 {
-    return td_model_create_as(checkpoint, NULL, out, err);
+    return td_model_create_as(checkpoint, NULL, NULL, out, err);
 }

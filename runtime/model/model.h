@@ -54,9 +54,9 @@ typedef struct td_model {
 /* The model borrows the checkpoint, and is freed with td_free(). */
 tandem_status td_model_create(const td_checkpoint *checkpoint, td_model **out, tandem_error *err);
 
-/* The same, with a spec in place of the one that the checkpoint's settings describe. */
-tandem_status td_model_create_as(const td_checkpoint *checkpoint, const td_spec *spec,
-                                 td_model **out, tandem_error *err);
+/* The same, with a family and a spec in place of those that the checkpoint's settings give. */
+tandem_status td_model_create_as(const td_checkpoint *checkpoint, const td_family *family,
+                                 const td_spec *spec, td_model **out, tandem_error *err);
 
 /* Sets what follows from the layers: the spec's groups, and the graph. */
 void td_model_derive(td_model *model);

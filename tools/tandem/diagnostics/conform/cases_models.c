@@ -7,9 +7,9 @@
 
 #include "diagnostics/conform/forward.h"
 #include "diagnostics/conform/suite.h"
+#include "diagnostics/conform/variations.h"
 #include "engine/engine.h"
 #include "engine/model.h"
-#include "model/rope.h"
 #include "reference/judge.h"
 
 #define NEW_TOKENS 6U
@@ -64,54 +64,25 @@ static double tolerance_of(const td_device_info *info, const conform_shape *shap
                : F16_PAGES;
 }
 
-/* Adds a RoPE over the whole of a head, and returns its index. */
-static uint32_t add_rope(td_spec *spec, uint32_t dim)
-{
-    td_scaling scaling = {.rotated_dim = dim, .theta = CONFORM_ROPE_BASE};
-    td_divisors none = td_divisors_linear(1);
-    td_rope *rope = &spec->ropes[spec->rope_count];
-    *rope = (td_rope){.rotated_dim = dim, .magnitude = 1};
-    td_rope_frequencies(&scaling, &none, rope->frequencies[0]);
-    return spec->rope_count++;
-}
-
-/* For a dense shape whose layers attend differently, at most TD_MAX_ROPES of them with RoPE. */
-static const td_spec *spec_of(td_fixture *fixture, const conform_shape *shape)
-{
-    td_spec *spec = td_fixture_alloc(fixture, 1, sizeof(*spec));
-    *spec = (td_spec){shape->layers,  shape->width,    shape->vocab,
-                      shape->context, CONFORM_EPSILON, .embedding_scale = 1};
-    for (uint32_t i = 0; i < shape->layers; i++) {
-        conform_attention how = shape->attentions[i];
-        spec->layers[i] = (td_layer_spec){
-            .attention = {.heads = how.heads,
-                          .window = how.window,
-                          .rope = how.skips_rope ? TD_NO_ROPE : add_rope(spec, how.heads.dim),
-                          .scale = 1 / sqrtf((float)how.heads.dim)},
-            .ffn = {TD_GATE_SILU, shape->ffn_width},
-        };
-    }
-    return spec;
-}
-
-static tandem_model *open_model(td_fixture *fixture, const conform_shape *shape, int descriptor)
+static tandem_model *open_model(td_fixture *fixture, const conform_shape *shape,
+                                const conform_network *net, int descriptor)
 {
     char path[32];
     snprintf(path, sizeof(path), "/proc/self/fd/%d", descriptor);
     tandem_error *err = &fixture->outcome->why;
     tandem_model *model;
-    td_fixture_must(fixture, shape->attentions ? tandem_model_open_text(path, &model, err)
-                                               : tandem_model_open(path, &model, err));
+    td_fixture_must(fixture, shape->vary ? tandem_model_open_text(path, &model, err)
+                                         : tandem_model_open(path, &model, err));
     td_fixture_own(fixture, model, close_model);
-    if (shape->attentions)
-        td_fixture_must(fixture, td_model_create_as(model->checkpoint, spec_of(fixture, shape),
+    if (shape->vary)
+        td_fixture_must(fixture, td_model_create_as(model->checkpoint, &net->family, &net->spec,
                                                     &model->network, err));
     return model;
 }
 
-static tandem_engine *start_engine(td_fixture *fixture, const model_scene *scene, int descriptor)
+static tandem_engine *start_engine(td_fixture *fixture, const model_scene *scene,
+                                   tandem_model *model)
 {
-    tandem_model *model = open_model(fixture, &scene->shape, descriptor);
     bool overflows = strcmp(scene->schedule, "device-only") != 0;
     tandem_engine_params params = {sizeof(params),
                                    .schedule = scene->schedule,
@@ -131,7 +102,7 @@ static tandem_engine *start_engine(td_fixture *fixture, const model_scene *scene
 static void write_prompt(td_fixture *fixture, request *r, uint32_t length, double tolerance)
 {
     while (r->reference->length < length) {
-        uint32_t token = td_fixture_below(fixture, r->reference->net->shape.vocab);
+        uint32_t token = td_fixture_below(fixture, r->reference->net->spec.vocab);
         r->prompt[r->reference->length] = (int32_t)token;
         conform_sequence_add(r->reference, token);
         r->reference->length -= r->reference->route_margin < 2 * tolerance;
@@ -143,7 +114,7 @@ static void judge_event(td_fixture *fixture, size_t index, request *r, const tan
                         double tolerance)
 {
     const double *want = r->reference->logprobs;
-    uint32_t vocab = r->reference->net->shape.vocab, listed = index + 1 < REQUESTS ? vocab : 0;
+    uint32_t vocab = r->reference->net->spec.vocab, listed = index + 1 < REQUESTS ? vocab : 0;
     if (event->error)
         td_fixture_end(fixture, TD_VERDICT_ERROR, "%s", event->error->message);
     if ((uint32_t)event->token >= vocab || event->logprob_count != listed ||
@@ -188,7 +159,8 @@ static void play_model(td_fixture *fixture, const void *argument)
         write_prompt(fixture, &requests[i], prompt_lengths[i], tolerance);
     }
 
-    tandem_engine *engine = start_engine(fixture, scene, *descriptor);
+    tandem_engine *engine =
+        start_engine(fixture, scene, open_model(fixture, &scene->shape, net, *descriptor));
     for (size_t i = 0; i < REQUESTS; i++) {
         tandem_request_params params = {
             sizeof(params),      requests[i].prompt,
@@ -238,16 +210,15 @@ void conform_list_models(conform_suite *suite)
         {"quantised",     {2,  256, 256, 200, 128, {4, 1, 64},                 0, 0, "Q4_K", "Q6_K"}},
         {"q8_0 pages",    {2,   64,  96, 200, 128, {2, 1, 128, TD_KV_Q8_0},    0, 0, "Q4_0"}},
         {"mixture",       {2,   64,  32, 200, 128, {2, 1, 64},                 5, 2, "F16"}},
+        {"mixed layers",  {3,   72,  96, 200, 128, {4, 2, 64},                 0, 0, "F16",
+                           .vary = conform_mix_layers}},
+        {"recurrent",     {4,   64,  32, 200, 128, {4, 2, 64},                 0, 0, "F16",
+                           .vary = conform_add_recurrence}},
+        {"borrowed kv",   {4,   64,  32, 200, 128, {4, 2, 64},                 0, 0, "F16",
+                           .vary = conform_add_borrowers, .has_biases = true}},
     };
     /* clang-format on */
     for (size_t i = 0; i < TD_COUNT(models); i++)
-        add_scenes(suite, models[i].name, models[i].shape, 2);
-
-    /* Three sizes of heads and pages, two RoPEs and a layer with none, under every schedule. */
-    static const conform_attention attentions[] = {
-        {{4, 2, 64}}, {{6, 1, 32}, .skips_rope = true}, {{2, 2, 128}, .window = 20}};
-    add_scenes(
-        suite, "mixed layers",
-        (conform_shape){3, 72, 96, 200, 128, {4, 2, 64}, .format = "F16", .attentions = attentions},
-        TD_COUNT(schedules));
+        add_scenes(suite, models[i].name, models[i].shape,
+                   models[i].shape.vary ? TD_COUNT(schedules) : 2);
 }

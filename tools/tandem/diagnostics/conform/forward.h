@@ -1,4 +1,5 @@
-/* A network's forward pass in f64, a token at a time. It shares no code with the runtime. */
+/* A network's forward pass in f64, a token at a time. It follows the spec and the names of the
+ * roles, and shares no arithmetic and no graph with the runtime. */
 #ifndef TD_DIAGNOSTICS_CONFORM_FORWARD_H
 #define TD_DIAGNOSTICS_CONFORM_FORWARD_H
 
@@ -7,14 +8,22 @@
 /* No width of a network here is greater, nor its context. */
 #define CONFORM_MAX_WIDTH 512U
 
+/* What a layer keeps of the text. */
+typedef struct conform_memory {
+    double *keys, *values; /* by position */
+    double *conv_inputs;   /* likewise */
+    double *states[2];     /* of a DeltaNet, after an even and an odd number of tokens */
+} conform_memory;
+
 typedef struct conform_sequence {
     const conform_network *net;
-    uint32_t length; /* may be lowered, to take tokens back */
-    double *keys[CONFORM_MAX_LAYERS], *values[CONFORM_MAX_LAYERS];
+    uint32_t length; /* may be lowered by one, to take the latest token back */
+    conform_memory layers[CONFORM_MAX_LAYERS];
 
     /* Of the latest token. */
     double logprobs[CONFORM_MAX_WIDTH];
-    double route_margin; /* the least by which a picked expert's logit beat an unpicked one's */
+    double
+        route_margin; /* how far the logits must move, at least, for other experts to be picked */
 } conform_sequence;
 
 conform_sequence *conform_sequence_make(td_fixture *fixture, const conform_network *net);

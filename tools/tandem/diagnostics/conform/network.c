@@ -5,8 +5,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "model/rope.h"
 #include "reference/matrix.h"
 
+#define EPSILON 1e-5F
 #define ALIGNMENT 32U
 #define DISTINCT_WEIGHTS ((size_t)1 << 20)
 
@@ -21,6 +23,7 @@ enum {
 
 typedef struct tensor {
     char name[48];
+    td_role role; /* TD_ROLE_NONE for biases */
     const td_format *format;
     uint32_t cols, rows, experts; /* 0: no such side */
     const float **values;
@@ -32,7 +35,7 @@ typedef struct writer {
     uint64_t offset;
     size_t used;
     char pending[1 << 16];
-    tensor tensors[10 * CONFORM_MAX_LAYERS + 3];
+    tensor *tensors;
     size_t tensor_count;
 } writer;
 
@@ -154,7 +157,7 @@ static void put_settings(writer *w, const conform_shape *s)
         {"llama.attention.head_count", TYPE_U32, s->heads.count},
         {"llama.attention.head_count_kv", TYPE_U32, s->heads.kv_count},
         {"llama.attention.key_length", TYPE_U32, s->heads.dim},
-        {"llama.attention.layer_norm_rms_epsilon", TYPE_F32, td_f32_bits(CONFORM_EPSILON)},
+        {"llama.attention.layer_norm_rms_epsilon", TYPE_F32, td_f32_bits(EPSILON)},
         {"llama.rope.freq_base", TYPE_F32, td_f32_bits(CONFORM_ROPE_BASE)},
         {"llama.expert_count", TYPE_U32, s->experts},
         {"llama.expert_used_count", TYPE_U32, s->picks},
@@ -178,39 +181,116 @@ static bool is_finer(uint32_t layer, uint32_t layers)
     return layer < edge || layer >= layers - edge || (layer - edge) % 3 == 2;
 }
 
-static void list_tensors(writer *w, conform_network *net)
+static void describe(const conform_shape *s, td_spec *spec)
 {
-    const conform_shape *s = &net->shape;
-    const td_format *f32 = td_format_by_name("F32"), *usual = td_format_by_name(s->format);
-    const td_format *finer = s->other_format ? td_format_by_name(s->other_format) : usual;
-    w->tensors[0] = (tensor){"token_embd.weight", s->is_tied ? finer : usual, s->width, s->vocab, 0,
-                             &net->embedding};
-    w->tensors[1] = (tensor){"output_norm.weight", f32, s->width, 0, 0, &net->output_norm};
-    w->tensors[2] = (tensor){"output.weight", finer, s->width, s->vocab, 0, &net->output};
-    w->tensor_count = s->is_tied ? 2 : 3;
+    *spec = (td_spec){s->layers,       s->width,
+                      s->vocab,        s->context,
+                      EPSILON,         .embedding_scale = 1,
+                      .rope_count = 1, .ropes = {{.rotated_dim = s->heads.dim}}};
     for (uint32_t i = 0; i < s->layers; i++) {
-        conform_layer *l = &net->layers[i];
-        td_heads heads = conform_attention_of(s, i).heads;
-        uint32_t queries = heads.count * heads.dim, keys = heads.kv_count * heads.dim;
-        const td_format *other = !s->mixes_as_q4_k_m || is_finer(i, s->layers) ? finer : usual;
-        const tensor all[] = {
-            {"attn_norm", f32, s->width, 0, 0, &l->attention_norm},
-            {"attn_q", usual, s->width, queries, 0, &l->q},
-            {"attn_k", usual, s->width, keys, 0, &l->k},
-            {"attn_v", other, s->width, keys, 0, &l->v},
-            {"attn_output", usual, queries, s->width, 0, &l->out},
-            {"ffn_norm", f32, s->width, 0, 0, &l->ffn_norm},
-            {"ffn_gate", usual, s->width, s->ffn_width, s->experts, &l->gate},
-            {"ffn_up", usual, s->width, s->ffn_width, s->experts, &l->up},
-            {"ffn_down", other, s->ffn_width, s->width, s->experts, &l->down},
-            {"ffn_gate_inp", f32, s->width, s->experts, 0, &l->router},
-        };
-        for (const tensor *t = all; t < all + TD_COUNT(all) - !s->experts; t++) {
-            tensor *added = &w->tensors[w->tensor_count++];
-            *added = *t;
-            snprintf(added->name, sizeof(added->name), "blk.%" PRIu32 ".%s%s.weight", i, t->name,
-                     t->experts ? "_exps" : "");
-        }
+        spec->layers[i].attention =
+            (td_attention_spec){s->heads, .scale = 1 / sqrtf((float)s->heads.dim)};
+        spec->layers[i].ffn = (td_ffn_spec){TD_GATE_SILU, s->ffn_width};
+        if (s->experts)
+            spec->layers[i].ffn.experts =
+                (td_experts){s->experts, s->picks, s->ffn_width, .renormalise = true};
+    }
+    if (s->vary)
+        s->vary(spec);
+    for (td_rope *rope = spec->ropes; rope < spec->ropes + spec->rope_count; rope++) {
+        td_scaling scaling = {.rotated_dim = rope->rotated_dim, .theta = CONFORM_ROPE_BASE};
+        td_divisors none = td_divisors_linear(1);
+        td_rope_frequencies(&scaling, &none, rope->frequencies[0]);
+        rope->magnitude = 1;
+    }
+}
+
+/* A role that no Llama has goes by its number. */
+static void name_roles(const conform_shape *s, conform_network *net)
+{
+    static const char *const llamas[TD_ROLES] = {
+        [TD_ROLE_EMBEDDING] = "token_embd",
+        [TD_ROLE_OUTPUT_NORM] = "output_norm",
+        [TD_ROLE_OUTPUT] = "output",
+        [TD_ROLE_MIXER_NORM] = "attn_norm",
+        [TD_ROLE_Q] = "attn_q",
+        [TD_ROLE_K] = "attn_k",
+        [TD_ROLE_V] = "attn_v",
+        [TD_ROLE_MIXER_OUT] = "attn_output",
+        [TD_ROLE_FFN_NORM] = "ffn_norm",
+        [TD_ROLE_GATE] = "ffn_gate",
+        [TD_ROLE_UP] = "ffn_up",
+        [TD_ROLE_DOWN] = "ffn_down",
+        [TD_ROLE_ROUTER] = "ffn_gate_inp",
+        [TD_ROLE_EXPERT_GATE] = "ffn_gate_exps",
+        [TD_ROLE_EXPERT_UP] = "ffn_up_exps",
+        [TD_ROLE_EXPERT_DOWN] = "ffn_down_exps",
+    };
+    for (td_role role = TD_ROLE_NONE + 1; role < TD_ROLES; role++) {
+        if (llamas[role])
+            snprintf(net->names[role], sizeof(net->names[role]), "%s.", llamas[role]);
+        else
+            snprintf(net->names[role], sizeof(net->names[role]), "role_%u.", (unsigned)role);
+        net->spellings[role - 1] = (td_spelling){net->names[role], {role}};
+    }
+    net->family = (td_family){
+        .gguf_name = "llama", .has_expert_biases = s->has_biases, .gguf_names = net->spellings};
+}
+
+static const td_format *format_of(const conform_shape *s, td_role role, uint32_t layer)
+{
+    if (!td_role_is_matrix(role) || td_role_is_sensitive(role))
+        return td_format_by_name("F32");
+    bool is_other = role == (s->is_tied ? TD_ROLE_EMBEDDING : TD_ROLE_OUTPUT);
+    if (role == TD_ROLE_V || role == TD_ROLE_DOWN || role == TD_ROLE_EXPERT_DOWN)
+        is_other = !s->mixes_as_q4_k_m || is_finer(layer, s->layers);
+    return td_format_by_name(is_other && s->other_format ? s->other_format : s->format);
+}
+
+static bool takes_bias(td_role role)
+{
+    return (role >= TD_ROLE_Q && role <= TD_ROLE_V) || role == TD_ROLE_MIXER_OUT ||
+           role == TD_ROLE_ROUTER || (td_role_is_expert(role) && td_role_is_matrix(role));
+}
+
+static void add_tensor(writer *w, const char *name, uint32_t layer, const char *ending, tensor t)
+{
+    if (t.role < TD_LAYER_ROLES)
+        snprintf(t.name, sizeof(t.name), "blk.%" PRIu32 ".%s%s", layer, name, ending);
+    else
+        snprintf(t.name, sizeof(t.name), "%s%s", name, ending);
+    w->tensors[w->tensor_count++] = t;
+}
+
+static void list_role(writer *w, const conform_shape *s, conform_network *net, td_role role,
+                      uint32_t layer)
+{
+    if (!td_role_exists(&net->spec, role, layer) || (role == TD_ROLE_OUTPUT && s->is_tied))
+        return;
+    const td_role_shape sides = td_shape_of(&net->spec, role, layer);
+    const uint32_t rows = sides.rows.key == TD_KEYS ? 0 : sides.rows.size;
+    const uint32_t experts = sides.experts.key == TD_KEYS ? 0 : sides.experts.size;
+    conform_weights *weights = &net->weights[td_role_index(role, layer)];
+    *weights = (conform_weights){.rows = sides.rows.size, .cols = sides.cols.size};
+    add_tensor(w, net->names[role], layer, "weight",
+               (tensor){"", role, format_of(s, role, layer), weights->cols, rows, experts,
+                        &weights->values});
+    if (s->has_biases && takes_bias(role))
+        add_tensor(w, net->names[role], layer, "bias",
+                   (tensor){"", TD_ROLE_NONE, td_format_by_name("F32"), rows, experts, 0,
+                            &weights->biases});
+}
+
+static void list_tensors(writer *w, const conform_shape *s, conform_network *net)
+{
+    const size_t roles = td_role_index(0, s->layers);
+    net->weights = td_fixture_alloc(w->fixture, roles, sizeof(*net->weights));
+    w->tensors = td_fixture_alloc(w->fixture, 2 * roles, sizeof(*w->tensors));
+    for (td_role role = TD_LAYER_ROLES; role < TD_ROLES; role++)
+        list_role(w, s, net, role, 0);
+    for (uint32_t layer = 0; layer < s->layers; layer++) {
+        for (td_role role = 0; role < TD_LAYER_ROLES; role++)
+            list_role(w, s, net, role, layer);
     }
 }
 
@@ -235,11 +315,28 @@ static void put_directory(writer *w)
     }
 }
 
+static float magnitude_of(const tensor *t)
+{
+    if (t->role == TD_ROLE_NONE || t->role == TD_ROLE_CHOICE_BIASES || t->role == TD_ROLE_FACTOR ||
+        t->role == TD_ROLE_DELTA_RATES)
+        return 0.25F;
+    return td_role_is_matrix(t->role) || t->rows ? 2 / sqrtf((float)t->cols) : 1.5F;
+}
+
+/* A rate must be negative, and a factor near 0 would leave nothing of the residual. */
+static void shift_floats(td_role role, float *values, size_t count)
+{
+    for (size_t i = 0; role == TD_ROLE_DELTA_RATES && i < count; i++)
+        values[i] -= 0.25F;
+    if (role == TD_ROLE_FACTOR)
+        *values += 0.75F;
+}
+
 static void put_weights(writer *w, const tensor *t)
 {
     size_t count = weight_count(t), distinct = TD_MIN(count, DISTINCT_WEIGHTS);
-    const uint8_t *file = td_random_weights(w->fixture, t->format, distinct,
-                                            t->rows ? 2 / sqrtf((float)t->cols) : 1.5F);
+    void *file = td_random_weights(w->fixture, t->format, distinct, magnitude_of(t));
+    shift_floats(t->role, file, distinct);
     pad(w);
     for (size_t done = 0; done < count; done += distinct)
         put(w, file, td_format_bytes(t->format, TD_MIN(distinct, count - done)));
@@ -255,10 +352,11 @@ const conform_network *conform_network_write(td_fixture *fixture, const conform_
 {
     conform_network *net = td_fixture_alloc(fixture, 1, sizeof(*net));
     writer *w = td_fixture_alloc(fixture, 1, sizeof(*w));
-    net->shape = *shape;
     w->fixture = fixture;
     w->descriptor = descriptor;
-    list_tensors(w, net);
+    describe(shape, &net->spec);
+    name_roles(shape, net);
+    list_tensors(w, shape, net);
 
     put(w, "GGUF", 4);
     put_u32(w, 3);
@@ -269,6 +367,7 @@ const conform_network *conform_network_write(td_fixture *fixture, const conform_
         put_weights(w, &w->tensors[i]);
     flush(w);
     if (shape->is_tied)
-        net->output = net->embedding;
+        net->weights[td_role_index(TD_ROLE_OUTPUT, 0)] =
+            net->weights[td_role_index(TD_ROLE_EMBEDDING, 0)];
     return net;
 }
