@@ -269,7 +269,7 @@ typedef struct td_combine_op {
     uint32_t picks, width;
 } td_combine_op;
 
-/* Copies rows bit for bit. */
+/* Copies rows bit for bit. `in` may be `out`, if no row is both read and written. */
 typedef struct td_move_op {
     uint32_t width;
 } td_move_op;

@@ -32,15 +32,17 @@ td_kv_plan td_kv_plan_make(td_fixture *fixture, const td_attention_scene *scene,
     return plan;
 }
 
+/* They are followed by a factor for the queries. */
 static uint32_t add_angles(td_fixture *fixture, uint32_t rotated_dim)
 {
-    float angles[TD_MAX_HEAD_DIM];
+    float angles[TD_MAX_HEAD_DIM + 1];
     for (size_t i = 0; i < rotated_dim; i += 2) {
         float angle = td_fixture_uniform(fixture, (float)M_PI);
         angles[i] = cosf(angle);
         angles[i + 1] = sinf(angle);
     }
-    return td_fixture_words(fixture, angles, rotated_dim);
+    angles[rotated_dim] = 1 + td_fixture_uniform(fixture, 0.5F);
+    return td_fixture_words(fixture, angles, rotated_dim + 1);
 }
 
 static uint32_t place_of(const uint32_t *list, uint32_t token)

@@ -29,6 +29,16 @@ static void plant_extremes(td_fixture *fixture, const td_elementwise_scene *s, t
         last[width / 3] = NAN;
 }
 
+static td_op norm_before(td_fixture *fixture, const td_elementwise_scene *s, const td_op *op)
+{
+    const uint32_t width = s->formula.width / s->norm_heads;
+    td_op norm = {TD_OP_NORM, .max_rows = op->max_rows, .out = op->out,
+                  .norm = {.width = width, .epsilon = 1e-6F, .heads = s->norm_heads}};
+    norm.in = make_rows(fixture, "heads", TD_MEMORY_DEVICE, s->count, 0, s->formula.width, 2);
+    norm.norm.weight = td_fixture_vector(fixture, "weight", TD_MEMORY_WEIGHTS, width, 2);
+    return norm;
+}
+
 void td_play_elementwise(td_fixture *fixture, const void *argument)
 {
     const td_elementwise_scene *s = argument;
@@ -50,5 +60,8 @@ void td_play_elementwise(td_fixture *fixture, const void *argument)
         op.elementwise.factor = td_fixture_vector(fixture, "the factor", TD_MEMORY_WEIGHTS, 1, 2);
     plant_extremes(fixture, s, s->is_in_place ? op.out : op.in);
     td_fixture_list(fixture, 1, NULL, s->count, 0);
-    td_judge_ops(fixture, &op, 1);
+    if (s->norm_heads)
+        td_judge_ops(fixture, (td_op[]){norm_before(fixture, s, &op), op}, 2);
+    else
+        td_judge_ops(fixture, &op, 1);
 }

@@ -72,14 +72,35 @@ static td_rows project(builder *b, td_rows in, uint32_t cols, uint32_t rows)
     return add_matmul(b, in, cols, (td_matmul_op){0}, (uint32_t[TD_MAX_PARTS]){rows}, NULL);
 }
 
+static bool has(const builder *b, td_feature feature)
+{
+    return b->scene->features & feature;
+}
+
+/* SINK works in place, so it gets a copy. */
+static td_rows add_sink(builder *b, td_rows attended)
+{
+    td_heads heads = b->scene->heads;
+    uint32_t width = heads.count * (heads.dim + 1);
+    td_rows copy = add(
+        b, (td_op){TD_OP_MOVE_ROWS, .list = ROW_LIST, .in = attended, .move = {width}}, 1, width);
+    td_span scores = td_fixture_vector(b->fixture, "sinks", TD_MEMORY_WEIGHTS, heads.count, 4);
+    return add(b, (td_op){TD_OP_SINK, .list = ROW_LIST, .out = copy, .sink = {heads, scores}}, 0,
+               0);
+}
+
 static td_rows add_attention(builder *b, td_rows normed, const td_kv_plan *plan)
 {
     const td_layer_scene *s = b->scene;
     td_heads heads = s->heads;
     uint32_t queries = heads.count * heads.dim, keys = heads.kv_count * heads.dim;
+    bool has_values = !has(b, TD_FEATURE_VALUES_FROM_KEYS);
     td_rows qkv = add_matmul(b, normed, s->width, (td_matmul_op){0},
-                             (uint32_t[]){queries, keys, keys}, s->other_format);
+                             (uint32_t[]){queries, keys, has_values ? keys : 0}, s->other_format);
     td_rope_kv_op rope = {heads, plan->pages, heads.dim, s->split_halves, .epsilon = EPSILON};
+    rope.source = has_values ? TD_KV_OWN : TD_KV_FROM_KEYS;
+    rope.normalises_values = has(b, TD_FEATURE_VALUE_NORM);
+    rope.scales_queries = has(b, TD_FEATURE_QUERY_SCALE);
     if (s->has_qk_norms)
         rope.norm_weights =
             td_fixture_vector(b->fixture, "norms", TD_MEMORY_WEIGHTS, 2 * heads.dim, 1.5F);
@@ -87,19 +108,37 @@ static td_rows add_attention(builder *b, td_rows normed, const td_kv_plan *plan)
     td_attention_op attention = {heads, plan->pages, 1 / sqrtf((float)heads.dim), plan->max_tokens};
     td_rows attended =
         add(b, (td_op){TD_OP_ATTENTION, .in = q, .attention = attention}, 1, queries + heads.count);
+    if (has(b, TD_FEATURE_SINKS))
+        attended = add_sink(b, attended);
     return project(b, attended, queries, s->width);
+}
+
+static td_route_op add_route(builder *b, td_rows normed)
+{
+    const td_layer_scene *s = b->scene;
+    td_rows logits = project(b, normed, s->width, s->experts);
+    td_route_op route = {s->experts, s->picks, .renormalise = true,
+                         .uses_sigmoid = has(b, TD_FEATURE_SIGMOID_ROUTER)};
+    route.expert_map = words(b, "the expert map", s->picks);
+    route.weights = words(b, "the experts' weights", s->picks);
+    if (has(b, TD_FEATURE_CHOICE_BIASES))
+        route.choice_biases =
+            td_fixture_vector(b->fixture, "biases", TD_MEMORY_WEIGHTS, s->experts, 0.5F);
+    if (has(b, TD_FEATURE_EXPERT_SCALES))
+        route.expert_scales =
+            td_fixture_vector(b->fixture, "scales", TD_MEMORY_WEIGHTS, s->experts, 2);
+    if (has(b, TD_FEATURE_EXPERT_GROUPS)) {
+        route.groups = s->experts / 2;
+        route.group_picks = TD_DIV_UP(s->picks, 2);
+    }
+    add(b, (td_op){TD_OP_ROUTE, .in = logits, .route = route}, 0, 0);
+    return route;
 }
 
 static td_rows add_ffn(builder *b, td_rows normed)
 {
     const td_layer_scene *s = b->scene;
-    td_route_op route = {s->experts, s->picks, .renormalise = true};
-    if (s->experts) {
-        td_rows scores = project(b, normed, s->width, s->experts);
-        route.expert_map = words(b, "the expert map", s->picks);
-        route.weights = words(b, "the experts' weights", s->picks);
-        add(b, (td_op){TD_OP_ROUTE, .in = scores, .route = route}, 0, 0);
-    }
+    td_route_op route = s->experts ? add_route(b, normed) : (td_route_op){0};
     td_matmul_op up = {.expert_map = route.expert_map, .picks = s->picks}, down = up;
     up.gate = s->gate ? s->gate : TD_GATE_SILU;
     down.input_per_pick = s->experts > 0;

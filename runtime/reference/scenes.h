@@ -70,6 +70,7 @@ typedef struct td_elementwise_scene {
     uint32_t count;
     bool is_in_place; /* there is no `in` */
     bool has_other, has_factor, is_mapped;
+    uint32_t norm_heads; /* if set, a NORM writes `out` first, and a backend may fuse the two */
 } td_elementwise_scene;
 
 td_scene_fn td_play_elementwise;
@@ -118,12 +119,25 @@ typedef struct td_delta_scene {
 
 td_scene_fn td_play_conv, td_play_delta_rule;
 
-/* From a token to the next, through one layer: every op but MERGE, in one program. */
+/* What a layer may have beyond Llama's, as bits. */
+typedef enum td_feature {
+    TD_FEATURE_SINKS = 1 << 0,
+    TD_FEATURE_VALUE_NORM = 1 << 1,
+    TD_FEATURE_VALUES_FROM_KEYS = 1 << 2,
+    TD_FEATURE_QUERY_SCALE = 1 << 3,
+    TD_FEATURE_SIGMOID_ROUTER = 1 << 4,
+    TD_FEATURE_CHOICE_BIASES = 1 << 5,
+    TD_FEATURE_EXPERT_GROUPS = 1 << 6, /* of two experts each */
+    TD_FEATURE_EXPERT_SCALES = 1 << 7,
+} td_feature;
+
+/* From a token to the next, through one layer that attends, in one program. */
 typedef struct td_layer_scene {
     td_heads heads;
     uint32_t width, ffn_width, max_rows;
     td_request_rows requests[TD_SCENE_REQUESTS];
     uint32_t experts, picks;
+    uint32_t features;
     uint32_t value_doublings; /* as in td_attention_scene */
     td_gate gate;             /* if not SiLU */
     bool has_bias, has_qk_norms, split_halves;

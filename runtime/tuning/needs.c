@@ -1,6 +1,7 @@
 #include "tuning/needs.h"
 
 #include "os/cache.h"
+#include "reference/scenes.h"
 #include "weights/weights.h"
 
 static uint64_t format_bit(const td_format *format)
@@ -62,11 +63,56 @@ static tandem_status list_heads(const td_spec *spec, td_needs *needs, tandem_err
     return TANDEM_OK;
 }
 
+static uint32_t features_of(const td_spec *spec, const td_layer_spec *layer)
+{
+    const td_attention_spec *attention = &layer->attention;
+    const td_experts *experts = &layer->ffn.experts;
+    const bool attends = td_attends(layer), turns = attends && attention->rope != TD_NO_ROPE;
+    const struct {
+        td_feature feature;
+        bool is_there;
+    } all[] = {
+        {TD_FEATURE_SINKS, attends && attention->has_sinks},
+        {TD_FEATURE_VALUE_NORM, attends && attention->normalises_values},
+        {TD_FEATURE_VALUES_FROM_KEYS, attends && attention->source == TD_KV_FROM_KEYS},
+        {TD_FEATURE_QUERY_SCALE, turns && spec->ropes[attention->rope].query_period > 0},
+        {TD_FEATURE_SIGMOID_ROUTER, experts->uses_sigmoid},
+        {TD_FEATURE_CHOICE_BIASES, experts->has_choice_biases},
+        {TD_FEATURE_EXPERT_GROUPS, experts->groups > 0},
+        {TD_FEATURE_EXPERT_SCALES, experts->has_expert_scales},
+    };
+    uint32_t features = 0;
+    for (size_t i = 0; i < TD_COUNT(all); i++)
+        features |= all[i].is_there ? all[i].feature : 0;
+    return features;
+}
+
+static void list_features(const td_model *model, td_needs *needs)
+{
+    for (uint32_t i = 0; i < model->spec.layer_count; i++) {
+        const td_layer_spec *layer = &model->spec.layers[i];
+        needs->features |= features_of(&model->spec, layer);
+        if (layer->mixer == TD_MIXER_DELTA_NET)
+            needs->delta_net = layer->recurrent;
+        if (layer->mixer == TD_MIXER_SHORT_CONV)
+            needs->short_conv = layer->recurrent;
+    }
+    for (uint32_t i = 0; i < model->graph.segment_count; i++) {
+        const td_segment *segment = &model->graph.segments[i];
+        for (const td_node *node = segment->nodes; node < segment->nodes + segment->node_count;
+             node++) {
+            if (node->op == TD_OP_ELEMENTWISE)
+                needs->functions |= 1U << node->formula.function;
+        }
+    }
+}
+
 tandem_status td_needs_of(const td_model *model, const td_format *quantize,
                           const td_device_info *info, td_needs *out, tandem_error *err)
 {
     *out = (td_needs){0};
     TD_TRY(list_heads(&model->spec, out, err));
+    list_features(model, out);
 
     /* Only formats and shapes are wanted, whether or not this device could bind them all. */
     td_device_info unlimited = *info;

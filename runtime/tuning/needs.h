@@ -23,6 +23,10 @@ typedef struct td_needs {
     uint32_t head_shapes;
     td_heads heads[TD_MAX_HEAD_SHAPES];
 
+    uint32_t features;  /* each td_feature (reference/scenes.h) that some layer has */
+    uint32_t functions; /* bit i: some ELEMENTWISE has td_function i */
+    td_recurrent_spec delta_net, short_conv; /* of a layer with that mixer; else zero */
+
     /* Of the middle layer: into the mixer, out of it, gate and up, down. */
     td_projection projections[TD_PROJECTIONS];
 } td_needs;

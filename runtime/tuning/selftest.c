@@ -79,8 +79,9 @@ static void play_layer(variant_test *s, td_heads heads)
                             MAX_WIDTH,
                             1,
                             {{0, 20, 1}},
-                            .experts = up->experts ? 3 : 0,
+                            .experts = up->experts ? 4 : 0,
                             .picks = up->experts ? 2 : 0,
+                            .features = s->needs->features,
                             .gate = up->gate,
                             .format = up->formats[0]};
     while (scene.heads.count * scene.heads.dim % scene.format->file_block) {
@@ -88,6 +89,48 @@ static void play_layer(variant_test *s, td_heads heads)
         scene.heads.kv_count *= 2;
     }
     play(s, td_play_layer, &scene, "a layer");
+}
+
+static void play_formulas(variant_test *s)
+{
+    for (td_function function = 0; s->needs->functions >> function; function++) {
+        td_elementwise_scene scene = {
+            {function, TD_UPDATE_ADD, 259, .scale = 3}, 3, .has_other = true, .has_factor = true};
+        if (s->needs->functions >> function & 1)
+            play(s, td_play_elementwise, &scene, "a formula");
+    }
+}
+
+/* The model's sizes of heads, but at most two groups of two. */
+static td_delta_heads few_heads(td_delta_heads heads)
+{
+    if (!heads.key_count)
+        return heads;
+    uint32_t group = TD_MIN(heads.value_count / heads.key_count, 2);
+    heads.key_count = TD_MIN(heads.key_count, 2);
+    heads.value_count = heads.key_count * group;
+    return heads;
+}
+
+/* Decodes and prompts, one of each with a NaN. */
+static void play_recurrences(variant_test *s)
+{
+    const td_recurrent_scene batch = {{{1}, {1}, {9, TD_START_SNAPSHOT}, {2, TD_START_EMPTY}},
+                                      .values = TD_VALUES_SPOILT};
+    const td_recurrent_spec *delta_net = &s->needs->delta_net, *short_conv = &s->needs->short_conv;
+    if (short_conv->taps)
+        play(s, td_play_conv, &(td_conv_scene){MAX_WIDTH, short_conv->taps, false, batch},
+             "a short convolution");
+    if (!delta_net->taps)
+        return;
+    const td_delta_heads heads = few_heads(delta_net->heads);
+    td_elementwise_scene gated_norm = {
+        {TD_FUNCTION_SILU, TD_UPDATE_MULTIPLY, 2 * heads.value_dim, .scale = 1},
+        3,
+        .norm_heads = 2};
+    play(s, td_play_conv, &(td_conv_scene){MAX_WIDTH, delta_net->taps, true, batch}, "a DeltaNet");
+    play(s, td_play_delta_rule, &(td_delta_scene){heads, batch}, "a DeltaNet");
+    play(s, td_play_elementwise, &gated_norm, "a DeltaNet");
 }
 
 static void play_mapped(variant_test *s)
@@ -121,6 +164,10 @@ static td_outcome examine(td_device_info info, const td_needs *needs, td_variant
             play_attentions(&s, one_group(needs->heads[i]));
         if (variant != TD_VARIANT_DIRECT)
             play_layer(&s, one_group(needs->heads[i]));
+    }
+    if (variant == TD_VARIANT_PORTABLE) { /* no variant has these ops */
+        play_formulas(&s);
+        play_recurrences(&s);
     }
     if (variant == TD_VARIANT_PORTABLE || variant == TD_VARIANT_DIRECT)
         play_mapped(&s);
@@ -160,7 +207,12 @@ static tandem_status examine_all(const td_device_info *info, const td_needs *nee
 static uint64_t key_of(const td_device_info *info, const td_needs *needs)
 {
     const td_projection *up = &needs->projections[2];
-    const uint64_t numbers[] = {td_build_hash(), needs->formats, up->gate, up->experts > 0};
+    const td_delta_heads delta = few_heads(needs->delta_net.heads);
+    const uint64_t numbers[] = {td_build_hash(),        needs->formats,        up->gate,
+                                up->experts > 0,        needs->features,       needs->functions,
+                                needs->short_conv.taps, needs->delta_net.taps, delta.key_count,
+                                delta.value_count,      delta.key_dim,         delta.value_dim,
+                                delta.is_tiled};
     uint64_t hash = td_hash_bytes(td_device_hash(info), numbers, sizeof(numbers));
     for (uint32_t i = 0; i < needs->head_shapes; i++) {
         td_heads heads = one_group(needs->heads[i]);

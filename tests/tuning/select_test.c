@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "diagnostics/conform/network.h"
+#include "diagnostics/conform/variations.h"
 #include "engine/model.h"
 #include "engine/setup.h"
 #include "support/impostor.h"
@@ -202,6 +203,60 @@ static void test_fast_and_wrong_is_not_chosen(void **state)
     }
 }
 
+typedef struct varied_model {
+    void (*vary)(td_spec *spec);
+    td_needs *needs;
+} varied_model;
+
+static void find_needs(td_fixture *fixture, const void *argument)
+{
+    const varied_model *varied = argument;
+    conform_shape shape = {
+        4, 32, 32, 40, 64, {2, 1, 16, TD_KV_F16}, .format = "F16", .vary = varied->vary};
+    int descriptor = memfd_create("model.gguf", 0);
+    const conform_network *net = conform_network_write(fixture, &shape, descriptor);
+    char path[32];
+    snprintf(path, sizeof(path), "/proc/self/fd/%d", descriptor);
+    tandem_model *model;
+    td_device_info info = impostor_info(0);
+    CHECK_OK(tandem_model_open_text(path, &model, &err));
+    CHECK_OK(
+        td_model_create_as(model->checkpoint, &net->family, &net->spec, &model->network, &err));
+    CHECK_OK(td_needs_of(model->network, NULL, &info, varied->needs, &err));
+    tandem_model_close(model);
+    close(descriptor);
+}
+
+/* In one model the middle layer is recurrent, and in the other it has no K or V. */
+static void test_a_model_is_tested_for_the_ops_that_it_has(void **state)
+{
+    (void)state;
+    static const struct {
+        void (*vary)(td_spec *spec);
+        td_op_kind op;
+        bool has_it;
+    } cases[] = {
+        {conform_add_recurrence, TD_OP_CONV, true},
+        {conform_add_recurrence, TD_OP_DELTA_RULE, true},
+        {conform_add_recurrence, TD_OP_SINK, false},
+        {conform_add_borrowers, TD_OP_ELEMENTWISE, true},
+        {conform_add_borrowers, TD_OP_SINK, true},
+        {conform_add_borrowers, TD_OP_CONV, false},
+    };
+    for (size_t i = 0; i < TD_COUNT(cases); i++) {
+        td_needs needs;
+        td_outcome outcome;
+        td_fixture_try(NULL, 1, find_needs, &(varied_model){cases[i].vary, &needs}, &outcome);
+        CHECK(!outcome.verdict, "%s", outcome.why.message);
+        td_device_info info = corrupting(0, TD_VARIANT_PORTABLE, cases[i].op);
+        tandem_error err = {0};
+        tandem_status status = td_select_kernels(&info, &needs, TD_EFFORT_QUICK,
+                                                 &(tandem_engine_params){.log = record}, &err);
+        CHECK(cases[i].has_it ? status && strstr(err.message, td_op_name(cases[i].op)) : !status,
+              "case %zu: %s", i, err.message);
+    }
+}
+
 static void write_model(td_fixture *fixture, const void *descriptor)
 {
     conform_shape shape = {1, 32, 32, 40, 64, {2, 1, 16, TD_KV_F16}, .format = "BF16"};
@@ -245,6 +300,7 @@ int main(void)
         cmocka_unit_test(test_a_wrong_variant_is_dropped_with_a_warning),
         cmocka_unit_test(test_a_failed_call_is_tried_again),
         cmocka_unit_test(test_wrong_portable_kernels_are_an_error),
+        cmocka_unit_test(test_a_model_is_tested_for_the_ops_that_it_has),
         cmocka_unit_test(test_the_fastest_are_chosen_and_kept),
         cmocka_unit_test(test_a_software_driver_is_timed_only_on_request),
         cmocka_unit_test(test_fast_and_wrong_is_not_chosen),

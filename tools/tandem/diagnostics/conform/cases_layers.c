@@ -32,6 +32,13 @@ static const struct {
                                               .experts = 8, .picks = 2}},
     {"experts for a prompt", "F16",  NULL,   {{2, 1, 64},                64,  32, 64,
                                               {{0, 37, 37}, {0, 9, 1}}, .experts = 5, .picks = 3}},
+    {"sinks",                "F16",  NULL,   {{2, 1, 64},                64,  32, 64,
+                                              {{17, 37, 37, true}, {0, 9, 1}}, .experts = 4, .picks = 2,
+                                              .features = TD_FEATURE_SINKS, .gate = TD_GATE_CLAMPED,
+                                              .has_bias = true}},
+    {"other families",       "Q4_0", NULL,   {{2, 1, 64},                64,  96,  2,
+                                              {{0, 20, 1}, {0, 33, 1}}, .experts = 8, .picks = 3,
+                                              .features = ~0U, .has_qk_norms = true}},
 };
 /* clang-format on */
 

@@ -73,6 +73,18 @@ static void play_move(td_fixture *fixture, const void *argument)
     td_judge_step(fixture, program, &op, 1);
 }
 
+/* The last rows move to the front of the same span. */
+static void play_gather(td_fixture *fixture, const void *argument)
+{
+    static const uint32_t records[][TD_MOVE_WORDS] = {{4, 0}, {2, 1}};
+    const rows_scene *s = argument;
+    td_op op = make_op(fixture, s, 1, 1);
+    op.move.width = s->width;
+    op.out = op.in;
+    td_fixture_list(fixture, 1, records[0], TD_COUNT(records), TD_MOVE_WORDS);
+    td_judge_ops(fixture, &op, 1);
+}
+
 static td_op make_sample(td_fixture *fixture, const rows_scene *s)
 {
     td_op op = make_op(fixture, s, 1, 1);
@@ -191,9 +203,12 @@ void conform_list_rows(conform_suite *suite)
         [TD_OP_SAMPLE] = play_sample,
     };
     static const rows_scene draws = {TD_OP_SAMPLE, .count = 4000, .width = 4, .size = 0.7F};
+    static const rows_scene gather = {TD_OP_MOVE_ROWS, .count = 5, .width = 2501};
     for (const rows_scene *s = scenes; s < scenes + TD_COUNT(scenes); s++)
         conform_add(suite, CONFORM_OP(s->kind) | (s->from || s->to ? CONFORM_MAPPED : 0),
                     plays[s->kind], s, sizeof(*s), "%s/%s", td_op_name(s->kind), s->name);
+    conform_add(suite, CONFORM_OP(TD_OP_MOVE_ROWS), play_gather, &gather, sizeof(gather),
+                "move_rows/within a span");
     conform_add(suite, CONFORM_OP(TD_OP_SAMPLE), play_draws, &draws, sizeof(draws),
                 "sample/draws follow the softmax");
 }
