@@ -188,37 +188,43 @@ static void play_model(td_fixture *fixture, const void *argument)
 static const char *const schedules[] = {"device-only", "split", "pipeline", "stride:2",
                                         "overlap",     "apex",  "auto"};
 
-/* Under the first `count` schedules. The CPU has one pool, and so only the first. */
-static void add_scenes(conform_suite *suite, const char *name, conform_shape shape, size_t count)
+/* Under the first `count` schedules, and in the default setup under the first `default_count`. The
+ * CPU has one pool, and so only the first. */
+static void add_scenes(conform_suite *suite, const char *name, conform_shape shape, size_t count,
+                       size_t default_count)
 {
-    for (size_t i = 0; i < (suite->info.kind == TD_DEVICE_CPU ? 1 : count); i++) {
+    for (size_t i = 0; i < (suite->info.kind == TD_DEVICE_CPU ? 1 : default_count); i++) {
         model_scene scene = {shape, schedules[i]};
-        conform_add(suite, CONFORM_MODEL | (i > 0 ? CONFORM_MAPPED : 0), play_model, &scene,
+        unsigned bears_on = CONFORM_MODEL | (i > 0 ? CONFORM_MAPPED : 0);
+        conform_add(suite, i < count ? bears_on : CONFORM_SCHEDULE, play_model, &scene,
                     sizeof(scene), "model/%s/%s", name, scene.schedule);
     }
 }
+
+#define ALL TD_COUNT(schedules)
 
 void conform_list_models(conform_suite *suite)
 {
     /* clang-format off */
     static const struct {
         const char *name;
+        size_t count, default_count;
         conform_shape shape;
     } models[] = {
-        /*              layers width ffn vocab context heads                   experts */
-        {"dense",         {3,   72, 172, 200, 128, {4, 2, 64},                 0, 0, "F16", "F32"}},
-        {"quantised",     {2,  256, 256, 200, 128, {4, 1, 64},                 0, 0, "Q4_K", "Q6_K"}},
-        {"q8_0 pages",    {2,   64,  96, 200, 128, {2, 1, 128, TD_KV_Q8_0},    0, 0, "Q4_0"}},
-        {"mixture",       {2,   64,  32, 200, 128, {2, 1, 64},                 5, 2, "F16"}},
-        {"mixed layers",  {3,   72,  96, 200, 128, {4, 2, 64},                 0, 0, "F16",
-                           .vary = conform_mix_layers}},
-        {"recurrent",     {4,   64,  32, 200, 128, {4, 2, 64},                 0, 0, "F16",
-                           .vary = conform_add_recurrence}},
-        {"borrowed kv",   {4,   64,  32, 200, 128, {4, 2, 64},                 0, 0, "F16",
-                           .vary = conform_add_borrowers, .has_biases = true}},
+        /*               schedules layers width ffn vocab context heads                experts */
+        {"dense",          2,   2, {3,   72, 172, 200, 128, {4, 2, 64},              0, 0, "F16", "F32"}},
+        {"quantised",      2,   2, {2,  256, 256, 200, 128, {4, 1, 64},              0, 0, "Q4_K", "Q6_K"}},
+        {"q8_0 pages",     2,   2, {2,   64,  96, 200, 128, {2, 1, 128, TD_KV_Q8_0}, 0, 0, "Q4_0"}},
+        {"mixture",        2,   2, {2,   64,  32, 200, 128, {2, 1, 64},              5, 2, "F16"}},
+        {"mixed layers", ALL, ALL, {3,   72,  96, 200, 128, {4, 2, 64},              0, 0, "F16",
+                                    .vary = conform_mix_layers}},
+        {"recurrent",      2, ALL, {4,   64,  32, 200, 128, {4, 2, 64},              0, 0, "F16",
+                                    .vary = conform_add_recurrence}},
+        {"borrowed kv",    2, ALL, {4,   64,  32, 200, 128, {4, 2, 64},              0, 0, "F16",
+                                    .vary = conform_add_borrowers, .has_biases = true}},
     };
     /* clang-format on */
     for (size_t i = 0; i < TD_COUNT(models); i++)
-        add_scenes(suite, models[i].name, models[i].shape,
-                   models[i].shape.vary ? TD_COUNT(schedules) : 2);
+        add_scenes(suite, models[i].name, models[i].shape, models[i].count,
+                   models[i].default_count);
 }

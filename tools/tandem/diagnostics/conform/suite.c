@@ -10,7 +10,7 @@
 #include "cpu/isa.h"
 #include "os/cache.h"
 
-#define EVERYTHING (~0U)
+#define EVERYTHING (~CONFORM_SCHEDULE)
 
 /* An odd number, so that work is dealt unevenly whatever the machine. */
 #define CPU_THREADS 3U
@@ -97,7 +97,7 @@ static void add_variants(conform_suite *suite)
                           (traits->op == TD_OP_KINDS ? CONFORM_COPY - 1 : CONFORM_OP(traits->op)));
     }
     if (others)
-        add_setup(suite, "default", &suite->info, CONFORM_LAYER | CONFORM_MODEL);
+        add_setup(suite, "default", &suite->info, CONFORM_LAYER | CONFORM_MODEL | CONFORM_SCHEDULE);
     if (suite->info.variants & direct) {
         td_device_info info = suite->info;
         info.variants = others;

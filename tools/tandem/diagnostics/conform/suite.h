@@ -11,7 +11,8 @@
 #define CONFORM_COPY CONFORM_OP(TD_OP_KINDS)
 #define CONFORM_LAYER (CONFORM_COPY << 1)
 #define CONFORM_MODEL (CONFORM_COPY << 2)
-#define CONFORM_MAPPED (CONFORM_COPY << 3) /* as well, if it uses upload or readback memory */
+#define CONFORM_MAPPED (CONFORM_COPY << 3)   /* as well, if it uses upload or readback memory */
+#define CONFORM_SCHEDULE (CONFORM_COPY << 4) /* alone: a model that only the default setup runs */
 
 /* One way of opening the device: with one variant, one instruction set, or as an engine would. */
 typedef struct conform_setup {
