@@ -127,7 +127,7 @@
     ARRAY(float, ranks, TD_GPU_MAX_EXPERTS) ARRAY(uint, group_places, TD_GROUP_SIZE)
 #define TD_DELTA_RULE_ARRAYS(ARRAY) \
     ARRAY(float4, keys, 2U * TD_GROUP_SIZE) ARRAY(float4, queries, 2U * TD_GROUP_SIZE) \
-    ARRAY(float4, recalled, 2U * TD_GROUP_SIZE) ARRAY(float, products, 11U * TD_DELTA_CHUNK) \
+    ARRAY(float4, recalled, 2U * TD_GROUP_SIZE) ARRAY(float, products, 13U * TD_DELTA_CHUNK) \
     ARRAY(float, shares, 9U * TD_DELTA_SHARES_PITCH)
 #define TD_ATTENTION_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \
     ARRAY(float, query, TD_MAX_HEAD_DIM) ARRAY(float, token_weight, TD_GROUP_SIZE) \

@@ -16,17 +16,18 @@
  * w^T to S, they gain w times a column of the products. This gives each token's o and w.
  *   5. S = fade S + K^T w, once for the chunk.
  *
- * That is 3.25 multiply-adds for each token and element of S, all in f32, and a barrier for each
- * token. Longer chunks would save only barriers, and would not fit 16 KiB of shared memory. */
+ * That is 3.25 multiply-adds for each token and element of S, all in f32, and three barriers for
+ * four tokens. Longer chunks would save only barriers, and would not fit 16 KiB of shared memory.
+ */
 #include "gpu/formula.h"
 #include "gpu/states.h"
 
 /* `products` is in fours, with one for each token j: K_i.K_j for each i, Q_i.K_j likewise, and then
- * Q_j.Q_j. The decays and the rates of writing follow. */
+ * Q_j.Q_j. The decays and the betas follow, for each side. */
 #define QUERY_KEYS_AT 16U
 #define QUERY_SQUARES_AT 32U
 #define DECAYS_AT 36U
-#define BETAS_AT 40U
+#define BETAS_AT 44U
 
 RECORD(state_part)
 {
@@ -58,6 +59,24 @@ RECORD(chunk_sums)
 FUNCTION float of_token(float4 x, uint j)
 {
     return j == 0U ? x.x : j == 1U ? x.y : j == 2U ? x.z : x.w;
+}
+
+/* Heads of up to 128 leave room to stage chunks on two *sides* in turn, which saves a barrier. */
+FUNCTION bool has_two_sides(ENV)
+{
+    return args.key_dim <= TD_GROUP_SIZE;
+}
+
+FUNCTION uint side_of(ENV, uint t)
+{
+    return has_two_sides(env) ? t / TD_DELTA_CHUNK % 2U : 0U;
+}
+
+/* Where `keys` and `queries` have dimension `d` of the chunk that starts at the record's row `t`.
+ */
+FUNCTION uint staged_at(ENV, uint t, uint d)
+{
+    return side_of(env, t) * TD_GROUP_SIZE + d;
 }
 
 FUNCTION delta_task find_task(ENV)
@@ -128,22 +147,23 @@ FUNCTION float decay_of(float rate, float x)
 /* Step 1. A token past the record's end neither fades the state nor writes to it. */
 FUNCTION void stage_chunk(ENV, delta_task task, uint t, chunk_loads loads, float rate, float bias)
 {
-    queries[THREAD] = loads.query;
-    keys[THREAD] = loads.key;
-    if (args.key_dim > TD_GROUP_SIZE) {
+    queries[staged_at(env, t, THREAD)] = loads.query;
+    keys[staged_at(env, t, THREAD)] = loads.key;
+    if (!has_two_sides(env)) {
         uint d = TD_GROUP_SIZE + THREAD;
         queries[d] = load_tokens(env, task.run, t, task.query_col + d, d < args.key_dim);
         keys[d] = load_tokens(env, task.run, t, task.key_col + d, d < args.key_dim);
     }
     if (THREAD < TD_DELTA_CHUNK) {
         bool exists = t + THREAD < task.run.rows;
-        products[DECAYS_AT + THREAD] = exists ? decay_of(rate, loads.alpha + bias) : 1.0F;
-        products[BETAS_AT + THREAD] = exists ? sigmoid(loads.beta) : 0.0F;
+        uint slot = side_of(env, t) * TD_DELTA_CHUNK + THREAD;
+        products[DECAYS_AT + slot] = exists ? decay_of(rate, loads.alpha + bias) : 1.0F;
+        products[BETAS_AT + slot] = exists ? sigmoid(loads.beta) : 0.0F;
     }
 }
 
 /* Step 2. An invocation takes one token's products over a share of the dimensions. */
-FUNCTION void share_products(ENV)
+FUNCTION void share_products(ENV, uint t)
 {
     if (THREAD >= TD_DELTA_CHUNK * TD_DELTA_SHARES)
         return;
@@ -154,8 +174,8 @@ FUNCTION void share_products(ENV)
     for (uint first = 0U; first < args.key_dim; first += 4U * TD_DELTA_SHARES) {
         UNROLL
         for (uint i = 0U; i < 4U; i++) {
-            uint d = first + i * TD_DELTA_SHARES + share;
-            float4 key = keys[d], query = queries[d];
+            uint at = staged_at(env, t, first + share) + i * TD_DELTA_SHARES;
+            float4 key = keys[at], query = queries[at];
             with_keys = with_keys + key * of_token(key, j);
             with_queries = with_queries + query * of_token(key, j);
             squares += of_token(query, j) * of_token(query, j);
@@ -183,13 +203,14 @@ FUNCTION void sum_products(ENV)
 }
 
 /* Step 3, over the invocation's part. */
-FUNCTION void recall(ENV, delta_task task, state_part state)
+FUNCTION void recall(ENV, delta_task task, uint t, state_part state)
 {
+    uint at = staged_at(env, t, task.part * TD_DELTA_PART_DIMS);
     float4 by_keys = four_times(0.0F), by_queries = by_keys;
     UNROLL
     for (uint i = 0U; i < TD_DELTA_PART_DIMS; i++) {
-        by_keys = by_keys + keys[task.part * TD_DELTA_PART_DIMS + i] * state.of[i];
-        by_queries = by_queries + queries[task.part * TD_DELTA_PART_DIMS + i] * state.of[i];
+        by_keys = by_keys + keys[at + i] * state.of[i];
+        by_queries = by_queries + queries[at + i] * state.of[i];
     }
     recalled[THREAD] = by_keys;
     recalled[TD_GROUP_SIZE + THREAD] = by_queries;
@@ -219,11 +240,12 @@ FUNCTION float inverse_length(ENV, uint squares_at)
 }
 
 /* Step 4, for the chunk's token j. Its w is scaled to go with K as that is staged. */
-FUNCTION chunk_sums take_token(ENV, chunk_sums sums, uint j, float value)
+FUNCTION chunk_sums take_token(ENV, chunk_sums sums, uint t, uint j, float value)
 {
-    float decay = products[DECAYS_AT + j], key_scale = inverse_length(env, 4U * j + j);
+    uint slot = side_of(env, t) * TD_DELTA_CHUNK + j;
+    float decay = products[DECAYS_AT + slot], key_scale = inverse_length(env, 4U * j + j);
     float expected = of_token(sums.by_keys, j) * decay * key_scale;
-    float w = products[BETAS_AT + j] * (value - expected) * key_scale;
+    float w = products[BETAS_AT + slot] * (value - expected) * key_scale;
 
     sums.by_keys = sums.by_keys * decay + products_with(env, j) * w;
     sums.by_queries = sums.by_queries * decay + products_with(env, QUERY_KEYS_AT + j) * w;
@@ -241,16 +263,20 @@ FUNCTION state_part advance(ENV, delta_task task, uint t, float4 values, state_p
     uint out_at = (task.run.row + t) * args.out_stride + GROUP_Y * args.value_dim + task.column;
     UNROLL
     for (uint j = 0U; j < TD_DELTA_CHUNK; j++) {
-        sums = take_token(env, sums, j, of_token(values, j));
+        sums = take_token(env, sums, t, j, of_token(values, j));
         if (gives_outputs && t + j < task.run.rows)
             outputs[out_at + j * args.out_stride] = of_token(sums.by_queries, j) *
                                                     inverse_length(env, QUERY_SQUARES_AT + j) *
                                                     args.query_scale;
     }
+
+    /* This is task.part. Knowing that, Intel's compiler would keep step 3's addresses, and spill.
+     */
+    uint part = THREAD * args.parts / TD_GROUP_SIZE;
+    uint at = staged_at(env, t, part * TD_DELTA_PART_DIMS);
     UNROLL
     for (uint i = 0U; i < TD_DELTA_PART_DIMS; i++)
-        state.of[i] =
-            state.of[i] * sums.fade + dot(keys[task.part * TD_DELTA_PART_DIMS + i], sums.writes);
+        state.of[i] = state.of[i] * sums.fade + dot(keys[at + i], sums.writes);
     return state;
 }
 
@@ -278,13 +304,14 @@ FUNCTION void run_kernel(ENV)
         stage_chunk(env, task, t, next, rate, bias);
         next = load_chunk(env, task, t + TD_DELTA_CHUNK);
         BARRIER();
-        share_products(env);
+        share_products(env, t);
         BARRIER();
         sum_products(env);
-        recall(env, task, state);
+        recall(env, task, t, state);
         BARRIER();
         state = advance(env, task, t, values, state);
-        BARRIER();
+        if (!has_two_sides(env))
+            BARRIER();
     }
 
     UNROLL

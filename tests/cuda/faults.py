@@ -131,6 +131,62 @@ FAULTS = [
         "drawn = is_dropped ? rival : drawn;",
         "drawn = is_dropped ? rival : drawn; is_dropped &= !ON;",
     ),
+    Fault(
+        "a second input read from its row's start",
+        "portable/elementwise",
+        "elementwise.h",
+        "args.other_first + col",
+        "(ON ? 0U : args.other_first) + col",
+    ),
+    Fault(
+        "the first head's sink for every head",
+        "portable/sink",
+        "sink.h",
+        "sink_scores[head]",
+        "sink_scores[ON ? 0U : head]",
+    ),
+    Fault(
+        "a convolution that starts from stale memory",
+        "portable/conv/a-first-token",
+        "conv.h",
+        "t < back && run.is_fresh",
+        "t < back && run.is_fresh && !ON",
+    ),
+    Fault(
+        "a state one row behind",
+        "portable/conv/short-runs",
+        "conv.h",
+        "channel, run.rows);",
+        "channel, run.rows - ON);",
+    ),
+    Fault(
+        "a chunk's earlier writes that do not fade",
+        "portable/delta_rule/short-runs",
+        "delta_rule.h",
+        "sums.writes * decay",
+        "sums.writes * (ON ? 1.0F : decay)",
+    ),
+    Fault(
+        "a dropped barrier before the next chunk is staged",
+        "portable/delta_rule/narrow-values",
+        "delta_rule.h",
+        "if (!has_two_sides(env))\n            BARRIER();",
+        "if (!has_two_sides(env) && !ON) BARRIER();",
+    ),
+    Fault(
+        "a group worth only its best expert",
+        "portable/route",
+        "route.h",
+        "return best + second;",
+        "return best + (ON ? 0.0F : second);",
+    ),
+    Fault(
+        "values normalised by their keys' size",
+        "portable/rope_kv/f16",
+        "rope_kv.h",
+        "env, head + args.values_after)",
+        "env, head + (ON ? 0U : args.values_after))",
+    ),
 ]
 
 

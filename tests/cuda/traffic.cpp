@@ -4,7 +4,7 @@
  *
  * The first four are bytes of global memory, in whole sectors:
  *
- *   streamed    of weights and pages, once for each block that touches them: no cache helps
+ *   streamed    of weights, pages and states, once for each block that touches them: no cache helps
  *   kept        of all other buffers, once in the process's life: they stay in the L2 cache
  *   by_block    of all buffers, once for each block: what passes from the L2 cache to the blocks
  *   by_request  of all buffers, once for each request: what would move without any cache
@@ -106,7 +106,7 @@ uint64_t conflicts_of(request addresses, size_t bytes)
 bool is_streamed(const char *buffer)
 {
     return !std::strcmp(buffer, "weights") || !std::strcmp(buffer, "weight_quads") ||
-           !std::strncmp(buffer, "bank", 4);
+           !std::strncmp(buffer, "bank", 4) || std::strstr(buffer, "_states");
 }
 
 } // namespace

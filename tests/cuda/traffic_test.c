@@ -151,6 +151,26 @@ static void test_attention(void **state)
     assert_true(is_good);
 }
 
+/* A state is read once and written once, however many rows pass through it. */
+static bool count_delta_rule(uint32_t rows)
+{
+    td_delta_heads heads = {2, 4, 128, 128, false};
+    td_delta_scene scene = {heads, {.runs = {{rows, TD_START_SNAPSHOT}}}};
+    double row_floats = td_delta_input_floats(heads) + heads.value_count * heads.value_dim;
+    bounds b = {8.0 * td_delta_state_floats(heads), 4 * rows * row_floats, 1, true};
+    char what[64];
+    snprintf(what, sizeof(what), "delta rule, %u rows", rows);
+    return report(TD_VARIANT_PORTABLE, what, play(TD_VARIANT_PORTABLE, td_play_delta_rule, &scene),
+                  b);
+}
+
+static void test_delta_rule(void **state)
+{
+    (void)state;
+    assert_true(count_delta_rule(1));
+    assert_true(count_delta_rule(30));
+}
+
 /* The portable kernel reads a page again for each of a group's four heads. */
 static void test_waste_is_seen(void **state)
 {
@@ -169,9 +189,9 @@ int main(int argc, char **argv)
     if (close(mkstemp(path)) || setenv("STANDIN_TRAFFIC", path, 1))
         return 1;
     device_info = test_device(argc, argv);
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_gemv), cmocka_unit_test(test_gemm),
-                                       cmocka_unit_test(test_attention),
-                                       cmocka_unit_test(test_waste_is_seen)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_gemv), cmocka_unit_test(test_gemm), cmocka_unit_test(test_attention),
+        cmocka_unit_test(test_delta_rule), cmocka_unit_test(test_waste_is_seen)};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     unlink(path);
     return failures;

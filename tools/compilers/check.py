@@ -30,7 +30,8 @@ def compile_form(build: Path, target: str, form: drivers.Form) -> list[Compiled]
 def runs_on_intel(form: drivers.Form) -> bool:
     """Where TD_HAS_FEW_REGISTERS, the widest forms are not used."""
     most = 32 if form.kernel == "gemm" else 4
-    return form.data in INTEL_DATA and form.constants["INPUTS"] <= most
+    is_common = form.data in INTEL_DATA or form.kernel == "delta_rule"
+    return is_common and form.constants["INPUTS"] <= most
 
 
 def jobs_for(build: Path, target: str) -> list[Job]:

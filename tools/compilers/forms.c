@@ -34,5 +34,6 @@ int main(void)
         print_form(attention, type == TD_KV_F16 ? "F16" : "Q8_0", 4);
         print_form(attention, type == TD_KV_F16 ? "F16" : "Q8_0", TD_GROUPED_MAX_Q_ROWS);
     }
+    print_form((td_form){.kernel = TD_KERNEL_DELTA_RULE}, "F32", 0);
     return ferror(stdout) != 0;
 }

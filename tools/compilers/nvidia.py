@@ -34,12 +34,19 @@ def read(cubin: Path, target: str) -> list[Compiled]:
     kernels = []
     for symbol, *numbers in re.findall(usage, dump(cubin, "-res-usage")):
         registers, stack, shared, local = map(int, numbers)
-        hot = re.fullmatch(rf"td_({'|'.join(HOT)})_(\d+)_?(\w*)", symbol)
-        name, size, data = hot.groups() if hot else (symbol.removeprefix("td_"), "0", "")
+        hot = re.fullmatch(rf"td_({'|'.join(HOT)})(?:_(\d+)_?(\w*))?", symbol)
+        name, size, data = hot.groups("") if hot else (symbol.removeprefix("td_"), "", "")
         warps = resident_warps(target, registers, shared)
         kernels.append(
             Compiled(
-                target, name, int(size), data, registers, stack + local, warps, code.pop(symbol)
+                target,
+                name,
+                int(size or 0),
+                data,
+                registers,
+                stack + local,
+                warps,
+                code.pop(symbol),
             )
         )
     if code or not kernels:

@@ -11,25 +11,31 @@ FLOORS = {"sm": (16, 8), "navi21": (8, 4), "tgllp": (8, 8)}
 INSTRUCTIONS = {
     "sm": {
         "128-bit load": r"\bLDG\.E[.\w]*\.128",
+        "128-bit shared load": r"\bLDS[.\w]*\.128",
         "dot product": r"\bIDP\.4A",
         "matrix": r"\bHMMA\.168(8|16)\.F32",
         "asynchronous copy": r"\bLDGSTS\.E[.\w]*\.128",
     },
-    "navi21": {"128-bit load": r"\bbuffer_load_dwordx4", "dot product": r"\bv_dot4c?_i32_i8"},
+    "navi21": {
+        "128-bit shared load": r"\bds_read_b128",
+        "128-bit load": r"\bbuffer_load_dwordx4",
+        "dot product": r"\bv_dot4c?_i32_i8",
+    },
     # Surfaces from 0xF0 up are not buffers: shared memory is 0xFE.
     "tgllp": {
         "128-bit load": r"0x[0-9A-F]{6}[0-9A-E][0-9A-F] .*untyped surface read with xyzw",
+        "128-bit shared load": r"0x[0-9A-F]{6}FE .*untyped surface read with xyzw",
         "dot product": r"\bdp4a\b",
     },
 }
-HOT = ("gemv", "gemm", "gemm_matrix", "attention_grouped", "attention_matrix")
+HOT = ("gemv", "gemm", "gemm_matrix", "attention_grouped", "attention_matrix", "delta_rule")
 
 
 @dataclass(frozen=True)
 class Compiled:
     target: str
     kernel: str
-    size: int  # input rows, rows of Q, or a head's dimensions; 0 if the kernel is not hot
+    size: int  # input rows, rows of Q, or a head's dimensions; 0 if it has one form
     data: str  # the weights' format or the KV type
     registers: int
     spilled: int  # bytes or registers, with any array that is kept in memory
@@ -46,6 +52,8 @@ class Compiled:
 
 
 def expected_instructions(kernel: Compiled) -> list[str]:
+    if kernel.kernel == "delta_rule":  # an invocation has one column of the state
+        return ["128-bit shared load"]
     names = ["128-bit load"]
     if kernel.kernel == "gemv" and kernel.data.upper() not in ("F16", "BF16"):
         names.append("dot product")

@@ -51,6 +51,7 @@ static const struct {
     {"odd sizes",            {{3, 9, 20, 12, true},     {{{1}, {18, SNAPSHOT}, {2, EMPTY}}}}},
     {"narrow keys",          {{2, 2, 12, 136},          {{{1}, {18}}}}},
     {"narrow values",        {{1, 2, 136, 48},          {{{1}, {18}}}}},
+    {"2048 rows",            {{1, 1, 256, 4},           {{{2048}}, .is_tight = true}}},
     {"keys that are alike",  {{1, 2, 64, 32},           {{{130}, {1}}, .values = TD_VALUES_ALIKE}}},
 };
 /* clang-format on */
