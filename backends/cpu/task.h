@@ -34,7 +34,8 @@ static inline float *td_row(td_rows rows, size_t index)
 static inline const uint8_t *td_tile(const td_matrix *matrix, uint32_t tile, size_t tile_bytes)
 {
     const uint8_t *slice = td_span_mapped(matrix->slices[tile / matrix->tiles_per_slice]);
-    return slice + tile % matrix->tiles_per_slice * tile_bytes;
+    return slice + td_layout_book_bytes(&matrix->layout) +
+           tile % matrix->tiles_per_slice * tile_bytes;
 }
 
 static inline uint32_t *td_page_head(const td_pages *pages, td_heads heads, uint32_t page,

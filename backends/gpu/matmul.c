@@ -17,7 +17,8 @@ td_form td_layout_form(td_kernel kernel, td_layout layout)
         .kind = layout.kind,
         .block_shift = (uint32_t)__builtin_ctz(layout.block),
         .group = layout.group,
-        .has_halves = layout.group == 16,
+        /* All two-bit layouts have them, so that those share their CUDA entries. */
+        .has_halves = layout.group == 16 || layout.codes || layout.low_bits == 2,
         .low_bits = layout.low_bits,
         .high_bits = layout.high_bits,
         .zero = layout.zero,
@@ -34,6 +35,9 @@ td_form td_layout_form(td_kernel kernel, td_layout layout)
         .lookup_1 = lookup[1],
         .lookup_2 = lookup[2],
         .lookup_3 = lookup[3],
+        .scale_shift = layout.scale_shift,
+        .codes = layout.codes,
+        .top_bits = layout.top_bits,
     };
     return (td_form){kernel, constants};
 }

@@ -37,12 +37,15 @@
     X(19, INPUTS, inputs) /* input rows that a work-group takes */                    \
     X(20, TILES, tiles)   /* weight tiles that a work-group takes */                  \
     X(21, KV_TYPE, kv_type)                                                           \
-    X(22, HAS_HALVES, has_halves) /* GROUP is 16 */                                   \
+    X(22, HAS_HALVES, has_halves) /* each 16 columns load their own factors */       \
     X(23, SUBGROUP, subgroup)     /* this many neighbours can shuffle; or 0 */        \
     X(24, HEAD_DIM, head_dim)                                                         \
     X(25, MATRIX_M, matrix_m)     /* the shape of a cooperative matrix product */     \
     X(26, MATRIX_N, matrix_n)                                                         \
-    X(27, MATRIX_K, matrix_k)
+    X(27, MATRIX_K, matrix_k)                                                         \
+    X(28, SCALE_SHIFT, scale_shift) /* these three are a td_layout's too */           \
+    X(29, CODES, codes)                                                               \
+    X(30, TOP_BITS, top_bits)
 /* clang-format on */
 
 #define TD_CONSTANT_FIELD(number, NAME, name) uint32_t name;

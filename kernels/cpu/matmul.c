@@ -41,12 +41,21 @@ static uint32_t read_bits(const uint8_t *plane, size_t row, size_t i, uint32_t b
     return byte >> TD_QUAD_SHIFT(i / 4, bits) & ((1U << bits) - 1);
 }
 
+static float load_float(const uint8_t *bytes)
+{
+    return td_f32_from_bits(td_load_u32(bytes));
+}
+
 static float plain_weight(const td_layout *layout, const uint8_t *tile, size_t row, size_t col)
 {
-    if (layout->kind == TD_LAYOUT_F32) {
-        float weight;
-        memcpy(&weight, tile + (col * LANES + row) * 4, sizeof(weight));
-        return weight;
+    if (layout->kind == TD_LAYOUT_F32)
+        return load_float(tile + (col * LANES + row) * 4);
+    if (layout->kind == TD_LAYOUT_FP8) {
+        const td_planes at = td_layout_planes(*layout);
+        const uint8_t *block = tile + col / TD_FP8_BLOCK * at.end * LANES;
+        size_t place = col % TD_FP8_BLOCK / 4 * 4 + col % 2 * 2 + col / 2 % 2;
+        return load_float(block + 4 * row) *
+               td_f32_from_e4m3((uint8_t)read_bits(block + at.low * LANES, row, place, 8));
     }
     uint16_t bits = td_load_u16(tile + (col / 2 * LANES + row) * 4 + col % 2 * 2);
     return layout->kind == TD_LAYOUT_F16 ? td_f32_from_f16(bits) : td_f32_from_bf16(bits);
@@ -58,15 +67,52 @@ typedef struct run {
     int q[16];
 } run;
 
+/* Field `index` of a plane of bytes that hold several. */
+static uint32_t read_field(const uint8_t *plane, size_t row, size_t index, uint32_t bits)
+{
+    return (uint32_t)plane[index * bits / 8 * LANES + row] >> index * bits % 8 & ((1U << bits) - 1);
+}
+
+static run read_coded_run(const td_layout *layout, const uint8_t *block, size_t row, size_t first)
+{
+    const td_planes at = td_layout_planes(*layout);
+    uint32_t n = read_field(block + at.scales * LANES, row, first / layout->group, 4), signs = 0;
+    run out = {.scale = td_f32_from_f16(td_load_u16(block + 2 * row)) * (float)(2 * n + 1) /
+                        (float)(1U << layout->scale_shift)};
+    if (TD_HAS_SIGNS(layout->top_bits))
+        signs = td_load_u32(block + at.high * LANES + (first / 32 * LANES + row) * 4);
+
+    for (size_t octet = first / 8; octet < first / 8 + 2; octet++) {
+        uint16_t codes[2] = {0};
+        for (size_t i = 0, code = octet * layout->codes; i < layout->codes; i++, code++)
+            codes[i] =
+                (uint16_t)(read_bits(block + at.low * LANES, row, code, 8) |
+                           read_field(block + at.mins * LANES, row, code, layout->top_bits) << 8);
+        uint32_t word = td_layout_octet(layout, codes, signs, octet % 4);
+        for (uint32_t i = 0; i < 8; i++)
+            out.q[octet % 2 * 8 + i] = td_layout_level(layout, td_octet_bits(word, i));
+    }
+    return out;
+}
+
+static float read_d(const td_layout *layout, const uint8_t *block, size_t row)
+{
+    if (layout->factors == TD_FACTORS_POWER)
+        return td_f32_from_bits(TD_POWER_BITS(block[row]));
+    if (layout->factors == TD_FACTORS_E4M3)
+        return load_float(block) / (float)(1U << layout->scale_shift);
+    return td_f32_from_f16(td_load_u16(block + 2 * row));
+}
+
 static run read_run(const td_layout *layout, const uint8_t *tile, size_t row, size_t col)
 {
     td_planes at = td_layout_planes(*layout);
     const uint8_t *block = tile + col / layout->block * at.end * LANES;
     size_t first = col % layout->block;
+    if (layout->codes)
+        return read_coded_run(layout, block, row, first);
 
-    run out = {.scale = layout->factors == TD_FACTORS_POWER
-                            ? td_f32_from_bits(TD_POWER_BITS(block[row]))
-                            : td_f32_from_f16(td_load_u16(block + 2 * row))};
+    run out = {.scale = read_d(layout, block, row)};
     if (layout->has_min)
         out.min = td_f32_from_f16(td_load_u16(block + at.dmin * LANES + 2 * row));
     if (layout->group) {
@@ -74,7 +120,10 @@ static run read_run(const td_layout *layout, const uint8_t *tile, size_t row, si
         uint8_t scale = block[(at.scales + group) * LANES + row];
         uint8_t min = layout->has_min ? block[(at.mins + group) * LANES + row] : 0;
         bool are_nibbles = layout->factors == TD_FACTORS_NIBBLES;
-        out.scale *= (float)(are_nibbles ? scale & 15 : (int8_t)scale);
+        if (layout->factors == TD_FACTORS_E4M3)
+            out.scale *= td_f32_from_e4m3(scale);
+        else
+            out.scale *= (float)(are_nibbles ? scale & 15 : (int8_t)scale);
         out.min *= (float)(are_nibbles ? min >> 4 : min);
     }
     for (size_t i = 0; i < 16; i++) {

@@ -45,7 +45,7 @@ static inline td_cpu_tile td_streamed_tile(const uint8_t *weights, uint32_t cols
 
 /* out[i][r] = row r of the tile . inputs[i], for i < count <= TD_CPU_MAX_INPUTS; with several
  * streams, row r of tile i . inputs[0].
- * An input is `cols` floats for a plain layout, else cols / 32 td_q8_blocks. */
+ * An input is cols / 32 td_q8_blocks for TD_LAYOUT_QUANT, and else `cols` floats. */
 typedef void td_tile_fn(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
                         uint32_t count, float out[][TD_CPU_TILE_ROWS]);
 

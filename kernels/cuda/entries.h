@@ -13,19 +13,24 @@ struct td_cuda_buffers {
 
 /* X(kernel, symbol, FIX(constant, value)...) */
 /* clang-format off */
-#define TD_CUDA_BITS(FIX, low, high, lookup, halves) \
+#define TD_CUDA_BITS(FIX, low, high, lookup, halves, coded) \
     FIX(kind, TD_LAYOUT_QUANT) FIX(low_bits, low) FIX(high_bits, high) FIX(has_lookup, lookup) \
-    FIX(has_halves, halves)
+    FIX(has_halves, halves) FIX(codes, coded)
 #define TD_CUDA_LAYOUTS(X, FIX, kernel, symbol, fixed) \
     X(kernel, symbol##_f16, fixed FIX(kind, TD_LAYOUT_F16)) \
     X(kernel, symbol##_bf16, fixed FIX(kind, TD_LAYOUT_BF16)) \
-    X(kernel, symbol##_8, fixed TD_CUDA_BITS(FIX, 8, 0, 0, 0)) \
-    X(kernel, symbol##_6, fixed TD_CUDA_BITS(FIX, 4, 2, 0, 1)) \
-    X(kernel, symbol##_5, fixed TD_CUDA_BITS(FIX, 4, 1, 0, 0)) \
-    X(kernel, symbol##_4, fixed TD_CUDA_BITS(FIX, 4, 0, 0, 0)) \
-    X(kernel, symbol##_lookup, fixed TD_CUDA_BITS(FIX, 4, 0, 1, 0)) \
-    X(kernel, symbol##_3, fixed TD_CUDA_BITS(FIX, 2, 1, 0, 1)) \
-    X(kernel, symbol##_2, fixed TD_CUDA_BITS(FIX, 2, 0, 0, 1))
+    X(kernel, symbol##_8, fixed TD_CUDA_BITS(FIX, 8, 0, 0, 0, 0)) \
+    X(kernel, symbol##_6, fixed TD_CUDA_BITS(FIX, 4, 2, 0, 1, 0)) \
+    X(kernel, symbol##_5, fixed TD_CUDA_BITS(FIX, 4, 1, 0, 0, 0)) \
+    X(kernel, symbol##_4, fixed TD_CUDA_BITS(FIX, 4, 0, 0, 0, 0)) \
+    X(kernel, symbol##_lookup, fixed TD_CUDA_BITS(FIX, 4, 0, 1, 0, 0)) \
+    X(kernel, symbol##_3, fixed TD_CUDA_BITS(FIX, 2, 1, 0, 1, 0)) \
+    X(kernel, symbol##_2, fixed TD_CUDA_BITS(FIX, 2, 0, 0, 1, 0)) \
+    X(kernel, symbol##_1, fixed TD_CUDA_BITS(FIX, 1, 0, 0, 0, 0)) \
+    X(kernel, symbol##_fp4, fixed TD_CUDA_BITS(FIX, 4, 0, 1, 1, 0)) \
+    X(kernel, symbol##_octet_codes, fixed TD_CUDA_BITS(FIX, 4, 0, 1, 1, 1)) \
+    X(kernel, symbol##_quad_codes, fixed TD_CUDA_BITS(FIX, 4, 0, 1, 1, 2)) \
+    X(kernel, symbol##_f8_e4m3, fixed FIX(kind, TD_LAYOUT_FP8))
 #define TD_CUDA_KV_TYPES(X, FIX, kernel, symbol, fixed) \
     X(kernel, symbol##_f16, fixed FIX(kv_type, TD_KV_F16)) \
     X(kernel, symbol##_q8_0, fixed FIX(kv_type, TD_KV_Q8_0))

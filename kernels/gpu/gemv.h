@@ -61,14 +61,15 @@ FUNCTION run_bits load_run(ENV, uint tile, uint col)
     run_bits bits;
     UNROLL
     for (uint i = 0U; i < 8U; i++)
-        bits.low[i] = i < LOW_BITS
-                          ? load_plane(env, tile, THREAD % 4U, col, LOW_AT + 4U * i, LOW_BITS)
-                          : UINT4(0U, 0U, 0U, 0U);
+        bits.low[i] = i < stored_low_bits(env) ? load_plane(env, tile, THREAD % 4U, col,
+                                                            LOW_AT + 4U * i, stored_low_bits(env))
+                                               : UINT4(0U, 0U, 0U, 0U);
     UNROLL
     for (uint i = 0U; i < 2U; i++)
-        bits.high[i] = i < HIGH_BITS
-                           ? load_plane(env, tile, THREAD % 4U, col, HIGH_AT + 4U * i, HIGH_BITS)
-                           : UINT4(0U, 0U, 0U, 0U);
+        bits.high[i] =
+            i < stored_high_bits(env)
+                ? load_plane(env, tile, THREAD % 4U, col, HIGH_AT + 4U * i, stored_high_bits(env))
+                : UINT4(0U, 0U, 0U, 0U);
     bits.factors[0] = load_factors(env, tile, THREAD % 4U, col);
     bits.factors[1] = bits.factors[0];
     if (HAS_HALVES != 0U)
@@ -84,9 +85,13 @@ FUNCTION gemv_sums add_half(ENV, gemv_sums sums, run_bits bits, quad_factors f, 
 {
     uint4 q[4];
     UNROLL
-    for (uint i = 0U; i < 4U; i++)
-        q[i] = levels(env, bits.low[TD_QUAD_WORD(4U * h + i, LOW_BITS)],
-                      bits.high[TD_QUAD_WORD(4U * h + i, HIGH_BITS)], 4U * h + i);
+    for (uint i = 0U; i < 4U; i++) {
+        uint four = 4U * h + i;
+        uint4 low = bits.low[TD_QUAD_WORD(four, stored_low_bits(env))];
+        if (CODES != 0U)
+            low = expand_octets(env, low, bits.high[0], bits.factors[h], four / 2U);
+        q[i] = levels(env, low, bits.high[TD_QUAD_WORD(four, HIGH_BITS)], four);
+    }
     UNROLL
     for (uint i = 0U; i < INPUTS; i++) {
         uint at = i * (TD_GROUP_SIZE / INPUTS) + item;

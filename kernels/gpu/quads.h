@@ -5,6 +5,7 @@
 RECORD(factor_bits)
 {
     uint d_01, d_23, dmin_01, dmin_23, scales, mins;
+    uint col; /* in the block; it tells which of a byte's fields a coded layout wants */
 };
 
 /* A weight is scale * (q - ZERO) - offset. */
@@ -13,22 +14,13 @@ RECORD(quad_factors)
     float4 scale, offset;
 };
 
-/* Eight columns. Quantised: the low words of each four (if they differ), and the high word. */
+/* Eight columns. Quantised: the low words of each four (if they differ), and the high word. FP8:
+ * the words of each four, and d. */
 RECORD(octet_bits)
 {
     uint4 a, b, c, d;
     factor_bits factors;
 };
-
-FUNCTION uint block_at(ENV, uint tile, uint col)
-{
-    return tile + (col >> BLOCK_SHIFT) * (BLOCK_BYTES * TD_GPU_TILE_ROWS / 4U);
-}
-
-FUNCTION uint col_in_block(ENV, uint col)
-{
-    return col & ((1U << BLOCK_SHIFT) - 1U);
-}
 
 FUNCTION factor_bits load_factors(ENV, uint tile, uint quad, uint col)
 {
@@ -36,8 +28,17 @@ FUNCTION factor_bits load_factors(ENV, uint tile, uint quad, uint col)
     uint group = col_in_block(env, col) >> (HAS_HALVES != 0U ? 4 : 5);
     bool is_power = FACTORS == TD_FACTORS_POWER;
     factor_bits bits;
-    bits.d_01 = weights[block + (is_power ? quad : 2U * quad)];
-    bits.d_23 = is_power ? 0U : weights[block + 2U * quad + 1U];
+    bits.col = col_in_block(env, col);
+    bits.d_01 = weights[block + (has_e4m3_scales(env) ? 0U : is_power ? quad : 2U * quad)];
+    bits.d_23 = has_e4m3_scales(env) || is_power ? 0U : weights[block + 2U * quad + 1U];
+    if (CODES != 0U) {
+        bits.dmin_01 = bits.dmin_23 = 0U;
+        bits.scales = weights[block + 4U * (SCALES_AT + group_of(env, bits.col) / 2U) + quad];
+        bits.mins = TOP_BITS != 0U
+                        ? weights[block + 4U * (MINS_AT + tops_at(env, bits.col) / 8U) + quad]
+                        : 0U;
+        return bits;
+    }
     bits.dmin_01 = HAS_MIN != 0U ? weights[block + 4U * DMIN_AT + 2U * quad] : 0U;
     bits.dmin_23 = HAS_MIN != 0U ? weights[block + 4U * DMIN_AT + 2U * quad + 1U] : 0U;
     bits.scales = GROUP != 0U ? weights[block + 4U * (SCALES_AT + group) + quad] : 0U;
@@ -63,7 +64,19 @@ FUNCTION float power_scale(uint bits)
 FUNCTION quad_factors decode_factors(ENV, factor_bits bits)
 {
     quad_factors f;
+    f.offset = four_times(0.0F);
     uint d = bits.d_01;
+    if (CODES != 0U) {
+        uint nibbles = bits.scales >> (group_of(env, bits.col) % 2U * 4U) & 0x0f0f0f0fU;
+        f.scale =
+            f16_scales(d, bits.d_23) * signed_bytes(2U * nibbles + 0x01010101U) * scale_factor(env);
+        return f;
+    }
+    if (has_e4m3_scales(env)) {
+        float4 s = fp8_quad(bits.scales, d) * scale_factor(env);
+        f.scale = FLOAT4(s.x, s.z, s.y, s.w);
+        return f;
+    }
     if (HAS_LOOKUP != 0U && FACTORS == TD_FACTORS_POWER)
         f.scale =
             FLOAT4(power_scale(d), power_scale(d >> 8), power_scale(d >> 16), power_scale(d >> 24));
@@ -73,7 +86,6 @@ FUNCTION quad_factors decode_factors(ENV, factor_bits bits)
     if (GROUP != 0U)
         f.scale = f.scale * signed_bytes(is_narrow ? bits.scales & 0x0f0f0f0fU : bits.scales);
 
-    f.offset = four_times(0.0F);
     if (HAS_MIN != 0U)
         f.offset = f16_scales(bits.dmin_01, bits.dmin_23);
     if (HAS_MIN != 0U && GROUP != 0U) {
@@ -107,6 +119,7 @@ FUNCTION uint look_up(ENV, uint q)
 FUNCTION uint levels_of_row(ENV, uint low, uint high, uint four)
 {
     uint q = low >> TD_QUAD_SHIFT(four, LOW_BITS) & ((1U << LOW_BITS) - 1U) * 0x01010101U;
+    q <<= TD_LOW_SHIFT(LOW_BITS);
     q |= (high >> TD_QUAD_SHIFT(four, HIGH_BITS) & ((1U << HIGH_BITS) - 1U) * 0x01010101U)
          << LOW_BITS;
     return HAS_LOOKUP != 0U ? look_up(env, q) : q;
@@ -119,25 +132,42 @@ FUNCTION uint4 levels(ENV, uint4 low, uint4 high, uint four)
                  levels_of_row(env, low.z, high.z, four), levels_of_row(env, low.w, high.w, four));
 }
 
+/* For each row, octet `index` of a coded run, as a word of four-bit weights. `factors` are those
+ * of the same 16 columns. */
+FUNCTION uint4 expand_octets(ENV, uint4 codes, uint4 signs, factor_bits factors, uint index)
+{
+    uint tops = factors.mins >> tops_at(env, (factors.col & ~31U) + 8U * index) % 8U;
+    return UINT4(expand_octet(env, codes.x, tops, signs.x, index),
+                 expand_octet(env, codes.y, tops >> 8, signs.y, index),
+                 expand_octet(env, codes.z, tops >> 16, signs.z, index),
+                 expand_octet(env, codes.w, tops >> 24, signs.w, index));
+}
+
 FUNCTION octet_bits load_octet(ENV, uint tile, uint quad, uint col)
 {
     octet_bits bits;
     bits.b = bits.c = bits.d = UINT4(0U, 0U, 0U, 0U);
+    bits.factors.d_01 = bits.factors.d_23 = bits.factors.dmin_01 = bits.factors.dmin_23 = 0U;
+    bits.factors.scales = bits.factors.mins = bits.factors.col = 0U;
+    if (KIND == TD_LAYOUT_FP8) {
+        bits.a = load_plane(env, tile, quad, col, LOW_AT, 8U);
+        bits.b = load_plane(env, tile, quad, col + 4U, LOW_AT, 8U);
+        bits.c = load_plane(env, tile, quad, col, 0U, 0U);
+        return bits;
+    }
     if (KIND != TD_LAYOUT_QUANT) {
         uint at = tile / 4U + 2U * col + quad;
         bits.a = weight_quads[at];
         bits.b = weight_quads[at + 4U];
         bits.c = weight_quads[at + 8U];
         bits.d = weight_quads[at + 12U];
-        bits.factors.d_01 = bits.factors.d_23 = bits.factors.dmin_01 = 0U;
-        bits.factors.dmin_23 = bits.factors.scales = bits.factors.mins = 0U;
         return bits;
     }
-    bits.a = load_plane(env, tile, quad, col, LOW_AT, LOW_BITS);
+    bits.a = load_plane(env, tile, quad, col, LOW_AT, stored_low_bits(env));
     if (LOW_BITS == 8U)
         bits.b = load_plane(env, tile, quad, col + 4U, LOW_AT, LOW_BITS);
-    if (HIGH_BITS != 0U)
-        bits.c = load_plane(env, tile, quad, col, HIGH_AT, HIGH_BITS);
+    if (stored_high_bits(env) != 0U)
+        bits.c = load_plane(env, tile, quad, col, HIGH_AT, stored_high_bits(env));
     bits.factors = load_factors(env, tile, quad, col);
     return bits;
 }
@@ -145,7 +175,10 @@ FUNCTION octet_bits load_octet(ENV, uint tile, uint quad, uint col)
 /* `col` is the first of the octet's first or second four columns, as in the next function. */
 FUNCTION uint4 octet_levels(ENV, octet_bits bits, uint col)
 {
-    return levels(env, LOW_BITS == 8U && (col & 4U) != 0U ? bits.b : bits.a, bits.c, col / 4U);
+    uint4 low = LOW_BITS == 8U && (col & 4U) != 0U ? bits.b : bits.a;
+    if (CODES != 0U)
+        low = expand_octets(env, low, bits.c, bits.factors, col / 8U % 4U);
+    return levels(env, low, bits.c, col / 4U);
 }
 
 FUNCTION float4 plain_column(ENV, uint4 words, bool is_odd)
@@ -165,6 +198,16 @@ RECORD(four_columns)
 FUNCTION four_columns decode_four(ENV, octet_bits bits, uint col)
 {
     four_columns w;
+    if (KIND == TD_LAYOUT_FP8) {
+        uint4 words = (col & 4U) == 0U ? bits.a : bits.b;
+        float4 a = fp8_quad(words.x, bits.c.x), b = fp8_quad(words.y, bits.c.y),
+               c = fp8_quad(words.z, bits.c.z), d = fp8_quad(words.w, bits.c.w);
+        w.of[0] = FLOAT4(a.x, b.x, c.x, d.x);
+        w.of[1] = FLOAT4(a.y, b.y, c.y, d.y);
+        w.of[2] = FLOAT4(a.z, b.z, c.z, d.z);
+        w.of[3] = FLOAT4(a.w, b.w, c.w, d.w);
+        return w;
+    }
     if (KIND != TD_LAYOUT_QUANT) {
         uint4 first = (col & 4U) == 0U ? bits.a : bits.c,
               second = (col & 4U) == 0U ? bits.b : bits.d;

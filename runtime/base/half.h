@@ -1,4 +1,4 @@
-/* 16-bit floats, without help from the CPU. */
+/* Narrow floats, without help from the CPU. */
 #ifndef TD_BASE_HALF_H
 #define TD_BASE_HALF_H
 
@@ -37,6 +37,12 @@ static inline float td_f32_from_f16(td_f16 value)
     return td_f32_from_bits(sign | ((rest << 13) + (112U << 23)));
 }
 
+/* An 8-bit float. The two codes for NaN give +-480, as if they were numbers. */
+static inline float td_f32_from_e4m3(uint8_t value)
+{
+    return 256 * td_f32_from_f16((td_f16)((value & 0x80) << 8 | (value & 0x7f) << 7));
+}
+
 /* Rounds to nearest, ties to even. Saturates at 65,504, so that a finite value stays finite. */
 static inline td_f16 td_f16_from_f32(float value)
 {
@@ -56,6 +62,11 @@ static inline td_f16 td_f16_from_f32(float value)
 static inline uint16_t td_load_u16(const uint8_t *bytes)
 {
     return (uint16_t)(bytes[0] | bytes[1] << 8);
+}
+
+static inline uint32_t td_load_u32(const uint8_t *bytes)
+{
+    return td_load_u16(bytes) | (uint32_t)td_load_u16(bytes + 2) << 16;
 }
 
 #endif

@@ -21,14 +21,15 @@ tandem_status td_arena_reserve_matrix(td_arena *arena, const td_device_info *inf
     matrix->tile_rows = info->tile_rows;
     uint64_t tile_bytes = td_matrix_tile_bytes(matrix);
     uint64_t tiles = (uint64_t)td_matrix_tiles(matrix) * matrix->experts;
-    matrix->tiles_per_slice = (uint32_t)TD_MIN(tiles, info->max_binding_bytes / tile_bytes);
+    matrix->tiles_per_slice =
+        (uint32_t)TD_MIN(tiles, td_matrix_tiles_within(matrix, info->max_binding_bytes));
     if (tiles > (uint64_t)matrix->tiles_per_slice * TD_MAX_SLICES)
         return td_fail(err, TANDEM_E_NO_MEMORY, "its %s exceed %u of the device's bindings of %s",
                        td_size(tiles * tile_bytes).text, TD_MAX_SLICES,
                        td_size(info->max_binding_bytes).text);
 
     for (uint32_t i = 0; i < td_matrix_slices(matrix); i++)
-        td_arena_reserve(arena, &matrix->slices[i], td_matrix_slice_tiles(matrix, i) * tile_bytes);
+        td_arena_reserve(arena, &matrix->slices[i], td_matrix_slice_bytes(matrix, i));
     return TANDEM_OK;
 }
 

@@ -50,14 +50,13 @@ static bool need_matrix(checker *c, const td_matrix *m)
 {
     if (!m || !m->rows || !m->cols || !m->experts || !m->tiles_per_slice || !m->layout.block)
         return require(c, false, "a matrix", "is empty");
-    require(c, m->layout.kind != TD_LAYOUT_QUANT || m->cols % m->layout.block == 0, "a matrix",
+    require(c, m->layout.block < 32 || m->cols % m->layout.block == 0, "a matrix",
             "ends inside a block");
     if (!require(c, m->tile_rows == c->dev->info.tile_rows, "a matrix", "has foreign tiles") ||
         !require(c, td_matrix_slices(m) <= TD_MAX_SLICES, "a matrix", "has too many slices"))
         return false;
     for (uint32_t i = 0; i < td_matrix_slices(m); i++)
-        need_span(c, "a slice", m->slices[i],
-                  td_matrix_slice_tiles(m, i) * td_matrix_tile_bytes(m));
+        need_span(c, "a slice", m->slices[i], td_matrix_slice_bytes(m, i));
     return !c->fault;
 }
 

@@ -132,7 +132,7 @@ typedef enum td_gate {
     TD_GATE_GELU, /* the tanh form */
 
     /* gpt-oss's. With g = min(first, LIMIT), and u = second clamped to +-LIMIT, the result is
-     * g * sigmoid(SLOPE * g) * (u + 1). NaN in either stays NaN. */
+     * g * sigmoid(SLOPE * g) * (u + 1). It is NaN unless both are finite. */
     TD_GATE_CLAMPED,
 } td_gate;
 
@@ -401,6 +401,19 @@ static inline uint32_t td_matrix_slice_tiles(const td_matrix *matrix, uint32_t s
 {
     uint32_t rest = td_matrix_tiles(matrix) * matrix->experts - slice * matrix->tiles_per_slice;
     return TD_MIN(rest, matrix->tiles_per_slice);
+}
+
+static inline uint64_t td_matrix_slice_bytes(const td_matrix *matrix, uint32_t slice)
+{
+    return td_layout_book_bytes(&matrix->layout) +
+           td_matrix_slice_tiles(matrix, slice) * td_matrix_tile_bytes(matrix);
+}
+
+/* The most tiles that a slice of `bytes` holds. */
+static inline uint64_t td_matrix_tiles_within(const td_matrix *matrix, uint64_t bytes)
+{
+    return TD_SUB_OR_ZERO(bytes, td_layout_book_bytes(&matrix->layout)) /
+           td_matrix_tile_bytes(matrix);
 }
 
 /* Output rows, and input rows, of a MATMUL for each listed row. */

@@ -4,6 +4,7 @@
 
 #include "base/arith.h"
 #include "formats/gguf.h"
+#include "formats/mxfp4.h"
 #include "formats/safetensors.h"
 #include "formats/sniff.h"
 
@@ -71,6 +72,18 @@ static tandem_status index_tensors(td_checkpoint *checkpoint, tandem_error *err)
     return TANDEM_OK;
 }
 
+static tandem_status read_headers(td_checkpoint *checkpoint, tandem_error *err)
+{
+    if (checkpoint->is_gguf) {
+        TD_TRY(td_gguf_read(checkpoint, err));
+    } else {
+        TD_TRY(td_safetensors_read(checkpoint, err));
+        TD_TRY(index_tensors(checkpoint, err));
+        TD_TRY(td_mxfp4_join(checkpoint, err));
+    }
+    return index_tensors(checkpoint, err);
+}
+
 tandem_status td_checkpoint_open(const char *path, td_checkpoint **out, tandem_error *err)
 {
     return td_checkpoint_open_from(path, NULL, out, err);
@@ -87,10 +100,7 @@ tandem_status td_checkpoint_open_from(const char *path, const tandem_file_source
     checkpoint->source = source;
     checkpoint->is_gguf = !td_path_is_folder(path);
 
-    tandem_status status =
-        checkpoint->is_gguf ? td_gguf_read(checkpoint, err) : td_safetensors_read(checkpoint, err);
-    if (!status)
-        status = index_tensors(checkpoint, err);
+    tandem_status status = read_headers(checkpoint, err);
     if (status) {
         td_checkpoint_close(checkpoint);
         return status;
@@ -140,13 +150,22 @@ const td_tensor *td_checkpoint_find(const td_checkpoint *checkpoint, const char 
     return count ? bsearch(name, tensors, count, sizeof(td_tensor), by_name) : NULL;
 }
 
+tandem_status td_tensor_read(const td_tensor *tensor, uint64_t first, uint64_t count, void *out,
+                             tandem_error *err)
+{
+    if (tensor->exponents_file)
+        return td_mxfp4_read(tensor, first, count, out, err);
+    return td_file_read(tensor->file, tensor->offset + td_format_bytes(tensor->format, first), out,
+                        td_format_bytes(tensor->format, count), err);
+}
+
 tandem_status td_tensor_read_floats(const td_tensor *tensor, float *out, tandem_error *err)
 {
     size_t size = td_format_bytes(tensor->format, tensor->shape[0]);
     uint8_t *bytes = td_zalloc(size);
     if (!bytes)
         return td_fail_no_memory(err);
-    tandem_status status = td_file_read(tensor->file, tensor->offset, bytes, size, err);
+    tandem_status status = td_tensor_read(tensor, 0, tensor->shape[0], bytes, err);
     if (!status)
         td_format_decode(tensor->format, bytes, tensor->shape[0], out);
     td_free(bytes);

@@ -24,6 +24,10 @@ typedef struct td_tensor {
     const td_file *file;
     uint64_t offset;
     uint64_t bytes; /* may be TD_UNKNOWN_BYTES if there is no format */
+
+    /* A folder's MXFP4 has only the nibbles there, and a byte for each block here. Else NULL. */
+    const td_file *exponents_file;
+    uint64_t exponents_offset;
 } td_tensor;
 
 typedef struct td_checkpoint {
@@ -51,6 +55,17 @@ td_settings td_checkpoint_settings(const td_checkpoint *checkpoint, tandem_error
 const td_tensor *td_checkpoint_tensors(const td_checkpoint *checkpoint, size_t *count);
 const td_tensor *td_checkpoint_find(const td_checkpoint *checkpoint,
                                     const char *name); /* or NULL */
+
+/* Of a tensor that has a format, or whose shape has been checked. */
+static inline uint64_t td_tensor_elements(const td_tensor *tensor)
+{
+    return tensor->shape[0] * tensor->shape[1] * tensor->shape[2] * tensor->shape[3];
+}
+
+/* Reads `count` elements from `first` on, both whole blocks, as the tensor's format has them.
+ * Callable from any thread, and allocates nothing. */
+tandem_status td_tensor_read(const td_tensor *tensor, uint64_t first, uint64_t count, void *out,
+                             tandem_error *err);
 
 /* Reads the first row of a tensor that has a format. */
 tandem_status td_tensor_read_floats(const td_tensor *tensor, float *out, tandem_error *err);

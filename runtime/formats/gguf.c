@@ -206,6 +206,8 @@ static void set_type(td_tensor *tensor, uint32_t type)
     const char *name =
         type < TD_COUNT(withdrawn) && withdrawn[type] ? withdrawn[type] : td_gguf_type_name(type);
     tensor->format = td_format_by_gguf_type(type);
+    if (tensor->format && !tensor->format->unpack && tensor->shape[0] % tensor->format->file_block)
+        tensor->format = NULL; /* FP8 may have such rows, but its layout may not */
     tensor->is_newer_type = strcmp(name, "unknown") == 0;
     if (tensor->is_newer_type)
         snprintf(tensor->type_name, sizeof(tensor->type_name), "%u", type);

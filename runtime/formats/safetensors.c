@@ -63,6 +63,8 @@ static bool describe_tensor(const json_t *entry, uint64_t data_at, td_tensor *te
     tensor->format = rank <= TD_MAX_TENSOR_RANK ? td_format_by_name(type) : NULL;
     if (tensor->format && tensor->format->layout.kind == TD_LAYOUT_QUANT)
         tensor->format = NULL; /* those names are GGUF's alone */
+    if (tensor->format && tensor->shape[0] % tensor->format->file_block)
+        tensor->format = NULL; /* which matters only if the tensor is used */
     tensor->offset = data_at + begin;
     tensor->bytes = end - begin;
     return !tensor->format || (td_tensor_bytes(tensor, &bytes) && bytes == tensor->bytes);

@@ -197,16 +197,26 @@ static void refuse_unknown(td_settings *s, const char *key)
                          key);
 }
 
+/* In these two, each tensor's type and name say how it is stored. */
+static bool is_known_quantisation(const td_settings *s)
+{
+    static const char *const methods[] = {"fp8", "mxfp4"};
+    const char *method = json_string_value(
+        json_object_get(json_object_get(s->object, "quantization_config"), "quant_method"));
+    return method && IS_LISTED(method, methods);
+}
+
 void td_keys_check_folder(td_settings *s, const td_family *family)
 {
     for (size_t i = 0; i < TD_COUNT(folder_lacks); i++) {
         if (!is_own(folder_lacks[i].key, family->hf_keys))
             refuse_unless_off(s, folder_lacks[i].key, &folder_lacks[i]);
     }
-    if (td_settings_has(s, "quantization_config"))
-        td_settings_fail(s, TANDEM_E_UNSUPPORTED,
-                         "\"quantization_config\" is not supported; use the 16-bit model "
-                         "with " TD_PARAM(quantize) ", or a quantised GGUF");
+    if (td_settings_has(s, "quantization_config") && !is_known_quantisation(s))
+        td_settings_fail(
+            s, TANDEM_E_UNSUPPORTED,
+            "\"quantization_config\" is not supported unless its \"quant_method\" is fp8 "
+            "or mxfp4; use the 16-bit model with " TD_PARAM(quantize) ", or a quantised GGUF");
 }
 
 void td_keys_check_rope(td_settings *s, const td_family *family)

@@ -4,6 +4,12 @@
 
 #include "model/segments.h"
 
+/* What multiplies a tensor of FP8 or NVFP4: a scale for each block of its matrices. */
+typedef struct td_scales {
+    const td_tensor *tensor; /* NULL: they are all 1 */
+    uint32_t rows, cols;     /* of a block; with no rows, one block has all the matrices */
+} td_scales;
+
 /* Some rows of a tensor, which may hold other roles and experts too. In a vector, read "elements".
  */
 typedef struct td_strip {
@@ -11,6 +17,7 @@ typedef struct td_strip {
     uint64_t first;
     uint32_t run, stride; /* they come `run` at a time, `stride` rows apart; 0: all together */
     bool is_transposed;   /* each of the tensor's matrices is; rows count as if it were not */
+    td_scales scales;
 } td_strip;
 
 /* The tensor's row that is row `index` of the strip. */

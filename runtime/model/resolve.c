@@ -4,183 +4,46 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "model/names.h"
+#include "model/resolver.h"
 #include "model/rope_settings.h"
 
-/* What the names of a text model's tensors start with. */
-typedef struct prefixes {
-    const char *body, *layers, *head;
-} prefixes;
-
-typedef struct resolver {
-    td_config *config;
-    const td_spec *spec;
-    prefixes prefixes;
-    td_strip *strips; /* the next free one */
-    bool *used;       /* by tensor */
-} resolver;
-
-typedef struct tensor_name {
-    char text[sizeof(((td_tensor *)NULL)->name)];
-} tensor_name;
-
-static prefixes find_prefixes(const td_config *config)
+static td_prefixes find_prefixes(const td_config *config)
 {
     if (config->is_gguf)
-        return (prefixes){"", "blk.", ""};
+        return (td_prefixes){"", "blk.", ""};
     if (td_checkpoint_find(config->checkpoint, "model.language_model.embed_tokens.weight"))
-        return (prefixes){"model.language_model.", "model.language_model.layers.", ""};
+        return (td_prefixes){"model.language_model.", "model.language_model.layers.", ""};
     if (!config->is_multimodal)
-        return (prefixes){"model.", "model.layers.", ""};
-    return (prefixes){"language_model.model.", "language_model.model.layers.", "language_model."};
+        return (td_prefixes){"model.", "model.layers.", ""};
+    return (td_prefixes){"language_model.model.", "language_model.model.layers.",
+                         "language_model."};
 }
 
-static tensor_name name_of(const resolver *r, const td_spelling *spelling, uint32_t layer,
-                           uint32_t expert, bool is_bias)
+static td_reason because(const char *key, const char *state)
 {
-    char prefix[48], number[16] = "";
-    if (spelling->roles[0] < TD_LAYER_ROLES)
-        snprintf(prefix, sizeof(prefix), "%s%u.", r->prefixes.layers, layer);
-    else
-        snprintf(prefix, sizeof(prefix), "%s",
-                 spelling->roles[0] == TD_ROLE_OUTPUT ? r->prefixes.head : r->prefixes.body);
-
-    const char *text = spelling->name, *ending = is_bias ? "_bias" : "";
-    if (text[strlen(text) - 1] == '.')
-        ending = is_bias ? "bias" : "weight";
-    size_t before = strcspn(text, "#");
-    if (text[before])
-        snprintf(number, sizeof(number), "%u", expert);
-    tensor_name name;
-    snprintf(name.text, sizeof(name.text), "%s%.*s%s%s%s", prefix, (int)before, text, number,
-             text + before + (text[before] != 0), ending);
-    return name;
-}
-
-/* NULL if the checkpoint has the role under none of its spellings. */
-static const td_spelling *find_spelling(const resolver *r, td_role role, uint32_t layer)
-{
-    const td_spelling *spelling = td_spelling_next(r->config, role, NULL);
-    while (spelling &&
-           !td_checkpoint_find(r->config->checkpoint, name_of(r, spelling, layer, 0, false).text))
-        spelling = td_spelling_next(r->config, role, spelling);
-    return spelling;
-}
-
-/* For a fault that lies in the tensor's own file, whatever the settings say. */
-static void refuse_type(resolver *r, const td_tensor *tensor, const char *why, const char *remedy)
-{
-    td_settings *s = &r->config->s;
-    if (!s->status)
-        s->status = td_fail(s->err, TANDEM_E_UNSUPPORTED, "%s: tensor %s is of type %s, %s %s",
-                            tensor->file->path, tensor->name, tensor->type_name, why, remedy);
-}
-
-typedef struct tensor_label {
-    char text[sizeof(tensor_name) + 128];
-} tensor_label;
-
-/* For a tensor at odds with the settings: its name, and its file's if that is another. */
-static tensor_label label_of(const resolver *r, const td_tensor *tensor)
-{
-    const char *path = tensor->file->path, *slash = strrchr(path, '/');
-    bool is_apart = strcmp(path, r->config->s.path) != 0;
-    tensor_label label;
-    snprintf(label.text, sizeof(label.text), "%s%s%.120s", tensor->name, is_apart ? " of " : "",
-             !is_apart ? ""
-             : slash   ? slash + 1
-                       : path);
-    return label;
-}
-
-/* The other settings that bear on a side which this one gives. */
-static const td_key companions[TD_KEYS][2] = {
-    [TD_KEY_HEADS] = {TD_KEY_KV_HEADS, TD_KEY_HEAD_DIM},
-    [TD_KEY_KV_HEADS] = {TD_KEY_HEADS, TD_KEY_HEAD_DIM},
-    [TD_KEY_KEY_HEADS] = {TD_KEY_KEY_DIM, TD_KEY_VALUE_DIM},
-    [TD_KEY_VALUE_HEADS] = {TD_KEY_KEY_HEADS, TD_KEY_VALUE_DIM},
-    [TD_KEY_TABLE_WIDTH] = {TD_KEY_LAYERS, TD_KEY_WIDTH},
-};
-
-static void check_side(resolver *r, const td_tensor *tensor, size_t axis, td_side side)
-{
-    td_config *c = r->config;
-    if (tensor->shape[axis] == side.size)
-        return;
-    if (side.key == TD_KEYS) {
-        td_settings_fail(&c->s, TANDEM_E_FORMAT, "tensor %s has too many dimensions",
-                         label_of(r, tensor).text);
-        return;
-    }
-    char heads[3 * sizeof(td_key_name)] = "";
-    const td_key *others = companions[side.key];
-    if (others[0] != others[1])
-        snprintf(heads, sizeof(heads), ", with \"%s\" and \"%s\",",
-                 td_config_key(c, others[0]).text, td_config_key(c, others[1]).text);
-    td_settings_fail(&c->s, TANDEM_E_FORMAT,
-                     "tensor %s has a side of %" PRIu64 " where \"%s\"%s gives %u",
-                     label_of(r, tensor).text, tensor->shape[axis], td_config_key(c, side.key).text,
-                     heads, side.size);
-}
-
-/* The setting that calls for a tensor, as the end of the message if that is missing. */
-typedef struct reason {
-    char text[sizeof(td_key_name) + 64];
-} reason;
-
-static reason because(const char *key, const char *state)
-{
-    reason why;
+    td_reason why;
     snprintf(why.text, sizeof(why.text), ", though \"%s\" %s", key, state);
     return why;
 }
 
-static reason because_of_count(const resolver *r, td_key key, uint32_t count)
+static td_reason because_of_count(const td_resolver *r, td_key key, uint32_t count)
 {
     char state[16];
     snprintf(state, sizeof(state), "is %u", count);
     return because(td_config_key(r->config, key).text, state);
 }
 
-static reason reason_for(const resolver *r, td_role role, uint32_t layer)
+static td_reason reason_for(const td_resolver *r, td_role role, uint32_t layer)
 {
     const td_spec *spec = r->spec;
-    bool has_router_instead = role == TD_ROLE_GATE && find_spelling(r, TD_ROLE_ROUTER, layer);
+    bool has_router_instead = role == TD_ROLE_GATE && td_find_spelling(r, TD_ROLE_ROUTER, layer);
     if (role == TD_ROLE_MIXER_NORM)
         return because_of_count(r, TD_KEY_LAYERS, spec->layer_count);
     if (has_router_instead && r->config->family->has_experts)
         return because("mlp_only_layers", "or \"decoder_sparse_step\" makes that layer dense");
     if (has_router_instead || role == TD_ROLE_ROUTER || td_role_is_expert(role))
         return because_of_count(r, TD_KEY_EXPERTS, td_spec_experts(spec).count);
-    return role == TD_ROLE_OUTPUT ? because("tie_word_embeddings", "is not true") : (reason){""};
-}
-
-static void mark_used(resolver *r, const td_tensor *tensor)
-{
-    r->used[tensor - (const td_tensor *)r->config->checkpoint->tensors.data] = true;
-}
-
-/* The tensor of that name, checked and marked as used; NULL if it is missing. */
-static const td_tensor *take(resolver *r, tensor_name name, td_role_shape shape, const reason *why)
-{
-    const td_tensor *tensor = td_checkpoint_find(r->config->checkpoint, name.text);
-    if (!tensor) {
-        td_settings_fail(&r->config->s, TANDEM_E_FORMAT, "tensor %s is missing%s", name.text,
-                         why->text);
-        return NULL;
-    }
-
-    mark_used(r, tensor);
-    if (!tensor->format) {
-        char supported[320];
-        td_format_names(supported, sizeof(supported));
-        refuse_type(r, tensor, "which is not supported; use a file with only", supported);
-    }
-    check_side(r, tensor, 0, shape.cols);
-    check_side(r, tensor, 1, shape.rows);
-    check_side(r, tensor, 2, shape.experts);
-    check_side(r, tensor, 3, (td_side){1, TD_KEYS});
-    return tensor;
+    return role == TD_ROLE_OUTPUT ? because("tie_word_embeddings", "is not true") : (td_reason){""};
 }
 
 /* How many turns a spelling's roles take. */
@@ -219,7 +82,8 @@ static td_role_shape stored_shape(const td_spec *spec, const td_spelling *spelli
 
 /* A configuration says which biases there are; a GGUF just has them. Models converted from Qwen's
  * state "attention_bias" and have none on the output. */
-static const td_tensor *take_bias(resolver *r, td_role role, tensor_name name, td_role_shape matrix)
+static const td_tensor *take_bias(td_resolver *r, td_role role, td_tensor_name name,
+                                  td_role_shape matrix)
 {
     td_config *c = r->config;
     const td_role_shape shape = {matrix.rows, matrix.experts, {1, TD_KEYS}};
@@ -227,45 +91,55 @@ static const td_tensor *take_bias(resolver *r, td_role role, tensor_name name, t
     bool is_qkv = role >= TD_ROLE_Q && role <= TD_ROLE_ATTENTION_GATE;
     bool is_ffn = role >= TD_ROLE_GATE && role <= TD_ROLE_DOWN;
     if (c->family->has_expert_biases && (role == TD_ROLE_ROUTER || td_role_is_expert(role)))
-        return take(r, name, shape, &(reason){""});
+        return td_take(r, name, shape, &(td_reason){""});
     if (!is_qkv && !is_ffn && role != TD_ROLE_MIXER_OUT)
         return NULL;
     if ((is_qkv && c->family->has_qkv_biases) || (c->is_gguf && found))
-        return take(r, name, shape, &(reason){""});
+        return td_take(r, name, shape, &(td_reason){""});
 
     const char *key = is_ffn ? "mlp_bias" : "attention_bias";
-    reason why = because(key, "is true");
+    td_reason why = because(key, "is true");
     if (td_settings_flag(&c->s, key, false) && (found || role != TD_ROLE_MIXER_OUT))
-        return take(r, name, shape, &why);
+        return td_take(r, name, shape, &why);
     if (found)
         td_settings_fail(&c->s, TANDEM_E_FORMAT, "tensor %s is there, though \"%s\" is not true",
-                         label_of(r, found).text, key);
+                         td_label_of(r, found).text, key);
     return NULL;
 }
 
-static void resolve_matrix(resolver *r, const td_spelling *spelling, const reason *why,
+static void resolve_matrix(td_resolver *r, const td_spelling *spelling, const td_reason *why,
                            td_source *source)
 {
     td_strip rows = {0};
     td_role_shape whole = stored_shape(r->spec, spelling, source, &rows), stored = whole;
-    if (spelling->is_transposed)
+
+    /* MXFP4's blocks run along rows, whatever the unquantised tensor does. */
+    const td_tensor *first = td_checkpoint_find(
+        r->config->checkpoint, td_name_of(r, spelling, source->layer, 0, "weight").text);
+    rows.is_transposed = spelling->is_transposed && !(first && first->exponents_file);
+    if (rows.is_transposed)
         stored = (td_role_shape){whole.rows, whole.cols, whole.experts};
     source->matrices = r->strips;
 
     for (uint32_t expert = 0; expert < source->experts && !r->config->s.status; expert++) {
         td_strip *strip = r->strips++;
         *strip = rows;
-        strip->tensor = take(r, name_of(r, spelling, source->layer, expert, false), stored, why);
-        strip->is_transposed = spelling->is_transposed;
+        strip->tensor =
+            td_take(r, td_name_of(r, spelling, source->layer, expert, "weight"), stored, why);
+        if (r->config->s.status)
+            return;
+        if (rows.is_transposed && strip->tensor->format->file_block > 1)
+            td_refuse_type(r, strip->tensor, "and stored by columns;", "use another quantisation");
+        strip->scales = td_take_scales(r, spelling, source->layer, expert, strip->tensor);
         if (!strchr(spelling->name, '#'))
             strip->first += (uint64_t)expert * whole.rows.size;
-        if (strip->tensor && strip->tensor->format != source->matrices[0].tensor->format)
-            refuse_type(r, strip->tensor, "unlike the first expert's;",
-                        "use a file whose experts have one type in each layer");
+        if (strip->tensor->format != source->matrices[0].tensor->format)
+            td_refuse_type(r, strip->tensor, "unlike the first expert's;",
+                           "use a file whose experts have one type in each layer");
     }
     source->vector = rows;
     source->vector.tensor =
-        take_bias(r, source->role, name_of(r, spelling, source->layer, 0, true), whole);
+        take_bias(r, source->role, td_name_of(r, spelling, source->layer, 0, "bias"), whole);
 }
 
 static td_decoding decoding_of(const td_config *config, td_role role)
@@ -281,13 +155,14 @@ static td_decoding decoding_of(const td_config *config, td_role role)
     return TD_DECODING_NONE;
 }
 
-static void resolve_vector(resolver *r, const td_spelling *spelling, const reason *why,
+static void resolve_vector(td_resolver *r, const td_spelling *spelling, const td_reason *why,
                            td_source *source)
 {
     td_role_shape shape = td_shape_of(r->spec, source->role, source->layer);
     if (source->role == TD_ROLE_CONV && !r->config->is_gguf) /* a channel has one input */
         shape = (td_role_shape){shape.cols, {1, TD_KEYS}, shape.rows};
-    source->vector.tensor = take(r, name_of(r, spelling, source->layer, 0, false), shape, why);
+    source->vector.tensor =
+        td_take(r, td_name_of(r, spelling, source->layer, 0, "weight"), shape, why);
     source->decoding = decoding_of(r->config, source->role);
 }
 
@@ -296,23 +171,23 @@ static bool may_tie_output(td_config *config)
     return config->is_gguf || td_settings_flag(&config->s, "tie_word_embeddings", false);
 }
 
-static void resolve_role(resolver *r, td_model *model, td_role role, uint32_t layer)
+static void resolve_role(td_resolver *r, td_model *model, td_role role, uint32_t layer)
 {
     if (r->config->s.status || !td_role_exists(r->spec, role, layer))
         return;
-    const td_spelling *spelling = find_spelling(r, role, layer);
+    const td_spelling *spelling = td_find_spelling(r, role, layer);
 
     /* A tied matrix is usually stored as the embedding, but some writers keep the output. */
-    if (role == TD_ROLE_OUTPUT && !(spelling && find_spelling(r, TD_ROLE_EMBEDDING, 0)) &&
+    if (role == TD_ROLE_OUTPUT && !(spelling && td_find_spelling(r, TD_ROLE_EMBEDDING, 0)) &&
         may_tie_output(r->config))
         return;
     if (role == TD_ROLE_EMBEDDING && !spelling && !r->config->is_gguf && may_tie_output(r->config))
-        spelling = find_spelling(r, TD_ROLE_OUTPUT, 0);
+        spelling = td_find_spelling(r, TD_ROLE_OUTPUT, 0);
     if (!spelling)
         spelling = td_spelling_next(r->config, role, NULL);
 
     td_role_shape shape = td_shape_of(r->spec, role, layer);
-    reason why = reason_for(r, role, layer);
+    td_reason why = reason_for(r, role, layer);
     td_source *source = &model->sources[td_role_index(role, layer)];
     *source = (td_source){role, layer, .rows = shape.rows.size, .cols = shape.cols.size,
                           .experts = shape.experts.size};
@@ -323,14 +198,18 @@ static void resolve_role(resolver *r, td_model *model, td_role role, uint32_t la
 }
 
 /* A layer that borrows its KV may still have the weights for its own. */
-static void pass_over_kv(resolver *r, uint32_t layer)
+static void pass_over_kv(td_resolver *r, uint32_t layer)
 {
     const td_role roles[] = {TD_ROLE_K, TD_ROLE_V, TD_ROLE_K_NORM};
     for (size_t i = 0; i < TD_COUNT(roles); i++) {
-        const td_spelling *spelling = find_spelling(r, roles[i], layer);
-        if (spelling)
-            mark_used(r, td_checkpoint_find(r->config->checkpoint,
-                                            name_of(r, spelling, layer, 0, false).text));
+        const td_spelling *spelling = td_find_spelling(r, roles[i], layer);
+        if (!spelling)
+            continue;
+        const td_tensor *tensor = td_checkpoint_find(
+            r->config->checkpoint, td_name_of(r, spelling, layer, 0, "weight").text);
+        td_mark_used(r, tensor);
+        if (tensor->format)
+            td_take_scales(r, spelling, layer, 0, tensor);
     }
 }
 
@@ -340,7 +219,7 @@ static bool starts_with(const char *name, const char *start)
 }
 
 /* Draft layers are numbered on from the last layer, or lie under "mtp.". */
-static bool is_for_drafts(resolver *r, const char *name)
+static bool is_for_drafts(td_resolver *r, const char *name)
 {
     if (!r->config->family->has_draft_layers)
         return false;
@@ -352,14 +231,14 @@ static bool is_for_drafts(resolver *r, const char *name)
 }
 
 /* Such as a wrapper's models for images and sound. */
-static bool is_beside_the_text_model(const resolver *r, const char *name)
+static bool is_beside_the_text_model(const td_resolver *r, const char *name)
 {
     return r->config->is_multimodal && !starts_with(name, r->prefixes.body) &&
            !strstr(name, "lm_head.");
 }
 
 /* A tensor without a role means another model than the settings describe. */
-static void refuse_unused(resolver *r)
+static void refuse_unused(td_resolver *r)
 {
     td_config *c = r->config;
     size_t count;
@@ -373,18 +252,19 @@ static void refuse_unused(resolver *r)
         if (td_spec_experts(r->spec).count)
             snprintf(experts, sizeof(experts), " and \"%s\" %u",
                      td_config_key(c, TD_KEY_EXPERTS).text, td_spec_experts(r->spec).count);
-        td_settings_fail(
-            &c->s, TANDEM_E_FORMAT, "tensor %s has no place in a %s model whose \"%s\" is %u%s",
-            label_of(r, &tensors[i]).text, c->is_gguf ? c->family->gguf_name : c->family->hf_name,
-            td_config_key(c, TD_KEY_LAYERS).text, r->spec->layer_count, experts);
+        td_settings_fail(&c->s, TANDEM_E_FORMAT,
+                         "tensor %s has no place in a %s model whose \"%s\" is %u%s",
+                         td_label_of(r, &tensors[i]).text,
+                         c->is_gguf ? c->family->gguf_name : c->family->hf_name,
+                         td_config_key(c, TD_KEY_LAYERS).text, r->spec->layer_count, experts);
     }
 }
 
 tandem_status td_resolve_roles(td_config *config, td_model *model, tandem_error *err)
 {
-    resolver r = {config, &model->spec, find_prefixes(config),
-                  (td_strip *)(model->sources + model->source_count),
-                  td_calloc(config->checkpoint->tensors.size / sizeof(td_tensor), sizeof(bool))};
+    td_resolver r = {config, &model->spec, find_prefixes(config),
+                     (td_strip *)(model->sources + model->source_count),
+                     td_calloc(config->checkpoint->tensors.size / sizeof(td_tensor), sizeof(bool))};
     if (!r.used)
         return td_fail_no_memory(err);
     for (td_role role = TD_LAYER_ROLES; role < TD_ROLES; role++)

@@ -1,19 +1,31 @@
 #include "quant/format.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "base/arith.h"
+#include "quant/books.h"
 #include "quant/unpack.h"
 
 /* clang-format off */
 #define PLAIN(kind, bits) {kind, 4, 0, bits, .high_bits = 0}
-#define QUANT(block, group, low, high, zero, min, factors, lookup) \
-    {TD_LAYOUT_QUANT, block, group, low, high, zero, min, TD_FACTORS_##factors, lookup}
+#define FP8 {TD_LAYOUT_FP8, TD_FP8_BLOCK, 0, 8, .high_bits = 0}
+#define QUANT(block, group, low, high, zero, min, factors, ...) \
+    {TD_LAYOUT_QUANT, block, group, low, high, zero, min, TD_FACTORS_##factors, __VA_ARGS__}
+#define CODED(group, zero, shift, codes, top_bits, book, levels) \
+    {TD_LAYOUT_QUANT, 256, group, 4, 0, zero, 0, TD_FACTORS_WIDE, levels, shift, codes, top_bits, book}
 
-/* MXFP4's levels are twice its E2M1 numbers, plus a zero of 16: unsigned bytes multiply faster. */
-#define NO_LEVELS 0, {0}
-#define IQ4_LEVELS 1, {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}
-#define FP4_LEVELS 1, {16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4}
+/* Levels that are within 16 of 0 may be raised by a zero of 16: unsigned bytes multiply faster.
+ * FP4's are twice its E2M1 numbers. IQ1's are eighths: -1, 0 or 1, plus or minus an eighth. */
+#define NO_LEVELS .has_lookup = 0
+#define LEVELS(...) 1, .lookup = {__VA_ARGS__}
+#define IQ4_LEVELS LEVELS(-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
+#define FP4_LEVELS LEVELS(16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4)
+#define IQ1_LEVELS(zero) \
+    LEVELS((zero) - 7, (zero) + 1, (zero) + 9, [8] = (zero) - 9, (zero) - 1, (zero) + 7)
+#define IQ2_LEVELS LEVELS(8, 25, 43, [8] = -8, -25, -43)
+#define IQ3_XXS_LEVELS LEVELS(4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62)
+#define IQ3_S_LEVELS LEVELS(17, 19, 21, 23, 25, 27, 29, 31, 15, 13, 11, 9, 7, 5, 3, 1)
 
 static const td_format formats[] = {
     /*        type file block      block group low high zero min */
@@ -33,6 +45,23 @@ static const td_format formats[] = {
     {"IQ4_NL", 20,  32,  18, QUANT( 32,   0,   4,  0,   0,  0, WIDE,    IQ4_LEVELS), td_unpack_q4_0},
     {"IQ4_XS", 23, 256, 136, QUANT(256,  32,   4,  0,   0,  0, WIDE,    IQ4_LEVELS), td_unpack_iq4_xs},
     {"MXFP4",  39,  32,  17, QUANT( 32,   0,   4,  0,  16,  0, POWER,   FP4_LEVELS), td_unpack_mxfp4},
+    {"NVFP4",  40,  64,  36, QUANT( 64,  16,   4,  0,  16,  0, E4M3,    FP4_LEVELS, .scale_shift = 1),
+                                                                                     td_unpack_nvfp4},
+    {"Q1_0",   41, 128,  18, QUANT(128,   0,   1,  0,   1,  0, WIDE,    NO_LEVELS),  td_unpack_q1_0},
+    {"Q2_0",   42,  64,  18, QUANT( 64,   0,   2,  0,   1,  0, WIDE,    NO_LEVELS),  td_unpack_q2_0},
+    {"TQ2_0",  35, 256,  66, QUANT(256,   0,   2,  0,   1,  0, WIDE,    NO_LEVELS),  td_unpack_tq2_0},
+
+    /*         type file block     group zero shift codes top */
+    {"IQ1_S",   19, 256,  50, CODED(32,  16,   3,    1,   4, td_book_iq1_s,   IQ1_LEVELS(16)), td_unpack_iq1_s},
+    {"IQ1_M",   29, 256,  56, CODED(16,   0,   3,    1,   4, td_book_iq1_s,   IQ1_LEVELS(0)),  td_unpack_iq1_m},
+    {"IQ2_XXS", 16, 256,  66, CODED(32,   0,   3,    1,   0, td_book_iq2_xxs, IQ2_LEVELS),     td_unpack_iq2_xxs},
+    {"IQ2_XS",  17, 256,  74, CODED(16,   0,   3,    1,   1, td_book_iq2_xs,  IQ2_LEVELS),     td_unpack_iq2_xs},
+    {"IQ2_S",   22, 256,  82, CODED(16,   0,   3,    1,   2, td_book_iq2_s,   IQ2_LEVELS),     td_unpack_iq2_s},
+    {"IQ3_XXS", 18, 256,  98, CODED(32,   0,   2,    2,   0, td_book_iq3_xxs, IQ3_XXS_LEVELS), td_unpack_iq3_xxs},
+    {"IQ3_S",   21, 256, 110, CODED(32,  16,   0,    2,   1, td_book_iq3_s,   IQ3_S_LEVELS),   td_unpack_iq3_s},
+
+    /* Files have no blocks of this, but rows must be whole blocks of its layout. */
+    {"F8_E4M3", 43, TD_FP8_BLOCK, TD_FP8_BLOCK, FP8, NULL},
 };
 /* clang-format on */
 
@@ -62,10 +91,8 @@ const td_format *td_format_by_name(const char *name)
 const char *td_gguf_type_name(uint32_t type)
 {
     static const char *const others[] = {
-        [9] = "Q8_1",   [15] = "Q8_K",  [16] = "IQ2_XXS", [17] = "IQ2_XS", [18] = "IQ3_XXS",
-        [19] = "IQ1_S", [21] = "IQ3_S", [22] = "IQ2_S",   [24] = "I8",     [25] = "I16",
-        [26] = "I32",   [27] = "I64",   [28] = "F64",     [29] = "IQ1_M",  [34] = "TQ1_0",
-        [35] = "TQ2_0", [40] = "NVFP4", [41] = "Q1_0",
+        [9] = "Q8_1", [15] = "Q8_K", [24] = "I8",  [25] = "I16",
+        [26] = "I32", [27] = "I64",  [28] = "F64", [34] = "TQ1_0",
     };
     const td_format *format = td_format_by_gguf_type(type);
     if (format)
@@ -86,15 +113,33 @@ uint64_t td_format_bytes(const td_format *format, uint64_t count)
     return count / format->file_block * format->file_block_bytes;
 }
 
+static float scale_of(const td_layout *layout, const td_block *block, uint32_t weight)
+{
+    uint8_t s = layout->group ? block->scales[weight / layout->group] : 1;
+    if (layout->factors == TD_FACTORS_E4M3)
+        return td_f32_from_e4m3(s);
+    if (layout->factors == TD_FACTORS_POWER)
+        return td_f32_from_bits(TD_POWER_BITS(block->d));
+    return td_f32_from_f16(block->d) * (float)(layout->codes ? 2 * s + 1 : (int8_t)s);
+}
+
+static uint32_t bits_of(const td_layout *layout, const td_block *block, uint32_t weight)
+{
+    if (!layout->codes)
+        return block->q[weight];
+    const uint16_t *codes = block->codes + (size_t)(weight / 8) * layout->codes;
+    return td_octet_bits(td_layout_octet(layout, codes, block->signs[weight / 32], weight / 8 % 4),
+                         weight % 8);
+}
+
 static void decode_block(const td_layout *layout, const td_block *block, float *out)
 {
-    float d = layout->factors == TD_FACTORS_POWER ? td_f32_from_bits(TD_POWER_BITS(block->d))
-                                                  : td_f32_from_f16(block->d);
-    for (uint32_t i = 0; i < layout->block; i++) {
-        int scale = layout->group ? (int8_t)block->scales[i / layout->group] : 1;
-        int min = layout->group ? block->mins[i / layout->group] : 1;
-        out[i] = d * (float)scale * (float)td_layout_level(layout, block->q[i]) -
-                 td_f32_from_f16(block->dmin) * (float)min;
+    for (uint32_t first = 0; first < layout->block; first += 16) {
+        float scale = scale_of(layout, block, first) / (float)(1U << layout->scale_shift);
+        int m = layout->group ? block->mins[first / layout->group] : 1;
+        float min = td_f32_from_f16(block->dmin) * (float)m;
+        for (uint32_t i = first; i < first + 16; i++)
+            out[i] = scale * (float)td_layout_level(layout, bits_of(layout, block, i)) - min;
     }
 }
 
@@ -109,6 +154,9 @@ void td_format_decode(const td_format *format, const uint8_t *restrict bytes, si
     } else if (format->layout.kind == TD_LAYOUT_BF16) {
         for (size_t i = 0; i < count; i++)
             out[i] = td_f32_from_bf16(td_load_u16(bytes + 2 * i));
+    } else if (format->layout.kind == TD_LAYOUT_FP8) {
+        for (size_t i = 0; i < count; i++)
+            out[i] = td_e4m3_is_nan(bytes[i]) ? NAN : td_f32_from_e4m3(bytes[i]);
     } else {
         td_block block = {0};
         for (size_t at = 0; at < count; at += format->file_block) {

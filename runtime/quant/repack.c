@@ -1,5 +1,7 @@
 #include "quant/repack.h"
 
+#include <math.h>
+
 #include "base/arith.h"
 
 /* Writes bits [shift, shift + bits) of each q as words that lie `pitch` bytes apart. */
@@ -37,6 +39,8 @@ static void pack_factors(const td_layout *layout, td_planes at, const td_block *
 {
     if (layout->factors == TD_FACTORS_POWER)
         out[lane] = (uint8_t)block->d;
+    else if (layout->factors == TD_FACTORS_E4M3)
+        memcpy(out, &(float){1}, sizeof(float));
     else
         memcpy(out + 2 * lane, &block->d, 2);
     if (layout->has_min)
@@ -51,6 +55,37 @@ static void pack_factors(const td_layout *layout, td_planes at, const td_block *
     }
 }
 
+static void pack_coded_block(const td_layout *layout, td_planes at, const td_block *block,
+                             size_t tile_rows, size_t lane, uint8_t *out)
+{
+    memcpy(out + 2 * lane, &block->d, 2);
+    for (size_t i = 0; i < at.mins - at.scales; i++)
+        out[(at.scales + i) * tile_rows + lane] =
+            (uint8_t)(block->scales[2 * i] | block->scales[2 * i + 1] << 4);
+
+    const uint16_t *code = block->codes;
+    for (size_t byte = at.mins; byte < at.low; byte++) {
+        int tops = 0;
+        for (uint32_t shift = 0; shift < 8; shift += layout->top_bits)
+            tops |= *code++ >> 8 << shift;
+        out[byte * tile_rows + lane] = (uint8_t)tops;
+    }
+    for (size_t i = 0; i < at.high - at.low; i++)
+        out[(at.low + i / 4 * 4) * tile_rows + 4 * lane + i % 4] = (uint8_t)block->codes[i];
+    for (size_t i = 0; i < at.end - at.high; i += 4)
+        memcpy(out + (at.high + i) * tile_rows + 4 * lane, &block->signs[i / 4], 4);
+}
+
+static void pack_block(const td_layout *layout, td_planes at, const td_block *block,
+                       size_t tile_rows, size_t lane, uint8_t *out)
+{
+    pack_factors(layout, at, block, tile_rows, lane, out);
+    pack_plane(block->q, layout->block, 0, layout->low_bits, out + at.low * tile_rows + 4 * lane,
+               4 * tile_rows);
+    pack_plane(block->q, layout->block, layout->low_bits, layout->high_bits,
+               out + at.high * tile_rows + 4 * lane, 4 * tile_rows);
+}
+
 static void pack_quantised_row(const td_format *format, const uint8_t *source, uint32_t cols,
                                size_t tile_rows, size_t lane, uint8_t *out)
 {
@@ -60,13 +95,31 @@ static void pack_quantised_row(const td_format *format, const uint8_t *source, u
 
     for (uint32_t col = 0; col < cols; col += layout.block) {
         format->unpack(source, &block);
-        pack_factors(&layout, at, &block, tile_rows, lane, out);
-        pack_plane(block.q, layout.block, 0, layout.low_bits, out + at.low * tile_rows + 4 * lane,
-                   4 * tile_rows);
-        pack_plane(block.q, layout.block, layout.low_bits, layout.high_bits,
-                   out + at.high * tile_rows + 4 * lane, 4 * tile_rows);
+        if (layout.codes)
+            pack_coded_block(&layout, at, &block, tile_rows, lane, out);
+        else
+            pack_block(&layout, at, &block, tile_rows, lane, out);
         source += format->file_block_bytes;
         out += at.end * tile_rows;
+    }
+}
+
+static void pack_fp8_row(const uint8_t *restrict source, uint32_t cols, size_t tile_rows,
+                         size_t lane, uint8_t *restrict out)
+{
+    const size_t pitch = 4 * tile_rows;
+    out += 4 * lane;
+    for (const uint8_t *end = source + cols; source < end; out += pitch) {
+        uint8_t *d = out;
+        uint32_t carries = 0; /* adding 1 to a magnitude carries out of it only if it is NaN */
+        for (size_t quad = 0; quad < TD_FP8_BLOCK / 4; quad++, source += 4) {
+            uint32_t word = td_load_u32(source);
+            carries |= (word & 0x7f7f7f7fU) + 0x01010101U;
+            word = (word & 0xff0000ffU) | (word >> 8 & 0xff00U) | (word << 8 & 0xff0000U);
+            out += pitch;
+            memcpy(out, &word, sizeof(word));
+        }
+        memcpy(d, &(float){carries & 0x80808080U ? NAN : 1}, sizeof(float));
     }
 }
 
@@ -93,8 +146,20 @@ void td_repack(const td_format *format, const uint8_t *restrict source, uint32_t
         for (uint32_t lane = 0; lane < lanes; lane++, source += row_bytes) {
             if (format->unpack)
                 pack_quantised_row(format, source, cols, tile_rows, lane, tiles);
+            else if (format->layout.kind == TD_LAYOUT_FP8)
+                pack_fp8_row(source, cols, tile_rows, lane, tiles);
             else
                 pack_plain_row(source, row_bytes, tile_rows, lane, tiles);
         }
     }
+}
+
+void td_scale_block(const td_layout *layout, uint8_t *tile, uint32_t tile_rows, uint32_t row,
+                    uint32_t block, float scale)
+{
+    uint8_t *d = tile + (size_t)block * td_layout_planes(*layout).end * tile_rows;
+    if (layout->kind == TD_LAYOUT_FP8)
+        d += row * sizeof(float);
+    if (!isnan(td_f32_from_bits(td_load_u32(d))))
+        memcpy(d, &scale, sizeof(scale));
 }

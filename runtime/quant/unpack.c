@@ -133,3 +133,37 @@ void td_unpack_mxfp4(const uint8_t *restrict bytes, td_block *restrict block)
     block->d = bytes[0];
     spread(bytes + 1, 16, 4, 0, block->q);
 }
+
+void td_unpack_nvfp4(const uint8_t *restrict bytes, td_block *restrict block)
+{
+    for (size_t i = 0; i < 4; i++) {
+        block->scales[i] = bytes[i] == 0x7f ? 0 : bytes[i] & 0x7f; /* the format takes NaN for 0 */
+        spread(bytes + 4 + 8 * i, 8, 4, 0, block->q + 16 * i);
+    }
+}
+
+/* Q1_0 and Q2_0 have their 16 bytes of fields in the weights' own order. */
+static inline void unpack_in_order(const uint8_t *restrict bytes, uint32_t bits,
+                                   td_block *restrict block)
+{
+    block->d = td_load_u16(bytes);
+    for (size_t i = 0; i < 16; i++)
+        spread(bytes + 2 + i, 1, bits, 0, block->q + 8 / bits * i);
+}
+
+void td_unpack_q1_0(const uint8_t *restrict bytes, td_block *restrict block)
+{
+    unpack_in_order(bytes, 1, block);
+}
+
+void td_unpack_q2_0(const uint8_t *restrict bytes, td_block *restrict block)
+{
+    unpack_in_order(bytes, 2, block);
+}
+
+void td_unpack_tq2_0(const uint8_t *restrict bytes, td_block *restrict block)
+{
+    for (size_t half = 0; half < 2; half++)
+        spread(bytes + 32 * half, 32, 2, 0, block->q + 128 * half);
+    block->d = td_load_u16(bytes + 64);
+}

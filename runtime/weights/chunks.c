@@ -4,9 +4,13 @@
 #include <string.h>
 
 #include "quant/repack.h"
+#include "weights/strips.h"
 
 /* Of the file. A chunk then stays in a core's cache between being read and being repacked. */
 #define CHUNK_BYTES (512 * TD_KIB)
+
+/* A matrix that is stored by columns takes a read for each, which must not be too short. */
+#define TRANSPOSED_CHUNK_BYTES (2 * TD_MIB)
 
 /* Where a matrix chunk keeps each form of its rows, in the scratch after the stored ones. */
 typedef struct scratch_layout {
@@ -21,15 +25,19 @@ static uint64_t stored_row_bytes(const td_source *source)
 static td_weight_chunk matrix_chunk(const td_weights *weights, size_t index, uint32_t first)
 {
     const td_matrix *m = &weights->of[index].matrix;
-    uint64_t stored_bytes = m->tile_rows * stored_row_bytes(&weights->model->sources[index]);
-    uint32_t most = (uint32_t)TD_MAX(CHUNK_BYTES / stored_bytes, 1);
+    const td_source *source = &weights->model->sources[index];
+    uint64_t bytes = source->matrices[0].is_transposed ? TRANSPOSED_CHUNK_BYTES : CHUNK_BYTES;
+    uint32_t most = (uint32_t)TD_MAX(bytes / (m->tile_rows * stored_row_bytes(source)), 1);
     uint32_t in_expert = first % td_matrix_tiles(m), in_slice = first % m->tiles_per_slice;
     uint32_t left = TD_MIN(td_matrix_tiles(m) - in_expert, m->tiles_per_slice - in_slice);
 
     td_weight_chunk chunk = {index, first, TD_MIN(left, most),
                              m->slices[first / m->tiles_per_slice]};
-    chunk.to.offset += in_slice * td_matrix_tile_bytes(m);
     chunk.to.size = chunk.tiles * td_matrix_tile_bytes(m);
+    if (in_slice == 0)
+        chunk.to.size += td_layout_book_bytes(&m->layout);
+    else
+        chunk.to.offset += td_layout_book_bytes(&m->layout) + in_slice * td_matrix_tile_bytes(m);
     return chunk;
 }
 
@@ -53,12 +61,20 @@ bool td_weight_chunk_next(const td_weights *weights, td_weight_cursor *cursor, t
     return false;
 }
 
+static td_strip_rows rows_of(const td_weights *weights, const td_weight_chunk *chunk)
+{
+    const td_matrix *m = &weights->of[chunk->index].matrix;
+    const td_strip *strips = weights->model->sources[chunk->index].matrices;
+    const uint32_t first = chunk->first_tile % td_matrix_tiles(m) * m->tile_rows;
+    return (td_strip_rows){strips[chunk->first_tile / td_matrix_tiles(m)], first,
+                           TD_MIN(chunk->tiles * m->tile_rows, m->rows - first), m->cols};
+}
+
 static scratch_layout lay_out(const td_weights *weights, const td_weight_chunk *chunk)
 {
     const td_weight *weight = &weights->of[chunk->index];
     const td_matrix *m = &weight->matrix;
-    uint64_t stored =
-        stored_row_bytes(&weights->model->sources[chunk->index]) * m->tile_rows * chunk->tiles;
+    size_t stored = td_strip_room_bytes(rows_of(weights, chunk));
     scratch_layout at = {.floats = TD_ROUND_UP(stored, 64)};
     at.converted = at.floats + m->cols * sizeof(float);
     at.tile =
@@ -67,16 +83,11 @@ static scratch_layout lay_out(const td_weights *weights, const td_weight_chunk *
     return at;
 }
 
-static uint64_t elements_of(const td_tensor *tensor)
-{
-    return tensor->shape[0] * tensor->shape[1] * tensor->shape[2];
-}
-
 size_t td_weight_chunk_scratch_bytes(const td_weights *weights, const td_weight_chunk *chunk)
 {
     const td_source *source = &weights->model->sources[chunk->index];
     return chunk->tiles ? lay_out(weights, chunk).end
-                        : 2 * elements_of(source->vector.tensor) * sizeof(float);
+                        : 2 * td_tensor_elements(source->vector.tensor) * sizeof(float);
 }
 
 static float decode(const td_source *source, float stored)
@@ -98,27 +109,12 @@ static tandem_status read_vector(const td_source *source, float *scratch, float 
                                  tandem_error *err)
 {
     const td_tensor *tensor = source->vector.tensor;
-    uint64_t count = elements_of(tensor);
+    uint64_t count = td_tensor_elements(tensor);
     uint8_t *stored = (uint8_t *)(scratch + count);
-    TD_TRY(td_file_read(tensor->file, tensor->offset, stored,
-                        td_format_bytes(tensor->format, count), err));
+    TD_TRY(td_tensor_read(tensor, 0, count, stored, err));
     td_format_decode(tensor->format, stored, count, scratch);
     for (uint64_t i = 0; i < td_source_vector_floats(source); i++)
         out[i] = decode(source, scratch[td_strip_row(source->vector, i)]);
-    return TANDEM_OK;
-}
-
-/* Reads `count` of a strip's rows, from row `first` on. */
-static tandem_status read_rows(td_strip strip, uint32_t first, uint32_t count, uint64_t row_bytes,
-                               uint8_t *out, tandem_error *err)
-{
-    for (uint32_t row = first, end = first + count; row < end;) {
-        uint32_t run = strip.run ? TD_MIN(strip.run - row % strip.run, end - row) : count;
-        TD_TRY(td_file_read(strip.tensor->file,
-                            strip.tensor->offset + td_strip_row(strip, row) * row_bytes,
-                            out + (row - first) * row_bytes, run * row_bytes, err));
-        row += run;
-    }
     return TANDEM_OK;
 }
 
@@ -147,21 +143,25 @@ static tandem_status read_tiles(const td_weights *weights, const td_weight_chunk
     const td_format *format = weights->of[chunk->index].format;
     const td_matrix *m = &weights->of[chunk->index].matrix;
     const scratch_layout at = lay_out(weights, chunk);
-    td_strip strip = source->matrices[chunk->first_tile / td_matrix_tiles(m)];
-    uint32_t first_row = chunk->first_tile % td_matrix_tiles(m) * m->tile_rows;
-    uint32_t rows = TD_MIN(chunk->tiles * m->tile_rows, m->rows - first_row);
-    uint64_t row_bytes = stored_row_bytes(source), tile_bytes = td_matrix_tile_bytes(m);
-    TD_TRY(read_rows(strip, first_row, rows, row_bytes, scratch, err));
+    const td_strip_rows all = rows_of(weights, chunk);
+    const uint64_t row_bytes = stored_row_bytes(source), tile_bytes = td_matrix_tile_bytes(m);
+    float *floats = (float *)(scratch + at.floats);
+    TD_TRY(td_strip_read(all, scratch, err));
+    if (m->layout.book && chunk->first_tile % m->tiles_per_slice == 0)
+        out = mempcpy(out, m->layout.book, td_layout_book_bytes(&m->layout));
 
-    for (uint32_t row = 0; row < rows; row += m->tile_rows, out += tile_bytes) {
-        uint32_t count = TD_MIN(m->tile_rows, rows - row);
+    for (uint32_t row = 0; row < all.count; row += m->tile_rows, out += tile_bytes) {
+        const td_strip_rows some = {all.strip, all.first + row,
+                                    TD_MIN(m->tile_rows, all.count - row), m->cols};
         const uint8_t *bytes = scratch + row * row_bytes;
-        if (format != strip.tensor->format) {
-            TD_TRY(convert_rows(strip.tensor, bytes, count, m->cols, (float *)(scratch + at.floats),
-                                format, scratch + at.converted, err));
+        if (format != all.strip.tensor->format) {
+            TD_TRY(convert_rows(all.strip.tensor, bytes, some.count, m->cols, floats, format,
+                                scratch + at.converted, err));
             bytes = scratch + at.converted;
         }
-        td_repack(format, bytes, count, m->cols, m->tile_rows, scratch + at.tile);
+        td_repack(format, bytes, some.count, m->cols, m->tile_rows, scratch + at.tile);
+        if (all.strip.scales.tensor)
+            TD_TRY(td_strip_scale_tile(some, m->tile_rows, floats, scratch + at.tile, err));
         memcpy(out, scratch + at.tile, tile_bytes);
     }
     return TANDEM_OK;

@@ -4,7 +4,8 @@
 
 #include "weights/weights.h"
 
-/* A vector, or tiles that lie within one expert and one slice of a matrix. */
+/* A vector, or tiles that lie within one expert and one slice of a matrix. A slice's first
+ * chunk starts with any book. */
 typedef struct td_weight_chunk {
     size_t index;               /* td_role_index() */
     uint32_t first_tile, tiles; /* over all experts; no tiles: the vector */

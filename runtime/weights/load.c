@@ -3,7 +3,8 @@
 #include "os/thread.h"
 #include "weights/chunks.h"
 
-/* Each takes about 1.5 MiB, which memory budgets leave aside. */
+/* Each takes about 1.5 MiB, or 6 for matrices stored by columns, which memory budgets leave aside.
+ */
 #define MAX_WORKERS 8U
 #define MIN_WORKER_BYTES (256 * TD_KIB)
 

@@ -46,7 +46,7 @@ static const td_format *format_for(const td_model *model, const td_source *sourc
                                    const td_format *quantize)
 {
     const td_format *stored = source->matrices[0].tensor->format;
-    if (!quantize || stored->layout.kind == TD_LAYOUT_QUANT || td_role_is_sensitive(source->role) ||
+    if (!quantize || stored->file_block > 1 || td_role_is_sensitive(source->role) ||
         source->cols % quantize->file_block)
         return stored;
     td_role output = td_model_is_tied(model) ? TD_ROLE_EMBEDDING : TD_ROLE_OUTPUT;

@@ -41,7 +41,7 @@ def setting(key: str, value: str) -> Change:
 
 
 def retype(writer: gguf.GGUFWriter) -> None:
-    writer.tensors[0]["output.weight"].dtype = Format.IQ2_XS
+    writer.tensors[0]["output.weight"].dtype = Format.TQ1_0
 
 
 GGUF_FAULTS: dict[str, tuple[Change, str]] = {
@@ -51,7 +51,7 @@ GGUF_FAULTS: dict[str, tuple[Change, str]] = {
     "matrix": (setting("general.type", "imatrix"), "this is an importance matrix"),
     "adapter": (setting("general.type", "adapter"), "this is a LoRA adapter"),
     "tokenizer": (setting("tokenizer.ggml.model", "bert"), '"bert" is not supported'),
-    "type": (retype, "IQ2_XS, which is not supported"),
+    "type": (retype, "TQ1_0, which is not supported"),
     "tensor": (lambda w: w.add_tensor("fc.weight", np.ones(8, np.float32)), "has no place"),
 }
 

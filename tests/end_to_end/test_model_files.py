@@ -194,7 +194,7 @@ def test_a_damaged_header_never_crashes(tmp_path, tiny):
 
 
 def retype_output(writer):
-    writer.tensors[0]["output.weight"].dtype = Format.IQ2_XS
+    writer.tensors[0]["output.weight"].dtype = Format.TQ1_0
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,7 @@ def retype_output(writer):
         (lambda w: w.add_token_scores([1.0]), '"tokenizer.ggml.scores" must have an entry'),
         (lambda w: w.add_bos_token_id(9999), '"tokenizer.ggml.bos_token_id" must be'),
         (lambda w: w.add_tokenizer_model("bert"), '"bert" is not supported'),
-        (retype_output, "IQ2_XS, which is not supported; use a file with only F32, F16"),
+        (retype_output, "TQ1_0, which is not supported; use a file with only F32, F16"),
     ],
 )
 def test_gguf_faults_name_the_file_and_the_key(tmp_path, change, cause):

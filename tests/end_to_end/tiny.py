@@ -20,6 +20,13 @@ K_SCALES = {
     Format.Q6_K: {208: 5e-5},
     Format.IQ4_NL: {0: 9e-4},
     Format.IQ4_XS: {0: 5e-5},
+    Format.IQ1_S: {0: 8e-3},
+    Format.IQ1_M: {54: 2e-3},  # only its top four bits are there
+    Format.IQ2_XXS: {0: 1.3e-3},
+    Format.IQ2_XS: {0: 1.3e-3},
+    Format.IQ2_S: {0: 1.3e-3},
+    Format.IQ3_XXS: {0: 4.5e-4},
+    Format.IQ3_S: {0: 5e-4},
 }
 
 

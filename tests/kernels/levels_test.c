@@ -316,7 +316,7 @@ static void check_level(td_isa isa)
     for (size_t i = 0; isa && td_format_at(i); i++) {
         const td_format *format = td_format_at(i);
         check_tile(k, format, MOST_COLS);
-        check_tile(k, format, format->unpack ? format->file_block : 35);
+        check_tile(k, format, format->file_block > 1 ? format->file_block : 35);
     }
     check_quantise(k, 32);
     check_quantise(k, 256);

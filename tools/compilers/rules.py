@@ -55,7 +55,7 @@ def expected_instructions(kernel: Compiled) -> list[str]:
     if kernel.kernel == "delta_rule":  # an invocation has one column of the state
         return ["128-bit shared load"]
     names = ["128-bit load"]
-    if kernel.kernel == "gemv" and kernel.data.upper() not in ("F16", "BF16"):
+    if kernel.kernel == "gemv" and kernel.data.upper() not in ("F16", "BF16", "F8_E4M3"):
         names.append("dot product")
     if kernel.kernel.endswith("_matrix"):
         names.append("matrix")

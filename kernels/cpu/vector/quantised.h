@@ -37,8 +37,8 @@ SPECIALISED octets load_quad(td_layout layout, const operands *in, size_t slab, 
 {
     const td_planes at = td_layout_planes(layout);
     const uint8_t *rows = in->block + v * sizeof(words);
-    octets q =
-        load_bits(rows + (at.low + 4 * slab * layout.low_bits) * ROWS, quad, layout.low_bits, 0);
+    octets q = load_bits(rows + (at.low + 4 * slab * layout.low_bits) * ROWS, quad, layout.low_bits,
+                         TD_LOW_SHIFT(layout.low_bits));
     if (layout.high_bits)
         q |= load_bits(rows + (at.high + 4 * slab * layout.high_bits) * ROWS, quad,
                        layout.high_bits, layout.low_bits);
@@ -89,6 +89,24 @@ SPECIALISED void sum_run(td_layout layout, const operands *in, size_t slab, size
     }
 }
 
+/* E4M3 scales span too wide a range for integers, so with them `dots` hold the bits of floats. */
+SPECIALISED void add_scaled_floats(td_layout layout, const uint8_t *plane, size_t count,
+                                   ints sums[][VECTORS], ints dots[][VECTORS])
+{
+    layout.group = 0; /* the run is then left unscaled */
+    UNROLLED
+    for (size_t v = 0; v < VECTORS; v++) {
+        ints bits = load_u8(plane + v * LANES);
+        floats scales =
+            choose(bits < 8, to_floats(bits) * 0x1p-9F, (floats)((bits + (120 << 3)) << 20));
+        UNROLLED
+        for (size_t i = 0; i < count; i++) {
+            floats sum = to_floats(run_end(layout, sums[i][v], run_scales(layout, plane, v)));
+            dots[i][v] = (ints)fma_floats(sum, scales, (floats)dots[i][v]);
+        }
+    }
+}
+
 /* dots += the sums of s * (q - zero) * x over a slab. */
 SPECIALISED void add_dots(td_layout layout, const operands *in, size_t slab, size_t count,
                           ints dots[][VECTORS])
@@ -99,6 +117,10 @@ SPECIALISED void add_dots(td_layout layout, const operands *in, size_t slab, siz
         sum_run(layout, in, slab, first, count, sums);
         size_t group = layout.group ? slab * (32 / layout.group) + 4 * first / layout.group : 0;
         const uint8_t *plane = in->block + (td_layout_planes(layout).scales + group) * ROWS;
+        if (layout.factors == TD_FACTORS_E4M3) {
+            add_scaled_floats(layout, plane, count, sums, dots);
+            continue;
+        }
         UNROLLED
         for (size_t v = 0; v < VECTORS; v++) {
             ints scales = run_scales(layout, plane, v);
@@ -111,6 +133,8 @@ SPECIALISED void add_dots(td_layout layout, const operands *in, size_t slab, siz
 
 SPECIALISED floats load_d(td_layout layout, const uint8_t *block, size_t v)
 {
+    if (layout.factors == TD_FACTORS_E4M3)
+        return (floats)splat_word(block);
     if (layout.factors != TD_FACTORS_POWER)
         return load_f16(block + 2 * v * LANES);
     words e = (words)load_u8(block + v * LANES);
@@ -159,10 +183,13 @@ SPECIALISED void end_block(td_layout layout, const operands *in, size_t count, i
 {
     UNROLLED
     for (size_t v = 0; v < VECTORS; v++) {
-        floats d = load_d(layout, in->block, v);
+        floats d = load_d(layout, in->block, v) * (1 / (float)(1U << layout.scale_shift));
         UNROLLED
-        for (size_t i = 0; i < count; i++)
-            totals[i][v] = fma_floats(to_floats(dots[i][v]), d * in->x[i]->scale, totals[i][v]);
+        for (size_t i = 0; i < count; i++) {
+            floats dot =
+                layout.factors == TD_FACTORS_E4M3 ? (floats)dots[i][v] : to_floats(dots[i][v]);
+            totals[i][v] = fma_floats(dot, d * in->x[i]->scale, totals[i][v]);
+        }
     }
     if (layout.has_min)
         subtract_mins(layout, in, count, totals);

@@ -14,6 +14,7 @@ static const named_matmul in_every_format[] = {
     /*                          count  max  rows        cols */
     {"the smallest",            {  1,   8, {1},            1}},
     {"three parts with biases", {  3,   8, {21, 9, 17},  285, .has_bias = true}},
+    {"neighbours in slices",    {  5,   8, {40, 9, 17},  256, .tiles_per_slice = 2, .is_packed = true}},
     {"eight rows gated",        {  8,   8, {43, 43},     256, TD_GATE_SILU, .has_bias = true}},
     {"ragged edges",            {  7,   8, {70},         288}},
     {"any inputs",              {  2,   8, {32},         512, .inputs = TD_INPUTS_ANY}},
@@ -101,6 +102,29 @@ static const named_matmul streamed[] = {
 };
 /* clang-format on */
 
+static bool is_one_of(const char *name, const char *const *names)
+{
+    while (*names && strcmp(name, *names) != 0)
+        names++;
+    return *names != NULL;
+}
+
+/* A software driver takes seconds to compile each kernel for these formats. So it tries one format
+ * for each way of decoding them, and one variant for each way of loading weights. */
+static bool is_spared(const conform_suite *suite, const td_format *format)
+{
+    static const char *const tried[] = {"Q1_0",  "NVFP4",   "IQ1_M", "IQ2_XS",
+                                        "IQ3_S", "F8_E4M3", NULL};
+    static const char *const alike[] = {"Q2_0",  "TQ2_0",   "IQ1_S", "IQ2_XXS",
+                                        "IQ2_S", "IQ3_XXS", NULL};
+    static const char *const variants[] = {"portable", "gemv", "gemm-32", NULL};
+    if (suite->info.kind != TD_DEVICE_SOFTWARE)
+        return false;
+    if (is_one_of(format->name, tried))
+        return !is_one_of(suite->setups[suite->setup_count - 1].name, variants);
+    return is_one_of(format->name, alike);
+}
+
 /* Columns that end inside a run of 32 are left to the portable kernels by most variants, so such a
  * case comes again with whole runs. */
 static void add_matmul(conform_suite *suite, const named_matmul *row, const td_format *format)
@@ -114,7 +138,7 @@ static void add_matmul(conform_suite *suite, const named_matmul *row, const td_f
         (!format->unpack ||
          td_may_round(&suite->setups[suite->setup_count - 1].info, TD_OP_MATMUL, TD_PRECISION_F16)))
         return;
-    if (!format->unpack && scene.cols % 32)
+    if (format->file_block == 1 && scene.cols % 32)
         conform_add(suite, bears_on, td_play_matmul, &scene, sizeof(scene),
                     "matmul/%s/%s in %u columns", format->name, row->name, scene.cols);
     scene.cols = TD_ROUND_UP(scene.cols, 32);
@@ -153,7 +177,7 @@ static void play_embed(td_fixture *fixture, const void *scene)
         {0, 0}, {69, 0}, {TD_NONE, 1}, {33, 2}, {TD_NONE, 2}};
     static const uint32_t slots[] = {5, 47, TD_NONE};
     const td_format *format = *(const td_format *const *)scene;
-    td_matrix_shape shape = {70, format->unpack ? 768 : 515, 1, 2};
+    td_matrix_shape shape = {70, format->file_block > 1 ? 768 : 515, 1, 2};
     td_op op = {TD_OP_EMBED, .max_rows = 8, .embed.scale = 2.5F};
     op.embed.matrix = &td_fixture_matrix(fixture, format, shape, NULL)->matrix;
     op.embed.slots = td_fixture_span(fixture, "the slots", TD_MEMORY_DEVICE, sizeof(slots));
@@ -172,10 +196,12 @@ void conform_list_matmul(conform_suite *suite)
         conform_add(suite, CONFORM_OP(TD_OP_EMBED), play_embed, &format, sizeof(const td_format *),
                     "embed/%s", format->name);
     for (size_t i = 0; (format = td_format_at(i)); i++) {
+        if (is_spared(suite, format))
+            continue;
         for (size_t row = 0; row < TD_COUNT(in_every_format); row++)
             add_matmul(suite, &in_every_format[row], format);
-        bool has_shapes = !strcmp(format->name, "F16") || !strcmp(format->name, "Q4_0") ||
-                          !strcmp(format->name, "Q4_K");
+        bool has_shapes =
+            is_one_of(format->name, (const char *const[]){"F16", "Q4_0", "Q4_K", NULL});
         bool has_sizes = has_shapes || suite->info.kind != TD_DEVICE_SOFTWARE;
         for (size_t row = 0; has_sizes && row < TD_COUNT(sizes); row++)
             add_matmul(suite, &sizes[row], format);

@@ -59,7 +59,7 @@ static bool choose_format(options *o)
             format = td_format_at(i);
     }
     if (!format) {
-        char names[192];
+        char names[320];
         td_format_names(names, sizeof(names));
         return !cli_fail(CLI_USAGE, "--format takes one of %s", names);
     }
