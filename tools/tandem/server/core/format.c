@@ -66,11 +66,14 @@ static bool read_schema(const given *g, srv_shape *shape, srv_fault *fault)
     return true;
 }
 
-/* Ollama's "json", or a schema. */
+/* A schema; Ollama's "json", or its "" for free text; or vLLM's true. */
 static bool read_json_or_schema(const given *g, srv_shape *shape, srv_fault *fault)
 {
-    shape->is_json = true;
-    return !json_is_object(g->value) || read_schema(g, shape, fault);
+    if (json_is_object(g->value))
+        return read_schema(g, shape, fault);
+    shape->is_json = json_is_true(g->value) || srv_is(g->value, "json");
+    return shape->is_json || srv_is(g->value, "") ||
+           srv_refuse(fault, g->path, "must be json, or a schema");
 }
 
 static bool read_regex(const given *g, srv_shape *shape, srv_fault *fault)

@@ -37,13 +37,13 @@ typedef struct srv_usage {
 /* What it points to lasts only as long as the call of write(). */
 typedef struct srv_event {
     srv_event_kind kind;
+    srv_ending ending;
     size_t reply;
     const char *text; /* whole characters */
     size_t length;
     size_t call; /* counted within the reply */
     const char *call_id;
     const tandem_event *token;
-    srv_ending ending;
     srv_usage usage; /* so far, in every event */
 } srv_event;
 

@@ -83,16 +83,24 @@ static bool read_salt(srv_request *request, srv_fault *fault)
     return true;
 }
 
-static bool check_stops(const srv_request *request, const srv_served *served, srv_fault *fault)
+static bool check_stop_texts(const json_t *body, srv_fault *fault)
 {
-    const tandem_request_params *p = &request->params;
-    const json_t *stops = json_object_get(request->body, "stop");
-    bool is_respelled = stops == json_object_get(request->body, "stop_sequences");
-    for (size_t i = 0; i < p->stop_count; i++) {
-        if (!*p->stop[i] || strlen(p->stop[i]) > TANDEM_MAX_STOP_BYTES)
-            return srv_refuse(fault, is_respelled ? "stop_sequences" : "stop",
-                              "must have texts of 1 to %d bytes", TANDEM_MAX_STOP_BYTES);
+    const json_t *stops = json_object_get(body, "stop");
+    size_t count = json_is_string(stops) ? 1 : json_array_size(stops);
+    const char *field =
+        stops == json_object_get(body, "stop_sequences") ? "stop_sequences" : "stop";
+    for (size_t i = 0; i < count; i++) {
+        cli_text stop = srv_text_of(json_is_string(stops) ? stops : json_array_get(stops, i));
+        if (stop.size == 0 || stop.size > TANDEM_MAX_STOP_BYTES || strlen(stop.data) != stop.size)
+            return srv_refuse(fault, field, "must have texts of 1 to %d bytes, and no NUL",
+                              TANDEM_MAX_STOP_BYTES);
     }
+    return true;
+}
+
+static bool check_stop_tokens(const tandem_request_params *p, const srv_served *served,
+                              srv_fault *fault)
+{
     uint32_t vocab = tandem_model_vocab_size(served->model);
     for (size_t i = 0; i < p->stop_token_count; i++) {
         if ((uint32_t)p->stop_tokens[i] >= vocab)
@@ -141,6 +149,6 @@ bool srv_settings_read(srv_request *request, const srv_served *served, cli_text 
     request->params = served->defaults;
     request->params.seed = cli_random();
     request->params.max_tokens = 0;
-    return read_salt(request, fault) && read_sampling(request, fault) &&
-           check_stops(request, served, fault);
+    return read_salt(request, fault) && check_stop_texts(request->body, fault) &&
+           read_sampling(request, fault) && check_stop_tokens(&request->params, served, fault);
 }

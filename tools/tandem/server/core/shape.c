@@ -14,8 +14,7 @@ static char *text_of(const json_t *value)
     return text;
 }
 
-/* As docs/grammars.md describes it. NULL for free text. */
-static json_t *answer_grammar(const srv_shape *shape)
+json_t *srv_shape_answer(const srv_shape *shape)
 {
     if (shape->answer)
         return json_incref(shape->answer);
@@ -45,7 +44,7 @@ bool srv_shape_reply(srv_request *request, const srv_shape *shape, const srv_ser
                                               [SRV_MUST_CALL] = TANDEM_MUST_CALL};
     const tandem_syntax *syntax = served->template.syntax;
     tandem_tool *tools = cli_calloc(shape->tool_count, sizeof(*tools));
-    json_t *grammar = answer_grammar(shape);
+    json_t *grammar = srv_shape_answer(shape);
     char *answer = text_of(grammar);
     tandem_reply_params params = {
         .size = sizeof(params),

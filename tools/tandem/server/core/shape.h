@@ -33,6 +33,9 @@ typedef struct srv_shape {
     json_t *answer; /* a part of a grammar for such an answer, in place of JSON; or NULL */
 } srv_shape;
 
+/* The grammar of an answer that is not a call, as docs/grammars.md has it. NULL for free text. */
+json_t *srv_shape_answer(const srv_shape *shape);
+
 /* Gives a request that has its conversation the rules of its replies. */
 bool srv_shape_reply(srv_request *request, const srv_shape *shape, const srv_served *served,
                      srv_fault *fault);

@@ -135,7 +135,7 @@ const srv_field srv_sampling_fields[] = {
     {"options", SRV_OBJECT, .rest = options},
 
     {"response_format", SRV_OBJECT, .rest = response_format},
-    {"format", SRV_TEXT | SRV_OBJECT, .choices = "json"},
+    {"format", SRV_TEXT | SRV_OBJECT},
     {"json_schema", SRV_OBJECT},
     {"structured_outputs", SRV_OBJECT, .rest = structured_outputs},
     {"guided_json", SRV_OBJECT | SRV_TEXT},

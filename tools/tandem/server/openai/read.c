@@ -58,11 +58,7 @@ static bool read_format(srv_request *request, srv_fault *fault)
     srv_shape shape = {0};
     if (!srv_format_read(request, &shape, fault))
         return false;
-    json_t *part = json_incref(shape.answer);
-    if (shape.schema)
-        part = srv_pack("{sOss}", "schema", shape.schema, "name", shape.schema_path);
-    else if (shape.is_json)
-        part = srv_pack("{s{ss}}", "schema", "type", "object");
+    json_t *part = srv_shape_answer(&shape);
     cli_text grammar = {0};
     if (part)
         srv_write_exact(&grammar, part, JSON_COMPACT);
