@@ -54,6 +54,22 @@ def specification():
     return with_null(yaml.load(text, yaml.CSafeLoader)["components"]["schemas"])
 
 
+def fields_of(schema):
+    if "$ref" in schema:
+        return fields_of(specification()[schema["$ref"].rsplit("/")[-1]])
+    parts = [field for part in schema.get("allOf", []) for field in fields_of(part)]
+    return [*schema.get("properties", {}), *parts]
+
+
+def places(value):
+    keys = (
+        value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else []
+    )
+    for key in keys:
+        yield [key]
+        yield from ([key, *rest] for rest in places(value[key]))
+
+
 def conforms(value, name):
     """Without the outside data this checks nothing, and a test keeps only its own assertions."""
     if "TANDEM_TEST_DATA" not in os.environ:

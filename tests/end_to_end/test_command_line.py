@@ -83,7 +83,7 @@ def test_a_tight_budget_holds_and_changes_no_result(tiny):
         (b'{"prompt": "caf\xe9"}', "UTF-8"),
         (b'{"prompt":\r"a" \r junk}', "bad JSON"),
         (b'{"prompt": "a", "n": 0}', "n must be from 1 to"),
-        (b'{"prompt": "a", "response_format": {}}', 'goes with "messages"'),
+        (b'{"prompt": "a", "tool_choice": "none"}', 'goes with "messages"'),
         (b'{"prompt": "a", "repetition_penalty": 0}', "above 0"),
         (b'["a"]', 'either "prompt" or "messages"'),
         (b'{"prompt": "a", "prompt": "b"}', "duplicate"),

@@ -6,7 +6,17 @@ import jsonschema
 import pytest
 from harness import refusal
 from scripted import write_scripted
-from serving import CHAT, COMPLETIONS, HELLO, PROMPT, TOOLS_TEMPLATE, Server, specification
+from serving import (
+    CHAT,
+    COMPLETIONS,
+    HELLO,
+    PROMPT,
+    TOOLS_TEMPLATE,
+    Server,
+    fields_of,
+    places,
+    specification,
+)
 
 TOOL = {"type": "function", "function": {"name": "f"}}
 BASE = {
@@ -26,13 +36,6 @@ def server(babbler):
         yield running
         assert running.ask(COMPLETIONS, greedy).json()["choices"] == before
         running.wait_until_idle()
-
-
-def fields_of(schema):
-    if "$ref" in schema:
-        return fields_of(specification()[schema["$ref"].rsplit("/")[-1]])
-    parts = [field for part in schema.get("allOf", []) for field in fields_of(part)]
-    return [*schema.get("properties", {}), *parts]
 
 
 ODD = [True, -1e9, 1e300, 0.5, -1, 0, 2**53, "", "x\0", [], [None], [[[]]], [1.5], {}, {"x": {}}]
@@ -166,15 +169,6 @@ def schema_format(schema):
 )
 def test_the_field_is_named(server, path, change, param):
     assert server.ask(path, BASE.get(path, {}) | change).error(400)["param"] == param
-
-
-def places(value):
-    keys = (
-        value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else []
-    )
-    for key in keys:
-        yield [key]
-        yield from ([key, *rest] for rest in places(value[key]))
 
 
 def test_no_value_at_any_depth_gives_a_server_error(server):
