@@ -17,11 +17,8 @@
 
 _Static_assert(TD_MAX_DELTA_DIM <= TD_DELTA_DIM, "a td_delta_row must hold any head");
 
-/* NULL for TD_NONE. */
 static float *state_at(const td_states *states, uint32_t index, size_t offset)
 {
-    if (index == TD_NONE)
-        return NULL;
     float *bank = td_span_mapped(states->pool.banks[index / states->pool.pages_per_bank]);
     return bank + (size_t)(index % states->pool.pages_per_bank) * states->floats + states->first +
            offset;
@@ -34,10 +31,11 @@ static void convolve_record(const td_task *task, const uint32_t *record,
     const td_conv_op *conv = &task->op->conv;
     const td_kernels *kernels = td_kernels_for(task->isa);
     const size_t kept = conv->taps - 1;
-    const float *from = state_at(&conv->states, record[TD_STATE_FROM], first);
+    const uint32_t from = record[TD_STATE_FROM];
     const float *window[TD_MAX_TAPS]; /* the oldest row first */
     for (size_t j = 0; j < kept; j++)
-        window[j] = from ? from + j * conv->channels : zeros;
+        window[j] =
+            from == TD_NONE ? zeros : state_at(&conv->states, from, first + j * conv->channels);
 
     for (size_t t = 0; t < record[TD_STATE_COUNT]; t++) {
         float *out = td_row(task->op->out, record[TD_STATE_ROW] + t) + first;
@@ -132,16 +130,17 @@ static void delta_item(const void *context, uint32_t item)
     const slice part = {item / j->slices % heads.value_count, item % j->slices * columns, columns};
     const size_t offset = part.head * heads.key_dim * heads.value_dim + part.column;
     td_delta_state state = {
-        .from = state_at(&rule->states, record[TD_STATE_FROM], offset),
         .to = state_at(&rule->states, record[TD_STATE_TO], offset),
         .key_dim = heads.key_dim,
         .columns = columns,
         .pitch = heads.value_dim,
     };
-    if (!state.from) {
+    if (record[TD_STATE_FROM] == TD_NONE) {
         for (size_t i = 0; i < state.key_dim; i++)
             memset(state.to + i * state.pitch, 0, columns * sizeof(float));
         state.from = state.to;
+    } else {
+        state.from = state_at(&rule->states, record[TD_STATE_FROM], offset);
     }
     for (size_t done = 0; done < record[TD_STATE_COUNT]; done += CHUNK_ROWS) {
         td_delta_row rows[CHUNK_ROWS];

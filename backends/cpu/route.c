@@ -56,7 +56,7 @@ static void choose(const td_route_op *route, const float *logits, const float *s
         return;
     }
     const float *biases = route->choice_biases.buffer ? td_span_mapped(route->choice_biases) : NULL;
-    float keys[TD_MAX_EXPERTS];
+    float keys[TD_MAX_EXPERTS] = {0};
     for (size_t e = 0; e < route->experts; e++)
         keys[e] = scores[e] + (biases ? biases[e] : 0);
     if (route->groups)
