@@ -8,6 +8,7 @@ import pytest
 from families import Member
 from gguf import GGMLQuantizationType as Format
 from harness import batch
+from specimens import SPECIMENS, Specimen
 from tiny import Tiny
 
 
@@ -40,11 +41,20 @@ def test_neither_batch_nor_threads_matter(tmp_path: Path, kv_type: str, kv_heads
 
 @pytest.mark.parametrize(
     ("family", "window", "kv_type"),
-    [("mistral", 21, "f16"), ("mistral", 300, "q8_0"), ("gemma3", 100, "f16")],
+    [
+        ("mistral", 21, "f16"),
+        ("mistral", 300, "q8_0"),
+        ("gemma3", 100, "f16"),
+        ("gemma4-small", 100, "q8_0"),
+        ("qwen35", ..., "f16"),
+        ("lfm2", ..., "f16"),
+    ],
 )
-def test_a_window_changes_nothing(tmp_path: Path, family: str, window: int, kv_type: str) -> None:
-    """The pages behind a window go back between steps, at times that depend on the batch."""
-    model = Member(family, sliding_window=window, max_position_embeddings=1024)
+def test_forgetting_changes_nothing(tmp_path: Path, family: str, window: int, kv_type: str) -> None:
+    """The pages behind a window go back between steps, at times that depend on the batch. A
+    recurrent state takes in a chunk at a time."""
+    kind = Specimen if family in SPECIMENS else Member
+    model = kind(family, sliding_window=window, max_position_embeddings=1024)
     path = model.write_folder(tmp_path / "model")
     rng = random.Random(1)
     prompts = [[rng.randrange(3, 259) for _ in range(n)] for n in (300, 300, 765, 250, 505)]

@@ -53,6 +53,20 @@ static const td_model *mixture(void)
     return describe(spec);
 }
 
+/* Shaped like Qwen3.5-9B: a state takes 50.25 MiB, as much as 1,608 tokens of KV. */
+static const td_model *recurrent(void)
+{
+    td_spec spec = dense_spec();
+    for (uint32_t layer = 0; layer < spec.layer_count; layer++) {
+        spec.layers[layer].attention.heads = (td_heads){16, 4, 256, TD_KV_F16};
+        if (layer % 4 < 3) {
+            spec.layers[layer].mixer = TD_MIXER_DELTA_NET;
+            spec.layers[layer].recurrent = (td_recurrent_spec){4, {16, 32, 128, 128, false}};
+        }
+    }
+    return describe(spec);
+}
+
 typedef struct machine {
     td_device_kind kind;
     uint64_t host_mib, gpu_mib[3];
@@ -125,7 +139,7 @@ static td_placement fit(const td_model *model, machine m, tandem_engine_params p
 static void test_budgets_are_never_exceeded(void **state)
 {
     (void)state;
-    const td_model *models[] = {describe(dense_spec()), mixture()};
+    const td_model *models[] = {describe(dense_spec()), mixture(), recurrent()};
     int fits = 0;
     for (int i = 0; i < 150; i++) {
         tandem_engine_params params = {
@@ -138,7 +152,7 @@ static void test_budgets_are_never_exceeded(void **state)
         machine m = {(td_device_kind)test_below(4), test_below(64000), {0}};
         for (uint32_t gpu = test_below(3) + 1; gpu-- > 0;)
             m.gpu_mib[gpu] = 1 + test_below(16000);
-        td_fit out = fit_with(models[i % 2], m, params, (td_host_pool)test_below(3), NULL);
+        td_fit out = fit_with(models[i % 3], m, params, (td_host_pool)test_below(3), NULL);
         fits += out.placement.model != NULL;
     }
     assert_in_range(fits, 50, 145);
@@ -158,6 +172,25 @@ static void test_a_card_is_filled_and_the_host_takes_the_rest(void **state)
     p = fit(describe(dense_spec()), (machine){TD_DEVICE_DISCRETE, 65536, {10240}},
             (tandem_engine_params){.context = 8192, .max_running = 2});
     assert_true(!td_has_host_pool(&p.shape) && p.shape.pages[0][TD_TIER_DEVICE] == 2 * 513);
+}
+
+static void test_states_share_the_card_with_pages(void **state)
+{
+    (void)state;
+    const td_model *model = recurrent();
+    const machine m = {TD_DEVICE_DISCRETE, 65536, {10240}};
+    assert_int_equal(td_layers_state_bytes(&model->spec, 0, 32),
+                     24 * (32 * 128 * 128 + 3 * 8192) * 4);
+    td_exec_shape shape = fit(model, m, (tandem_engine_params){0}).shape;
+    const uint32_t *states = shape.pages[TD_STATE_GROUP];
+    assert_in_range(states[TD_TIER_DEVICE], 18, 26); /* a quarter of about 4.3 GiB */
+    assert_true(shape.max_running == states[TD_TIER_DEVICE] && states[TD_TIER_HOST] > 100);
+    assert_true(shape.pages[0][TD_TIER_DEVICE] * TD_PAGE_TOKENS > 100000);
+
+    shape = fit(model, m, (tandem_engine_params){.max_running = 32}).shape;
+    assert_true(shape.max_running == 32 && states[TD_TIER_DEVICE] >= 34);
+    shape = fit(model, m, (tandem_engine_params){.max_running = 1}).shape;
+    assert_int_equal(states[TD_TIER_DEVICE], 8);
 }
 
 /* Of 10 GiB, the weights leave 5.5, and a quarter of that stays free. */
@@ -274,6 +307,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_budgets_are_never_exceeded),
         cmocka_unit_test(test_a_card_is_filled_and_the_host_takes_the_rest),
+        cmocka_unit_test(test_states_share_the_card_with_pages),
         cmocka_unit_test(test_unified_memory_counts_once),
         cmocka_unit_test(test_layers_that_do_not_fit_stay_on_the_cpu),
         cmocka_unit_test(test_experts_go_to_the_cpu_first),

@@ -1,5 +1,6 @@
 /* The scheduler and the ordering code in random worlds: any schedule, which may change at any time,
- * senseless costs, tiny pools, windows, cancellations, shared prefixes and texts that turn long. */
+ * senseless costs, tiny pools, windows, recurrent states, cancellations, shared prefixes and texts
+ * that turn long. */
 #include "support/labels.h"
 #include "support/test.h"
 
@@ -17,6 +18,7 @@ static struct world {
     uint32_t came_back_at[LABEL_REQUESTS]; /* tokens computed then; 0: it has not */
     uint32_t next_output[LABEL_REQUESTS];  /* the position that must give one next */
     uint32_t arrived, capacity;
+    bool converses; /* requests continue earlier ones, and arrive while few others are there */
     const td_plan *flying[TD_MAX_STEPS_IN_FLIGHT];
 } w;
 
@@ -24,12 +26,20 @@ static struct {
     uint64_t steps[TD_SCHEDULES], migrations[TD_TIERS];
     uint64_t preemptions, scores, queued_behind, ended_in_flight, ended_parked, late, streams;
     uint64_t resumed_elsewhere, reused, saved, trimmed_visitors, outgrown, outgrown_visitors;
+    uint64_t snapshots_moved[TD_TIERS], resumed_from_snapshots, visitors_rolled, states_preempted;
 } seen;
 
-typedef uint32_t page_counts[GROUPS][TD_TIERS][LABEL_PAGES];
+typedef uint32_t page_counts[TD_POOL_GROUPS][TD_TIERS][LABEL_PAGES];
+
+static void count_state(page_counts counts, td_state state)
+{
+    if (state.tokens)
+        counts[TD_STATE_GROUP][state.page.tier][state.page.number]++;
+}
 
 static void count_sequence(page_counts counts, const td_kv_sequence *sequence)
 {
+    count_state(counts, sequence->state);
     for (uint32_t group = 0; group < w.sched.kv.group_count; group++) {
         const td_page_table *table = &sequence->tables[group];
         uint32_t on_host = 0;
@@ -44,8 +54,13 @@ static void count_sequence(page_counts counts, const td_kv_sequence *sequence)
 static void check_pages_are_conserved(void)
 {
     page_counts used = {{{0}}}, kept = {{{0}}};
-    for (uint32_t i = 0; i < w.arrived; i++)
-        count_sequence(used, &w.requests[i].sched.kv);
+    for (uint32_t i = 0; i < w.arrived; i++) {
+        const td_sched_request *request = &w.requests[i].sched;
+        count_sequence(used, &request->kv);
+        count_state(kept, request->rolling);
+        if (request->resume_layer != TD_NO_LAYER)
+            count_state(used, request->origin);
+    }
     for (const td_prefix *prefix = w.sched.prefixes.oldest; prefix; prefix = prefix->newer)
         count_sequence(kept, &prefix->kv);
     for (size_t turn = 0; turn < TD_COUNT(w.flying) && w.flying[turn]; turn++) {
@@ -53,8 +68,12 @@ static void check_pages_are_conserved(void)
         for (const td_migration *m = plan->migrations; m < plan->migrations + plan->migration_count;
              m++)
             used[m->move.group][m->move.to.tier][m->move.to.number]++;
+        for (const td_entry *e = plan->entries; e < plan->entries + plan->entry_count; e++) {
+            if (e->resume_layer == TD_NO_LAYER)
+                count_state(used, e->origin);
+        }
     }
-    for (uint32_t i = 0; i < w.sched.kv.group_count * TD_TIERS; i++) {
+    for (uint32_t i = 0; i < TD_POOL_GROUPS * TD_TIERS; i++) {
         const td_pool *pool = &w.sched.kv.pools[i / 2][i % 2];
         const uint32_t *uses = used[i / 2][i % 2], *keeps = kept[i / 2][i % 2];
         uint32_t held = 0, idle = 0;
@@ -116,6 +135,10 @@ static void on_begin(const td_plan *plan)
     }
     for (const td_migration *m = plan->migrations; m < plan->migrations + plan->migration_count;
          m++) {
+        if (m->move.group == TD_STATE_GROUP) {
+            seen.snapshots_moved[m->move.to.tier]++;
+            continue;
+        }
         seen.migrations[m->move.to.tier]++;
         seen.saved += !m->request;
         if (!m->request)
@@ -128,6 +151,7 @@ static void on_begin(const td_plan *plan)
     }
     seen.steps[plan->schedule]++;
     seen.preemptions += plan->preemptions;
+    seen.states_preempted += plan->preemptions && td_kv_has_states(&w.sched.kv);
 }
 
 static void end(label_request *r)
@@ -154,6 +178,8 @@ static bool advance(td_order *order)
             e->is_visitor && e->park_layer == e->resume_layer && e->park_layer != TD_NO_LAYER;
         seen.resumed_elsewhere += e->is_visitor && step->schedule == TD_SCHEDULE_SPLIT;
         seen.streams += e->streams;
+        seen.visitors_rolled += e->is_visitor && e->takes_state;
+        seen.resumed_from_snapshots += e->origin.tokens && e->position == e->request->reused;
         check_windows_give_pages_back(e);
         check_each_output_comes_once(e);
         if (e->request->computed == e->request->limit)
@@ -175,10 +201,16 @@ static void arrive(void)
                                   .salt = is_salted ? "salt" : NULL};
     r->sched.known = 1 + test_below(r->sched.limit);
     r->sched.scores_left = test_below(4) ? 0 : test_below(r->sched.known);
-    w.next_output[w.arrived++] = r->sched.known - 1 - r->sched.scores_left;
-    assert_true(td_kv_sequence_init(&r->sched.kv, w.sched.kv.group_count, r->sched.limit));
 
     uint32_t common = parent && test_below(2) ? test_below(parent->sched.limit + 1) : 0;
+    if (parent && w.converses && parent->sched.limit < w.capacity) {
+        common = parent->sched.limit;
+        r->sched.known = common + 1;
+        r->sched.limit = r->sched.known + test_below(TD_MIN(w.capacity - common, 50));
+        r->sched.scores_left = 0;
+    }
+    w.next_output[w.arrived++] = r->sched.known - 1 - r->sched.scores_left;
+    assert_true(td_kv_sequence_init(&r->sched.kv, w.sched.kv.group_count, r->sched.limit));
     for (uint32_t at = 0, label = is_salted; at < r->sched.limit; at++) {
         r->tokens[at] = at < common ? parent->tokens[at] : (int32_t)test_below(1000);
         r->labels[at] = label =
@@ -220,9 +252,17 @@ static void create(void)
                               .never_plans_ahead = test_below(8) == 0,
                               .max_kept = test_below(2) * test_below(8),
                               .costs = test_below(3) ? &costs : NULL};
+    w.converses = test_below(4) == 0;
+    if (w.converses)
+        limits.max_kept = LABEL_REQUESTS;
     pick_schedule(&limits);
     td_kv_group pools[GROUPS];
     bool has_host = test_below(8);
+    if (test_below(2)) {
+        limits.states[TD_TIER_DEVICE] = 1 + test_below(1 + test_below(LABEL_PAGES));
+        limits.states[TD_TIER_HOST] = has_host * test_below(8);
+        limits.state_bytes = test_below(40);
+    }
     w.capacity = LABEL_TOKENS;
     for (uint32_t i = 0; i < groups; i++) {
         pools[i] = (td_kv_group){
@@ -243,7 +283,7 @@ static void create(void)
  * come to rest, and not go round in circles. */
 static void withhold_pages(bool withholds)
 {
-    for (uint32_t i = 0; i < w.sched.kv.group_count * TD_TIERS; i++) {
+    for (uint32_t i = 0; i < TD_POOL_GROUPS * TD_TIERS; i++) {
         td_pool *pool = &w.sched.kv.pools[i / 2][i % 2];
         pool->withheld = withholds ? test_below(pool->capacity - pool->in_use + 1) : 0;
     }
@@ -255,7 +295,8 @@ static void run_world(td_order *order)
     uint32_t pace = 1 + test_below(30), stuck = 0, was_at = 0;
     for (uint32_t turn = 0; w.arrived < LABEL_REQUESTS || w.sched.oldest || w.flying[0]; turn++) {
         CHECK(turn < 300000, "the requests never finish");
-        if (w.arrived < LABEL_REQUESTS && test_below(pace) == 0)
+        bool is_crowded = w.converses && w.sched.oldest != w.sched.newest;
+        if (w.arrived < LABEL_REQUESTS && !is_crowded && test_below(pace) == 0)
             arrive();
         if (w.arrived && test_below(150) == 0)
             end(&w.requests[test_below(w.arrived)]);
@@ -301,6 +342,7 @@ static void test_random_worlds(void **state)
         for (label_request *r = w.requests; r < w.requests + LABEL_REQUESTS; r++) {
             assert_int_equal(r->sched.state, TD_REQUEST_GONE);
             assert_int_equal(r->sched.kv.tables[0].end, 0);
+            assert_int_equal(r->sched.kv.state.tokens + r->sched.rolling.tokens, 0);
             td_kv_sequence_destroy(&r->sched.kv);
         }
         seen.reused += w.sched.reused_tokens;
@@ -315,6 +357,8 @@ static void test_random_worlds(void **state)
     assert_true(seen.scores && seen.queued_behind && seen.ended_in_flight && seen.ended_parked);
     assert_true(seen.late && seen.streams && seen.resumed_elsewhere && seen.trimmed_visitors);
     assert_true(seen.reused && seen.saved && seen.outgrown && seen.outgrown_visitors);
+    assert_true(seen.snapshots_moved[TD_TIER_HOST] && seen.snapshots_moved[TD_TIER_DEVICE]);
+    assert_true(seen.resumed_from_snapshots && seen.visitors_rolled && seen.states_preempted);
 }
 
 int main(void)

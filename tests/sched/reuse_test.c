@@ -18,7 +18,7 @@ typedef struct scene {
 
 typedef struct request {
     td_sched_request sched;
-    int32_t tokens[200];
+    int32_t tokens[300];
 } request;
 
 static void arrive(td_sched *sched, request *r, const char *prompt)
@@ -45,7 +45,8 @@ static void run(td_sched *sched, td_plan *plan)
     }
 }
 
-static void play(const scene *s)
+/* With states, the model is recurrent. */
+static void play(const scene *s, uint32_t device_states, uint32_t host_states)
 {
     td_sched sched;
     td_plan plan;
@@ -54,7 +55,8 @@ static void play(const scene *s)
                               .max_rows = 32,
                               .max_attended = 1 << 20,
                               .max_migrations = 8,
-                              .max_kept = s->max_kept};
+                              .max_kept = s->max_kept,
+                              .states = {device_states, host_states}};
     assert_true(td_sched_init(&sched, &limits,
                               &(td_kv_group){s->window, {s->device_pages, s->host_pages}, 0}, 1) &&
                 td_plan_init(&plan, &sched));
@@ -93,14 +95,42 @@ static void test_scenes(void **state)
         {"with a host pool nothing is lost", 6, 9, 0, 8, false, {"abcd", "xyz", "abcd"}, {0, 0, 4}},
         {"a window is kept at the end", 30, 0, 20, 8, false, {"abcde", "abcdef"}, {0, 5}},
         {"and near the prompt's", 30, 0, 20, 8, false, {"abcde", "abcx"}, {0, 3}},
+        {"but not before that", 30, 0, 20, 8, false, {"abcdefgh", "abcxyzuv"}, {0, 0}},
+        {"until two have parted there", 60, 0, 20, 8, false, {"abcdefgh", "abcxyzuv", "abcmnopq"}, {0, 0, 3}},
+        {"a batch waits for it", 60, 0, 20, 8, true, {"abcdefgh", "abcxyzuv", "abcmnopq"}, {0, 3, 3}},
+        {"shared pages go to the host", 8, 40, 20, 8, false, {"abcde", "vwxyz", "abcdef"}, {0, 0, 5}},
     };
     /* clang-format on */
     for (size_t i = 0; i < TD_COUNT(scenes); i++)
-        play(&scenes[i]);
+        play(&scenes[i], 0, 0);
+}
+
+static void test_snapshots_of_states(void **state)
+{
+    (void)state;
+    /* clang-format off */
+    static const struct {
+        uint32_t device_states, host_states;
+        scene scene;
+    } cases[] = {
+        {3, 0, {"a reply is continued", 60, 0, 0, 8, false, {"abcde", "abcdef"}, {0, 5}}},
+        {3, 0, {"a prompt's end is rewritten", 60, 0, 0, 8, false, {"abcde", "abcdExy"}, {0, 3}}},
+        {9, 0, {"a start is seen to be shared", 60, 0, 0, 8, false, {"abcdefgh", "abcxyzuv", "abcmnopq"}, {0, 0, 3}}},
+        {9, 0, {"a batch computes it once", 60, 0, 0, 8, true, {"abcdefgh", "abcxyzuv", "abcmnopq"}, {0, 3, 3}}},
+        {9, 0, {"as do several replies", 60, 0, 0, 8, true, {"abcdef", "abcdef", "abcdef"}, {0, 4, 6}}},
+        {1, 0, {"one state only runs", 60, 0, 0, 8, true, {"abcde", "abcdef"}, {0, 0}}},
+        {3, 0, {"snapshots give way", 60, 0, 0, 8, false, {"abcde", "vwxyz", "abcdef"}, {0, 0, 0}}},
+        {3, 4, {"or go to the host", 60, 9, 0, 8, false, {"abcde", "vwxyz", "abcdef"}, {0, 0, 5}}},
+        {9, 0, {"beside a window", 60, 0, 20, 8, false, {"abcde", "abcdExy", "abcdExyz"}, {0, 3, 7}}},
+    };
+    /* clang-format on */
+    for (size_t i = 0; i < TD_COUNT(cases); i++)
+        play(&cases[i].scene, cases[i].device_states, cases[i].host_states);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_scenes)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_scenes),
+                                       cmocka_unit_test(test_snapshots_of_states)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

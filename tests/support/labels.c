@@ -17,6 +17,35 @@ static bool needs_host(const label_machine *m, const td_entry *e)
     return !e->streams && td_kv_uses_host(&m->sched->kv, &e->request->kv);
 }
 
+static uint32_t label_at(const label_request *r, uint32_t position)
+{
+    return r->sched.is_long ? ~r->labels[position] : r->labels[position];
+}
+
+static void recur(label_machine *m, const td_entry *e, uint32_t stage)
+{
+    const label_request *r = (const label_request *)e->request;
+    uint32_t *states = m->states[stage][TD_TIER_DEVICE];
+    if (!td_kv_has_states(&m->sched->kv))
+        return;
+    CHECK(e->origin.tokens == e->position && e->origin.page.tier == TD_TIER_DEVICE,
+          "position %u starts from another's state, or from one on the host", e->position);
+    CHECK(e->position == 0 || states[e->origin.page.number] == label_at(r, e->position - 1),
+          "the state before position %u has been overwritten", e->position);
+    states[e->state_number] = label_at(r, e->position + e->count - 1);
+}
+
+static void copy_state(label_machine *m, const td_page_move *move, td_tier side)
+{
+    for (uint32_t stage = 0; stage <= layers_of(m); stage++) {
+        uint32_t *staged = &m->staged_states[stage][move->to.tier];
+        if (side == move->to.tier)
+            m->states[stage][side][move->to.number] = *staged;
+        else
+            *staged = m->states[stage][side][move->from.number];
+    }
+}
+
 /* Appends to, and reads, the pages that this tier's processor is responsible for. */
 static void attend_to(label_machine *m, const td_entry *e, uint32_t layer, td_tier tier)
 {
@@ -34,7 +63,7 @@ static void attend_to(label_machine *m, const td_entry *e, uint32_t layer, td_ti
         if ((e->streams ? TD_TIER_DEVICE : page.tier) != tier)
             continue;
         uint32_t *place = &page_of(m, layer, page)[at % TD_PAGE_TOKENS];
-        uint32_t label = r->sched.is_long ? ~r->labels[at] : r->labels[at];
+        uint32_t label = label_at(r, at);
         *place = at >= e->position ? label : *place;
         CHECK(*place == label, "position %u holds another token, or the other kind of key", at);
     }
@@ -45,6 +74,11 @@ static void copy_pages(label_machine *m, const label_work *w, td_timeline_id tim
     const td_plan *step = w->step;
     size_t bytes = sizeof(m->staging[0][0]);
     td_tier side = timeline == TD_TIMELINE_BUS ? TD_TIER_DEVICE : TD_TIER_HOST;
+    for (uint32_t i = 0; i < step->migration_count; i++) {
+        const td_page_move *c = &step->migrations[i].move;
+        if (c->group == TD_STATE_GROUP && c->to.tier == w->to)
+            copy_state(m, c, side);
+    }
     for (uint32_t layer = 0; layer < layers_of(m); layer++) {
         uint32_t group = layer % m->sched->kv.group_count;
         for (uint32_t i = 0; i < step->migration_count; i++) {
@@ -67,8 +101,12 @@ static void do_next(label_machine *m, td_timeline_id timeline)
         label_request *r = (label_request *)e->request;
         for (uint32_t layer = 0; w->kind == LABEL_WHOLE && layer < layers_of(m); layer++)
             attend_to(m, e, layer, TD_TIER_DEVICE);
-        if (w->kind == LABEL_DENSE)
+        for (uint32_t stage = 0; w->kind == LABEL_WHOLE && stage <= layers_of(m); stage++)
+            recur(m, e, stage);
+        if (w->kind == LABEL_DENSE) {
+            recur(m, e, w->stage);
             r->dense_done = w->stage + 1;
+        }
         if (w->kind == LABEL_ATTEND)
             attend_to(m, e, w->stage, timeline == TD_TIMELINE_HOST ? TD_TIER_HOST : TD_TIER_DEVICE);
         if (timeline == TD_TIMELINE_HOST)

@@ -1,6 +1,7 @@
 /* A machine for the ordering code, on which pages hold labels in place of keys. Work happens at a
  * random time between being queued and being waited for. So a page that is lost, reused too early
- * or moved wrongly shows as a wrong label, and a missing wait as a row at the wrong stage. */
+ * or moved wrongly shows as a wrong label, and a missing wait as a row at the wrong stage. A state
+ * holds the label of the last token that it has taken in, and every stage has one. */
 #ifndef TD_TESTS_LABELS_H
 #define TD_TESTS_LABELS_H
 
@@ -41,7 +42,9 @@ typedef struct label_machine {
     uint32_t haste; /* in 16: the chance that work is done when looked at */
     void (*on_begin)(const td_plan *step);
     uint32_t pages[LABEL_LAYERS][TD_TIERS][LABEL_PAGES][TD_PAGE_TOKENS];
-    uint32_t staging[LABEL_LAYERS][LABEL_MOVES][TD_PAGE_TOKENS];
+    uint32_t staging[LABEL_LAYERS][LABEL_MOVES + TD_TIERS][TD_PAGE_TOKENS];
+    uint32_t states[LABEL_LAYERS + 1][TD_TIERS][LABEL_PAGES];
+    uint32_t staged_states[LABEL_LAYERS + 1][TD_TIERS]; /* by where they go */
     label_work queues[TD_TIMELINES][LABEL_QUEUE];
     uint64_t queued[TD_TIMELINES], done[TD_TIMELINES], now_ns;
     const td_plan *cut_step; /* between its begin() and its end() */

@@ -1,6 +1,7 @@
 #include "support/model.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "support/test.h"
 
@@ -37,4 +38,70 @@ const char *test_model(void)
                                          .context = 128,
                                          .heads = {8, 4, 8, TD_KV_F16},
                                          .format = "F32"});
+}
+
+/* Such that every layer matters, and a recurrent state lasts for tens of tokens. */
+static float random_weight(const td_source *source)
+{
+    float unit = test_uniform(-1, 1);
+    if (source->role == TD_ROLE_DELTA_RATES)
+        return -0.03F + 0.02F * unit;
+    if (source->role == TD_ROLE_CONV)
+        return unit;
+    if (td_role_is_matrix(source->role))
+        return unit * sqrtf(3.0F / (float)source->cols);
+    return 1 + 0.2F * unit;
+}
+
+static const td_tensor *append_tensor(td_file *file, const td_source *source)
+{
+    size_t count = (size_t)source->cols * source->rows * source->experts;
+    float *weights = test_alloc(count, sizeof(float));
+    for (size_t i = 0; i < count; i++)
+        weights[i] = random_weight(source);
+    td_tensor *tensor = test_alloc(1, sizeof(*tensor));
+    *tensor = (td_tensor){.format = td_format_by_name("F32"),
+                          .shape = {source->cols, source->rows, source->experts, 1},
+                          .file = file,
+                          .offset = file->size,
+                          .bytes = count * sizeof(float)};
+    assert_int_equal(write(file->descriptor, weights, tensor->bytes), tensor->bytes);
+    file->size += tensor->bytes;
+    return tensor;
+}
+
+static td_source random_source(td_file *file, const td_spec *spec, td_role role, uint32_t layer)
+{
+    td_role_shape shape = td_shape_of(spec, role, layer);
+    td_source source = {role, layer, .rows = shape.rows.size, .cols = shape.cols.size,
+                        .experts = shape.experts.size};
+    const td_tensor *tensor = append_tensor(file, &source);
+    if (!td_role_is_matrix(role)) {
+        source.vector.tensor = tensor;
+        return source;
+    }
+    td_strip *strips = test_alloc(source.experts, sizeof(*strips));
+    for (uint64_t expert = 0; expert < source.experts; expert++)
+        strips[expert] = (td_strip){.tensor = tensor, .first = expert * source.rows};
+    source.matrices = strips;
+    return source;
+}
+
+const td_model *test_model_from(const td_spec *spec)
+{
+    size_t count = td_role_index(0, spec->layer_count);
+    td_model *model = test_alloc(1, sizeof(*model) + count * sizeof(td_source));
+    td_file *file = test_alloc(1, sizeof(*file));
+    file->descriptor = memfd_create("model", MFD_CLOEXEC);
+    model->spec = *spec;
+    model->path = "random";
+    model->source_count = count;
+    td_model_derive(model);
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
+        for (td_role role = 0; role < (layer ? TD_LAYER_ROLES : TD_ROLES); role++) {
+            if (td_role_exists(spec, role, layer))
+                model->sources[td_role_index(role, layer)] = random_source(file, spec, role, layer);
+        }
+    }
+    return model;
 }
