@@ -105,11 +105,19 @@ static uint64_t latest_prefix_bytes(const td_ram_keeper *keeper)
 }
 
 /* Cuts the least recently used prefixes short. A cut frees pages of every group, so each pool in
- * turn gives up only what is still missing. */
+ * turn gives up only what is still missing.
+ *
+ * Snapshots go whole instead. Those of one conversation share most of their pages, so asking for
+ * pages would take them all, where dropping the oldest frees its state and its window. */
 static void limit_idle(td_ram_keeper *keeper, uint64_t most_bytes)
 {
     td_sched *sched = keeper->sched;
-    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) {
+    if (td_kv_forgets(&sched->kv)) {
+        while (sched->prefixes.oldest && bytes_of(keeper, idle_pages) > most_bytes)
+            td_prefix_drop_oldest(&sched->prefixes, &sched->kv);
+        return;
+    }
+    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
         for (td_tier tier = 0; tier < TD_TIERS; tier++) {
             const td_pool *pool = &sched->kv.pools[group][tier];
             uint64_t excess = TD_SUB_OR_ZERO(bytes_of(keeper, idle_pages), most_bytes);
@@ -117,7 +125,8 @@ static void limit_idle(td_ram_keeper *keeper, uint64_t most_bytes)
             if (excess == 0 || page_bytes == 0)
                 continue;
             uint32_t pages = (uint32_t)TD_MIN(pool->idle, TD_DIV_UP(excess, page_bytes));
-            td_sched_reclaim(sched, group, tier, td_pool_free(pool) + pages);
+            td_prefix_reclaim(&sched->prefixes, &sched->kv, group, tier,
+                              td_pool_free(pool) + pages);
         }
     }
 }
@@ -220,7 +229,12 @@ static void look(td_ram_keeper *keeper, uint64_t now_ns, uint64_t unwritten)
 
 void td_ram_keeper_tend(td_ram_keeper *keeper, uint64_t now_ns)
 {
-    limit_idle(keeper, TD_MAX(keeper->most_idle_bytes, latest_prefix_bytes(keeper)));
+    /* Rolling snapshots are idle too, but the bound is not for what running requests have. */
+    uint64_t rolling_bytes =
+        td_sched_running(keeper->sched) * keeper->page_bytes[TD_STATE_GROUP][TD_TIER_DEVICE];
+    if (keeper->most_idle_bytes != UINT64_MAX)
+        limit_idle(keeper,
+                   TD_MAX(keeper->most_idle_bytes, latest_prefix_bytes(keeper)) + rolling_bytes);
     sweep(keeper, now_ns, false);
     uint64_t committed = bytes_of(keeper, committed_pages);
     if (committed + bytes_of(keeper, uncommitted_pages) == 0)

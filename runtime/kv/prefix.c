@@ -80,6 +80,11 @@ static void drop(td_prefix_index *index, td_kv *kv, td_prefix *prefix)
     free_prefix(prefix);
 }
 
+void td_prefix_drop_oldest(td_prefix_index *index, td_kv *kv)
+{
+    drop(index, kv, index->oldest);
+}
+
 void td_prefix_index_destroy(td_prefix_index *index, td_kv *kv)
 {
     for (td_prefix *prefix = index->oldest, *next; prefix; prefix = next) {

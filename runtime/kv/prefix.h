@@ -57,6 +57,9 @@ const td_kv_sequence *td_prefix_find(td_prefix_index *index, const td_kv *kv, td
  * the least recently used one if the index is full. Without memory it keeps nothing. */
 void td_prefix_keep(td_prefix_index *index, td_kv *kv, td_text text);
 
+/* There must be one, and it may not be moving. */
+void td_prefix_drop_oldest(td_prefix_index *index, td_kv *kv);
+
 /* Whether it has a state in the tier, which nothing else holds. */
 bool td_prefix_owns_state(const td_kv *kv, const td_prefix *prefix, td_tier tier);
 

@@ -30,18 +30,15 @@ static bool can_admit(const td_planner *planner, const td_sched_request *request
     return planner->admits && planner->slots_left > 0 && !planner->summary.awaits_snapshot;
 }
 
-/* The rows up to the request's next branch, if it is likely to have a state to spare there. None
- * while it stands at one, and that state is still on its way to the host. */
+/* The rows up to the request's next branch. There are none while it stands at one, and the state
+ * that it would go on into is still being freed. */
 static uint32_t rows_to_branch(const td_planner *planner, const td_sched_request *request)
 {
-    const td_pool *states = &planner->sched->kv.pools[TD_STATE_GROUP][TD_TIER_DEVICE];
-    if (states->capacity == 0)
+    if (!td_kv_has_states(&planner->sched->kv))
         return UINT32_MAX;
     if (planner->saves_idle && !spare_states(planner) && td_branches_at(request, request->issued))
         return 0;
     uint32_t rows = UINT32_MAX;
-    if (planner->running + 1 >= states->capacity && request->state == TD_REQUEST_WAITING)
-        return rows;
     for (td_branch branch = 0; branch < TD_BRANCHES; branch++) {
         if (request->branches[branch] > request->issued)
             rows = TD_MIN(rows, request->branches[branch] - request->issued);

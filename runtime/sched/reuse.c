@@ -110,7 +110,7 @@ static void find_branches(const td_sched *sched, td_sched_request *request)
  * with. */
 static bool may_hold_snapshot(const td_sched *sched)
 {
-    return !td_kv_has_states(&sched->kv) || sched->free_slot_count < sched->limits.max_running ||
+    return !td_kv_has_states(&sched->kv) || td_sched_running(sched) > 0 ||
            td_pool_available(&sched->kv.pools[TD_STATE_GROUP][TD_TIER_DEVICE]) > 1;
 }
 

@@ -324,9 +324,11 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan);
 void td_sched_commit(td_sched *sched, td_plan *plan);
 void td_sched_apply(td_sched *sched, td_event event);
 
-/* Gives up what is only kept for later requests, until a pool has `count` free. It must have that
- * many free or idle, and nothing may be moving. */
-void td_sched_reclaim(td_sched *sched, uint32_t group, td_tier tier, uint32_t count);
+/* The requests that have a slot, which one that is ending still does. */
+static inline uint32_t td_sched_running(const td_sched *sched)
+{
+    return sched->limits.max_running - sched->free_slot_count;
+}
 
 /* The stage that a row parked at this layer enters next. Stage s ends with layer s's QKV. */
 static inline uint32_t td_stage_after(uint32_t resume_layer)

@@ -254,7 +254,7 @@ void td_sched_commit(td_sched *sched, td_plan *plan)
     }
     for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) {
         for (td_tier tier = 0; tier < TD_TIERS; tier++)
-            td_sched_reclaim(sched, group, tier, plan->takes[group][tier]);
+            td_reclaim(sched, group, tier, plan->takes[group][tier]);
     }
 
     for (uint32_t i = 0; i < plan->entry_count; i++)

@@ -28,7 +28,7 @@ void td_commit_state(td_sched *sched, const td_entry *entry)
 }
 
 /* While there are states enough for rolling snapshots, the index alone has enough to give. */
-void td_sched_reclaim(td_sched *sched, uint32_t group, td_tier tier, uint32_t count)
+void td_reclaim(td_sched *sched, uint32_t group, td_tier tier, uint32_t count)
 {
     const td_pool *pool = &sched->kv.pools[group][tier];
     if (td_pool_free(pool) >= count)

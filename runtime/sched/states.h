@@ -21,7 +21,7 @@
  * snapshots. Those of their prompts come first. */
 static inline bool td_states_suffice_to_roll(const td_sched *sched, uint32_t spare)
 {
-    return spare >= 2 * (sched->limits.max_running - sched->free_slot_count);
+    return spare >= 2 * td_sched_running(sched);
 }
 
 void td_drop_rolling(td_sched *sched, td_sched_request *request);
@@ -29,5 +29,9 @@ void td_drop_rolling(td_sched *sched, td_sched_request *request);
 /* For rows that start: sets the request's states. One that it takes must be free, and its rolling
  * snapshot gone. The origin is held until the rows are complete, or are given up while parked. */
 void td_commit_state(td_sched *sched, const td_entry *entry);
+
+/* Gives up what is only kept for later requests, until a pool of pages or states has `count` free.
+ * It must have that many free or idle. */
+void td_reclaim(td_sched *sched, uint32_t group, td_tier tier, uint32_t count);
 
 #endif

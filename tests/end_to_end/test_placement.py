@@ -7,6 +7,7 @@ import pytest
 from agreement import F32_TOLERANCE, PROMPTS, Result, largest_difference, run
 from families import Member
 from harness import batch, refusal, tandem
+from specimens import Specimen
 
 pytestmark = pytest.mark.vulkan
 
@@ -46,6 +47,24 @@ def test_a_plan_says_why(babbler: Path) -> None:
     assert "because    the weights do not fit" in done.stdout
     assert "the CPU runs the embedding, layer" in done.stderr
     assert "holds every request" in plan(babbler, "--device", "vulkan")["why"]["host_pool"]
+
+
+def test_a_plan_counts_states(tmp_path: Path) -> None:
+    folder = Specimen("qwen35").write_folder(tmp_path / "model")
+    flags = ["--device", "vulkan", "--schedule", "device-only", "--max-running", 2]
+    planned = plan(folder, *flags)
+    each = 3 * 4 * (6 * 16 * 8 + 3 * (2 * 2 * 16 + 6 * 8))  # the delta rule's, and three taps
+    assert planned["states"] == {"layers": 3, "bytes_each": each, "on_device": 11, "on_host": 0}
+    assert planned["devices"][0]["state_bytes"] == pytest.approx(11 * each, abs=3 * 256)
+    assert "States       12.9 KiB each; 11 on the device" in tandem("plan", folder, *flags).stdout
+
+
+def test_layers_that_share_their_kv_stay_together(tmp_path: Path) -> None:
+    folder = Specimen("gemma4-small", num_kv_shared_layers=4).write_folder(tmp_path / "model")
+    planned = plan(folder, "--device", "vulkan")
+    assert (planned["device"], planned["states"]) == ("vulkan:0", None)
+    assert planned["devices"][-1]["runs"] == "the per-layer embeddings"
+    assert "from 0 on share their KV" in refusal("plan", folder, "--device", "vulkan,cpu", status=2)
 
 
 def test_a_plan_reads_no_weights(tmp_path: Path) -> None:

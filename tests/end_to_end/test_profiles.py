@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from agreement import Result
 from harness import batch, refusal, tandem
+from specimens import Specimen
 
 REQUESTS = [{"prompt": [3 + n] * 20, "max_tokens": 12, "ignore_eos": True} for n in range(4)]
 HYBRID = ["--device", "vulkan", "--device-kv-tokens", 64]
@@ -30,6 +31,15 @@ def measured(tiny: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
     (cached,) = (folder / "tandem" / "profiles").iterdir()
     assert cached.read_text() == (folder / "cpu.json").read_text()
     return folder / "cpu.json"
+
+
+@pytest.mark.parametrize("name", ["qwen35", "gemma4-small"])
+def test_layers_that_differ_are_profiled(tmp_path: Path, profiles: Path, name: str) -> None:
+    model = Specimen(name).write_folder(tmp_path / "model")
+    flags = ["--device", "cpu", "--threads", 1]
+    tandem("profile", model, *flags)
+    assert len(list(profiles.iterdir())) == 1
+    assert json.loads(tandem("plan", model, "--json", *flags).stdout)["predicted"] is not None
 
 
 @pytest.mark.vulkan

@@ -5,6 +5,7 @@ import json
 
 import pytest
 from harness import refusal, tandem
+from specimens import Specimen
 
 T4 = ["simulate", "--model", "llama-2-7b", "--profile", "t4"]
 KEYS = {
@@ -26,6 +27,17 @@ def simulate(*flags, workload="373:300", requests=150):
 @pytest.fixture(scope="module")
 def alone():
     return simulate("--schedule", "device-only")
+
+
+def test_recurrent_states_limit_how_many_run(tmp_path):
+    """A state takes 0.75 MiB, so 16 MiB hold about twenty, or the KV of all sixty requests."""
+    sizes = {"linear_key_head_dim": 128, "linear_value_head_dim": 80}
+    model = Specimen("qwen35", **sizes).write_folder(tmp_path / "model")
+    args = ["--profile", "t4", "--workload", "20:50", "--requests", 60, "--device-memory", "16M"]
+    stats = json.loads(tandem("simulate", "--model", model, *args, "--json").stdout)
+    assert (stats["generated_tokens"], stats["preemptions"]) == (60 * 50, 0)
+    assert 3 * 50 <= sum(stats["steps"].values()) < 6 * 50
+    assert stats["device_bytes_peak"] <= 16 * 2**20
 
 
 def test_one_request_takes_what_the_rates_say():

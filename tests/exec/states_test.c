@@ -1,7 +1,7 @@
 /* Models with recurrent layers, and with borrowed KV and per-layer embeddings, on the real
  * executor. Whatever happens to the requests, each token's logits are those that the CPU gives a
  * request that decodes alone. The texts are fixed, and share their start. */
-/* Devices: cpu vulkan opencl. */
+/* Devices: cpu vulkan. */
 #include "engine/backends.h"
 #include "support/device.h"
 #include "support/drive.h"
@@ -239,6 +239,33 @@ static void test_snapshots_go_to_the_host_and_come_back(void **state)
     assert_true(td_exec_counters_of(runner->exec)->snapshots_moved_to[TD_TIER_DEVICE] > 0);
 }
 
+static uint64_t free_ram;
+
+static uint64_t get_free_ram(void)
+{
+    return free_ram;
+}
+
+/* So little is free at the start that only the latest snapshots may stay in RAM. */
+static void test_a_conversation_outlives_its_old_snapshots(void **state)
+{
+    (void)state;
+    td_device_info cpu = td_cpu_info();
+    free_ram = 0;
+    drive_start(recurrent.model, (tandem_engine_params){.threads = 1},
+                &(td_override){.devices = td_device_list_of(&cpu), .free_ram = get_free_ram});
+    free_ram = TD_GIB;
+    for (uint32_t pages = 1; pages * TD_PAGE_TOKENS < LENGTH; pages++) {
+        uint32_t length = pages * TD_PAGE_TOKENS + 3;
+        td_sequence *sequence = request_for(0, length - 6, length);
+        sequence->request.tokens = sequence->tokens;
+        drive_expect_same(drive_alone(sequence), recurrent.logits[0][length - 1]);
+        td_ram_keeper_tend(&runner->ram, 0);
+        assert_int_equal(runner->sched.prefixes.newest->length, pages * TD_PAGE_TOKENS);
+    }
+    assert_in_range(runner->sched.prefixes.count, 1, TD_SNAPSHOTS_PER_REQUEST);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -249,6 +276,7 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(test_experts_on_the_cpu, drive_stop),
         cmocka_unit_test_teardown(test_borrowers_stay_with_their_lenders, drive_stop),
         cmocka_unit_test_teardown(test_snapshots_go_to_the_host_and_come_back, drive_stop),
+        cmocka_unit_test_teardown(test_a_conversation_outlives_its_old_snapshots, drive_stop),
     };
     device = test_device(argc, argv);
     decode_alone(&recurrent, recurrent_model());
