@@ -28,7 +28,8 @@ json_t *srv_shape_answer(const srv_shape *shape)
 static size_t list_tools(const srv_shape *shape, tandem_tool *out)
 {
     size_t count = 0;
-    for (const srv_tool *tool = shape->tools; tool < shape->tools + shape->tool_count; tool++) {
+    for (size_t i = 0; i < shape->tool_count; i++) {
+        const srv_tool *tool = &shape->tools[i];
         if (tool->is_allowed || shape->calling == SRV_MAY_NOT_CALL)
             out[count++] = (tandem_tool){tool->name, text_of(tool->schema), tool->schema_path,
                                          tool->is_strict};
