@@ -83,8 +83,17 @@ static td_node_id punctuation(const array *a, const char *text, td_list_event ev
     if (a->tags)
         return event == TD_LIST_GOES_ON ? td_net_call(net, a->tags->between, next) : next;
     if (event != TD_LIST_CLOSES)
-        next = td_write_space(net, next);
+        next = td_net_either(net, td_write_space(a->w, 0, next), next);
     return td_net_text(net, text, a->unique ? td_net_step(net, TD_NODE_EVENT, event, next) : next);
+}
+
+/* The last item ends where the white space starts. */
+static td_node_id spaced_close(const array *a)
+{
+    if (a->tags)
+        return TD_DEAD;
+    return td_write_space(a->w, a->unique ? TD_LIST_CLOSES : 0,
+                          td_net_text(a->w->net, "]", TD_RETURN));
 }
 
 static td_node_id write_items(const array *a, td_role role)
@@ -92,7 +101,7 @@ static td_node_id write_items(const array *a, td_role role)
     td_net *net = a->w->net;
     uint32_t min = a->counts.min, max = a->counts.max;
     td_node_id close = punctuation(a, "]", TD_LIST_CLOSES, TD_RETURN);
-    td_node_id end = a->unique || a->tags ? close : td_write_space(net, close), at = end;
+    td_node_id end = td_net_either(net, spaced_close(a), close), at = end;
     if (max > a->leading) {
         td_node_id later = punctuation(a, ",", TD_LIST_GOES_ON, item(a, a->leading, role));
         at = td_net_repeat(net, later, TD_SUB_OR_ZERO(min, a->leading),
@@ -146,7 +155,7 @@ td_node_id td_write_array(td_writer *w, const td_case *c, const td_tags *tags)
         else if (claim->kind == TD_CLAIM_UNIQUE && !w->claims.is_loose)
             return TD_DEAD;
     }
-    if (a.counts.min > a.counts.max)
+    if (a.counts.min > a.counts.max || w->net->status)
         return TD_DEAD;
     a.leading = TD_MIN(a.leading, a.counts.max);
     if (a.counts.max <= 1)

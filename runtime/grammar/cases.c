@@ -1,6 +1,7 @@
 #include "grammar/cases.h"
 
 #define MAX_DEPTH 400U
+#define NAME_WORK 128U  /* for one that is kept, so that the work limit bounds their memory */
 #define MOST_PLAIN 100U /* values in a list, or the least length, at TD_DETAIL_PLAIN */
 
 /* An item that must break a claim, as for `contains`, is one of the first so many. */
@@ -187,7 +188,7 @@ static void offer_members(td_case *c, td_claim_id negated, td_bytes *options)
         names = td_claims_keep(claims, td_case_names(c));
     const char *name;
     json_object_foreach (names, name, unused) {
-        if (!td_net_spend(claims->net, 8) || !td_claim_covers(claims, id, name))
+        if (!td_net_spend(claims->net, NAME_WORK) || !td_claim_covers(claims, id, name))
             continue;
         td_claim member = {.kind = TD_CLAIM_MEMBER, .types = TD_TYPE_OBJECT, .name = name};
         member.inner = is_listing ? td_claims_of_property(claims, id, name) : claim.inner;

@@ -11,7 +11,7 @@
 #define TD_GRAMMAR_CASES_H
 
 #include "grammar/claims.h"
-#include "grammar/number.h"
+#include "grammar/digits.h"
 
 /* A loose schema that is too large is tried again with less. */
 typedef enum td_detail {

@@ -101,7 +101,7 @@ td_node_id td_net_quoted_char(td_net *net, char quote, bool is_python)
     any = td_net_either(net, any, among(net, "\"\"\\\\bbffnnrrtt", next));
     any = td_net_either(net, any, among(net, is_python ? "''" : "//", next));
     any = td_net_text(net, "\\", any);
-    if (quote == '\'')
+    if (is_python)
         any = td_net_either(net, any, among(net, "\t\n", next));
     next = unescaped_chars(net, (td_char_range){0, TD_LAST_CHAR}, quote, next);
     return td_net_remember(net, key, td_net_either(net, any, next));

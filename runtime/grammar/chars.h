@@ -16,8 +16,8 @@ typedef struct td_char_range {
 td_node_id td_net_chars(td_net *net, td_char_range range, char quote, td_node_id next);
 
 /* The rule for any one character of such a string, in any spelling but that of a lone surrogate.
- * Python has no escapes for a slash or a surrogate pair; and between its single quotes, models
- * leave a tab or a new line as it is. */
+ * Python has no escapes for a slash or a surrogate pair; and models that write it leave a tab or a
+ * new line as it is. */
 td_node_id td_net_quoted_char(td_net *net, char quote, bool is_python);
 
 /* Any bytes that hold none of the markers, which have 1 to TD_MAX_MARKER_BYTES each. */

@@ -7,8 +7,9 @@
 #include "grammar/keywords.h"
 #include "grammar/regex.h"
 
-#define CLAIM_WORK 64U /* so that the work limit bounds their memory too */
-#define MAX_CHAIN 200U /* of references, in a row */
+#define CLAIM_WORK 64U      /* so that the work limit bounds their memory too */
+#define MOST_MINIMISED 256U /* states: beyond, it costs more than the smaller products save */
+#define MAX_CHAIN 200U      /* of references, in a row */
 
 unsigned td_type_of(const json_t *value)
 {
@@ -144,6 +145,8 @@ const td_table *td_claims_table(td_claims *claims, td_claim_id id)
         if (!claim->table) {
             td_table table;
             td_table_of_regex(net, claim->pattern, claim->pattern_length, &table);
+            if (td_table_count(&table) <= MOST_MINIMISED)
+                td_table_minimise(net, &table);
             if (td_net_append(net, &claims->tables, &table, sizeof(table)))
                 claim->table = (uint32_t)(claims->tables.size / sizeof(table));
             else

@@ -28,7 +28,7 @@
 #define PATH_CHAR "([-\\w.~!$&'()*+,;=:@]|%" HEX "{2})"
 #define URI_REST "(" PATH_CHAR "|[/?])*"
 #define FRAGMENT "(#" URI_REST ")?"
-#define NAME "[a-zA-Z0-9]+(-+[a-zA-Z0-9]+)*"
+#define NAME "\\w+(-+\\w+)*"
 #define PORT "(:(\\d{1,4}|[1-5]\\d{4}))?"
 #define URL "([a-z][a-z0-9+]{1,15}://" NAME "(\\." NAME ")*" PORT "|file://)([/?]" URI_REST ")?"
 #define URI "(" URL "|(urn|mailto|data|tel|tag|file):/?" PATH_CHAR URI_REST ")" FRAGMENT

@@ -15,6 +15,7 @@ typedef struct reader {
     td_grammar *grammar;
     td_net *net;
     unsigned depth;
+    td_map rules; /* one more than each, by its name */
 } reader;
 
 static td_node_id shape(reader *r, json_t *json, td_node_id next);
@@ -101,13 +102,14 @@ static void read_notation(reader *r, json_t *json, td_schema_form *form)
 
 static td_node_id schema(reader *r, json_t *json, td_node_id next)
 {
-    static const char *const keys[] = {"schema",    "name",     "else",    "loose",
-                                       "any_order", "notation", "members", NULL};
+    static const char *const keys[] = {"schema",   "name",     "else",    "loose", "any_order",
+                                       "indented", "notation", "members", NULL};
     const char *name = json_string_value(json_object_get(json, "name"));
     td_tags tags = {0};
     td_schema_form form = {.name = name ? name : "schema",
                            .is_loose = json_is_true(json_object_get(json, "loose")),
-                           .is_any_order = json_is_true(json_object_get(json, "any_order"))};
+                           .is_any_order = json_is_true(json_object_get(json, "any_order")),
+                           .is_indented = json_is_true(json_object_get(json, "indented"))};
     read_notation(r, json_object_get(json, "notation"), &form);
     if (json_object_get(json, "members")) {
         read_tags(r, json_object_get(json, "members"), &tags);
@@ -131,6 +133,30 @@ static td_node_id separated(reader *r, const json_t *json, td_node_id next)
     return item;
 }
 
+/* A rule is known only once it has been read, so none can recurse. */
+static td_node_id with_rules(reader *r, json_t *json, td_node_id next)
+{
+    const char *name;
+    json_t *part;
+    json_object_foreach (json_object_get(json, "rules"), name, part) {
+        td_node_id rule = shape(r, part, TD_RETURN);
+        uint32_t *entry = td_map_entry(&r->rules, td_key_with_bytes(0, name, strlen(name)));
+        if (!entry)
+            return td_net_no_memory(r->net);
+        *entry = rule + 1;
+    }
+    return shape(r, json_object_get(json, "in"), next);
+}
+
+static td_node_id named_rule(reader *r, const json_t *name, td_node_id next)
+{
+    const char *text = json_string_value(name);
+    uint32_t entry = td_map_get(&r->rules, td_key_with_bytes(0, text, json_string_length(name)));
+    if (!entry)
+        return td_net_refuse(r->net, " uses the rule \"%.40s\" before any \"rules\" has it", text);
+    return td_net_call(r->net, entry - 1, next);
+}
+
 static td_node_id named_shape(reader *r, json_t *json, td_node_id next)
 {
     td_net *net = r->net;
@@ -139,9 +165,14 @@ static td_node_id named_shape(reader *r, json_t *json, td_node_id next)
     if (json_object_size(json) == 2 && json_object_get(json, "repeat") &&
         json_object_get(json, "between"))
         return separated(r, json, next);
+    if (json_object_size(json) == 2 && json_object_get(json, "rules") &&
+        json_object_get(json, "in"))
+        return with_rules(r, json, next);
     const char *key =
         json_object_size(json) == 1 ? json_object_iter_key(json_object_iter(json)) : "";
     json_t *inner = json_object_get(json, key);
+    if (strcmp(key, "rule") == 0 && json_is_string(inner))
+        return named_rule(r, inner, next);
     if (strcmp(key, "optional") == 0)
         return td_net_either(net, shape(r, inner, next), next);
     if (strcmp(key, "repeat") == 0)
@@ -153,9 +184,9 @@ static td_node_id named_shape(reader *r, json_t *json, td_node_id next)
     if (strcmp(key, "not_starting") == 0 && json_is_array(inner))
         return avoiding(r, inner, false, next);
     if (strcmp(key, "any_of") != 0 || !json_is_array(inner))
-        return td_net_refuse(net,
-                             " has a part that is not a text, a list, or an object with one of "
-                             "schema, pattern, any_of, optional, repeat, without and not_starting");
+        return td_net_refuse(
+            net, " has a part that is not a text, a list, or an object with one of "
+                 "schema, pattern, any_of, optional, repeat, rule, without and not_starting");
     td_node_id any = TD_DEAD;
     for (size_t i = 0; i < json_array_size(inner); i++)
         any = td_net_either(net, any, shape(r, json_array_get(inner, i), next));
@@ -193,7 +224,9 @@ tandem_status td_grammar_read(td_grammar *grammar, const char *json, tandem_erro
     else if (!root)
         td_net_refuse(net, " is not JSON at line %d, column %d (%s)", syntax.line, syntax.column,
                       syntax.text);
-    net->start = shape(&(reader){grammar, net, 0}, root, TD_RETURN);
+    reader r = {.grammar = grammar, .net = net};
+    net->start = shape(&r, root, TD_RETURN);
+    td_map_clear(&r.rules);
     json_decref(root);
     if (!td_net_prune(net, TD_RETURN + 1, net->start))
         td_net_refuse(net, " allows no text");

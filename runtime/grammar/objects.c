@@ -9,6 +9,7 @@ typedef struct member {
 } member;
 
 typedef struct object {
+    td_writer *w;
     td_net *net;
     const td_tags *tags;
     td_bytes members;
@@ -26,7 +27,7 @@ static td_node_id value_of(td_writer *w, const td_tags *tags, const td_bytes *id
 {
     td_net *net = w->net;
     if (!tags)
-        return td_write_mark(net, ":", td_write_later(w, ids, TD_AS_VALUE));
+        return td_write_mark(w, ":", td_write_later(w, ids, TD_AS_VALUE));
     td_node_id any = around(net, tags->value, td_write_later(w, ids, TD_AS_TAGGED));
     if (!tags->without)
         return any;
@@ -150,7 +151,7 @@ static size_t list_members(td_writer *w, const td_case *c, json_t *names, const 
 
 static td_node_id separated(const object *o, td_node_id next)
 {
-    return o->tags ? td_net_call(o->net, o->tags->between, next) : td_write_mark(o->net, ",", next);
+    return o->tags ? td_net_call(o->net, o->tags->between, next) : td_write_mark(o->w, ",", next);
 }
 
 /* The register has a mark for each listed member that has been written. */
@@ -181,12 +182,12 @@ static td_node_id in_any_order(const object *o)
 
 /* What follows the listed members, if so many of them were written. Unlisted ones may repeat a
  * name, so only one of them counts towards the least. */
-static td_node_id rest(const object *o, uint32_t written, bool is_loose)
+static td_node_id rest(const object *o, uint32_t written)
 {
     td_net *net = o->net;
     uint32_t min = TD_SUB_OR_ZERO(o->counts.min, written), max = o->counts.max;
     uint32_t most = max == TD_UNBOUNDED ? max : max - written;
-    if (min > 1 && !is_loose)
+    if (min > 1 && !o->w->claims.is_loose)
         return TD_DEAD;
     td_node_id later = separated(o, o->unlisted);
     if (written > 0)
@@ -200,7 +201,7 @@ static td_node_id rest(const object *o, uint32_t written, bool is_loose)
 
 /* at[n] is what may follow once n members have been written. Without a greatest count, the last
  * stands for any more too. */
-static td_node_id in_order(const object *o, bool is_loose)
+static td_node_id in_order(const object *o)
 {
     td_net *net = o->net;
     const member *members = (const member *)o->members.data;
@@ -211,7 +212,7 @@ static td_node_id in_order(const object *o, bool is_loose)
     if (!at)
         return td_net_no_memory(net);
     for (uint32_t n = 0; n <= last; n++)
-        at[n] = rest(o, n, is_loose);
+        at[n] = rest(o, n);
     for (uint32_t i = count; i-- > 0 && td_net_spend(net, last);) {
         for (uint32_t n = 0; n <= TD_MIN(last, i); n++) {
             td_node_id next = n < last ? at[n + 1] : has_max ? TD_DEAD : at[n];
@@ -240,15 +241,15 @@ static td_node_id arrange(td_writer *w, object *o, size_t required)
     if (w->form->is_any_order && count > 0 && count <= TD_MAX_MARKS && o->counts.min == 0 &&
         o->counts.max == TD_UNBOUNDED)
         return in_any_order(o);
-    return in_order(o, w->claims.is_loose);
+    return in_order(o);
 }
 
 td_node_id td_write_object(td_writer *w, const td_case *c, const td_tags *tags)
 {
     td_net *net = w->net;
-    object o = {net, tags, .counts = td_case_counts(c, TD_TYPE_OBJECT)};
+    object o = {w, net, tags, .counts = td_case_counts(c, TD_TYPE_OBJECT)};
     o.close = tags ? TD_RETURN : td_net_text(net, "}", TD_RETURN);
-    o.end = tags ? TD_RETURN : td_write_space(net, o.close);
+    o.end = tags ? TD_RETURN : td_net_either(net, td_write_space(w, 0, o.close), o.close);
     td_table table = {0};
     json_t *names = find_allowed_names(w, c, &table) ? td_case_names(c) : NULL;
     td_node_id rule = TD_DEAD;
@@ -262,5 +263,5 @@ td_node_id td_write_object(td_writer *w, const td_case *c, const td_tags *tags)
     json_decref(names);
     td_table_destroy(&table);
     td_bytes_free(&o.members);
-    return tags ? rule : td_write_mark(net, "{", rule);
+    return tags ? rule : td_write_mark(w, "{", rule);
 }

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "grammar/keywords.h"
+#include "grammar/regex.h"
 #include "grammar/writer.h"
 
 #define LEAST_WORK 20000U /* for a loose schema's last tries, whatever the others have spent */
@@ -27,7 +28,8 @@ static td_detail detail_at(const td_writer *w, unsigned depth)
 /* The tags that a role's arrays and objects are written with, in place of brackets; or NULL. */
 static const td_tags *nested_tags(const td_writer *w, td_role role)
 {
-    return role == TD_AS_TAGGED && w->form->tags->item ? w->form->tags : NULL;
+    const td_tags *tags = w->form->tags;
+    return role == TD_AS_TAGGED && tags && tags->item ? tags : NULL;
 }
 
 static uint64_t key_with_text(uint64_t key, const char *text)
@@ -40,6 +42,7 @@ static uint64_t key_of(const td_writer *w, const job *j)
 {
     const td_schema_form *form = w->form;
     uint64_t key = key_with_text(td_key_with(j->role, form->is_python), form->quote);
+    key = td_key_with(key, form->is_indented);
     key = key_with_text(key, form->tags ? form->tags->without : NULL);
     if (j->ids.size == 0 && j->role != TD_AS_MEMBERS && !nested_tags(w, j->role))
         return key;
@@ -77,6 +80,32 @@ td_node_id td_write_later(td_writer *w, const td_bytes *ids, td_role role)
     }
     td_bytes_free(&j.ids);
     return j.rule;
+}
+
+/* The rule for what may follow a new line. */
+static td_node_id indentation(td_net *net)
+{
+    static const char pattern[] = " {0,24}|\\t{1,6}";
+    uint64_t key = key_with_text(0, pattern);
+    td_node_id rule = td_net_recall(net, key);
+    if (rule)
+        return rule;
+    return td_net_remember(net, key, td_net_regex(net, pattern, strlen(pattern), TD_RETURN));
+}
+
+static td_node_id telling(td_net *net, const char *text, unsigned event, td_node_id next)
+{
+    return td_net_text(net, text, event ? td_net_step(net, TD_NODE_EVENT, event, next) : next);
+}
+
+td_node_id td_write_space(td_writer *w, unsigned event, td_node_id next)
+{
+    td_net *net = w->net;
+    td_node_id any = telling(net, " ", event, next);
+    if (!w->form->is_indented)
+        return any;
+    next = td_net_call(net, indentation(net), next);
+    return td_net_either(net, any, telling(net, "\n", event, next));
 }
 
 typedef struct writing {

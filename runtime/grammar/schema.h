@@ -16,7 +16,7 @@ typedef struct td_tags {
 
 typedef struct td_schema_form {
     const char *name; /* starts the path in a message */
-    bool is_loose, is_any_order;
+    bool is_loose, is_any_order, is_indented;
     bool is_python;
     const char *quote;   /* stands around raw strings, and names are bare; NULL for JSON's */
     const td_tags *tags; /* for the top object; may be NULL */

@@ -6,11 +6,28 @@
 #include "grammar/regex.h"
 #include "grammar/writer.h"
 
+/* Whether a marker's first bytes run together with the whole of it into one that starts too early,
+ * as ' does with '''. */
+static bool runs_together(const char *marker, size_t count)
+{
+    return strncmp(marker + count, marker, strlen(marker) - count) == 0;
+}
+
+/* Whether a marker after the text would be the first. */
+static bool is_before(const char *text, size_t length, const char *marker)
+{
+    for (size_t count = 1; count < strlen(marker) && count <= length; count++) {
+        if (memcmp(text + length - count, marker, count) == 0 && runs_together(marker, count))
+            return false;
+    }
+    return !memmem(text, length, marker, strlen(marker));
+}
+
 td_node_id td_write_text(td_net *net, const char *text, size_t length, const td_quoting *quoting,
                          td_node_id next)
 {
     if (!td_net_spend(net, length / 8) ||
-        (quoting->without && memmem(text, length, quoting->without, strlen(quoting->without))))
+        (quoting->without && !is_before(text, length, quoting->without)))
         return TD_DEAD;
     next = td_net_text(net, quoting->mark, next);
     while (next && length-- > 0) {
@@ -27,13 +44,27 @@ static td_node_id quoted(td_net *net, td_node_id rule, const td_quoting *quoting
     return td_net_text(net, quoting->mark, next);
 }
 
+/* Keeps the texts after which a marker would be the first. */
+static void narrow_before(td_net *net, td_table *table, const char *marker)
+{
+    size_t first = td_net_count(net), length = strlen(marker);
+    td_table_narrow_by_rule(net, table, first, td_net_without(net, &marker, 1, TD_RETURN), false);
+    td_node_id ends = TD_DEAD;
+    for (size_t count = 1; count < length; count++) {
+        if (runs_together(marker, count))
+            ends = td_net_either(net, ends, td_net_bytes(net, marker, count, TD_RETURN));
+    }
+    if (ends) {
+        ends = td_net_repeat(net, td_net_range(net, 0, 0xFF, TD_RETURN), 0, TD_UNBOUNDED, ends);
+        td_table_narrow_by_rule(net, table, first, ends, true);
+    }
+}
+
 td_node_id td_write_table(td_net *net, td_table *table, uint32_t max_chars,
                           const td_quoting *quoting, td_node_id next)
 {
-    size_t first = td_net_count(net);
     if (quoting->without)
-        td_table_narrow_by_rule(net, table, first,
-                                td_net_without(net, &quoting->without, 1, TD_RETURN), false);
+        narrow_before(net, table, quoting->without);
     return quoted(net, td_net_table(net, table, quoting->quote, max_chars), quoting, next);
 }
 

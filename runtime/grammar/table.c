@@ -1,11 +1,14 @@
 #include "grammar/table.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "grammar/automaton.h"
 #include "grammar/chars.h"
 
 #define MAX_STATES 16384U
+#define MAX_AUTOMATON_BYTES (6 * TD_MIB)
+#define WORK_PER_STATE 100000U
 #define FRAME_BYTES 16U /* at each end of a text: enough for as many anchors in a row */
 
 void td_table_destroy(td_table *table)
@@ -89,6 +92,16 @@ static td_state after_frame(td_automaton *automaton, td_state state, uint8_t byt
     return state;
 }
 
+/* Charges what the automaton did with its last share of work, and gives it another. */
+static bool refill(td_net *net, td_automaton *automaton)
+{
+    if (td_automaton_bytes(automaton) > MAX_AUTOMATON_BYTES)
+        td_net_too_large(net);
+    td_net_spend(net, WORK_PER_STATE - automaton->work_left);
+    automaton->work_left = WORK_PER_STATE;
+    return !net->status && !automaton->status;
+}
+
 static void tabulate(td_net *net, size_t first, td_node_id rule, unsigned frame, td_table *out)
 {
     *out = (td_table){0};
@@ -96,11 +109,10 @@ static void tabulate(td_net *net, size_t first, td_node_id rule, unsigned frame,
         return;
     td_automaton a;
     builder b;
-    size_t work = net->work_left / 4; /* a step of the automaton is a long one, and takes memory */
-    td_state start = td_automaton_init_rule(&a, net, first, rule, work);
+    td_state start = td_automaton_init_rule(&a, net, first, rule, WORK_PER_STATE);
     begin(&b, net, a.classes, a.classes);
     state_for(&b, after_frame(&a, start, TD_TEXT_START, frame));
-    for (td_state from; !a.status && (from = (td_state)next_key(&b));) {
+    for (td_state from; refill(net, &a) && (from = (td_state)next_key(&b));) {
         uint16_t row[256] = {0};
         for (size_t i = 0; i < a.class_count && b.table.starts[i] < TD_TEXT_START; i++)
             row[i] = state_for(&b, td_automaton_move(&a, from, (uint8_t)b.table.starts[i]));
@@ -110,7 +122,6 @@ static void tabulate(td_net *net, size_t first, td_node_id rule, unsigned frame,
         td_net_no_memory(net);
     else if (a.status)
         td_net_too_large(net);
-    td_net_spend(net, work - a.work_left);
     td_automaton_destroy(&a);
     finish(&b, out);
     td_net_cut(net, first);
@@ -137,6 +148,7 @@ void td_table_narrow(td_net *net, td_table *table, const td_table *other, bool i
 {
     if (net->status)
         return;
+    assert(table->may_end.data && other->may_end.data);
     builder b;
     begin(&b, net, table->classes, other->classes);
     state_for(&b, 1U << 16 | 1U); /* a key is a state of each */

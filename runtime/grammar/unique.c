@@ -39,7 +39,7 @@ td_watch td_watch_move(td_automaton *automaton, td_bytes *items, td_watch watch,
             watch.state = TD_NO_STATE;
         watch.item = watch.end - 1;
         watch.is_in_list = watch.is_at_risk = events & TD_LIST_GOES_ON;
-    } else if (watch.is_in_list && (byte != ' ' || watch.end > watch.item + 1)) {
+    } else if (watch.is_in_list && (byte > ' ' || watch.end > watch.item + 1)) {
         push(automaton, items, &watch, byte);
         watch.is_at_risk = watch.is_at_risk && is_repeat(automaton, items, &watch);
     }

@@ -71,15 +71,13 @@ td_node_id td_write_unlisted(td_writer *w, const td_case *c, const td_tags *tags
 td_node_id td_write_member(td_writer *w, const td_tags *tags, const char *name, td_table *table,
                            const td_bytes *ids);
 
-static inline td_node_id td_write_space(td_net *net, td_node_id next)
-{
-    return td_net_either(net, td_net_text(net, " ", next), next);
-}
+/* White space. Its first byte tells of the td_list_event, unless that is 0. */
+td_node_id td_write_space(td_writer *w, unsigned event, td_node_id next);
 
-/* Punctuation, and perhaps a space. */
-static inline td_node_id td_write_mark(td_net *net, const char *text, td_node_id next)
+/* Punctuation, and perhaps white space. */
+static inline td_node_id td_write_mark(td_writer *w, const char *text, td_node_id next)
 {
-    return td_net_text(net, text, td_write_space(net, next));
+    return td_net_text(w->net, text, td_net_either(w->net, td_write_space(w, 0, next), next));
 }
 
 #endif

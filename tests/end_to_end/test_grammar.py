@@ -9,8 +9,11 @@ import re
 import urllib.parse
 import uuid
 from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Literal
 
 import jsonschema
+import pydantic
 import pytest
 from grammar_probe import probe
 from harness import data
@@ -172,12 +175,20 @@ def test_every_edge_of_utf8(ask):
             {"repeat": {"any_of": ["a", "bb"]}, "between": "c"},
             re.compile("(a|bb)(c(a|bb))*").fullmatch,
         ),
+        (
+            {"rules": {"x": "ab", "y": {"repeat": {"rule": "x"}}}, "in": [{"rule": "y"}, "c"]},
+            re.compile("(ab)*c").fullmatch,
+        ),
         ({"schema": {"$dynamicRef": "#"}, "else": "abc"}, "abc".__eq__),
     ],
 )
 def test_parts_beside_schemas(allows, grammar, rule):
     texts = ["".join(t) for n in range(7) for t in itertools.product("abc", repeat=n)]
     assert allows(grammar, texts) == [bool(rule(text)) for text in texts]
+
+
+def test_a_rule_cannot_use_itself(allows):
+    assert 'uses the rule "x" before' in allows({"rules": {"x": {"rule": "x"}}, "in": "a"}, [])
 
 
 def test_anchors_and_lookaheads(ask):
@@ -212,6 +223,36 @@ def test_masks_are_right_as_a_long_limit_runs_out(ask):
     """The probe checks each mask token by token. Far from the limit, one serves many states."""
     schema = {"pattern": "^[a-z]+-end$", "minLength": 58, "maxLength": 60}
     (texts,) = ask([{"grammar": {"schema": schema}, "walks": 10}])
+    for text in texts:
+        jsonschema.validate(json.loads(text), schema)
+
+
+def test_long_sets_stay_within_the_work_allowed(ask):
+    words = [f"label {i * 7919 % 1000}" for i in range(300)]
+    for items in (TEXT, {"enum": words}):
+        grammar = {"schema": {"items": items, "uniqueItems": True}}
+        texts = [json.dumps(words), json.dumps([*words[:50], words[7]])]
+        ((whole, repeated),) = ask(
+            [{"grammar": grammar, "timed": texts}], data("vocab/ggml-vocab-gpt-2.gguf")
+        )
+        assert (type(whole), repeated) == (list, "a mask lacks a token")
+
+
+class Download(pydantic.BaseModel):
+    folder: Path
+    code: str = pydantic.Field(pattern="^[a-z]+$", max_length=8)
+    tags: set[Annotated[str, pydantic.Field(max_length=2)]] = pydantic.Field(max_length=3)
+    size: int = pydantic.Field(multiple_of=5, gt=0)
+    price: Decimal | None
+    pair: tuple[bool, datetime.date]
+    counts: dict[Literal["a", "b"], int] = pydantic.Field(min_length=1, max_length=2)
+
+
+def test_a_schema_as_pydantic_writes_it(ask):
+    schema = Download.model_json_schema()
+    (texts,) = ask([{"grammar": {"schema": schema}, "walks": 30}])
+    texts = [text for text in texts if text is not None]
+    assert len(texts) > 10
     for text in texts:
         jsonschema.validate(json.loads(text), schema)
 

@@ -85,6 +85,11 @@ def test_strings_between_a_models_own_quotes(check):
     check({"schema": TOOL, "notation": {"quote": QUOTE}}, good, bad)
 
 
+def test_a_string_does_not_run_into_its_closing_quote(check):
+    for schema in (TEXT, {"enum": ["a~b", "a~", "a~~b"]}):
+        check({"schema": schema, "notation": {"quote": "~~"}}, ["~~a~b~~"], ["~~a~~~", "~~a~~b~~"])
+
+
 def test_python_calls(babbler, check):
     members = {"value": ["=", ""], "between": ", "}
     grammar = {"schema": TOOL, "notation": "python", "members": members, "any_order": True}
@@ -98,6 +103,16 @@ def test_python_calls(babbler, check):
         call = ast.parse(f"f({text})".replace("\n", "\\n"), mode="eval")
         arguments = eval(compile(call, "", "eval"), {"f": dict, **words})
         jsonschema.validate(arguments, TOOL)
+
+
+def test_indentation(babbler, check):
+    grammar = {"schema": TOOL, "indented": True}
+    value = {"path": "a", "mode": "r", "lines": [], "tags": ["a", True]}
+    good = [json.dumps(value, indent=indent) for indent in (None, 0, 4, "\t")]
+    repeated = [json.dumps(value | {"tags": ["a", "a"]}, indent=indent) for indent in (None, 4)]
+    check(grammar, good, [*repeated, json.dumps(value, indent=13), good[1].replace("\n", "\n\n")])
+    for text in probe(babbler, [{"grammar": grammar, "walks": 40}])[0]:
+        jsonschema.validate(json.loads(text), TOOL)
 
 
 def test_any_order(check):

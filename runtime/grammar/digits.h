@@ -1,6 +1,6 @@
-/* JSON numbers between two bounds, and multiples. */
-#ifndef TD_GRAMMAR_NUMBER_H
-#define TD_GRAMMAR_NUMBER_H
+/* The digits of JSON numbers that lie between two bounds, or are multiples of another. */
+#ifndef TD_GRAMMAR_DIGITS_H
+#define TD_GRAMMAR_DIGITS_H
 
 #include "grammar/net.h"
 

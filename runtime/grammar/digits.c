@@ -1,4 +1,4 @@
-#include "grammar/number.h"
+#include "grammar/digits.h"
 
 #include <math.h>
 #include <stdio.h>
