@@ -140,23 +140,30 @@ static td_call_state end_member(td_call_reader *r, td_input *in)
 }
 
 /* Null, and an empty array or object, are written as nothing. */
-static const char *empty_value(unsigned types)
+static const char *empty_value(td_call_reader *r)
 {
-    if (types & TD_TYPE_STRING)
+    json_t *empty = json_string("");
+    r->value.lacks_memory |= !empty;
+    bool is_string = allowed_types(r, empty) & TD_TYPE_STRING;
+    json_decref(empty);
+    if (is_string)
         return "\"\"";
-    if (types & TD_TYPE_NULL)
+    if (r->types & TD_TYPE_NULL)
         return "null";
-    return types & TD_TYPE_ARRAY ? "[]" : "{}";
+    return r->types & TD_TYPE_ARRAY ? "[]" : "{}";
 }
 
 static td_call_state start_nested(td_call_reader *r, const td_input *in)
 {
     const td_member_syntax *m = members_of(r);
     td_input ahead = *in;
+    if (!(r->types & TD_TYPE_STRING))
+        td_input_skip_space(&ahead);
     td_filling key;
-    td_match ends = td_match_text(*in, m->end.text), nests = match_member(r, &ahead, &key);
+    td_match ends = td_match_text(ahead, m->end.text);
+    td_match nests = match_member(r, &ahead, &key);
     if (ends == TD_MATCH_WHOLLY) {
-        td_sink_put_text(&r->arguments, empty_value(r->types));
+        td_sink_put_text(&r->arguments, empty_value(r));
         return TD_CALL_VALUE_END;
     }
     if (ends == TD_MATCH_PARTLY || nests == TD_MATCH_PARTLY)

@@ -50,7 +50,9 @@ static json_t *blank_part(char blank, const char *name)
 {
     if (blank == *TD_BLANK_NAME && name)
         return json_string(name);
-    return json_pack("{ss}", "pattern", blank == *TD_BLANK_ID ? "[\\w-]{1,12}" : "[^<>\\s]+");
+    if (blank == *TD_BLANK_ID)
+        return json_pack("{ss}", "pattern", "[\\w-]{1,12}");
+    return json_pack("{ss}", "pattern", "[^<>\\s/)][^<>\\s]*"); /* as td_match_pattern() takes it */
 }
 
 /* Of the units at the start that have no gap or blank among them. */
@@ -124,11 +126,12 @@ static json_t *last_part(const td_call_syntax *calls)
     json_t *choices = json_array();
     for (size_t i = 0; i < calls->last.count; i++) {
         const char *last = calls->last.items[i].text;
-        for (size_t end = needed_of_last(calls, last);; end += td_unit_length(last + end)) {
-            choices = td_part_append(choices, spaced_part(td_delimiter_of(last, last + end).text));
-            if (!last[end])
-                break;
+        for (size_t end = needed_of_last(calls, last); last[end];
+             end += td_unit_length(last + end)) {
+            json_t *start = spaced_part(td_delimiter_of(last, last + end).text);
+            choices = td_part_append(choices, json_pack("[oo]", start, td_part_gap(1)));
         }
+        choices = td_part_append(choices, spaced_part(last));
     }
     return td_part_any_of(choices);
 }
@@ -140,77 +143,127 @@ static json_t *padding(const td_delimiter *pad, bool is_strict)
     return is_strict || !*pad->text ? text : td_part_optional(text);
 }
 
-static json_t *members_part(const td_member_syntax *m, bool is_strict)
+/* What each tool would repeat is given a name among the rules. */
+static json_t *shared(json_t *rules, json_t *part)
 {
-    const td_value_spelling *string = NULL;
-    json_t *opens = json_array();
-    for (const td_value_spelling *s = m->spellings; s < m->spellings + m->spelling_count; s++) {
-        if (!string && (s->types & TD_TYPE_STRING))
-            string = s;
-        if (s->types != TD_TYPE_STRING)
-            opens = td_part_append(opens, pattern_part(s->open.text, NULL));
-    }
-    json_t *end = json_pack("[so]", m->end.text, pattern_part(m->after_end.text, NULL));
-    json_t *part = json_pack("{sososs}", "before", spaced_part(m->before.text), "between",
-                             pattern_part(m->between.text, NULL), "without", m->end.text);
-    json_t *value = json_pack("[[oo][oO]]", td_part_any_of(opens), td_part_gap(SLACK),
-                              td_part_gap(*m->end.text ? SLACK : 0), end);
-    bool is_made = json_object_set_new(part, "value", value) == 0;
-    if (*m->end.text && string) {
-        json_t *text = json_pack("[[oo][soO]]", pattern_part(string->open.text, NULL),
-                                 padding(&m->pad_before, is_strict), string->close.text,
-                                 padding(&m->pad_after, is_strict), end);
-        is_made &= json_object_set_new(part, "text", text) == 0;
-        if (*m->item.text)
-            is_made &= json_object_set_new(part, "item", json_string(m->item.text)) == 0;
-    } else {
-        json_object_del(part, "without");
-    }
-    json_decref(end);
-    if (is_made)
-        return part;
-    json_decref(part);
+    char name[24];
+    snprintf(name, sizeof(name), "%zu", json_object_size(rules));
+    return json_object_set_new(rules, name, part) == 0 ? json_pack("{ss}", "rule", name) : NULL;
+}
+
+/* Gives the object. */
+static json_t *with(json_t *object, const char *key, json_t *value)
+{
+    if (json_object_set_new(object, key, value) == 0)
+        return object;
+    json_decref(object);
     return NULL;
 }
 
-static json_t *arguments_part(const td_call_syntax *calls, const tandem_tool *tool, json_t *schema)
+static json_t *end_part(const td_member_syntax *m)
 {
-    json_t *part = json_pack("{sOsssbsb}", "schema", schema, "name",
-                             tool->parameters_path ? tool->parameters_path : tool->name, "loose",
-                             !tool->is_strict, "any_order", true);
-    bool is_made = true;
-    if (calls->has_members)
-        is_made = json_object_set_new(part, "notation", json_string("python")) == 0 &&
-                  json_object_set_new(part, "members",
-                                      members_part(&calls->members, tool->is_strict)) == 0;
-    else if (*calls->quote.text)
-        is_made = json_object_set_new(part, "notation",
-                                      json_pack("{ss}", "quote", calls->quote.text)) == 0;
-    if (is_made)
-        return part;
-    json_decref(part);
-    return NULL;
+    return json_pack("[so]", m->end.text, pattern_part(m->after_end.text, NULL));
+}
+
+/* What stands before and after a string. The first spelling that strings have is the plain one. */
+static json_t *around_string(const td_member_syntax *m, bool is_strict, json_t *rules)
+{
+    const td_value_spelling *s = m->spellings;
+    while (s + 1 < m->spellings + m->spelling_count && !(s->types & TD_TYPE_STRING))
+        s++;
+    json_t *open =
+        json_pack("[oo]", pattern_part(s->open.text, NULL), padding(&m->pad_before, is_strict));
+    json_t *close =
+        json_pack("[soo]", s->close.text, padding(&m->pad_after, is_strict), end_part(m));
+    json_t *pair = td_part_append(json_array(), shared(rules, open));
+    return td_part_append(pair, shared(rules, close));
+}
+
+static json_t *around_value(const td_member_syntax *m, json_t *rules)
+{
+    json_t *opens = json_array();
+    for (const td_value_spelling *s = m->spellings; s < m->spellings + m->spelling_count; s++) {
+        if (s->types != TD_TYPE_STRING)
+            opens = td_part_append(opens, pattern_part(s->open.text, NULL));
+    }
+    json_t *open = json_pack("[oo]", td_part_any_of(opens), td_part_gap(SLACK));
+    json_t *close = json_pack("[oo]", td_part_gap(*m->end.text ? SLACK : 0), end_part(m));
+    json_t *pair = td_part_append(json_array(), shared(rules, open));
+    return td_part_append(pair, shared(rules, close));
+}
+
+static json_t *members_part(const td_member_syntax *m, bool is_strict, json_t *rules)
+{
+    json_t *part = with(json_object(), "before", shared(rules, spaced_part(m->before.text)));
+    part = with(part, "between", shared(rules, pattern_part(m->between.text, NULL)));
+    part = with(part, "value", around_value(m, rules));
+    if (*m->end.text) {
+        part = with(part, "text", around_string(m, is_strict, rules));
+        part = with(part, "without", json_string(m->end.text));
+    }
+    return *m->item.text ? with(part, "item", json_string(m->item.text)) : part;
+}
+
+/* A tool's arguments, but for its schema. */
+static json_t *notation_part(const td_call_syntax *calls, bool is_strict, json_t *rules)
+{
+    json_t *part = json_pack("{sbsbsb}", "loose", !is_strict, "any_order", true, "indented", true);
+    if (calls->has_members) {
+        part = with(part, "notation", json_string("python"));
+        return with(part, "members", members_part(&calls->members, is_strict, rules));
+    }
+    if (*calls->quote.text)
+        return with(part, "notation", json_pack("{ss}", "quote", calls->quote.text));
+    return part;
+}
+
+/* What follows the name in a head. `name` is needed only if a head repeats it. */
+static json_t *head_rest_part(const td_call_syntax *calls, const char *name)
+{
+    json_t *choices = json_array();
+    for (size_t i = 0; i < calls->head.count; i++) {
+        const char *rest = calls->head.items[i].text + strlen(TD_BLANK_NAME);
+        choices =
+            td_part_append(choices, json_pack("[oo]", td_part_gap(td_tag_length(rest) ? SLACK : 0),
+                                              pattern_part(rest, name)));
+    }
+    return td_part_any_of(choices);
+}
+
+static json_t *one_call_part(const td_call_syntax *calls, const tandem_reply_params *params,
+                             const json_t *schemas, json_t *rules)
+{
+    bool repeats_name = strstr(calls->head.items[0].text + 1, TD_BLANK_NAME) != NULL;
+    json_t *rest = shared(rules, head_rest_part(calls, NULL));
+    json_t *loose = notation_part(calls, false, rules), *strict = notation_part(calls, true, rules);
+    json_t *choices = json_array();
+    for (size_t i = 0; choices && i < params->tool_count; i++) {
+        const tandem_tool *tool = &params->tools[i];
+        json_t *arguments = json_pack("{sOss}", "schema", json_array_get(schemas, i), "name",
+                                      tool->parameters_path ? tool->parameters_path : tool->name);
+        if (json_object_update(arguments, tool->is_strict ? strict : loose) != 0) {
+            json_decref(arguments);
+            arguments = NULL;
+        }
+        json_t *own_rest = repeats_name ? head_rest_part(calls, tool->name) : json_incref(rest);
+        choices = td_part_append(choices, json_pack("[soo]", tool->name, own_rest, arguments));
+    }
+    json_decref(rest);
+    json_decref(loose);
+    json_decref(strict);
+    return td_part_any_of(choices);
 }
 
 json_t *td_part_calls(const td_call_syntax *calls, const tandem_reply_params *params,
                       const json_t *schemas)
 {
-    json_t *choices = json_array();
-    for (size_t t = 0; t < params->tool_count; t++) {
-        const tandem_tool *tool = &params->tools[t];
-        json_t *heads = json_array();
-        for (size_t i = 0; i < calls->head.count; i++)
-            heads = td_part_append(heads, pattern_part(calls->head.items[i].text, tool->name));
-        choices = td_part_append(
-            choices, json_pack("[oo]", td_part_any_of(heads),
-                               arguments_part(calls, tool, json_array_get(schemas, t))));
-    }
-    json_t *all = td_part_any_of(choices);
+    json_t *rules = json_object();
+    json_t *all = one_call_part(calls, params, schemas, rules);
     if (calls->between.count && !params->is_single_call) {
         json_t *between = json_array();
         for (size_t i = 0; i < calls->between.count; i++)
             between = td_part_append(between, spaced_part(calls->between.items[i].text));
         all = json_pack("{soso}", "repeat", all, "between", td_part_any_of(between));
     }
-    return json_pack("[oo]", all, last_part(calls));
+    return json_pack("[{soso}o]", "rules", rules, "in", all, last_part(calls));
 }

@@ -60,6 +60,13 @@ def read(template: str, replies: list[str], request: Json | None = None, **more:
     return results[::ways]
 
 
+def walks(template: str, request: Json, pieces: list[str], count: int) -> list[Json]:
+    """What random replies come to that the grammar admits where a call is required."""
+    line = {"template": template, "request": request, "replies": [], "calling": MUST_CALL}
+    stdin = jsonl([{**line, "pieces": pieces, "walks": count}])
+    return list(parse(probe("reply", stdin=stdin).decode())[0]["replies"])
+
+
 def calls_of(result: Json) -> list[tuple[str, Any]]:
     return [(each["name"], json.loads(each["arguments"])) for each in result["calls"]]
 
@@ -87,11 +94,11 @@ def written(template: str, reply: Json, tools: list[Json]) -> list[tuple[Json, s
 
 
 def after_header(prompt: str, whole: str) -> str:
-    """For templates that do not write a turn as they prompt for it. Some put instructions before
-    the prompt's last tag."""
+    """For templates that do not write a turn as they prompt for it. Command R+ adds a turn of
+    instructions, before the prompt's last tag and after a reply."""
     last_tag = prompt[prompt.rindex("<") :]
     if last_tag in whole:
-        return whole[whole.index(last_tag) + len(last_tag) :].lstrip()
+        return whole.partition(last_tag)[2].partition("<|START_OF_TURN_TOKEN|>")[0].lstrip()
     shared = os.path.commonprefix([prompt, whole])
     start = shared.rindex("<") if shared.rfind("<") > shared.rfind(">") else len(shared)
     return whole[start:]

@@ -33,6 +33,7 @@ def admitted(template: str, replies: list[str], *request: Json, **more: Any) -> 
 SPELLINGS = {
     HERMES: [
         '<tool_call>{"name":"find","arguments":{"title":"x"}}</tool_call>',
+        '\n<tool_call>\n{\n  "name": "find",\n  "arguments": {\n    "title": "x"\n  }\n}',
         '<tool_call>\n{"name": "find", "parameters": {"title": "x"}}\n</tool_call>',
     ],
     TAGGED: ['<do><what is="find"><with title>x</with></do>', tagged(title="x")],
@@ -173,7 +174,7 @@ def test_sections_in_any_order() -> None:
     assert (good["text"], good["admits"], bad["admits"]) == ("[1]", True, False)
 
 
-@pytest.mark.parametrize("template", [TAGGED, HERMES, LLAMA], ids=range(3))
+@pytest.mark.parametrize("template", [TAGGED, HERMES, LLAMA, OSS], ids=range(4))
 def test_a_thousand_tools_with_any_names(template: str) -> None:
     properties = {key: {"type": "string"} for key in ("title", "author", "shelf")}
     tools = [tool(f"mcp__library/find é {number}", properties) for number in range(1000)]

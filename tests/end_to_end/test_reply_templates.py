@@ -1,14 +1,16 @@
 """What a template itself writes for a reply is admitted by the grammar, and read back."""
 
 import json
+import re
 from pathlib import Path
 
+import jsonschema
 import pytest
 from conversations import message
 from harness import data
 from llama_source import llama_source
 from rendering import HELLO, by_tandem
-from replies import FIND, MUST_CALL, TOOLS, calling, calls_of, read, tool, written
+from replies import FIND, MUST_CALL, TOOLS, calling, calls_of, read, tool, walks, written
 
 FLAT = {"title": 'a "b" <c>\n\\ é\'s}, ', "limit": 2, "code": "007", "exact": True, "weight": -0.5}
 NESTED = {"tags": ["1", "b c"], "title": "12", "range": {"from": 3, "note": "true"}}
@@ -55,6 +57,30 @@ def check_text(path: Path) -> None:
             assert got == {**want, "admits": True}, reply
 
 
+def check_walks(path: Path) -> None:
+    """Whatever the grammar admits for a strict tool is read as calls that satisfy its schema."""
+    properties = {
+        "title": {"type": "string", "minLength": 1},
+        "limit": {"type": ["integer", "string"], "minimum": 10},
+        "code": {"enum": ["1", "true", None, 2]},
+        "tags": {"type": "array", "items": {"type": "string"}, "maxItems": 2},
+    }
+    tools = [tool("find", properties, ("title",), strict=True)]
+    source, made = path.read_text(), calling([("find", {**FLAT, **NESTED})], reasoning=THOUGHT)
+    request, reply = written(source, made, tools)[0]
+    starts = [match.start() for match in re.finditer(r"[^\w\s]", reply)]
+    spans = [reply[start : start + length] for start in starts for length in (9, 40, 400)]
+    pieces = sorted({*reply, *spans, *"\n '\\", "true", "null", "None", "12"})
+    results = walks(source, request, pieces, 10)
+    assert len(results) >= 2
+    for got in results:
+        text = "".join(got["pieces"])
+        assert got["calls"], text
+        for _, arguments in calls_of(got):
+            schema = tools[0]["function"]["parameters"]
+            assert jsonschema.Draft202012Validator(schema).is_valid(arguments), (text, arguments)
+
+
 def failures(paths: list[Path], check) -> dict[str, str]:
     failed = {}
     for path in paths:
@@ -75,6 +101,7 @@ def test_real_templates() -> None:
     with_calls = [path for path in paths if "tool_calls" in path.read_text()]
     assert len(with_calls) >= 12
     assert failures(with_calls, check_calls) == {}
+    assert failures(with_calls, check_walks) == {}
     assert failures(paths, check_text) == {}
 
 
@@ -84,4 +111,5 @@ def test_the_templates_of_llama_cpp() -> None:
     with_tools = [path for path in paths if shows_tools(path.read_text())]
     assert len(with_tools) >= 66
     assert failures(with_tools, check_calls) == {}
+    assert failures(with_tools, check_walks) == {}
     assert failures(with_tools, check_text) == {}

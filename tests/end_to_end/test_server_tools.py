@@ -182,7 +182,10 @@ def test_a_required_call_follows_its_schema_whatever_the_model_wants(serve, temp
     }
     with serve(template, "I would rather not.") as server:
         got = answer(
-            server, tools=[{"type": "function", "function": tool}], tool_choice=named("pick")
+            server,
+            tools=[{"type": "function", "function": tool}],
+            tool_choice=named("pick"),
+            reasoning_budget=1,
         )
         ((name, arguments),) = got[2]
         assert (name, json.loads(arguments)["n"] in (4, 5), got[3]) == ("pick", True, "tool_calls")

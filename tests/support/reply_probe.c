@@ -5,6 +5,8 @@
 #include "grammar/grammar.h"
 #include "reply/reader.h"
 #include "support/test.h"
+
+#define MAX_TRIES 20000U
 static void extend(json_t *object, const char *key, const char *text, size_t length)
 {
     const json_t *so_far = json_object_get(object, key);
@@ -41,14 +43,48 @@ static json_t *split(const tandem_reply_rules *rules, const json_t *pieces)
     return result;
 }
 
+static td_state after(td_automaton *automaton, td_state state, const json_t *piece)
+{
+    for (const char *at = json_string_value(piece); *at; at++)
+        state = td_automaton_move(automaton, state, (uint8_t)*at);
+    return state;
+}
+
+/* Random pieces that the grammar allows, until it lets the reply end. NULL if that takes long. */
+static json_t *walk(td_automaton *automaton, td_state state, const json_t *pieces, uint64_t *draws)
+{
+    json_t *taken = json_array();
+    for (size_t tries = 0; tries < MAX_TRIES; tries++) {
+        if (td_automaton_may_end(automaton, state) && td_mix_u64(++*draws) % 64 == 0)
+            return taken;
+        json_t *piece = json_array_get(pieces, td_mix_u64(++*draws) % json_array_size(pieces));
+        td_state next = after(automaton, state, piece);
+        if (next != TD_NO_STATE) {
+            state = next;
+            json_array_append(taken, piece);
+        }
+    }
+    json_decref(taken);
+    return NULL;
+}
+
+static void add_walks(const td_grammar *grammar, const json_t *line, json_t *replies)
+{
+    td_automaton automaton;
+    td_state start = td_automaton_init(&automaton, &grammar->net, SIZE_MAX);
+    uint64_t draws = 0;
+    for (json_int_t i = json_integer_value(json_object_get(line, "walks")); i > 0; i--)
+        json_array_append_new(replies,
+                              walk(&automaton, start, json_object_get(line, "pieces"), &draws));
+    td_automaton_destroy(&automaton);
+}
+
 static bool admits(const td_grammar *grammar, const json_t *pieces)
 {
     td_automaton automaton;
     td_state state = td_automaton_init(&automaton, &grammar->net, SIZE_MAX);
-    for (size_t i = 0; i < json_array_size(pieces); i++) {
-        for (const char *at = json_string_value(json_array_get(pieces, i)); *at; at++)
-            state = td_automaton_move(&automaton, state, (uint8_t)*at);
-    }
+    for (size_t i = 0; i < json_array_size(pieces); i++)
+        state = after(&automaton, state, json_array_get(pieces, i));
     bool may_end = td_automaton_may_end(&automaton, state);
     td_automaton_destroy(&automaton);
     return may_end;
@@ -100,7 +136,7 @@ static tandem_status make_rules(const tandem_chat *chat, const tandem_syntax *sy
 static json_t *answer(const json_t *line)
 {
     const json_t *source = json_object_get(line, "template");
-    const json_t *replies = json_object_get(line, "replies");
+    json_t *replies = json_object_get(line, "replies");
     tandem_chat *chat;
     tandem_syntax *syntax = NULL;
     tandem_reply_rules *rules = NULL;
@@ -115,6 +151,8 @@ static json_t *answer(const json_t *line)
         status = make_rules(chat, syntax, line, &rules, &err);
     if (!status && rules->grammar)
         status = td_grammar_read(&grammar, rules->grammar, &err);
+    if (!status && rules->grammar)
+        add_walks(&grammar, line, replies);
 
     json_t *results = json_array();
     for (size_t i = 0; !status && i < json_array_size(replies); i++) {
@@ -122,6 +160,8 @@ static json_t *answer(const json_t *line)
         json_t *result = split(rules, pieces);
         json_object_set_new(result, "admits",
                             json_boolean(!rules->grammar || admits(&grammar, pieces)));
+        if (json_object_get(line, "walks"))
+            json_object_set(result, "pieces", (json_t *)pieces);
         json_array_append_new(results, result);
     }
     json_t *whole = json_pack("{sisoss*}", "features", (int)tandem_syntax_features(syntax),
