@@ -190,7 +190,7 @@ static void test_states_share_the_card_with_pages(void **state)
     shape = fit(model, m, (tandem_engine_params){.max_running = 32}).shape;
     assert_true(shape.max_running == 32 && states[TD_TIER_DEVICE] >= 34);
     shape = fit(model, m, (tandem_engine_params){.max_running = 1}).shape;
-    assert_int_equal(states[TD_TIER_DEVICE], 8);
+    assert_true(shape.max_running == 1 && states[TD_TIER_DEVICE] == 8);
 }
 
 /* Of 10 GiB, the weights leave 5.5, and a quarter of that stays free. */
