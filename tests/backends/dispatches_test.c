@@ -1,5 +1,5 @@
-/* How many dispatches a dense layer of an 8B model takes on a discrete card. Lowering needs no
- * driver, so the cards are made up. */
+/* How many dispatches each kind of layer of an 8B model takes on a discrete card. Lowering needs
+ * no driver, so the cards are made up. */
 #include "diagnostics/report/shapes.h"
 #include "diagnostics/simulate/hollow.h"
 #include "engine/model.h"
@@ -11,19 +11,18 @@
 #define MOST_DISPATCHES 10U
 #define MAX_ROWS 512U
 #define PAGES 256U
+#define STATES 2U
 
-static tandem_model *one_layer(const char *other_format)
+typedef struct counts {
+    size_t all, portable; /* the second are MATMUL's and ATTENTION's */
+} counts;
+
+static counts larger(counts a, counts b)
 {
-    conform_shape shape = report_shape(false);
-    shape.layers = 1;
-    shape.vocab = 512;
-    shape.other_format = other_format;
-    tandem_model *model;
-    CHECK_OK(tandem_model_open(test_model_of(shape), &model, &err));
-    return model;
+    return (counts){TD_MAX(a.all, b.all), TD_MAX(a.portable, b.portable)};
 }
 
-static size_t count_on(td_op_list *list, uint32_t variants, uint32_t matrix_side)
+static counts count_on(td_op_list *list, uint32_t variants, uint32_t matrix_side)
 {
     td_gpu gpu = {.base.info = sim_hollow_device(),
                   .limits = {.max_grid = {65535, 65535, 65535},
@@ -37,32 +36,40 @@ static size_t count_on(td_op_list *list, uint32_t variants, uint32_t matrix_side
     td_dispatches made;
     CHECK_OK(td_gpu_lower(&gpu, (const td_op *)list->ops.data, list->ops.size / sizeof(td_op),
                           &made, &err));
+    counts found = {made.count, 0};
+    for (const td_dispatch *d = made.items; d < made.items + made.count; d++)
+        found.portable +=
+            d->form.kernel == TD_KERNEL_MATMUL || d->form.kernel == TD_KERNEL_ATTENTION;
     td_free(made.items);
-    return made.count;
+    return found;
 }
 
 /* The most on any card, for any number of rows. */
-static size_t most_for(td_op_list list)
+static counts most_for(td_op_list list)
 {
     const uint32_t all = TD_VARIANT_BIT(TD_VARIANTS) - 1;
     const uint32_t matrices = TD_MATRIX_VARIANTS | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX);
-    size_t most = 0;
+    counts most = {0};
     for (list.max_rows = 1; list.max_rows <= MAX_ROWS; list.max_rows *= 2) {
         const td_segment *segment = list.weights->model->graph.segments + 1;
         for (; segment->kind != TD_SEGMENT_FINAL_NORM; segment++)
             td_add_segment(&list, segment);
-        size_t counts[] = {count_on(&list, all, 0), count_on(&list, all, 16),
-                           count_on(&list, all & ~matrices, 0)};
-        for (size_t i = 0; i < TD_COUNT(counts); i++)
-            most = TD_MAX(most, counts[i]);
+        most = larger(most, count_on(&list, all, 0));
+        most = larger(most, count_on(&list, all, 16));
+        most = larger(most, count_on(&list, all & ~matrices, 0));
         td_bytes_free(&list.ops);
     }
     return most;
 }
 
-static size_t most_dispatches(const char *other_format)
+static counts most_dispatches(const char *other_format, void (*vary)(td_spec *spec))
 {
-    tandem_model *model = one_layer(other_format);
+    conform_shape shape = report_shape(false);
+    shape.layers = 1;
+    shape.vocab = 512;
+    shape.other_format = other_format;
+    shape.vary = vary;
+    tandem_model *model = test_open_model(shape);
     const td_spec *spec = &model->network->spec;
     td_device_info info = sim_hollow_device();
     td_device *dev;
@@ -80,16 +87,22 @@ static size_t most_dispatches(const char *other_format)
     for (size_t i = td_activations_spans(&at, spans); i-- > 0;)
         td_arena_reserve(&arena, spans[i], spans[i]->size);
     td_pages pages = {0};
-    td_arena_reserve_pages(&arena, &info, &pages, PAGES, td_layer_page_bytes(spec, 0));
+    if (td_attends(&spec->layers[0]))
+        td_arena_reserve_pages(&arena, &info, &pages, PAGES, td_layer_page_bytes(spec, 0));
+    else
+        td_arena_reserve_pages(&arena, &info, &pages, STATES,
+                               td_state_floats(spec, 0) * sizeof(float));
     td_op_list list = {.weights = weights,
                        .at = &at,
                        .pages = &pages,
                        .kv_list = TD_LIST_KV,
-                       .max_tokens = PAGES * TD_PAGE_TOKENS};
+                       .max_tokens = PAGES * TD_PAGE_TOKENS,
+                       .states = &pages,
+                       .max_requests = STATES};
     td_arena_reserve(&arena, &list.table, TD_MIB);
     CHECK_OK(td_arena_commit(&arena, dev, TD_MEMORY_DEVICE, &err));
 
-    size_t most = most_for(list);
+    counts most = most_for(list);
     td_arena_destroy(&arena);
     td_weights_destroy(weights);
     td_device_close(dev);
@@ -97,22 +110,89 @@ static size_t most_dispatches(const char *other_format)
     return most;
 }
 
+static void expect(counts found, size_t most, size_t portable)
+{
+    assert_in_range(found.all, 1, most);
+    assert_int_equal(found.portable, portable);
+}
+
 static void test_a_layer_of_one_format(void **state)
 {
     (void)state;
-    assert_in_range(most_dispatches(NULL), 1, MOST_DISPATCHES);
+    expect(most_dispatches(NULL, NULL), MOST_DISPATCHES, 0);
 }
 
 /* A kernel is compiled for one layout, so V in another format than Q and K takes its own. */
 static void test_a_layer_of_two_formats(void **state)
 {
     (void)state;
-    assert_in_range(most_dispatches("Q6_K"), 1, MOST_DISPATCHES + 1);
+    expect(most_dispatches("Q6_K", NULL), MOST_DISPATCHES + 1, 0);
+}
+
+/* Only V and the down projection go to the portable kernel, and the latter needs no rows as f16. */
+static void test_a_part_in_f32(void **state)
+{
+    (void)state;
+    expect(most_dispatches("F32", NULL), MOST_DISPATCHES, 2);
+}
+
+static void as_delta_net(td_spec *spec)
+{
+    spec->layers[0].mixer = TD_MIXER_DELTA_NET;
+    spec->layers[0].recurrent = (td_recurrent_spec){4, {16, 32, 128, 128, true}};
+}
+
+static void as_short_conv(td_spec *spec)
+{
+    spec->layers[0].mixer = TD_MIXER_SHORT_CONV;
+    spec->layers[0].recurrent.taps = 3;
+}
+
+/* In place of attention's three, DeltaNet has its gates' MATMUL, CONV, DELTA_RULE and a gated NORM,
+ * and the short convolution has CONV between two gates. Either result must then be made f16.
+ * DeltaNet's betas and alphas have f32 weights here, and so a portable dispatch each. */
+static void test_recurrent_layers(void **state)
+{
+    (void)state;
+    expect(most_dispatches(NULL, as_delta_net), MOST_DISPATCHES + 4, 2);
+    expect(most_dispatches(NULL, as_short_conv), MOST_DISPATCHES + 1, 0);
+}
+
+static void with_a_gate(td_spec *spec)
+{
+    spec->layers[0].attention.heads = (td_heads){16, 4, 256, TD_KV_F16};
+    spec->layers[0].attention.has_gate = true;
+}
+
+static void with_sinks(td_spec *spec)
+{
+    spec->layers[0].attention.heads = (td_heads){64, 8, 64, TD_KV_F16};
+    spec->layers[0].attention.window = 128;
+    spec->layers[0].attention.has_sinks = true;
+    spec->ropes[0].rotated_dim = 64;
+}
+
+static void with_the_widest_heads(td_spec *spec)
+{
+    spec->layers[0].attention.heads = (td_heads){16, 1, 512, TD_KV_F16};
+    spec->layers[0].attention.source = TD_KV_FROM_KEYS;
+}
+
+/* An op after ATTENTION also takes over from it the making of f16. A gate has a MATMUL besides. */
+static void test_other_attention(void **state)
+{
+    (void)state;
+    expect(most_dispatches(NULL, with_a_gate), MOST_DISPATCHES + 3, 0);
+    expect(most_dispatches(NULL, with_sinks), MOST_DISPATCHES + 2, 0);
+    expect(most_dispatches(NULL, with_the_widest_heads), MOST_DISPATCHES, 0);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_a_layer_of_one_format),
-                                       cmocka_unit_test(test_a_layer_of_two_formats)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_layer_of_one_format), cmocka_unit_test(test_a_layer_of_two_formats),
+        cmocka_unit_test(test_a_part_in_f32),         cmocka_unit_test(test_recurrent_layers),
+        cmocka_unit_test(test_other_attention),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "engine/model.h"
 #include "support/test.h"
 
 #define PATH_BYTES 32
@@ -10,23 +11,43 @@
 typedef struct model_file {
     conform_shape shape;
     int descriptor;
+    char *path;
+    tandem_model **opened; /* NULL: it is only written */
 } model_file;
 
 static void write_model(td_fixture *fixture, const void *argument)
 {
     const model_file *file = argument;
-    conform_network_write(fixture, &file->shape, file->descriptor);
+    const conform_network *net = conform_network_write(fixture, &file->shape, file->descriptor);
+    if (!file->opened)
+        return;
+    CHECK_OK(tandem_model_open_text(file->path, file->opened, &err));
+    tandem_model *model = *file->opened;
+    CHECK_OK(
+        td_model_create_as(model->checkpoint, &net->family, &net->spec, &model->network, &err));
+}
+
+static const char *make_model(conform_shape shape, tandem_model **opened)
+{
+    model_file file = {shape, memfd_create("model", MFD_CLOEXEC), test_alloc(PATH_BYTES, 1),
+                       opened};
+    snprintf(file.path, PATH_BYTES, "/proc/self/fd/%d", file.descriptor);
+    td_outcome outcome;
+    td_fixture_try(NULL, 1, write_model, &file, &outcome);
+    CHECK(!outcome.verdict, "%s", outcome.why.message);
+    return file.path;
 }
 
 const char *test_model_of(conform_shape shape)
 {
-    model_file file = {shape, memfd_create("model", MFD_CLOEXEC)};
-    td_outcome outcome;
-    td_fixture_try(NULL, 1, write_model, &file, &outcome);
-    CHECK(!outcome.verdict, "%s", outcome.why.message);
-    char *path = test_alloc(PATH_BYTES, 1);
-    snprintf(path, PATH_BYTES, "/proc/self/fd/%d", file.descriptor);
-    return path;
+    return make_model(shape, NULL);
+}
+
+tandem_model *test_open_model(conform_shape shape)
+{
+    tandem_model *model = NULL;
+    make_model(shape, &model);
+    return model;
 }
 
 const char *test_model(void)

@@ -9,6 +9,9 @@
  * the process. */
 const char *test_model_of(conform_shape shape);
 
+/* Writes such a model and opens it, with its own spec if the shape varies that. */
+tandem_model *test_open_model(conform_shape shape);
+
 /* One in stories260K's shape: 5 layers of width 64 in F32, 8 heads of 8, and 512 tokens. */
 const char *test_model(void);
 
