@@ -42,7 +42,7 @@ RECORD(delta_task)
 };
 
 /* An invocation's loads for a chunk: dimension THREAD of Q and K, its column of V, and the gates of
- * token THREAD. Tokens past the record's end are zeros. */
+ * token THREAD. */
 RECORD(chunk_loads)
 {
     float4 query, key, value;
@@ -56,9 +56,17 @@ RECORD(chunk_sums)
     float fade;
 };
 
+/* A choice between plain variables does not become a branch. With hundreds of branches,
+ * SwiftShader takes minutes over the kernel. */
+FUNCTION float either(bool is_first, float first, float second)
+{
+    return is_first ? first : second;
+}
+
 FUNCTION float of_token(float4 x, uint j)
 {
-    return j == 0U ? x.x : j == 1U ? x.y : j == 2U ? x.z : x.w;
+    bool is_even = (j & 1U) == 0U;
+    return either(j < 2U, either(is_even, x.x, x.y), either(is_even, x.z, x.w));
 }
 
 /* Heads of up to 128 leave room to stage chunks on two *sides* in turn, which saves a barrier. */
@@ -107,13 +115,48 @@ FUNCTION uint part_at(ENV, delta_task task)
     return (GROUP_Y * args.key_dim + task.part * TD_DELTA_PART_DIMS) * args.value_dim + task.column;
 }
 
-/* One column of the chunk that starts at the record's row `t`, if it `exists`. */
+/* A key dimension is a multiple of 4, so a part has all or none of each four. */
+FUNCTION state_part load_part(ENV, delta_task task)
+{
+    uint at = task.run.from_at + part_at(env, task);
+    uint dims = task.run.is_fresh ? 0U : dims_in_part(env, task);
+    state_part state;
+    UNROLL
+    for (uint i = 0U; i < TD_DELTA_PART_DIMS; i += 4U) {
+        state.of[i] = state.of[i + 1U] = state.of[i + 2U] = state.of[i + 3U] = 0.0F;
+        if (i < dims) {
+            UNROLL
+            for (uint j = 0U; j < 4U; j++)
+                state.of[i + j] = from_states[at + (i + j) * args.value_dim];
+        }
+    }
+    return state;
+}
+
+FUNCTION void store_part(ENV, delta_task task, state_part state)
+{
+    uint at = task.run.to_at + part_at(env, task), dims = dims_in_part(env, task);
+    UNROLL
+    for (uint i = 0U; i < TD_DELTA_PART_DIMS; i += 4U) {
+        if (i < dims) {
+            UNROLL
+            for (uint j = 0U; j < 4U; j++)
+                to_states[at + (i + j) * args.value_dim] = state.of[i + j];
+        }
+    }
+}
+
+/* One column of the chunk that starts at the record's row `t`, if it `exists`. The record's last
+ * row stands in for any past it. */
 FUNCTION float4 load_tokens(ENV, state_run run, uint t, uint col, bool exists)
 {
-    uint at = (run.row + t) * args.in_stride + col, end = exists ? run.rows : 0U;
-    return FLOAT4(t < end ? inputs[at] : 0.0F, t + 1U < end ? inputs[at + args.in_stride] : 0.0F,
-                  t + 2U < end ? inputs[at + 2U * args.in_stride] : 0.0F,
-                  t + 3U < end ? inputs[at + 3U * args.in_stride] : 0.0F);
+    if (!exists || t >= run.rows)
+        return four_times(0.0F);
+    uint at = run.row * args.in_stride + col, last = run.rows - 1U;
+    return FLOAT4(inputs[at + min(t, last) * args.in_stride],
+                  inputs[at + min(t + 1U, last) * args.in_stride],
+                  inputs[at + min(t + 2U, last) * args.in_stride],
+                  inputs[at + min(t + 3U, last) * args.in_stride]);
 }
 
 FUNCTION chunk_loads load_chunk(ENV, delta_task task, uint t)
@@ -290,13 +333,7 @@ FUNCTION void run_kernel(ENV)
 
     chunk_loads next = load_chunk(env, task, 0U);
     float rate = rates[GROUP_Y], bias = biases[GROUP_Y];
-    uint at = part_at(env, task), dims = dims_in_part(env, task);
-    uint stored_dims = task.run.is_fresh ? 0U : dims;
-    state_part state;
-    UNROLL
-    for (uint i = 0U; i < TD_DELTA_PART_DIMS; i++)
-        state.of[i] =
-            i < stored_dims ? from_states[task.run.from_at + at + i * args.value_dim] : 0.0F;
+    state_part state = load_part(env, task);
 
     ROLLED
     for (uint t = 0U; t < task.run.rows; t += TD_DELTA_CHUNK) {
@@ -313,11 +350,6 @@ FUNCTION void run_kernel(ENV)
         if (!has_two_sides(env))
             BARRIER();
     }
-
-    UNROLL
-    for (uint i = 0U; i < TD_DELTA_PART_DIMS; i++) {
-        if (i < dims)
-            to_states[task.run.to_at + at + i * args.value_dim] = state.of[i];
-    }
+    store_part(env, task, state);
     END_OF_KERNEL();
 }

@@ -93,51 +93,39 @@ FUNCTION uint pack_halves(ENV, bool is_value, uint bundle)
                     round_for_f16(element(env, is_value, 2U * bundle + 1U)));
 }
 
-RECORD(bundle_words)
-{
-    uint key, value, scales; /* the last is its block's, with Q8_0 */
-};
-
 /* What is spoilt is judged and written as bits, which no compiler's view of NaN can change. */
-FUNCTION bundle_words pack_bundle(ENV, uint bundle)
+FUNCTION void append_bundle(ENV, uint bank, uint head, uint place, uint bundle)
 {
     bool is_f16 = KV_TYPE == TD_KV_F16;
     uint first = is_f16 ? 2U * bundle : 4U * bundle / TD_KV_BLOCK * TD_KV_BLOCK;
     uint of_key = largest_bits(env, false, first, is_f16 ? 2U : TD_KV_BLOCK);
     uint of_value = largest_bits(env, true, first, is_f16 ? 2U : TD_KV_BLOCK);
+    bool is_spoilt = max(of_key, of_value) >= (is_f16 ? TD_F16_LIMIT_BITS : TD_Q8_0_LIMIT_BITS);
 
-    bundle_words words;
-    words.key = is_f16 ? TD_SPOILT_KEY : 0U;
-    words.value = 0U;
-    words.scales = TD_SPOILT_SCALES;
-    if (max(of_key, of_value) >= (is_f16 ? TD_F16_LIMIT_BITS : TD_Q8_0_LIMIT_BITS))
-        return words;
-
-    if (is_f16) {
-        words.key = pack_halves(env, false, bundle);
-        words.value = pack_halves(env, true, bundle);
-    } else {
+    uint key = is_f16 ? TD_SPOILT_KEY : 0U, value = 0U, scales = TD_SPOILT_SCALES;
+    if (!is_spoilt && is_f16) {
+        key = pack_halves(env, false, bundle);
+        value = pack_halves(env, true, bundle);
+    } else if (!is_spoilt) {
         uint key_scale = scale_for(of_key), value_scale = scale_for(of_value);
-        words.key = pack_bytes(env, false, bundle, key_scale);
-        words.value = pack_bytes(env, true, bundle, value_scale);
-        words.scales = key_scale | value_scale << 16;
+        key = pack_bytes(env, false, bundle, key_scale);
+        value = pack_bytes(env, true, bundle, value_scale);
+        scales = key_scale | value_scale << 16;
     }
-    return words;
+
+    store_word(env, bank, head + TD_KEY_WORD(place, bundle), key);
+    store_word(env, bank, head + TD_VALUE_WORD(bundles(env), place, bundle), value);
+    if (!is_f16 && 4U * bundle == first)
+        store_word(env, bank, head + TD_SCALE_WORD(bundles(env), place, first / TD_KV_BLOCK),
+                   scales);
 }
 
 FUNCTION void append_token(ENV, uint where)
 {
     uint page = where / TD_PAGE_TOKENS, place = where % TD_PAGE_TOKENS;
-    uint bank = bank_of(env, page), at = head_at(env, page, GROUP_X - args.heads);
-    for (uint bundle = THREAD; bundle < bundles(env); bundle += TD_GROUP_SIZE) {
-        bundle_words words = pack_bundle(env, bundle);
-        store_word(env, bank, at + TD_KEY_WORD(place, bundle), words.key);
-        store_word(env, bank, at + TD_VALUE_WORD(bundles(env), place, bundle), words.value);
-        if (KV_TYPE == TD_KV_Q8_0 && 4U * bundle % TD_KV_BLOCK == 0U)
-            store_word(env, bank,
-                       at + TD_SCALE_WORD(bundles(env), place, 4U * bundle / TD_KV_BLOCK),
-                       words.scales);
-    }
+    uint bank = bank_of(env, page), head = head_at(env, page, GROUP_X - args.heads);
+    for (uint bundle = THREAD; bundle < bundles(env); bundle += TD_GROUP_SIZE)
+        append_bundle(env, bank, head, place, bundle);
 }
 
 FUNCTION void run_kernel(ENV)
