@@ -236,7 +236,7 @@ static json_t *one_call_part(const td_call_syntax *calls, const tandem_reply_par
     bool repeats_name = strstr(calls->head.items[0].text + 1, TD_BLANK_NAME) != NULL;
     json_t *rest = shared(rules, head_rest_part(calls, NULL));
     json_t *loose = notation_part(calls, false, rules), *strict = notation_part(calls, true, rules);
-    json_t *choices = json_array();
+    json_t *choices = rest && loose && strict ? json_array() : NULL;
     for (size_t i = 0; choices && i < params->tool_count; i++) {
         const tandem_tool *tool = &params->tools[i];
         json_t *arguments = json_pack("{sOss}", "schema", json_array_get(schemas, i), "name",

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 from conversations import message
-from harness import batch, parse
+from harness import batch, parse, tandem
 from scripted import write_scripted
 from terminal import PROMPT, Terminal
 
@@ -69,6 +69,8 @@ def test_reasoning_is_dimmed_and_kept_apart(tmp_path: Path) -> None:
     with start(model, "--chat-template", template, "--temperature", 0, NO_COLOR="") as terminal:
         assert terminal.say("a").strip() == "\33[2mHm.\33[0m\n\nYes."
         assert 'raised "Hm./Yes."' in terminal.say("b")
+    once = tandem("run", model, "--chat-template", template, "-p", "a")
+    assert (once.stdout, once.stderr.endswith("Hm.\n\n")) == ("Yes.\n", True)
 
 
 @pytest.mark.parametrize(

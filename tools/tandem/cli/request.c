@@ -19,6 +19,7 @@ void cli_request_free(cli_request *request)
 {
     json_decref(request->json);
     tandem_prompt_free(&request->prompt);
+    tandem_reply_rules_destroy(request->rules);
     free(request->ids);
     cli_sampling_free(&request->lists);
 }
@@ -66,12 +67,25 @@ json_t *cli_message(const char *role, cli_text content)
     return json_pack("{ssss%}", "role", role, "content", content.data, content.size);
 }
 
+/* Not with --json, whose "text" is all that the model wrote. */
+static bool set_reasoning_apart(cli_request *request)
+{
+    tandem_reply_params reply = {.size = sizeof(reply),
+                                 .prompt = request->prompt.text,
+                                 .prompt_len = request->prompt.text_len};
+    if (tandem_reply_rules_create(request->template->syntax, &reply, &request->rules,
+                                  &request->err))
+        return false;
+    request->params.reply_rules = request->rules;
+    return true;
+}
+
 bool cli_request_from_messages(cli_request *request, json_t *messages)
 {
     request->json = json_pack("{so}", "messages", json_copy(messages));
     if (!request->json)
         cli_out_of_memory();
-    return render(request);
+    return render(request) && (request->options->json || set_reasoning_apart(request));
 }
 
 bool cli_is_raw(const cli_template *template, const cli_options *options)

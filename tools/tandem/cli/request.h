@@ -17,6 +17,7 @@ typedef struct cli_request {
     const cli_options *options;
     json_t *json;
     tandem_prompt prompt;
+    tandem_reply_rules *rules;
     int32_t *ids;
     cli_sampling_lists lists;
     tandem_error err; /* after a failure */

@@ -13,6 +13,7 @@
 #include "cli/progress.h"
 #include "cli/repeats.h"
 #include "cli/run.h"
+#include "cli/show.h"
 #include "cli/task.h"
 #include "common/cli.h"
 #include "common/signals.h"
@@ -45,6 +46,7 @@ typedef struct batch {
     size_t succeeded, failed; /* requests, with those of earlier runs */
     bool has_stopped;         /* by a failure that has been reported */
     bool wipes_for_stdout;
+    bool is_reasoning; /* for cli_show_reasoning() */
 } batch;
 
 static bool prints_json(const batch *b)
@@ -248,6 +250,7 @@ static void take_event(batch *b, const tandem_event *event)
         b->is_short_of_memory = false;
     }
     if (!prints_json(b)) {
+        cli_show_reasoning(event, &b->is_reasoning);
         fwrite(event->text, 1, event->text_len, stdout);
         flush(b);
     }

@@ -4,10 +4,10 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "cli/editor.h"
 #include "cli/run.h"
+#include "cli/show.h"
 #include "common/cli.h"
 #include "common/result.h"
 #include "common/signals.h"
@@ -66,41 +66,12 @@ static bool render_to_fit(const chat *c, json_t *messages, cli_request *request)
     return false;
 }
 
-/* A terminal would obey the control characters in a reply, so it is not given them. */
-static void show(FILE *to, const char *text, size_t size)
-{
-    bool is_terminal = isatty(fileno(to));
-    for (size_t i = 0; i < size; i++) {
-        unsigned char c = (unsigned char)text[i];
-        if (is_terminal && c == 0xc2 && i + 1 < size && (unsigned char)text[i + 1] < 0xa0)
-            i++; /* U+0080 to U+009F */
-        else if (!is_terminal || c == '\n' || c == '\t' || (c >= ' ' && c != 0x7f))
-            putc(c, to);
-    }
-    fflush(to);
-}
-
-/* Reasoning goes to stderr, dimmed, and a blank line sets the answer apart from it. */
-static void show_event(chat *c, const cli_result *so_far, const tandem_event *event)
-{
-    if (event->reasoning_len) {
-        const char *no_color = getenv("NO_COLOR");
-        bool is_dimmed = isatty(STDERR_FILENO) && !(no_color && *no_color);
-        cli_text_append(&c->reasoning, event->reasoning, event->reasoning_len);
-        fputs(is_dimmed ? "\033[2m" : "", stderr);
-        show(stderr, event->reasoning, event->reasoning_len);
-        fputs(is_dimmed ? "\033[0m" : "", stderr);
-    }
-    if (event->text_len && c->reasoning.size && so_far->text.size == 0)
-        fputs("\n\n", stderr);
-    show(stdout, event->text, event->text_len);
-}
-
 /* Gathers the reply. After Ctrl-C it does not wait for the request's last events, which the next
  * call passes over. */
 static void receive(chat *c, cli_result *reply)
 {
     tandem_engine *engine = c->run->engine;
+    bool is_reasoning = false;
     while (!reply->finish_reason && !reply->error) {
         const tandem_event *event;
         tandem_error err;
@@ -112,8 +83,10 @@ static void receive(chat *c, cli_result *reply)
         }
         tandem_status status = tandem_engine_poll(engine, POLL_MS, &event, &err);
         if (status == TANDEM_OK && event->request == reply->id) {
+            cli_text_append(&c->reasoning, event->reasoning, event->reasoning_len);
+            cli_show_reasoning(event, &is_reasoning);
             if (!c->run->options->json)
-                show_event(c, reply, event);
+                cli_show_text(stdout, event->text, event->text_len);
             cli_result_add(reply, event);
             c->run->was_cut_short = false;
         } else if (status != TANDEM_OK && status != TANDEM_E_TIMEOUT) {
@@ -141,27 +114,11 @@ static void conclude(chat *c, cli_result *reply, size_t prompt_tokens)
                     : "the reply ended where the context is full");
 }
 
-/* With --json, a reply's "text" is all that the model wrote. */
-static tandem_status submit(const chat *c, cli_request *request, tandem_request_id *id)
-{
-    tandem_reply_rules *rules = NULL;
-    tandem_reply_params reply = {.size = sizeof(reply),
-                                 .prompt = request->prompt.text,
-                                 .prompt_len = request->prompt.text_len};
-    tandem_status status = TANDEM_OK;
-    if (!c->is_raw && !c->run->options->json)
-        status = tandem_reply_rules_create(c->run->template.syntax, &reply, &rules, &request->err);
-    request->params.reply_rules = rules;
-    if (!status)
-        status = tandem_engine_submit(c->run->engine, &request->params, id, &request->err);
-    tandem_reply_rules_destroy(rules);
-    return status;
-}
-
 /* False, after saying why, if the request was refused. */
 static bool ask(chat *c, cli_request *request, bool is_valid, cli_result *reply)
 {
-    if (is_valid && submit(c, request, &reply->id) == TANDEM_OK)
+    if (is_valid && tandem_engine_submit(c->run->engine, &request->params, &reply->id,
+                                         &request->err) == TANDEM_OK)
         return true;
     cli_fail(CLI_FAILED, "%s", request->err.message);
     if (request->err.status == TANDEM_E_DEVICE || request->err.status == TANDEM_E_DEVICE_LOST)
