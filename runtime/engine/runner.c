@@ -11,51 +11,54 @@
 
 /* The costs of the GPU with the most layers stand for all, and observed times correct them. They
  * do not describe a CPU that has weights to read as well as pages. */
-static const td_costs *costs_for(const td_runner *runner)
+static const td_costs *costs_for(const td_setup *setup, const td_placement *placement)
 {
-    const td_placement *placement = &runner->memory->placement;
     uint32_t site = td_main_site(placement);
     bool shares_cpu =
         placement->site_count > 1 && td_share_computes(&placement->shares[TD_CPU_SITE]);
-    return runner->setup.has_costs[site] && !shares_cpu ? &runner->setup.costs[site] : NULL;
+    return setup->has_costs[site] && !shares_cpu ? &setup->costs[site] : NULL;
 }
 
-static tandem_status init_scheduler(td_runner *runner, const td_override *override,
-                                    tandem_error *err)
+bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placement *placement)
 {
-    const td_spec *spec = runner->memory->spec;
-    const td_exec_shape *shape = &runner->memory->placement.shape;
-    uint32_t asked_ms = runner->setup.params.max_token_gap_ms;
+    const td_spec *spec = &placement->model->spec;
+    const td_exec_shape *shape = &placement->shape;
+    uint32_t asked_ms = setup->params.max_token_gap_ms;
     uint64_t gap_ms = asked_ms == TANDEM_NO_GAP_LIMIT ? 0 : asked_ms ? asked_ms : DEFAULT_GAP_MS;
     td_sched_limits limits = {
-        .schedule = td_has_host_pool(shape) ? runner->setup.schedule : TD_SCHEDULE_DEVICE_ONLY,
+        .schedule = td_has_host_pool(shape) ? setup->schedule : TD_SCHEDULE_DEVICE_ONLY,
         .max_running = shape->max_running,
         .max_rows = shape->max_rows,
         .max_attended = MAX_ATTENDED,
         .max_migrations = shape->max_migrations,
-        .stride = runner->setup.stride,
+        .stride = setup->stride,
         .max_gap_ns = gap_ms * 1000000,
-        .layer_count = runner->memory->graph->attention_count,
+        .layer_count = placement->model->graph.attention_count,
         .short_context = spec->short_context,
         .streams_prefill = shape->ring_pages > 0,
-        .never_plans_ahead = td_is_multi_device(&runner->memory->placement),
+        .never_plans_ahead = td_is_multi_device(placement),
         .max_kept = MAX_KEPT,
         .states = {shape->pages[TD_STATE_GROUP][TD_TIER_DEVICE],
                    shape->pages[TD_STATE_GROUP][TD_TIER_HOST]},
         .state_bytes = td_layers_state_bytes(spec, 0, spec->layer_count),
-        .costs = costs_for(runner),
+        .costs = costs_for(setup, placement),
     };
     td_kv_group groups[TD_MAX_GROUPS];
     for (uint32_t i = 0; i < spec->group_count; i++)
         groups[i] = (td_kv_group){spec->groups[i].window,
                                   {shape->pages[i][TD_TIER_DEVICE], shape->pages[i][TD_TIER_HOST]},
                                   spec->groups[i].page_bytes};
+    return td_sched_init(sched, &limits, groups, spec->group_count);
+}
 
+static tandem_status init_scheduler(td_runner *runner, const td_override *override,
+                                    tandem_error *err)
+{
     const td_machine *machine = &td_exec_machine;
     void *self = runner->exec;
     if (override && override->wrap)
         override->wrap(override->user, &machine, &self);
-    if (td_sched_init(&runner->sched, &limits, groups, spec->group_count))
+    if (td_sched_init_for(&runner->sched, &runner->setup, &runner->memory->placement))
         runner->order = td_order_create(&runner->sched, machine, self);
     return runner->order ? TANDEM_OK : td_fail_no_memory(err);
 }

@@ -40,6 +40,9 @@ typedef struct td_runner {
 tandem_status td_runner_create(const td_model *model, const tandem_engine_params *params,
                                const td_override *override, td_runner **out, tandem_error *err);
 
+/* As td_sched_init(), with the limits and the pools of a runner that has this placement. */
+bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placement *placement);
+
 /* Waits for the devices, and touches no request. */
 void td_runner_destroy(td_runner *runner);
 

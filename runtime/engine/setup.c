@@ -61,7 +61,7 @@ tandem_status td_setup_fit(const td_setup *setup, td_fit *out, tandem_error *err
         .model = setup->model,
         .quantize = setup->quantize,
         .devices = &setup->devices,
-        .host = td_host_memory_free(""),
+        .host = setup->imagined_host.free_bytes ? setup->imagined_host : td_host_memory_free(""),
         .params = &setup->params,
         .host_pool = has_one_pool                          ? TD_HOST_POOL_NEVER
                      : setup->schedule == TD_SCHEDULE_AUTO ? TD_HOST_POOL_IF_USEFUL

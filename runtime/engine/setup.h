@@ -24,6 +24,7 @@ typedef struct td_setup {
     const td_format *quantize;
     td_schedule schedule;
     uint32_t stride;
+    td_host_memory imagined_host; /* in place of this machine's, unless it is zero */
 
     td_device_list devices;
     char why[1024]; /* those */
