@@ -16,6 +16,7 @@ from families import Member
 from gguf import GGMLQuantizationType as Format
 from harness import CPU, OPENCL, VULKAN, batch, refusal
 from numpy.typing import NDArray
+from specimens import Specimen
 from tiny import Tiny
 
 Tensors = dict[str, tuple[str, NDArray[Any]]]  # each with its type's name
@@ -62,7 +63,7 @@ def as_fp8(model: Tiny, block: tuple[int, int] | None, scale_type: str = "F32") 
     tensors: Tensors = {}
     for name, values in model.weights.items():
         tensors[name] = "F32", values
-        if "_proj" not in name or values.ndim == 1:
+        if "_proj" not in name or values.ndim == 1 or values.shape[-1] % 64:
             continue
         *stack, height, width = values.shape
         rows, cols = block or (height, width)
@@ -107,11 +108,12 @@ def fused() -> Member:
     return Member("phi4", hidden_size=192, intermediate_size=320, partial_rotary_factor=0.25)
 
 
-FP8_MODELS: dict[str, tuple[Callable[[], Member], tuple[int, int] | None, str]] = {
+FP8_MODELS: dict[str, tuple[Callable[[], Tiny], tuple[int, int] | None, str]] = {
     "blocks": (mixture, (128, 128), "BF16"),
     "fused blocks": (fused, (128, 128), "F32"),
     "other blocks": (fused, (24, 64), "F32"),
     "stacked blocks": (lambda: stack_experts(mixture()), (128, 128), "F32"),
+    "woven blocks": (lambda: Specimen("qwen3-next", hidden_size=128), (24, 64), "F32"),
     "whole tensors": (fused, None, "BF16"),
     "whole experts": (lambda: stack_experts(mixture()), None, "F32"),
 }

@@ -95,6 +95,11 @@ SPECIALISED octets look_up(octets table, octets index)
     return vqtbl1q_u8(table, index);
 }
 
+SPECIALISED words gather_words(const uint32_t *table, words index)
+{
+    return (words){table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
+}
+
 SPECIALISED int8x16_t less_zero(td_layout layout, octets q)
 {
     return (int8x16_t)(q - (uint8_t)layout.zero);

@@ -2,7 +2,8 @@
 #ifndef TD_CPU_VECTOR_MATMUL_H
 #define TD_CPU_VECTOR_MATMUL_H
 
-#include "cpu/vector/expanded.h"
+#include "cpu/vector/coded.h"
+#include "cpu/vector/fp8.h"
 #include "cpu/vector/plain.h"
 #include "cpu/vector/quantised.h"
 
@@ -76,12 +77,6 @@ static void tile_coded(const td_layout *layout, td_cpu_tile tile, const void *co
     td_tile_fn *kernel = layout->zero ? tile_lookup_raised : tile_lookup_groups;
     tile_expanded(layout, layout->group == 16 ? tile_lookup_halves : kernel, tile, inputs, count,
                   out);
-}
-
-static void tile_fp8(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
-                     uint32_t count, tile_sums *out)
-{
-    tile_expanded(layout, tile_half, tile, inputs, count, out);
 }
 
 static td_tile_fn *tile_for(const td_layout *layout)

@@ -60,6 +60,16 @@ SPECIALISED void tile_wide(uint32_t kind, td_cpu_tile tile, const void *const *i
     }
 }
 
+SPECIALISED void add_f16_line(const uint8_t *weights, size_t vectors, size_t line,
+                              const void *const *inputs, size_t count, floats *sums)
+{
+    UNROLLED
+    for (size_t i = 0; i < count * vectors; i++) {
+        const float *x = (const float *)inputs[i / vectors] + 2 * line;
+        sums[i] = fma_floats(load_f16(weights + i % vectors * 2 * LANES), splat_pair(x), sums[i]);
+    }
+}
+
 /* Lines [from, end) of a stream, for `vectors` x LANES / 2 rows from `row` on. */
 SPECIALISED void add_f16_lines(const td_cpu_tile *tile, size_t stream, size_t row, size_t vectors,
                                size_t from, size_t end, const void *const *inputs, size_t count,
@@ -68,12 +78,7 @@ SPECIALISED void add_f16_lines(const td_cpu_tile *tile, size_t stream, size_t ro
     for (size_t line = from; line < end; line++) {
         const uint8_t *weights = tile->weights[stream] + line * LINE_BYTES + 4 * row;
         look_ahead(tile, stream, line * LINE_BYTES, LINE_BYTES);
-        UNROLLED
-        for (size_t i = 0; i < count * vectors; i++) {
-            const float *x = (const float *)inputs[i / vectors] + 2 * line;
-            sums[i] =
-                fma_floats(load_f16(weights + i % vectors * 2 * LANES), splat_pair(x), sums[i]);
-        }
+        add_f16_line(weights, vectors, line, inputs, count, sums);
     }
 }
 

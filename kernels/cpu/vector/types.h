@@ -10,6 +10,7 @@
  *        load_f16, load_i8, load_u8      LANES elements from memory, widened
  *        store_i8                        and back
  *        load_table, look_up             16 bytes; each byte of a vector, below 16, in those
+ *        gather_words                    the words of a table that each lane chooses
  *   2. the integer products that quantised.h asks for
  *   3. kernels.h, which defines the table named by KERNELS. */
 #ifndef TD_CPU_VECTOR_TYPES_H
@@ -34,6 +35,7 @@ typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 typedef uint16_t shorts __attribute__((vector_size(4 * LANES)));
+typedef int16_t signed_shorts __attribute__((vector_size(4 * LANES)));
 typedef uint8_t octets __attribute__((vector_size(4 * LANES)));
 
 /* Vectors of sums that a loop can hold, with room for their operands. */
@@ -54,6 +56,11 @@ SPECIALISED words load_words(const void *from)
 }
 
 SPECIALISED void store_floats(float *to, floats v)
+{
+    memcpy(to, &v, sizeof(v));
+}
+
+SPECIALISED void store_words(void *to, words v)
 {
     memcpy(to, &v, sizeof(v));
 }

@@ -5,8 +5,6 @@
 #ifndef TD_CPU_X86_PAIRS_H
 #define TD_CPU_X86_PAIRS_H
 
-typedef int16_t signed_shorts __attribute__((vector_size(4 * LANES)));
-
 SPECIALISED size_t run_quads(td_layout layout)
 {
     bool is_wide = (1U << (layout.low_bits + layout.high_bits)) - layout.zero > 16;

@@ -29,6 +29,7 @@
 #undef _mm512_reduce_add_ps
 #undef _mm512_reduce_max_ps
 #undef _mm512_madd_epi16
+#undef _mm512_i32gather_epi32
 
 #define _mm512_madd_epi16 simde_mm512_madd_epi16 /* its own alias takes the wrong arguments */
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
@@ -40,6 +41,9 @@
     JOIN(__m512i, _mm256_cvtepi8_epi32(v), _mm256_cvtepi8_epi32(_mm_srli_si128(v, 8)))
 #define _mm512_cvtepu8_epi32(v) \
     JOIN(__m512i, _mm256_cvtepu8_epi32(v), _mm256_cvtepu8_epi32(_mm_srli_si128(v, 8)))
+#define _mm512_i32gather_epi32(v, table, scale)                                             \
+    JOIN(__m512i, _mm256_i32gather_epi32((const int *)(table), HALF(__m256i, v, 0), scale), \
+         _mm256_i32gather_epi32((const int *)(table), HALF(__m256i, v, 1), scale))
 #define _mm512_reduce_add_ps(v) reduce_lanes(v, 0)
 #define _mm512_reduce_max_ps(v) reduce_lanes(v, 1)
 

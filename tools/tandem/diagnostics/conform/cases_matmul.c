@@ -211,6 +211,10 @@ void conform_list_matmul(conform_suite *suite)
     add_mixtures(suite);
     for (size_t row = 0; row < TD_COUNT(streamed); row++)
         add_matmul(suite, &streamed[row], td_format_by_name("Q4_K"));
+    if (suite->info.kind == TD_DEVICE_CPU) {
+        add_matmul(suite, &streamed[0], td_format_by_name("IQ3_S"));
+        add_matmul(suite, &streamed[0], td_format_by_name("F8_E4M3"));
+    }
     add_matmul(suite, &large, td_format_by_name("F16"));
     add_matmul(suite, &vocabulary, td_format_by_name("Q4_0"));
 }
