@@ -18,8 +18,8 @@
  *
  * A *coded* layout is one with a lookup table, made smaller. A word of its four-bit weights, an
  * *octet*, is not stored: it is the entry that a *code* chooses from the layout's *book*. Where
- * `codes` is 2, each quad has a code, and the second entry is shifted up by four bits. The planes
- * after d are:
+ * `codes` is 1, the entry's nibbles are at most 2. Where it is 2, each quad has a code, and the
+ * second entry is shifted up by four bits. The planes after d are:
  *
  *   scales  4 bits a group        n, and s = 2n + 1
  *   mins    `top_bits` a code     its bits above the lowest eight

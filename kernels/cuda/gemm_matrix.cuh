@@ -22,19 +22,22 @@ FUNCTION uint depth()
 }
 
 /* A byte under 0x64 is the f16 1024 + byte, so all of this is in pairs of f16. Levels with a
- * minimum are centred first: rounding the two factors then errs less, and not all one way. */
+ * minimum are centred first: rounding the two factors then errs less, and not all one way. A
+ * coded layout's shift goes to its levels, where it is exact, as it is not in a subnormal scale. */
 FUNCTION uint4 row_as_halves(uint first, uint second, float scale, float offset)
 {
     uint flip = LOW_BITS == 8U || HAS_LOOKUP != 0U ? 0x80808080U : 0U;
     uint centre = HAS_MIN != 0U ? 1U << (LOW_BITS + HIGH_BITS - 1U) : 0U;
     offset -= scale * TO_FLOAT(centre);
-    uint minus_zero = (0xe400U + (flip & 255U) + ZERO + centre) * 0x10001U;
+    uint shift = CODES != 0U ? SCALE_SHIFT : 0U, unit = (0x3c00U - (shift << 10)) * 0x10001U;
+    uint minus_zero = (0xe400U - (shift << 10) + (flip & 255U) + ZERO + centre) * 0x10001U;
+    scale *= TO_FLOAT(1U << shift);
     uint scales = PACK_F16(scale, scale), offsets = PACK_F16(-offset, -offset), words[4];
     UNROLL
     for (uint i = 0U; i < 4U; i++) {
         uint biased_q =
             PERMUTE_BYTES((i < 2U ? first : second) ^ flip, 0x64U, i % 2U ? 0x4342U : 0x4140U);
-        words[i] = ptx_fma_f16x2(ptx_fma_f16x2(biased_q, 0x3c003c00U, minus_zero), scales, offsets);
+        words[i] = ptx_fma_f16x2(ptx_fma_f16x2(biased_q, unit, minus_zero), scales, offsets);
     }
     return UINT4(words[0], words[1], words[2], words[3]);
 }

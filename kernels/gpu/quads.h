@@ -103,6 +103,21 @@ FUNCTION uint4 load_plane(ENV, uint tile, uint quad, uint col, uint plane_at, ui
     return weight_quads[block_at(env, tile, col) / 4U + plane_at + 4U * word + quad];
 }
 
+/* The bytes of `set` where q has bit `bit`, and of `clear` elsewhere. */
+FUNCTION uint choose_bytes(uint q, uint bit, uint set, uint clear)
+{
+    uint mask = (q >> bit & 0x01010101U) * 255U;
+    return (set & mask) | (clear & ~mask);
+}
+
+/* For four q at once, one of the first three bytes of `entries`. */
+FUNCTION uint one_of_three(uint q, uint entries)
+{
+    uint of_two =
+        choose_bytes(q, 0U, (entries >> 8 & 255U) * 0x01010101U, (entries & 255U) * 0x01010101U);
+    return choose_bytes(q, 1U, (entries >> 16 & 255U) * 0x01010101U, of_two);
+}
+
 FUNCTION uint look_up(ENV, uint q)
 {
 #ifdef PERMUTE_BYTES
@@ -111,6 +126,8 @@ FUNCTION uint look_up(ENV, uint q)
                          PERMUTE_BYTES(LOOKUP_2, LOOKUP_3, nibbles & 0x7777U),
                          0x3210U | (nibbles & 0x8888U) >> 1);
 #else
+    if (CODES == 1U)
+        return choose_bytes(q, 3U, one_of_three(q, LOOKUP_2), one_of_three(q, LOOKUP_0));
     return (table_entry(env, q) & 255U) | (table_entry(env, q >> 8) & 255U) << 8 |
            (table_entry(env, q >> 16) & 255U) << 16 | table_entry(env, q >> 24) << 24;
 #endif

@@ -19,7 +19,8 @@ static void add_experts(void)
     static td_strip strips[EXPERTS];
     const td_source *embedding = &model->sources[td_role_index(TD_ROLE_EMBEDDING, 0)];
     for (size_t i = 0; i < EXPERTS; i++)
-        strips[i] = (td_strip){embedding->matrices->tensor, (EXPERTS - 1 - i) * EXPERT_ROWS + 3};
+        strips[i] =
+            (td_strip){embedding->matrices->tensor, .first = (EXPERTS - 1 - i) * EXPERT_ROWS + 3};
     model->sources[td_role_index(TD_ROLE_EXPERT_UP, 1)] = (td_source){
         TD_ROLE_EXPERT_UP, 1, EXPERT_ROWS, embedding->cols, EXPERTS, .matrices = strips};
 }

@@ -14,11 +14,22 @@ static void print_form(td_form form, const char *data, uint32_t inputs)
     putchar('\n');
 }
 
+/* These differ from a format that is compiled only in a shift or an offset. */
+static bool is_like_another(const td_format *format)
+{
+    static const char *const names[] = {"TQ2_0", "IQ1_S", "IQ2_XXS", "IQ2_S", "IQ3_XXS"};
+    for (size_t i = 0; i < TD_COUNT(names); i++) {
+        if (format == td_format_by_name(names[i]))
+            return true;
+    }
+    return false;
+}
+
 int main(void)
 {
     const td_format *format;
     for (size_t i = 0; (format = td_format_at(i)); i++) {
-        if (format->layout.kind == TD_LAYOUT_F32)
+        if (format->layout.kind == TD_LAYOUT_F32 || is_like_another(format))
             continue;
         td_form gemv = td_layout_form(TD_KERNEL_GEMV, format->layout);
         print_form(gemv, format->name, 1);
