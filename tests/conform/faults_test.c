@@ -175,7 +175,8 @@ static void test_f16_factors_pass_and_nothing_worse_does(void **state)
         {WRONG_SCALE, "blas-f16/*/a-sum-that-only-grows"},
         {NO_TAIL, "blas-f16/*/a-ragged-batch"},
         {UNSCALED, "blas-f16/*/inputs-beyond-f16"},
-        {HONEST, "blas/matmul/q*/a-ragged-batch"},
+        /* Not Q1_0 and Q2_0, whose weights f16 holds exactly. */
+        {HONEST, "blas/matmul/q[3-8]*/a-ragged-batch,blas/matmul/q2_k/a-ragged-batch"},
     };
     td_device_info info = impostor_info(BIT(TD_VARIANT_BLAS) | BIT(TD_VARIANT_BLAS_F16));
     impostor.after = replace_matmul;
