@@ -241,7 +241,8 @@ static tandem_status run_reply(outcome *out)
     tandem_status status = has_failed ? err->status : read_reply(rules, out);
     if (!status) {
         assert_string_equal(out->texts[0], "So {\"a\": [true]}");
-        snprintf(out->texts[1], sizeof(out->texts[1]), "%zu", strlen(rules->grammar));
+        snprintf(out->texts[1], sizeof(out->texts[1]), "%zu",
+                 strlen(tandem_reply_rules_grammar(rules)));
     }
     tandem_reply_rules_destroy(rules);
     tandem_syntax_destroy(syntax);
