@@ -7,7 +7,7 @@
 #include "os/file.h"
 #include "quant/format.h"
 
-#define TD_MAX_TENSORS 65536U
+#define TD_MAX_TENSORS 262144U /* a folder may have six for each expert of each layer */
 #define TD_MAX_TENSOR_RANK 4U
 #define TD_MAX_FILES 1000U
 

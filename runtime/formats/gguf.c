@@ -9,6 +9,7 @@
 /* These two are for all of a model's parts together. */
 #define MAX_HEADER_BYTES (128 * TD_MIB)
 #define MAX_KEYS 65536U
+#define MAX_FILE_TENSORS 65536U
 
 #define MAX_KEY_BYTES 256U
 #define READ_AHEAD_BYTES (256 * TD_KIB)
@@ -275,7 +276,7 @@ static tandem_status parse(parser *p, td_checkpoint *checkpoint)
 {
     TD_TRY(check_magic(p));
     uint64_t tensor_count = take_number(p, 8), key_count = take_number(p, 8);
-    if (tensor_count > TD_MAX_TENSORS || key_count > p->left->keys)
+    if (tensor_count > MAX_FILE_TENSORS || key_count > p->left->keys)
         over_limit(p, TD_MAX(tensor_count, key_count), "over the limit of 65,536 tensors or keys");
     for (uint64_t i = 0; i < key_count && !p->status; i++)
         take_setting(p);

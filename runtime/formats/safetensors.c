@@ -7,7 +7,7 @@
 #define LARGEST_HEADER_BYTES 100000000U /* by the format's specification */
 
 /* For the index and all headers together: room for TD_MAX_TENSORS. */
-#define HEADER_LIMITS ((td_json_limits){24 * TD_MIB, 1U << 20})
+#define HEADER_LIMITS ((td_json_limits){64 * TD_MIB, 1U << 22})
 
 /* A file is a header's length in 8 bytes, that much JSON, and the data. */
 static tandem_status read_header(const td_file *file, td_json_limits *left, json_t **out,

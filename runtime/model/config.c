@@ -151,6 +151,11 @@ static tandem_status add_defaults(td_config *config, tandem_error *err)
     const json_t *tied = json_object_get(config->checkpoint->settings, "tie_word_embeddings");
     td_json_from_text(config->family->hf_defaults, strlen(config->family->hf_defaults), 0,
                       &config->owned, NULL);
+
+    /* With an older file's scaling goes that file's base, and not the one among the defaults. */
+    if (json_object_size(json_object_get(config->s.object, "rope_scaling")) &&
+        !config->family->has_window_rope)
+        json_object_del(config->owned, "rope_parameters");
     json_t *rope = json_incref(json_object_get(config->owned, "rope_parameters"));
     bool is_done =
         config->owned &&

@@ -73,7 +73,7 @@ typedef struct td_family {
         window_period;    /* the n of TD_WINDOWS_INTERLEAVED; 0: a setting says, or else it is 6 */
     bool has_window_rope; /* layers with a window have an unscaled RoPE of their own */
     bool has_qkv_biases;  /* whatever the settings say */
-    bool has_expert_biases;  /* and the router has one */
+    bool has_expert_biases;  /* so has the router, and in a GGUF so has attention */
     bool has_qk_norms;       /* each head of Q and K is normalised before it turns */
     bool has_post_norms;     /* as in td_layer_spec */
     bool has_experts;        /* a GGUF of the llama architecture may have them too */
@@ -85,6 +85,7 @@ typedef struct td_family {
     /* How its files store that. */
     bool lists_windows;         /* "layer_types" may depart from the rule for windows */
     bool lists_sizes;           /* a GGUF may give each layer's KV heads and FFN width */
+    bool lists_dense_layers;    /* in "mlp_only_layers" and "decoder_sparse_step" */
     bool has_draft_layers;      /* for predicting further tokens; plain decoding skips them */
     const char *recurrent_type; /* what "layer_types" calls a recurrent layer */
     const char *activation_key; /* NULL: "hidden_act" */
@@ -96,8 +97,11 @@ typedef struct td_family {
     const struct td_spelling *gguf_names, *hf_names; /* of tensors, as in names.h */
     td_key_names key_names[TD_KEYS];                 /* count if the checkpoint has them */
 
-    /* Keys that it reads, and that keys.c would refuse in another family. Each list ends in NULL.
-     */
+    /* For messages: its other settings that decide which tensors it has, or their shapes. The list
+     * ends with a zero. */
+    const td_key_names *shaping_keys;
+
+    /* Keys that it reads, and that keys.c would refuse elsewhere. Each list ends in NULL. */
     const char *const *gguf_keys, *const *hf_keys;
 
     /* These may be NULL too, and read what no field above expresses. Faults go to `config`.

@@ -139,6 +139,6 @@ static void read_dense_layers(td_config *c, td_spec *spec)
 void td_layers_read(td_config *config, td_spec *spec)
 {
     read_windows(config, spec);
-    if (td_spec_experts(spec).count)
+    if (config->family->lists_dense_layers)
         read_dense_layers(config, spec);
 }

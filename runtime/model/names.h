@@ -9,8 +9,8 @@
 /* How the rows of a tensor's roles take turns. Woven by head, Q and its gate are stored as the
  * first head's Q, the first head's gate, the second head's Q, and so on. */
 typedef enum td_weave {
-    TD_WEAVE_NONE, /* each role is whole before the next begins */
-    TD_WEAVE_BY_HEAD,
+    TD_WEAVE_NONE,        /* each role is whole before the next begins */
+    TD_WEAVE_BY_HEAD,     /* of Q and its gate; any K and V follow whole */
     TD_WEAVE_BY_KEY_HEAD, /* of a DeltaNet */
     TD_WEAVE_BY_ROW,
 } td_weave;

@@ -39,14 +39,19 @@ static td_reason reason_for(const td_resolver *r, td_role role, uint32_t layer)
     bool has_router_instead = role == TD_ROLE_GATE && td_find_spelling(r, TD_ROLE_ROUTER, layer);
     if (role == TD_ROLE_MIXER_NORM)
         return because_of_count(r, TD_KEY_LAYERS, spec->layer_count);
-    if (has_router_instead && r->config->family->has_experts)
+    if (has_router_instead && r->config->family->lists_dense_layers && !r->config->is_gguf)
         return because("mlp_only_layers", "or \"decoder_sparse_step\" makes that layer dense");
     if (has_router_instead || role == TD_ROLE_ROUTER || td_role_is_expert(role))
         return because_of_count(r, TD_KEY_EXPERTS, td_spec_experts(spec).count);
     return role == TD_ROLE_OUTPUT ? because("tie_word_embeddings", "is not true") : (td_reason){""};
 }
 
-/* How many turns a spelling's roles take. */
+static bool follows_the_weave(const td_spelling *spelling, td_role role)
+{
+    return spelling->weave == TD_WEAVE_BY_HEAD && (role == TD_ROLE_K || role == TD_ROLE_V);
+}
+
+/* How many turns the source's role takes in a spelling. */
 static uint32_t turns_of(const td_spec *spec, const td_spelling *spelling, const td_source *source)
 {
     const td_layer_spec *layer = &spec->layers[source->layer];
@@ -56,25 +61,29 @@ static uint32_t turns_of(const td_spec *spec, const td_spelling *spelling, const
         [TD_WEAVE_BY_KEY_HEAD] = layer->recurrent.heads.key_count,
         [TD_WEAVE_BY_ROW] = source->rows,
     };
-    return turns[spelling->weave];
+    return follows_the_weave(spelling, source->role) ? 1 : turns[spelling->weave];
 }
 
 /* The shape of a spelling's whole tensor, and where the source's rows are in its first matrix. */
 static td_role_shape stored_shape(const td_spec *spec, const td_spelling *spelling,
                                   const td_source *source, td_strip *strip)
 {
-    uint32_t turns = turns_of(spec, spelling, source);
+    uint32_t turns = turns_of(spec, spelling, source), turn_rows = 0;
     td_role_shape shape = td_shape_of(spec, spelling->roles[0], source->layer);
     shape.rows.size = 0;
     for (size_t i = 0; i < TD_MAX_FUSED_ROLES; i++) {
         td_role part = spelling->roles[i];
         if (part == source->role)
             strip->first = shape.rows.size / turns;
-        if (td_role_exists(spec, part, source->layer))
-            shape.rows.size += td_shape_of(spec, part, source->layer).rows.size;
+        if (!td_role_exists(spec, part, source->layer))
+            continue;
+        uint32_t rows = td_shape_of(spec, part, source->layer).rows.size;
+        shape.rows.size += rows;
+        if (!follows_the_weave(spelling, part))
+            turn_rows += rows / turns;
     }
     strip->run = source->rows / turns;
-    strip->stride = shape.rows.size / turns;
+    strip->stride = turn_rows;
     if (strchr(spelling->name, '#'))
         shape.experts = (td_side){1, TD_KEYS};
     return shape;
@@ -90,7 +99,8 @@ static const td_tensor *take_bias(td_resolver *r, td_role role, td_tensor_name n
     const td_tensor *found = td_checkpoint_find(c->checkpoint, name.text);
     bool is_qkv = role >= TD_ROLE_Q && role <= TD_ROLE_ATTENTION_GATE;
     bool is_ffn = role >= TD_ROLE_GATE && role <= TD_ROLE_DOWN;
-    if (c->family->has_expert_biases && (role == TD_ROLE_ROUTER || td_role_is_expert(role)))
+    bool is_routed = role == TD_ROLE_ROUTER || td_role_is_expert(role);
+    if (c->family->has_expert_biases && (is_routed || c->is_gguf) && role < TD_LAYER_ROLES)
         return td_take(r, name, shape, &(td_reason){""});
     if (!is_qkv && !is_ffn && role != TD_ROLE_MIXER_OUT)
         return NULL;
@@ -260,6 +270,26 @@ static void refuse_unused(td_resolver *r)
     }
 }
 
+/* A fault in a tensor names the usual settings for it. This adds any that only its family has. */
+static void name_shaping_keys(const td_config *config, tandem_error *err)
+{
+    char names[sizeof(err->message)] = "";
+    size_t used = 0;
+    for (const td_key_names *key = config->family->shaping_keys; key && key->hf; key++) {
+        if (config->is_gguf && !key->gguf)
+            continue;
+        td_key_name name = td_config_name(config, *key);
+        if (td_settings_has(&config->s, name.text))
+            used += (size_t)snprintf(names + used, sizeof(names) - used, "%s\"%s\"",
+                                     used ? ", " : "", name.text);
+    }
+    if (!used)
+        return;
+    tandem_error fault = *err;
+    td_error_set(err, TANDEM_E_FORMAT, "%s (this model's tensors also depend on %s)", fault.message,
+                 names);
+}
+
 tandem_status td_resolve_roles(td_config *config, td_model *model, tandem_error *err)
 {
     td_resolver r = {config, &model->spec, find_prefixes(config),
@@ -277,5 +307,7 @@ tandem_status td_resolve_roles(td_config *config, td_model *model, tandem_error 
     }
     refuse_unused(&r);
     td_free(r.used);
+    if (config->s.status == TANDEM_E_FORMAT && err)
+        name_shaping_keys(config, err);
     return config->s.status;
 }

@@ -121,9 +121,10 @@ static void read_yarn(td_settings *s, draft *d, td_spec *spec)
     apply_yarn(d, td_settings_flag(s, "truncate", true), spec);
 
     double magnitude = yarn_magnitude(factor, 1);
-    if (td_settings_has(s, "mscale") && td_settings_has(s, "mscale_all_dim"))
-        magnitude = yarn_magnitude(factor, td_settings_positive(s, "mscale", 1)) /
-                    yarn_magnitude(factor, td_settings_positive(s, "mscale_all_dim", 1));
+    double slope = td_settings_optional(s, "mscale", 0);
+    double common_slope = td_settings_optional(s, "mscale_all_dim", 0);
+    if (slope > 0 && common_slope > 0)
+        magnitude = yarn_magnitude(factor, slope) / yarn_magnitude(factor, common_slope);
     d->magnitude = td_settings_positive(s, "attention_factor", magnitude);
 }
 
@@ -232,8 +233,10 @@ static uint32_t read_rotated_dim(td_config *c, section nested, double share, uin
     bool spans_head = kind && is(kind, "proportional");
     uint32_t rotated_dim = spans_head ? head_dim : (uint32_t)(head_dim * fmin(share, 1));
     if (share != 1 && !spans_head && !c->family->rotates_partly)
-        td_settings_fail(&c->s, TANDEM_E_UNSUPPORTED, "\"%s\" is not supported in a %s model",
-                         SHARE, c->family->hf_name);
+        td_settings_fail(
+            &c->s, TANDEM_E_UNSUPPORTED,
+            "\"%s\" is not supported in a %s model, unless \"rope_type\" is proportional", SHARE,
+            c->family->hf_name);
     if (share > 1 || rotated_dim == 0 || rotated_dim % 2)
         td_settings_fail(&c->s, TANDEM_E_FORMAT,
                          "\"%s\" must give an even part of the head size of %u", SHARE, head_dim);

@@ -19,11 +19,12 @@ static uint32_t read_layer_count(td_config *c)
 static void read_sizes(td_config *c, td_spec *spec)
 {
     const td_tensor *embedding = td_checkpoint_find(c->checkpoint, "token_embd.weight");
-    int64_t vocab = embedding ? (int64_t)TD_MIN(embedding->shape[1], MAX_VOCAB) : TD_REQUIRED;
+    int64_t rows = embedding ? (int64_t)TD_MIN(embedding->shape[1], MAX_VOCAB) : 0;
+    int64_t vocab = c->is_gguf ? TD_MAX(rows, 1) : TD_REQUIRED;
 
     spec->layer_count = read_layer_count(c);
     spec->width = td_config_count(c, TD_KEY_WIDTH, TD_REQUIRED, 1, TD_MAX_WIDTH);
-    spec->vocab = td_config_count(c, TD_KEY_VOCAB, vocab ? vocab : 1, 1, MAX_VOCAB);
+    spec->vocab = td_config_count(c, TD_KEY_VOCAB, vocab, 1, MAX_VOCAB);
     spec->context = td_config_count(c, TD_KEY_CONTEXT, TD_REQUIRED, 2, TD_MAX_CONTEXT);
 
     td_key_name key = td_config_key(c, TD_KEY_EPSILON);

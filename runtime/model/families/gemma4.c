@@ -50,6 +50,19 @@ static const td_spelling hf_names[] = {
     {0},
 };
 
+static const td_key_names shaping_keys[] = {
+    {"attention.sliding_window_pattern", "layer_types"},
+    {"attention.key_length_swa", "global_head_dim"},
+    {"attention.shared_kv_layers", "num_kv_shared_layers"},
+    {"embedding_length_per_layer_input", "hidden_size_per_layer_input"},
+    {.hf = "num_global_key_value_heads"},
+    {.hf = "per_layer_config"},
+    {.hf = "attention_k_eq_v"},
+    {.hf = "use_double_wide_mlp"},
+    {.hf = "enable_moe_block"},
+    {0},
+};
+
 static const char *const gguf_keys[] = {
     "attention.sliding_window_pattern",
     "attention.shared_kv_layers",
@@ -104,6 +117,10 @@ static void read_gguf_heads(td_config *config, td_spec *spec)
         td_settings_fail(&config->s, TANDEM_E_UNSUPPORTED,
                          "\"%s\" differs from \"%s\", which is not supported", values.text,
                          keys.text);
+
+    if (!td_checkpoint_find(config->checkpoint, "rope_freqs.weight"))
+        td_settings_fail(&config->s, TANDEM_E_FORMAT,
+                         "tensor rope_freqs.weight is missing, which says what pairs turn");
 
     td_kv_source global_source = TD_KV_FROM_KEYS;
     for (uint32_t i = 0; i < spec->layer_count; i++) {
@@ -227,7 +244,8 @@ static void read_layers(td_config *config, td_spec *spec)
     .activation_key = "hidden_activation", .gguf_names = gguf_names, .hf_names = hf_names,        \
     .key_names[TD_KEY_PICKS] = {.hf = "top_k_experts"},                                           \
     .key_names[TD_KEY_EXPERT_WIDTH] = {.hf = "expert_intermediate_size"}, .gguf_keys = gguf_keys, \
-    .hf_keys = hf_keys, .read_own = read_own, .read_layers = read_layers
+    .hf_keys = hf_keys, .shaping_keys = shaping_keys, .read_own = read_own,                       \
+    .read_layers = read_layers
 
 const td_family td_family_gemma4 = {
     .hf_name = "gemma4_text",

@@ -21,6 +21,13 @@ static const td_spelling hf_names[] = {
     {0},
 };
 
+static const td_key_names shaping_keys[] = {
+    {"leading_dense_block_count", "first_k_dense_replace"},
+    {"expert_feed_forward_length", "moe_intermediate_size"},
+    {.hf = "use_qk_norm"},
+    {0},
+};
+
 static const char *const gguf_keys[] = {
     "nextn_predict_layers", "leading_dense_block_count", "expert_shared_count",
     "expert_group_count",   "expert_group_used_count",   "expert_weights_scale",
@@ -38,12 +45,12 @@ static void read_groups(td_config *config, td_experts *experts)
     if (picks == groups)
         return;
     if (experts->count % groups || members < 2 || picks * members < experts->picks)
-        td_settings_fail(
-            &config->s, TANDEM_E_FORMAT,
-            "\"%s\" (%u) must deal the %u experts into equal groups of two or more, of "
-            "which \"%s\" (%u) hold the %u that \"%s\" picks",
-            all.text, groups, experts->count, used.text, picks, experts->picks,
-            td_config_key(config, TD_KEY_PICKS).text);
+        td_settings_fail(&config->s, TANDEM_E_FORMAT,
+                         "\"%s\" (%u) must deal \"%s\" (%u) into equal groups of two or more, of "
+                         "which \"%s\" (%u) hold the %u that \"%s\" picks",
+                         all.text, groups, td_config_key(config, TD_KEY_EXPERTS).text,
+                         experts->count, used.text, picks, experts->picks,
+                         td_config_key(config, TD_KEY_PICKS).text);
     experts->groups = groups;
     experts->group_picks = picks;
 }
@@ -98,6 +105,7 @@ const td_family td_family_glm4_moe = {
     .hf_names = hf_names,
     .key_names[TD_KEY_EXPERTS] = {.hf = "n_routed_experts"},
     .key_names[TD_KEY_SHARED_WIDTH] = {"expert_shared_count", "n_shared_experts"}, /* in experts */
+    .shaping_keys = shaping_keys,
     .gguf_keys = gguf_keys,
     .read_own = read_own,
     .read_layers = read_dense_layers,

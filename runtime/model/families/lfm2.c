@@ -30,6 +30,15 @@ static const td_spelling hf_names[] = {
     {0},
 };
 
+static const td_key_names shaping_keys[] = {
+    {"attention.head_count_kv", "layer_types"},
+    {.hf = "full_attn_idxs"},
+    {.hf = "block_auto_adjust_ff_dim"},
+    {.hf = "block_ffn_dim_multiplier"},
+    {.hf = "block_multiple_of"},
+    {0},
+};
+
 static void read_own(td_config *config, td_spec *spec, td_layer_spec *layer)
 {
     (void)spec;
@@ -97,6 +106,7 @@ const td_family td_family_lfm2 = {
     .hf_names = hf_names,
     .key_names[TD_KEY_EPSILON] = {.hf = "norm_eps"},
     .key_names[TD_KEY_FFN_WIDTH] = {.hf = "block_ff_dim"},
+    .shaping_keys = shaping_keys,
     .gguf_keys = (const char *const[]){"shortconv.l_cache", NULL},
     .read_own = read_own,
     .read_layers = read_layers,

@@ -10,6 +10,9 @@ static const td_spelling gguf_names[] = {
     {"attn_q.", {TD_ROLE_Q, TD_ROLE_ATTENTION_GATE}, .weave = TD_WEAVE_BY_HEAD},
     {"attn_k.", .roles = {TD_ROLE_K}},
     {"attn_v.", .roles = {TD_ROLE_V}},
+    {"attn_qkv.",
+     {TD_ROLE_Q, TD_ROLE_ATTENTION_GATE, TD_ROLE_K, TD_ROLE_V},
+     .weave = TD_WEAVE_BY_HEAD},
     {"attn_qkv.", .roles = {TD_ROLE_DELTA_Q, TD_ROLE_DELTA_K, TD_ROLE_DELTA_V}},
     {"attn_gate.", .roles = {TD_ROLE_DELTA_GATE}},
     {"attn_qkv_gate.",
@@ -52,6 +55,13 @@ static const td_spelling hf_names[] = {
     {"mlp.shared_expert.up_proj.", .roles = {TD_ROLE_SHARED_UP}},
     {"mlp.shared_expert.down_proj.", .roles = {TD_ROLE_SHARED_DOWN}},
     {"mlp.shared_expert_gate.", .roles = {TD_ROLE_SHARED_LOGIT}},
+    {0},
+};
+
+static const td_key_names shaping_keys[] = {
+    {"attention.recurrent_layers", "layer_types"},
+    {"full_attention_interval", "full_attention_interval"},
+    {"ssm.time_step_rank", "linear_num_value_heads"},
     {0},
 };
 
@@ -157,7 +167,7 @@ static void read_mixers(td_config *config, td_spec *spec)
     .hf_defaults = "{" COMMON_DEFAULTS #__VA_ARGS__ "}", .has_qk_norms = true,              \
     .rotates_partly = true, .has_draft_layers = true, .recurrent_type = "linear_attention", \
     .folder_norms_lack_one = true, .gguf_names = gguf_names, .hf_names = hf_names,          \
-    .gguf_keys = gguf_keys, .read_layers = read_mixers
+    .shaping_keys = shaping_keys, .gguf_keys = gguf_keys, .read_layers = read_mixers
 
 const td_family td_family_qwen35 = {
     .hf_name = "qwen3_5_text",
@@ -183,6 +193,7 @@ const td_family td_family_qwen3_next = {
     .hf_name = "qwen3_next",
     .gguf_name = "qwen3next",
     .has_experts = true,
+    .lists_dense_layers = true,
     .read_own = read_next,
     COMMON("intermediate_size" : 5632, "num_key_value_heads" : 2, "num_experts" : 512,
            "num_experts_per_tok" : 10, "moe_intermediate_size" : 512,

@@ -14,4 +14,5 @@ const td_family td_family_qwen3_moe = {
     .windows = TD_WINDOWS_IF_ASKED,
     .has_qk_norms = true,
     .has_experts = true,
+    .lists_dense_layers = true,
 };
