@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -12,7 +12,16 @@ from typing import Any
 
 import gguf
 import pytest
-from agreement import CANDIDATES, F32_TOLERANCE, PROMPTS, TOLERANCE, Reference, difference, run
+from agreement import (
+    CANDIDATES,
+    F32_TOLERANCE,
+    PROMPTS,
+    TOLERANCE,
+    Reference,
+    Result,
+    difference,
+    run,
+)
 from families import FAMILIES, YARN, Member, Settings, longrope
 from gguf import GGMLQuantizationType as Format
 from harness import tandem
@@ -114,10 +123,10 @@ def convert(
         yield convert
 
 
-def placements() -> Iterator[Any]:
+def placements(families: Iterable[str]) -> Iterator[Any]:
     """Every combination, and each GPU with the CPU taking half of the layers. Those without the
     mark `exhaustive` still give each backend every family and every schedule."""
-    for (row, family), (parity, source) in product(enumerate(FAMILIES), enumerate(SOURCES)):
+    for (row, family), (parity, source) in product(enumerate(families), enumerate(SOURCES)):
         yield pytest.param(family, source, "cpu", "device-only")
         for column, gpu in enumerate(GPUS):
             ways = [(gpu, schedule) for schedule in SCHEDULES] + [(f"{gpu},cpu", "device-only")]
@@ -128,7 +137,17 @@ def placements() -> Iterator[Any]:
                 yield pytest.param(family, source, *way, marks=marks)
 
 
-@pytest.mark.parametrize(("family", "source", "device", "schedule"), list(placements()))
+def run_placed(
+    path: Path, device: str, schedule: str, prompts: list[list[int]] = PROMPTS
+) -> list[Result]:
+    is_hybrid = schedule != "device-only"
+    flags = ["--device", device, "--schedule", schedule] + is_hybrid * ["--device-kv-tokens", "64"]
+    results, stats = run(path, *flags, prompts=prompts)
+    assert (stats["host_attention_share"] > 0) == is_hybrid
+    return results
+
+
+@pytest.mark.parametrize(("family", "source", "device", "schedule"), list(placements(FAMILIES)))
 def test_family(
     build: Callable[[str], Built],
     convert: Callable[[str], tuple[Path, Reference]],
@@ -145,12 +164,9 @@ def test_family(
 
     # llama.cpp picks LongRoPE's set by its context size, and not by the text's length.
     prompts = PROMPTS[:1] if source == "gguf" and family.startswith("phi") else PROMPTS
-    is_hybrid = schedule != "device-only"
-    flags = ["--device", device, "--schedule", schedule] + is_hybrid * ["--device-kv-tokens", "64"]
-    results, stats = run(path, *flags, prompts=prompts)
+    results = run_placed(path, device, schedule, prompts)
     record_property("difference", worst := difference(reference, results, prompts))
     assert worst < tolerance(family)
-    assert (stats["host_attention_share"] > 0) == is_hybrid
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -17,6 +17,7 @@ from families import FAMILIES, Member, Settings
 from harness import jsonl, parse, tandem
 from test_configs import reconfigure, setting
 from test_families import as_reference, load, tolerance
+from tiny import Tiny
 
 PROMPT = PROMPTS[1]  # past the window, and past the original context while decoding
 
@@ -50,7 +51,28 @@ HARMLESS = {
 OF_EXPERTS = {"expert_used_count", "expert_feed_forward_length", "expert_weights_norm"}
 OF_YARN = {f"rope.scaling.yarn_{name}" for name in ("attn_factor", "beta_fast", "beta_slow")}
 OF_SCALING = {"rope.scaling.original_context_length"}
+FAR_REACHING = {
+    "expert_count",
+    "attention.sliding_window_pattern",
+}  # another key may show the fault
 GGUF_VALUES = {"expert_weights_norm": False, "context_length": 64, "rope.scaling.yarn_beta_fast": 2}
+
+
+def idle_keys(model: Any, path: Path, suffixes: set[str]) -> set[str]:
+    """The keys that change nothing. Any that is refused must be named."""
+    plain = attempt(model.convert(path))
+    assert not isinstance(plain, str), plain
+    architecture = gguf.GGUFReader(path).fields["general.architecture"].contents()
+    idle, faults = set(), {}
+    for suffix in {*suffixes, *HARMLESS, "not.invented.yet"}:
+        key = f"{architecture}.{suffix}"
+        got = attempt(model.convert(path, change=setting(key, GGUF_VALUES.get(suffix, 5))))
+        if got == plain:
+            idle.add(suffix)
+        elif isinstance(got, str) and f'"{key}"' not in got and suffix not in FAR_REACHING:
+            faults[key] = got
+    assert not faults, json.dumps(faults, indent=1)
+    return idle
 
 
 @pytest.mark.parametrize(
@@ -64,18 +86,7 @@ GGUF_VALUES = {"expert_weights_norm": False, "context_length": 64, "rope.scaling
 def test_each_key_of_a_gguf_acts_or_is_refused(
     tmp_path: Path, family: str, unused: set[str]
 ) -> None:
-    model, path = Member(family), tmp_path / "model.gguf"
-    plain = attempt(model.convert(path))
-    assert not isinstance(plain, str), plain
-    architecture = gguf.GGUFReader(path).fields["general.architecture"].contents()
-    without_effect = set()
-    for suffix in {*gguf_keys(), *HARMLESS, "not.invented.yet"}:
-        key = f"{architecture}.{suffix}"
-        got = attempt(model.convert(path, change=setting(key, GGUF_VALUES.get(suffix, 5))))
-        if got == plain:
-            without_effect.add(suffix)
-        elif isinstance(got, str):
-            assert f'"{key}"' in got or suffix == "expert_count", got
+    without_effect = idle_keys(Member(family), tmp_path / "model.gguf", {*gguf_keys()})
     assert without_effect == HARMLESS | unused | {"context_length"}
 
 
@@ -95,14 +106,14 @@ def test_a_gguf_may_state_that_a_feature_is_off(tmp_path: Path) -> None:
 
 
 @functools.cache
-def config_keys() -> set[str]:
+def config_keys(*kinds: str) -> set[str]:
     """The fields of every family's class, since each may stray into another's file, and whatever
     else their code looks for."""
     import transformers
     from transformers import cache_utils, masking_utils
 
     sources, keys = [cache_utils, masking_utils], set()
-    for kind in {settings["model_type"] for settings in FAMILIES.values()}:
+    for kind in kinds:
         config = transformers.CONFIG_MAPPING[kind]
         keys |= {field.name for field in dataclasses.fields(config)} | set(config.attribute_map)
         sources += [config, inspect.getmodule(transformers.MODEL_MAPPING[config])]
@@ -117,6 +128,7 @@ VALUES: Settings = {
     "hidden_act": "gelu_pytorch_tanh",
     "hidden_activation": "silu",
     "rms_norm_eps": 0.1,
+    "norm_eps": 0.1,
     "rope_theta": 50.0,
     "rope_local_base_freq": 50.0,
     "partial_rotary_factor": 0.5,
@@ -134,6 +146,8 @@ VALUES: Settings = {
     "beta_slow": 0.25,
     "low_freq_factor": 2.0,
     "truncate": False,
+    "full_attn_idxs": [0],
+    "no_rope_layers": [0, 1, 1, 1],
     "architectures": ["Other"],
     "transformers_version": "4.0",
     "dtype": "float16",
@@ -155,22 +169,39 @@ def other_value(key: str, now: Any) -> Any:
     return now + 1 if now else 3
 
 
-def changed_configs(member: Member, loaded: Any) -> Iterator[tuple[str, Settings]]:
+def kinds_of(*tables: dict[str, Settings]) -> list[str]:
+    return sorted({settings["model_type"] for table in tables for settings in table.values()})
+
+
+def changed_configs(
+    config: Settings, loaded: Any, keys: set[str]
+) -> Iterator[tuple[str, Settings]]:
     from transformers.modeling_rope_utils import RopeParameters
 
-    config, layers = member.config, member.config["num_hidden_layers"]
-    for key in sorted(config_keys() - {"layer_types"}):
-        changed = {**config, key: other_value(key, config.get(key, getattr(loaded, key, None)))}
+    layers, stated = config["num_hidden_layers"], {**loaded.to_dict(), **config}
+    for key in sorted(keys - {"layer_types"}):
+        changed = {**config, key: other_value(key, stated.get(key))}
         if key == "rope_parameters":
             changed.pop("rope_scaling", None)  # beside that, `transformers` drops even the base
+        elif key == "rope_scaling":
+            rope = config.get("rope_parameters", {})
+            kept = {
+                name: rope[name] for name in rope.keys() & {"rope_theta", "partial_rotary_factor"}
+            }
+            changed[key] = {**changed[key], **kept}
         yield key, changed
     yield (
         "layer_types",
         {**config, "layer_types": ["sliding_attention", *["full_attention"] * (layers - 1)]},
     )
-    scaling = config.get("rope_scaling", {"rope_type": "default"})
+    name = "rope_parameters" if "rope_parameters" in config else "rope_scaling"
+    rope = config.get(name, {"rope_type": "default"})
     for key in RopeParameters.__annotations__:
-        yield key, {**config, "rope_scaling": {**scaling, key: other_value(key, scaling.get(key))}}
+        scaling = rope.get("full_attention", rope)
+        scaling = {**scaling, key: other_value(key, scaling.get(key))}
+        if "full_attention" in rope:
+            scaling = {**rope, "full_attention": scaling}
+        yield key, {**config, name: scaling}
 
 
 def rebuild(folder: Path, model: Any) -> Any:
@@ -196,25 +227,36 @@ def rebuild(folder: Path, model: Any) -> Any:
     return reference
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("family", [f for f in FAMILIES if f not in ("llama2", "phi4")])
-def test_each_key_of_a_configuration_agrees_or_is_refused(tmp_path: Path, family: str) -> None:
-    member = Member(family)
-    folder = member.write_folder(tmp_path / "model")
-    model, plain = load(folder), attempt(folder)
+# A refusal may name the key that the changed one calls for.
+NEEDS = {"enable_moe_block": "num_local_experts", "rope_scaling": "rope_type"}
+
+
+def judge_each_key(
+    member: Tiny, folder: Path, keys: set[str], limit: float
+) -> tuple[set[str], set[str]]:
+    """The keys that act, and those that Tandem runs with though `transformers` cannot."""
+    model, plain = load(member.write_folder(folder)), attempt(folder)
     faults, acting, unjudged = {}, set(), set()
-    for key, config in changed_configs(member, model.config):
+    for key, config in changed_configs(member.config, model.config, keys):
         got = attempt(reconfigure(folder, config))
         if isinstance(got, str):
-            if f'"{key}"' not in got:
+            if f'"{key}"' not in got and f'"{NEEDS.get(key)}"' not in got:
                 faults[key] = got
         elif not (reference := rebuild(folder, model)):
             unjudged.add(key)
-        elif (distance := difference(reference, [got], [PROMPT])) > tolerance(family):
+        elif (distance := difference(reference, [got], [PROMPT])) > limit:
             faults[key] = f"differs by {distance}"
         elif got != plain:
             acting.add(key)
     assert not faults, json.dumps(faults, indent=1)
+    return acting, unjudged
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", [f for f in FAMILIES if f not in ("llama2", "phi4")])
+def test_each_key_of_a_configuration_agrees_or_is_refused(tmp_path: Path, family: str) -> None:
+    keys = config_keys(*kinds_of(FAMILIES))
+    acting, unjudged = judge_each_key(Member(family), tmp_path / "model", keys, tolerance(family))
     assert acting >= {"rms_norm_eps", "rope_theta"}
 
     # Tandem runs these though `transformers` cannot: a result as a tuple, two counts of experts

@@ -41,6 +41,15 @@ def encode(values, form, rng):
     return blocks.reshape(len(values), -1)
 
 
+def add_vocabulary(writer, words=(), size=0):
+    tokens = [*TOKENS, *words]
+    spare = [f"[PAD{token}]" for token in range(len(tokens), size)]
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(tokens + spare)
+    writer.add_token_types([2, 3, 3] + [6] * 256 + [1] * len(tokens[259:]) + [5] * len(spare))
+    writer.add_token_scores([0.0] * len(tokens + spare))
+
+
 class Tiny:
     """A Hugging Face configuration and its weights. Each setting clearly moves the logits."""
 
@@ -125,12 +134,7 @@ class Tiny:
         if "head_dim" in c:
             writer.add_key_length(c["head_dim"])
         writer.add_layer_norm_rms_eps(c["rms_norm_eps"])
-        tokens = TOKENS + self.words
-        spare = [f"[PAD{token}]" for token in range(len(tokens), c["vocab_size"])]
-        writer.add_tokenizer_model("llama")
-        writer.add_token_list(tokens + spare)
-        writer.add_token_types([2, 3, 3] + [6] * 256 + [1] * len(tokens[259:]) + [5] * len(spare))
-        writer.add_token_scores([0.0] * len(tokens + spare))
+        add_vocabulary(writer, self.words, c["vocab_size"])
 
     def write_gguf(self, path, form=Format.F32, change=None, **options):
         """`form` is the matrices' format, or an iterator with one for each. Afterwards `weights`
