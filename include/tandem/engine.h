@@ -57,6 +57,10 @@ typedef struct tandem_engine_params {
     const char *quantize;      /* "q8_0" or "q4_0": converts 16- and 32-bit weights at load */
     const char *profile_path;  /* costs to use; NULL: those in the cache, measured if need be */
     const char *trace_path;    /* a Chrome trace, complete once the engine is destroyed */
+
+    /* Where drafts come from (docs/drafts.md): "auto", "none", "lookup", "mtp", or the path of a
+     * smaller model with the same vocabulary. They change a reply's speed, and not its tokens. */
+    const char *draft;
 } tandem_engine_params;
 
 /* Loads the weights. `model` must outlive the engine; `params` may be NULL. A process may have

@@ -35,6 +35,7 @@
 
 #define TD_NO_LAYER UINT32_MAX
 #define TD_MAX_STEPS_IN_FLIGHT 2U
+#define TD_MAX_DRAFTS 15U /* of one request in a step */
 
 /* Whole requests that may be on their way to the other tier in one step. */
 #define TD_MAX_MOVERS 32U

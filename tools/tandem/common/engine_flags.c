@@ -29,6 +29,8 @@ static const cli_flag flags[] = {
      "convert 16- and 32-bit weights while they load"},
     {"--kv-type", "f16|q8_0", cli_store_text, AT(params.kv_type), 0, 0,
      "type of the KV cache, in both pools (f16)"},
+    {"--draft", "SOURCE", cli_store_text, AT(params.draft), 0, 0,
+     "where drafts come from: auto, none, lookup, mtp, or a model (auto)"},
     {"--max-running", "N", cli_store_u32, AT(params.max_running), 1, 1024,
      "requests in flight at once (256; 64 if the CPU has weights)"},
     {"--max-token-gap", "TIME|none", cli_store_text, AT(max_token_gap), 0, 0,
