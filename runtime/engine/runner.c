@@ -57,7 +57,7 @@ static tandem_status init_scheduler(td_runner *runner, const td_override *overri
     const td_machine *machine = &td_exec_machine;
     void *self = runner->exec;
     if (override && override->wrap)
-        override->wrap(override->user, &machine, &self);
+        override->wrap(override->user, &runner->memory->placement, &machine, &self);
     if (td_sched_init_for(&runner->sched, &runner->setup, &runner->memory->placement))
         runner->order = td_order_create(&runner->sched, machine, self);
     return runner->order ? TANDEM_OK : td_fail_no_memory(err);

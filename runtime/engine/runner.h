@@ -13,7 +13,8 @@ typedef struct td_override {
     const td_costs *costs;  /* the last device's; may be NULL */
 
     /* NULL, or called once to put a machine in front of the executor's. */
-    void (*wrap)(void *user, const td_machine **machine, void **self);
+    void (*wrap)(void *user, const td_placement *placement, const td_machine **machine,
+                 void **self);
     void *user;
 
     uint64_t (*free_ram)(void); /* NULL, or in place of the machine's, for the pools' keeper */

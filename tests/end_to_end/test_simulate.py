@@ -14,6 +14,7 @@ KEYS = {
     *("prediction_error", "device_bytes_peak", "host_bytes_peak"),
 }
 LAYER_MS = 2 * (4 * 4096**2 + 3 * 4096 * 11008) / 240e6 + 0.03
+TILE_FACTOR = (1 + (64 * 240 / 25000) ** 3) ** (1 / 3)  # over 8 rows are multiplied as 64
 HEAD_MS = 2 * 4096 * 32000 / 240e6
 TOKEN_BYTES = 2 * 2 * 4096 * 32
 STEP_MS = 32 * LAYER_MS + HEAD_MS + 2800 * TOKEN_BYTES / 200e6  # with the pool nearly full
@@ -66,12 +67,12 @@ def test_device_only_fills_its_pool(alone):
     [("pipeline", 2.03, STEP_MS + 31 * LAYER_MS), ("stride:4", 2.05, 4 * STEP_MS + 31 * LAYER_MS)],
 )
 def test_a_schedule_gives_what_the_steady_state_model_does(alone, schedule, ratio, gap_ms):
-    """That model leaves out migration, so its gap is a lower bound."""
+    """That model leaves out migration and row tiles, so its gap is a lower bound."""
     stats = simulate("--schedule", schedule, requests=300)
     assert stats["steady_tokens_per_s"] == pytest.approx(
         alone["steady_tokens_per_s"] * ratio, rel=0.1
     )
-    assert gap_ms <= stats["token_gap_ms"]["p50"] <= 1.2 * gap_ms
+    assert gap_ms <= stats["token_gap_ms"]["p50"] <= 1.2 * TILE_FACTOR * gap_ms
     assert max(stats["steps"], key=stats["steps"].get) == schedule.split(":")[0]
 
 

@@ -5,21 +5,16 @@ every machine; `planning` and `paced` need a quiet one.
 """
 
 import argparse
-import json
 import math
 import random
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-Stats = dict[str, Any]
-Flags = tuple[str, ...]
+from simulation import Bench, Flags, gap, log_uniform, steady, table
+from small_cards import contexts, promises
 
 GAP_MS = 500
 TOKEN_BYTES = 32768  # of KV, in `tandem random-model --shape llama-3.2-1b`
@@ -48,45 +43,6 @@ def scenarios(trace: Path) -> list[Scenario]:
         Scenario("a10, 90, 200:2000", (*a10, "200:2000", *fast_host), 540, 2.05, 1.89, 1.6),
         Scenario("a10, 60, Azure", (*a10, str(trace)), 418, 1.37, 1.22, 1.15),
     ]
-
-
-def steady(stats: Stats) -> float:
-    return float(stats["steady_tokens_per_s"])
-
-
-def gap(stats: Stats, key: str = "p99") -> float:
-    return float(stats["token_gap_ms"][key])
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print("\n| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
-    for row in rows:
-        print("| " + " | ".join(row) + " |", flush=True)
-
-
-class Bench:
-    def __init__(self, args: argparse.Namespace) -> None:
-        self.args = args
-        self.missed: list[str] = []
-        self.simulate = cache(self._simulate)
-
-    def tandem(self, *flags: str) -> Stats:
-        done = subprocess.run([self.args.tandem, *flags, "--json"], capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"tandem {' '.join(flags)}: {done.stderr}")
-        stats: Stats = json.loads(done.stdout)
-        return stats
-
-    def _simulate(self, flags: Flags, schedule: str, *more: str) -> Stats:
-        return self.tandem("simulate", *flags, "--schedule", schedule, *more)
-
-    def check(self, holds: bool, what: str) -> None:
-        if not holds:
-            self.missed.append(what)
-
-    def each(self, work: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-        with ThreadPoolExecutor(self.args.jobs) as pool:
-            return list(pool.map(work, items))
 
 
 def reference(bench: Bench) -> None:
@@ -122,6 +78,20 @@ def reference(bench: Bench) -> None:
     table(header, (row for part in bench.each(rows, scenarios(bench.args.trace)) for row in part))
 
 
+def neo(bench: Bench) -> None:
+    """NEO's own evaluation on a T4, for which it reports about 0.5 and 3.3 requests/s."""
+    flags: Flags = ("--model", "llama-2-7b", "--profile", "t4", "--workload", "373:45")
+    flags += ("--device-kv-tokens", "864", "--requests", "1000")
+    runs = {name: bench.simulate(flags, name) for name in ("device-only", "pipeline", "auto")}
+    table(
+        ["Schedule", "Requests/s", "Gap p99, ms"],
+        (
+            [f"`{name}`", f"{steady(run) / 45:.2f}", f"{gap(run):,.0f}"]
+            for name, run in runs.items()
+        ),
+    )
+
+
 def arrivals(bench: Bench) -> None:
     def row(case: tuple[Scenario, float]) -> list[str]:
         s, load = case
@@ -148,10 +118,7 @@ def arrivals(bench: Bench) -> None:
 def random_case(seed: int, folder: Path) -> tuple[Flags, float]:
     """Flags, and the gap limit in ms. Half of the workloads have lengths that vary."""
     draw = random.Random(seed)
-
-    def between(low: float, high: float) -> float:
-        return math.exp(draw.uniform(math.log(low), math.log(high)))
-
+    between = partial(log_uniform, draw)
     prompt, output = round(between(50, 2000)), round(between(30, 300))
     workload = f"{prompt}:{output}"
     if seed % 2:
@@ -203,7 +170,7 @@ def sweep(bench: Bench) -> None:
         return to_best, to_alone, apex / steady(best), apex / steady(alone)
 
     with tempfile.TemporaryDirectory() as folder:
-        results = bench.each(ratios, bench.args.cases)
+        results = bench.each(ratios, bench.args.cases or range(100))
     names = [f"`{a}` to {b}" for a in ("auto", "apex") for b in ("the best fixed", "`device-only`")]
     columns = [sorted(column) for column in zip(*results, strict=True)]
     table(
@@ -277,7 +244,10 @@ def paced(bench: Bench) -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (reference, arrivals, sweep, planning, paced)}
+PARTS = {
+    part.__name__: part
+    for part in (contexts, promises, reference, neo, arrivals, sweep, planning, paced)
+}
 
 
 def main() -> int:
@@ -286,7 +256,7 @@ def main() -> int:
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--trace", type=Path, help="AzureLLMInferenceTrace_conv.csv")
     parser.add_argument("--model", type=Path, help="for paced: a random llama-3.2-1b")
-    parser.add_argument("--cases", type=int, nargs="+", default=range(100), help="of the sweep")
+    parser.add_argument("--cases", type=int, nargs="+", help="seeds, for a part of a sweep")
     parser.add_argument("--jobs", type=int, default=1, help="simulations at once")
     args = parser.parse_args()
     if not args.trace and {"reference", "arrivals"} & set(args.parts):

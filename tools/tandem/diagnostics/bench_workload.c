@@ -9,6 +9,7 @@
 #include "diagnostics/simulate/hollow.h"
 #include "diagnostics/simulate/timed.h"
 #include "engine/engine.h"
+#include "engine/model.h"
 #include "os/thread.h"
 
 #define DEFAULT_REQUESTS 64U
@@ -20,26 +21,33 @@ typedef struct replay {
     sim_workload workload;
     int32_t *prompt;
 
-    sim_model sizes; /* these three only if paced */
+    td_setup setup; /* these three only if paced */
     sim_scenario scenario;
     sim_timed timed;
 } replay;
 
+static void pace(void *user, const td_placement *placement, const td_machine **machine, void **self)
+{
+    replay *r = user;
+    sim_truth_init(&r->timed.truth, &r->scenario, placement);
+    sim_timed_wrap(&r->timed, machine, self);
+}
+
 static tandem_status start_paced(replay *r, tandem_engine_params params, tandem_error *err)
 {
     const bench_workload_options *o = r->options;
-    TD_TRY(sim_model_of(r->model, params.quantize, &r->sizes, err));
-    TD_TRY(sim_model_set_kv_type(&r->sizes, params.kv_type, err));
+    TD_TRY(td_setup_init(&r->setup, r->model->network, &params, TD_PROFILING_NONE, err));
     TD_TRY(
-        sim_scenario_create(&r->sizes, o->paced, &o->device, o->workload.seed, &r->scenario, err));
-    TD_TRY(sim_timed_init(&r->timed, &r->scenario.truth, &r->sizes.spec, o->workload.seed,
-                          params.trace_path, err));
-    if (!params.device_kv_tokens && !params.device_memory_bytes)
-        params.device_kv_tokens = r->scenario.device_kv_tokens;
-    params.trace_path = NULL;
+        sim_scenario_create(&r->setup, o->paced, &o->device, o->workload.seed, &r->scenario, err));
+    TD_TRY(sim_timed_init(&r->timed, o->workload.seed, params.trace_path, err));
     td_device_info device = sim_hollow_device();
-    td_override override = {td_device_list_of(&device), &r->scenario.tables, sim_timed_wrap,
-                            .user = &r->timed};
+    if (!r->scenario.card.device_kv_tokens)
+        device.free_bytes = r->setup.devices.of[SIM_GPU_SITE].free_bytes;
+    else if (!params.device_kv_tokens && !params.device_memory_bytes)
+        params.device_kv_tokens = r->scenario.card.device_kv_tokens;
+    params.trace_path = NULL;
+    td_override override = {td_device_list_of(&device), &r->setup.costs[SIM_GPU_SITE], pace,
+                            .user = r};
     return td_engine_create_with(r->model, &params, &override, &r->engine, err);
 }
 
@@ -97,7 +105,7 @@ static bool report(replay *r, FILE *file, bool json)
     if (r->options->paced)
         json_object_del(object, "host_overlap_share");
     if (r->timed.host_busy_ns > 0) {
-        double rate = r->timed.host_tokens * sim_token_bytes(&r->sizes) / r->timed.host_busy_ns;
+        double rate = r->timed.host_tokens * r->scenario.sizes.token_bytes / r->timed.host_busy_ns;
         json_object_set_new(object, "host_gb_per_s", json_real(rate));
         if (!json)
             printf("%-16s%.1f GB/s, measured\n", "CPU attention", rate);
@@ -151,6 +159,7 @@ int bench_workload(const char *model, tandem_engine_params params,
         fclose(file);
     tandem_engine_destroy(r->engine);
     td_trace_close(r->timed.trace);
+    td_setup_destroy(&r->setup);
     tandem_model_close(r->model);
     free(r->workload.requests);
     free(r->prompt);

@@ -3,7 +3,7 @@
 #ifndef TD_DIAGNOSTICS_BENCH_WORKLOAD_H
 #define TD_DIAGNOSTICS_BENCH_WORKLOAD_H
 
-#include "diagnostics/simulate/scenario.h"
+#include "diagnostics/simulate/card.h"
 #include "diagnostics/simulate/workload.h"
 #include "tandem/engine.h"
 

@@ -6,6 +6,7 @@
 #include "common/model.h"
 #include "common/result.h"
 #include "common/wording.h"
+#include "diagnostics/simulate/scenario.h"
 #include "engine/model.h"
 #include "engine/report.h"
 
@@ -18,11 +19,23 @@ typedef struct plan {
     uint64_t device_bytes, staging_bytes, host_kv_bytes;
 } plan;
 
+static bool names_a_card(const tandem_engine_params *params)
+{
+    return params->profile_path && sim_is_card(params->profile_path);
+}
+
+static tandem_status imagine_card(td_setup *setup, tandem_error *err)
+{
+    const sim_device_options as_it_is = {.hand_off_s = -1};
+    sim_scenario scenario;
+    return sim_scenario_create(setup, setup->params.profile_path, &as_it_is, 0, &scenario, err);
+}
+
 static tandem_status make(plan *p, const td_model *model, const tandem_engine_params *params,
                           tandem_error *err)
 {
     TD_TRY(td_setup_init(&p->setup, model, params, TD_PROFILING_STORED, err));
-    TD_TRY(td_setup_choose(&p->setup, err));
+    TD_TRY(names_a_card(params) ? imagine_card(&p->setup, err) : td_setup_choose(&p->setup, err));
     TD_TRY(td_setup_fit(&p->setup, &p->fit, err));
     TD_TRY(td_exec_memory_plan(&p->fit.placement, &p->memory, err));
     p->is_predicted = td_setup_predict(&p->setup, &p->fit.placement, &p->speed);
@@ -211,6 +224,9 @@ static int plan_main(int argc, char **argv)
         return status;
     if (!cli_engine_settle(&engine))
         return CLI_USAGE;
+    if (names_a_card(&engine.params) && engine.params.device)
+        return cli_fail(CLI_USAGE, "--profile %s names the device; leave out --device",
+                        engine.params.profile_path);
     tandem_model *model = cli_model_open_headers(name);
     if (!model)
         return CLI_FAILED;
@@ -231,9 +247,11 @@ const cli_command cli_plan_command = {
     .name = "plan",
     .operands = "MODEL",
     .summary = "Show where a model would go and why, without loading it",
-    .details = "Of an hf: name, only the settings, the tokenizer and the headers are fetched.\n\n"
+    .details = "Of an hf: name, only the settings, the tokenizer and the headers are fetched.\n"
+               "--profile " SIM_CARD_NAMES " plans for such a card, which need not be here.\n\n"
                "Examples:\n"
                "  tandem plan model.gguf\n"
+               "  tandem plan model.gguf --profile 12g\n"
                "  tandem plan model.gguf --device-memory 6G --kv-type q8_0 --json\n",
     .main = plan_main,
 };

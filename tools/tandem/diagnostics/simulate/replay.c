@@ -27,10 +27,14 @@ static void take_arrivals(run *r)
         if (given->arrival_ns > replay->timed.now_ns)
             return;
         td_sched_request *next = &r->requests[r->arrived];
-        *next =
-            (td_sched_request){.known = given->prompt, .limit = given->prompt + given->output - 1};
+        uint32_t asked =
+            TD_MIN(given->prompt + TD_MAX(given->output, replay->max_tokens), replay->context);
+        *next = (td_sched_request){.known = given->prompt, .limit = asked - 1};
+
+        /* A step that is planned ahead may go past the end. */
+        uint32_t longest = given->prompt + given->output + TD_MAX_STEPS_IN_FLIGHT;
         r->last_ns[r->arrived] = given->arrival_ns;
-        if (!td_kv_sequence_init(&next->kv, replay->sched.kv.group_count, next->limit))
+        if (!td_kv_sequence_init(&next->kv, replay->sched.kv.group_count, longest))
             cli_out_of_memory();
         td_meter_request(&r->meter, given->arrival_ns, given->prompt);
         td_sched_apply(&replay->sched, (td_event){TD_EVENT_ARRIVED, .request = next});
@@ -44,11 +48,11 @@ static void deliver(run *r, const td_plan *step)
     for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++) {
         td_sched_request *to = e->request;
         uint64_t *last_ns = &r->last_ns[to - r->requests];
-        if (e->new_tokens == 0)
+        if (e->new_tokens == 0 || to->state != TD_REQUEST_RUNNING)
             continue;
         td_meter_token(&r->meter, now_ns, *last_ns, to->known == to->prompt + 1);
         *last_ns = now_ns;
-        if (to->known <= to->limit)
+        if (to->known < to->prompt + replay->workload->requests[to - r->requests].output)
             continue;
         td_meter_completion(&r->meter, now_ns);
         td_sched_apply(&replay->sched, (td_event){TD_EVENT_ENDED, .request = to});

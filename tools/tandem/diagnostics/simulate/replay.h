@@ -9,7 +9,9 @@
 typedef struct sim_replay {
     td_sched sched;
     sim_timed timed;
-    const sim_workload *workload; /* every request fits the pools */
+    const sim_workload *workload; /* every request fits `context` */
+    uint32_t context;
+    uint32_t max_tokens; /* that a request asks for, unless it generates more; may be 0 */
 
     /* Planning is timed on the real clock in steps with this many requests running; 0: in none. */
     uint32_t timed_from;

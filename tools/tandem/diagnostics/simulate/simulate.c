@@ -8,19 +8,20 @@
 #include "common/result.h"
 #include "common/stats.h"
 #include "diagnostics/simulate/replay.h"
-#include "diagnostics/simulate/scenario.h"
+#include "engine/model.h"
+#include "engine/runner.h"
 
 #define DEFAULT_REQUESTS 2000U
 
-/* The engine's limits on a large GPU. */
+/* The shape on a large GPU, where the pools are given and no placement is searched for. */
 #define MAX_RUNNING 1024U
 #define MAX_ROWS 512U
-#define MAX_ATTENDED ((uint64_t)512 * 4096)
 #define STAGING_BYTES (128 * TD_MIB)
+#define RING_PAGES 64U
 
 typedef struct simulate_options {
     const char *model, *stats;
-    uint32_t timed_from;
+    uint32_t timed_from, max_tokens;
     bool json;
     cli_engine_options engine;
     sim_workload_options workload;
@@ -33,6 +34,8 @@ typedef struct simulate_options {
 static const cli_flag flags[] = {
     {"--model", "NAME", cli_store_text, AT(model), 0, 0, "llama-2-7b, llama-3.1-8b or a MODEL"},
     {"--stats", "FILE", cli_store_text, AT(stats), 0, 0, "write the statistics as JSON"},
+    {"--max-tokens", "N", cli_store_u32, AT(max_tokens), 1, CLI_MANY,
+     "what requests ask for; they end sooner, unforeseen (their lengths)"},
     {"--time-planning", "N", cli_store_u32, AT(timed_from), 1, MAX_RUNNING,
      "measure planning in steps with N or more requests running"},
     {"--json", NULL, cli_store_switch, AT(json), 0, 0, "print JSON"},
@@ -42,7 +45,10 @@ static const cli_flag flags[] = {
 
 typedef struct simulation {
     const simulate_options *options;
-    sim_model model;
+    td_model *built_in;
+    tandem_model *opened;
+    td_setup setup;
+    td_placement placement;
     sim_scenario scenario;
     sim_workload workload;
     sim_replay replay;
@@ -51,32 +57,27 @@ typedef struct simulation {
 static int load_model(simulation *s)
 {
     const simulate_options *o = s->options;
-    const tandem_engine_params *params = &o->engine.params;
-    tandem_error err;
-    if (!sim_model_by_name(o->model, &s->model)) {
-        tandem_model *model = cli_model_open_headers(o->model);
-        if (!model)
-            return cli_fail(CLI_FAILED, "--model takes llama-2-7b, llama-3.1-8b or a model's path");
-        tandem_status status = sim_model_of(model, params->quantize, &s->model, &err);
-        tandem_model_close(model);
-        if (status)
-            return cli_fail_engine(&err);
-    } else if (params->quantize) {
+    s->built_in = sim_model_by_name(o->model);
+    if (s->built_in && o->engine.params.quantize)
         return cli_fail(CLI_USAGE, "%s is simulated in f16; --quantize needs a model's path",
                         o->model);
-    }
-    return sim_model_set_kv_type(&s->model, params->kv_type, &err) ? cli_fail_engine(&err)
-                                                                   : CLI_DONE;
+    if (!s->built_in && !(s->opened = cli_model_open_headers(o->model)))
+        return cli_fail(CLI_FAILED, "--model takes llama-2-7b, llama-3.1-8b or a model's path");
+    tandem_error err;
+    if (td_setup_init(&s->setup, s->opened ? s->opened->network : s->built_in, &o->engine.params,
+                      TD_PROFILING_NONE, &err))
+        return cli_fail_engine(&err);
+    return CLI_DONE;
 }
 
 static double page_bytes(const simulation *s)
 {
-    return (double)td_layers_page_bytes(&s->model.spec, 0, s->model.spec.layer_count);
+    return (double)td_layers_page_bytes(&s->setup.model->spec, 0, s->setup.model->spec.layer_count);
 }
 
 static uint64_t state_bytes(const simulation *s)
 {
-    return td_layers_state_bytes(&s->model.spec, 0, s->model.spec.layer_count);
+    return td_layers_state_bytes(&s->setup.model->spec, 0, s->setup.model->spec.layer_count);
 }
 
 /* Shares the device's pool out between pages and states, as requests of the mean length fill it. A
@@ -107,76 +108,92 @@ static uint32_t pool_pages(const simulation *s, uint64_t tokens, double bytes)
     return (uint32_t)TD_MIN(pages, TD_MIN(most, 0x1p27));
 }
 
-static tandem_status size_pools(const simulation *s, td_schedule schedule, uint32_t pages[TD_TIERS],
-                                tandem_error *err)
+static tandem_status size_pools(const simulation *s, uint32_t pages[TD_TIERS], tandem_error *err)
 {
     const tandem_engine_params *params = &s->options->engine.params;
-    double room = (double)params->device_memory_bytes - s->model.weight_bytes;
+    const sim_card *card = &s->scenario.card;
+    double weight_bytes = s->scenario.sizes.weight_bytes;
+    double room = (double)params->device_memory_bytes - weight_bytes;
     if (params->device_memory_bytes && room < page_bytes(s) + (double)state_bytes(s))
         return td_fail(err, TANDEM_E_NO_MEMORY, "the weights take %s; raise --device-memory",
-                       td_size((uint64_t)s->model.weight_bytes).text);
+                       td_size((uint64_t)weight_bytes).text);
     bool is_sized = params->device_kv_tokens || params->device_memory_bytes;
     pages[TD_TIER_DEVICE] =
-        pool_pages(s, is_sized ? params->device_kv_tokens : s->scenario.device_kv_tokens, room);
-    uint64_t host_bytes =
-        params->host_memory_bytes ? params->host_memory_bytes : s->scenario.host_kv_bytes;
-    pages[TD_TIER_HOST] = schedule == TD_SCHEDULE_DEVICE_ONLY
+        pool_pages(s, is_sized ? params->device_kv_tokens : card->device_kv_tokens, room);
+    double host_bytes =
+        params->host_memory_bytes ? (double)params->host_memory_bytes : card->host_gib * TD_GIB;
+    pages[TD_TIER_HOST] = s->setup.schedule == TD_SCHEDULE_DEVICE_ONLY
                               ? 0
-                              : pool_pages(s, params->host_kv_tokens, (double)host_bytes);
+                              : pool_pages(s, params->host_kv_tokens, host_bytes);
     return TANDEM_OK;
 }
 
-static tandem_status start_scheduler(simulation *s, tandem_error *err)
+/* All the weights are on the GPU, beside pools of the sizes that the profile or the flags give. */
+static tandem_status place_as_given(simulation *s, tandem_error *err)
 {
     const tandem_engine_params *params = &s->options->engine.params;
-    const td_spec *spec = &s->model.spec;
-    uint32_t gap_ms = params->max_token_gap_ms ? params->max_token_gap_ms : 500;
-    td_sched_limits limits = {
-        .max_running = params->max_running ? params->max_running : MAX_RUNNING,
-        .max_rows = MAX_ROWS,
-        .max_attended = MAX_ATTENDED,
-        .max_migrations = (uint32_t)TD_MAX(
-            TD_MIN((double)STAGING_BYTES / page_bytes(s) * spec->group_count, 4096), 1),
-        .max_gap_ns = gap_ms == TANDEM_NO_GAP_LIMIT ? 0 : gap_ms * (uint64_t)1000000,
-        .layer_count = td_attention_count(spec),
-        .state_bytes = state_bytes(s),
-        .streams_prefill = true,
-        .costs = &s->scenario.tables,
-    };
-    TD_TRY(td_schedule_parse(params->schedule, &limits.schedule, &limits.stride, err));
+    const td_spec *spec = &s->setup.model->spec;
     uint32_t pages[TD_TIERS];
-    TD_TRY(size_pools(s, limits.schedule, pages, err));
-    limits.states[TD_TIER_DEVICE] = take_states(s, limits.max_running, &pages[TD_TIER_DEVICE]);
-    td_kv_group groups[TD_MAX_GROUPS];
+    TD_TRY(size_pools(s, pages, err));
+    double staged_pages = (double)STAGING_BYTES / page_bytes(s) * spec->group_count;
+    td_exec_shape shape = {
+        .max_rows = MAX_ROWS,
+        .max_running = params->max_running ? params->max_running : MAX_RUNNING,
+        .max_migrations = (uint32_t)TD_MAX(TD_MIN(staged_pages, 4096), 1),
+        .ring_pages = RING_PAGES,
+    };
+    shape.pages[TD_STATE_GROUP][TD_TIER_DEVICE] =
+        take_states(s, shape.max_running, &pages[TD_TIER_DEVICE]);
     for (uint32_t group = 0; group < spec->group_count; group++)
-        groups[group] = (td_kv_group){spec->groups[group].window,
-                                      {pages[TD_TIER_DEVICE], pages[TD_TIER_HOST]},
-                                      spec->groups[group].page_bytes};
-    if (!td_sched_init(&s->replay.sched, &limits, groups, spec->group_count))
-        return td_fail_no_memory(err);
+        memcpy(shape.pages[group], pages, sizeof(pages));
+    uint64_t tokens = ((uint64_t)pages[TD_TIER_DEVICE] + pages[TD_TIER_HOST]) * TD_PAGE_TOKENS;
+    shape.context = (uint32_t)TD_MIN(tokens + 1, params->context ? params->context : UINT32_MAX);
+
+    s->placement = (td_placement){.model = s->setup.model, .site_count = SIM_SITES, .shape = shape};
+    memcpy(s->placement.devices, s->setup.devices.of, sizeof(s->placement.devices));
+    s->placement.shares[SIM_GPU_SITE] = td_share_all(spec);
+    s->placement.shares[SIM_GPU_SITE].quantize = s->setup.quantize;
     return TANDEM_OK;
 }
 
-static uint32_t context_of(const simulation *s)
+/* On a card that comes without a pool, the engine's own search places the model. */
+static tandem_status place(simulation *s, tandem_error *err)
 {
-    const td_pool *pools = s->replay.sched.kv.pools[0];
-    uint64_t tokens =
-        ((uint64_t)pools[TD_TIER_DEVICE].capacity + pools[TD_TIER_HOST].capacity) * TD_PAGE_TOKENS;
-    uint32_t context = s->options->engine.params.context;
-    return (uint32_t)TD_MIN(tokens + 1, context ? context : UINT32_MAX);
+    if (s->scenario.card.device_kv_tokens)
+        return place_as_given(s, err);
+    if (s->built_in)
+        return td_fail(err, TANDEM_E_INVALID,
+                       "the profile %s places a model's real weights, so --model needs a path or "
+                       "an hf: name; t4 and a10 take %s",
+                       s->scenario.card.name, s->options->model);
+    if (s->setup.params.context == 0)
+        s->setup.params.context = TD_MIN(sim_workload_longest(&s->workload), TD_MAX_CONTEXT);
+    td_fit fit;
+    TD_TRY(td_setup_fit(&s->setup, &fit, err));
+    s->placement = fit.placement;
+    return TANDEM_OK;
 }
 
 static void count_bytes(simulation *s)
 {
-    const td_sched *sched = &s->replay.sched;
-    double host_pages = 0;
-    for (uint32_t group = 0; group < sched->kv.group_count; group++)
-        host_pages += sched->group_shares[group] * sched->kv.pools[group][TD_TIER_HOST].touched;
-    s->replay.stats.host_bytes_peak = (uint64_t)(host_pages * page_bytes(s));
-    s->replay.stats.device_bytes_peak =
-        (uint64_t)(s->model.weight_bytes +
-                   sched->kv.pools[0][TD_TIER_DEVICE].capacity * page_bytes(s)) +
-        sched->kv.pools[TD_STATE_GROUP][TD_TIER_DEVICE].touched * state_bytes(s);
+    const td_spec *spec = &s->setup.model->spec;
+    const td_share *on_gpu = &s->placement.shares[SIM_GPU_SITE];
+    uint64_t device = td_share_bytes(s->setup.model, on_gpu);
+    uint64_t host = td_share_bytes(s->setup.model, &s->placement.shares[TD_CPU_SITE]);
+    if (s->built_in)
+        device = (uint64_t)s->scenario.sizes.weight_bytes;
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
+        const td_pool *pools = s->replay.sched.kv.pools[td_pool_group(spec, layer)];
+        const td_pool *own = &pools[TD_TIER_DEVICE];
+        uint64_t each = td_pool_item_bytes(spec, layer);
+        host += pools[TD_TIER_HOST].touched * each;
+        if (layer < on_gpu->first_layer)
+            host += own->touched * each;
+        else
+            device += (td_attends(&spec->layers[layer]) ? own->capacity : own->touched) * each;
+    }
+    s->replay.stats.device_bytes_peak = device;
+    s->replay.stats.host_bytes_peak = host;
 }
 
 static json_t *describe(const simulation *s)
@@ -197,6 +214,9 @@ static void print(const simulation *s)
 {
     const sim_replay *r = &s->replay;
     cli_stats_print(&r->stats, "simulated");
+    const td_share *on_cpu = &s->placement.shares[TD_CPU_SITE];
+    if (td_share_computes(on_cpu))
+        printf("%-16s%s\n", "on the CPU", td_share_describe(&s->setup.model->spec, on_cpu).text);
     printf("%-16s%u tokens on the device; at most %u requests ran at once\n", "KV pool",
            r->sched.kv.pools[0][TD_TIER_DEVICE].capacity * TD_PAGE_TOKENS, r->most_running);
     if (r->timed_plans)
@@ -213,11 +233,13 @@ static int simulate(simulation *s)
     int status = sim_workload_load(&o->workload, DEFAULT_REQUESTS, &s->workload);
     if (status != CLI_DONE || (status = load_model(s)) != CLI_DONE)
         return status;
-    if (sim_scenario_create(&s->model, o->engine.params.profile_path, &o->device, o->workload.seed,
+    if (sim_scenario_create(&s->setup, o->engine.params.profile_path, &o->device, o->workload.seed,
                             &s->scenario, &err) ||
-        start_scheduler(s, &err))
+        place(s, &err))
         return cli_fail_engine(&err);
-    if (!sim_workload_fit(&s->workload, context_of(s)))
+    if (!td_sched_init_for(&s->replay.sched, &s->setup, &s->placement))
+        cli_out_of_memory();
+    if (!sim_workload_fit(&s->workload, s->placement.shape.context))
         return CLI_FAILED;
     FILE *file = o->stats ? cli_stats_open(o->stats, o->engine.params.trace_path) : NULL;
     if (o->stats && !file)
@@ -226,9 +248,12 @@ static int simulate(simulation *s)
     sim_replay *r = &s->replay;
     r->workload = &s->workload;
     r->timed_from = o->timed_from;
-    if (sim_timed_init(&r->timed, &s->scenario.truth, &s->model.spec, o->workload.seed,
-                       o->engine.params.trace_path, &err) ||
-        sim_replay_run(r, &err) || td_trace_flush(r->timed.trace, &err)) {
+    r->max_tokens = o->max_tokens;
+    r->context = s->placement.shape.context;
+    tandem_status failure =
+        sim_timed_init(&r->timed, o->workload.seed, o->engine.params.trace_path, &err);
+    sim_truth_init(&r->timed.truth, &s->scenario, &s->placement);
+    if (failure || sim_replay_run(r, &err) || td_trace_flush(r->timed.trace, &err)) {
         if (file)
             fclose(file);
         return cli_fail(CLI_FAILED, "%s", err.message);
@@ -264,6 +289,9 @@ static int simulate_main(int argc, char **argv)
     status = simulate(s);
     td_sched_destroy(&s->replay.sched);
     td_trace_close(s->replay.timed.trace);
+    td_setup_destroy(&s->setup);
+    tandem_model_close(s->opened);
+    free(s->built_in);
     free(s->workload.requests);
     free(s);
     return status;
@@ -274,10 +302,12 @@ const cli_command cli_simulate_command = {
     .operands = "",
     .summary = "Predict a workload's speed on a virtual clock",
     .details =
-        "The real scheduler drives a device that only takes its time. --profile is t4, a10\n"
-        "(assumed rates, not measurements) or a file from `tandem profile`. --max-running is\n"
-        "1024 unless given; --device and --threads have no effect.\n\n"
+        "The real scheduler drives a device that only takes its time. --profile is 8g, 12g or\n"
+        "24g, a card on which the model is placed as the engine would; t4 or a10, which come\n"
+        "with a KV pool; or a file from `tandem profile`. A named card's rates are assumed, not\n"
+        "measured. --device and --threads have no effect.\n\n"
         "Examples:\n"
+        "  tandem simulate --model model.gguf --profile 12g --workload 60000:200 --requests 1\n"
         "  tandem simulate --model llama-2-7b --profile t4 --workload 373:300\n"
         "  tandem simulate --model llama-3.1-8b --profile a10 --workload trace.csv --rate 2\n",
     .main = simulate_main,

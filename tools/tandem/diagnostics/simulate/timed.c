@@ -13,8 +13,12 @@
 #define STALL_NS 5e6
 #define STALL_EVERY_NS 2e9
 
-/* The engine's own work between steps, on the virtual clock. */
-#define ENGINE_NS 100000U
+/* The engine's thread, on the virtual clock: between steps, for a submission, and to write a row
+ * and a page's number into a table. */
+#define ENGINE_NS 100e3
+#define SUBMITTING_NS 10e3
+#define TABLE_ROW_NS 100.0
+#define TABLE_PAGE_NS 2.0
 
 /* A sleep may overshoot by about this much, so the end of a wait is spent yielding. */
 #define SLEEP_SLACK_NS 150000U
@@ -22,14 +26,11 @@
 /* In the trace, after a track for each timeline. */
 #define STEPS_TRACK TD_TIMELINES
 
-tandem_status sim_timed_init(sim_timed *timed, const td_costs *truth, const td_spec *spec,
-                             uint64_t seed, const char *trace_path, tandem_error *err)
+tandem_status sim_timed_init(sim_timed *timed, uint64_t seed, const char *trace_path,
+                             tandem_error *err)
 {
     static const char *const names[] = {"GPU", "GPU copy", "CPU attention", "CPU copy", "steps"};
     memset(timed, 0, sizeof(*timed));
-    timed->truth = truth;
-    timed->layers = td_attention_count(spec);
-    timed->groups = spec->group_count;
     timed->random = seed;
     if (trace_path)
         TD_TRY(td_trace_open(trace_path, &timed->trace, err));
@@ -38,13 +39,12 @@ tandem_status sim_timed_init(sim_timed *timed, const td_costs *truth, const td_s
     return TANDEM_OK;
 }
 
-void sim_timed_wrap(void *user, const td_machine **machine, void **self)
+void sim_timed_wrap(sim_timed *timed, const td_machine **machine, void **self)
 {
-    sim_timed *t = user;
-    t->inner = *machine;
-    t->inner_self = *self;
+    timed->inner = *machine;
+    timed->inner_self = *self;
     *machine = &sim_timed_calls;
-    *self = t;
+    *self = timed;
 }
 
 static void trace(const sim_timed *t, td_slice slice)
@@ -73,6 +73,30 @@ static void pass_time_until(sim_timed *t, uint64_t end_ns)
     }
 }
 
+static const td_costs *gpu_costs(const sim_timed *t)
+{
+    return &t->truth.scenario->costs[SIM_GPU_SITE];
+}
+
+static const td_model *model_of(const sim_timed *t)
+{
+    return t->truth.scenario->sizes.model;
+}
+
+static void write_table(sim_timed *t, double rows, double tokens)
+{
+    t->now_ns += (uint64_t)(rows * TABLE_ROW_NS + tokens / TD_PAGE_TOKENS * TABLE_PAGE_NS);
+}
+
+/* Something else takes the cores or the memory bandwidth that the CPU's attention would have had.
+ */
+static void delay_host(sim_timed *t, double ns)
+{
+    sim_timeline *host = &t->timelines[TD_TIMELINE_HOST];
+    if (!t->inner)
+        host->free_ns = TD_MAX(host->free_ns, t->now_ns) + (uint64_t)ns;
+}
+
 /* Work starts a hand-off after it is queued, or when its timeline is free. */
 static uint64_t add_work(sim_timed *t, td_timeline_id which, const char *name, double ns,
                          uint64_t inner)
@@ -80,7 +104,7 @@ static uint64_t add_work(sim_timed *t, td_timeline_id which, const char *name, d
     sim_timeline *timeline = &t->timelines[which];
     ns *= 1 + NOISE * (2 * sim_uniform(&t->random) - 1);
     ns += sim_uniform(&t->random) * STALL_EVERY_NS < ns ? STALL_NS : 0;
-    uint64_t start = now_ns(t) + (uint64_t)t->truth->hand_off_ns,
+    uint64_t start = now_ns(t) + (uint64_t)gpu_costs(t)->hand_off_ns,
              at = ++timeline->count % SIM_MARKS;
     timeline->free_ns = TD_MAX(timeline->free_ns, start) + (uint64_t)ns;
     timeline->marks[at].end_ns = timeline->free_ns;
@@ -92,27 +116,72 @@ static uint64_t add_work(sim_timed *t, td_timeline_id which, const char *name, d
     return timeline->count;
 }
 
-static double attention_ns(const sim_timed *t, const td_plan *step)
+/* The CPU's weights wait for its attention, and the other way round. When paced, the CPU has really
+ * done its part by now. */
+static uint64_t submit(sim_timed *t, const char *name, sim_time time, uint64_t inner)
 {
-    const td_costs *c = t->truth;
-    const td_load *load = &step->main.attention[TD_TIER_DEVICE];
-    return td_attention_ns(&c->device_attention, load->rows, load->tokens) +
-           td_curve_at(&c->prefill, load->pairs) +
-           step->main.streamed_pages * (c->bus_page_ns + c->host_page_ns);
+    sim_timeline *device = &t->timelines[TD_TIMELINE_DEVICE];
+    double ns = time.ns[SIM_GPU_SITE];
+    t->now_ns += (uint64_t)SUBMITTING_NS;
+    if (!t->inner && time.ns[TD_CPU_SITE] > 0) {
+        device->free_ns = TD_MAX(device->free_ns, t->timelines[TD_TIMELINE_HOST].free_ns);
+        delay_host(t, time.ns[TD_CPU_SITE]);
+        ns += time.ns[TD_CPU_SITE];
+    }
+    return add_work(t, TD_TIMELINE_DEVICE, name, ns, inner);
 }
 
-static double head_ns(const sim_timed *t, const td_plan *step)
+static sim_rows main_rows(const td_plan *step)
+{
+    sim_rows all = {.work = step->main};
+    for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++)
+        all.requests += e->is_visitor ? 0 : 1;
+    return all;
+}
+
+/* Only those that give an output go through the tail, unless a prompt is scored (exec/step.h). */
+static sim_rows tail_rows(const td_plan *step, sim_rows all)
+{
+    uint32_t decodes = 0, last_rows = 0;
+    for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++) {
+        if (e->output_count > 1)
+            return all;
+        if (!e->is_decode)
+            last_rows += e->output_count;
+        else if (!e->is_visitor)
+            decodes++;
+    }
+    sim_rows tail = all;
+    tail.work.rows = tail.requests = decodes + last_rows;
+    tail.work.attention[TD_TIER_DEVICE].pairs *= last_rows / TD_MAX(all.work.rows - decodes, 1.0);
+    if (last_rows == 0)
+        tail.work.streamed_pages = 0;
+    return tail;
+}
+
+static const sim_rows *rows_in(const sim_timed *t, uint32_t stage)
+{
+    const td_graph *graph = &model_of(t)->graph;
+    bool is_tail = graph->tail_stage < graph->attention_count && stage >= graph->tail_stage;
+    return is_tail ? &t->tail : &t->main;
+}
+
+static uint32_t outputs_of(const td_plan *step)
 {
     uint32_t outputs = 0;
     for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++)
         outputs += e->output_count;
-    return td_curve_at(&t->truth->head, outputs);
+    return outputs;
 }
 
 static tandem_status begin(void *self, const td_plan *step, tandem_error *err)
 {
     sim_timed *t = self;
-    t->now_ns += ENGINE_NS;
+    const td_load *loads = step->main.attention;
+    t->main = main_rows(step);
+    t->tail = tail_rows(step, t->main);
+    t->now_ns += (uint64_t)ENGINE_NS;
+    write_table(t, step->main.rows, loads[TD_TIER_DEVICE].tokens + loads[TD_TIER_HOST].tokens);
     return t->inner ? t->inner->begin(t->inner_self, step, err) : TANDEM_OK;
 }
 
@@ -121,9 +190,16 @@ static tandem_status whole(void *self, const td_plan *step, uint64_t *serial, ta
     sim_timed *t = self;
     if (t->inner)
         TD_TRY(t->inner->whole(t->inner_self, step, serial, err));
-    double layer_ns = td_curve_at(&t->truth->dense, step->main.rows) + attention_ns(t, step);
-    *serial = add_work(t, TD_TIMELINE_DEVICE, "whole step", t->layers * layer_ns + head_ns(t, step),
-                       *serial);
+    uint32_t layers = model_of(t)->graph.attention_count;
+    sim_time time = {.ns[SIM_GPU_SITE] = SIM_SUBMISSION_NS};
+    for (uint32_t stage = 0; stage <= layers; stage++) {
+        const sim_rows *rows = rows_in(t, stage);
+        sim_add_stage(&t->truth, stage, rows->work.rows, rows->requests, &time);
+        if (stage < layers)
+            sim_add_attention(&t->truth, stage, &rows->work, &time);
+    }
+    sim_add_head(&t->truth, outputs_of(step), &time);
+    *serial = submit(t, "whole step", time, *serial);
     return TANDEM_OK;
 }
 
@@ -133,11 +209,16 @@ static tandem_status dense(void *self, const td_stage_batch *batch, uint64_t *se
     sim_timed *t = self;
     if (t->inner)
         TD_TRY(t->inner->dense(t->inner_self, batch, serial, err));
-    uint32_t rows = (batch->has_main ? batch->step->main.rows : 0) + batch->visitor_count;
-    double ns =
-        td_curve_at(&t->truth->dense, rows) * td_stage_share(t->truth, batch->stage, t->layers);
-    *serial = add_work(t, TD_TIMELINE_DEVICE, batch->has_main ? "dense" : "extra dense",
-                       ns + t->truth->launch_ns, t->inner ? *serial : 0);
+    uint32_t rows = batch->visitor_count, requests = batch->visitor_count;
+    double launch_ns = gpu_costs(t)->launch_ns / 2; /* the other half is its attention's */
+    if (batch->has_main) {
+        rows += rows_in(t, batch->stage)->work.rows;
+        requests += rows_in(t, batch->stage)->requests;
+    }
+    sim_time time = {.ns[SIM_GPU_SITE] = launch_ns};
+    sim_add_stage(&t->truth, batch->stage, rows, requests, &time);
+    write_table(t, batch->visitor_count, batch->stage == 0 ? batch->visitor_tokens : 0);
+    *serial = submit(t, batch->has_main ? "dense" : "extra dense", time, t->inner ? *serial : 0);
     return TANDEM_OK;
 }
 
@@ -146,7 +227,9 @@ static tandem_status attend(void *self, const td_plan *step, uint32_t layer, tan
     sim_timed *t = self;
     if (t->inner)
         TD_TRY(t->inner->attend(t->inner_self, step, layer, err));
-    add_work(t, TD_TIMELINE_DEVICE, "attend", attention_ns(t, step), 0);
+    sim_time time = {.ns[SIM_GPU_SITE] = gpu_costs(t)->launch_ns / 2};
+    sim_add_attention(&t->truth, layer, &rows_in(t, layer)->work, &time);
+    submit(t, "attend", time, 0);
     return TANDEM_OK;
 }
 
@@ -162,8 +245,9 @@ static tandem_status host_attend(void *self, const td_stage_batch *batch, uint64
         t->timelines[TD_TIMELINE_HOST].marks[*serial % SIM_MARKS].end_ns = td_now_ns();
         return TANDEM_OK;
     }
-    double ns =
-        td_attention_ns(&t->truth->host_attention, load.rows + batch->visitor_count, tokens);
+    double rows = load.rows + batch->visitor_count;
+    double ns = td_attention_ns(&gpu_costs(t)->host_attention, rows, tokens);
+    write_table(t, rows, 0);
     *serial = add_work(t, TD_TIMELINE_HOST, "attend", ns, 0);
     return TANDEM_OK;
 }
@@ -173,8 +257,19 @@ static tandem_status head(void *self, const td_plan *step, uint64_t *serial, tan
     sim_timed *t = self;
     if (t->inner)
         TD_TRY(t->inner->head(t->inner_self, step, serial, err));
-    *serial = add_work(t, TD_TIMELINE_DEVICE, "head", head_ns(t, step), *serial);
+    sim_time time = {.ns[SIM_GPU_SITE] = SIM_SUBMISSION_NS};
+    sim_add_head(&t->truth, outputs_of(step), &time);
+    *serial = submit(t, "head", time, *serial);
     return TANDEM_OK;
+}
+
+/* The share of its read rate that the CPU loses while the bus runs, since both use its memory. */
+static double share_lost_to_bus(const sim_card *card)
+{
+    if (!card->name)
+        return 0;
+    double left = sim_dram_rate(card->host_gb_per_s) - card->bus_gb_per_s;
+    return 1 - TD_MIN(TD_MAX(left / card->host_gb_per_s, 0), 1);
 }
 
 static tandem_status move(void *self, const td_plan *step, td_tier side, td_tier to,
@@ -186,14 +281,14 @@ static tandem_status move(void *self, const td_plan *step, td_tier side, td_tier
     double pages = 0;
     for (uint32_t i = 0; i < step->migration_count; i++)
         pages += step->migrations[i].move.to.tier == to;
-    pages *= (double)t->layers / t->groups;
+    pages *= (double)model_of(t)->graph.attention_count / model_of(t)->spec.group_count;
     if (side == TD_TIER_DEVICE) {
-        *serial = add_work(t, TD_TIMELINE_BUS, "move", pages * t->truth->bus_page_ns, *serial);
+        double ns = pages * gpu_costs(t)->bus_page_ns;
+        delay_host(t, ns * share_lost_to_bus(&t->truth.scenario->card));
+        *serial = add_work(t, TD_TIMELINE_BUS, "move", ns, *serial);
     } else if (!t->inner) {
-        /* The copy takes the memory bandwidth that attention would have had. */
-        double ns = pages * t->truth->host_page_ns;
-        sim_timeline *host = &t->timelines[TD_TIMELINE_HOST];
-        host->free_ns = TD_MAX(host->free_ns, t->now_ns) + (uint64_t)ns;
+        double ns = pages * gpu_costs(t)->host_page_ns;
+        delay_host(t, ns);
         *serial = add_work(t, TD_TIMELINE_HOST_COPY, "move", ns, 0);
     }
     return TANDEM_OK;

@@ -7,8 +7,8 @@
 #ifndef TD_DIAGNOSTICS_SIMULATE_TIMED_H
 #define TD_DIAGNOSTICS_SIMULATE_TIMED_H
 
+#include "diagnostics/simulate/truth.h"
 #include "exec/trace.h"
-#include "model/spec.h"
 #include "sched/order.h"
 
 /* A timeline has fewer batches of work than this in flight. */
@@ -21,25 +21,31 @@ typedef struct sim_timeline {
     } marks[SIM_MARKS];
 } sim_timeline;
 
+/* The main rows that go through a stage. */
+typedef struct sim_rows {
+    td_work work;
+    uint32_t requests;
+} sim_rows;
+
 typedef struct sim_timed {
-    const td_costs *truth;
-    uint32_t layers, groups;
+    sim_truth truth; /* the owner sets it before the first step */
     uint64_t random;
     td_trace *trace;         /* may be NULL; the owner closes it */
     const td_machine *inner; /* NULL on the virtual clock */
     void *inner_self;
 
-    uint64_t now_ns; /* the virtual clock, which the owner may set forward between steps */
+    uint64_t now_ns;     /* the virtual clock, which the owner may set forward between steps */
+    sim_rows main, tail; /* of the latest step */
     sim_timeline timelines[TD_TIMELINES];
     double host_tokens, host_busy_ns; /* paced: what the CPU attended to, and its time on that */
 } sim_timed;
 
 /* Starts it on the virtual clock. `trace_path` may be NULL. */
-tandem_status sim_timed_init(sim_timed *timed, const td_costs *truth, const td_spec *spec,
-                             uint64_t seed, const char *trace_path, tandem_error *err);
+tandem_status sim_timed_init(sim_timed *timed, uint64_t seed, const char *trace_path,
+                             tandem_error *err);
 
-/* A td_override's `wrap`, with the sim_timed as `user`: it makes the device paced. */
-void sim_timed_wrap(void *user, const td_machine **machine, void **self);
+/* Puts it in front of the executor's machine, which makes it paced. */
+void sim_timed_wrap(sim_timed *timed, const td_machine **machine, void **self);
 
 extern const td_machine sim_timed_calls;
 
