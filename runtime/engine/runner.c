@@ -48,7 +48,11 @@ bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placemen
         groups[i] = (td_kv_group){spec->groups[i].window,
                                   {shape->pages[i][TD_TIER_DEVICE], shape->pages[i][TD_TIER_HOST]},
                                   spec->groups[i].page_bytes};
-    return td_sched_init(sched, &limits, groups, spec->group_count);
+    if (!td_sched_init(sched, &limits, groups, spec->group_count))
+        return false;
+    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) /* see layout/experts.h */
+        sched->kv.pools[group][TD_TIER_DEVICE].takes_lowest = shape->cache_rows > 0;
+    return true;
 }
 
 static tandem_status init_scheduler(td_runner *runner, const td_override *override,

@@ -24,10 +24,19 @@ void td_pool_destroy(td_pool *pool)
     *pool = (td_pool){0};
 }
 
+static int by_falling_number(const void *a, const void *b)
+{
+    return *(const uint32_t *)a < *(const uint32_t *)b ? 1 : -1;
+}
+
 uint32_t td_pool_take(td_pool *pool)
 {
     assert(td_pool_free(pool) > 0);
     uint32_t freed = pool->touched - pool->in_use;
+    if (pool->takes_lowest && !pool->is_sorted) {
+        qsort(pool->freed, freed, sizeof(*pool->freed), by_falling_number);
+        pool->is_sorted = true;
+    }
     uint32_t page = freed ? pool->freed[freed - 1] : pool->touched++;
     if (freed && freed == pool->discarded)
         pool->discarded--;
@@ -52,6 +61,7 @@ void td_pool_release(td_pool *pool, uint32_t page)
     }
     pool->freed[pool->touched - pool->in_use] = page;
     pool->in_use--;
+    pool->is_sorted = false;
 }
 
 void td_pool_set_kept(td_pool *pool, uint32_t page, bool is_kept)
@@ -60,11 +70,6 @@ void td_pool_set_kept(td_pool *pool, uint32_t page, bool is_kept)
     pool->kept[page] = is_kept ? pool->kept[page] + 1 : pool->kept[page] - 1;
     assert(pool->kept[page] <= pool->references[page]);
     pool->idle += td_pool_is_idle(pool, page);
-}
-
-static int by_falling_number(const void *a, const void *b)
-{
-    return *(const uint32_t *)a < *(const uint32_t *)b ? 1 : -1;
 }
 
 const uint32_t *td_pool_discard(td_pool *pool, uint32_t count)

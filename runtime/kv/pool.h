@@ -16,6 +16,11 @@ typedef struct td_pool {
      * `discarded` ones at its bottom. */
     uint32_t *freed, discarded;
     uint32_t *kept; /* how many of a page's references only keep it for those */
+
+    /* It hands out the lowest free number, so that the free pages stay together and their memory
+     * can be lent. The owner sets it, and then discards none. */
+    bool takes_lowest;
+    bool is_sorted; /* `freed` is, by falling number */
 } td_pool;
 
 /* False if memory runs out; destroy it all the same. */

@@ -22,6 +22,11 @@ typedef struct td_exec_shape {
     uint32_t max_running; /* requests, each with a slot; at most max_rows */
     uint32_t context;     /* tokens of one request */
 
+    /* The expert cache (layout/experts.h): the most rows that use it at once, which is 0 if there
+     * is none; and its memory beside what the pools lend it. */
+    uint32_t cache_rows;
+    uint64_t cache_bytes;
+
     /* Either every group has a host pool, or none has. TD_STATE_GROUP counts states, and may have
      * none on the host even so. */
     uint32_t pages[TD_POOL_GROUPS][TD_TIERS];
