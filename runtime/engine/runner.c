@@ -5,9 +5,9 @@
 /* Ended requests whose pages stay for a later one to reuse, while there is room. */
 #define MAX_KEPT 64U
 
-/* Prefill's rows x context in a step. It keeps a step at depth about as long as one at the start,
- * for the sake of the decodes beside it and of each layer's submission. */
-#define MAX_ATTENDED ((uint64_t)512 * 4096)
+/* Prefill's rows x context in a layer. On a GPU it bounds a submission, for the watchdog's sake. */
+#define MAX_ATTENDED_ON_GPU ((uint64_t)1 << 27)
+#define MAX_ATTENDED_ON_CPU ((uint64_t)512 * 4096)
 
 /* The costs of the GPU with the most layers stand for all, and observed times correct them. They
  * do not describe a CPU that has weights to read as well as pages. */
@@ -17,6 +17,15 @@ static const td_costs *costs_for(const td_setup *setup, const td_placement *plac
     bool shares_cpu =
         placement->site_count > 1 && td_share_computes(&placement->shares[TD_CPU_SITE]);
     return setup->has_costs[site] && !shares_cpu ? &setup->costs[site] : NULL;
+}
+
+static double tokens_per_row(const td_spec *spec)
+{
+    uint64_t none[TD_MAX_GROUPS] = {0}, one[TD_MAX_GROUPS];
+    for (uint32_t group = 0; group < TD_MAX_GROUPS; group++)
+        one[group] = 1;
+    return (double)td_step_macs(spec, 1, 0, none) /
+           (double)TD_MAX(td_step_macs(spec, 0, 0, one), 1);
 }
 
 bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placement *placement)
@@ -29,7 +38,7 @@ bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placemen
         .schedule = td_has_host_pool(shape) ? setup->schedule : TD_SCHEDULE_DEVICE_ONLY,
         .max_running = shape->max_running,
         .max_rows = shape->max_rows,
-        .max_attended = MAX_ATTENDED,
+        .max_attended = placement->site_count > 1 ? MAX_ATTENDED_ON_GPU : MAX_ATTENDED_ON_CPU,
         .max_migrations = shape->max_migrations,
         .stride = setup->stride,
         .max_gap_ns = gap_ms * 1000000,
@@ -38,6 +47,7 @@ bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placemen
         .streams_prefill = shape->ring_pages > 0,
         .never_plans_ahead = td_is_multi_device(placement),
         .max_kept = MAX_KEPT,
+        .tokens_per_row = tokens_per_row(spec),
         .states = {shape->pages[TD_STATE_GROUP][TD_TIER_DEVICE],
                    shape->pages[TD_STATE_GROUP][TD_TIER_HOST]},
         .state_bytes = td_layers_state_bytes(spec, 0, spec->layer_count),

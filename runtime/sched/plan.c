@@ -9,6 +9,7 @@
  * Last, the step's time is predicted, so that the costs can be corrected by what it
  * really takes. */
 #include "sched/planner.h"
+#include "sched/policy/pace.h"
 
 /* Behind a step in flight only plain device work is queued. Preempting or moving would touch pages
  * in use, and a step with host rows keeps its submitter busy, which would delay the tokens of the
@@ -76,6 +77,8 @@ static void predict(const td_planner *planner)
     td_plan *plan = planner->plan;
     td_step_shape shape = td_shape_so_far(planner);
     plan->schedule = shape.choice.schedule;
+    if (planner->has_prefill)
+        plan->size = td_step_size(sched, &shape);
     if (!sched->has_costs)
         return;
     if (plan->entry_count)

@@ -64,6 +64,7 @@ typedef struct td_planner {
     uint32_t mover_count;
 
     td_load visitors; /* of those that have an entry so far */
+    bool has_prefill; /* so far */
 } td_planner;
 
 static inline void td_planner_take(td_planner *planner, uint32_t group, td_tier tier,
@@ -143,6 +144,10 @@ void td_plan_fetch(td_planner *planner, td_sched_request *request);
 
 /* The prefill rows that the step should have, beside the decodes that are planned. */
 uint32_t td_chunk_rows(const td_planner *planner);
+
+/* As many of `rows` as the request's chunk can add to the step, and keep the others' token gap. */
+uint32_t td_rows_within_gap(const td_planner *planner, const td_sched_request *request,
+                            uint32_t rows);
 
 /* entry.c */
 

@@ -46,6 +46,15 @@ static uint32_t rows_to_branch(const td_planner *planner, const td_sched_request
     return rows;
 }
 
+/* The context that one submission attends to. Host pages go through the rings, in others. */
+static uint32_t depth_on_device(const td_kv *kv, uint32_t position)
+{
+    uint32_t pages = 0;
+    for (uint32_t group = 0; group < kv->group_count; group++)
+        pages = TD_MAX(pages, kv->pools[group][TD_TIER_DEVICE].capacity);
+    return (uint32_t)TD_MIN(position, (uint64_t)pages * TD_PAGE_TOKENS);
+}
+
 /* The rows that the step has left for the request. Deep in a text, `max_attended` limits them; the
  * step's first chunk gets one all the same. */
 static uint32_t rows_for(const td_planner *planner, const td_sched_request *request)
@@ -53,10 +62,11 @@ static uint32_t rows_for(const td_planner *planner, const td_sched_request *requ
     uint32_t rows = TD_MIN(td_request_ready(request), planner->rows_left);
     uint32_t to_branch = rows_to_branch(planner, request);
     rows = TD_MIN(rows, to_branch);
-    uint64_t affordable = planner->attended_left / (request->issued + rows + 1);
-    if (planner->attended_left == planner->sched->limits.max_attended)
+    uint64_t depth = depth_on_device(&planner->sched->kv, request->issued + rows);
+    uint64_t affordable = planner->attended_left / (depth + 1);
+    if (!planner->has_prefill)
         affordable = TD_MAX(affordable, 1);
-    return (uint32_t)TD_MIN(rows, affordable);
+    return td_rows_within_gap(planner, request, (uint32_t)TD_MIN(rows, affordable));
 }
 
 /* Adds as many of `rows` as there are pages for, and returns that number. */
@@ -69,6 +79,9 @@ static uint32_t add_chunk(td_planner *planner, td_sched_request *request, uint32
     if (rows > 0) {
         td_entry_set_rows(&entry, rows);
         td_add_entry(planner, entry);
+        uint64_t depth = depth_on_device(&planner->sched->kv, entry.position + rows);
+        planner->attended_left = TD_SUB_OR_ZERO(planner->attended_left, rows * depth);
+        planner->has_prefill = true;
     }
     return rows;
 }
@@ -133,8 +146,6 @@ bool td_plan_prefills(td_planner *planner)
             return true;
         }
         uint32_t rows = plan_chunk(planner, request);
-        uint64_t attended = (uint64_t)rows * (request->issued + rows);
-        planner->attended_left -= TD_MIN(planner->attended_left, attended);
         if (rows < td_request_ready(request) && !lets_others_start(planner, request, rows))
             return true;
     }

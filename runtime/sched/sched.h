@@ -237,6 +237,7 @@ typedef struct td_plan {
     td_policy_state policy;
     td_estimate predicted; /* zero without costs */
     uint64_t predicted_ns;
+    double size;           /* as policy/pace.h counts it; 0 for a step without prefill */
     td_step_result result; /* filled by whoever runs it */
 } td_plan;
 
@@ -245,16 +246,19 @@ typedef struct td_sched_limits {
     td_schedule schedule;
     uint32_t max_running;
     uint32_t max_rows;       /* in a stage, visitors included; a step may have max_running more */
-    uint64_t max_attended;   /* rows x context of a step's prefill, which bounds its duration */
+    uint64_t max_attended;   /* rows x context that a layer's prefill may have on the device */
     uint32_t max_migrations; /* pages in a step */
 
     uint32_t stride;        /* the K of TD_SCHEDULE_STRIDE */
-    uint64_t max_gap_ns;    /* between a request's tokens, for TD_SCHEDULE_AUTO; 0: any */
+    uint64_t max_gap_ns;    /* between a request's tokens; 0: any */
     uint32_t layer_count;   /* attention layers */
     uint32_t short_context; /* a text of more tokens is long; 0: none is */
     bool streams_prefill;   /* the machine has a ring for td_entry.streams */
     bool never_plans_ahead; /* the machine cannot queue a step behind another */
     uint32_t max_kept;      /* ended requests whose pages stay for reuse, while there is room */
+
+    /* Attending to this many tokens takes a row as many multiply-adds as its matrices do. */
+    double tokens_per_row;
 
     /* For recurrent layers. The host's states are only for snapshots. */
     uint32_t states[TD_TIERS];
@@ -270,11 +274,17 @@ typedef struct td_history {
     double requests, prompt_tokens, output_tokens;
 } td_history;
 
+/* The time of recent steps with prefill over their size (policy/pace.h); zero before the first. */
+typedef struct td_pace {
+    double mean, deviation;
+} td_pace;
+
 typedef struct td_sched {
     td_sched_limits limits;
     td_kv kv;
     td_cost_model costs;
     bool has_costs;
+    td_pace pace;
 
     /* Each group's share of a token's KV bytes. A *mean layer* weighs the groups by these. That of
      * TD_STATE_GROUP is a state's size on the same scale. */

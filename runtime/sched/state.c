@@ -10,6 +10,7 @@
 #include <assert.h>
 
 #include "base/alloc.h"
+#include "sched/policy/pace.h"
 #include "sched/reuse.h"
 #include "sched/states.h"
 
@@ -349,6 +350,7 @@ static void complete_step(td_sched *sched, const td_plan *step)
         complete_migration(sched, &step->migrations[i]);
     for (uint32_t i = 0; i < step->entry_count; i++)
         complete_entry(sched, &step->entries[i]);
+    td_pace_observe(&sched->pace, step);
     if (--sched->steps_in_flight == 0)
         sched->must_drain = false;
 }

@@ -9,18 +9,23 @@
  *
  * `step` is a layer's time without prefill. The second term charges for the prompts that hold pages
  * during the step and generate nothing: `idle` is their number over the tokens that the step
- * generates. Last, the chunk shrinks to keep to the gap limit. */
+ * generates.
+ *
+ * Last, chunks shrink to keep the gap of the requests that decode. With some of those on the host,
+ * a token takes several steps, and the forecast shares the gap among them. Otherwise a gap is one
+ * step, which is sized by the measured pace (pace.h), under every schedule. */
 #include <math.h>
 
 #include "sched/planner.h"
+#include "sched/policy/pace.h"
 
 #define LEAST_ROWS 16U
 
 /* Prefill comes in bursts, so a chunk must exceed the mean need by this factor to keep up. */
 #define HEADROOM 1.3
 
-/* With nobody on the host, keeping to the gap may make prefill cost this many times its least. */
-#define GAP_PREMIUM 1.25
+/* Prefill gets this many rows in a step, whatever becomes of the gap. */
+#define SURE_ROWS 4U
 
 /* The share of the gap limit to aim for, which leaves room for the noise in a step's time. */
 #define GAP_SHARE 0.95
@@ -108,22 +113,51 @@ uint32_t td_chunk_rows(const td_planner *planner)
                      .decodes_ns = td_dense_ns(sched, plan->main.rows),
                      .idle = count_prompts(planner, &is_backlog) / TD_MAX(tokens, 1)};
     c.step_ns = step_ns_with(&c, 0) / layers;
-    uint32_t cheapest = cheapest_rows(&c, most), rows = most;
+    uint32_t rows = most;
 
     /* An oversized request's prefix crosses the bus for every chunk, so those stay large. */
     bool saves = is_backlog && !(summary->oversized && summary->prefill_rows > most);
     if (saves) {
+        uint32_t cheapest = cheapest_rows(&c, most);
         double keeps_up = HEADROOM * plan->policy.goal.prefill_rows;
         rows = (uint32_t)TD_MIN(TD_MAX(cheapest, keeps_up), most);
     }
-    if (planner->gap_ns <= 0 || (saves && !has_host_rows))
+    if (planner->gap_ns <= 0 || !has_host_rows)
         return rows;
 
-    /* Host rows were admitted on the promise of the gap. Without them it must not cost much. */
     double longest_step_ns = planner->gap_ns * GAP_SHARE / steps_per_token;
-    double most_cost = has_host_rows ? INFINITY : GAP_PREMIUM * cost_per_row(&c, cheapest);
-    while (smaller(rows) >= LEAST_ROWS && step_ns_with(&c, rows) > longest_step_ns &&
-           cost_per_row(&c, smaller(rows)) <= most_cost)
+    while (smaller(rows) >= LEAST_ROWS && step_ns_with(&c, rows) > longest_step_ns)
         rows = smaller(rows);
     return rows;
+}
+
+/* The time that the step will seldom exceed, with a chunk of the request's added to it. */
+static double bound_with(const td_planner *planner, const td_sched_request *request, uint32_t rows)
+{
+    const td_sched *sched = planner->sched;
+    td_step_shape shape = td_shape_so_far(planner);
+    shape.main.rows += rows;
+    shape.main.attention[TD_TIER_DEVICE].pairs +=
+        rows * td_tokens_seen(sched, request->issued + rows / 2);
+    shape.main.streamed_pages += td_host_tokens_seen(sched, request) / TD_PAGE_TOKENS;
+    return td_pace_bound_ns(sched, td_step_size(sched, &shape));
+}
+
+uint32_t td_rows_within_gap(const td_planner *planner, const td_sched_request *request,
+                            uint32_t rows)
+{
+    const td_batch_summary *summary = &planner->summary;
+    double gap_ns = (double)planner->sched->limits.max_gap_ns;
+    if (gap_ns <= 0 || summary->device.rows <= 0 || summary->host.rows > 0)
+        return rows;
+
+    /* If the sure rows overrun the gap already, the step may overrun it by as much again. Otherwise
+     * prompts would crawl for the sake of a limit that is not kept anyway. */
+    uint32_t least = planner->has_prefill ? 0 : TD_MIN(rows, SURE_ROWS);
+    double longest_ns = gap_ns;
+    if (least > 0)
+        longest_ns += 2 * TD_MAX(bound_with(planner, request, least) - gap_ns, 0);
+    while (rows > least && bound_with(planner, request, rows) > longest_ns)
+        rows = smaller(rows);
+    return TD_MAX(rows, least);
 }
