@@ -5,6 +5,7 @@ import json
 import math
 import struct
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -184,16 +185,15 @@ def large_machine(tmp_path: Path) -> list[object]:
     return ["unshare", "-rm", "sh", "-c", script, tmp_path / "meminfo"]
 
 
-def sources() -> list[Any]:
-    """The converter takes long over a tensor for each expert."""
-    marks = {"GLM-4.5-Air": pytest.mark.exhaustive, "Qwen3-Next-80B-A3B": pytest.mark.exhaustive}
-    return [(name, "folder") for name in MODELS] + [
-        pytest.param(name, "gguf", marks=[pytest.mark.slow, marks.get(name, pytest.mark.slow)])
-        for name in MODELS
-    ]
+def sources() -> Iterator[Any]:
+    for name in MODELS:
+        is_sampled = name in ("Qwen3.5-35B-A3B", "gemma-4-E2B", "gpt-oss-20b", "LFM2-1.2B")
+        marks = [pytest.mark.slow] if is_sampled else [pytest.mark.slow, pytest.mark.exhaustive]
+        yield name, "folder"
+        yield pytest.param(name, "gguf", marks=marks)
 
 
-@pytest.mark.parametrize(("name", "source"), sources())
+@pytest.mark.parametrize(("name", "source"), list(sources()))
 def test_plan(tmp_path: Path, large_machine: list[object], name: str, source: str) -> None:
     model, path = MODELS[name], write_model(name, tmp_path / "model")
     if source == "gguf":

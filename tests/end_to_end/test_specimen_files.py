@@ -41,7 +41,7 @@ UNJUDGED |= {"num_local_experts", "vocab_size_per_layer_input"}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", sampled("qwen35-moe", "gemma4-small"))
+@pytest.mark.parametrize("family", sampled("gemma4-small"))
 def test_each_key_of_a_configuration_agrees_or_is_refused(tmp_path: Path, family: str) -> None:
     # With a third layer, one of GLM's changed models meets a tie between experts.
     specimen = Specimen(family, **({"num_hidden_layers": 2} if family == "glm4-moe" else {}))
@@ -80,7 +80,7 @@ UNUSED = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", sampled("qwen35-moe", "gemma4-small"))
+@pytest.mark.parametrize("family", sampled("qwen35-moe"))
 def test_each_key_of_a_gguf_acts_or_is_refused(tmp_path: Path, family: str) -> None:
     constants = (llama_source() / "gguf-py" / "gguf" / "constants.py").read_text()
     suffixes = set(re.findall(r'"\{arch\}\.([\w.]+)"', constants))
@@ -99,7 +99,7 @@ CONFIG_SIZES = r"_(size|dim|heads|layer_input|L_cache)$|hidden_layers|(?<!top_k)
 GGUF_SIZES = r"(?<!context)_length|head_count|\.block_count|expert_count|ssm\.|l_cache"
 
 
-@pytest.mark.parametrize("family", SPECIMENS)
+@pytest.mark.parametrize("family", sampled("qwen3-next", "gemma4-moe", "lfm2", "glm4-moe"))
 def test_any_wrong_setting_in_a_configuration_is_named(tmp_path: Path, family: str) -> None:
     model = Specimen(family)
     folder, config = model.write_folder(tmp_path / "model"), model.config
@@ -114,7 +114,7 @@ def test_any_wrong_setting_in_a_configuration_is_named(tmp_path: Path, family: s
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", SPECIMENS)
+@pytest.mark.parametrize("family", sampled("qwen35", "gemma4-small", "gpt-oss"))
 def test_any_fault_in_a_gguf_is_named(tmp_path: Path, family: str) -> None:
     model = Converted(Specimen(family).write_folder(tmp_path / "model"))
     path, prefix = tmp_path / "changed.gguf", f"{model.architecture}."

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import gguf
+import numpy as np
 from families import FAMILIES, Member, Settings, longrope
 from files import finish, write_seed
 from specimens import FULL, LINEAR, SLIDING, SPECIMENS, Specimen
@@ -104,6 +105,8 @@ def write_gguf_seed(architecture: str, model: Specimen, keys: Settings, scratch:
         name = name.replace("dt_bias", "dt_proj.bias").replace("scalar", "scalar.weight")
         shaped = values[:, 0] if values.ndim == 3 else values
         writer.add_tensor(names.get_name(name, (".weight", ".bias")), shaped)
+    if architecture == "gemma4":
+        writer.add_tensor("rope_freqs.weight", np.array([1, 1e30, 1e30, 1e30], np.float32))
     finish(writer)
     write_seed(f"{architecture}-gguf", (scratch / "m.gguf").read_bytes())
 
