@@ -1,9 +1,11 @@
 """Weights whose scales are in other tensors: FP8 and MXFP4 in folders, and NVFP4 in GGUF files.
 
 Each model is held against a twin in F32, whose weights are decoded here or by the `gguf` package.
+Loading is the same for every device, and conformance covers the GPUs' kernels.
 """
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,9 +14,10 @@ import gguf
 import numpy as np
 import pytest
 from agreement import PROMPTS
+from converter import convert
 from families import Member
 from gguf import GGMLQuantizationType as Format
-from harness import CPU, OPENCL, VULKAN, batch, refusal
+from harness import batch, refusal
 from numpy.typing import NDArray
 from specimens import Specimen
 from tiny import Tiny
@@ -32,9 +35,9 @@ FP8_TOLERANCE = 0.001
 FP4_TOLERANCE = 0.03
 
 
-def difference(model: Path, twin: Path, device: list[str]) -> float:
+def difference(model: Path, twin: Path) -> float:
     requests = [{"prompt": prompt, "max_tokens": 1, "logprobs": 256} for prompt in PROMPTS[3:]]
-    gots, _ = batch(model, requests, *device)
+    gots, _ = batch(model, requests, "--device", "cpu")
     wants, _ = batch(twin, requests, "--device", "cpu")
     means = []
     for got, want in zip(gots, wants, strict=True):
@@ -119,21 +122,15 @@ FP8_MODELS: dict[str, tuple[Callable[[], Tiny], tuple[int, int] | None, str]] = 
 }
 
 
-@pytest.mark.parametrize(
-    ("case", "device"),
-    [(case, ["--device", "cpu"]) for case in FP8_MODELS]
-    + [pytest.param("blocks", *gpu.values, marks=gpu.marks) for gpu in (VULKAN, OPENCL)],
-)
-def test_an_fp8_folder_gives_what_its_twin_does(
-    tmp_path: Path, case: str, device: list[str]
-) -> None:
+@pytest.mark.parametrize("case", FP8_MODELS)
+def test_an_fp8_folder_gives_what_its_twin_does(tmp_path: Path, case: str) -> None:
     make, block, scale_type = FP8_MODELS[case]
     model = make()
     tensors = as_fp8(model, block, scale_type)
     folder = write_folder(
         model, tmp_path / "fp8", tensors, quant_method="fp8", weight_block_size=block
     )
-    assert difference(folder, model.write_folder(tmp_path / "twin"), device) < FP8_TOLERANCE
+    assert difference(folder, model.write_folder(tmp_path / "twin")) < FP8_TOLERANCE
 
 
 DOWN = "model.layers.1.mlp.down_proj.weight"
@@ -204,7 +201,7 @@ def test_mxfp4_experts_give_what_their_transposed_twins_do(tmp_path: Path) -> No
     model, tensors = gpt_oss()
     folder = write_folder(model, tmp_path / "mxfp4", tensors, quant_method="mxfp4")
     twin = model.write_folder(tmp_path / "twin")
-    assert difference(folder, twin, ["--device", "cpu"]) < FP4_TOLERANCE
+    assert difference(folder, twin) < FP4_TOLERANCE
 
 
 def test_mxfp4_whose_tensors_disagree_is_refused(tmp_path: Path) -> None:
@@ -218,8 +215,7 @@ def test_mxfp4_whose_tensors_disagree_is_refused(tmp_path: Path) -> None:
     assert f"{name}_scales" in message
 
 
-@pytest.mark.parametrize("device", [CPU, VULKAN])
-def test_nvfp4_takes_a_scale_for_each_tensor_and_expert(tmp_path: Path, device: list[str]) -> None:
+def test_nvfp4_takes_a_scale_for_each_tensor_and_expert(tmp_path: Path) -> None:
     """With the tensors that llama.cpp's converter writes, which leaves out a scale of 1."""
     model, rng = mixture(), np.random.default_rng(1)
 
@@ -246,4 +242,45 @@ def test_nvfp4_takes_a_scale_for_each_tensor_and_expert(tmp_path: Path, device: 
             packed.append((name.replace("weight", "input_scale"), scales + 5, Format.F32))
         weights = gguf.dequantize(stored, Format.NVFP4) * scales[:, None, None]
         decoded.append((name, weights.reshape(values.shape), Format.F32))
-    assert difference(write("4.gguf", packed), write("32.gguf", decoded), device) < FP4_TOLERANCE
+    assert difference(write("4.gguf", packed), write("32.gguf", decoded)) < FP4_TOLERANCE
+
+
+def gemma() -> Specimen:
+    """With its experts apart, as ModelOpt leaves them."""
+    model = Specimen("gemma4-moe", moe_intermediate_size=64, top_k_experts=6)
+    for layer in range(2):
+        at = f"model.layers.{layer}.experts."
+        gates, ups = np.split(model.weights[f"{at}gate_up_proj"], 2, axis=1)
+        parts = {"gate": gates, "up": ups, "down": model.weights[f"{at}down_proj"]}
+        for part, stack in parts.items():
+            model.weights |= {f"{at}{n}.{part}_proj.weight": view for n, view in enumerate(stack)}
+    return model
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [mixture, gemma])
+def test_nvfp4_as_llama_cpp_converts_it(tmp_path: Path, make: Callable[[], Tiny]) -> None:
+    """The converter folds Gemma's own scales for its experts into those of NVFP4."""
+    model, rng = make(), np.random.default_rng(1)
+    tensors: Tensors = {}
+    for name, values in model.weights.items():
+        if name.endswith("_proj.weight") and values.shape[1] % 64 == 0:
+            rows, cols = values.shape
+            pairs = rng.integers(0, 256, (rows, cols // 2), "u1")
+            scales = rng.integers(0x60, 0x70, (rows, cols // 16), "u1")
+            whole = np.array(values.std() / 400 * rng.uniform(0.5, 2), "f4")
+            levels = E2M1[np.stack([pairs & 15, pairs >> 4], -1)].reshape(rows, cols)
+            values[:] = levels * E4M3[scales].repeat(16, 1) * whole
+            tensors[name] = "U8", pairs
+            tensors[f"{name}_scale"] = "F8_E4M3", scales
+            tensors[f"{name}_scale_2"] = "F32", whole
+            tensors[name.replace("weight", "input_scale")] = "F32", np.array(0.3, "f4")
+        elif values.ndim < 3:
+            tensors[name] = "F32", values
+    folder = write_folder(
+        model, tmp_path / "nvfp4", tensors, quant_method="modelopt", quant_algo="NVFP4"
+    )
+    if make is gemma:
+        model.weights = {k: v for k, v in model.weights.items() if not re.search(r"experts\.\d", k)}
+    twin = model.write_folder(tmp_path / "twin")
+    assert difference(convert(folder), twin) < FP4_TOLERANCE

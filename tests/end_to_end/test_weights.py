@@ -117,3 +117,13 @@ def test_formats_mix_in_one_file(tmp_path: Path, device: list[str], forms: list[
         assert (
             np.mean([abs(by_token[t] - logprob) for t, logprob in want["logprobs"][0][:10]]) < 0.03
         )
+
+
+def test_a_coded_matrix_that_loads_in_several_chunks(tmp_path: Path) -> None:
+    """The embedding, since nothing that is looked up is rounded."""
+    model = Tiny(hidden_size=256, vocab_size=9600)
+    forms = itertools.chain([Format.IQ3_S], itertools.repeat(Format.F32))
+    requests = [{"prompt": [3, 4800, 9599], "max_tokens": 1, "logprobs": 5}]
+    got, _ = batch(model.write_gguf(tmp_path / "coded.gguf", forms), requests, "--device", "cpu")
+    want, _ = batch(model.write_gguf(tmp_path / "plain.gguf"), requests, "--device", "cpu")
+    assert got == want
