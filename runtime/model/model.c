@@ -19,6 +19,15 @@ static td_model *allocate(const td_spec *spec)
     return model;
 }
 
+/* A tied output shares the embedding's source. Looking a token up takes no notice of biases. */
+static void suppress_tokens(td_config *config, td_model *model)
+{
+    td_role output = td_model_is_tied(model) ? TD_ROLE_EMBEDDING : TD_ROLE_OUTPUT;
+    td_suppressed_read(config, model->spec.vocab, &model->suppressed);
+    if (model->suppressed.count)
+        model->sources[td_role_index(output, 0)].suppressed = &model->suppressed;
+}
+
 static tandem_status create(td_config *config, const td_spec *given, td_model **out,
                             tandem_error *err)
 {
@@ -34,6 +43,7 @@ static tandem_status create(td_config *config, const td_spec *given, td_model **
     tandem_status status = td_resolve_roles(config, model, err);
     if (!status && !given) {
         td_rope_read(config, &model->spec);
+        suppress_tokens(config, model);
         status = config->s.status;
     }
     if (status) {

@@ -3,6 +3,7 @@
 #define TD_MODEL_MODEL_H
 
 #include "model/segments.h"
+#include "model/suppressed.h"
 
 /* What multiplies a tensor of FP8 or NVFP4: a scale for each block of its matrices. */
 typedef struct td_scales {
@@ -41,11 +42,13 @@ typedef struct td_source {
     const td_strip *matrices; /* by expert, all of one format; NULL for a vector */
     td_strip vector;          /* a vector's weights, or each expert's `rows` biases; or none */
     td_decoding decoding;
+    const td_suppressed
+        *suppressed; /* NULL, or what gives the output's biases in place of `vector` */
 } td_source;
 
 static inline uint64_t td_source_vector_floats(const td_source *source)
 {
-    if (!source->vector.tensor)
+    if (!source->vector.tensor && !source->suppressed)
         return 0;
     return (uint64_t)source->rows * (source->matrices ? source->experts : source->cols);
 }
@@ -53,6 +56,7 @@ static inline uint64_t td_source_vector_floats(const td_source *source)
 typedef struct td_model {
     td_spec spec;
     td_graph graph;
+    td_suppressed suppressed;
     const char *path;
     size_t source_count;
     td_source sources[]; /* by td_role_index(); zero where a role is absent or an output tied */

@@ -86,8 +86,9 @@ static scratch_layout lay_out(const td_weights *weights, const td_weight_chunk *
 size_t td_weight_chunk_scratch_bytes(const td_weights *weights, const td_weight_chunk *chunk)
 {
     const td_source *source = &weights->model->sources[chunk->index];
-    return chunk->tiles ? lay_out(weights, chunk).end
-                        : 2 * td_tensor_elements(source->vector.tensor) * sizeof(float);
+    if (chunk->tiles)
+        return lay_out(weights, chunk).end;
+    return source->suppressed ? 0 : 2 * td_tensor_elements(source->vector.tensor) * sizeof(float);
 }
 
 static float decode(const td_source *source, float stored)
@@ -174,6 +175,10 @@ tandem_status td_weight_chunk_read(const td_weights *weights, const td_weight_ch
         return read_tiles(weights, chunk, scratch, out, err);
     const td_model *model = weights->model;
     const td_source *source = &model->sources[chunk->index];
+    if (source->suppressed) {
+        td_suppressed_biases(source->suppressed, source->rows, out);
+        return TANDEM_OK;
+    }
     TD_TRY(read_vector(source, scratch, out, err));
     if (source->role != TD_ROLE_Q_NORM)
         return TANDEM_OK;

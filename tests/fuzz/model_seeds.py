@@ -80,6 +80,7 @@ GGUF_KEYS: dict[str, Settings] = {
 def add_text_settings(writer: gguf.GGUFWriter) -> None:
     writer.add_bos_token_id(1)
     writer.add_eos_token_id(2)
+    writer.add_array("tokenizer.ggml.suppress_tokens", [3])
     writer.add_chat_template("{{ messages[0].content }}")
 
 
@@ -90,8 +91,9 @@ def write_folder_seed(name: str, model: Tiny, scratch: Path) -> None:
         for file in ("config.json", "tokenizer.json", "model.safetensors")
     )
     options = b'{"bos_token": "<s>", "add_bos_token": true, "chat_template": "{{ 1 }}"}'
+    generation = b'{"eos_token_id": [2], "suppress_tokens": [3]}'
     compact = b"".join(line.strip() for line in tokenizer.splitlines())
-    write_seed(name, b"", config, b'{"eos_token_id": [2]}', options, compact, weights)
+    write_seed(name, b"", config, generation, options, compact, weights)
 
 
 def write_gguf_seed(architecture: str, model: Specimen, keys: Settings, scratch: Path) -> None:
