@@ -118,14 +118,14 @@ static estimate multiply(const part *p, size_t expert, size_t row, const float *
 
 static estimate apply_gate(td_gate kind, estimate a, estimate b)
 {
-    double x = a.value, gate = x / (1 + exp(-x));
+    double x = a.value, gate = x * td_sigmoid_f64(x);
     if (kind == TD_GATE_GELU)
-        gate = 0.5 * x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+        gate = td_gelu_f64(x);
     if (kind == TD_GATE_CLAMPED) {
         if (!isfinite(a.value) || !isfinite(b.value))
             return (estimate){NAN, 0};
         x = fmin(x, TD_CLAMPED_GATE_LIMIT);
-        gate = x / (1 + exp(-TD_CLAMPED_GATE_SLOPE * x));
+        gate = x * td_sigmoid_f64(TD_CLAMPED_GATE_SLOPE * x);
         b.value = fmax(fmin(b.value, TD_CLAMPED_GATE_LIMIT), -TD_CLAMPED_GATE_LIMIT) + 1;
     }
     double gate_tolerance = GATE_SLOPE * a.tolerance + TD_FEW_ROUNDINGS * fabs(x);
