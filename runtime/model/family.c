@@ -9,14 +9,14 @@ extern const td_family td_family_llama, td_family_mistral, td_family_mixtral, td
     td_family_qwen3, td_family_qwen3_moe, td_family_gemma3, td_family_phi3, td_family_qwen35,
     td_family_qwen35_moe, td_family_qwen3_next, td_family_gemma4, td_family_gemma4_unified,
     td_family_gpt_oss, td_family_lfm2, td_family_ministral3, td_family_glm4_moe, td_family_smollm3,
-    td_family_granite;
+    td_family_granite, td_family_granite4;
 
 static const td_family *const families[] = {
     &td_family_llama,          &td_family_mistral,    &td_family_mixtral,    &td_family_qwen2,
     &td_family_qwen3,          &td_family_qwen3_moe,  &td_family_gemma3,     &td_family_phi3,
     &td_family_qwen35,         &td_family_qwen35_moe, &td_family_qwen3_next, &td_family_gemma4,
     &td_family_gemma4_unified, &td_family_gpt_oss,    &td_family_lfm2,       &td_family_ministral3,
-    &td_family_glm4_moe,       &td_family_smollm3,    &td_family_granite,
+    &td_family_glm4_moe,       &td_family_smollm3,    &td_family_granite,    &td_family_granite4,
 };
 
 /* The names are those of both formats, each between spaces. */
@@ -27,8 +27,8 @@ static const struct {
      " qwen4exp qwen4_exp qwen4_exp_text "},
     {"latent attention", " deepseek2 deepseek_v2 deepseek_v3 deepseek32 deepseek_v32 glm4_moe_lite "
                          "glm-dsa glm_moe_dsa kimi_k2 kimi-linear kimi_linear minicpm3 mistral4 "},
-    {"Mamba-2 layers", " mamba2 bamba zamba2 falcon-h1 falcon_h1 granitehybrid granitemoehybrid "
-                       "nemotron_h nemotron_h_moe "},
+    {"Mamba-2 layers", " mamba2 bamba zamba2 falcon-h1 falcon_h1 granitehybrid nemotron_h "
+                       "nemotron_h_moe "},
 };
 
 static const char *name_of(const td_family *family, bool is_gguf)

@@ -69,14 +69,13 @@ typedef struct td_family {
 
     /* What it computes. */
     td_window_rule windows;
-    unsigned
-        window_period;    /* the n of TD_WINDOWS_INTERLEAVED; 0: a setting says, or else it is 6 */
-    bool has_window_rope; /* layers with a window have an unscaled RoPE of their own */
-    bool has_qkv_biases;  /* whatever the settings say */
+    unsigned window_period;  /* the n of TD_WINDOWS_INTERLEAVED; 0: a setting's, or else 6 */
+    bool has_window_rope;    /* layers with a window have an unscaled RoPE of their own */
+    bool has_qkv_biases;     /* whatever the settings say */
     bool has_expert_biases;  /* so has the router, and in a GGUF so has attention */
     bool has_qk_norms;       /* each head of Q and K is normalised before it turns */
     bool has_post_norms;     /* as in td_layer_spec */
-    bool has_experts;        /* a GGUF of the llama architecture may have them too */
+    bool has_experts;        /* always; see also gguf_may_have_experts */
     bool rotates_partly;     /* "partial_rotary_factor" applies */
     bool grows_queries;      /* as in td_rope */
     bool uses_gelu;          /* unless a folder's configuration names another activation */
@@ -86,6 +85,7 @@ typedef struct td_family {
     bool lists_windows;         /* "layer_types" may depart from the rule for windows */
     bool lists_sizes;           /* a GGUF may give each layer's KV heads and FFN width */
     bool lists_dense_layers;    /* in "mlp_only_layers" and "decoder_sparse_step" */
+    bool gguf_may_have_experts; /* its architecture is that of a mixture too */
     bool has_draft_layers;      /* for predicting further tokens; plain decoding skips them */
     const char *recurrent_type; /* what "layer_types" calls a recurrent layer */
     const char *activation_key; /* NULL: "hidden_act" */

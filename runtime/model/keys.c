@@ -31,6 +31,7 @@ static const lacking folder_lacks[] = {
     {"attention_chunk_size", "attention within chunks", ZERO},
     {"kv_sharing_modes", "layers that share keys and values", "[[]]"},
     {"per_layer_config", "settings that differ by layer", "[{}]"},
+    {"output_gate_type", "another gate on a DeltaNet's result", "[\"silu\", \"swish\"]"},
     {"rope_interleaved", "rotation of neighbouring dimensions", ZERO},
     {"transformers_weights", "weights in a file of another name",
      "[\"model.safetensors\", \"model.safetensors.index.json\"]"},

@@ -37,10 +37,18 @@ static uint32_t read_window(td_config *c, td_window_rule rule)
     return td_config_count(c, TD_KEY_WINDOW, 0, 0, TD_MAX_CONTEXT);
 }
 
+/* An entry of "layer_types", by the name that `transformers` 5 gives it; NULL if it is no text. */
+static const char *type_of(const json_t *types, uint32_t layer)
+{
+    const char *type = json_string_value(json_array_get(types, layer));
+    if (type && strcmp(type, "attention") == 0)
+        return "full_attention";
+    return type && strcmp(type, "mamba") == 0 ? "linear_attention" : type;
+}
+
 bool td_is_listed_as_recurrent(const td_config *config, uint32_t layer)
 {
-    const json_t *types = json_object_get(config->s.object, "layer_types");
-    const char *type = json_string_value(json_array_get(types, layer));
+    const char *type = type_of(json_object_get(config->s.object, "layer_types"), layer);
     const char *wanted = config->family->recurrent_type;
     return type && wanted && strcmp(type, wanted) == 0;
 }
@@ -64,7 +72,7 @@ bool td_is_in_layer_list(td_config *config, const char *key, uint32_t layer)
 
 static bool is_listed_as_sliding(td_config *c, const json_t *types, uint32_t layer)
 {
-    const char *type = json_string_value(json_array_get(types, layer));
+    const char *type = type_of(types, layer);
     if (!type)
         td_settings_fail(&c->s, TANDEM_E_FORMAT, "\"layer_types\" must hold strings");
     else if (strcmp(type, "sliding_attention") == 0)

@@ -179,6 +179,7 @@ static void add_dense_ffn(builder *b, td_role post_norm, td_activation out)
 /* It goes straight into the residual, so that it need not follow the rows to the other experts. */
 static void add_shared_expert(builder *b)
 {
+    assert(b->spec->branch_scale == 0); /* no family has both, and this would bypass the scale */
     add_matmul(b, TD_ROLE_SHARED_GATE, TD_ROLE_SHARED_UP, TD_ACT_NORMED, TD_ACT_HIDDEN);
     add_op(b, TD_OP_MATMUL, TD_ROLE_SHARED_DOWN, TD_ACT_HIDDEN, TD_ACT_DELTA);
     if (!b->layer->ffn.experts.weighs_shared) {
@@ -225,6 +226,7 @@ static void add_ffn(builder *b)
     } else if (experts->is_beside_dense) {
         add_experts_beside_dense(b);
     } else {
+        assert(!b->layer->has_post_norms); /* no family has a norm after experts that run alone */
         add_op(b, TD_OP_MATMUL, TD_ROLE_ROUTER, TD_ACT_NORMED, TD_ACT_ROUTER_LOGITS);
         if (experts->shared_width)
             add_shared_expert(b);

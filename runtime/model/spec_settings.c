@@ -80,8 +80,15 @@ void td_experts_read(td_config *config, td_experts *experts)
 
 static bool has_experts(td_config *c)
 {
-    return c->family->has_experts ||
-           (c->is_gguf && td_config_count(c, TD_KEY_EXPERTS, 0, 0, TD_MAX_EXPERTS));
+    if (c->family->has_experts)
+        return true;
+    if (!c->is_gguf || !td_config_count(c, TD_KEY_EXPERTS, 0, 0, TD_MAX_EXPERTS))
+        return false;
+    if (!c->family->gguf_may_have_experts)
+        td_settings_fail(&c->s, TANDEM_E_UNSUPPORTED,
+                         "\"%s\" is not 0, but experts are not supported in a %s model",
+                         td_config_key(c, TD_KEY_EXPERTS).text, c->family->gguf_name);
+    return true;
 }
 
 /* What can be judged only once every layer is known. */

@@ -381,6 +381,7 @@ def halve_heads(writer: gguf.GGUFWriter) -> None:
             setting("gemma3.final_logit_softcapping", 30.0),
             "(capped logits) is not supported",
         ),
+        ("gemma3", setting("gemma3.expert_count", 4), "experts are not supported in a gemma3"),
         ("mixtral", setting("llama.expert_count", None), '"llama.expert_count"'),
         ("qwen3-moe", setting("qwen3moe.expert_count", None), '"qwen3moe.expert_count" is missing'),
     ],

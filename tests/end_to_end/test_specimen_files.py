@@ -143,7 +143,7 @@ def test_any_fault_in_a_gguf_is_named(tmp_path: Path, family: str) -> None:
         ("qwen4_exp", "qwen4exp", "several residual streams"),
         ("deepseek_v3", "deepseek2", "latent attention"),
         ("glm4_moe_lite", "glm-dsa", "latent attention"),
-        ("granitemoehybrid", "granitehybrid", "Mamba-2"),
+        ("bamba", "granitehybrid", "Mamba-2"),
         ("nemotron_h", "nemotron_h", "Mamba-2"),
     ],
 )
@@ -156,3 +156,22 @@ def test_what_tandem_lacks_is_refused_by_name(
     assert f'"{model_type}" is not supported, since it has {lack}' in message
     path = model.convert(tmp_path / "m.gguf", change=setting("general.architecture", architecture))
     assert f'"{architecture}" is not supported, since it has {lack}' in why(path)
+
+
+GRANITE_4 = {"model_type": "granitemoehybrid", "layer_types": ["attention"] * 2}
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "cause"),
+    [
+        ("granite", GRANITE_4 | {"layer_types": ["mamba", "attention"]}, "it has Mamba-2"),
+        ("granite", GRANITE_4 | {"layer_types": ...}, "it has Mamba-2"),
+        ("granite", GRANITE_4 | {"num_local_experts": 4}, '"num_local_experts" is not 0'),
+        ("qwen35", {"output_gate_type": "sigmoid"}, '"output_gate_type" (another gate'),
+    ],
+)
+def test_what_tandem_lacks_within_a_family_is_refused(
+    tmp_path: Path, family: str, changes: dict[str, Any], cause: str
+) -> None:
+    model = Specimen(family)
+    assert cause in why(reconfigure(model.write_folder(tmp_path / "model"), model.config | changes))

@@ -310,22 +310,26 @@ def test_spoiling_a_feature_would_fail(
     assert worst > TOLERANCE > difference(built.reference, built.results)
 
 
-def test_granite_4_without_mamba_layers(tmp_path: Path) -> None:
-    """Its folder is of a family that Tandem lacks, but its GGUF is plain Granite's."""
+@pytest.mark.parametrize("positions", ["rope", "nope"])
+def test_granite_4_without_mamba_layers(tmp_path: Path, positions: str) -> None:
     import transformers
 
     settings = {k: v for k, v in Specimen("granite").config.items() if k != "model_type"}
-    settings |= {"layer_types": ["attention"] * 2, "position_embedding_type": "rope"}
+    settings |= {"layer_types": ["attention"] * 2, "position_embedding_type": positions}
     settings |= {"num_local_experts": 0, "num_experts_per_tok": 0, "shared_intermediate_size": 96}
     config = transformers.GraniteMoeHybridConfig(**settings, mamba_n_heads=8, initializer_range=0.1)
     transformers.set_seed(1)
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
-    model.save_pretrained(tmp_path / "model")
+    folder = save(model, Specimen("granite").write_folder(tmp_path / "model"))
+    reference, results = as_reference(model.eval()), on_cpu(folder)
+    assert difference(reference, results) < F32_TOLERANCE
 
     # The converter knows only the published "layer_types", which `transformers` 5.27 renames.
-    published = {"model_type": ..., "layer_types": ["attention"] * 2}
-    results = on_cpu(convert(reconfigure(tmp_path / "model", model.config.to_dict() | published)))
-    assert difference(as_reference(model.eval()), results) < F32_TOLERANCE
+    published = model.config.to_dict() | {"layer_types": ["attention"] * 2}
+    assert on_cpu(reconfigure(folder, published)) == results
+    if positions == "rope":  # the converter gives a model without Mamba-2 a RoPE regardless
+        path = convert(reconfigure(folder, published | {"model_type": ...}))
+        assert difference(reference, on_cpu(path)) < F32_TOLERANCE
 
 
 MINISTRAL_SCALING = {**YARN, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.5}
@@ -337,6 +341,7 @@ VARIANTS: dict[str, tuple[str, Settings]] = {
     ),
     "gemma's heads": ("gemma4", {"head_dim": 256, "global_head_dim": 512}),
     "a value head for each key head": ("qwen35", {"linear_num_value_heads": 2}),
+    "qwen3.6's gate": ("qwen35", {"output_gate_type": "swish"}),
     "qwen with yarn": ("qwen35", rope("qwen35", **YARN)),
     "qwen's default pattern": ("qwen35", {"layer_types": ...}),
     "borrowing what came from keys": ("gemma4", {"num_kv_shared_layers": 2}),

@@ -251,6 +251,7 @@ const td_family td_family_gemma4 = {
     .hf_name = "gemma4_text",
     .gguf_name = "gemma4",
     .hf_wrapper = "gemma4",
+    .gguf_may_have_experts = true,
     COMMON("max_position_embeddings" : 131072, "sliding_window" : 512,
            "hidden_size_per_layer_input" : 256),
 };

@@ -5,5 +5,6 @@ const td_family td_family_llama = {
     .hf_name = "llama",
     .gguf_name = "llama",
     .hf_defaults = "{}",
+    .gguf_may_have_experts = true,
     .gguf_interleaves = true,
 };

@@ -196,7 +196,6 @@ const td_family td_family_qwen3_next = {
     .lists_dense_layers = true,
     .read_own = read_next,
     COMMON("intermediate_size" : 5632, "num_key_value_heads" : 2, "num_experts" : 512,
-           "num_experts_per_tok" : 10, "moe_intermediate_size" : 512,
-           "shared_expert_intermediate_size" : 512, "norm_topk_prob"
-           : true),
+           "num_experts_per_tok" : 10, "norm_topk_prob"
+           : true, "moe_intermediate_size" : 512, "shared_expert_intermediate_size" : 512),
 };
