@@ -245,6 +245,7 @@ typedef struct tandem_stats {
     tandem_status failure; /* why the engine has stopped, or TANDEM_OK */
     tandem_pool_stats device_pool, host_pool;
     uint64_t grammar_bytes; /* of the requests' compiled grammars; equal ones count once */
+    uint64_t drafted_tokens, accepted_tokens;
 } tandem_stats;
 
 /* The host memory that this process can still take: the least that free RAM, its cgroups and its

@@ -5,7 +5,7 @@
  * Around each step, all on the engine's thread:
  *
  *   offer()     for each request that has new tokens: how many drafts the source could give
- *               the scheduler chooses a source and a length for each request (sched/drafts.c)
+ *               the scheduler chooses a source and a length for each request (sched/drafts.h)
  *   draft()     a source that runs a model now writes just those, for all its requests at once
  *               the step runs, and the engine stores the tokens that it has accepted
  *   observe()   the source sees what the step has computed
@@ -27,7 +27,7 @@ typedef struct td_guess {
 /* A request that a source may draft for. */
 typedef struct td_draftee {
     td_sequence *sequence;
-    void *state; /* the source's own for this request; NULL until it sets one */
+    void *state; /* the source's own for this request; see td_draft_source.state_bytes */
 } td_draftee;
 
 /* An order for `count` tokens, from `sequence->tokens[sequence->request.known]` on. */
@@ -56,9 +56,12 @@ typedef struct td_source_calls {
     void (*destroy)(void *self);
 } td_source_calls;
 
-typedef struct td_source {
+typedef struct td_draft_source {
     const td_source_calls *calls; /* NULL: there is no such source */
     void *self;
+
+    /* Each draftee's state starts as so many zero bytes; with 0 it is NULL until it is set. */
+    size_t state_bytes;
 
     /* With draft(): a first guess at the time of one token for each request, as a share of the time
      * of the model's own step. The scheduler goes on to measure it. */
@@ -66,7 +69,7 @@ typedef struct td_source {
 
     /* observe() reads the step's activations, so no step is ever queued behind another. */
     bool reads_hidden_rows;
-} td_source;
+} td_draft_source;
 
 /* An engine has at most one source of each kind. Only TD_SOURCE_MODEL has draft(). */
 typedef enum td_source_kind {

@@ -78,12 +78,13 @@ static void publish(tandem_engine *engine, td_request *request, tandem_event eve
     td_bell_set(&engine->bell, true);
     if (event.token >= 0) {
         td_meter_token(&engine->meter, now_ns, request->last_ns,
-                       request->sequence.request.known == request->params.prompt_len + 1);
+                       request->sequence.drawn.position + 1 == request->params.prompt_len);
         request->last_ns = now_ns;
     }
     if (event.finish == TANDEM_FINISH_NONE)
         return;
     td_meter_completion(&engine->meter, now_ns);
+    td_drafting_forget(&engine->runner->drafting, &request->sequence);
     td_sched_apply(&engine->runner->sched,
                    (td_event){TD_EVENT_ENDED, .request = &request->sequence.request});
     td_runner_stats(engine->runner, &engine->stats); /* whoever sees the end sees its figures */
@@ -133,22 +134,41 @@ static void tidy_up(tandem_engine *engine)
     td_monitor_wake_all(&engine->monitor);
 }
 
+/* Draws the entry's tokens one by one, just as separate steps would, for as long as each is the
+ * draft that the next row has taken for it. */
+static void deliver_entry(tandem_engine *engine, const td_entry *entry, uint64_t now_ns)
+{
+    td_sequence *sequence = entry->request->sequence;
+    td_request *request = sequence->user;
+    for (uint32_t accepted = 0;; accepted++) {
+        int32_t draft = sequence->tokens[sequence->drawn.position + 1];
+        tandem_error err;
+        tandem_event event = td_request_accept(request, &engine->runner->setup.model->spec, &err);
+        bool goes_on = accepted < entry->draft_count && event.token == draft &&
+                       event.finish == TANDEM_FINISH_NONE;
+        if (!goes_on && entry->draft_count > 0)
+            td_sched_apply(&engine->runner->sched,
+                           (td_event){TD_EVENT_VERIFIED, .entry = entry, .accepted = accepted});
+        td_monitor_lock(&engine->monitor);
+        publish(engine, request, event, now_ns);
+        td_monitor_unlock(&engine->monitor);
+        if (!goes_on)
+            return;
+        sequence->drawn = sequence->after_drafts[accepted];
+    }
+}
+
 /* Called unlocked: sampling on the host takes time. */
-static void deliver(tandem_engine *engine, const td_plan *step)
+static tandem_status deliver(tandem_engine *engine, const td_plan *step, tandem_error *err)
 {
     uint64_t now_ns = td_now_ns();
     for (const td_entry *entry = step->entries; entry < step->entries + step->entry_count;
          entry++) {
         /* A request that has ended may have had one more row in flight. */
-        if (entry->new_tokens == 0 || entry->request->state != TD_REQUEST_RUNNING)
-            continue;
-        td_request *request = entry->request->sequence->user;
-        tandem_error err;
-        tandem_event event = td_request_accept(request, &engine->runner->setup.model->spec, &err);
-        td_monitor_lock(&engine->monitor);
-        publish(engine, request, event, now_ns);
-        td_monitor_unlock(&engine->monitor);
+        if (entry->new_tokens > 0 && entry->request->state == TD_REQUEST_RUNNING)
+            deliver_entry(engine, entry, now_ns);
     }
+    return td_drafting_follow(&engine->runner->drafting, step, err);
 }
 
 /* Called locked, when the pages that the oldest request needs are withheld. Other programs may soon
@@ -180,7 +200,7 @@ static void run_step(tandem_engine *engine)
     tandem_status status = td_runner_advance(engine->runner, &step, &err);
     bool is_stuck = !status && !step && engine->live.first;
     if (step)
-        deliver(engine, step);
+        status = deliver(engine, step, &err);
     else if (is_stuck && !td_ram_keeper_withholds(&engine->runner->ram))
         status = td_fail(&err, TANDEM_E_INVALID,
                          "the scheduler found nothing to run; please report this as a bug");
@@ -243,6 +263,7 @@ static tandem_status start(tandem_engine *engine, const tandem_engine_params *gi
     TD_TRY(td_runner_create(network, &params, override, &engine->runner, err));
     const td_exec_shape *shape = &engine->runner->memory->placement.shape;
     uint64_t guide_bytes = engine->runner->request_bytes / shape->max_running;
+    engine->home.drafting = &engine->runner->drafting;
     engine->home.context = shape->context;
     engine->home.wanted_context = params.context ? params.context : network->spec.context;
     engine->home.guide_bytes =

@@ -42,7 +42,10 @@ void td_meter_token(td_meter *meter, uint64_t now_ns, uint64_t since_ns, bool is
 {
     meter->generated_tokens++;
     meter->latest_ns = now_ns;
-    td_histogram_add(is_first ? &meter->first_token : &meter->token_gap, now_ns - since_ns);
+    if (is_first)
+        td_histogram_add(&meter->first_token, now_ns - since_ns);
+    else if (now_ns > since_ns) /* accepted drafts come in one delivery with the token before */
+        td_histogram_add(&meter->token_gap, now_ns - since_ns);
 }
 
 void td_meter_completion(td_meter *meter, uint64_t now_ns)

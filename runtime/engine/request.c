@@ -166,7 +166,7 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
     for (size_t i = 0; i < p->logit_bias_count; i++)
         biases[i] = p->logit_bias[i];
     return td_kv_sequence_init(&sequence->request.kv, spec->group_count, length) &&
-           init_ending(request, p);
+           td_drafting_join(request->home->drafting, sequence) && init_ending(request, p);
 }
 
 static tandem_status take_grammar(td_request *request, const tandem_request_params *p,
@@ -218,6 +218,7 @@ void td_request_destroy(td_request *request)
     td_tally_destroy(&request->tally);
     td_free((void *)request->params.prefix_salt);
     td_free(request->sequence.tokens);
+    td_free(request->sequence.draftees);
     td_free((void *)request->params.logit_bias);
     td_free((void *)request->params.stop_tokens);
     td_free(request->logprobs);
@@ -309,7 +310,7 @@ tandem_event td_request_accept(td_request *request, const td_spec *spec, tandem_
     td_sampler *sampler = request->sampler;
     td_sequence *sequence = &request->sequence;
     const tandem_request_params *params = &request->params;
-    uint32_t position = sequence->request.known - 1;
+    uint32_t position = sequence->drawn.position + 1;
     if (sequence->drawn.token >= spec->vocab || request->has_bad_score) {
         td_fail_spoilt(spec, position, err);
         return td_request_abort(request, TANDEM_FINISH_ERROR, err);

@@ -2,6 +2,7 @@
 #ifndef TD_ENGINE_REQUEST_H
 #define TD_ENGINE_REQUEST_H
 
+#include "draft/drafting.h"
 #include "engine/delivery.h"
 #include "engine/grammars.h"
 #include "engine/model.h"
@@ -13,6 +14,7 @@ typedef struct td_request_home {
     const tandem_model *model;
     uint32_t context;        /* the most tokens that it can give a request */
     uint32_t wanted_context; /* what it was asked to; a long prompt's error names the right one */
+    const td_drafting *drafting;
     td_grammars grammars;
     size_t guide_bytes; /* for td_guide_create() */
 } td_request_home;
@@ -44,7 +46,7 @@ tandem_status td_request_create(td_request_home *home, const tandem_request_para
                                 td_request **out, tandem_error *err);
 void td_request_destroy(td_request *request);
 
-/* Takes the token of a step that has sampled for the request, and describes it. The event points
+/* Takes the token that follows the sequence's `drawn` output, and describes it. The event points
  * into the request and into `err`. `spec` is the one that runs, with its type of pages. */
 tandem_event td_request_accept(td_request *request, const td_spec *spec, tandem_error *err);
 

@@ -1,5 +1,7 @@
 #include "engine/runner.h"
 
+#include "engine/sources.h"
+
 #define DEFAULT_GAP_MS 500U
 
 /* Ended requests whose pages stay for a later one to reuse, while there is room. */
@@ -48,6 +50,7 @@ bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placemen
         .never_plans_ahead = td_is_multi_device(placement),
         .max_kept = MAX_KEPT,
         .tokens_per_row = tokens_per_row(spec),
+        .max_outputs = setup->draft == TD_DRAFT_NONE ? 0 : td_max_outputs(shape),
         .states = {shape->pages[TD_STATE_GROUP][TD_TIER_DEVICE],
                    shape->pages[TD_STATE_GROUP][TD_TIER_HOST]},
         .state_bytes = td_layers_state_bytes(spec, 0, spec->layer_count),
@@ -74,7 +77,15 @@ static tandem_status init_scheduler(td_runner *runner, const td_override *overri
         override->wrap(override->user, &runner->memory->placement, &machine, &self);
     if (td_sched_init_for(&runner->sched, &runner->setup, &runner->memory->placement))
         runner->order = td_order_create(&runner->sched, machine, self);
-    return runner->order ? TANDEM_OK : td_fail_no_memory(err);
+    if (!runner->order)
+        return td_fail_no_memory(err);
+
+    const td_draft_source *drafter = &runner->drafting.sources[TD_SOURCE_MODEL];
+    td_order_set_drafter(runner->order, td_drafting_write, &runner->drafting, drafter->cost_share);
+    if (drafter->reads_hidden_rows)
+        runner->sched.limits.never_plans_ahead = true;
+    runner->sched.limits.verifies_all = override && override->verifies_all;
+    return TANDEM_OK;
 }
 
 static uint64_t free_ram(void)
@@ -119,6 +130,7 @@ static void unload(td_runner *runner)
 {
     for (size_t site = 0; site < TD_MAX_SITES; site++)
         td_device_drain(runner->devices[site]);
+    td_drafting_destroy(&runner->drafting);
     td_order_destroy(runner->order);
     td_sched_destroy(&runner->sched);
     td_exec_destroy(runner->exec);
@@ -166,6 +178,8 @@ tandem_status td_runner_create(const td_model *model, const tandem_engine_params
     runner->setup.progress = &progress;
     if (!status)
         status = start(runner, override, &fit, err);
+    if (!status)
+        status = td_open_sources(runner, override, err);
     runner->setup.progress = NULL;
     if (!status)
         status = init_scheduler(runner, override, err);
@@ -263,6 +277,8 @@ void td_runner_stats(const td_runner *runner, tandem_stats *stats)
     stats->pages_to_host = counters->pages_moved_to[TD_TIER_HOST];
     stats->pages_to_device = counters->pages_moved_to[TD_TIER_DEVICE];
     stats->reused_prompt_tokens = runner->sched.reused_tokens;
+    stats->drafted_tokens = runner->sched.drafts.drafted;
+    stats->accepted_tokens = runner->sched.drafts.accepted;
     stats->device_pool = stats->host_pool = (tandem_pool_stats){0};
     for (uint32_t group = 0; group < kv->group_count; group++) {
         count_pages(&kv->pools[group][TD_TIER_DEVICE], &stats->device_pool);

@@ -3,6 +3,7 @@
 #ifndef TD_ENGINE_RUNNER_H
 #define TD_ENGINE_RUNNER_H
 
+#include "draft/drafting.h"
 #include "engine/ram.h"
 #include "engine/report.h"
 #include "exec/exec.h"
@@ -18,6 +19,9 @@ typedef struct td_override {
     void *user;
 
     uint64_t (*free_ram)(void); /* NULL, or in place of the machine's, for the pools' keeper */
+
+    const td_draft_source *drafter; /* NULL, or the only source of drafts */
+    bool verifies_all;              /* as in td_sched_limits */
 } td_override;
 
 typedef struct td_runner {
@@ -30,6 +34,7 @@ typedef struct td_runner {
     td_exec *exec;
     td_sched sched; /* callers apply their requests' events to it */
     td_order *order;
+    td_drafting drafting; /* callers join their requests to it, and have it follow each step */
     td_ram_keeper ram;
     uint64_t request_bytes; /* of host memory, that the plan leaves for what requests keep */
 

@@ -29,11 +29,21 @@ static tandem_status parse_kv_type(const char *name, uint32_t *out, tandem_error
     return TANDEM_OK;
 }
 
+static td_draft_mode draft_mode_of(const char *name)
+{
+    static const char *const names[TD_DRAFT_MODEL] = {"auto", "none", "lookup", "mtp"};
+    td_draft_mode mode = TD_DRAFT_AUTO;
+    while (name && mode < TD_DRAFT_MODEL && strcmp(name, names[mode]) != 0)
+        mode++;
+    return mode;
+}
+
 tandem_status td_setup_init(td_setup *setup, const td_model *model,
                             const tandem_engine_params *params, td_profiling profiling,
                             tandem_error *err)
 {
-    *setup = (td_setup){.params = *params, .profiling = profiling};
+    *setup = (td_setup){
+        .params = *params, .profiling = profiling, .draft = draft_mode_of(params->draft)};
     uint32_t kv_type;
     TD_TRY(check_params(params, err));
     TD_TRY(td_schedule_parse(params->schedule, &setup->schedule, &setup->stride, err));
@@ -63,6 +73,7 @@ tandem_status td_setup_fit(const td_setup *setup, td_fit *out, tandem_error *err
         .devices = &setup->devices,
         .host = setup->imagined_host.free_bytes ? setup->imagined_host : td_host_memory_free(""),
         .params = &setup->params,
+        .verifies_drafts = setup->draft != TD_DRAFT_NONE,
         .host_pool = has_one_pool                          ? TD_HOST_POOL_NEVER
                      : setup->schedule == TD_SCHEDULE_AUTO ? TD_HOST_POOL_IF_USEFUL
                                                            : TD_HOST_POOL_ALWAYS,

@@ -16,6 +16,14 @@ typedef enum td_profiling {
     TD_PROFILING_FULL,   /* every device that runs a segment is measured afresh, and stored */
 } td_profiling;
 
+typedef enum td_draft_mode {
+    TD_DRAFT_AUTO,
+    TD_DRAFT_NONE,
+    TD_DRAFT_LOOKUP,
+    TD_DRAFT_MTP,
+    TD_DRAFT_MODEL, /* params.draft is its path */
+} td_draft_mode;
+
 typedef struct td_setup {
     tandem_engine_params params;
     td_progress *progress; /* may be NULL */
@@ -24,6 +32,7 @@ typedef struct td_setup {
     const td_format *quantize;
     td_schedule schedule;
     uint32_t stride;
+    td_draft_mode draft;
     td_host_memory imagined_host; /* in place of this machine's, unless it is zero */
 
     td_device_list devices;

@@ -194,7 +194,7 @@ static tandem_status run_at_once(td_exec *exec, tandem_error *err)
 static tandem_status whole(void *self, const td_plan *plan, uint64_t *serial, tandem_error *err)
 {
     td_exec *exec = self;
-    bool head_runs_once = exec->outputs[td_turn(exec)].count <= exec->step.shape->max_running;
+    bool head_runs_once = exec->outputs[td_turn(exec)].count <= td_max_outputs(exec->step.shape);
     if (exec->step.streams || !head_runs_once || may_trip_a_watchdog(exec))
         TD_TRY(run_by_stage(exec, plan, err));
     else
@@ -275,7 +275,8 @@ static tandem_status end(void *self, const td_plan *plan, tandem_error *err)
                                            {"actual_ns", plan->result.duration_ns},
                                            {"requests", plan->entry_count},
                                            {"main_rows", plan->main.rows},
-                                           {"migrations", plan->migration_count}}});
+                                           {"migrations", plan->migration_count},
+                                           {"drafts", plan->drafts.count}}});
     return TANDEM_OK;
 }
 

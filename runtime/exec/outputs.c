@@ -1,7 +1,7 @@
 /* The end of a pass: from the rows that give an output to their logits and tokens.
  *
- * The head takes at most `max_running` rows, since its logits are large. That is enough for every
- * request's new token. Only a prompt that is scored gives more, and the head then runs several
+ * The head takes at most td_max_outputs() rows, as its logits are large. That is enough for every
+ * new token and draft. Only a prompt that is scored gives more, and the head then runs several
  * times: each run but the last is waited for and delivered at once, and the last, which has all the
  * new tokens, when the step ends. */
 #include "base/half.h"
@@ -15,7 +15,7 @@ static uint32_t head_site(const td_exec *exec)
 /* How many of the outputs that are left the head takes next. Its last run is a full one. */
 static uint32_t next_run(const td_exec *exec, const td_outputs *outputs)
 {
-    uint32_t most = exec->step.shape->max_running, left = outputs->count - outputs->delivered;
+    uint32_t most = td_max_outputs(exec->step.shape), left = outputs->count - outputs->delivered;
     return left <= most ? left : TD_MIN(left - most, most);
 }
 
@@ -25,14 +25,16 @@ static bool host_reads(const td_output_row *row)
 }
 
 /* Every output is sampled, if only to learn whether its logits are finite. One that draws no token
- * leaves it in a spare slot. */
+ * leaves it in a spare slot, as do those of an entry with drafts, behind which nothing is queued.
+ */
 static void add_sample(const td_output_row *row, uint32_t spare_slot, td_table *table)
 {
     const td_sequence *sequence = row->sequence;
     uint64_t key = td_noise_key(sequence->seed, row->position + 1);
     td_sampling how = host_reads(row) ? (td_sampling){0} : sequence->sampling;
+    bool is_latest = row->draws && sequence->request.drafts.pending == 0;
     uint32_t record[TD_SAMPLE_WORDS] = {
-        [TD_SAMPLE_SLOT] = row->draws ? sequence->request.slot : spare_slot,
+        [TD_SAMPLE_SLOT] = is_latest ? sequence->request.slot : spare_slot,
         [TD_SAMPLE_TEMPERATURE] = td_f32_bits(how.temperature),
         [TD_SAMPLE_KEY_LOW] = (uint32_t)key,
         [TD_SAMPLE_KEY_HIGH] = (uint32_t)(key >> 32),
@@ -78,7 +80,7 @@ void td_list_outputs(td_exec *exec, const td_plan *plan)
     list_some(exec, plan, false, outputs);
     list_some(exec, plan, true, outputs);
     if (plan->is_whole) {
-        uint32_t last = TD_MIN(outputs->count, exec->step.shape->max_running);
+        uint32_t last = TD_MIN(outputs->count, td_max_outputs(exec->step.shape));
         write_lists(exec, outputs->rows + outputs->count - last, last, &exec->step.table);
     }
 }
@@ -107,10 +109,13 @@ void td_deliver_outputs(td_exec *exec, uint32_t turn)
         td_output output = {.position = row->position, .token = tokens[i]};
         if (host_reads(row))
             output.logits = td_span_mapped(td_rows_range(logits, i, 1));
-        if (row->draws)
-            row->sequence->drawn = output;
+        td_sequence *sequence = row->sequence;
+        if (!row->draws)
+            sequence->score(sequence->user, &output);
+        else if (sequence->request.drafts.pending && row->position >= sequence->request.known)
+            sequence->after_drafts[row->position - sequence->request.known] = output;
         else
-            row->sequence->score(row->sequence->user, &output);
+            sequence->drawn = output;
     }
 }
 

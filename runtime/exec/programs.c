@@ -273,7 +273,7 @@ static td_program_key canonical(const td_exec_memory *memory, td_program_key key
         key.lists &= ~td_list_bit(TD_LIST_NARROW);
     key.rows =
         bucket_for(key.rows, key.kind == TD_PROGRAM_SIDE ? shape->max_running : shape->max_rows);
-    key.outputs = bucket_for(key.outputs, shape->max_running);
+    key.outputs = bucket_for(key.outputs, td_max_outputs(shape));
     return key;
 }
 

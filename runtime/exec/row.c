@@ -66,7 +66,7 @@ uint32_t td_pages_list(const td_page_table *pages, td_tier tier, uint32_t *out)
 void td_row_add_embed(const td_row *row, td_table *table)
 {
     const td_sequence *sequence = row->sequence;
-    bool is_known = row->position < sequence->request.known;
+    bool is_known = row->position < sequence->request.known + sequence->request.drafts.pending;
     uint32_t record[TD_EMBED_WORDS] = {
         [TD_EMBED_TOKEN] = is_known ? (uint32_t)sequence->tokens[row->position] : TD_NONE,
         [TD_EMBED_SLOT] = sequence->request.slot,

@@ -25,7 +25,7 @@ typedef void td_score_fn(void *user, const td_output *output);
 
 typedef struct td_sequence {
     td_sched_request request; /* whose `sequence` points here */
-    int32_t *tokens;          /* the first `request.known` are read */
+    int32_t *tokens;          /* the first `request.known` are read, and the drafts after them */
     td_sampling sampling;     /* unless it samples on the host */
     uint64_t seed;
 
@@ -33,6 +33,10 @@ typedef struct td_sequence {
     void *user;
 
     td_output drawn; /* set at the end of each step that gives it a new token */
+    td_output
+        after_drafts[TD_MAX_DRAFTS]; /* likewise: what follows each draft, if it is accepted */
+
+    struct td_draftee *draftees; /* draft/drafting.h */
 } td_sequence;
 
 /* Keys the noise for the token at `position`, so a draw is independent of batch and device. */

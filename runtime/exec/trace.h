@@ -18,7 +18,7 @@ typedef struct td_slice {
     const char *name;
     uint32_t track;
     uint64_t start_ns, end_ns;
-    td_trace_arg args[5]; /* up to the first without a name */
+    td_trace_arg args[6]; /* up to the first without a name */
 } td_slice;
 
 /* Refuses to replace a file that holds anything but a trace. */

@@ -5,6 +5,7 @@
 #include "grammar/unique.h"
 
 #define MOST_MASKS 16U
+#define MOST_FORCED_BYTES 128U
 
 /* Places visited. Other requests wait meanwhile, so a guide starts with tens of milliseconds'
  * worth, and each token gives back about one. */
@@ -293,6 +294,55 @@ const char *td_guide_take(td_guide *guide, int32_t token, size_t *length)
         memset(guide->mask_states, 0, sizeof(guide->mask_states));
     }
     return text;
+}
+
+/* The one byte that can follow a state; -1 if there is a choice, or the text may end there. */
+static int forced_byte(td_automaton *automaton, td_state state, size_t least_work_left)
+{
+    int forced = -1;
+    if (td_automaton_may_end(automaton, state))
+        return -1;
+    for (int byte = 0; byte < 256; byte++) {
+        if (automaton->work_left < least_work_left)
+            return -1;
+        if (td_automaton_move(automaton, state, (uint8_t)byte) == TD_NO_STATE)
+            continue;
+        if (forced >= 0)
+            return -1;
+        forced = byte;
+    }
+    return forced;
+}
+
+/* It looks ahead only with work to spare, and gives that back, so no reply fails for its sake. */
+static size_t forced_text(td_guide *guide, uint8_t *text)
+{
+    td_automaton *automaton = &guide->automaton;
+    size_t work = automaton->work_left, length = 0;
+    size_t least = TD_MAX(TD_SUB_OR_ZERO(work, WORK_PER_TOKEN), MAX_WORK / 2);
+    for (td_state state = guide->watch.state; length < MOST_FORCED_BYTES; length++) {
+        int byte = forced_byte(automaton, state, least);
+        if (byte < 0)
+            break;
+        text[length] = (uint8_t)byte;
+        state = td_automaton_move(automaton, state, text[length]);
+    }
+    automaton->work_left = work;
+    return length;
+}
+
+uint32_t td_guide_forced(td_guide *guide, int32_t *tokens, uint32_t most)
+{
+    uint8_t text[MOST_FORCED_BYTES];
+    size_t length = forced_text(guide, text);
+    uint32_t count = 0;
+    for (size_t at = 0; count < most; count++) {
+        size_t taken = td_trie_longest(guide->trie, text + at, length - at, &tokens[count]);
+        if (taken == 0)
+            break;
+        at += taken;
+    }
+    return count;
 }
 
 bool td_guide_is_done(const td_guide *guide)

@@ -40,6 +40,10 @@ tandem_status td_guide_allowed(td_guide *guide, const uint64_t **out, tandem_err
 /* Moves past a token that was allowed, and gives its text. A control token has its spelling. */
 const char *td_guide_take(td_guide *guide, int32_t token, size_t *length);
 
+/* Writes up to `most` tokens that spell the text which must come next, each the longest that does,
+ * and returns their number. What the guide allows stays as it is. */
+uint32_t td_guide_forced(td_guide *guide, int32_t *tokens, uint32_t most);
+
 /* Whether the text so far is whole; and whether nothing can follow it. */
 bool td_guide_may_end(const td_guide *guide);
 bool td_guide_is_done(const td_guide *guide);

@@ -71,3 +71,22 @@ td_trie *td_trie_create(const td_tokenizer *tokenizer, uint32_t vocab)
     td_free(texts);
     return trie;
 }
+
+size_t td_trie_longest(const td_trie *trie, const uint8_t *text, size_t length, int32_t *token)
+{
+    size_t longest = 0;
+    for (uint32_t at = 0, end = trie->count; at < end && trie->nodes[at].depth < length;) {
+        td_trie_node node = trie->nodes[at];
+        if (node.byte != text[node.depth]) {
+            at = node.after;
+            continue;
+        }
+        if (node.token < trie->vocab) {
+            *token = (int32_t)node.token;
+            longest = node.depth + 1U;
+        }
+        end = node.after;
+        at++;
+    }
+    return longest;
+}

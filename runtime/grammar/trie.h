@@ -24,4 +24,7 @@ typedef struct td_trie {
  * memory runs out. */
 td_trie *td_trie_create(const td_tokenizer *tokenizer, uint32_t vocab);
 
+/* Finds the longest token that a text starts with, and returns its bytes; 0 if there is none. */
+size_t td_trie_longest(const td_trie *trie, const uint8_t *text, size_t length, int32_t *token);
+
 #endif

@@ -37,7 +37,7 @@ static void plan_activations(const td_exec_memory *memory, uint32_t index, td_si
     for (uint32_t i = 0; i < memory->graph->segment_count; i++) {
         if (td_site_of(&memory->placement, i) == index)
             td_activations_fit(&site->at, memory->spec, &memory->graph->segments[i],
-                               shape->max_rows, shape->max_running);
+                               shape->max_rows, td_max_outputs(shape));
     }
     td_span *spans[TD_ACTIVATION_SPANS];
     for (size_t i = 0, count = td_activations_spans(&site->at, spans); i < count; i++)
@@ -73,11 +73,11 @@ static void plan_mailboxes(const td_exec_memory *memory, td_site *site)
 
 static void plan_head(const td_exec_memory *memory, td_site *site)
 {
-    uint64_t slots = memory->placement.shape.max_running;
+    uint64_t outputs = td_max_outputs(&memory->placement.shape);
     for (size_t turn = 0; turn < TD_COUNT(site->sampled); turn++)
-        reserve(site, TD_REGION_SAMPLES, &site->sampled[turn], slots * sizeof(uint32_t));
+        reserve(site, TD_REGION_SAMPLES, &site->sampled[turn], outputs * sizeof(uint32_t));
     if (site->info->kind != TD_DEVICE_CPU)
-        reserve_rows(site, TD_REGION_READBACK, &site->host_logits, slots, TD_ACT_LOGITS);
+        reserve_rows(site, TD_REGION_READBACK, &site->host_logits, outputs, TD_ACT_LOGITS);
 }
 
 /* A side batch runs just after the main rows' attention, so it needs its own buffer for whatever is

@@ -18,9 +18,10 @@
 #define TD_CPU_SITE 0U
 
 typedef struct td_exec_shape {
-    uint32_t max_rows;    /* in a stage */
-    uint32_t max_running; /* requests, each with a slot; at most max_rows */
-    uint32_t context;     /* tokens of one request */
+    uint32_t max_rows;      /* in a stage */
+    uint32_t max_running;   /* requests, each with a slot; at most max_rows */
+    uint32_t context;       /* tokens of one request */
+    uint32_t extra_outputs; /* that the head takes beyond max_running, for drafts */
 
     /* The expert cache (layout/experts.h): the most rows that use it at once, which is 0 if there
      * is none; and its memory beside what the pools lend it. */
@@ -41,6 +42,12 @@ typedef struct td_placement {
     td_share shares[TD_MAX_SITES];
     td_exec_shape shape;
 } td_placement;
+
+/* The rows that the head takes at once; at most max_rows. */
+static inline uint32_t td_max_outputs(const td_exec_shape *shape)
+{
+    return shape->max_running + shape->extra_outputs;
+}
 
 static inline bool td_has_host_pool(const td_exec_shape *shape)
 {

@@ -2,18 +2,24 @@
 
 #include "model/rope.h"
 
+static uint64_t head_words(const td_exec_shape *shape)
+{
+    return (uint64_t)td_max_outputs(shape) * (TD_MOVE_WORDS + TD_SAMPLE_WORDS);
+}
+
 uint64_t td_step_table_bytes(const td_spec *spec, const td_exec_shape *shape)
 {
     uint64_t per_row =
         TD_EMBED_WORDS + td_rope_angle_floats(spec) + spec->group_count * TD_KV_WORDS;
     uint64_t for_tail = TD_MOVE_WORDS + spec->group_count * TD_KV_WORDS;
-    uint64_t per_request = TD_MOVE_WORDS + TD_SAMPLE_WORDS + TD_STATE_WORDS + for_tail;
+    uint64_t per_request = TD_STATE_WORDS + for_tail;
     for (uint32_t group = 0; group < spec->group_count; group++) {
         per_request += td_pages_listed(shape, group, TD_TIER_DEVICE);
         if (spec->groups[group].window)
             per_request += TD_KV_LIST_ALIGN - 1;
     }
-    return td_table_bytes(per_row * shape->max_rows + per_request * shape->max_running);
+    return td_table_bytes(per_row * shape->max_rows + per_request * shape->max_running +
+                          head_words(shape));
 }
 
 uint64_t td_stage_table_bytes(const td_exec_shape *shape)

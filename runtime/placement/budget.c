@@ -12,6 +12,10 @@
 /* Each request takes a row of logits, and the CPU is bound by arithmetic well before this many. */
 #define DEFAULT_RUNNING_ON_CPU 64U
 
+/* For a decode with its drafts. */
+#define OUTPUTS_PER_REQUEST 16U
+#define MOST_OUTPUTS_FOR_DRAFTS 64U
+
 /* Weights leave a GPU until it has room for this much KV. */
 #define FAIR_KV_TOKENS 2048U
 
@@ -24,21 +28,37 @@ typedef struct attempt {
     bool head_on_cpu;
 } attempt;
 
+static uint32_t most_outputs(const td_fitter *f, attempt a)
+{
+    const td_device_list *devices = f->in->devices;
+    uint64_t logit_rows = devices->of[devices->count - 1].max_binding_bytes /
+                          (TD_ROUND_UP(f->spec->vocab, 4) * sizeof(float));
+    return (uint32_t)TD_MIN(a.rows, TD_MAX(logit_rows, 1));
+}
+
 static uint32_t running_for(const td_fitter *f, attempt a)
 {
     const td_device_list *devices = f->in->devices;
     bool cpu_runs = devices->count == 1 || devices->names_cpu || a.level > 0 || a.head_on_cpu;
     uint32_t usual = cpu_runs ? DEFAULT_RUNNING_ON_CPU : DEFAULT_RUNNING;
     uint32_t running = f->in->params->max_running ? f->in->params->max_running : usual;
-    uint64_t logit_rows = devices->of[devices->count - 1].max_binding_bytes /
-                          (TD_ROUND_UP(f->spec->vocab, 4) * sizeof(float));
-    return (uint32_t)TD_MIN(TD_MIN(running, a.rows), TD_MAX(logit_rows, 1));
+    return TD_MIN(running, most_outputs(f, a));
+}
+
+/* Drafts use the outputs of requests that are not there, so only few requests need any more. */
+static uint32_t extra_outputs_for(const td_fitter *f, attempt a)
+{
+    uint32_t running = running_for(f, a);
+    uint32_t wanted = TD_MIN(running * OUTPUTS_PER_REQUEST, MOST_OUTPUTS_FOR_DRAFTS);
+    return f->in->verifies_drafts ? TD_SUB_OR_ZERO(TD_MIN(wanted, most_outputs(f, a)), running) : 0;
 }
 
 static tandem_status try(td_fitter *f, attempt a)
 {
-    f->fit.placement.shape = (td_exec_shape){
-        .max_rows = a.rows, .max_running = running_for(f, a), .context = f->fit.wanted_context};
+    f->fit.placement.shape = (td_exec_shape){.max_rows = a.rows,
+                                             .max_running = running_for(f, a),
+                                             .context = f->fit.wanted_context,
+                                             .extra_outputs = extra_outputs_for(f, a)};
     uint64_t asked = f->asked_pages[TD_TIER_DEVICE];
     td_set_pools(f, TD_TIER_DEVICE,
                  asked ? asked : td_pages_for(TD_MIN(a.kv_tokens, f->fit.wanted_context)));

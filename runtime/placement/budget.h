@@ -29,6 +29,7 @@ typedef struct td_budget_input {
     td_host_pool host_pool;
     bool stays_on_gpus; /* fail rather than leave weights on the CPU */
     uint32_t states;    /* for recurrent layers: just so many, and only on the device; 0: as fit */
+    bool verifies_drafts;
 } td_budget_input;
 
 /* The memory of a GPU, or at TD_CPU_SITE that of the host. Memory that a GPU shares with the host

@@ -200,7 +200,10 @@ static tandem_status grow_states(td_fitter *f, uint64_t host_end)
             too_many = *states;
     }
     f->device_states = *states = fitting;
+    uint32_t outputs = td_max_outputs(shape);
     shape->max_running = TD_MIN(shape->max_running, fitting);
+    if (f->in->verifies_drafts)
+        shape->extra_outputs = outputs - shape->max_running;
     return td_fitter_measure(f);
 }
 

@@ -34,7 +34,7 @@ static tandem_status fit(td_testbed *bed, const td_subject *subject, td_fit *out
         .host_kv_tokens = bed->pool_tokens,
     };
     td_budget_input in = {bed->model, subject->quantize,   &devices, td_host_memory_free(""),
-                          &params,    TD_HOST_POOL_ALWAYS, true,     TD_TESTBED_STATES};
+                          &params,    TD_HOST_POOL_ALWAYS, true,     .states = TD_TESTBED_STATES};
     return td_budget_fit(&in, out, err);
 }
 

@@ -96,7 +96,8 @@ static inline td_entry decode_entry(td_sched_request *request)
 {
     td_entry entry = td_entry_for(request);
     entry.is_decode = true;
-    entry.count = entry.output_count = entry.new_tokens = 1;
+    entry.count = 1 + request->drafts.rewound;
+    entry.output_count = entry.new_tokens = 1;
     return entry;
 }
 
@@ -118,7 +119,8 @@ static bool should_visit(const td_planner *planner, const td_entry *entry)
 {
     const td_sched *sched = planner->sched;
     td_choice choice = planner->plan->policy.choice;
-    if (!td_choice_has_visitors(choice) || !td_is_all_on_host(sched, entry->request))
+    if (!td_choice_has_visitors(choice) || entry->count > 1 ||
+        !td_is_all_on_host(sched, entry->request))
         return false;
     for (uint32_t group = 0; group < sched->kv.group_count; group++) {
         if (entry->tiers[group] != TD_TIER_HOST)
@@ -195,7 +197,7 @@ void td_plan_decodes(td_planner *planner)
         if (search == PAGE_COMING)
             continue;
         bool has_row = should_visit(planner, &entry) ? place_visitor(planner, &rows, &entry)
-                                                     : planner->rows_left > 0;
+                                                     : planner->rows_left >= entry.count;
         if (has_row)
             td_add_entry(planner, entry);
     }

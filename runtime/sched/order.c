@@ -43,6 +43,14 @@ void td_order_destroy(td_order *order)
     td_free(order);
 }
 
+void td_order_set_drafter(td_order *order, td_drafter_fn *drafter, void *self, double cost_share)
+{
+    td_draft_costs *costs = &order->sched->drafts.costs;
+    costs->round_share = costs->first_round_share = cost_share;
+    order->drafter = drafter;
+    order->drafter_self = self;
+}
+
 /* Queues the half at `side`'s pool of the migrations to `to`. */
 static tandem_status start_half(td_order *order, td_tier side, td_tier to, tandem_error *err)
 {
@@ -91,7 +99,15 @@ tandem_status td_poll_transfers(td_order *order, tandem_error *err)
 static tandem_status start_step(td_order *order, uint32_t turn, tandem_error *err)
 {
     td_plan *step = order->step = &order->plans[turn];
-    step->result.started_ns = order->machine->now_ns(order->self);
+    td_step_result *result = &step->result;
+    result->started_ns = order->machine->now_ns(order->self);
+    if (order->sched->steps_in_flight == 1)
+        result->idle_ns = result->started_ns - order->last_end_ns;
+    if (step->drafts.rounds > 0) {
+        TD_TRY(order->drafter(order->drafter_self, step, err));
+        result->drafting_ns = order->machine->now_ns(order->self) - result->started_ns;
+        result->started_ns += result->drafting_ns;
+    }
     order->end_serials[turn] = 0;
     TD_TRY(order->machine->begin(order->self, step, err));
     TD_TRY(start_transfers(order, err));

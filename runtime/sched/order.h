@@ -105,6 +105,13 @@ typedef struct td_order td_order;
 td_order *td_order_create(td_sched *sched, const td_machine *machine, void *self);
 void td_order_destroy(td_order *order);
 
+/* Writes the drafts that a step's entries order, and returns when they are there. */
+typedef tandem_status td_drafter_fn(void *self, const td_plan *step, tandem_error *err);
+
+/* Due before any request is offered drafts `on_order`. `cost_share` is a first guess at
+ * td_draft_costs.round_share. */
+void td_order_set_drafter(td_order *order, td_drafter_fn *drafter, void *self, double cost_share);
+
 /* Plans, commits and queues what it can, then completes the oldest step and tells the scheduler.
  * *out is that step, until the next call; before that, the caller stores each entry's new tokens.
  * It is NULL only if there is nothing to do or to wait for until a request arrives. Requests that

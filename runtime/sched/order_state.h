@@ -32,6 +32,8 @@ struct td_order {
     td_sched *sched;
     const td_machine *machine;
     void *self;
+    td_drafter_fn *drafter;
+    void *drafter_self;
 
     /* The steps in flight, in a ring. */
     td_plan plans[TD_MAX_STEPS_IN_FLIGHT];

@@ -5,6 +5,7 @@
  *   3. policy/migrate.c  moves requests between the pools, towards that load
  *   4. decode.c          gives each decode a row, and preempts if pages run out
  *   5. prefill.c         admits requests, and fills the step up with their prompts
+ *   6. policy/drafts.c   gives the decodes drafts to verify, if there was no prompt
  *
  * Last, the step's time is predicted, so that the costs can be corrected by what it
  * really takes. */
@@ -13,11 +14,11 @@
 
 /* Behind a step in flight only plain device work is queued. Preempting or moving would touch pages
  * in use, and a step with host rows keeps its submitter busy, which would delay the tokens of the
- * step before. */
+ * step before. Drafts follow a token that is known, so a step that would have some waits too. */
 static bool can_queue_behind(const td_plan *plan)
 {
     return plan->is_whole && plan->main.streamed_pages <= 0 && plan->preemptions == 0 &&
-           plan->migration_count == 0;
+           plan->migration_count == 0 && plan->drafts.count == 0;
 }
 
 /* For a plan that found nothing to do: whether the pages that are missing may be those that waiting
@@ -120,6 +121,7 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan)
     *plan = (td_plan){.is_whole = true,
                       .policy = sched->policy,
                       .entries = plan->entries,
+                      .searches = plan->searches,
                       .migrations = plan->migrations};
     if (sched->must_drain || sched->steps_in_flight == TD_MAX_STEPS_IN_FLIGHT)
         return false;
@@ -138,6 +140,7 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan)
     td_plan_decodes(&planner);
     if (plan->preemptions == 0) {
         bool prefill_is_left = td_plan_prefills(&planner);
+        td_plan_drafts(&planner);
         if (!prefill_is_left && plan->migration_count == 0)
             td_plan_refill(&planner);
     }

@@ -83,11 +83,11 @@ static inline bool td_is_moving(const td_planner *planner, const td_sched_reques
     return false;
 }
 
-/* It is running, and all of its text but the last token has been issued. */
+/* It is running, and all of its text but the last token has been issued, or was and is rewound. */
 static inline bool td_is_decode(const td_sched_request *request)
 {
     return request->state == TD_REQUEST_RUNNING && td_request_ready(request) > 0 &&
-           request->issued + 1 == request->known + request->promised;
+           request->issued + request->drafts.rewound + 1 == request->known + request->promised;
 }
 
 /* policy/summary.c */
@@ -144,10 +144,14 @@ void td_plan_fetch(td_planner *planner, td_sched_request *request);
 
 /* The prefill rows that the step should have, beside the decodes that are planned. */
 uint32_t td_chunk_rows(const td_planner *planner);
-
 /* As many of `rows` as the request's chunk can add to the step, and keep the others' token gap. */
 uint32_t td_rows_within_gap(const td_planner *planner, const td_sched_request *request,
                             uint32_t rows);
+
+/* policy/drafts.c */
+
+/* Lengthens the decodes of a step that has nothing else, where drafts are predicted to pay. */
+void td_plan_drafts(td_planner *planner);
 
 /* entry.c */
 

@@ -31,11 +31,11 @@
 
 #include "kv/prefix.h"
 #include "sched/costs.h"
+#include "sched/drafts.h"
 #include "sched/schedule.h"
 
 #define TD_NO_LAYER UINT32_MAX
 #define TD_MAX_STEPS_IN_FLIGHT 2U
-#define TD_MAX_DRAFTS 15U /* of one request in a step */
 
 /* Whole requests that may be on their way to the other tier in one step. */
 #define TD_MAX_MOVERS 32U
@@ -92,6 +92,8 @@ typedef struct td_sched_request {
     uint32_t slot;     /* while it runs: where the device keeps its latest token and parked row */
     bool is_long;      /* the kind of its pages, and so of its rows' angles */
 
+    td_request_drafts drafts;
+
     /* As a visitor (see td_entry). */
     uint32_t resume_layer; /* the layer at which its row is parked, or TD_NO_LAYER */
     float parked_tokens;   /* the tokens that this row attends to, in a mean layer */
@@ -118,6 +120,7 @@ typedef struct td_sched_request {
  *
  *                                 rows   outputs   new tokens
  *   a decode                       1        1          1
+ *   a decode with d drafts       1 + d    1 + d      1 + d, of which it keeps 1 or more
  *   a prompt's last chunk          n        1          1
  *   an earlier chunk               n        0          0
  *   a chunk that is scored         n        n          0, or 1 for the last
@@ -136,6 +139,9 @@ typedef struct td_entry {
     bool streams;                 /* prefill on the device, which reads host pages through a ring */
     uint8_t tiers[TD_MAX_GROUPS]; /* the td_tier of its new pages in each group */
 
+    uint32_t draft_count; /* its last rows are for drafts (verify.h) */
+    bool orders_drafts;   /* the drafter is to write those, before the step begins */
+
     bool takes_state; /* it writes a fresh one, and leaves the one that it starts from as it is */
     td_state origin;  /* commit fills in these two, from the request */
     uint32_t state_number;
@@ -152,6 +158,14 @@ static inline void td_entry_park(td_entry *entry, uint32_t layer)
     entry->park_layer = layer;
     entry->output_count = entry->new_tokens = 0;
 }
+
+/* An entry's part in the search for the best number of drafts (policy/drafts.c). */
+typedef struct td_draft_search {
+    uint32_t count, most;
+    bool is_ordered;
+    double chance; /* of each draft that is ordered */
+    double reach;  /* of its latest draft */
+} td_draft_search;
 
 /* One page that changes tier, or a snapshot: at most one of those each way in a step. */
 typedef struct td_migration {
@@ -202,7 +216,8 @@ typedef struct td_policy_state {
 /* What was measured while a plan ran. */
 typedef struct td_step_result {
     uint64_t started_ns, duration_ns;
-    double kv_reads[TD_TIERS]; /* by decode attention; a read is one token's KV in one layer */
+    uint64_t idle_ns, drafting_ns; /* between the end of the step before and its start */
+    double kv_reads[TD_TIERS];     /* by decode attention; a read is one token's KV in one layer */
 } td_step_result;
 
 typedef struct td_plan {
@@ -218,6 +233,8 @@ typedef struct td_plan {
     td_entry *entries;
     uint32_t entry_count;
     td_work main;
+    td_step_drafts drafts;
+    td_draft_search *searches; /* working memory, by entry */
 
     /* Pages that change tier beside the step. Either their request has no entry, or they are full
      * and the step reads them in their old place. */
@@ -256,9 +273,11 @@ typedef struct td_sched_limits {
     bool streams_prefill;   /* the machine has a ring for td_entry.streams */
     bool never_plans_ahead; /* the machine cannot queue a step behind another */
     uint32_t max_kept;      /* ended requests whose pages stay for reuse, while there is room */
-
     /* Attending to this many tokens takes a row as many multiply-adds as its matrices do. */
     double tokens_per_row;
+
+    uint32_t max_outputs; /* of a step with drafts; 0: no step has any */
+    bool verifies_all;    /* for tests: every draft that there is room for, whatever it costs */
 
     /* For recurrent layers. The host's states are only for snapshots. */
     uint32_t states[TD_TIERS];
@@ -301,6 +320,7 @@ typedef struct td_sched {
     bool must_drain;    /* the next plan depends on how the step in flight ends */
     td_policy_state policy;
     td_history history;
+    td_sched_drafts drafts;
 
     td_prefix_index prefixes;
     uint64_t prefix_version; /* rises when there may be more to share */
@@ -312,6 +332,10 @@ typedef enum td_event_kind {
     TD_EVENT_ENDED,     /* finished or cancelled */
     TD_EVENT_STEP_DONE, /* the oldest in flight; the owner then stores the entries' new tokens */
     TD_EVENT_HOST_DONE, /* the CPU's jobs, up to the serial `host_job` */
+
+    /* So many of an entry's drafts were `accepted`. It is due for each entry with drafts whose
+     * request is still running: after TD_EVENT_STEP_DONE, and before the next plan. */
+    TD_EVENT_VERIFIED,
 } td_event_kind;
 
 typedef struct td_event {
@@ -319,6 +343,8 @@ typedef struct td_event {
     td_sched_request *request;
     const td_plan *step;
     uint64_t host_job;
+    const td_entry *entry;
+    uint32_t accepted;
 } td_event;
 
 /* The init functions return false if memory runs out; destroy the object all the same. */

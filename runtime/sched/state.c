@@ -10,9 +10,11 @@
 #include <assert.h>
 
 #include "base/alloc.h"
+#include "sched/policy/draft_costs.h"
 #include "sched/policy/pace.h"
 #include "sched/reuse.h"
 #include "sched/states.h"
+#include "sched/verify.h"
 
 /* A request's weight in the history falls by this factor whenever another ends. */
 #define HISTORY_FADE (1 - 1.0 / 256)
@@ -47,6 +49,7 @@ bool td_sched_init(td_sched *sched, const td_sched_limits *limits, const td_kv_g
     sched->limits.costs = NULL;
     if (limits->costs)
         td_cost_model_init(&sched->costs, limits->costs);
+    td_draft_costs_init(&sched->drafts.costs);
     weigh_groups(sched, groups, group_count);
     if (!sched->free_slots)
         return false;
@@ -71,14 +74,16 @@ bool td_plan_init(td_plan *plan, const td_sched *sched)
 {
     *plan = (td_plan){
         .entries = td_calloc(sched->limits.max_running, sizeof(td_entry)),
+        .searches = td_calloc(sched->limits.max_running, sizeof(td_draft_search)),
         .migrations = td_calloc(sched->limits.max_migrations + TD_TIERS, sizeof(td_migration)),
     };
-    return plan->entries && plan->migrations;
+    return plan->entries && plan->searches && plan->migrations;
 }
 
 void td_plan_destroy(td_plan *plan)
 {
     td_free(plan->entries);
+    td_free(plan->searches);
     td_free(plan->migrations);
 }
 
@@ -99,6 +104,7 @@ static void give_back(td_sched *sched, td_sched_request *request, td_request_sta
     request->resume_layer = TD_NO_LAYER;
     request->home = TD_TIER_DEVICE;
     request->moved_at = 0;
+    request->drafts.rewound = 0;
 }
 
 static void preempt_newest(td_sched *sched, uint32_t count)
@@ -214,7 +220,10 @@ static void commit_entry(td_sched *sched, td_entry *entry)
         return;
     request->issued += entry->count;
     request->promised += entry->new_tokens;
-    if (entry->streams || host_reads_logits(entry) || td_is_outgrown(sched, request))
+    request->drafts.pending = entry->draft_count;
+    request->drafts.rewound = 0;
+    if (entry->draft_count > 0 || entry->streams || host_reads_logits(entry) ||
+        td_is_outgrown(sched, request))
         sched->must_drain = true;
 }
 
@@ -334,6 +343,14 @@ static void complete_entry(td_sched *sched, const td_entry *entry)
     end_use(sched, request);
 }
 
+static void complete_drafts(td_sched *sched, const td_entry *entry, uint32_t accepted)
+{
+    td_entry kept = td_take_back_drafts(sched, entry, accepted);
+    if (kept.count > 0)
+        complete_rows(sched, &kept);
+    end_use(sched, entry->request);
+}
+
 static void complete_migration(td_sched *sched, const td_migration *migration)
 {
     if (!migration->request) {
@@ -348,9 +365,17 @@ static void complete_step(td_sched *sched, const td_plan *step)
 {
     for (uint32_t i = 0; i < step->migration_count; i++)
         complete_migration(sched, &step->migrations[i]);
-    for (uint32_t i = 0; i < step->entry_count; i++)
-        complete_entry(sched, &step->entries[i]);
     td_pace_observe(&sched->pace, step);
+    td_fade_acceptance(sched, step);
+    td_draft_costs_observe(&sched->drafts.costs, step);
+    for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++) {
+        if (e->new_tokens > 0)
+            e->request->drafts.offer.ready = e->request->drafts.offer.on_order = 0;
+        if (e->draft_count == 0)
+            complete_entry(sched, e);
+        else if (e->request->state != TD_REQUEST_RUNNING)
+            complete_drafts(sched, e, 0);
+    }
     if (--sched->steps_in_flight == 0)
         sched->must_drain = false;
 }
@@ -379,6 +404,8 @@ static void end(td_sched *sched, td_sched_request *request)
 {
     if (request->known > request->prompt)
         remember(&sched->history, request);
+    if (request->drafts.rewound && request->computed % TD_PAGE_TOKENS == 0)
+        td_roll_to(sched, request, request->kv.state);
     td_reuse_keep(sched, request);
     td_drop_rolling(sched, request);
     if (request->state == TD_REQUEST_WAITING)
@@ -403,6 +430,9 @@ void td_sched_apply(td_sched *sched, td_event event)
     case TD_EVENT_STEP_DONE:
         complete_step(sched, event.step);
         td_reuse_match(sched);
+        break;
+    case TD_EVENT_VERIFIED:
+        complete_drafts(sched, event.entry, event.accepted);
         break;
     case TD_EVENT_HOST_DONE:
         complete_host_jobs(sched, event.host_job);

@@ -12,16 +12,26 @@ void td_drop_rolling(td_sched *sched, td_sched_request *request)
     td_state_release(&sched->kv, &request->rolling);
 }
 
+void td_roll_to(td_sched *sched, td_sched_request *request, td_state state)
+{
+    td_drop_rolling(sched, request);
+    request->rolling = state;
+    td_state_retain(&sched->kv, state);
+    if (state.tokens)
+        td_pool_set_kept(device_states(sched), state.page.number, true);
+}
+
+/* An entry with drafts may yet go back to its origin, so that is no snapshot until they hold. */
 void td_commit_state(td_sched *sched, const td_entry *entry)
 {
     td_sched_request *request = entry->request;
     td_state *state = &request->kv.state;
     request->origin = *state;
     td_state_retain(&sched->kv, request->origin);
-    if (entry->takes_state) {
-        request->rolling = *state;
-        if (state->tokens)
-            td_pool_set_kept(device_states(sched), state->page.number, true);
+    if (entry->takes_state && entry->draft_count == 0)
+        td_roll_to(sched, request, *state);
+    if (entry->takes_state || entry->draft_count > 0) {
+        td_state_release(&sched->kv, state);
         state->page = (td_page){td_pool_take(device_states(sched)), TD_TIER_DEVICE};
     }
     state->tokens = entry->position + entry->count;

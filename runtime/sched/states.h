@@ -26,6 +26,9 @@ static inline bool td_states_suffice_to_roll(const td_sched *sched, uint32_t spa
 
 void td_drop_rolling(td_sched *sched, td_sched_request *request);
 
+/* Makes a state the request's rolling snapshot. Nothing may write to it from now on. */
+void td_roll_to(td_sched *sched, td_sched_request *request, td_state state);
+
 /* For rows that start: sets the request's states. One that it takes must be free, and its rolling
  * snapshot gone. The origin is held until the rows are complete, or are given up while parked. */
 void td_commit_state(td_sched *sched, const td_entry *entry);

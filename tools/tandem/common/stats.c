@@ -43,6 +43,8 @@ json_t *cli_stats_json(const tandem_stats *s, const char *timing)
         {"prompt_tokens", count(s->prompt_tokens)},
         {"reused_prompt_tokens", count(s->reused_prompt_tokens)},
         {"generated_tokens", count(s->generated_tokens)},
+        {"drafted_tokens", count(s->drafted_tokens)},
+        {"accepted_tokens", count(s->accepted_tokens)},
         {"preemptions", count(s->preemptions)},
         {"tokens_per_s", json_real(s->tokens_per_s)},
         {"steady_tokens_per_s", json_real(s->steady_tokens_per_s)},

@@ -55,6 +55,23 @@ typedef struct bench {
     double prefill, decode, read_rate;
 } bench;
 
+static tandem_status store_tokens(bench *b, const td_entry *entry, tandem_error *err)
+{
+    td_sequence *sequence = entry->request->sequence;
+    td_output output = sequence->drawn;
+    uint32_t accepted = 0;
+    while (accepted < entry->draft_count &&
+           output.token == (uint32_t)sequence->tokens[output.position + 1])
+        output = sequence->after_drafts[accepted++];
+    if (output.token == TD_NONE)
+        return td_fail_spoilt(&b->runner->setup.model->spec, output.position + 1, err);
+    sequence->tokens[output.position + 1] = (int32_t)output.token;
+    if (entry->draft_count > 0)
+        td_sched_apply(&b->runner->sched,
+                       (td_event){TD_EVENT_VERIFIED, .entry = entry, .accepted = accepted});
+    return TANDEM_OK;
+}
+
 static tandem_status run_until_idle(bench *b, tandem_error *err)
 {
     for (;;) {
@@ -64,14 +81,10 @@ static tandem_status run_until_idle(bench *b, tandem_error *err)
             break;
         for (const td_entry *entry = step->entries; entry < step->entries + step->entry_count;
              entry++) {
-            td_sequence *sequence = entry->request->sequence;
-            if (entry->new_tokens == 0)
-                continue;
-            if (sequence->drawn.token == TD_NONE)
-                return td_fail_spoilt(&b->runner->setup.model->spec, sequence->drawn.position + 1,
-                                      err);
-            sequence->tokens[sequence->drawn.position + 1] = (int32_t)sequence->drawn.token;
+            if (entry->new_tokens > 0)
+                TD_TRY(store_tokens(b, entry, err));
         }
+        TD_TRY(td_drafting_follow(&b->runner->drafting, step, err));
     }
     for (uint32_t i = 0; i < b->options->batch; i++) {
         if (td_request_ready(&b->sequences[i].request))
@@ -93,8 +106,12 @@ static void begin_run(bench *b, uint32_t known, uint32_t limit)
             next.computed = td_kv_truncate(&sched->kv, &next.kv, b->options->depth);
             s->request.kv = (td_kv_sequence){0};
             td_sched_apply(sched, (td_event){TD_EVENT_ENDED, .request = &s->request});
+            td_drafting_forget(&b->runner->drafting, s);
+            td_free(s->draftees);
         }
         s->request = next;
+        if (!td_drafting_join(&b->runner->drafting, s))
+            cli_out_of_memory();
         td_sched_apply(sched, (td_event){TD_EVENT_ARRIVED, .request = &s->request});
     }
     b->is_held = true;
@@ -210,7 +227,7 @@ static void report(const bench *b)
     double weights = weight_read_rate(b), share = b->read_rate > 0 ? weights / b->read_rate : 0;
     if (o->json) {
         cli_print_json(
-            json_pack("{ssss sisisisisi sososososo sfsIsI}", "timing", "measured", "device",
+            json_pack("{ssss sisisisisi sososososo sfsIsI sIsI}", "timing", "measured", "device",
                       stats.device, "prompt", o->prompt, "generate", o->generate, "batch", o->batch,
                       "depth", o->depth, "repeat", o->repeat, "prefill_tokens_per_s",
                       if_measured(b->prefill), "decode_tokens_per_s", if_measured(b->decode),
@@ -218,7 +235,9 @@ static void report(const bench *b)
                       if_measured(b->read_rate / 1e9), "read_rate_share", if_measured(share),
                       "host_attention_share", stats.host_attention_share, "device_bytes_peak",
                       (json_int_t)stats.device_bytes_peak, "host_bytes_peak",
-                      (json_int_t)stats.host_bytes_peak),
+                      (json_int_t)stats.host_bytes_peak, "drafted_tokens",
+                      (json_int_t)stats.drafted_tokens, "accepted_tokens",
+                      (json_int_t)stats.accepted_tokens),
             stdout);
         return;
     }
@@ -231,6 +250,9 @@ static void report(const bench *b)
                b->decode, weights / 1e9);
     if (stats.host_attention_share > 0)
         printf("the CPU read %.0f%% of decode's KV cache\n", 100 * stats.host_attention_share);
+    if (stats.drafted_tokens > 0)
+        printf("%" PRIu64 " of %" PRIu64 " drafts were accepted\n", stats.accepted_tokens,
+               stats.drafted_tokens);
     if (o->read_rate)
         printf("memory reads at %.1f GB/s; decode reaches %.0f%% of that\n", b->read_rate / 1e9,
                100 * share);
@@ -254,6 +276,7 @@ static int run_bench(const bench_options *options)
     for (uint32_t i = 0; b.sequences && i < options->batch; i++) {
         td_kv_sequence_destroy(&b.sequences[i].request.kv);
         free(b.sequences[i].tokens);
+        td_free(b.sequences[i].draftees);
     }
     free(b.sequences);
     tandem_model_close(b.model);
@@ -290,6 +313,8 @@ static int bench_main(int argc, char **argv)
         return status;
     if (!cli_engine_settle(&o.engine))
         return CLI_USAGE;
+    if (!o.engine.params.draft)
+        o.engine.params.draft = "none";
     const char *conflict = find_conflict(&o, &defaults);
     if (conflict)
         return cli_fail(CLI_USAGE, "%s", conflict);

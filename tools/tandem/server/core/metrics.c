@@ -107,6 +107,10 @@ void srv_metrics_write(srv_metrics *metrics, tandem_engine *engine, size_t conne
            (double)s.reused_prompt_tokens);
     single(out, "generated_tokens_total", "counter", "Tokens of replies.",
            (double)s.generated_tokens);
+    single(out, "drafted_tokens_total", "counter", "Drafts that were verified.",
+           (double)s.drafted_tokens);
+    single(out, "accepted_tokens_total", "counter", "Drafts that became tokens of replies.",
+           (double)s.accepted_tokens);
     write_pools(out, &s);
     write_steps(out, &s);
     write_histogram(out, "first_token_seconds", "From joining the queue to the first token.",

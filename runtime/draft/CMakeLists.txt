@@ -1,0 +1,1 @@
+td_module(USES runtime/base runtime/os runtime/sched runtime/exec)
