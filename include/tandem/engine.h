@@ -129,6 +129,15 @@ typedef struct tandem_request_params {
 
     /* With `reply_rules`: tokens of reasoning, after which it is closed for the model; 0: any. */
     uint32_t reasoning_budget;
+
+    /* How many of the prompt's tokens later requests are likely to start with, such as a system
+     * prompt's; 0: not known. Models with windows or recurrent layers then keep a snapshot there.
+     */
+    size_t shared_prompt_len;
+
+    /* Requests with the same number take their turns as one, so that the many replies of one client
+     * do not keep others waiting; see docs/fairness.md. 0: it stands alone. */
+    uint64_t cohort;
 } tandem_request_params;
 
 /* Sets those of temperature, top_k, top_p, min_p and repetition_penalty that the model's files

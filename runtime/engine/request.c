@@ -162,6 +162,8 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
 
     sequence->request.tokens = sequence->tokens;
     sequence->request.salt = request->params.prefix_salt;
+    sequence->request.shared_start = (uint32_t)TD_MIN(p->shared_prompt_len, p->prompt_len);
+    sequence->request.cohort = p->cohort;
     memcpy(sequence->tokens, p->prompt, p->prompt_len * sizeof(int32_t));
     for (size_t i = 0; i < p->logit_bias_count; i++)
         biases[i] = p->logit_bias[i];

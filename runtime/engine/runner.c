@@ -4,8 +4,10 @@
 
 #define DEFAULT_GAP_MS 500U
 
-/* Ended requests whose pages stay for a later one to reuse, while there is room. */
-#define MAX_KEPT 64U
+/* The prefix index has the tokens and the page tables of each text that it keeps. They may take
+ * this much, or this share of a budget for host memory. */
+#define MAX_INDEX_BYTES (256 * TD_MIB)
+#define INDEX_BUDGET_SHARE 64U
 
 /* Prefill's rows x context in a layer. On a GPU it bounds a submission, for the watchdog's sake. */
 #define MAX_ATTENDED_ON_GPU ((uint64_t)1 << 27)
@@ -19,6 +21,12 @@ static const td_costs *costs_for(const td_setup *setup, const td_placement *plac
     bool shares_cpu =
         placement->site_count > 1 && td_share_computes(&placement->shares[TD_CPU_SITE]);
     return setup->has_costs[site] && !shares_cpu ? &setup->costs[site] : NULL;
+}
+
+static uint64_t max_index_bytes(const tandem_engine_params *params)
+{
+    uint64_t share = params->host_memory_bytes / INDEX_BUDGET_SHARE;
+    return share ? TD_MIN(share, MAX_INDEX_BYTES) : MAX_INDEX_BYTES;
 }
 
 static double tokens_per_row(const td_spec *spec)
@@ -48,7 +56,7 @@ bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placemen
         .short_context = spec->short_context,
         .streams_prefill = shape->ring_pages > 0,
         .never_plans_ahead = td_is_multi_device(placement),
-        .max_kept = MAX_KEPT,
+        .max_index_bytes = max_index_bytes(&setup->params),
         .tokens_per_row = tokens_per_row(spec),
         .max_outputs = setup->draft == TD_DRAFT_NONE ? 0 : td_max_outputs(shape),
         .states = {shape->pages[TD_STATE_GROUP][TD_TIER_DEVICE],

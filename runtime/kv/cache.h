@@ -79,6 +79,11 @@ static inline uint32_t td_page_start(uint32_t position)
     return position - position % TD_PAGE_TOKENS;
 }
 
+static inline uint32_t td_pages_in(const td_page_table *table, td_tier tier)
+{
+    return tier == TD_TIER_HOST ? table->on_host : table->end - table->first - table->on_host;
+}
+
 /* The init functions return false if memory runs out; destroy the object all the same. */
 bool td_kv_init(td_kv *kv, const td_kv_group *groups, uint32_t group_count);
 bool td_kv_init_states(td_kv *kv, const uint32_t counts[TD_TIERS]);

@@ -3,17 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "base/alloc.h"
-
-static td_text text_of(const td_prefix *prefix)
-{
-    return (td_text){prefix->tokens, prefix->length, prefix->salt, &prefix->kv, prefix->is_long};
-}
-
-static const char *salt_of(td_text text)
-{
-    return text.salt ? text.salt : "";
-}
+#include "kv/sorted.h"
 
 static void unlink_prefix(td_prefix_index *index, const td_prefix *prefix)
 {
@@ -55,14 +45,18 @@ static void set_kept(td_kv *kv, const td_prefix *prefix, uint32_t first, bool is
     }
 }
 
-/* Leaves the prefix `pages` pages, or none if no request could resume there. */
-static void cut_to(td_kv *kv, td_prefix *prefix, uint32_t pages)
+/* Leaves the prefix `pages` pages, or none if no request could resume there. With none it must be
+ * dropped before the next look-up. */
+static void cut_to(td_prefix_index *index, td_kv *kv, td_prefix *prefix, uint32_t pages)
 {
     assert(prefix->moving == 0);
     if (!td_kv_can_resume_at(kv, &prefix->kv, pages * TD_PAGE_TOKENS))
         pages = 0;
+    td_sorted_remove(index, prefix);
     set_kept(kv, prefix, pages, false);
     prefix->length = td_kv_truncate(kv, &prefix->kv, pages * TD_PAGE_TOKENS);
+    if (prefix->length > 0)
+        td_sorted_add(index, prefix);
 }
 
 static void free_prefix(td_prefix *prefix)
@@ -75,8 +69,10 @@ static void free_prefix(td_prefix *prefix)
 
 static void drop(td_prefix_index *index, td_kv *kv, td_prefix *prefix)
 {
-    cut_to(kv, prefix, 0);
+    if (prefix->length > 0)
+        cut_to(index, kv, prefix, 0);
     unlink_prefix(index, prefix);
+    index->bytes -= prefix->bytes;
     free_prefix(prefix);
 }
 
@@ -92,6 +88,7 @@ void td_prefix_index_destroy(td_prefix_index *index, td_kv *kv)
         prefix->moving = 0;
         drop(index, kv, prefix);
     }
+    td_bytes_free(&index->sorted);
 }
 
 static bool has_same_page(td_text a, td_text b, uint32_t position)
@@ -105,20 +102,32 @@ uint32_t td_common_start(td_text a, td_text b, uint32_t to_beat)
 
     /* Most texts share just what the best so far does, so the page after that is tried first. */
     if (most <= to_beat || !has_same_page(a, b, td_page_start(to_beat)) || a.is_long != b.is_long ||
-        strcmp(salt_of(a), salt_of(b)) != 0)
+        strcmp(td_salt_of(a), td_salt_of(b)) != 0)
         return 0;
     while (length < most && has_same_page(a, b, length))
         length += TD_PAGE_TOKENS;
     return length > to_beat ? length : 0;
 }
 
+static uint32_t common_with(const td_prefix *prefix, td_text text)
+{
+    return prefix ? td_common_start(td_text_of(prefix), text, 0) : 0;
+}
+
 uint32_t td_prefix_common_start(const td_prefix_index *index, td_text wanted, uint32_t least)
 {
-    for (const td_prefix *prefix = index->newest; prefix; prefix = prefix->older) {
-        uint32_t common = td_common_start(text_of(prefix), wanted, least);
-        least = TD_MAX(least, common);
-    }
-    return least;
+    td_neighbours around = td_sorted_around(index, wanted);
+    uint32_t before = common_with(around.before, wanted), after = common_with(around.after, wanted);
+    return TD_MAX(least, TD_MAX(before, after));
+}
+
+/* The text, cut to the length that any further prefix that it starts with can have. Those sort
+ * before its neighbour, and so have no more in common with it than that has. */
+static td_text cut_for_next(td_text text, const td_prefix *before)
+{
+    uint32_t common = common_with(before, text);
+    text.length = TD_MIN(common, TD_SUB_OR_ZERO(td_page_start(text.length), TD_PAGE_TOKENS));
+    return text;
 }
 
 uint32_t td_prefix_match(const td_kv *kv, td_text source, td_text wanted, uint32_t to_beat)
@@ -131,12 +140,20 @@ const td_kv_sequence *td_prefix_find(td_prefix_index *index, const td_kv *kv, td
                                      uint32_t *length)
 {
     td_prefix *best = NULL;
-    for (td_prefix *prefix = index->newest; prefix; prefix = prefix->older) {
-        uint32_t match = td_prefix_match(kv, text_of(prefix), wanted, *length);
-        if (match) {
-            best = prefix;
-            *length = match;
+
+    /* Where a model forgets, the neighbours may be of no use, and a shorter prefix is. */
+    for (td_text start = wanted; td_page_start(start.length) > *length;) {
+        td_neighbours around = td_sorted_around(index, start);
+        td_prefix *both[] = {around.before, around.after};
+        for (size_t i = 0; i < TD_COUNT(both); i++) {
+            uint32_t match =
+                both[i] ? td_prefix_match(kv, td_text_of(both[i]), wanted, *length) : 0;
+            if (match) {
+                best = both[i];
+                *length = match;
+            }
         }
+        start = cut_for_next(start, around.before);
     }
     if (!best)
         return NULL;
@@ -145,44 +162,64 @@ const td_kv_sequence *td_prefix_find(td_prefix_index *index, const td_kv *kv, td
     return &best->kv;
 }
 
-static td_prefix *create_prefix(td_kv *kv, td_text text)
+/* NULL without memory. It holds no page yet. */
+static td_prefix *create_prefix(const td_kv *kv, td_text text)
 {
     td_prefix *prefix = td_zalloc(sizeof(*prefix));
     if (!prefix)
         return NULL;
+    uint64_t table_bytes = (uint64_t)kv->group_count * td_pages_for(text.length) * sizeof(td_page);
     *prefix = (td_prefix){.tokens = td_calloc(text.length, sizeof(int32_t)),
                           .length = text.length,
-                          .salt = td_strdup(salt_of(text)),
-                          .is_long = text.is_long};
+                          .salt = td_strdup(td_salt_of(text)),
+                          .is_long = text.is_long,
+                          .bytes = sizeof(*prefix) + text.length * sizeof(int32_t) + table_bytes +
+                                   strlen(td_salt_of(text))};
     if (!prefix->tokens || !prefix->salt ||
         !td_kv_sequence_init(&prefix->kv, kv->group_count, text.length)) {
         free_prefix(prefix);
         return NULL;
     }
     memcpy(prefix->tokens, text.tokens, text.length * sizeof(int32_t));
-    td_kv_share(kv, text.kv, text.length, &prefix->kv);
-    set_kept(kv, prefix, 0, true);
     return prefix;
+}
+
+/* Drops the prefixes that `longer` starts with. */
+static void drop_covered(td_prefix_index *index, td_kv *kv, const td_prefix *longer)
+{
+    td_text start = td_text_of(longer);
+    for (start.length -= TD_PAGE_TOKENS; start.length > 0;) {
+        td_prefix *prefix = td_sorted_around(index, start).before;
+        start = cut_for_next(start, prefix);
+        if (prefix && !prefix->moving &&
+            td_prefix_match(kv, td_text_of(longer), td_text_of(prefix), prefix->length - 1))
+            drop(index, kv, prefix);
+    }
 }
 
 void td_prefix_keep(td_prefix_index *index, td_kv *kv, td_text text)
 {
     text.length = td_page_start(text.length);
-    if (index->capacity == 0 || text.length == 0 || !td_kv_can_resume_at(kv, text.kv, text.length))
+    if (index->max_bytes == 0 || text.length == 0 || !td_kv_can_resume_at(kv, text.kv, text.length))
         return;
     uint32_t known = text.length - 1;
     td_prefix *created = td_prefix_find(index, kv, text, &known) ? NULL : create_prefix(kv, text);
     if (!created)
         return;
-    for (td_prefix *prefix = index->oldest, *next; prefix; prefix = next) {
-        next = prefix->newer;
-        if (!prefix->moving &&
-            td_prefix_match(kv, text_of(created), text_of(prefix), prefix->length - 1))
-            drop(index, kv, prefix);
+    if (!td_sorted_add(index, created)) {
+        free_prefix(created);
+        return;
     }
+    td_kv_share(kv, text.kv, text.length, &created->kv);
+    set_kept(kv, created, 0, true);
     link_newest(index, created);
-    for (td_prefix *prefix = index->oldest, *next; prefix && index->count > index->capacity;
-         prefix = next) {
+    index->bytes += created->bytes;
+
+    /* A snapshot stays, since td_prefix_find() may not come upon the text that covers it. */
+    if (!td_kv_forgets(kv))
+        drop_covered(index, kv, created);
+    for (td_prefix *prefix = index->oldest, *next;
+         prefix != created && index->bytes > index->max_bytes; prefix = next) {
         next = prefix->newer;
         if (!prefix->moving)
             drop(index, kv, prefix);
@@ -204,16 +241,16 @@ static uint32_t cut_for(const td_pool *pool, const td_page_table *table, td_tier
     return cut;
 }
 
-static void give_up_pages(td_kv *kv, td_prefix *prefix, uint32_t group, td_tier tier,
-                          uint32_t wanted)
+static void give_up_pages(td_prefix_index *index, td_kv *kv, td_prefix *prefix, uint32_t group,
+                          td_tier tier, uint32_t wanted)
 {
     const td_pool *pool = &kv->pools[group][tier];
     const td_page_table *table = &prefix->kv.tables[group];
-    while (prefix->length > 0 && td_pool_free(pool) < wanted) {
+    while (td_pages_in(table, tier) > 0 && td_pool_free(pool) < wanted) {
         uint32_t cut = cut_for(pool, table, tier, wanted - td_pool_free(pool));
         if (cut == table->end)
             break;
-        cut_to(kv, prefix, cut);
+        cut_to(index, kv, prefix, cut);
     }
 }
 
@@ -232,9 +269,9 @@ void td_prefix_reclaim(td_prefix_index *index, td_kv *kv, uint32_t group, td_tie
          prefix = next) {
         next = prefix->newer;
         if (group != TD_STATE_GROUP)
-            give_up_pages(kv, prefix, group, tier, pages);
+            give_up_pages(index, kv, prefix, group, tier, pages);
         else if (td_prefix_owns_state(kv, prefix, tier))
-            cut_to(kv, prefix, 0);
+            cut_to(index, kv, prefix, 0);
         if (prefix->length == 0)
             drop(index, kv, prefix);
     }

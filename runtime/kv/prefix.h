@@ -1,6 +1,7 @@
 /* The prefix index: the full pages of ended requests, kept for later ones that start with the same
  * tokens. It compares the keys themselves, so a match is never a collision. Full pages never
- * change, so sharing them needs no copy.
+ * change, so sharing them needs no copy. A prefix stays until its pages are needed, or the index
+ * itself takes too much memory.
  *
  * Where a model forgets (td_kv_forgets()), a prefix has the window and the state of its last
  * position alone, and is of use only whole. One text then has several, which share its other
@@ -8,6 +9,7 @@
 #ifndef TD_KV_PREFIX_H
 #define TD_KV_PREFIX_H
 
+#include "base/alloc.h"
 #include "kv/cache.h"
 
 /* Tokens, and the pages that hold them. The key is the tokens and the *salt*: texts share pages
@@ -27,15 +29,28 @@ typedef struct td_prefix {
     uint32_t length;
     char *salt;
     bool is_long;
+    uint64_t bytes;  /* of its tokens and tables */
     uint32_t moving; /* pages on their way to the host; it stays as it is meanwhile */
     struct td_prefix *older, *newer;
 } td_prefix;
 
-/* Zero, with a capacity, is the empty one. */
+/* Zero, with `max_bytes`, is the empty one. */
 typedef struct td_prefix_index {
-    uint32_t capacity, count;
+    uint64_t max_bytes, bytes; /* the newest prefix stays even if it is larger */
+    uint32_t count;
     td_prefix *oldest, *newest; /* by last use */
+    td_bytes sorted;            /* pointers to the same, by key (sorted.h) */
 } td_prefix_index;
+
+static inline td_text td_text_of(const td_prefix *prefix)
+{
+    return (td_text){prefix->tokens, prefix->length, prefix->salt, &prefix->kv, prefix->is_long};
+}
+
+static inline const char *td_salt_of(td_text text)
+{
+    return text.salt ? text.salt : "";
+}
 
 void td_prefix_index_destroy(td_prefix_index *index, td_kv *kv);
 
@@ -54,7 +69,7 @@ const td_kv_sequence *td_prefix_find(td_prefix_index *index, const td_kv *kv, td
                                      uint32_t *length);
 
 /* Shares the text's full pages and its state. The prefixes that it can stand in for make way, and
- * the least recently used one if the index is full. Without memory it keeps nothing. */
+ * the least recently used if the index is full. Without memory it keeps nothing. */
 void td_prefix_keep(td_prefix_index *index, td_kv *kv, td_text text);
 
 /* There must be one, and it may not be moving. */

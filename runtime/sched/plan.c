@@ -2,10 +2,11 @@
  *
  *   1. policy/summary.c  sums up who is running, and where their pages are
  *   2. policy/choose.c   chooses the schedule, and the load that the host should have
- *   3. policy/migrate.c  moves requests between the pools, towards that load
- *   4. decode.c          gives each decode a row, and preempts if pages run out
- *   5. prefill.c         admits requests, and fills the step up with their prompts
- *   6. policy/drafts.c   gives the decodes drafts to verify, if there was no prompt
+ *   3. policy/turns.c    may have a large cohort make way, in a step with no other work
+ *   4. policy/migrate.c  moves requests between the pools, towards that load
+ *   5. decode.c          gives each decode a row, and preempts if pages run out
+ *   6. prefill.c         admits requests, and fills the step up with their prompts
+ *   7. policy/drafts.c   gives the decodes drafts to verify, if there was no prompt
  *
  * Last, the step's time is predicted, so that the costs can be corrected by what it
  * really takes. */
@@ -136,6 +137,10 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan)
     td_planner planner = start_planner(sched, plan);
     td_summarise_batch(&planner);
     td_choose(&planner);
+    if (td_plan_yield(&planner)) {
+        plan->schedule = TD_SCHEDULE_DEVICE_ONLY;
+        return sched->steps_in_flight == 0; /* they may be using the yielder's pages */
+    }
     td_plan_moves(&planner);
     td_plan_decodes(&planner);
     if (plan->preemptions == 0) {

@@ -4,6 +4,7 @@
 #define TD_SCHED_PLANNER_H
 
 #include "sched/policy/forecast.h"
+#include "sched/queue.h"
 
 /* Fewer ended requests than this say nothing about lengths. */
 #define TD_ENOUGH_HISTORY 4
@@ -140,6 +141,20 @@ void td_plan_idle_moves(td_planner *planner, uint32_t *leaving);
 /* Admits a waiting request whose snapshot is on the host: this step copies that into its state. */
 void td_plan_fetch(td_planner *planner, td_sched_request *request);
 
+/* policy/turns.c */
+
+/* The prompts that may go before the first in line, by rising length. */
+typedef struct td_passers {
+    td_sched_request *passed; /* the first in line; NULL if there is no prompt */
+    td_sched_request *of[TD_LOOK_AHEAD];
+    uint32_t count;
+} td_passers;
+
+void td_find_passers(const td_planner *planner, td_passers *out);
+
+/* True if a cohort makes way for a waiting request. The plan then has no other work. */
+bool td_plan_yield(td_planner *planner);
+
 /* policy/chunk.c */
 
 /* The prefill rows that the step should have, beside the decodes that are planned. */
@@ -191,6 +206,9 @@ void td_add_entry(td_planner *planner, td_entry entry);
 void td_plan_decodes(td_planner *planner);
 
 /* prefill.c */
+
+/* Whether the pools have the room that a waiting request needs to start. */
+bool td_has_pages_for(const td_planner *planner, const td_sched_request *request);
 
 /* Returns whether any prefill is left over that could use device pages. */
 bool td_plan_prefills(td_planner *planner);

@@ -1,8 +1,12 @@
-/* Admission and prefill. Prompts are taken strictly in order of arrival, in *chunks* of as many
- * rows as the step has left, and nobody overtakes one that has to wait. Prefill runs on the device,
+/* Admission and prefill. Prompts are taken in the order of the queue, in *chunks* of as many rows
+ * as the step has left, and only a short one may pass (policy/turns.c). Prefill runs on the device,
  * and writes device pages wherever it can. With recurrent layers a chunk also ends at each branch,
  * so that there is a state to keep from just that position (states.h). */
 #include "sched/planner.h"
+
+/* A prompt that waits for room lets at most about this many others start before it, since each may
+ * hold its pages for long. */
+#define MOST_PASSERS_OF_WAITING 16U
 
 static uint32_t spare_states(const td_planner *planner)
 {
@@ -10,8 +14,8 @@ static uint32_t spare_states(const td_planner *planner)
 }
 
 /* All its tokens must fit, beside a page for each resident to grow into: otherwise it would soon be
- * preempted again. It needs a state too, if the model has any. */
-static bool can_admit(const td_planner *planner, const td_sched_request *request)
+ * preempted again. */
+bool td_has_pages_for(const td_planner *planner, const td_sched_request *request)
 {
     const td_sched *sched = planner->sched;
     uint32_t reserve = planner->summary.residents;
@@ -25,9 +29,37 @@ static bool can_admit(const td_planner *planner, const td_sched_request *request
         if (planner->running && missing + reserve > free[TD_TIER_DEVICE] + free[TD_TIER_HOST])
             return false;
     }
-    if (td_kv_has_states(&sched->kv) && spare_states(planner) == 0)
+    return true;
+}
+
+/* It needs a state too, if the model has any. */
+static bool has_room_for(const td_planner *planner, const td_sched_request *request)
+{
+    if (td_kv_has_states(&planner->sched->kv) && spare_states(planner) == 0)
         return false;
-    return planner->admits && planner->slots_left > 0 && !planner->summary.awaits_snapshot;
+    return planner->admits && planner->slots_left > 0 && td_has_pages_for(planner, request);
+}
+
+static bool can_admit(const td_planner *planner, const td_sched_request *request)
+{
+    return !planner->summary.awaits_snapshot && has_room_for(planner, request);
+}
+
+/* One that passes must leave the pages that the running prompts still need, and have all of its own
+ * even if it is oversized. Otherwise two prompts could each wait for the other's. */
+static bool can_admit_early(const td_planner *planner, const td_sched_request *request)
+{
+    const td_batch_summary *summary = &planner->summary;
+    uint32_t least_pages = 0;
+    if (td_is_oversized(planner->sched, request))
+        least_pages = td_pages_for(td_request_ready(request));
+    for (uint32_t group = 0; group < planner->sched->kv.group_count; group++) {
+        uint32_t pages = td_pages_to_admit(planner->sched, request, group);
+        pages = TD_MAX(pages, least_pages) + summary->residents;
+        if (pages + summary->owed[group] > planner->free[group][TD_TIER_DEVICE])
+            return false;
+    }
+    return has_room_for(planner, request);
 }
 
 /* The rows up to the request's next branch. There are none while it stands at one, and the state
@@ -124,18 +156,60 @@ static bool lets_others_start(td_planner *planner, const td_sched_request *reque
     return true;
 }
 
+/* Those that get no rows leave the list. False if the step has no room for more prefill. */
+static bool plan_passers(td_planner *planner, td_passers *passers)
+{
+    td_plan *plan = planner->plan;
+    uint32_t candidates = passers->count, least_charge = 0;
+    if (passers->passed->state == TD_REQUEST_WAITING)
+        least_charge = td_request_ready(passers->passed) / MOST_PASSERS_OF_WAITING;
+    passers->count = 0;
+    for (uint32_t i = 0; i < candidates; i++) {
+        td_sched_request *request = passers->of[i];
+        if (td_is_moving(planner, request) ||
+            (request->state == TD_REQUEST_WAITING && !can_admit_early(planner, request)))
+            continue;
+        if (request->kv.state.page.tier == TD_TIER_HOST) {
+            td_plan_fetch(planner, request);
+            return false;
+        }
+        uint32_t rows = plan_chunk(planner, request);
+        if (rows == 0)
+            continue;
+        passers->of[passers->count++] = request;
+        plan->passed = passers->passed;
+        plan->passed_rows += TD_MAX(rows, least_charge);
+        if (rows < td_request_ready(request))
+            return false;
+    }
+    return true;
+}
+
+static bool has_passed(const td_passers *passers, const td_sched_request *request)
+{
+    for (uint32_t i = 0; i < passers->count; i++) {
+        if (passers->of[i] == request)
+            return true;
+    }
+    return false;
+}
+
 bool td_plan_prefills(td_planner *planner)
 {
-    const td_batch_summary *summary = &planner->summary;
-    if (!summary->prefill_rows &&
-        (!summary->first_waiting || !can_admit(planner, summary->first_waiting)))
-        return summary->first_waiting && planner->slots_left > 0;
+    td_passers passers;
+    td_find_passers(planner, &passers);
+    td_sched_request *request = passers.passed;
+    if (!request)
+        return false;
+    if (passers.count == 0 && request->state == TD_REQUEST_WAITING && !can_admit(planner, request))
+        return planner->slots_left > 0;
 
     planner->rows_left = planner->plan->policy.chunk_rows = td_chunk_rows(planner);
-    td_sched_request *request =
-        summary->prefill_rows ? planner->sched->oldest : summary->first_waiting;
+    if (!plan_passers(planner, &passers))
+        return true;
     for (; request; request = request->newer) {
-        if (td_is_decode(request) || td_request_ready(request) == 0)
+        if (td_is_decode(request) || td_request_ready(request) == 0 ||
+            has_passed(&passers, request))
             continue;
         if (td_is_moving(planner, request))
             return true;

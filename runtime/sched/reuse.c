@@ -1,5 +1,7 @@
 #include "sched/reuse.h"
 
+#include "sched/queue.h"
+
 #define MAX_NEXT_IN_LINE 64U
 
 /* A template may drop the end of a prompt from the next turn's, such as the tag that opens the
@@ -75,18 +77,20 @@ static uint32_t turn_branch(const td_sched_request *request)
     return position < end ? position : 0;
 }
 
-void td_reuse_expect_turn(const td_sched *sched, td_sched_request *request)
-{
-    if (request->tokens && sched->limits.max_kept && td_kv_forgets(&sched->kv))
-        request->branches[TD_BRANCH_TURN] = turn_branch(request);
-}
-
 /* Texts that part after the turn's snapshot make do with that one. */
 static void note_branch(td_sched_request *request, td_branch branch, uint32_t position)
 {
     position = TD_MIN(position, turn_branch(request));
     if (position >= request->issued + LEAST_SAVING)
         request->branches[branch] = position;
+}
+
+void td_reuse_expect_branches(const td_sched *sched, td_sched_request *request)
+{
+    if (!request->tokens || !sched->limits.max_index_bytes || !td_kv_forgets(&sched->kv))
+        return;
+    request->branches[TD_BRANCH_TURN] = turn_branch(request);
+    note_branch(request, TD_BRANCH_TOLD, td_page_start(request->shared_start));
 }
 
 /* Compares a waiting request with the kept texts, and with the prompts before it. */
@@ -119,14 +123,34 @@ static bool may_reuse(const td_sched_request *request)
     return request->tokens && !request->has_restarted;
 }
 
+static void look_for_prefix(td_sched *sched, td_sched_request *request)
+{
+    if (may_reuse(request) && request->matched_at != sched->prefix_version) {
+        match(sched, request);
+        if (td_kv_forgets(&sched->kv))
+            find_branches(sched, request);
+    }
+    request->matched_at = sched->prefix_version;
+}
+
+/* Of the requests from `request` on, those that could pass the first prompt in line. */
+static void match_passers(td_sched *sched, td_sched_request *request)
+{
+    const td_sched_request *first = sched->oldest;
+    while (first->state == TD_REQUEST_RUNNING && td_request_ready(first) <= 1)
+        first = first->newer;
+    for (uint32_t i = 0; request && i < TD_LOOK_AHEAD; request = request->newer, i++) {
+        if (td_may_pass(request, first) && may_hold_snapshot(sched))
+            look_for_prefix(sched, request);
+    }
+}
+
 void td_reuse_match(td_sched *sched)
 {
-    if (sched->limits.max_kept == 0 || sched->waiting_count == 0)
+    if (sched->limits.max_index_bytes == 0 || sched->waiting_count == 0)
         return;
     bool forgets = td_kv_forgets(&sched->kv);
-    td_sched_request *request = sched->oldest;
-    while (request->state == TD_REQUEST_RUNNING)
-        request = request->newer;
+    td_sched_request *request = td_queue_first_waiting(sched);
 
     /* Next in line are those whose prompts could start in the next step. */
     for (uint32_t count = 0, rows = 0;
@@ -134,14 +158,10 @@ void td_reuse_match(td_sched *sched)
          request = request->newer, count++) {
         if (!may_hold_snapshot(sched))
             break;
-        if (may_reuse(request) && request->matched_at != sched->prefix_version) {
-            match(sched, request);
-            if (forgets)
-                find_branches(sched, request);
-        }
-        request->matched_at = sched->prefix_version;
+        look_for_prefix(sched, request);
         rows += td_request_ready(request);
     }
+    match_passers(sched, request);
 
     /* Those must know of the one behind them before they start, or they might pass its branch. */
     if (forgets && request && may_reuse(request) && request->compared_at != sched->prefix_version) {

@@ -10,7 +10,7 @@
 #include "sched/sched.h"
 
 /* For a request that has just arrived. */
-void td_reuse_expect_turn(const td_sched *sched, td_sched_request *request);
+void td_reuse_expect_branches(const td_sched *sched, td_sched_request *request);
 
 /* Gives the first waiting requests the longest prefix that is kept or that a running one has, and
  * finds where they part from others. */

@@ -56,6 +56,7 @@ typedef enum td_request_state {
 /* The places in a prompt where a later request is likely to branch off. A model that forgets can
  * resume only where a snapshot was taken, so these get one; reuse.c finds them. */
 typedef enum td_branch {
+    TD_BRANCH_TOLD,    /* its owner expects one there: td_sched_request.shared_start */
     TD_BRANCH_SEEN,    /* it parts from an earlier text there, as after a system prompt */
     TD_BRANCH_AWAITED, /* a later request parts from it there, and waits for the snapshot */
     TD_BRANCH_TURN,    /* shortly before its end, where the next turn of a conversation will */
@@ -82,6 +83,9 @@ typedef struct td_sched_request {
      * `tokens` it neither takes nor gives. Both are read until TD_EVENT_ENDED has been applied. */
     const int32_t *tokens;
     const char *salt;
+    uint32_t shared_start; /* tokens that later requests are expected to start with too, or 0 */
+
+    uint64_t cohort; /* requests with the same one take their turns as one (queue.h); 0: none */
 
     td_request_state state;
     uint32_t prompt;   /* `known` when it arrived */
@@ -111,6 +115,9 @@ typedef struct td_sched_request {
     /* Its latest rows start from the state `origin`, and leave theirs in `kv.state`. */
     td_state origin;
     td_state rolling; /* a snapshot from its latest page boundary, for when it ends */
+
+    uint64_t place;       /* in the queue's rounds */
+    uint32_t passed_rows; /* that shorter prompts have had before it, less its own since */
     struct td_sched_request *older, *newer;
 } td_sched_request;
 
@@ -246,6 +253,12 @@ typedef struct td_plan {
     td_sched_request *recalled[TD_MAX_MOVERS];
     uint32_t recalled_count;
 
+    /* The exceptions to the queue's order (policy/turns.c). Each may be NULL. */
+    td_sched_request *favoured; /* it goes to the front of those that wait */
+    td_sched_request *yielder;  /* it stops running, and waits again */
+    td_sched_request *passed;   /* shorter prompts go before it, which counts as `passed_rows` */
+    uint32_t passed_rows;
+
     uint32_t preemptions;   /* so many of the newest running requests lose their pages, and wait */
     bool drops_prefixes;    /* waiting requests give up the shared pages that they have taken */
     bool restarts_outgrown; /* requests that have outgrown their pages lose them, and wait */
@@ -272,7 +285,9 @@ typedef struct td_sched_limits {
     uint32_t short_context; /* a text of more tokens is long; 0: none is */
     bool streams_prefill;   /* the machine has a ring for td_entry.streams */
     bool never_plans_ahead; /* the machine cannot queue a step behind another */
-    uint32_t max_kept;      /* ended requests whose pages stay for reuse, while there is room */
+
+    uint64_t max_index_bytes; /* for the tokens and tables of kept prefixes; 0: nothing is reused */
+
     /* Attending to this many tokens takes a row as many multiply-adds as its matrices do. */
     double tokens_per_row;
 
@@ -309,9 +324,9 @@ typedef struct td_sched {
      * TD_STATE_GROUP is a state's size on the same scale. */
     double group_shares[TD_POOL_GROUPS];
 
-    /* The running requests, and then those that wait. They are in order of arrival, except that one
-     * which outgrows its pages goes between the two. */
+    /* The running requests, and then those that wait, in the order of queue.h. */
     td_sched_request *oldest, *newest;
+    uint64_t round;             /* the latest that has been admitted */
     td_sched_request *draining; /* a list of ENDING requests that only the CPU still uses */
     uint32_t waiting_count;
     uint32_t *free_slots, free_slot_count;

@@ -4,7 +4,7 @@
  *   ARRIVED      its first entry        ENDED        its last use ends
  *   ------> WAITING ---------> RUNNING ------> ENDING -----------------> GONE
  *              ^__________________|
- *       preemption, or outgrowing its pages
+ *       preemption, yielding, or outgrowing its pages
  *
  * A request that ends while nothing uses its pages is GONE at once. */
 #include <assert.h>
@@ -12,6 +12,7 @@
 #include "base/alloc.h"
 #include "sched/policy/draft_costs.h"
 #include "sched/policy/pace.h"
+#include "sched/queue.h"
 #include "sched/reuse.h"
 #include "sched/states.h"
 #include "sched/verify.h"
@@ -39,7 +40,7 @@ bool td_sched_init(td_sched *sched, const td_sched_limits *limits, const td_kv_g
         .limits = *limits,
         .has_costs = limits->costs != NULL,
         .free_slots = td_calloc(limits->max_running, sizeof(uint32_t)),
-        .prefixes.capacity = limits->max_kept,
+        .prefixes.max_bytes = limits->max_index_bytes,
         .prefix_version = 1,
         .policy = {.goal.choice = device_only,
                    .choice = device_only,
@@ -55,12 +56,8 @@ bool td_sched_init(td_sched *sched, const td_sched_limits *limits, const td_kv_g
         return false;
     for (uint32_t slot = limits->max_running; slot-- > 0;)
         sched->free_slots[sched->free_slot_count++] = slot;
-    if (!td_kv_init(&sched->kv, groups, group_count) ||
-        !td_kv_init_states(&sched->kv, limits->states))
-        return false;
-    if (td_kv_forgets(&sched->kv))
-        sched->prefixes.capacity *= TD_SNAPSHOTS_PER_REQUEST;
-    return true;
+    return td_kv_init(&sched->kv, groups, group_count) &&
+           td_kv_init_states(&sched->kv, limits->states);
 }
 
 void td_sched_destroy(td_sched *sched)
@@ -126,64 +123,47 @@ static void drop_waiting_prefixes(td_sched *sched)
     }
 }
 
-static void unlink_request(td_sched *sched, const td_sched_request *request)
-{
-    if (request->older)
-        request->older->newer = request->newer;
-    else
-        sched->oldest = request->newer;
-    if (request->newer)
-        request->newer->older = request->older;
-    else
-        sched->newest = request->older;
-}
-
-/* With no `newer`, the request goes last. */
-static void link_before(td_sched *sched, td_sched_request *request, td_sched_request *newer)
-{
-    request->newer = newer;
-    request->older = newer ? newer->older : sched->newest;
-    if (request->older)
-        request->older->newer = request;
-    else
-        sched->oldest = request;
-    if (newer)
-        newer->older = request;
-    else
-        sched->newest = request;
-}
-
-/* The request waits at the front of the queue, since only admission makes sure that there is room
- * for a whole text. Its short pages stay for reuse, and it may take long ones from others. */
-static void restart_as_long(td_sched *sched, td_sched_request *request,
-                            td_sched_request *first_waiting)
+/* Its pages stay for reuse, and it may take a prefix again. The caller gives it a place. */
+static void wait_again(td_sched *sched, td_sched_request *request)
 {
     bool had_restarted = request->has_restarted;
     td_reuse_keep(sched, request);
     give_back(sched, request, TD_REQUEST_WAITING);
     request->has_restarted = had_restarted;
-    request->is_long = true;
     sched->waiting_count++;
-    unlink_request(sched, request);
-    link_before(sched, request, first_waiting);
 }
 
+/* They wait at the front of the queue, in their order, since only admission makes sure that there
+ * is room for a whole text. */
 static void restart_outgrown(td_sched *sched)
 {
-    td_sched_request *first_waiting = sched->oldest;
-    while (first_waiting && first_waiting->state == TD_REQUEST_RUNNING)
-        first_waiting = first_waiting->newer;
-    for (td_sched_request *request = sched->oldest, *next;
-         request && request->state == TD_REQUEST_RUNNING; request = next) {
-        next = request->newer;
-        if (td_is_outgrown(sched, request))
-            restart_as_long(sched, request, first_waiting);
+    for (td_sched_request *request = sched->newest, *next; request; request = next) {
+        next = request->older;
+        if (request->state == TD_REQUEST_RUNNING && td_is_outgrown(sched, request)) {
+            wait_again(sched, request);
+            request->is_long = true;
+            td_queue_move_to_front(sched, request);
+        }
     }
     td_reuse_match(sched);
 }
 
+static void commit_turns(td_sched *sched, const td_plan *plan)
+{
+    if (plan->yielder) {
+        wait_again(sched, plan->yielder);
+        td_queue_leave(sched, plan->yielder);
+        td_queue_join(sched, plan->yielder);
+    }
+    if (plan->favoured)
+        td_queue_move_to_front(sched, plan->favoured);
+    if (plan->passed)
+        plan->passed->passed_rows += plan->passed_rows;
+}
+
 static void admit(td_sched *sched, td_sched_request *request)
 {
+    td_queue_admit(sched, request);
     request->state = TD_REQUEST_RUNNING;
     request->slot = sched->free_slots[--sched->free_slot_count];
     sched->waiting_count--;
@@ -214,6 +194,7 @@ static void commit_entry(td_sched *sched, td_entry *entry)
     entry->origin = request->origin;
     entry->state_number = request->kv.state.page.number;
     request->uses++;
+    request->passed_rows = TD_SUB_OR_ZERO(request->passed_rows, entry->count);
 
     /* How far a visitor gets is known only once the step is done. */
     if (entry->is_visitor)
@@ -258,6 +239,7 @@ void td_sched_commit(td_sched *sched, td_plan *plan)
         drop_waiting_prefixes(sched);
     if (plan->restarts_outgrown)
         restart_outgrown(sched);
+    commit_turns(sched, plan);
     for (uint32_t i = 0; i < plan->entry_count; i++) {
         if (plan->entries[i].takes_state)
             td_drop_rolling(sched, plan->entries[i].request);
@@ -327,7 +309,8 @@ static void complete_rows(td_sched *sched, const td_entry *entry)
 
     /* A kept prefix ends with a full page, and needs the window as it was there. */
     td_kv_trim(&sched->kv, &request->kv,
-               sched->limits.max_kept ? td_page_start(request->computed) : request->computed);
+               sched->limits.max_index_bytes ? td_page_start(request->computed)
+                                             : request->computed);
 }
 
 static void complete_entry(td_sched *sched, const td_entry *entry)
@@ -387,9 +370,9 @@ static void arrive(td_sched *sched, td_sched_request *request)
     request->prompt = request->known;
     request->home = td_kv_uses_host(&sched->kv, &request->kv) ? TD_TIER_HOST : TD_TIER_DEVICE;
     request->is_long = td_is_outgrown(sched, request);
-    td_reuse_expect_turn(sched, request);
+    td_reuse_expect_branches(sched, request);
     sched->waiting_count++;
-    link_before(sched, request, NULL);
+    td_queue_join(sched, request);
 }
 
 static void remember(td_history *history, const td_sched_request *request)
@@ -410,7 +393,7 @@ static void end(td_sched *sched, td_sched_request *request)
     td_drop_rolling(sched, request);
     if (request->state == TD_REQUEST_WAITING)
         sched->waiting_count--;
-    unlink_request(sched, request);
+    td_queue_leave(sched, request);
     if (request->uses)
         request->state = TD_REQUEST_ENDING;
     else

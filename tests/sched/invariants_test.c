@@ -17,7 +17,7 @@ static struct world {
     bool has_ended[LABEL_REQUESTS];
     uint32_t came_back_at[LABEL_REQUESTS]; /* tokens computed then; 0: it has not */
     uint32_t next_output[LABEL_REQUESTS];  /* the position that must give one next */
-    uint32_t arrived, capacity;
+    uint32_t arrived, capacity, cohorts;
     bool converses; /* requests continue earlier ones, and arrive while few others are there */
     const td_plan *flying[TD_MAX_STEPS_IN_FLIGHT];
 } w;
@@ -27,6 +27,7 @@ static struct {
     uint64_t preemptions, scores, queued_behind, ended_in_flight, ended_parked, late, streams;
     uint64_t resumed_elsewhere, reused, saved, trimmed_visitors, outgrown, outgrown_visitors;
     uint64_t snapshots_moved[TD_TIERS], resumed_from_snapshots, visitors_rolled, states_preempted;
+    uint64_t yields, passes;
 } seen;
 
 typedef uint32_t page_counts[TD_POOL_GROUPS][TD_TIERS][LABEL_PAGES];
@@ -88,6 +89,13 @@ static void check_pages_are_conserved(void)
     }
 }
 
+static void check_running_come_first(void)
+{
+    for (const td_sched_request *r = w.sched.oldest; r && r->newer; r = r->newer)
+        CHECK(r->state == TD_REQUEST_RUNNING || r->newer->state == TD_REQUEST_WAITING,
+              "a request runs behind one that waits");
+}
+
 static void check_windows_give_pages_back(const td_entry *entry)
 {
     const td_kv *kv = &w.sched.kv;
@@ -95,7 +103,7 @@ static void check_windows_give_pages_back(const td_entry *entry)
     if (kv->group_count < 2 || entry->request->state != TD_REQUEST_RUNNING)
         return;
     uint32_t start = td_kv_window_start(kv, 1, entry->request->computed) / TD_PAGE_TOKENS;
-    CHECK(table->first + (w.sched.limits.max_kept > 0) >= start, "a window keeps old pages");
+    CHECK(table->first + (w.sched.limits.max_index_bytes > 0) >= start, "a window keeps old pages");
     seen.trimmed_visitors += entry->is_visitor && table->first > 0;
 }
 
@@ -126,9 +134,12 @@ static void on_begin(const td_plan *plan)
     for (uint32_t i = 0; i < plan->entry_count; i++)
         check_kind_follows_length(&plan->entries[i]);
     seen.outgrown += plan->restarts_outgrown;
+    seen.yields += plan->yielder != NULL;
+    seen.passes += plan->passed != NULL;
     seen.queued_behind += w.flying[0] != NULL;
     w.flying[w.flying[0] != NULL] = plan;
     check_pages_are_conserved();
+    check_running_come_first();
     for (uint32_t i = 0; i < w.arrived; i++) {
         if (w.requests[i].sched.state == TD_REQUEST_WAITING) /* it has lost those pages */
             w.came_back_at[i] = 0;
@@ -198,7 +209,9 @@ static void arrive(void)
     r->sched = (td_sched_request){.limit = 1 + test_below(1 + test_below(w.capacity)),
                                   .samples_on_host = test_below(8) == 0,
                                   .tokens = r->tokens,
-                                  .salt = is_salted ? "salt" : NULL};
+                                  .salt = is_salted ? "salt" : NULL,
+                                  .shared_start = test_below(2) * test_below(200),
+                                  .cohort = test_below(w.cohorts + 1)};
     r->sched.known = 1 + test_below(r->sched.limit);
     r->sched.scores_left = test_below(4) ? 0 : test_below(r->sched.known);
 
@@ -250,11 +263,12 @@ static void create(void)
                               .short_context = test_below(2) * test_below(200),
                               .streams_prefill = test_below(2),
                               .never_plans_ahead = test_below(8) == 0,
-                              .max_kept = test_below(2) * test_below(8),
+                              .max_index_bytes = (uint64_t)test_below(2) * test_below(8000),
                               .costs = test_below(3) ? &costs : NULL};
     w.converses = test_below(4) == 0;
+    w.cohorts = test_below(3);
     if (w.converses)
-        limits.max_kept = LABEL_REQUESTS;
+        limits.max_index_bytes = UINT64_MAX;
     pick_schedule(&limits);
     td_kv_group pools[GROUPS];
     bool has_host = test_below(8);
@@ -359,6 +373,7 @@ static void test_random_worlds(void **state)
     assert_true(seen.reused && seen.saved && seen.outgrown && seen.outgrown_visitors);
     assert_true(seen.snapshots_moved[TD_TIER_HOST] && seen.snapshots_moved[TD_TIER_DEVICE]);
     assert_true(seen.resumed_from_snapshots && seen.visitors_rolled && seen.states_preempted);
+    assert_true(seen.yields && seen.passes);
 }
 
 int main(void)

@@ -148,7 +148,8 @@ uint32_t td_rows_within_gap(const td_planner *planner, const td_sched_request *r
 {
     const td_batch_summary *summary = &planner->summary;
     double gap_ns = (double)planner->sched->limits.max_gap_ns;
-    if (gap_ns <= 0 || summary->device.rows <= 0 || summary->host.rows > 0)
+    bool is_awaited = summary->device.rows > 0 || planner->plan->passed;
+    if (gap_ns <= 0 || !is_awaited || summary->host.rows > 0)
         return rows;
 
     /* If the sure rows overrun the gap already, the step may overrun it by as much again. Otherwise

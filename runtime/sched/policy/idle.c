@@ -26,6 +26,8 @@ static void save(td_planner *planner, td_prefix *prefix, uint32_t group, bool sh
 {
     const td_pool *pool = &planner->sched->kv.pools[group][TD_TIER_DEVICE];
     const td_page_table *table = &prefix->kv.tables[group];
+    if (td_pages_in(table, TD_TIER_DEVICE) == 0)
+        return;
     for (uint32_t index = table->end; *wanted && planner->moves_left && index-- > table->first;) {
         td_page page = table->pages[index];
         if (page.tier != TD_TIER_DEVICE || !td_pool_is_idle(pool, page.number) ||

@@ -70,8 +70,7 @@ static bool may_leave_device(const td_planner *planner, const td_sched_request *
 
 static uint32_t pages_in(const td_sched_request *request, uint32_t group, td_tier tier)
 {
-    const td_page_table *table = &request->kv.tables[group];
-    return tier == TD_TIER_HOST ? table->on_host : table->end - table->first - table->on_host;
+    return td_pages_in(&request->kv.tables[group], tier);
 }
 
 /* Plans up to `wanted` moves of the request's oldest pages, and returns how many. Unless the

@@ -10,7 +10,7 @@ uint32_t td_pages_needed(const td_sched *sched, const td_sched_request *request,
         return pages;
     uint32_t rows = TD_MIN(td_request_ready(request), sched->limits.max_rows);
     uint32_t for_window = td_pages_for(window + rows) + 1; /* which may start within a page */
-    if (sched->limits.max_kept)
+    if (sched->limits.max_index_bytes)
         for_window++; /* the window as it was at the last full page, for reuse */
     return TD_MIN(pages, for_window);
 }

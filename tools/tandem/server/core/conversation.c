@@ -89,3 +89,38 @@ bool srv_conversation_render(const srv_served *served, json_t *conversation,
     return cli_template_render(&served->template, conversation, out, &err) ||
            srv_blame(fault, &err, conversation, "messages");
 }
+
+/* Templates put the instructions in different places, so the end is found by rendering other words
+ * of the user's. */
+size_t srv_conversation_shared_len(const srv_served *served, json_t *conversation,
+                                   const tandem_tokens *rendered)
+{
+    const json_t *messages = json_object_get(conversation, "messages");
+    json_t *opening = srv_pack("[]");
+    bool has_user = false, has_reply = false;
+    for (size_t i = 0; i < json_array_size(messages); i++) {
+        json_t *message = json_array_get(messages, i);
+        has_user = has_user || srv_is(json_object_get(message, "role"), "user");
+        has_reply = has_reply || srv_is(json_object_get(message, "role"), "assistant");
+        if (!has_user)
+            srv_append(opening, json_incref(message));
+    }
+    bool has_start =
+        json_array_size(opening) > 0 || json_array_size(json_object_get(conversation, "tools")) > 0;
+    srv_append(opening, srv_pack("{ssss}", "role", "user", "content", "~"));
+    json_t *other = json_copy(conversation);
+    srv_set(other, "messages", opening);
+
+    size_t count = 0;
+    tandem_prompt prompt = {0};
+    tandem_error unused;
+    if (has_start && !has_reply &&
+        cli_template_render(&served->template, other, &prompt, &unused)) {
+        while (count < prompt.tokens.count && count < rendered->count &&
+               prompt.tokens.ids[count] == rendered->ids[count])
+            count++;
+    }
+    tandem_prompt_free(&prompt);
+    json_decref(other);
+    return count;
+}

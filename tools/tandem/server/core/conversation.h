@@ -10,6 +10,11 @@
 bool srv_conversation_render(const srv_served *served, json_t *conversation,
                              const char *tools_field, tandem_prompt *out, srv_fault *fault);
 
+/* How many of the `rendered` tokens come before anything that the user has said, if the
+ * conversation has only just begun, and has instructions or tools; otherwise 0. */
+size_t srv_conversation_shared_len(const srv_served *served, json_t *conversation,
+                                   const tandem_tokens *rendered);
+
 #define SRV_CALL_ID_SIZE 32
 
 /* A short id is nine letters or digits, as some templates demand. */

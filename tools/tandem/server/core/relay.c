@@ -238,8 +238,10 @@ static bool admit(srv_relay *relay, size_t count, srv_fault *fault)
 tandem_request_params srv_reply_params(const srv_request *request, size_t index)
 {
     tandem_request_params params = request->params;
-    params.prompt = request->prompts[index / request->replies_per_prompt].ids;
-    params.prompt_len = request->prompts[index / request->replies_per_prompt].count;
+    const srv_prompt *prompt = &request->prompts[index / request->replies_per_prompt];
+    params.prompt = prompt->ids;
+    params.prompt_len = prompt->count;
+    params.shared_prompt_len = prompt->shared_count;
     params.seed += index % request->replies_per_prompt * SEED_STEP;
     params.grammar = request->grammar;
     params.reply_rules = request->rules;
@@ -256,6 +258,8 @@ static bool submit(srv_subscription *subscription, const srv_request *request, s
     s->latest = srv_seconds();
     tandem_request_params params = srv_reply_params(request, index);
     params.user = s;
+    if (subscription->count > 1)
+        params.cohort = (uintptr_t)subscription;
     tandem_request_id id;
     tandem_error err;
     if (tandem_engine_submit(relay->engine, &params, &id, &err))

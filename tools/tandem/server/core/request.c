@@ -76,6 +76,8 @@ bool srv_request_add_conversation(srv_request *request, const srv_served *served
         return false;
     copy_tokens(&request->prompts[request->prompt_count++], &request->rendered.tokens);
     request->continued_len = continued_length(conversation);
+    request->prompts[request->prompt_count - 1].shared_count =
+        srv_conversation_shared_len(served, conversation, &request->rendered.tokens);
     return true;
 }
 

@@ -12,7 +12,8 @@
 typedef struct srv_prompt {
     int32_t *ids;
     size_t count;
-    cli_text text; /* empty for a conversation */
+    size_t shared_count; /* of those, that other conversations are likely to start with */
+    cli_text text;       /* empty for a conversation */
 } srv_prompt;
 
 /* Its replies are numbered through: those to the first prompt, then those to the second. */
