@@ -17,9 +17,8 @@
 /* Enough for one request, with a snapshot of its prompt and one of its reply. */
 #define LEAST_STATES 3U
 
-/* States for snapshots that no running request left, when there is room for all. */
+/* States for snapshots that no running request left, when a GPU has room for all. */
 #define EXTRA_STATES 5U
-#define MOST_HOST_STATES 192U
 
 /* States take one byte for this many that pages take; or as many as pages, until they suffice for
  * the requests that the user has asked to run at once. */
@@ -90,15 +89,26 @@ static uint64_t state_bytes(const td_fitter *f)
     return td_layers_state_bytes(f->spec, 0, f->spec->layer_count);
 }
 
-/* That are of any use, and that a pool can hold. */
+/* Memory is committed there only as it is used, so room for snapshots costs nothing until then. */
+static bool is_in_ram(const td_fitter *f, td_tier tier)
+{
+    return tier == TD_TIER_HOST || f->in->devices->count == 1;
+}
+
+static uint32_t states_for_running(const td_fitter *f)
+{
+    return LEAST_STATES * f->fit.placement.shape.max_running + EXTRA_STATES;
+}
+
+/* That are of any use, and that a pool can hold. Each snapshot has a page that no other has. */
 static uint32_t most_states(const td_fitter *f, td_tier tier)
 {
     uint64_t largest = 0;
     for (uint32_t layer = 0; layer < f->spec->layer_count; layer++)
         largest = TD_MAX(largest, td_layers_state_bytes(f->spec, layer, layer + 1));
-    uint32_t useful = LEAST_STATES * f->fit.placement.shape.max_running + EXTRA_STATES;
-    if (tier == TD_TIER_HOST)
-        useful = f->in->states ? 0 : MOST_HOST_STATES;
+    uint32_t useful = tier == TD_TIER_DEVICE ? states_for_running(f) : 0;
+    if (is_in_ram(f, tier) && !f->in->states)
+        useful = TD_MAX(useful, f->fit.placement.shape.pages[0][tier]);
     return TD_MIN(useful, td_max_pool_pages(narrowest(f, tier), largest));
 }
 
@@ -119,11 +129,13 @@ static uint32_t states_beside_pages(const td_fitter *f, td_tier tier)
             return LEAST_STATES;
         uint32_t asked = f->in->params->max_running + LEAST_STATES - 1;
         states = TD_MAX(TD_MAX(states, TD_MIN(as_large, asked)), LEAST_STATES);
+        states = TD_MIN(states, states_for_running(f)); /* more come only from what pages leave */
     }
     return (uint32_t)TD_MIN(states, most_states(f, tier));
 }
 
-/* A group with a window does without the pages that the longest request would have given back. */
+/* A group with a window does without the pages that the longest request would have given back.
+ * In RAM it also keeps snapshots, for the texts that the other groups hold beyond that request. */
 void td_set_pools(td_fitter *f, td_tier tier, uint64_t pages)
 {
     uint64_t longest = most_of(f, pages_for_one);
@@ -131,7 +143,10 @@ void td_set_pools(td_fitter *f, td_tier tier, uint64_t pages)
         uint64_t one = pages_for_one(f, group), due = pages;
         if (one < longest) {
             due = TD_MAX(TD_SUB_OR_ZERO(pages, longest - one), pages / LEAST_WINDOW_SHARE);
-            due = TD_MIN(TD_MAX(due, one), TD_MIN(pages, pages_for_all(f, group)));
+            uint64_t useful = pages_for_all(f, group);
+            if (is_in_ram(f, tier))
+                useful += TD_SUB_OR_ZERO(pages, longest) / LEAST_WINDOW_SHARE;
+            due = TD_MIN(TD_MAX(due, one), TD_MIN(pages, useful));
         }
         f->fit.placement.shape.pages[group][tier] = (uint32_t)due;
     }

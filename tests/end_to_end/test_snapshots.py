@@ -92,6 +92,17 @@ def test_a_prompt_that_comes_again(tmp_path: Path, name: str) -> None:
         assert cached(complete(server, prompt, cache_salt="another")) == 0
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_the_second_conversation_reuses_the_system_prompt(tmp_path: Path, name: str) -> None:
+    rng = random.Random(1)
+    system = {"role": "system", "content": words(rng, 300)}
+    with Server(write(tmp_path, name), "--threads", 1) as server:
+        openings = [[system, {"role": "user", "content": c + words(rng, 200)}] for c in "xy"]
+        prompts = [server.ask("/tokenize", {"messages": m}).json()["tokens"] for m in openings]
+        replies = [server.ask(CHAT, {"messages": m, "max_tokens": 1}).json() for m in openings]
+    assert list(map(cached, replies)) == [0, len(os.path.commonprefix(prompts)) // 16 * 16]
+
+
 def test_prefill_skips_the_layers_that_borrow(tmp_path: Path) -> None:
     """The second prompt takes three steps, beside the first request's decodes."""
     rng, trace = random.Random(1), tmp_path / "trace.json"

@@ -331,9 +331,13 @@ static void run_world(td_order *order)
         /* Without haste the CPU works only when it is waited for, which `overlap` never does. */
         bool is_cpus_fault =
             oldest && w.machine.haste == 0 && oldest->sched.host_job > w.sched.host_done;
+
+        /* Decodes come first, those that have passed it included, and may take every row. */
+        bool has_no_row = oldest && td_request_ready(&oldest->sched) > 1 &&
+                          td_sched_running(&w.sched) > w.sched.limits.max_rows;
         if (!oldest || at != was_at)
             stuck = 0;
-        else if (!is_cpus_fault)
+        else if (!is_cpus_fault && !has_no_row)
             stuck++;
         was_at = at;
         CHECK(stuck < PATIENCE, "the oldest request starves");
