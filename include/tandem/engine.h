@@ -255,6 +255,9 @@ typedef struct tandem_stats {
     tandem_pool_stats device_pool, host_pool;
     uint64_t grammar_bytes; /* of the requests' compiled grammars; equal ones count once */
     uint64_t drafted_tokens, accepted_tokens;
+
+    /* Sent from host memory to a GPU, so that it could compute with them there. */
+    uint64_t streamed_weight_bytes, streamed_kv_bytes;
 } tandem_stats;
 
 /* The host memory that this process can still take: the least that free RAM, its cgroups and its

@@ -9,8 +9,7 @@
 #define MAX_INDEX_BYTES (256 * TD_MIB)
 #define INDEX_BUDGET_SHARE 64U
 
-/* Prefill's rows x context in a layer. On a GPU it bounds a submission, for the watchdog's sake. */
-#define MAX_ATTENDED_ON_GPU ((uint64_t)1 << 27)
+/* Prefill's rows x context in a layer, where no GPU's watchdog bounds it. */
 #define MAX_ATTENDED_ON_CPU ((uint64_t)512 * 4096)
 
 /* The costs of the GPU with the most layers stand for all, and observed times correct them. They
@@ -48,7 +47,8 @@ bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placemen
         .schedule = td_has_host_pool(shape) ? setup->schedule : TD_SCHEDULE_DEVICE_ONLY,
         .max_running = shape->max_running,
         .max_rows = shape->max_rows,
-        .max_attended = placement->site_count > 1 ? MAX_ATTENDED_ON_GPU : MAX_ATTENDED_ON_CPU,
+        .max_attended =
+            placement->site_count > 1 ? td_max_attended(placement) : MAX_ATTENDED_ON_CPU,
         .max_migrations = shape->max_migrations,
         .stride = setup->stride,
         .max_gap_ns = gap_ms * 1000000,
@@ -115,7 +115,8 @@ static void init_memory(td_runner *runner, const td_override *override, const td
     runner->request_bytes = host->is_budget ? host->set_aside / 2 : (host->bytes - host->used) / 4;
 }
 
-static tandem_status load(td_runner *runner, td_fit *fit, tandem_error *err)
+static tandem_status load(td_runner *runner, const td_override *override, td_fit *fit,
+                          tandem_error *err)
 {
     TD_TRY(td_progress_report(runner->setup.progress, 0, err));
 
@@ -124,6 +125,8 @@ static tandem_status load(td_runner *runner, td_fit *fit, tandem_error *err)
     for (uint32_t site = 1; site < list->count; site++)
         TD_TRY(td_device_open(&list->of[site], &runner->devices[site], err));
     TD_TRY(td_setup_fit(&runner->setup, fit, err));
+    if (override && override->rearrange)
+        override->rearrange(override->user, &fit->placement);
     if (td_site_is_used(&fit->placement, TD_CPU_SITE))
         TD_TRY(td_device_open(&list->of[TD_CPU_SITE], &runner->devices[TD_CPU_SITE], err));
 
@@ -162,14 +165,14 @@ static tandem_status start(td_runner *runner, const td_override *override, td_fi
         setup->has_costs[override->devices.count - 1] = true;
     }
     if (!status)
-        status = load(runner, fit, &why);
+        status = load(runner, override, fit, &why);
     bool is_the_gpus_fault =
         status == TANDEM_E_NO_MEMORY || status == TANDEM_E_DEVICE || status == TANDEM_E_DEVICE_LOST;
     if (!is_the_gpus_fault || !td_setup_is_auto(setup) || setup->devices.count <= 1)
         return status ? td_fail(err, status, "%s", why.message) : TANDEM_OK;
     unload(runner);
     TD_TRY(td_setup_fall_back(setup, &why, err));
-    return load(runner, fit, err);
+    return load(runner, override, fit, err);
 }
 
 tandem_status td_runner_create(const td_model *model, const tandem_engine_params *params,
@@ -284,6 +287,8 @@ void td_runner_stats(const td_runner *runner, tandem_stats *stats)
     stats->overlap_steps = runner->steps[TD_SCHEDULE_OVERLAP];
     stats->pages_to_host = counters->pages_moved_to[TD_TIER_HOST];
     stats->pages_to_device = counters->pages_moved_to[TD_TIER_DEVICE];
+    stats->streamed_weight_bytes = counters->streamed_weight_bytes;
+    stats->streamed_kv_bytes = counters->streamed_kv_bytes;
     stats->reused_prompt_tokens = runner->sched.reused_tokens;
     stats->drafted_tokens = runner->sched.drafts.drafted;
     stats->accepted_tokens = runner->sched.drafts.accepted;

@@ -18,6 +18,9 @@ typedef struct td_override {
                  void **self);
     void *user;
 
+    /* NULL, or changes what was fitted before anything is allocated. */
+    void (*rearrange)(void *user, td_placement *placement);
+
     uint64_t (*free_ram)(void); /* NULL, or in place of the machine's, for the pools' keeper */
 
     const td_draft_source *drafter; /* NULL, or the only source of drafts */

@@ -14,9 +14,9 @@ static tandem_status check_params(const tandem_engine_params *params, tandem_err
     if (params->context == 1 || params->context > TD_MAX_CONTEXT)
         return td_fail(err, TANDEM_E_INVALID, "a context of %u is out of range; use 2 to %u",
                        params->context, TD_MAX_CONTEXT);
-    if (params->max_running > TD_MAX_ROWS)
+    if (params->max_running > TD_MAX_RUNNING)
         return td_fail(err, TANDEM_E_INVALID, "%u requests at once are too many; use at most %u",
-                       params->max_running, TD_MAX_ROWS);
+                       params->max_running, TD_MAX_RUNNING);
     return TANDEM_OK;
 }
 

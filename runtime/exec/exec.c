@@ -42,7 +42,8 @@ static bool init(td_exec *exec)
         if (!exec->outputs[turn].rows)
             return false;
     }
-    return exec->stage_table.words && exec->uploads_read && exec->visitors && exec->slot_jobs &&
+    return td_uploader_init(&exec->uploader, exec->memory) && exec->stage_table.words &&
+           exec->uploads_read && exec->visitors && exec->slot_jobs &&
            td_step_init(&exec->step, placement) && td_programs_init(&exec->programs, exec->memory);
 }
 
@@ -73,6 +74,7 @@ void td_exec_destroy(td_exec *exec)
         return;
     td_programs_destroy(&exec->programs);
     td_step_destroy(&exec->step);
+    td_uploader_destroy(&exec->uploader);
     td_bytes_free(&exec->copies.list);
     td_free(exec->stage_table.words);
     td_free(exec->uploads_read);
@@ -109,6 +111,8 @@ static tandem_status begin(void *self, const td_plan *plan, tandem_error *err)
         exec->sites[i].earlier_moves = td_device_latest(site->device, TD_QUEUE_TRANSFER);
     }
     td_step_write(&exec->step, plan);
+    exec->step.streams_weights =
+        td_streams_weights(&exec->memory->placement, exec->step.row_count, plan->is_whole);
     if (plan->is_whole) /* another step's outputs depend on how far its visitors get */
         td_list_outputs(exec, plan);
     return exec->step.has_host_rows ? td_prepare_main_rows(exec, plan, err) : TANDEM_OK;
@@ -123,7 +127,8 @@ static td_program_key step_key(const td_exec *exec, uint32_t stage, uint32_t fir
                           .rows = td_main_rows_in(&exec->step, stage).count,
                           .outputs = *td_table_count(&exec->step.table, TD_LIST_SAMPLE),
                           .turn = td_turn(exec),
-                          .upload = td_turn(exec)};
+                          .upload = td_turn(exec),
+                          .streams_weights = td_stage_streams_weights(&exec->step, stage)};
     if (td_is_narrowed(&exec->step, stage)) {
         key.lists = td_list_bit(TD_LIST_TAIL_ROWS);
         if (*td_table_count(&exec->step.table, TD_LIST_NARROW))
@@ -149,6 +154,10 @@ static tandem_status attend(void *self, const td_plan *plan, uint32_t stage, tan
     key.rows = *td_table_count(&exec->step.table, first_list + group);
     if (key.rows)
         TD_TRY(td_run_pass(exec, key, "attend", stage, err));
+
+    /* Rings keep this thread in step with the device, so it could not upload ahead after them. */
+    if (key.streams_weights && exec->step.streams)
+        TD_TRY(td_fill_slots_from(exec, exec->graph->segments[segment].layer, err));
     return td_stream_pages(exec, stage, err);
 }
 
@@ -199,6 +208,7 @@ static tandem_status whole(void *self, const td_plan *plan, uint64_t *serial, ta
         TD_TRY(run_by_stage(exec, plan, err));
     else
         TD_TRY(run_at_once(exec, err));
+    TD_TRY(td_vacate_slots(exec, err));
     return close_call(&exec->timelines[TD_TIMELINE_DEVICE], serial, err);
 }
 
@@ -215,6 +225,8 @@ static tandem_status dense(void *self, const td_stage_batch *batch, uint64_t *se
     key.rows = *td_table_count(&exec->stage_table, TD_LIST_ROWS);
     key.upload = td_stage_upload(batch->stage, batch->has_main);
     key.lists = 0;
+    if (!batch->has_main)
+        key.streams_weights = false;
     for (td_list_id list = TD_LIST_NARROW; list <= TD_LIST_PARK; list++) {
         if (*td_table_count(&exec->stage_table, list))
             key.lists |= td_list_bit(list);
@@ -239,6 +251,7 @@ static tandem_status head(void *self, const td_plan *plan, uint64_t *serial, tan
     td_exec *exec = self;
     td_list_outputs(exec, plan);
     TD_TRY(td_run_head(exec, plan, err));
+    TD_TRY(td_vacate_slots(exec, err));
     return close_call(&exec->timelines[TD_TIMELINE_DEVICE], serial, err);
 }
 

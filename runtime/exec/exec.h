@@ -14,8 +14,9 @@
  *   head          stage                    the head, for the outputs (outputs.c)
  *   move                                   none, only copies (mover.c)
  *
- * pass.c cuts a range of segments where it changes device, programs.c builds and keeps the
- * programs, and timeline.c numbers the submissions so that they can be waited for. */
+ * pass.c cuts a range of segments where it changes device, weights.c brings the CPU's weights to a
+ * GPU for a step of many rows, programs.c builds and keeps the programs, and timeline.c numbers the
+ * submissions so that they can be waited for. */
 #ifndef TD_EXEC_EXEC_H
 #define TD_EXEC_EXEC_H
 
@@ -27,8 +28,8 @@
 typedef struct td_exec td_exec;
 
 /* Its `self` is a td_exec, and every request in its plans has a `sequence`. Its calls also wait
- * where rows cross to another device, while pages stream, and while the head has more outputs than
- * fit. */
+ * where rows cross to another device, while pages or weights stream, and while the head has more
+ * outputs than fit. */
 extern const td_machine td_exec_machine;
 
 /* Borrows its arguments. `memory` is allocated; `trace` may be NULL. */
@@ -41,6 +42,8 @@ void td_exec_destroy(td_exec *exec);
 typedef struct td_exec_counters {
     uint64_t pages_moved_to[TD_TIERS], snapshots_moved_to[TD_TIERS];
     uint64_t pages_streamed; /* each is one layer's */
+    uint64_t streamed_weight_bytes;
+    uint64_t streamed_kv_bytes; /* of those pages, and of pages and states that go with weights */
     uint64_t host_jobs;
     uint64_t overlapped_jobs; /* jobs that began while the device still had work */
 } td_exec_counters;

@@ -11,10 +11,25 @@
 /* A device's two queues are ordered only by tickets, and these are the ones still to be used. */
 typedef struct td_site_state {
     td_ticket earlier_steps;   /* their kernels, which this step's migrations must follow */
-    td_ticket earlier_moves;   /* their migrations, which this step's first work must follow */
+    td_ticket earlier_moves;   /* their migrations, or an upload, that the next work must follow */
     td_ticket ring_readers[2]; /* the kernels that each ring's next upload must follow */
     bool has_step_table;       /* the latest step's has been loaded */
 } td_site_state;
+
+/* What one of the slots for streamed weights (layout/slots.h) holds. */
+typedef struct td_slot_state {
+    bool is_full; /* for the latest step */
+    uint32_t layer;
+    td_ticket users; /* the latest kernels to use it */
+} td_slot_state;
+
+typedef struct td_uploader {
+    td_slot_state slots[TD_WEIGHT_SLOTS];
+    uint32_t turn;            /* which upload is being filled */
+    uint64_t uploads_read[2]; /* the bus's serial once each has been read */
+    bool *is_listed;          /* by number: a layer's pages or states that are to be copied */
+    td_copies on_cpu;         /* between the staging and the CPU's own memory */
+} td_uploader;
 
 /* A row that gives an output. */
 typedef struct td_output_row {
@@ -55,6 +70,8 @@ struct td_exec {
 
     uint32_t next_ring;
     uint64_t rings_read[2]; /* the device's serial once each has been read */
+
+    td_uploader uploader;
 };
 
 static inline uint32_t td_turn(const td_exec *exec)
@@ -110,7 +127,29 @@ tandem_status td_attend_on_host(td_exec *exec, const td_stage_batch *batch, tand
 /* Adds host pages to the attention of the rows that stream, just after that of a stage. */
 tandem_status td_stream_pages(td_exec *exec, uint32_t stage, tandem_error *err);
 
+/* weights.c */
+
+/* False if memory runs out; destroy it all the same. */
+bool td_uploader_init(td_uploader *uploader, const td_exec_memory *memory);
+void td_uploader_destroy(td_uploader *uploader);
+
+/* Puts a layer in its slot, unless it is there. The GPU's next work waits for it. All programs of
+ * the layer that it replaces must have been submitted. */
+tandem_status td_fill_slot(td_exec *exec, uint32_t layer, tandem_error *err);
+
+/* The same for this layer and the next, as far as they stream. */
+tandem_status td_fill_slots_from(td_exec *exec, uint32_t layer, tandem_error *err);
+
+/* To be called after each program that uses a layer's slot has been submitted. */
+void td_note_slot_use(td_exec *exec, uint32_t layer);
+
+/* Returns what the step has written in the slots to the CPU, once all of it is submitted. */
+tandem_status td_vacate_slots(td_exec *exec, tandem_error *err);
+
 /* mover.c */
+
+/* One of a pool's pages or states, which have `bytes` each. */
+td_span td_span_in_pool(const td_pages *pool, uint32_t number, uint64_t bytes);
 
 /* A page or a state, in a layer that has its own. */
 td_span td_page_span(const td_exec_memory *memory, uint32_t layer, td_page page);

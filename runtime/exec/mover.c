@@ -2,12 +2,16 @@
  * one submission on the device's transfer queue, beside the step's kernels. */
 #include "exec/internal.h"
 
+td_span td_span_in_pool(const td_pages *pool, uint32_t number, uint64_t bytes)
+{
+    return td_subspan(pool->banks[number / pool->pages_per_bank],
+                      number % pool->pages_per_bank * bytes, bytes);
+}
+
 td_span td_page_span(const td_exec_memory *memory, uint32_t layer, td_page page)
 {
-    const td_pages *pool = &memory->pools[page.tier][layer];
-    uint64_t bytes = td_pool_item_bytes(memory->spec, layer);
-    return td_subspan(pool->banks[page.number / pool->pages_per_bank],
-                      page.number % pool->pages_per_bank * bytes, bytes);
+    return td_span_in_pool(&memory->pools[page.tier][layer], page.number,
+                           td_pool_item_bytes(memory->spec, layer));
 }
 
 tandem_status td_copy_on_host(td_exec *exec, const char *name, tandem_error *err)

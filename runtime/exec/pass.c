@@ -9,8 +9,7 @@
  * table, of the CPU's partials, and of the rows that it hands off. */
 #include "exec/internal.h"
 
-/* Migrated pages are complete by now, but only this ticket makes them visible to the
- * other queue. */
+/* Only this ticket makes migrated pages, and a slot's weights, visible to the other queue. */
 static td_ticket take_earlier_moves(td_exec *exec, uint32_t site)
 {
     td_ticket moves = exec->sites[site].earlier_moves;
@@ -63,7 +62,7 @@ static tandem_status carry(td_exec *exec, const td_program_key *key, td_activati
 /* Brings the inputs of the key's first segment from the other sites that have them. */
 static tandem_status bring_inputs(td_exec *exec, const td_program_key *key, tandem_error *err)
 {
-    const td_placement *placement = &exec->memory->placement;
+    const td_placement *placement = td_route(exec->memory, key->streams_weights);
     uint32_t to = td_site_of(placement, key->first);
     for (uint32_t from = 0; from < placement->site_count; from++) {
         td_activation_set set = td_inputs_from(placement, key->first, from);
@@ -128,7 +127,7 @@ static tandem_status upload_table(td_exec *exec, uint32_t index, td_program_key 
 static tandem_status run_program(td_exec *exec, td_program_key key, bool *has_table, td_label label,
                                  tandem_error *err)
 {
-    uint32_t site = td_site_of(&exec->memory->placement, key.first);
+    uint32_t site = td_site_of(td_route(exec->memory, key.streams_weights), key.first);
     if (*has_table)
         key.upload = TD_NO_UPLOAD;
     else
@@ -142,9 +141,14 @@ static tandem_status run_program(td_exec *exec, td_program_key key, bool *has_ta
                            program, take_earlier_moves(exec, site), label, err);
 }
 
-/* Where the program that starts at `first` has to end, at the latest at `end`. */
-static uint32_t program_end(const td_placement *placement, uint32_t first, uint32_t end)
+/* Where the key's program that starts at `first` has to end. With unusually many rows each segment
+ * is submitted alone, for the sake of watchdogs; and so it is between uploads of weights. */
+static uint32_t program_end(const td_placement *placement, const td_program_key *key,
+                            uint32_t first)
 {
+    uint32_t end = key->end;
+    if (key->streams_weights || key->rows > TD_USUAL_ROWS)
+        return first + 1;
     if (!td_is_multi_device(placement))
         return end;
     uint32_t next = first + 1, site = td_site_of(placement, first);
@@ -157,7 +161,7 @@ static uint32_t program_end(const td_placement *placement, uint32_t first, uint3
 tandem_status td_run_pass(td_exec *exec, td_program_key key, const char *name, uint32_t stage,
                           tandem_error *err)
 {
-    const td_placement *placement = &exec->memory->placement;
+    const td_placement *placement = td_route(exec->memory, key.streams_weights);
     td_timeline *timeline = &exec->timelines[TD_TIMELINE_DEVICE];
     bool is_step = key.kind == TD_PROGRAM_STEP, has_stage_table[TD_MAX_SITES] = {false};
     td_label label = {name, .stage = stage, .rows = key.rows};
@@ -166,12 +170,18 @@ tandem_status td_run_pass(td_exec *exec, td_program_key key, const char *name, u
 
     uint32_t site = 0;
     for (td_program_key run = key; run.first < key.end; run.first = run.end) {
-        run.end = program_end(placement, run.first, key.end);
+        run.end = program_end(placement, &key, run.first);
         site = td_site_of(placement, run.first);
+        uint32_t layer = exec->graph->segments[run.first].layer;
+        bool is_in_slot = td_is_in_slot(exec->memory, key.streams_weights, run.first);
+        if (is_in_slot)
+            TD_TRY(td_fill_slot(exec, layer, err));
         if (td_is_multi_device(placement))
             TD_TRY(bring_inputs(exec, &run, err));
         bool *has_table = is_step ? &exec->sites[site].has_step_table : &has_stage_table[site];
         TD_TRY(run_program(exec, run, has_table, label, err));
+        if (is_in_slot)
+            td_note_slot_use(exec, layer);
     }
     if (is_step)
         return TANDEM_OK;

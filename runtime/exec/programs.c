@@ -6,6 +6,8 @@
  * and a program has each of the five small ones only if its list has records. */
 #include "exec/programs.h"
 
+#include <assert.h>
+
 #include "exec/jobs.h"
 #include "exec/ops.h"
 
@@ -20,6 +22,7 @@ typedef struct builder {
     const td_exec_memory *memory;
     const td_site *site; /* that has the key's segments */
     td_program_key key;
+    const td_pages *pools[TD_TIERS]; /* by layer */
 } builder;
 
 bool td_programs_init(td_programs *programs, const td_exec_memory *memory)
@@ -134,7 +137,7 @@ static void add_attention(builder *b, const td_segment *segment, td_tier tier)
     uint32_t max_tokens = TD_MIN(shape->context, shape->pages[layer->group][tier] * TD_PAGE_TOKENS);
     uint32_t window = layer->attention.window;
     td_list_id first_list = b->list.is_tail ? TD_LIST_TAIL_KV : TD_LIST_KV;
-    b->list.pages = &b->memory->pools[tier][td_page_owner(b->memory->spec, segment->layer)];
+    b->list.pages = &b->pools[tier][td_page_owner(b->memory->spec, segment->layer)];
     b->list.kv_list = tier == TD_TIER_HOST ? TD_JOB_LIST : first_list + layer->group;
     b->list.max_tokens = window ? TD_MIN(max_tokens, window) : max_tokens;
     td_add_segment(&b->list, segment);
@@ -159,7 +162,7 @@ static void add_segments(builder *b)
         if (segment->kind == TD_SEGMENT_HEAD)
             b->list.max_rows = b->key.outputs;
         if (segment->kind == TD_SEGMENT_RECURRENT)
-            b->list.states = &b->memory->pools[TD_TIER_DEVICE][segment->layer];
+            b->list.states = &b->pools[TD_TIER_DEVICE][segment->layer];
         if (segment->kind == TD_SEGMENT_ATTENTION)
             add_attention(b, segment, TD_TIER_DEVICE);
         else
@@ -204,12 +207,19 @@ static void add_job(builder *b)
 
 static tandem_status build(const td_exec_memory *memory, cached *out, tandem_error *err)
 {
-    const td_site *site = &memory->sites[td_site_of(&memory->placement, out->key.first)];
+    const td_placement *route = td_route(memory, out->key.streams_weights);
+    const td_site *site = &memory->sites[td_site_of(route, out->key.first)];
     const td_site *runs = out->key.kind == TD_PROGRAM_HOST ? &memory->sites[TD_CPU_SITE] : site;
     builder b = {.list = {.weights = runs->weights, .max_rows = out->key.rows},
                  .memory = memory,
                  .site = site,
-                 .key = out->key};
+                 .key = out->key,
+                 .pools = {memory->pools[TD_TIER_DEVICE], memory->pools[TD_TIER_HOST]}};
+    if (td_is_in_slot(memory, b.key.streams_weights, b.key.first)) {
+        assert(b.key.end == b.key.first + 1);
+        b.list.weights = memory->slots->weights;
+        b.pools[TD_TIER_DEVICE] = memory->slots->pools;
+    }
     if (b.key.kind == TD_PROGRAM_HOST)
         add_job(&b);
     else if (b.key.kind == TD_PROGRAM_RING)
@@ -236,17 +246,18 @@ static uint32_t bucket_for(uint32_t rows, uint32_t most)
 
 /* A ring's program has no weights, so one serves all of a site's layers that attend alike. Gives
  * the ATTENTION segment of the first of those. */
-static uint32_t first_attending_alike(const td_exec_memory *memory, uint32_t segment)
+static uint32_t first_attending_alike(const td_exec_memory *memory, const td_placement *route,
+                                      uint32_t segment)
 {
     const td_graph *graph = memory->graph;
     const td_attention_spec *wanted =
         &memory->spec->layers[graph->segments[segment].layer].attention;
-    uint32_t site = td_site_of(&memory->placement, segment);
+    uint32_t site = td_site_of(route, segment);
     for (uint32_t i = 0; graph->attentions[i] < segment; i++) {
         const td_attention_spec *other =
             &memory->spec->layers[td_layer_after_stage(graph, i)].attention;
         if (td_heads_equal(other->heads, wanted->heads) && other->scale == wanted->scale &&
-            td_site_of(&memory->placement, graph->attentions[i]) == site)
+            td_site_of(route, graph->attentions[i]) == site)
             return graph->attentions[i];
     }
     return segment;
@@ -260,13 +271,14 @@ static td_program_key canonical(const td_exec_memory *memory, td_program_key key
     if (key.kind == TD_PROGRAM_HOST) /* the CPU has no grid to size */
         key.rows = shape->max_rows;
     if (key.kind == TD_PROGRAM_RING) {
-        key.first = first_attending_alike(memory, key.first);
+        key.first = first_attending_alike(memory, td_route(memory, key.streams_weights), key.first);
         key.end = key.first + 1;
     } else if (key.end <= head) {
         key.outputs = key.turn = 0;
     } else if (key.first == head) {
         key.rows = 0;
     }
+    key.streams_weights = td_is_in_slot(memory, key.streams_weights, key.first);
     const td_graph *graph = memory->graph;
     if (graph->tail_stage >= graph->attention_count ||
         key.first != td_stage_first_segment(graph, graph->tail_stage))

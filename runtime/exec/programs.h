@@ -30,6 +30,8 @@ typedef struct td_program_key {
     /* A td_list_bit() for each of the NARROW, UNPARK, MERGE, HAND_OFF and PARK lists that has
      * records; and that of TAIL_ROWS if a step table's lists for the tail are meant. */
     uint32_t lists;
+
+    uint32_t streams_weights; /* 1: the CPU's layers and experts run on a GPU (layout/slots.h) */
 } td_program_key;
 
 typedef struct td_programs {

@@ -33,9 +33,10 @@ typedef struct td_step {
     td_row_places *places;
     uint32_t row_count;
     bool narrows;
-    td_main_rows tail;  /* if it narrows: copies, whose `hand_off` is their index in `rows` */
-    bool has_host_rows; /* the CPU attends for some of them */
-    bool streams;       /* some of them stream host pages */
+    td_main_rows tail;    /* if it narrows: copies, whose `hand_off` is their index in `rows` */
+    bool has_host_rows;   /* the CPU attends for some of them */
+    bool streams;         /* some of them stream host pages */
+    bool streams_weights; /* td_streams_weights() */
     uint64_t device_reads[TD_MAX_GROUPS]; /* the tokens that they attend to there, in one layer */
 } td_step;
 
@@ -48,6 +49,13 @@ void td_step_write(td_step *step, const td_plan *plan);
 static inline bool td_is_narrowed(const td_step *step, uint32_t stage)
 {
     return step->narrows && stage >= step->graph->tail_stage;
+}
+
+/* The few rows of a narrowed tail are not worth an upload. It has none of the CPU's whole layers,
+ * which come before the first lender. */
+static inline bool td_stage_streams_weights(const td_step *step, uint32_t stage)
+{
+    return step->streams_weights && !td_is_narrowed(step, stage);
 }
 
 /* Those of a stage, and of the attention that follows it. */

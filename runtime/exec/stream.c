@@ -12,6 +12,7 @@ typedef struct streamer {
     td_exec *exec;
     const td_row *rows; /* the stage's main rows */
     uint32_t segment, group, site;
+    bool streams_weights;
     uint32_t layer; /* that has the pages */
     uint32_t first_row, end_row;
     uint32_t next; /* the first page in the request's table that has not been looked at */
@@ -75,7 +76,11 @@ static tandem_status attend(const streamer *s, uint32_t half, uint32_t pages, ta
                             (td_label){"stream", td_copy_track(s->site), s->layer, rows}, err));
 
     td_program *program;
-    td_program_key key = {.kind = TD_PROGRAM_RING, .first = s->segment, .rows = rows, .turn = half};
+    td_program_key key = {.kind = TD_PROGRAM_RING,
+                          .first = s->segment,
+                          .rows = rows,
+                          .turn = half,
+                          .streams_weights = s->streams_weights};
     TD_TRY(td_programs_get(&exec->programs, key, &program, err));
     TD_TRY(td_timeline_run(
         timeline, site->device, program, td_device_latest(site->device, TD_QUEUE_TRANSFER),
@@ -83,6 +88,7 @@ static tandem_status attend(const streamer *s, uint32_t half, uint32_t pages, ta
     *reader = td_device_latest(site->device, TD_QUEUE_COMPUTE);
     exec->rings_read[half] = timeline->issued;
     exec->counters.pages_streamed += pages;
+    exec->counters.streamed_kv_bytes += pages * td_layer_page_bytes(exec->spec, s->layer);
     return TANDEM_OK;
 }
 
@@ -120,6 +126,7 @@ tandem_status td_stream_pages(td_exec *exec, uint32_t stage, tandem_error *err)
     uint32_t segment = exec->graph->attentions[stage];
     uint32_t layer = td_page_owner(exec->spec, td_layer_after_stage(exec->graph, stage));
     uint32_t group = exec->spec->layers[layer].group;
+    bool streams_weights = td_stage_streams_weights(step, stage);
     for (uint32_t first = 0, end = 0; step->streams && first < main.count; first = end) {
         const td_sequence *sequence = main.rows[first].sequence;
         end += td_rows_run(&main.rows[first], main.rows + main.count);
@@ -130,7 +137,8 @@ tandem_status td_stream_pages(td_exec *exec, uint32_t stage, tandem_error *err)
                       .segment = segment,
                       .layer = layer,
                       .group = group,
-                      .site = td_site_of(&exec->memory->placement, segment),
+                      .site = td_site_of(td_route(exec->memory, streams_weights), segment),
+                      .streams_weights = streams_weights,
                       .first_row = first,
                       .end_row = end,
                       .next = sequence->request.kv.tables[group].first};

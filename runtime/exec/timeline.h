@@ -8,7 +8,7 @@
 #include "layout/placement.h"
 
 /* More than the CPU's attention can be behind, which is a job for each running request. */
-#define TD_TIMELINE_LENGTH (2 * TD_MAX_ROWS)
+#define TD_TIMELINE_LENGTH (2 * TD_MAX_RUNNING)
 
 /* The trace's tracks. */
 enum {

@@ -5,6 +5,11 @@
 /* A place in a table is named in 32 bits. */
 #define MAX_TABLE_BYTES ((uint64_t)UINT32_MAX * sizeof(uint32_t))
 
+/* Streamed weights cross the bus in pieces, long enough that a submission's own cost is lost in
+ * them. Small slots take this many between them, so that the staging stays in proportion. */
+#define MOST_PIECE_BYTES (32 * TD_MIB)
+#define LEAST_PIECES 8U
+
 /* For a span that is only copied. */
 static void reserve_unbound(td_site *site, td_region region, td_span *span, uint64_t bytes)
 {
@@ -35,7 +40,8 @@ static void plan_activations(const td_exec_memory *memory, uint32_t index, td_si
 {
     const td_exec_shape *shape = &memory->placement.shape;
     for (uint32_t i = 0; i < memory->graph->segment_count; i++) {
-        if (td_site_of(&memory->placement, i) == index)
+        if (td_site_of(&memory->placement, i) == index ||
+            td_site_of(&memory->streaming, i) == index)
             td_activations_fit(&site->at, memory->spec, &memory->graph->segments[i],
                                shape->max_rows, td_max_outputs(shape));
     }
@@ -64,7 +70,8 @@ static void plan_mailboxes(const td_exec_memory *memory, td_site *site)
     const td_placement *placement = &memory->placement;
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < memory->graph->segment_count; i++) {
-        td_activation_set crossing = td_crossing_inputs(placement, i);
+        td_activation_set crossing =
+            td_crossing_inputs(placement, i) | td_crossing_inputs(&memory->streaming, i);
         bytes = TD_MAX(bytes, td_packed_bytes(&site->at, crossing, placement->shape.max_rows));
     }
     reserve_unbound(site, TD_REGION_UPLOAD, &site->inbox, bytes);
@@ -145,6 +152,23 @@ static void plan_host_attention(td_exec_memory *memory)
     reserve(cpu, TD_REGION_UPLOAD, &memory->job_table, td_job_table_bytes(spec, shape));
 }
 
+static tandem_status plan_weight_traffic(td_exec_memory *memory, tandem_error *err)
+{
+    const td_tier own = TD_TIER_DEVICE;
+    td_site *site = &memory->sites[TD_STREAM_SITE];
+    td_arena *scratch = &site->regions[TD_REGION_SCRATCH];
+    uint64_t before = scratch->bytes;
+    TD_TRY(td_weight_slots_plan(&memory->placement, scratch, &memory->slots, err));
+
+    uint64_t piece = TD_ROUND_UP((scratch->bytes - before) / LEAST_PIECES, TD_SPAN_ALIGN);
+    piece = TD_MIN(piece, TD_MIN(MOST_PIECE_BYTES, site->info->max_buffer_bytes));
+    for (size_t turn = 0; turn < TD_COUNT(site->slot_uploads); turn++)
+        reserve_unbound(site, TD_REGION_UPLOAD, &site->slot_uploads[turn].on[own], piece);
+    if (memory->slots->share.end_layer)
+        reserve_unbound(site, TD_REGION_READBACK, &site->slot_readback.on[own], piece);
+    return TANDEM_OK;
+}
+
 static bool plan_pools(td_exec_memory *memory, td_tier tier)
 {
     const td_spec *spec = memory->spec;
@@ -205,6 +229,8 @@ static tandem_status plan(td_exec_memory *memory, tandem_error *err)
         TD_TRY(plan_site(memory, site, err));
     if (td_has_host_pool(&memory->placement.shape))
         plan_host_attention(memory);
+    if (memory->placement.shape.stream_rows)
+        TD_TRY(plan_weight_traffic(memory, err));
     if (!plan_pools(memory, TD_TIER_DEVICE) || !plan_pools(memory, TD_TIER_HOST))
         return td_fail_no_memory(err);
     return TANDEM_OK;
@@ -218,6 +244,7 @@ tandem_status td_exec_memory_plan(const td_placement *placement, td_exec_memory 
     if (!memory)
         return td_fail_no_memory(err);
     memory->placement = *placement;
+    memory->streaming = td_while_streaming(placement);
     memory->spec = &placement->model->spec;
     memory->graph = &placement->model->graph;
     tandem_status status = plan(memory, err);
@@ -235,10 +262,11 @@ bool td_site_is_used(const td_placement *placement, uint32_t site)
            (site == TD_CPU_SITE && td_has_host_pool(&placement->shape));
 }
 
-#define STAGINGS(site)                                                                   \
-    {                                                                                    \
-        &(site)->qkv_down, &(site)->partials_up, &(site)->pages_down, &(site)->pages_up, \
-            &(site)->ring_uploads[0], &(site)->ring_uploads[1]                           \
+#define STAGINGS(site)                                                                    \
+    {                                                                                     \
+        &(site)->qkv_down, &(site)->partials_up, &(site)->pages_down, &(site)->pages_up,  \
+            &(site)->ring_uploads[0], &(site)->ring_uploads[1], &(site)->slot_uploads[0], \
+            &(site)->slot_uploads[1], &(site)->slot_readback                              \
     }
 
 static tandem_status allocate_site(td_site *site, td_device *cpu, tandem_error *err)
@@ -282,6 +310,8 @@ tandem_status td_exec_memory_allocate(td_exec_memory *memory, td_device *const *
         TD_TRY(allocate_site(site, devices[TD_CPU_SITE], err));
         progress->total_bytes += site->weights->arena.bytes;
     }
+    if (memory->slots)
+        td_weight_slots_bind(memory->slots);
     for (td_site *site = memory->sites; site < memory->sites + TD_MAX_SITES; site++) {
         if (!site->device)
             continue;
@@ -304,6 +334,7 @@ void td_exec_memory_destroy(td_exec_memory *memory)
         td_weights_destroy(site->weights);
         td_free(site->stage_uploads);
     }
+    td_weight_slots_destroy(memory->slots);
     td_free(memory->pools[TD_TIER_DEVICE]);
     td_free(memory->pools[TD_TIER_HOST]);
     td_free(memory);

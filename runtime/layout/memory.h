@@ -3,7 +3,7 @@
 #ifndef TD_LAYOUT_MEMORY_H
 #define TD_LAYOUT_MEMORY_H
 
-#include "layout/placement.h"
+#include "layout/slots.h"
 #include "model/activations.h"
 
 typedef enum td_region {
@@ -53,10 +53,15 @@ typedef struct td_site {
     td_staging pages_down, pages_up; /* a step's migrations to the host, and to the device */
     td_staging ring_uploads[2];      /* a table, then ring_pages pages */
     td_span rings[2];                /* on the device, for those uploads */
+
+    /* With slots for streamed weights: all passes through these, a piece at a time. */
+    td_staging slot_uploads[2], slot_readback;
 } td_site;
 
 typedef struct td_exec_memory {
     td_placement placement;
+    td_placement streaming; /* td_while_streaming() */
+    td_weight_slots *slots; /* on TD_STREAM_SITE; NULL if weights never stream */
     const td_spec *spec;
     const td_graph *graph;
     td_site sites[TD_MAX_SITES];
@@ -66,6 +71,20 @@ typedef struct td_exec_memory {
     td_activations host;
     td_span job_table;
 } td_exec_memory;
+
+/* Says which site runs each segment, in a pass whose weights stream or in one whose do not. */
+static inline const td_placement *td_route(const td_exec_memory *memory, bool streams_weights)
+{
+    return streams_weights ? &memory->streaming : &memory->placement;
+}
+
+/* Whether a segment's weights are in a slot, in such a pass. */
+static inline bool td_is_in_slot(const td_exec_memory *memory, bool streams_weights,
+                                 uint32_t segment)
+{
+    return td_site_of(td_route(memory, streams_weights), segment) !=
+           td_site_of(&memory->placement, segment);
+}
 
 /* Each stage table has an upload of its own, since many may be queued: one for the head, and for
  * each stage one with the main rows and one without. */

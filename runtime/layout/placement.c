@@ -54,6 +54,58 @@ bool td_is_multi_device(const td_placement *placement)
     return running > 1;
 }
 
+bool td_streams_weights(const td_placement *placement, uint32_t main_rows, bool is_whole)
+{
+    uint32_t fewest = placement->shape.stream_rows;
+    return fewest && main_rows >= fewest &&
+           (is_whole || td_share_layers(&placement->shares[TD_CPU_SITE]) == 0);
+}
+
+td_share td_streamed_share(const td_placement *placement)
+{
+    const td_share *cpu = &placement->shares[TD_CPU_SITE];
+    return (td_share){.end_layer = cpu->end_layer,
+                      .end_expert_layer = cpu->end_expert_layer,
+                      .quantize = cpu->quantize};
+}
+
+uint64_t td_streamed_bytes(const td_placement *placement)
+{
+    td_share share = td_streamed_share(placement);
+    return td_share_bytes(placement->model, &share);
+}
+
+/* td_site_of() gives a segment to the last site that has it, so the CPU's share can stay. */
+td_placement td_while_streaming(const td_placement *placement)
+{
+    td_placement streaming = *placement;
+    if (!placement->shape.stream_rows)
+        return streaming;
+    td_share *gpu = &streaming.shares[TD_STREAM_SITE];
+    gpu->first_layer = gpu->first_expert_layer = 0;
+    gpu->end_expert_layer =
+        TD_MAX(gpu->end_expert_layer, placement->shares[TD_CPU_SITE].end_expert_layer);
+    return streaming;
+}
+
+uint64_t td_max_attended(const td_placement *placement)
+{
+    const td_spec *spec = &placement->model->spec;
+    uint64_t pair_macs = 1, most = UINT64_MAX;
+    for (const td_layer_spec *layer = spec->layers; layer < spec->layers + spec->layer_count;
+         layer++) {
+        td_heads heads = layer->attention.heads;
+        if (td_attends(layer))
+            pair_macs = TD_MAX(pair_macs, 2 * (uint64_t)heads.count * heads.dim);
+    }
+    for (uint32_t site = 0; site < placement->site_count; site++) {
+        uint64_t macs = placement->devices[site].max_submission_macs;
+        if (macs)
+            most = TD_MIN(most, macs / pair_macs);
+    }
+    return most;
+}
+
 uint32_t td_main_site(const td_placement *placement)
 {
     uint32_t most = 0;

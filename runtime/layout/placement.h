@@ -3,19 +3,26 @@
  *
  * A *site* is a device with a share of the weights. Each segment of the model (model/segments.h)
  * runs on the site that holds its weights, and a layer's device pool is on the site of its
- * attention or its recurrence. */
+ * attention or its recurrence. In a step of many rows the CPU's layers and experts may *stream*:
+ * their weights are copied to a GPU, which runs them in its place (layout/slots.h). */
 #ifndef TD_LAYOUT_PLACEMENT_H
 #define TD_LAYOUT_PLACEMENT_H
 
 #include "kv/cache.h"
 #include "weights/weights.h"
 
-#define TD_MAX_ROWS 1024U
+#define TD_MAX_RUNNING 1024U
 #define TD_MAX_GPUS 8U
 #define TD_MAX_SITES (1 + TD_MAX_GPUS)
 
 /* The first site is the CPU, even where it holds nothing. */
 #define TD_CPU_SITE 0U
+
+/* The GPU that the CPU's weights stream to: the one whose layers follow the CPU's. */
+#define TD_STREAM_SITE 1U
+
+/* The rows of a step, unless memory is short or more of them save traffic on the bus. */
+#define TD_USUAL_ROWS 512U
 
 typedef struct td_exec_shape {
     uint32_t max_rows;      /* in a stage */
@@ -33,6 +40,7 @@ typedef struct td_exec_shape {
     uint32_t pages[TD_POOL_GROUPS][TD_TIERS];
     uint32_t max_migrations; /* pages that may change tier in a step */
     uint32_t ring_pages;     /* of one layer, that stream to the device at a time */
+    uint32_t stream_rows;    /* the fewest in a step for which weights stream; 0: they never do */
 } td_exec_shape;
 
 typedef struct td_placement {
@@ -96,6 +104,21 @@ td_activation_set td_crossing_inputs(const td_placement *placement, uint32_t seg
 
 /* Whether the segments run on more than one site. */
 bool td_is_multi_device(const td_placement *placement);
+
+/* Whether the CPU's weights stream for a step's main rows. Its whole layers do only in a step that
+ * is not cut into stages, since visitors stay parked on the site of their layer. */
+bool td_streams_weights(const td_placement *placement, uint32_t main_rows, bool is_whole);
+
+/* The part of the CPU's share that streams: its layers and experts, in [0, end_expert_layer). */
+td_share td_streamed_share(const td_placement *placement);
+uint64_t td_streamed_bytes(const td_placement *placement);
+
+/* The placement as a step that streams sees it, for asking which site runs a segment. */
+td_placement td_while_streaming(const td_placement *placement);
+
+/* The pairs of a row and a token in the device pool that one layer's attention may have, if it is
+ * to end before any device's watchdog. UINT64_MAX if none has one. */
+uint64_t td_max_attended(const td_placement *placement);
 
 /* The site with the most layers; the last such. */
 uint32_t td_main_site(const td_placement *placement);

@@ -1,7 +1,7 @@
 /* The search for a fit: the step's size and the weights' places first, then the pools. */
+#include "placement/estimate.h"
 #include "placement/fitter.h"
 
-#define DEFAULT_ROWS 512U
 #define MIN_ROWS 16U
 
 /* Steps shrink this far before any weight leaves a GPU. */
@@ -22,13 +22,7 @@
 /* Scratch under this share of a room is not worth smaller steps. */
 #define SMALL_SCRATCH_SHARE 16U
 
-typedef struct attempt {
-    uint32_t rows, kv_tokens;
-    uint32_t level;
-    bool head_on_cpu;
-} attempt;
-
-static uint32_t most_outputs(const td_fitter *f, attempt a)
+static uint32_t most_outputs(const td_fitter *f, td_attempt a)
 {
     const td_device_list *devices = f->in->devices;
     uint64_t logit_rows = devices->of[devices->count - 1].max_binding_bytes /
@@ -36,7 +30,7 @@ static uint32_t most_outputs(const td_fitter *f, attempt a)
     return (uint32_t)TD_MIN(a.rows, TD_MAX(logit_rows, 1));
 }
 
-static uint32_t running_for(const td_fitter *f, attempt a)
+static uint32_t running_for(const td_fitter *f, td_attempt a)
 {
     const td_device_list *devices = f->in->devices;
     bool cpu_runs = devices->count == 1 || devices->names_cpu || a.level > 0 || a.head_on_cpu;
@@ -46,14 +40,14 @@ static uint32_t running_for(const td_fitter *f, attempt a)
 }
 
 /* Drafts use the outputs of requests that are not there, so only few requests need any more. */
-static uint32_t extra_outputs_for(const td_fitter *f, attempt a)
+static uint32_t extra_outputs_for(const td_fitter *f, td_attempt a)
 {
     uint32_t running = running_for(f, a);
     uint32_t wanted = TD_MIN(running * OUTPUTS_PER_REQUEST, MOST_OUTPUTS_FOR_DRAFTS);
     return f->in->verifies_drafts ? TD_SUB_OR_ZERO(TD_MIN(wanted, most_outputs(f, a)), running) : 0;
 }
 
-static tandem_status try(td_fitter *f, attempt a)
+void td_fitter_set(td_fitter *f, td_attempt a)
 {
     f->fit.placement.shape = (td_exec_shape){.max_rows = a.rows,
                                              .max_running = running_for(f, a),
@@ -65,30 +59,39 @@ static tandem_status try(td_fitter *f, attempt a)
     if (f->has_host_pool)
         td_set_pools(f, TD_TIER_HOST, TD_MAX(f->asked_pages[TD_TIER_HOST], 1));
     td_set_shares(f, a.level, a.head_on_cpu);
+    uint32_t stream_rows =
+        a.streams && f->fit.is_short ? td_estimate_stream_rows(&f->fit.placement) : 0;
+    f->fit.placement.shape.stream_rows = stream_rows <= a.rows ? stream_rows : 0;
+}
+
+tandem_status td_fitter_try(td_fitter *f, td_attempt a)
+{
+    td_fitter_set(f, a);
     return td_fitter_measure(f);
 }
 
-/* Tries the lowest level at which the GPUs have room, or else the last. */
-static tandem_status bisect_levels(td_fitter *f, attempt a)
+/* Sets and tries the lowest level at which the GPUs have room, or else the last. */
+static tandem_status bisect_levels(td_fitter *f, td_attempt *a)
 {
     uint32_t low = 0, high = td_last_level(f);
-    for (a.level = 0; low < high; a.level = (low + high) / 2) {
-        TD_TRY(try(f, a));
+    for (a->level = 0; low < high; a->level = (low + high) / 2) {
+        TD_TRY(td_fitter_try(f, *a));
         if (td_gpus_fit(f))
-            high = a.level;
+            high = a->level;
         else
-            low = a.level + 1;
+            low = a->level + 1;
     }
-    return try(f, a);
+    return td_fitter_try(f, *a);
 }
 
 /* The output goes to the CPU only if no level fits without that. */
-static tandem_status try_levels(td_fitter *f, attempt a)
+static tandem_status try_levels(td_fitter *f, td_attempt *a)
 {
+    a->head_on_cpu = false;
     TD_TRY(bisect_levels(f, a));
-    if (td_gpus_fit(f) || a.head_on_cpu || td_last_level(f) == 0)
+    if (td_gpus_fit(f) || td_last_level(f) == 0)
         return TANDEM_OK;
-    a.head_on_cpu = true;
+    a->head_on_cpu = true;
     return bisect_levels(f, a);
 }
 
@@ -106,23 +109,25 @@ static bool scratch_is_modest(const td_fitter *f)
     return true;
 }
 
-static tandem_status fit_weights(td_fitter *f)
+/* Sets and tries the attempt that keeps the most weights on the GPUs. */
+static tandem_status fit_weights(td_fitter *f, td_attempt *a)
 {
-    const uint32_t most_rows = TD_MAX(DEFAULT_ROWS, f->in->params->max_running);
+    const uint32_t most_rows = TD_MAX(TD_USUAL_ROWS, f->in->params->max_running);
     bool sizes_pools =
         !f->asked_pages[TD_TIER_DEVICE] || (f->has_host_pool && !f->asked_pages[TD_TIER_HOST]);
-    attempt a = {.kv_tokens = FAIR_KV_TOKENS};
-    for (a.rows = most_rows; a.rows >= FAIR_ROWS; a.rows /= 2) {
-        TD_TRY(try(f, a));
-        if (td_all_fits(f) && (!sizes_pools || scratch_is_modest(f) || a.rows / 2 < FAIR_ROWS))
+    *a = (td_attempt){.kv_tokens = FAIR_KV_TOKENS};
+    for (a->rows = most_rows; a->rows >= FAIR_ROWS; a->rows /= 2) {
+        TD_TRY(td_fitter_try(f, *a));
+        if (td_all_fits(f) && (!sizes_pools || scratch_is_modest(f) || a->rows / 2 < FAIR_ROWS))
             return TANDEM_OK;
     }
-    for (a.rows = most_rows; a.rows >= MIN_ROWS; a.rows /= 2) {
+    for (a->rows = most_rows; a->rows >= MIN_ROWS; a->rows /= 2) {
         TD_TRY(try_levels(f, a));
-        if (td_all_fits(f) && (scratch_is_modest(f) || a.rows / 2 < MIN_ROWS))
+        if (td_all_fits(f) && (scratch_is_modest(f) || a->rows / 2 < MIN_ROWS))
             return TANDEM_OK;
     }
-    TD_TRY(try_levels(f, (attempt){.rows = MIN_ROWS, .kv_tokens = 1}));
+    *a = (td_attempt){.rows = MIN_ROWS, .kv_tokens = 1};
+    TD_TRY(try_levels(f, a));
     return td_all_fits(f) ? TANDEM_OK : td_fitter_refuse(f);
 }
 
@@ -130,7 +135,9 @@ static tandem_status fit(td_fitter *f, bool has_host_pool, td_pool_limit *limit)
 {
     f->has_host_pool = has_host_pool;
     f->device_states = f->in->states;
-    TD_TRY(fit_weights(f));
+    td_attempt fullest;
+    TD_TRY(fit_weights(f, &fullest));
+    TD_TRY(td_tune_fit(f, fullest));
     return td_grow_pools(f, limit);
 }
 

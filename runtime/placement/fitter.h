@@ -18,6 +18,23 @@ typedef struct td_fitter {
     uint32_t overbound_site; /* TD_NONE, or one whose binding limit is exceeded */
 } td_fitter;
 
+/* What the search for a fit varies. */
+typedef struct td_attempt {
+    uint32_t rows;
+    uint32_t kv_tokens; /* that the device pool must have room for */
+    uint32_t level;     /* see td_last_level() */
+    bool head_on_cpu;
+    bool streams; /* the CPU's weights, if so many rows are worth it */
+} td_attempt;
+
+/* budget.c: both make that the fit being tried, and the second also measures it. */
+void td_fitter_set(td_fitter *f, td_attempt a);
+tandem_status td_fitter_try(td_fitter *f, td_attempt a);
+
+/* tune.c: `fullest` has just been tried, and fits. Leaves the fastest attempt tried in its place.
+ */
+tandem_status td_tune_fit(td_fitter *f, td_attempt fullest);
+
 /* rooms.c */
 void td_fitter_find_rooms(td_fitter *f);
 tandem_status td_fitter_measure(td_fitter *f);
@@ -29,6 +46,10 @@ static inline uint64_t td_room_left(const td_room *room)
     return TD_SUB_OR_ZERO(room->bytes, room->used);
 }
 
+/* What may still be taken of the host's room. Unless that is a budget, some stays with the system.
+ */
+uint64_t td_host_share(const td_fitter *f);
+
 /* The error for what was last measured, which does not fit. */
 tandem_status td_fitter_refuse(const td_fitter *f);
 
@@ -37,7 +58,8 @@ tandem_status td_fitter_refuse(const td_fitter *f);
 uint32_t td_layer_parts(const td_spec *spec);
 
 /* The higher the level, from 0 to td_last_level(), the more weights are on the CPU. The
- * shape must be set. */
+ * shape must be set. Up to td_expert_levels(), only experts are. */
+uint32_t td_expert_levels(const td_fitter *f);
 uint32_t td_last_level(const td_fitter *f);
 void td_set_shares(td_fitter *f, uint32_t level, bool head_on_cpu);
 

@@ -8,7 +8,9 @@
 /* For migrations each way: 128 MiB at the usual step size, and less when memory is short. */
 #define STAGING_BYTES_PER_ROW (256 * TD_KIB)
 
-#define MAX_RING_PAGES 64U
+/* A ring's attention ends in a merge for each row, so more rows get a longer one. */
+#define LEAST_RING_PAGES 64U
+#define ROWS_PER_RING_PAGE 8U
 
 /* Beside layers that see everything, those with a window get at least this share of their pages:
  * requests shorter than the window need as many in both. */
@@ -65,9 +67,12 @@ static void set_staging(td_fitter *f)
     uint32_t on_device = 0;
     for (uint32_t group = 0; group < f->spec->group_count; group++)
         on_device = TD_MAX(on_device, shape->pages[group][TD_TIER_DEVICE]);
-    uint64_t staged = STAGING_BYTES_PER_ROW * shape->max_rows /
+    uint64_t staged = STAGING_BYTES_PER_ROW * TD_MIN(shape->max_rows, TD_USUAL_ROWS) /
                       td_layers_page_bytes(f->spec, 0, f->spec->layer_count);
-    uint64_t ring = TD_MIN(TD_MIN(MAX_RING_PAGES, on_device), least_binding_pages(f));
+    if (shape->max_rows > TD_USUAL_ROWS) /* one step must make room for a whole chunk */
+        staged = TD_MAX(staged, (uint64_t)td_pages_for(shape->max_rows) * f->spec->group_count);
+    uint64_t ring = TD_MAX(LEAST_RING_PAGES, shape->max_rows / ROWS_PER_RING_PAGE);
+    ring = TD_MIN(TD_MIN(ring, on_device), least_binding_pages(f));
     shape->max_migrations = f->has_host_pool ? (uint32_t)TD_MIN(on_device, TD_MAX(staged, 1)) : 0;
     shape->ring_pages = f->has_host_pool ? (uint32_t)ring : 0;
 }
@@ -222,13 +227,6 @@ static tandem_status grow_states(td_fitter *f, uint64_t host_end)
     return td_fitter_measure(f);
 }
 
-/* What a pool may take of the host's room. Unless that is a budget, some stays with the system. */
-static uint64_t host_share(const td_fitter *f)
-{
-    const td_room *host = &f->fit.rooms[TD_CPU_SITE];
-    return host->is_budget ? td_room_left(host) : td_room_left(host) / 4 * 3;
-}
-
 static void cut_context(td_fitter *f)
 {
     td_exec_shape *shape = &f->fit.placement.shape;
@@ -246,7 +244,7 @@ tandem_status td_grow_pools(td_fitter *f, td_pool_limit *out)
                                                                        : TD_POOL_FILLS_DEVICE;
     td_pool_limit unused;
     const td_room *host = &f->fit.rooms[TD_CPU_SITE];
-    uint64_t host_end = host->used + host_share(f) / (sizes_host ? 2 : 1);
+    uint64_t host_end = host->used + td_host_share(f) / (sizes_host ? 2 : 1);
     if (!f->asked_pages[TD_TIER_DEVICE])
         TD_TRY(grow(f, TD_TIER_DEVICE, host_end, out));
     if (state_bytes(f) && !f->device_states) {
@@ -255,7 +253,7 @@ tandem_status td_grow_pools(td_fitter *f, td_pool_limit *out)
             TD_TRY(grow(f, TD_TIER_DEVICE, host_end, out));
     }
     if (sizes_host)
-        TD_TRY(grow(f, TD_TIER_HOST, host->used + host_share(f), &unused));
+        TD_TRY(grow(f, TD_TIER_HOST, host->used + td_host_share(f), &unused));
     cut_context(f);
     return td_fitter_measure(f);
 }

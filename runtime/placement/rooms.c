@@ -74,6 +74,12 @@ tandem_status td_fitter_measure(td_fitter *f)
     return TANDEM_OK;
 }
 
+uint64_t td_host_share(const td_fitter *f)
+{
+    const td_room *host = &f->fit.rooms[TD_CPU_SITE];
+    return host->is_budget ? td_room_left(host) : td_room_left(host) / 4 * 3;
+}
+
 /* The last GPU that is overfull, else the host's. */
 static uint32_t tightest_room(const td_fitter *f)
 {

@@ -11,7 +11,7 @@ static uint32_t gpu_count(const td_fitter *f)
     return f->in->devices->count - 1;
 }
 
-static uint32_t expert_levels(const td_fitter *f)
+uint32_t td_expert_levels(const td_fitter *f)
 {
     return td_spec_experts(f->spec).count ? f->spec->layer_count : 0;
 }
@@ -31,18 +31,18 @@ uint32_t td_last_level(const td_fitter *f)
 {
     if (gpu_count(f) == 0 || f->in->stays_on_gpus)
         return 0;
-    return expert_levels(f) + 1 + td_layer_parts(f->spec) - gpu_count(f);
+    return td_expert_levels(f) + 1 + td_layer_parts(f->spec) - gpu_count(f);
 }
 
 static td_share cpu_share(const td_fitter *f, uint32_t level, bool has_head)
 {
-    uint32_t layers = TD_SUB_OR_ZERO(level, expert_levels(f) + 1);
+    uint32_t layers = TD_SUB_OR_ZERO(level, td_expert_levels(f) + 1);
     layers = TD_MAX(layers, (uint32_t)f->in->devices->names_cpu);
     bool frees_embedding = has_head || !td_model_is_tied(f->in->model);
     return (td_share){
         .end_layer = layers,
-        .end_expert_layer = TD_MAX(TD_MIN(level, expert_levels(f)), layers),
-        .embedding = layers > 0 || (level > expert_levels(f) && frees_embedding),
+        .end_expert_layer = TD_MAX(TD_MIN(level, td_expert_levels(f)), layers),
+        .embedding = layers > 0 || (level > td_expert_levels(f) && frees_embedding),
         .table = f->spec->table_width > 0,
         .head = has_head,
     };

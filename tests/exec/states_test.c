@@ -22,23 +22,6 @@ typedef struct specimen {
 static specimen recurrent, borrowing;
 static td_device_info device;
 
-static td_spec plain_spec(void)
-{
-    td_spec spec = {.layer_count = LAYERS,
-                    .width = 64,
-                    .vocab = DRIVE_VOCAB,
-                    .context = DRIVE_MAX_TOKENS,
-                    .epsilon = 1e-5F,
-                    .embedding_scale = 8,
-                    .rope_count = 1,
-                    .ropes = {{.rotated_dim = 4, .frequencies = {{1, 0.1F}}, .magnitude = 1}}};
-    for (uint32_t layer = 0; layer < LAYERS; layer++)
-        spec.layers[layer] =
-            (td_layer_spec){.attention = {.heads = {4, 2, 16, TD_KV_F16}, .scale = 0.25F},
-                            .ffn = {TD_GATE_SILU, .width = 64}};
-    return spec;
-}
-
 /* Its first stage and its last have recurrent layers. Every row uses every expert, so that no
  * rounding can change a choice. */
 static const td_model *recurrent_model(void)
@@ -46,7 +29,7 @@ static const td_model *recurrent_model(void)
     static const td_mixer mixers[LAYERS] = {TD_MIXER_DELTA_NET, TD_MIXER_ATTENTION,
                                             TD_MIXER_DELTA_NET, TD_MIXER_SHORT_CONV,
                                             TD_MIXER_ATTENTION, TD_MIXER_DELTA_NET};
-    td_spec spec = plain_spec();
+    td_spec spec = drive_spec(LAYERS);
     for (uint32_t i = 0; i < LAYERS; i++) {
         td_layer_spec *layer = &spec.layers[i];
         layer->mixer = mixers[i];
@@ -62,7 +45,7 @@ static const td_model *recurrent_model(void)
 /* Even layers have a window, and the last three borrow. */
 static const td_model *borrowing_model(void)
 {
-    td_spec spec = plain_spec();
+    td_spec spec = drive_spec(LAYERS);
     spec.table_width = 16;
     for (uint32_t i = 0; i < LAYERS; i++) {
         td_attention_spec *attention = &spec.layers[i].attention;

@@ -164,14 +164,15 @@ static void test_a_card_is_filled_and_the_host_takes_the_rest(void **state)
     td_placement p = fit(describe(dense_spec()), (machine){TD_DEVICE_DISCRETE, 65536, {10240}},
                          (tandem_engine_params){0});
 
-    /* 9 GiB may be used; the weights take 4.2, and scratch under 0.3. */
-    assert_in_range(p.shape.pages[0][TD_TIER_DEVICE], 2300, 2458);
-    assert_true(p.shape.max_rows == 512 && p.shape.context == 131072 && !td_is_multi_device(&p));
+    /* 9 GiB may be used; the weights take 4.2, and scratch under 0.5. */
+    assert_in_range(p.shape.pages[0][TD_TIER_DEVICE], 2200, 2458);
+    assert_true(p.shape.max_rows == 1024 && p.shape.context == 131072 && !td_is_multi_device(&p));
     assert_true(p.shape.pages[0][TD_TIER_HOST] > 20000);
 
     p = fit(describe(dense_spec()), (machine){TD_DEVICE_DISCRETE, 65536, {10240}},
             (tandem_engine_params){.context = 8192, .max_running = 2});
     assert_true(!td_has_host_pool(&p.shape) && p.shape.pages[0][TD_TIER_DEVICE] == 2 * 513);
+    assert_int_equal(p.shape.max_rows, 512); /* since nothing streams */
 }
 
 static void test_states_share_the_card_with_pages(void **state)
@@ -203,7 +204,8 @@ static void test_unified_memory_counts_once(void **state)
     assert_in_range(p.shape.pages[0][TD_TIER_DEVICE], 1950, 2200);
 }
 
-/* A layer takes 117 MiB, and the output 282. */
+/* A layer takes 117 MiB, and the output 282. Where there is room, two slots take as much as two
+ * layers, and larger steps up to two more. */
 static void test_layers_that_do_not_fit_stay_on_the_cpu(void **state)
 {
     (void)state;
@@ -212,7 +214,7 @@ static void test_layers_that_do_not_fit_stay_on_the_cpu(void **state)
         uint32_t fewest, most; /* layers on the card */
         bool has_embedding, has_head;
     } cases[] = {
-        {4800, 32, 32, true, true}, {4450, 32, 32, false, true}, {2048, 13, 14, false, true},
+        {4800, 32, 32, true, true}, {4450, 32, 32, false, true}, {2048, 9, 11, false, true},
         {500, 1, 1, false, true},   {300, 2, 2, false, false},
     };
     for (size_t c = 0; c < TD_COUNT(cases); c++) {
@@ -229,14 +231,56 @@ static void test_layers_that_do_not_fit_stay_on_the_cpu(void **state)
 static void test_experts_go_to_the_cpu_first(void **state)
 {
     (void)state;
-    td_placement p =
-        fit(mixture(), (machine){TD_DEVICE_DISCRETE, 65536, {8192}}, (tandem_engine_params){0});
+    td_placement p = fit(mixture(), (machine){TD_DEVICE_DISCRETE, 65536, {8192}},
+                         (tandem_engine_params){.context = 16});
     assert_true(td_share_layers(&p.shares[1]) == 32 && p.shares[1].embedding && p.shares[1].head);
-    assert_in_range(p.shares[TD_CPU_SITE].end_expert_layer, 24, 25);
+    assert_true(p.shares[TD_CPU_SITE].end_expert_layer >= 24);
 
     p = fit(mixture(), (machine){TD_DEVICE_DISCRETE, 65536, {700}}, (tandem_engine_params){0});
     assert_int_equal(p.shares[TD_CPU_SITE].end_expert_layer, 32);
     assert_in_range(td_share_layers(&p.shares[1]), 12, 24);
+}
+
+/* The weights alone fit in the 27 GiB that may be used, beside about 18,000 tokens. */
+static void test_experts_leave_for_the_kv_of_long_texts(void **state)
+{
+    (void)state;
+    const machine m = {TD_DEVICE_DISCRETE, 65536, {30720}};
+    td_spec spec = dense_spec();
+    spec.vocab = 32000;
+    for (uint32_t layer = 0; layer < spec.layer_count; layer++)
+        spec.layers[layer].ffn.experts = (td_experts){128, 8, 896, .renormalise = true};
+    const td_model *model = describe(spec);
+    td_placement p = fit(model, m, (tandem_engine_params){.context = 8192});
+    assert_false(td_is_multi_device(&p));
+
+    p = fit(model, m, (tandem_engine_params){.context = 30000});
+    assert_true(p.shape.pages[0][TD_TIER_DEVICE] * TD_PAGE_TOKENS >= 25000);
+    assert_true(p.shape.stream_rows > 0 && td_share_layers(&p.shares[1]) == 32);
+
+    /* Unless a context is named, an agent's is expected. */
+    p = fit(model, m, (tandem_engine_params){0});
+    assert_true(p.shape.pages[0][TD_TIER_DEVICE] * TD_PAGE_TOKENS >= 30000);
+}
+
+/* Dense layers of 4.5 bits a weight cross the bus in the time that the CPU takes for 32 rows. Two
+ * experts in eight need four times as many. */
+static void test_weights_stream_from_a_number_of_rows_on(void **state)
+{
+    (void)state;
+    machine m = {TD_DEVICE_DISCRETE, 65536, {4096}};
+    td_placement p = fit(describe(dense_spec()), m, (tandem_engine_params){0});
+    assert_true(p.shape.stream_rows == 32 && p.shape.max_rows >= 512);
+    assert_true(td_streams_weights(&p, 32, true) && !td_streams_weights(&p, 31, true));
+    assert_false(td_streams_weights(&p, 512, false));
+
+    p = fit(mixture(), (machine){TD_DEVICE_DISCRETE, 65536, {8192}}, (tandem_engine_params){0});
+    assert_in_range(p.shape.stream_rows, 125, 126);
+    assert_true(p.shape.max_rows >= 1024 && td_streams_weights(&p, 512, false));
+
+    m.kind = TD_DEVICE_INTEGRATED;
+    assert_int_equal(fit(describe(dense_spec()), m, (tandem_engine_params){0}).shape.stream_rows,
+                     0);
 }
 
 static void test_layers_spread_by_room(void **state)
@@ -278,7 +322,7 @@ static uint64_t scratch_for(uint32_t context)
 static void test_device_scratch_does_not_grow_with_context(void **state)
 {
     (void)state;
-    assert_int_equal(scratch_for(1000000), scratch_for(4096));
+    assert_int_equal(scratch_for(1000000), scratch_for(100000));
 }
 
 static void test_a_refusal_names_the_limit(void **state)
@@ -311,6 +355,8 @@ int main(void)
         cmocka_unit_test(test_unified_memory_counts_once),
         cmocka_unit_test(test_layers_that_do_not_fit_stay_on_the_cpu),
         cmocka_unit_test(test_experts_go_to_the_cpu_first),
+        cmocka_unit_test(test_experts_leave_for_the_kv_of_long_texts),
+        cmocka_unit_test(test_weights_stream_from_a_number_of_rows_on),
         cmocka_unit_test(test_layers_spread_by_room),
         cmocka_unit_test(test_window_layers_get_smaller_pools),
         cmocka_unit_test(test_device_scratch_does_not_grow_with_context),

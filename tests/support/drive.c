@@ -2,6 +2,23 @@
 
 td_runner *runner;
 
+td_spec drive_spec(uint32_t layers)
+{
+    td_spec spec = {.layer_count = layers,
+                    .width = 64,
+                    .vocab = DRIVE_VOCAB,
+                    .context = DRIVE_MAX_TOKENS,
+                    .epsilon = 1e-5F,
+                    .embedding_scale = 8,
+                    .rope_count = 1,
+                    .ropes = {{.rotated_dim = 4, .frequencies = {{1, 0.1F}}, .magnitude = 1}}};
+    for (uint32_t layer = 0; layer < layers; layer++)
+        spec.layers[layer] =
+            (td_layer_spec){.attention = {.heads = {4, 2, 16, TD_KV_F16}, .scale = 0.25F},
+                            .ffn = {TD_GATE_SILU, .width = 64}};
+    return spec;
+}
+
 void drive_start(const td_model *model, tandem_engine_params params, const td_override *override)
 {
     drive_stop(NULL);

@@ -14,6 +14,9 @@
 
 extern td_runner *runner;
 
+/* A small dense model, to be varied and given to test_model_from(). */
+td_spec drive_spec(uint32_t layers);
+
 /* Replaces the runner. */
 void drive_start(const td_model *model, tandem_engine_params params, const td_override *override);
 

@@ -55,6 +55,8 @@ static tandem_status spy_copy(td_device *dev, const td_copy *copies, size_t coun
 {
     spy.submissions++;
     TD_TRY(count_call(err));
+    for (size_t i = 0; ticket.queue == TD_QUEUE_TRANSFER && i < count; i++)
+        spy.transferred_bytes += copies[i].size;
     return real.copy(dev, copies, count, after, ticket, err);
 }
 

@@ -11,7 +11,8 @@ typedef struct spy_state {
     uint64_t queued_behind_waits; /* waits that left a later submission running */
     uint64_t fail_at;             /* this call fails, counting from 1; 0: none */
     tandem_status failure;
-    uint64_t held_bytes; /* in buffers that are not borrowed */
+    uint64_t held_bytes;        /* in buffers that are not borrowed */
+    uint64_t transferred_bytes; /* on the transfer queue, either way */
 } spy_state;
 
 extern spy_state spy;

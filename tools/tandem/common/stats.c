@@ -57,6 +57,8 @@ json_t *cli_stats_json(const tandem_stats *s, const char *timing)
                             count(s->stride_steps), "overlap", count(s->overlap_steps))},
         {"pages_to_host", count(s->pages_to_host)},
         {"pages_to_device", count(s->pages_to_device)},
+        {"streamed_weight_bytes", count(s->streamed_weight_bytes)},
+        {"streamed_kv_bytes", count(s->streamed_kv_bytes)},
         {"prediction_error",
          s->prediction_error < 0 ? json_null() : json_real(s->prediction_error)},
         {"device_bytes_peak", count(s->device_bytes_peak)},

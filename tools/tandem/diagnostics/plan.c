@@ -134,6 +134,9 @@ static void print_text(const plan *p)
     printf("Host pool    %s: %s\n", td_has_host_pool(shape) ? "yes" : "none", p->fit.host_pool_why);
     printf("Requests     up to %u at once, of %u tokens each, in steps of %u rows\n",
            shape->max_running, shape->context, shape->max_rows);
+    if (shape->stream_rows)
+        printf("Streaming    %s of the CPU's weights go to the GPU for a step of %u rows or more\n",
+               td_size(td_streamed_bytes(placement)).text, shape->stream_rows);
     print_speed(p);
     for (uint32_t i = 1; i <= placement->site_count; i++)
         print_site(p, i % placement->site_count);
@@ -198,7 +201,7 @@ static void print_json(const plan *p)
     uint64_t host = td_own_bytes(td_site_bytes_of(&p->memory->sites[TD_CPU_SITE])) +
                     p->staging_bytes + p->host_kv_bytes;
     cli_print_json(
-        json_pack("{sssoso sIsIsIsI sssisisoso sisisi so}", "device",
+        json_pack("{sssoso sIsIsIsI sssisisoso sisisisi so}", "device",
                   td_placement_ids(placement).text, "why", why, "devices", sites, "device_bytes",
                   (json_int_t)(placement->site_count > 1 ? p->device_bytes : host), "host_bytes",
                   (json_int_t)host, "host_kv_bytes", (json_int_t)p->host_kv_bytes, "staging_bytes",
@@ -206,8 +209,8 @@ static void print_json(const plan *p)
                   "device_kv_tokens", td_pool_tokens(placement, TD_TIER_DEVICE), "host_kv_tokens",
                   td_pool_tokens(placement, TD_TIER_HOST), "layer_groups", groups, "states",
                   describe_states(p), "context", placement->shape.context, "max_running",
-                  placement->shape.max_running, "max_rows", placement->shape.max_rows, "predicted",
-                  predicted),
+                  placement->shape.max_running, "max_rows", placement->shape.max_rows,
+                  "stream_rows", placement->shape.stream_rows, "predicted", predicted),
         stdout);
 }
 

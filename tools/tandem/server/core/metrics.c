@@ -64,6 +64,11 @@ static void write_pools(cli_text *out, const tandem_stats *s)
             device->cached, host->cached);
     by_pool(out, "kv_pages_received_total", "counter", "Pages moved here from the other pool.",
             s->pages_to_device, s->pages_to_host);
+    single(out, "streamed_weight_bytes_total", "counter",
+           "Weights sent to the GPU to be computed with there.", (double)s->streamed_weight_bytes);
+    single(out, "streamed_kv_bytes_total", "counter",
+           "KV pages and states sent to the GPU to be computed with there.",
+           (double)s->streamed_kv_bytes);
 }
 
 static void write_steps(cli_text *out, const tandem_stats *s)
