@@ -51,6 +51,12 @@ static bool appends_on_host(const td_sched *sched, const td_entry *entry)
     return false;
 }
 
+bool td_chunk_needs_cpu(const td_sched *sched, const td_entry *entry)
+{
+    return appends_on_host(sched, entry) ||
+           (!sched->limits.streams_prefill && td_kv_uses_host(&sched->kv, &entry->request->kv));
+}
+
 /* Each of the entry's rows attends to `tokens`. */
 static void add_load(td_load *load, const td_entry *entry, double tokens)
 {

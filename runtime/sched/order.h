@@ -58,7 +58,8 @@ typedef struct td_machine {
     tandem_status (*begin)(void *self, const td_plan *step, tandem_error *err);
 
     /* All of a step that `is_whole`. Rows that stream host pages count as the device's. The machine
-     * may cut it up as it needs. */
+     * may cut it up as it needs. A leg takes only its own stages (td_stages_of()), and the machine
+     * keeps its rows for the next leg, through any other steps; there may be no next. */
     tandem_status (*whole)(void *self, const td_plan *step, uint64_t *serial, tandem_error *err);
 
     /* One stage. The CPU's attention that its rows need is done. A step has at most one batch in

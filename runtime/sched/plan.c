@@ -8,6 +8,7 @@
  *   6. prefill.c         admits requests, and fills the step up with their prompts
  *   7. policy/drafts.c   gives the decodes drafts to verify, if there was no prompt
  *
+ * A leg of a long chunk (pause.c) may then take the plan's place, which is made afresh next time.
  * Last, the step's time is predicted, so that the costs can be corrected by what it
  * really takes. */
 #include "sched/planner.h"
@@ -73,18 +74,21 @@ static double migrations_ns(const td_sched *sched, const td_plan *plan)
     return mean_pages * (sched->limits.layer_count * td_page_move_ns(sched));
 }
 
-static void predict(const td_planner *planner)
+/* The plan does `share` of the work that its rows have in all the stages. */
+static void predict(const td_planner *planner, double share)
 {
     const td_sched *sched = planner->sched;
     td_plan *plan = planner->plan;
     td_step_shape shape = td_shape_so_far(planner);
     plan->schedule = shape.choice.schedule;
     if (planner->has_prefill)
-        plan->size = td_step_size(sched, &shape);
+        plan->size = share * td_step_size(sched, &shape);
     if (!sched->has_costs)
         return;
     if (plan->entry_count)
         plan->predicted = td_forecast_step(sched, &shape);
+    for (td_cost_kind kind = 0; kind < TD_COST_KINDS; kind++)
+        plan->predicted.ns[kind] *= share;
 
     /* Migrations run beside the step, which lasts as long as the slower of the two. */
     double moves_ns = migrations_ns(sched, plan);
@@ -103,7 +107,7 @@ static td_planner start_planner(const td_sched *sched, td_plan *plan)
     td_planner planner = {
         .sched = sched,
         .plan = plan,
-        .rows_left = sched->limits.max_rows,
+        .rows_left = sched->pause.entry.request ? sched->limits.pause_rows : sched->limits.max_rows,
         .slots_left = sched->free_slot_count,
         .attended_left = sched->limits.max_attended,
     };
@@ -117,13 +121,27 @@ static td_planner start_planner(const td_sched *sched, td_plan *plan)
     return planner;
 }
 
-bool td_sched_plan(const td_sched *sched, td_plan *plan)
+static void clear_plan(const td_sched *sched, td_plan *plan)
 {
     *plan = (td_plan){.is_whole = true,
                       .policy = sched->policy,
                       .entries = plan->entries,
                       .searches = plan->searches,
                       .migrations = plan->migrations};
+}
+
+static void replace_by_leg(const td_planner *ordinary)
+{
+    double longest_ns = td_leg_ns(ordinary);
+    clear_plan(ordinary->sched, ordinary->plan);
+    td_planner planner = start_planner(ordinary->sched, ordinary->plan);
+    double share = td_plan_leg(&planner, ordinary, longest_ns);
+    predict(&planner, share);
+}
+
+bool td_sched_plan(const td_sched *sched, td_plan *plan)
+{
+    clear_plan(sched, plan);
     if (sched->must_drain || sched->steps_in_flight == TD_MAX_STEPS_IN_FLIGHT)
         return false;
 
@@ -149,9 +167,13 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan)
         if (!prefill_is_left && plan->migration_count == 0)
             td_plan_refill(&planner);
     }
+    if (td_leg_is_due(&planner)) {
+        replace_by_leg(&planner);
+        return sched->steps_in_flight == 0;
+    }
     if (sched->steps_in_flight && !can_queue_behind(plan))
         return false;
-    predict(&planner);
+    predict(&planner, 1);
     if (plan->entry_count > 0 || plan->migration_count > 0 || plan->preemptions > 0)
         return true;
     plan->drops_prefixes = sched->steps_in_flight == 0 && is_blocked_by_prefixes(sched);

@@ -66,6 +66,11 @@ typedef struct td_planner {
 
     td_load visitors; /* of those that have an entry so far */
     bool has_prefill; /* so far */
+
+    /* A chunk that would start in legs, in place of this plan, and the prompt that it passes. Both
+     * are without a request if there is none. */
+    td_entry first_leg;
+    td_sched_request *first_leg_passes;
 } td_planner;
 
 static inline void td_planner_take(td_planner *planner, uint32_t group, td_tier tier,
@@ -159,6 +164,22 @@ bool td_plan_yield(td_planner *planner);
 
 /* The prefill rows that the step should have, beside the decodes that are planned. */
 uint32_t td_chunk_rows(const td_planner *planner);
+/* The sizes that are tried for a chunk fall by a sixth. */
+static inline uint32_t td_fewer_rows(uint32_t rows)
+{
+    return rows - TD_MAX(rows / 6, 1);
+}
+
+/* Whether the step so far has a token, or a short prompt, that further prefill would hold up. */
+static inline bool td_is_awaited(const td_planner *planner)
+{
+    return planner->summary.device.rows + planner->summary.host.rows > 0 || planner->plan->passed;
+}
+
+/* Adds what the request's next `rows` would give a stage to do, on the device. */
+void td_add_chunk_work(const td_sched *sched, const td_sched_request *request, uint32_t rows,
+                       td_work *work);
+
 /* As many of `rows` as the request's chunk can add to the step, and keep the others' token gap. */
 uint32_t td_rows_within_gap(const td_planner *planner, const td_sched_request *request,
                             uint32_t rows);
@@ -198,6 +219,9 @@ void td_entry_set_rows(td_entry *entry, uint32_t count);
 uint32_t td_choose_tiers(const td_planner *planner, td_entry *entry, td_tier preferred,
                          bool may_switch);
 
+/* Whether the CPU would have to attend for a chunk, whose tiers are chosen. */
+bool td_chunk_needs_cpu(const td_sched *sched, const td_entry *entry);
+
 /* Takes the entry's pages and any state, and adds it and its work to the plan. */
 void td_add_entry(td_planner *planner, td_entry entry);
 
@@ -212,6 +236,18 @@ bool td_has_pages_for(const td_planner *planner, const td_sched_request *request
 
 /* Returns whether any prefill is left over that could use device pages. */
 bool td_plan_prefills(td_planner *planner);
+
+/* pause.c */
+
+/* As many of `rows` as the request's chunk should take in legs; 0 if it should not run in legs. */
+uint32_t td_rows_in_legs(const td_planner *planner, const td_sched_request *request, uint32_t rows);
+
+/* These are for an ordinary plan: whether a leg comes before it, and how long that may take. */
+bool td_leg_is_due(const td_planner *planner);
+double td_leg_ns(const td_planner *planner);
+
+/* Makes an empty plan the next leg, and returns its share of the chunk's work. */
+double td_plan_leg(td_planner *planner, const td_planner *ordinary, double longest_ns);
 
 /* plan.c */
 

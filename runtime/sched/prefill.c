@@ -87,18 +87,52 @@ static uint32_t depth_on_device(const td_kv *kv, uint32_t position)
     return (uint32_t)TD_MIN(position, (uint64_t)pages * TD_PAGE_TOKENS);
 }
 
-/* The rows that the step has left for the request. Deep in a text, `max_attended` limits them; the
- * step's first chunk gets one all the same. */
-static uint32_t rows_for(const td_planner *planner, const td_sched_request *request)
+/* The most of `rows` that a chunk of the request's can have. Deep in a text, `max_attended` limits
+ * them; the step's first chunk gets one all the same. */
+static uint32_t most_rows(const td_planner *planner, const td_sched_request *request, uint32_t rows)
 {
-    uint32_t rows = TD_MIN(td_request_ready(request), planner->rows_left);
     uint32_t to_branch = rows_to_branch(planner, request);
-    rows = TD_MIN(rows, to_branch);
+    rows = TD_MIN(TD_MIN(td_request_ready(request), rows), to_branch);
     uint64_t depth = depth_on_device(&planner->sched->kv, request->issued + rows);
     uint64_t affordable = planner->attended_left / (depth + 1);
     if (!planner->has_prefill)
         affordable = TD_MAX(affordable, 1);
-    return td_rows_within_gap(planner, request, (uint32_t)TD_MIN(rows, affordable));
+    return (uint32_t)TD_MIN(rows, affordable);
+}
+
+/* Whether the request's next chunk is one for legs (pause.c), and so has no part in this step. */
+static bool plan_for_legs(td_planner *planner, td_sched_request *request)
+{
+    const td_sched *sched = planner->sched;
+    if (td_is_paused(sched, request))
+        return true;
+    uint32_t wanted =
+        td_rows_in_legs(planner, request, most_rows(planner, request, sched->limits.max_rows));
+    if (wanted == 0)
+        return false;
+    if (sched->pause.entry.request)
+        return true;
+
+    /* Its pages cannot move during the legs. So an oversized request makes its room first, and
+     * leaves some for the tokens that the others will have meanwhile. */
+    td_entry entry = td_entry_for(request);
+    uint32_t room = td_choose_tiers(planner, &entry, TD_TIER_DEVICE, false);
+    if (request->state == TD_REQUEST_RUNNING && td_is_oversized(sched, request)) {
+        uint32_t others = TD_SUB_OR_ZERO(planner->summary.residents, 1);
+        uint32_t moves = planner->plan->migration_count;
+        room = TD_SUB_OR_ZERO(room,
+                              others * td_pages_for(sched->limits.pause_stages) * TD_PAGE_TOKENS);
+        if (room < wanted)
+            td_plan_spill(planner, request, request->issued);
+        if (planner->plan->migration_count > moves)
+            return true;
+    }
+    td_entry_set_rows(&entry, TD_MIN(wanted, room));
+    if (room == 0 || td_chunk_needs_cpu(sched, &entry))
+        return false;
+    entry.is_leg = true;
+    planner->first_leg = entry;
+    return true;
 }
 
 /* Adds as many of `rows` as there are pages for, and returns that number. */
@@ -122,7 +156,8 @@ static uint32_t add_chunk(td_planner *planner, td_sched_request *request, uint32
 static uint32_t plan_chunk(td_planner *planner, td_sched_request *request)
 {
     const td_plan *plan = planner->plan;
-    uint32_t wanted = rows_for(planner, request);
+    uint32_t wanted =
+        td_rows_within_gap(planner, request, most_rows(planner, request, planner->rows_left));
     uint32_t rows = add_chunk(planner, request, wanted, false);
     if (rows == wanted)
         return rows;
@@ -173,6 +208,10 @@ static bool plan_passers(td_planner *planner, td_passers *passers)
             td_plan_fetch(planner, request);
             return false;
         }
+        if (plan_for_legs(planner, request)) {
+            planner->first_leg_passes = passers->passed;
+            return false;
+        }
         uint32_t rows = plan_chunk(planner, request);
         if (rows == 0)
             continue;
@@ -219,6 +258,8 @@ bool td_plan_prefills(td_planner *planner)
             td_plan_fetch(planner, request);
             return true;
         }
+        if (plan_for_legs(planner, request))
+            return true;
         uint32_t rows = plan_chunk(planner, request);
         if (rows < td_request_ready(request) && !lets_others_start(planner, request, rows))
             return true;

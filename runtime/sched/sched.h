@@ -137,7 +137,11 @@ typedef struct td_sched_request {
  * attends for it, and a later step takes it up from there.
  *
  * The plan says where a visitor should park. Whoever runs the plan corrects that with
- * td_entry_park(), since under `overlap` a visitor whose CPU was late stays where it was. */
+ * td_entry_park(), since under `overlap` a visitor whose CPU was late stays where it was.
+ *
+ * A long chunk can go through the stages in *legs*, each of which is alone in a whole step
+ * (pause.c). A leg takes the stages after `resume_layer`, up to and with `park_layer`'s
+ * attention. */
 typedef struct td_entry {
     td_sched_request *request;
     uint32_t position, count;
@@ -153,7 +157,7 @@ typedef struct td_entry {
     td_state origin;  /* commit fills in these two, from the request */
     uint32_t state_number;
 
-    bool is_visitor;
+    bool is_visitor, is_leg;
     uint32_t resume_layer, park_layer; /* TD_NO_LAYER: from the embedding; to the end */
     uint64_t host_job;                 /* that it waits for once it is parked */
     float tokens;                      /* that it attends to, in a mean layer */
@@ -294,6 +298,11 @@ typedef struct td_sched_limits {
     uint32_t max_outputs; /* of a step with drafts; 0: no step has any */
     bool verifies_all;    /* for tests: every draft that there is room for, whatever it costs */
 
+    /* For chunks that pause: the most rows that a step may have between two legs, which is 0 if the
+     * machine cannot run legs; and the stages that rows without an output go through. */
+    uint32_t pause_rows, pause_stages;
+    uint32_t stream_rows; /* a step of so many brings weights over the bus; 0: none does */
+
     /* For recurrent layers. The host's states are only for snapshots. */
     uint32_t states[TD_TIERS];
     uint64_t state_bytes; /* of one, over all the layers */
@@ -312,6 +321,13 @@ typedef struct td_history {
 typedef struct td_pace {
     double mean, deviation;
 } td_pace;
+
+/* The chunk that is between two of its legs, if `entry` has a request. */
+typedef struct td_pause {
+    td_entry entry; /* for the next leg, but for where that ends */
+    td_work work;   /* of the whole chunk */
+    bool had_turn;  /* the latest step was a leg, of this chunk or of the one before */
+} td_pause;
 
 typedef struct td_sched {
     td_sched_limits limits;
@@ -335,6 +351,7 @@ typedef struct td_sched {
     bool must_drain;    /* the next plan depends on how the step in flight ends */
     td_policy_state policy;
     td_history history;
+    td_pause pause;
     td_sched_drafts drafts;
 
     td_prefix_index prefixes;
@@ -386,6 +403,31 @@ static inline uint32_t td_sched_running(const td_sched *sched)
 static inline uint32_t td_stage_after(uint32_t resume_layer)
 {
     return resume_layer == TD_NO_LAYER ? 0 : resume_layer + 1;
+}
+
+/* The step's one entry if that is a leg, or NULL. */
+static inline const td_entry *td_leg_of(const td_plan *plan)
+{
+    return plan->entry_count > 0 && plan->entries->is_leg ? plan->entries : NULL;
+}
+
+/* A whole step takes the stages [first, end), each with the attention that follows it. */
+typedef struct td_stages {
+    uint32_t first, end;
+} td_stages;
+
+static inline td_stages td_stages_of(const td_plan *plan, uint32_t layer_count)
+{
+    const td_entry *leg = td_leg_of(plan);
+    td_stages stages = {leg ? td_stage_after(leg->resume_layer) : 0, layer_count + 1};
+    if (leg && leg->park_layer != TD_NO_LAYER)
+        stages.end = leg->park_layer + 1;
+    return stages;
+}
+
+static inline bool td_is_paused(const td_sched *sched, const td_sched_request *request)
+{
+    return request == sched->pause.entry.request;
 }
 
 /* The positions that the request could compute now. */

@@ -92,8 +92,10 @@ static void give_back(td_sched *sched, td_sched_request *request, td_request_sta
         sched->free_slots[sched->free_slot_count++] = request->slot;
     td_kv_release(&sched->kv, &request->kv);
     td_drop_rolling(sched, request);
-    if (request->resume_layer != TD_NO_LAYER)
+    if (request->resume_layer != TD_NO_LAYER || td_is_paused(sched, request))
         td_state_release(&sched->kv, &request->origin);
+    if (td_is_paused(sched, request))
+        sched->pause.entry.request = NULL;
     if (request->computed)
         request->has_restarted = true;
     request->state = state;
@@ -190,14 +192,14 @@ static void commit_entry(td_sched *sched, td_entry *entry)
                          entry->tiers[group]);
         if (td_kv_has_states(&sched->kv))
             td_commit_state(sched, entry);
+        request->passed_rows = TD_SUB_OR_ZERO(request->passed_rows, entry->count);
     }
     entry->origin = request->origin;
     entry->state_number = request->kv.state.page.number;
     request->uses++;
-    request->passed_rows = TD_SUB_OR_ZERO(request->passed_rows, entry->count);
 
-    /* How far a visitor gets is known only once the step is done. */
-    if (entry->is_visitor)
+    /* Rows that may park are issued only once they have been through every stage. */
+    if (entry->is_visitor || entry->is_leg)
         return;
     request->issued += entry->count;
     request->promised += entry->new_tokens;
@@ -257,7 +259,9 @@ void td_sched_commit(td_sched *sched, td_plan *plan)
         plan->recalled[i]->home = TD_TIER_DEVICE;
         plan->recalled[i]->moved_at = plan->recalled[i]->computed;
     }
-    if (!plan->is_whole || plan->migration_count > 0 || sched->limits.never_plans_ahead)
+    sched->pause.had_turn = td_leg_of(plan) != NULL;
+    if (!plan->is_whole || plan->migration_count > 0 || sched->limits.never_plans_ahead ||
+        td_leg_of(plan))
         sched->must_drain = true;
 }
 
@@ -297,7 +301,7 @@ static void complete_rows(td_sched *sched, const td_entry *entry)
     request->computed += entry->count;
     request->known += entry->new_tokens;
     request->scores_left -= entry->output_count - entry->new_tokens;
-    if (entry->is_visitor)
+    if (entry->is_visitor || entry->is_leg)
         request->issued += entry->count;
     else
         request->promised -= entry->new_tokens;
@@ -344,8 +348,20 @@ static void complete_migration(td_sched *sched, const td_migration *migration)
     end_use(sched, migration->request);
 }
 
+static void complete_leg(td_pause *pause, const td_plan *step)
+{
+    pause->work = step->main;
+    pause->entry = *td_leg_of(step);
+    pause->entry.resume_layer = pause->entry.park_layer;
+    pause->entry.takes_state = false;
+    if (pause->entry.park_layer == TD_NO_LAYER)
+        pause->entry.request = NULL;
+}
+
 static void complete_step(td_sched *sched, const td_plan *step)
 {
+    if (td_leg_of(step))
+        complete_leg(&sched->pause, step);
     for (uint32_t i = 0; i < step->migration_count; i++)
         complete_migration(sched, &step->migrations[i]);
     td_pace_observe(&sched->pace, step);

@@ -5,6 +5,7 @@
 
 #define MS 1000000U
 #define MOST_REQUESTS 400
+#define STAGES 31U
 
 typedef struct request {
     td_sched_request sched;
@@ -20,7 +21,7 @@ static struct world {
     uint32_t count;
     double slowness;
     uint64_t now_ns;
-    uint32_t steps, gaps, long_gaps, yields;
+    uint32_t steps, gaps, long_gaps, yields, chunks;
 } w;
 
 static void start(uint32_t max_running, uint32_t pages, uint32_t gap_ms)
@@ -31,10 +32,19 @@ static void start(uint32_t max_running, uint32_t pages, uint32_t gap_ms)
                               .max_rows = 512,
                               .max_attended = UINT64_MAX,
                               .max_gap_ns = (uint64_t)gap_ms * MS,
+                              .layer_count = STAGES - 1,
                               .max_index_bytes = TD_MIB,
                               .tokens_per_row = 3000};
     assert_true(td_sched_init(&w.sched, &limits, &(td_kv_group){0, {pages}, 0}, 1) &&
                 td_plan_init(&w.plan, &w.sched));
+}
+
+/* With `stream_rows`, a step of so many takes at least a second, for its weights. */
+static void allow_pauses(uint32_t stream_rows)
+{
+    w.sched.limits.pause_rows = 31;
+    w.sched.limits.pause_stages = STAGES;
+    w.sched.limits.stream_rows = stream_rows;
 }
 
 static void stop(void)
@@ -64,6 +74,10 @@ static uint64_t duration_ns(const td_plan *plan)
 {
     const td_load *load = &plan->main.attention[TD_TIER_DEVICE];
     double ms = 12 + 2.0 * plan->main.rows + (load->tokens + load->pairs) / 400;
+    if (w.sched.limits.stream_rows && plan->main.rows >= w.sched.limits.stream_rows)
+        ms = TD_MAX(ms / 2, 1000);
+    td_stages stages = td_stages_of(plan, STAGES - 1);
+    ms *= (double)(stages.end - stages.first) / STAGES;
     return (uint64_t)(ms * w.slowness * test_uniform(0.9F, 1.1F) * MS);
 }
 
@@ -79,6 +93,7 @@ static void step(void)
     for (const td_entry *e = w.plan.entries; e < w.plan.entries + w.plan.entry_count; e++) {
         request *r = (request *)e->request;
         r->rows += e->count;
+        w.chunks += !e->is_decode && e->park_layer == TD_NO_LAYER;
         if (e->is_decode && r->last_token_ns) {
             w.gaps++;
             w.long_gaps += w.now_ns - r->last_token_ns > w.sched.limits.max_gap_ns;
@@ -142,6 +157,37 @@ static void test_a_prompt_alone_takes_every_row(void **state)
     (void)state;
     start(4, 999, 100);
     assert_int_equal(steps_until_gone(arrive(8 * 512, 1, 0)), 8);
+    stop();
+}
+
+/* The stream's own prompt is one chunk, and the other's 4,096 rows are eight. */
+static void test_a_chunk_that_streams_pauses_for_the_decodes(void **state)
+{
+    (void)state;
+    start(4, 999, 400);
+    allow_pauses(32);
+    arrive(10, 2000, 0);
+    step();
+    uint32_t steps = steps_until_gone(arrive(8 * 512 + 1, 1, 0));
+    assert_int_equal(w.chunks, 1 + 8);
+    assert_int_equal(w.long_gaps, 0);
+    assert_in_range(w.gaps, steps / 2, steps / 2 + 1);
+    assert_in_range(steps, 100, 180);
+    stop();
+}
+
+static void test_a_request_that_arrives_does_not_wait_for_a_whole_chunk(void **state)
+{
+    (void)state;
+    start(4, 999, 200);
+    allow_pauses(0);
+    const request *slow = arrive(8000, 1, 0);
+    while (!td_is_paused(&w.sched, &slow->sched))
+        step();
+    uint32_t computed = slow->sched.computed;
+    assert_in_range(steps_until_gone(arrive(4, 4, 0)), 4, 8);
+    assert_int_equal(slow->sched.computed, computed);
+    assert_int_equal(w.long_gaps, 0);
     stop();
 }
 
@@ -233,6 +279,8 @@ int main(void)
         cmocka_unit_test(test_chunks_follow_a_machine_that_slows_down),
         cmocka_unit_test(test_a_prompt_advances_where_the_gap_cannot_be_kept),
         cmocka_unit_test(test_a_prompt_alone_takes_every_row),
+        cmocka_unit_test(test_a_chunk_that_streams_pauses_for_the_decodes),
+        cmocka_unit_test(test_a_request_that_arrives_does_not_wait_for_a_whole_chunk),
         cmocka_unit_test(test_a_short_request_passes_longer_prompts),
         cmocka_unit_test(test_a_prompt_that_waits_for_room_is_passed_only_so_often),
         cmocka_unit_test(test_a_flood_of_short_prompts_leaves_a_long_one_half),

@@ -27,7 +27,7 @@ static struct {
     uint64_t preemptions, scores, queued_behind, ended_in_flight, ended_parked, late, streams;
     uint64_t resumed_elsewhere, reused, saved, trimmed_visitors, outgrown, outgrown_visitors;
     uint64_t snapshots_moved[TD_TIERS], resumed_from_snapshots, visitors_rolled, states_preempted;
-    uint64_t yields, passes;
+    uint64_t yields, passes, beside_pauses, ended_paused;
 } seen;
 
 typedef uint32_t page_counts[TD_POOL_GROUPS][TD_TIERS][LABEL_PAGES];
@@ -59,7 +59,7 @@ static void check_pages_are_conserved(void)
         const td_sched_request *request = &w.requests[i].sched;
         count_sequence(used, &request->kv);
         count_state(kept, request->rolling);
-        if (request->resume_layer != TD_NO_LAYER)
+        if (request->resume_layer != TD_NO_LAYER || td_is_paused(&w.sched, request))
             count_state(used, request->origin);
     }
     for (const td_prefix *prefix = w.sched.prefixes.oldest; prefix; prefix = prefix->newer)
@@ -134,6 +134,7 @@ static void on_begin(const td_plan *plan)
     for (uint32_t i = 0; i < plan->entry_count; i++)
         check_kind_follows_length(&plan->entries[i]);
     seen.outgrown += plan->restarts_outgrown;
+    seen.beside_pauses += w.sched.pause.entry.request && plan->entry_count && !td_leg_of(plan);
     seen.yields += plan->yielder != NULL;
     seen.passes += plan->passed != NULL;
     seen.queued_behind += w.flying[0] != NULL;
@@ -170,6 +171,7 @@ static void end(label_request *r)
     if (w.has_ended[r - w.requests])
         return;
     w.has_ended[r - w.requests] = true;
+    seen.ended_paused += td_is_paused(&w.sched, &r->sched);
     seen.ended_parked += r->sched.host_job > w.sched.host_done;
     td_sched_apply(&w.sched, (td_event){TD_EVENT_ENDED, .request = &r->sched});
     seen.ended_in_flight += r->sched.state == TD_REQUEST_ENDING;
@@ -236,7 +238,7 @@ static void pick_schedule(td_sched_limits *limits)
 {
     limits->schedule = (td_schedule)test_below(TD_SCHEDULES);
     limits->stride = 1 + test_below(LABEL_LAYERS);
-    limits->max_gap_ns = test_below(2) ? 0 : 1 + test_below(100000000);
+    limits->max_gap_ns = test_below(3) ? 1 + test_below(100U << test_below(21)) : 0;
 }
 
 static td_curve random_line(double ns)
@@ -269,6 +271,9 @@ static void create(void)
     w.cohorts = test_below(3);
     if (w.converses)
         limits.max_index_bytes = UINT64_MAX;
+    limits.pause_rows = test_below(2) * test_below(limits.max_rows + 1);
+    limits.pause_stages = limits.layer_count + 1;
+    limits.stream_rows = test_below(2) * (limits.pause_rows + 1);
     pick_schedule(&limits);
     td_kv_group pools[GROUPS];
     bool has_host = test_below(8);
@@ -377,7 +382,7 @@ static void test_random_worlds(void **state)
     assert_true(seen.reused && seen.saved && seen.outgrown && seen.outgrown_visitors);
     assert_true(seen.snapshots_moved[TD_TIER_HOST] && seen.snapshots_moved[TD_TIER_DEVICE]);
     assert_true(seen.resumed_from_snapshots && seen.visitors_rolled && seen.states_preempted);
-    assert_true(seen.yields && seen.passes);
+    assert_true(seen.yields && seen.passes && seen.beside_pauses && seen.ended_paused);
 }
 
 int main(void)

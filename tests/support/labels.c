@@ -91,6 +91,15 @@ static void copy_pages(label_machine *m, const label_work *w, td_timeline_id tim
     }
 }
 
+static void run_stages(label_machine *m, const td_entry *e, td_stages stages)
+{
+    for (uint32_t stage = stages.first; stage < stages.end; stage++) {
+        recur(m, e, stage);
+        if (stage < layers_of(m))
+            attend_to(m, e, stage, TD_TIER_DEVICE);
+    }
+}
+
 static void do_next(label_machine *m, td_timeline_id timeline)
 {
     const label_work *w = &m->queues[timeline][m->done[timeline]++ % LABEL_QUEUE];
@@ -99,10 +108,8 @@ static void do_next(label_machine *m, td_timeline_id timeline)
         copy_pages(m, w, timeline);
     for (const td_entry *e = w->rows; e < w->rows + w->count; e++) {
         label_request *r = (label_request *)e->request;
-        for (uint32_t layer = 0; w->kind == LABEL_WHOLE && layer < layers_of(m); layer++)
-            attend_to(m, e, layer, TD_TIER_DEVICE);
-        for (uint32_t stage = 0; w->kind == LABEL_WHOLE && stage <= layers_of(m); stage++)
-            recur(m, e, stage);
+        if (w->kind == LABEL_WHOLE)
+            run_stages(m, e, td_stages_of(w->step, layers_of(m)));
         if (w->kind == LABEL_DENSE) {
             recur(m, e, w->stage);
             r->dense_done = w->stage + 1;
@@ -138,12 +145,32 @@ static void add_rows(label_work *w, const td_stage_batch *batch)
     }
 }
 
+/* The machine has the rows of one paused chunk, and room for a few others beside them. */
+static void check_pause(label_machine *m, const td_plan *step)
+{
+    const td_entry *leg = td_leg_of(step);
+    const td_sched_request *paused = m->sched->pause.entry.request;
+    for (uint32_t i = 0; paused && i < step->migration_count; i++)
+        CHECK(step->migrations[i].request != paused, "a paused request's page moves");
+    if (!leg) {
+        CHECK(!paused || step->main.rows <= m->sched->limits.pause_rows, "a pause has no room");
+        return;
+    }
+    CHECK(step->is_whole && step->entry_count == 1 && !leg->output_count, "a leg is not alone");
+    CHECK(leg->resume_layer == TD_NO_LAYER ||
+              (leg->request == m->leg.request && leg->position == m->leg.position &&
+               leg->count == m->leg.count && leg->resume_layer == m->leg.park_layer),
+          "a leg does not go on from the one before");
+    m->leg = *leg;
+}
+
 static tandem_status begin(void *self, const td_plan *step, tandem_error *err)
 {
     (void)err;
     label_machine *m = self;
     CHECK(!m->cut_step, "a step begins behind one that is cut");
     m->cut_step = step->is_whole ? NULL : step;
+    check_pause(m, step);
     m->on_begin(step);
     return TANDEM_OK;
 }

@@ -48,6 +48,7 @@ typedef struct label_machine {
     label_work queues[TD_TIMELINES][LABEL_QUEUE];
     uint64_t queued[TD_TIMELINES], done[TD_TIMELINES], now_ns;
     const td_plan *cut_step; /* between its begin() and its end() */
+    td_entry leg;            /* the latest */
 } label_machine;
 
 extern const td_machine label_machine_calls;

@@ -76,17 +76,11 @@ static double cost_per_row(const chunk_costs *c, uint32_t rows)
     return (added + c->idle * (c->step_ns + added)) / rows;
 }
 
-/* The sizes that are tried fall by a sixth. */
-static uint32_t smaller(uint32_t rows)
-{
-    return rows - TD_MAX(rows / 6, 1);
-}
-
 static uint32_t cheapest_rows(const chunk_costs *c, uint32_t most)
 {
     uint32_t best = most;
     double least_cost = INFINITY;
-    for (uint32_t rows = most; rows >= LEAST_ROWS; rows = smaller(rows)) {
+    for (uint32_t rows = most; rows >= LEAST_ROWS; rows = td_fewer_rows(rows)) {
         double cost = cost_per_row(c, rows);
         if (cost < least_cost) {
             least_cost = cost;
@@ -126,31 +120,36 @@ uint32_t td_chunk_rows(const td_planner *planner)
         return rows;
 
     double longest_step_ns = planner->gap_ns * GAP_SHARE / steps_per_token;
-    while (smaller(rows) >= LEAST_ROWS && step_ns_with(&c, rows) > longest_step_ns)
-        rows = smaller(rows);
+    while (td_fewer_rows(rows) >= LEAST_ROWS && step_ns_with(&c, rows) > longest_step_ns)
+        rows = td_fewer_rows(rows);
     return rows;
+}
+
+void td_add_chunk_work(const td_sched *sched, const td_sched_request *request, uint32_t rows,
+                       td_work *work)
+{
+    work->rows += rows;
+    work->attention[TD_TIER_DEVICE].pairs +=
+        rows * td_tokens_seen(sched, request->issued + rows / 2);
+    work->streamed_pages += td_host_tokens_seen(sched, request) / TD_PAGE_TOKENS;
 }
 
 /* The time that the step will seldom exceed, with a chunk of the request's added to it. */
 static double bound_with(const td_planner *planner, const td_sched_request *request, uint32_t rows)
 {
-    const td_sched *sched = planner->sched;
     td_step_shape shape = td_shape_so_far(planner);
-    shape.main.rows += rows;
-    shape.main.attention[TD_TIER_DEVICE].pairs +=
-        rows * td_tokens_seen(sched, request->issued + rows / 2);
-    shape.main.streamed_pages += td_host_tokens_seen(sched, request) / TD_PAGE_TOKENS;
-    return td_pace_bound_ns(sched, td_step_size(sched, &shape));
+    td_add_chunk_work(planner->sched, request, rows, &shape.main);
+    return td_pace_bound_ns(planner->sched, td_step_size(planner->sched, &shape));
 }
 
 uint32_t td_rows_within_gap(const td_planner *planner, const td_sched_request *request,
                             uint32_t rows)
 {
-    const td_batch_summary *summary = &planner->summary;
     double gap_ns = (double)planner->sched->limits.max_gap_ns;
-    bool is_awaited = summary->device.rows > 0 || planner->plan->passed;
-    if (gap_ns <= 0 || !is_awaited || summary->host.rows > 0)
+    if (gap_ns <= 0 || !td_is_awaited(planner) || planner->summary.host.rows > 0)
         return rows;
+    if (planner->sched->pause.entry.request) /* the other half is for its next leg */
+        gap_ns /= 2;
 
     /* If the sure rows overrun the gap already, the step may overrun it by as much again. Otherwise
      * prompts would crawl for the sake of a limit that is not kept anyway. */
@@ -159,6 +158,6 @@ uint32_t td_rows_within_gap(const td_planner *planner, const td_sched_request *r
     if (least > 0)
         longest_ns += 2 * TD_MAX(bound_with(planner, request, least) - gap_ns, 0);
     while (rows > least && bound_with(planner, request, rows) > longest_ns)
-        rows = smaller(rows);
+        rows = td_fewer_rows(rows);
     return TD_MAX(rows, least);
 }

@@ -80,6 +80,8 @@ static uint32_t move_pages(td_planner *planner, td_sched_request *request, uint3
 {
     const td_page_table *table = &request->kv.tables[group];
     td_plan *plan = planner->plan;
+    if (td_is_paused(planner->sched, request))
+        return 0;
     wanted = TD_MIN(TD_MIN(wanted, pages_in(request, group, td_other_tier(to))),
                     TD_MIN(planner->moves_left, planner->free[group][to]));
     uint32_t end = is_whole ? table->end : request->computed / TD_PAGE_TOKENS, moved = 0;
