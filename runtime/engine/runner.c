@@ -9,7 +9,8 @@
 #define MAX_INDEX_BYTES (256 * TD_MIB)
 #define INDEX_BUDGET_SHARE 64U
 
-/* Prefill's rows x context in a layer, where no GPU's watchdog bounds it. */
+/* Prefill's rows x context in a layer, where no GPU's watchdog bounds it. The CPU reads nothing
+ * again for each chunk that would not be lost in so much attention. */
 #define MAX_ATTENDED_ON_CPU ((uint64_t)512 * 4096)
 
 /* The costs of the GPU with the most layers stand for all, and observed times correct them. They
@@ -37,6 +38,13 @@ static double tokens_per_row(const td_spec *spec)
            (double)TD_MAX(td_step_macs(spec, 0, 0, one), 1);
 }
 
+/* A step narrows to its outputs where the tail has an attention (exec/step.h). */
+static uint32_t stages_without_outputs(const td_graph *graph)
+{
+    bool narrows = graph->tail_stage < graph->attention_count;
+    return narrows ? graph->tail_stage : graph->attention_count + 1;
+}
+
 bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placement *placement)
 {
     const td_spec *spec = &placement->model->spec;
@@ -59,6 +67,9 @@ bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placemen
         .max_index_bytes = max_index_bytes(&setup->params),
         .tokens_per_row = tokens_per_row(spec),
         .max_outputs = setup->draft == TD_DRAFT_NONE ? 0 : td_max_outputs(shape),
+        .pause_rows = td_pause_rows(shape),
+        .pause_stages = stages_without_outputs(&placement->model->graph),
+        .stream_rows = shape->stream_rows,
         .states = {shape->pages[TD_STATE_GROUP][TD_TIER_DEVICE],
                    shape->pages[TD_STATE_GROUP][TD_TIER_HOST]},
         .state_bytes = td_layers_state_bytes(spec, 0, spec->layer_count),

@@ -113,6 +113,8 @@ static tandem_status begin(void *self, const td_plan *plan, tandem_error *err)
     td_step_write(&exec->step, plan);
     exec->step.streams_weights =
         td_streams_weights(&exec->memory->placement, exec->step.row_count, plan->is_whole);
+    if (exec->step.streams_weights && td_stages_of(plan, exec->graph->attention_count).first == 0)
+        td_abandon_slots(&exec->uploader);
     if (plan->is_whole) /* another step's outputs depend on how far its visitors get */
         td_list_outputs(exec, plan);
     return exec->step.has_host_rows ? td_prepare_main_rows(exec, plan, err) : TANDEM_OK;
@@ -175,9 +177,10 @@ static bool may_trip_a_watchdog(const td_exec *exec)
     return false;
 }
 
-static tandem_status run_by_stage(td_exec *exec, const td_plan *plan, tandem_error *err)
+static tandem_status run_stages(td_exec *exec, const td_plan *plan, td_stages stages,
+                                tandem_error *err)
 {
-    for (uint32_t stage = 0; stage <= exec->graph->attention_count; stage++) {
+    for (uint32_t stage = stages.first; stage < stages.end; stage++) {
         td_program_key key = stage_key(exec, stage);
         if (key.rows == 0) /* none goes on into the tail */
             break;
@@ -185,6 +188,18 @@ static tandem_status run_by_stage(td_exec *exec, const td_plan *plan, tandem_err
         if (stage < exec->graph->attention_count)
             TD_TRY(attend(exec, plan, stage, err));
     }
+    return TANDEM_OK;
+}
+
+/* All of a whole step, or a leg's part of it. */
+static tandem_status run_by_stage(td_exec *exec, const td_plan *plan, tandem_error *err)
+{
+    td_stages stages = td_stages_of(plan, exec->graph->attention_count);
+    if (stages.first > 0)
+        TD_TRY(td_resume_rows(exec, err));
+    TD_TRY(run_stages(exec, plan, stages, err));
+    if (td_pauses(plan))
+        return td_pause_rows_after(exec, stages.end - 1, err);
     return td_run_head(exec, plan, err);
 }
 
@@ -204,11 +219,12 @@ static tandem_status whole(void *self, const td_plan *plan, uint64_t *serial, ta
 {
     td_exec *exec = self;
     bool head_runs_once = exec->outputs[td_turn(exec)].count <= td_max_outputs(exec->step.shape);
-    if (exec->step.streams || !head_runs_once || may_trip_a_watchdog(exec))
+    if (td_leg_of(plan) || exec->step.streams || !head_runs_once || may_trip_a_watchdog(exec))
         TD_TRY(run_by_stage(exec, plan, err));
     else
         TD_TRY(run_at_once(exec, err));
-    TD_TRY(td_vacate_slots(exec, err));
+    if (!td_pauses(plan))
+        TD_TRY(td_vacate_slots(exec, err));
     return close_call(&exec->timelines[TD_TIMELINE_DEVICE], serial, err);
 }
 

@@ -146,6 +146,15 @@ void td_note_slot_use(td_exec *exec, uint32_t layer);
 /* Returns what the step has written in the slots to the CPU, once all of it is submitted. */
 tandem_status td_vacate_slots(td_exec *exec, tandem_error *err);
 
+/* Forgets what a chunk has left in them that paused and was then given up. */
+void td_abandon_slots(td_uploader *uploader);
+
+/* pause.c */
+
+/* These follow a leg's last stage, and come before the next leg's first. */
+tandem_status td_pause_rows_after(td_exec *exec, uint32_t stage, tandem_error *err);
+tandem_status td_resume_rows(td_exec *exec, tandem_error *err);
+
 /* mover.c */
 
 /* One of a pool's pages or states, which have `bytes` each. */

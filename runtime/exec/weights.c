@@ -258,8 +258,16 @@ void td_note_slot_use(td_exec *exec, uint32_t layer)
     slot_of(exec, layer)->users = td_device_latest(gpu_of(exec), TD_QUEUE_COMPUTE);
 }
 
+void td_abandon_slots(td_uploader *uploader)
+{
+    for (uint32_t i = 0; i < TD_WEIGHT_SLOTS; i++)
+        uploader->slots[i].is_full = false;
+}
+
 tandem_status td_vacate_slots(td_exec *exec, tandem_error *err)
 {
+    if (!exec->step.streams_weights) /* what they hold is a paused chunk's */
+        return TANDEM_OK;
     for (uint32_t i = 0; i < TD_WEIGHT_SLOTS; i++)
         TD_TRY(vacate(exec, &exec->uploader.slots[i], err));
     return TANDEM_OK;

@@ -87,18 +87,35 @@ static void plan_head(const td_exec_memory *memory, td_site *site)
         reserve_rows(site, TD_REGION_READBACK, &site->host_logits, outputs, TD_ACT_LOGITS);
 }
 
+static td_activation_set live_after_attention(const td_graph *graph)
+{
+    td_activation_set live = 0;
+    for (uint32_t i = 0; i < graph->attention_count; i++)
+        live |= graph->segments[graph->attentions[i]].live_after;
+    return live;
+}
+
+static void plan_pause(const td_exec_memory *memory, td_site *site)
+{
+    td_activation_set live = live_after_attention(memory->graph);
+    for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
+        if (site->at.rows[a].span.size)
+            site->pausing |= live & td_activation_bit(a);
+    }
+    reserve_unbound(
+        site, TD_REGION_SCRATCH, &site->aside,
+        td_packed_bytes(&site->at, site->pausing, td_pause_rows(&memory->placement.shape)));
+}
+
 /* A side batch runs just after the main rows' attention, so it needs its own buffer for whatever is
  * live there. It shares the others; allocate_site() fills those in. */
 static void plan_visitors(const td_exec_memory *memory, td_site *site)
 {
     const td_graph *graph = memory->graph;
     uint32_t slots = memory->placement.shape.max_running;
-    td_activation_set live = 0;
-    for (uint32_t i = 0; i < graph->attention_count; i++) {
-        const td_segment *attention = &graph->segments[graph->attentions[i]];
-        live |= attention->live_after;
-        site->bypassing |= td_rows_bypassing(attention);
-    }
+    td_activation_set live = live_after_attention(graph);
+    for (uint32_t i = 0; i < graph->attention_count; i++)
+        site->bypassing |= td_rows_bypassing(&graph->segments[graph->attentions[i]]);
     reserve(site, TD_REGION_SCRATCH, &site->parked,
             td_packed_bytes(&site->at, site->bypassing, slots));
     for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
@@ -212,6 +229,7 @@ static tandem_status plan_site(td_exec_memory *memory, uint32_t index, tandem_er
         return TANDEM_OK;
 
     plan_activations(memory, index, site);
+    plan_pause(memory, site);
     if (td_is_multi_device(placement))
         plan_mailboxes(memory, site);
     if (site->share->head)

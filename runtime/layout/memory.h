@@ -39,6 +39,10 @@ typedef struct td_site {
     td_span stage_table, *stage_uploads; /* by td_stage_upload() */
     td_span inbox, outbox;               /* in host memory, for rows that cross between sites */
 
+    /* For a chunk that pauses: those of `at` that are live then, and room for their first rows. */
+    td_activation_set pausing;
+    td_span aside;
+
     /* With the head. */
     td_span sampled[2];  /* by turn: each output's token */
     td_rows host_logits; /* absent on the CPU, whose logits are read in place */

@@ -24,6 +24,9 @@
 /* The rows of a step, unless memory is short or more of them save traffic on the bus. */
 #define TD_USUAL_ROWS 512U
 
+/* A chunk that pauses lends one in this many of a step's rows to the steps in between. */
+#define TD_PAUSE_ROW_SHARE 8U
+
 typedef struct td_exec_shape {
     uint32_t max_rows;      /* in a stage */
     uint32_t max_running;   /* requests, each with a slot; at most max_rows */
@@ -55,6 +58,13 @@ typedef struct td_placement {
 static inline uint32_t td_max_outputs(const td_exec_shape *shape)
 {
     return shape->max_running + shape->extra_outputs;
+}
+
+/* The most rows of a step that runs while a chunk has paused. */
+static inline uint32_t td_pause_rows(const td_exec_shape *shape)
+{
+    uint32_t rows = shape->max_rows / TD_PAUSE_ROW_SHARE;
+    return shape->stream_rows ? TD_MIN(rows, shape->stream_rows - 1) : rows;
 }
 
 static inline bool td_has_host_pool(const td_exec_shape *shape)

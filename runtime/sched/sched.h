@@ -411,6 +411,12 @@ static inline const td_entry *td_leg_of(const td_plan *plan)
     return plan->entry_count > 0 && plan->entries->is_leg ? plan->entries : NULL;
 }
 
+/* Whether it is a leg that another follows. */
+static inline bool td_pauses(const td_plan *plan)
+{
+    return td_leg_of(plan) && plan->entries->park_layer != TD_NO_LAYER;
+}
+
 /* A whole step takes the stages [first, end), each with the attention that follows it. */
 typedef struct td_stages {
     uint32_t first, end;
@@ -420,7 +426,7 @@ static inline td_stages td_stages_of(const td_plan *plan, uint32_t layer_count)
 {
     const td_entry *leg = td_leg_of(plan);
     td_stages stages = {leg ? td_stage_after(leg->resume_layer) : 0, layer_count + 1};
-    if (leg && leg->park_layer != TD_NO_LAYER)
+    if (leg && td_pauses(plan))
         stages.end = leg->park_layer + 1;
     return stages;
 }

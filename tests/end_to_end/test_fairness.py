@@ -5,6 +5,7 @@ import random
 from pathlib import Path
 
 import pytest
+from harness import batch
 from serving import COMPLETIONS, Server, until
 from specimens import Specimen
 
@@ -35,6 +36,21 @@ def test_chunks_beside_a_stream_follow_the_limit(babbler: Path, tmp_path: Path) 
     steps = [e["args"] for e in json.loads(trace.read_text())["traceEvents"] if "args" in e]
     shared = [step["main_rows"] for step in steps if step.get("requests") == 2]
     assert len(shared) >= 1536 // 256
+
+
+@pytest.mark.parametrize("name", ["gemma4-small", "qwen35"])
+def test_a_chunk_that_pauses_changes_no_bit(tmp_path: Path, name: str) -> None:
+    """The first prompt shows the pace, by which the second's chunks take more than 1 ms."""
+    model = Specimen(name, max_position_embeddings=4096).write_folder(tmp_path / "model")
+    rng, trace = random.Random(1), tmp_path / "trace.json"
+    lines = [{"prompt": ids(rng, n), "max_tokens": 4, "logprobs": 5} for n in (100, 1500)]
+    flags = ["--device", "cpu", "--max-running", 1]
+    whole, paused = (
+        [(result["tokens"], result["logprobs"]) for result in batch(model, lines, *flags, *more)[0]]
+        for more in ([], ["--max-token-gap", "1ms", "--trace", trace])
+    )
+    assert paused == whole
+    assert "resume" in {event["name"] for event in json.loads(trace.read_text())["traceEvents"]}
 
 
 @pytest.mark.parametrize("name", [None, "gemma4-small", "qwen35"])

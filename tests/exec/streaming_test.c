@@ -212,6 +212,52 @@ static void test_streaming_beside_other_requests(void **state)
     assert_true(counters()->host_jobs > 0 && counters()->pages_streamed > 0);
 }
 
+/* With a pace that is set before each step, a gap holds a decode and one stage of a chunk. */
+static const td_plan *judge_paced_step(const specimen *subject)
+{
+    runner->sched.limits.max_gap_ns = 25;
+    runner->sched.pace = (td_pace){.mean = 1};
+    return judge_step(subject);
+}
+
+/* Returns the steps that ran while a chunk had paused. */
+static uint32_t read_beside_a_decode(const specimen *subject)
+{
+    td_sequence *first = submit(SHORT_PROMPT, SHORT_LENGTH);
+    runner->sched.limits.max_gap_ns = 0;
+    judge_until(subject, first, SHORT_PROMPT);
+    td_sequence *second = submit(PROMPT, LENGTH);
+    uint32_t steps = 0;
+    for (const td_plan *step; (step = judge_paced_step(subject));)
+        steps += !td_leg_of(step) && td_is_paused(&runner->sched, &second->request);
+    assert_true(first->drawn.position == SHORT_LENGTH - 1 && second->drawn.position == LENGTH - 1);
+    return steps;
+}
+
+/* The short prompt is one chunk, and the long one three. */
+static void test_decodes_run_between_a_chunks_layers(void **state)
+{
+    specimen *subject = *state;
+    start(subject, "device-only", 160);
+    assert_true(read_beside_a_decode(subject) >= 4);
+    if (subject->cpu_bytes)
+        assert_int_equal(counters()->streamed_weight_bytes, 4 * subject->cpu_bytes);
+}
+
+/* The next chunk must not find its weights, and with them another text's pages, in the slots. */
+static void test_a_paused_chunk_is_given_up(void **state)
+{
+    specimen *subject = *state;
+    start(subject, "split", 80);
+    td_sequence *other = drive_request(2, PROMPT);
+    drive_tell(TD_EVENT_ARRIVED, other);
+    while (other->request.computed == 0 || !td_is_paused(&runner->sched, &other->request))
+        assert_non_null(judge_paced_step(subject));
+    drive_tell(TD_EVENT_ENDED, other);
+    assert_true(read_beside_a_decode(subject) > 0);
+    assert_true(counters()->pages_streamed > 0);
+}
+
 static void test_the_cpu_computes_a_short_chunk(void **state)
 {
     (void)state;
@@ -276,6 +322,12 @@ int main(int argc, char **argv)
         FOR(test_streaming_beside_other_requests, &mixture),
         FOR(test_streaming_beside_other_requests, &recurrent),
         FOR(test_streaming_beside_other_requests, &windowed),
+        FOR(test_decodes_run_between_a_chunks_layers, &dense),
+        FOR(test_decodes_run_between_a_chunks_layers, &mixture),
+        FOR(test_decodes_run_between_a_chunks_layers, &recurrent),
+        FOR(test_decodes_run_between_a_chunks_layers, &windowed),
+        FOR(test_a_paused_chunk_is_given_up, &dense),
+        FOR(test_a_paused_chunk_is_given_up, &recurrent),
         cmocka_unit_test_teardown(test_the_cpu_computes_a_short_chunk, drive_stop),
         cmocka_unit_test_teardown(test_matrices_in_slices_and_pools_in_banks, drive_stop),
         cmocka_unit_test_teardown(test_a_lost_device_fails_the_step, drive_stop),

@@ -23,6 +23,8 @@ void drive_start(const td_model *model, tandem_engine_params params, const td_ov
 {
     drive_stop(NULL);
     params.device = "given";
+    if (params.max_token_gap_ms == 0) /* or the plans would depend on how fast this machine is */
+        params.max_token_gap_ms = TANDEM_NO_GAP_LIMIT;
     CHECK_OK(td_runner_create(model, &params, override, &runner, &err));
 }
 

@@ -166,6 +166,8 @@ static tandem_status start(bench *b, tandem_error *err)
     const bench_options *o = b->options;
     tandem_engine_params params = o->engine.params;
     params.max_running = o->batch;
+    if (params.max_token_gap_ms == 0) /* nobody reads its tokens */
+        params.max_token_gap_ms = TANDEM_NO_GAP_LIMIT;
     params.context = params.context ? params.context : b->length;
     if (params.context < b->length)
         return td_fail(err, TANDEM_E_INVALID,

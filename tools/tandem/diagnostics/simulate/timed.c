@@ -192,7 +192,8 @@ static tandem_status whole(void *self, const td_plan *step, uint64_t *serial, ta
         TD_TRY(t->inner->whole(t->inner_self, step, serial, err));
     uint32_t layers = model_of(t)->graph.attention_count;
     sim_time time = {.ns[SIM_GPU_SITE] = SIM_SUBMISSION_NS};
-    for (uint32_t stage = 0; stage <= layers; stage++) {
+    td_stages stages = td_stages_of(step, layers);
+    for (uint32_t stage = stages.first; stage < stages.end; stage++) {
         const sim_rows *rows = rows_in(t, stage);
         sim_add_stage(&t->truth, stage, rows->work.rows, rows->requests, &time);
         if (stage < layers)
