@@ -198,8 +198,9 @@ tandem_status td_setup_use(td_setup *setup, const td_device_list *list, tandem_e
     if (setup->params.profile_path)
         TD_TRY(read_given_profile(setup, list->count - 1, err));
     for (uint32_t site = 0; site < list->count; site++) {
-        bool steers = site != TD_CPU_SITE && setup->schedule != TD_SCHEDULE_DEVICE_ONLY;
         bool runs = td_share_computes(&fit.placement.shares[site]);
+        bool steers = list->count > 1 && (site != TD_CPU_SITE || runs) &&
+                      setup->schedule != TD_SCHEDULE_DEVICE_ONLY;
         find_costs(setup, site, setup->profiling == TD_PROFILING_FULL ? runs : steers);
     }
     return TANDEM_OK;

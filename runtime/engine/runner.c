@@ -1,5 +1,7 @@
 #include "engine/runner.h"
 
+#include "placement/blend.h"
+
 #include "engine/sources.h"
 
 #define DEFAULT_GAP_MS 500U
@@ -13,14 +15,24 @@
  * again for each chunk that would not be lost in so much attention. */
 #define MAX_ATTENDED_ON_CPU ((uint64_t)512 * 4096)
 
-/* The costs of the GPU with the most layers stand for all, and observed times correct them. They
- * do not describe a CPU that has weights to read as well as pages. */
-static const td_costs *costs_for(const td_setup *setup, const td_placement *placement)
+/* The costs of the GPU with the most layers stand for all GPUs, and observed times correct them.
+ * NULL if those of a device that computes are not known. */
+static const td_costs *costs_for(const td_setup *setup, const td_placement *placement,
+                                 td_costs *blend)
 {
-    uint32_t site = td_main_site(placement);
-    bool shares_cpu =
-        placement->site_count > 1 && td_share_computes(&placement->shares[TD_CPU_SITE]);
-    return setup->has_costs[site] && !shares_cpu ? &setup->costs[site] : NULL;
+    uint32_t site = placement->site_count - 1;
+    for (uint32_t gpu = site; gpu > TD_CPU_SITE; gpu--) {
+        if (td_share_layers(&placement->shares[gpu]) > td_share_layers(&placement->shares[site]))
+            site = gpu;
+    }
+    if (!setup->has_costs[site])
+        return NULL;
+    if (site == TD_CPU_SITE || !td_share_computes(&placement->shares[TD_CPU_SITE]))
+        return &setup->costs[site];
+    if (!setup->has_costs[TD_CPU_SITE])
+        return NULL;
+    *blend = td_blend_costs(placement, &setup->costs[TD_CPU_SITE], &setup->costs[site]);
+    return blend;
 }
 
 static uint64_t max_index_bytes(const tandem_engine_params *params)
@@ -51,6 +63,7 @@ bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placemen
     const td_exec_shape *shape = &placement->shape;
     uint32_t asked_ms = setup->params.max_token_gap_ms;
     uint64_t gap_ms = asked_ms == TANDEM_NO_GAP_LIMIT ? 0 : asked_ms ? asked_ms : DEFAULT_GAP_MS;
+    td_costs blend;
     td_sched_limits limits = {
         .schedule = td_has_host_pool(shape) ? setup->schedule : TD_SCHEDULE_DEVICE_ONLY,
         .max_running = shape->max_running,
@@ -73,7 +86,7 @@ bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placemen
         .states = {shape->pages[TD_STATE_GROUP][TD_TIER_DEVICE],
                    shape->pages[TD_STATE_GROUP][TD_TIER_HOST]},
         .state_bytes = td_layers_state_bytes(spec, 0, spec->layer_count),
-        .costs = costs_for(setup, placement),
+        .costs = costs_for(setup, placement, &blend),
     };
     td_kv_group groups[TD_MAX_GROUPS];
     for (uint32_t i = 0; i < spec->group_count; i++)
@@ -93,7 +106,8 @@ static tandem_status init_scheduler(td_runner *runner, const td_override *overri
     const td_machine *machine = &td_exec_machine;
     void *self = runner->exec;
     if (override && override->wrap)
-        override->wrap(override->user, &runner->memory->placement, &machine, &self);
+        override->wrap(override->user, &runner->memory->placement, &runner->sched.kv, &machine,
+                       &self);
     if (td_sched_init_for(&runner->sched, &runner->setup, &runner->memory->placement))
         runner->order = td_order_create(&runner->sched, machine, self);
     if (!runner->order)
@@ -174,6 +188,10 @@ static tandem_status start(td_runner *runner, const td_override *override, td_fi
     if (override && override->costs) {
         setup->costs[override->devices.count - 1] = *override->costs;
         setup->has_costs[override->devices.count - 1] = true;
+    }
+    if (override && override->cpu_costs) {
+        setup->costs[TD_CPU_SITE] = *override->cpu_costs;
+        setup->has_costs[TD_CPU_SITE] = true;
     }
     if (!status)
         status = load(runner, override, fit, &why);

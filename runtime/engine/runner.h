@@ -10,12 +10,13 @@
 
 /* For tests and stand-in devices. No profile is measured or taken from the cache. */
 typedef struct td_override {
-    td_device_list devices; /* in place of params->device */
-    const td_costs *costs;  /* the last device's; may be NULL */
+    td_device_list devices;    /* in place of params->device */
+    const td_costs *costs;     /* the last device's; may be NULL */
+    const td_costs *cpu_costs; /* likewise */
 
     /* NULL, or called once to put a machine in front of the executor's. */
-    void (*wrap)(void *user, const td_placement *placement, const td_machine **machine,
-                 void **self);
+    void (*wrap)(void *user, const td_placement *placement, const td_kv *kv,
+                 const td_machine **machine, void **self);
     void *user;
 
     /* NULL, or changes what was fitted before anything is allocated. */

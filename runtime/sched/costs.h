@@ -4,6 +4,7 @@
 #ifndef TD_SCHED_COSTS_H
 #define TD_SCHED_COSTS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define TD_CURVE_POINTS 24U
@@ -22,6 +23,19 @@ typedef struct td_attention_cost {
     double row_ns;
 } td_attention_cost;
 
+/* What changes where the CPU holds weights beside a GPU; all zero otherwise, as in a profile. The
+ * other tables then blend the two, for steps in which each computes with its own. */
+typedef struct td_offload {
+    bool shares_cpu;
+
+    /* In a step of at least `stream_rows`, unless that is 0, the weights go to the GPU instead. */
+    uint32_t stream_rows;
+    bool streams_when_cut;   /* also in a step that is cut into stages */
+    td_curve dense, prefill; /* the GPU's own */
+    double layer_share;      /* of the layers, those with such weights */
+    double upload_ns;
+} td_offload;
+
 /* Device times are those of work queued behind other work, with no wait in between. */
 typedef struct td_costs {
     td_curve dense;   /* by rows: a stage, from the output projection through the next QKV */
@@ -33,13 +47,14 @@ typedef struct td_costs {
     double host_page_ns; /* one layer's page, between staging and the host pool */
     double hand_off_ns;  /* from one side's finishing to the other's starting; one way */
     double launch_ns;    /* what cutting a step costs the device, for each stage */
+    td_offload offload;
 } td_costs;
 
 /* The terms of a prediction. Observed times correct each by a factor of its own. */
 typedef enum td_cost_kind {
     TD_COST_DENSE, /* with the head and launches */
     TD_COST_ATTENTION,
-    TD_COST_PREFILL,
+    TD_COST_PREFILL, /* with the dense work on weights that stream */
     TD_COST_HOST,
     TD_COST_HAND_OFF,
     TD_COST_BUS,

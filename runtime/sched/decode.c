@@ -1,7 +1,8 @@
 /* A step's decodes, oldest first. Each needs a page for its token, and a row: among the main rows,
  * or as a visitor in the stages that the schedule gives it.
  *
- * When pages run out the newest request is preempted, so the oldest always advances. */
+ * When both pools are out of pages the newest request is preempted, so the oldest always
+ * advances. */
 #include "sched/planner.h"
 
 /* Under OVERLAP, stages this far apart share a count of their visitors. */
@@ -133,14 +134,12 @@ static bool should_visit(const td_planner *planner, const td_entry *entry)
 }
 
 /* Whether a decode whose own pool is full may take a page of the other. A request in both pools
- * holds up every stage, so that is a last resort. AUTO, with nobody on the host, has just found
- * that the CPU cannot hide even one request. */
+ * holds up every stage, so that is a last resort. */
 static bool may_straddle(const td_planner *planner, const td_sched_request *request, td_tier own)
 {
     if (td_is_oversized(planner->sched, request))
         return true;
-    return planner->spills && own == TD_TIER_DEVICE &&
-           (planner->summary.on_host || planner->sched->limits.schedule != TD_SCHEDULE_AUTO);
+    return planner->spills && own == TD_TIER_DEVICE;
 }
 
 typedef enum page_search {
@@ -178,6 +177,10 @@ static uint32_t visitors_per_stage(const td_planner *planner)
 
 void td_plan_decodes(td_planner *planner)
 {
+    if (planner->rests && planner->summary.parked == 0 && planner->summary.host.rows > 0) {
+        planner->summary.host = (td_load){0}; /* so that prefill leaves no time for them */
+        planner->holds_up_reply = true;
+    }
     plan_side_stages(planner);
     visitor_rows rows = {.stage_limit = visitors_per_stage(planner)};
     td_sched_request *request = planner->sched->oldest;
@@ -187,6 +190,8 @@ void td_plan_decodes(td_planner *planner)
             continue;
         }
         if (!td_is_decode(request) || td_is_moving(planner, request))
+            continue;
+        if (planner->rests && td_is_all_on_host(planner->sched, request))
             continue;
         td_entry entry = decode_entry(request);
         page_search search = find_page(planner, &entry);

@@ -160,8 +160,9 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan)
         return sched->steps_in_flight == 0; /* they may be using the yielder's pages */
     }
     td_plan_moves(&planner);
-    td_plan_decodes(&planner);
-    if (plan->preemptions == 0) {
+    if (!planner.only_moves)
+        td_plan_decodes(&planner);
+    if (plan->preemptions == 0 && !planner.only_moves) {
         bool prefill_is_left = td_plan_prefills(&planner);
         td_plan_drafts(&planner);
         if (!prefill_is_left && plan->migration_count == 0)

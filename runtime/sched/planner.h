@@ -32,6 +32,8 @@ typedef struct td_batch_summary {
     td_load host;   /* of requests that are all on the host, and so can be visitors */
     td_load pinned; /* the host pages of oversized requests, which must be main rows */
 
+    uint32_t parked; /* of the requests in `host`, those that are halfway through a token */
+    uint64_t longest_wait_ns; /* of any of those in `host`, since its latest token */
     uint32_t side_stage; /* the next stage, from the policy's on, that some visitor waits for */
 
     /* For a mean request: sums over `count` requests, which are the running ones and the first that
@@ -55,17 +57,21 @@ typedef struct td_planner {
     /* Set by td_choose(). */
     double gap_ns;     /* the token gap that AUTO keeps to; 0: any */
     bool spills;       /* overflow goes to the host, and is not preempted */
+    bool rests;        /* requests on the host start no token in this step */
     double side_share; /* see td_forecast_side_share() */
 
     /* Set by td_plan_moves(). */
-    bool admits; /* false while device room is kept for a running request */
+    bool only_moves;       /* a reply has waited so long for its move that all else waits for it */
+    bool sends_prompts_on; /* prompts that end now are likely to be sent to the host next */
+    bool admits;           /* false while device room is kept for a running request */
     bool
         saves_idle; /* idle pages or a snapshot go to the host, and none counts as free meanwhile */
     const td_sched_request *movers[TD_MAX_MOVERS]; /* they move whole, and get no entry */
     uint32_t mover_count;
 
-    td_load visitors; /* of those that have an entry so far */
-    bool has_prefill; /* so far */
+    td_load visitors;    /* of those that have an entry so far */
+    bool has_prefill;    /* so far */
+    bool holds_up_reply; /* a request that has begun its reply rests or moves */
 
     /* A chunk that would start in legs, in place of this plan, and the prompt that it passes. Both
      * are without a request if there is none. */
@@ -173,7 +179,8 @@ static inline uint32_t td_fewer_rows(uint32_t rows)
 /* Whether the step so far has a token, or a short prompt, that further prefill would hold up. */
 static inline bool td_is_awaited(const td_planner *planner)
 {
-    return planner->summary.device.rows + planner->summary.host.rows > 0 || planner->plan->passed;
+    return planner->summary.device.rows + planner->summary.host.rows > 0 || planner->plan->passed ||
+           planner->holds_up_reply;
 }
 
 /* Adds what the request's next `rows` would give a stage to do, on the device. */

@@ -135,6 +135,15 @@ static bool plan_for_legs(td_planner *planner, td_sched_request *request)
     return true;
 }
 
+/* A prompt that is bound for the host leaves its last row until it is there, as a decode. Its move
+ * then comes before its first token, and not between two. */
+static bool holds_last_row(const td_planner *planner, const td_sched_request *request,
+                           uint32_t rows)
+{
+    return planner->sends_prompts_on && rows > 1 && request->issued + rows == request->prompt &&
+           request->known == request->prompt && request->limit > request->prompt;
+}
+
 /* Adds as many of `rows` as there are pages for, and returns that number. */
 static uint32_t add_chunk(td_planner *planner, td_sched_request *request, uint32_t rows,
                           bool may_use_host)
@@ -143,7 +152,7 @@ static uint32_t add_chunk(td_planner *planner, td_sched_request *request, uint32
     uint32_t room = td_choose_tiers(planner, &entry, TD_TIER_DEVICE, may_use_host);
     rows = TD_MIN(rows, room);
     if (rows > 0) {
-        td_entry_set_rows(&entry, rows);
+        td_entry_set_rows(&entry, holds_last_row(planner, request, rows) ? rows - 1 : rows);
         td_add_entry(planner, entry);
         uint64_t depth = depth_on_device(&planner->sched->kv, entry.position + rows);
         planner->attended_left = TD_SUB_OR_ZERO(planner->attended_left, rows * depth);

@@ -106,6 +106,8 @@ typedef struct td_sched_request {
     td_tier home;      /* the pool that its pages are in, or are going to */
     uint32_t moved_at; /* `computed` when it began to settle there, or 0 */
 
+    uint64_t token_at_ns; /* td_record.busy_ns when its latest token was drawn */
+
     uint32_t reused;      /* tokens that it has taken from other requests */
     bool has_restarted;   /* it lost its pages for lack of room, and takes no prefix again */
     uint64_t matched_at;  /* td_sched.prefix_version when it last looked for a prefix */
@@ -215,13 +217,26 @@ typedef struct td_goal {
     double step_ns;      /* 0 without costs */
 } td_goal;
 
+/* The time that the device alone, with a full pool, would need for a piece of work. */
+typedef struct td_worth {
+    double context_token_ns; /* a generated token takes this for each token that it attends to */
+    double prefill_row_ns;   /* less its attention */
+} td_worth;
+
 /* What one plan leaves for the next to know. */
 typedef struct td_policy_state {
     td_goal goal;
-    td_choice choice;    /* for the rows that are on the host now */
-    uint32_t side_stage; /* under STRIDE, the stage that the visitors go through next */
-    uint32_t chunk_rows; /* the latest allowance of rows for prefill */
-    bool is_inviting;    /* requests have left the device to make room for one that still waits */
+    td_choice challenger;     /* the latest candidate that the goal was held against */
+    uint32_t steps_to_review; /* of the goal */
+    td_choice choice;         /* for the rows that are on the host now */
+    uint32_t side_stage;      /* under STRIDE, the stage that the visitors go through next */
+    uint32_t chunk_rows;      /* the latest allowance of rows for prefill */
+    bool is_inviting; /* requests have left the device to make room for one that still waits */
+
+    /* What AUTO holds the step to once it is done (policy/record.h). */
+    bool uses_host;
+    double gap_ns; /* 0: any */
+    td_worth worth;
 } td_policy_state;
 
 /* What was measured while a plan ran. */
@@ -308,7 +323,7 @@ typedef struct td_sched_limits {
     uint64_t state_bytes; /* of one, over all the layers */
 
     /* Copied; may be NULL. Without costs a named schedule puts all overflow on the host, AUTO only
-     * a request that outgrows the device, and APEX is OVERLAP. */
+     * what it would otherwise preempt or refuse, and APEX is OVERLAP. */
     const td_costs *costs;
 } td_sched_limits;
 
@@ -328,6 +343,15 @@ typedef struct td_pause {
     td_work work;   /* of the whole chunk */
     bool had_turn;  /* the latest step was a leg, of this chunk or of the one before */
 } td_pause;
+
+/* How steps have turned out (policy/record.h). */
+typedef struct td_record {
+    uint64_t busy_ns;   /* the time of all steps so far */
+    double late_credit; /* tokens that may still be late; negative if too many were */
+    double saved_ns;    /* by using the host; negative if it has cost time */
+    double
+        late_joins; /* of recent moves to the host, the share that came in the middle of a reply */
+} td_record;
 
 typedef struct td_sched {
     td_sched_limits limits;
@@ -353,6 +377,7 @@ typedef struct td_sched {
     td_history history;
     td_pause pause;
     td_sched_drafts drafts;
+    td_record record;
 
     td_prefix_index prefixes;
     uint64_t prefix_version; /* rises when there may be more to share */

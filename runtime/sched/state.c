@@ -12,6 +12,7 @@
 #include "base/alloc.h"
 #include "sched/policy/draft_costs.h"
 #include "sched/policy/pace.h"
+#include "sched/policy/record.h"
 #include "sched/queue.h"
 #include "sched/reuse.h"
 #include "sched/states.h"
@@ -43,6 +44,7 @@ bool td_sched_init(td_sched *sched, const td_sched_limits *limits, const td_kv_g
         .prefixes.max_bytes = limits->max_index_bytes,
         .prefix_version = 1,
         .policy = {.goal.choice = device_only,
+                   .challenger = device_only,
                    .choice = device_only,
                    .chunk_rows = limits->max_rows},
     };
@@ -223,6 +225,8 @@ static void commit_migration(td_sched *sched, td_migration *migration)
     if (move->group == TD_STATE_GROUP) {
         admit(sched, request); /* it starts by fetching its snapshot */
     } else if (migration->is_whole || move->to.tier == TD_TIER_DEVICE) {
+        if (move->to.tier == TD_TIER_HOST && request->home == TD_TIER_DEVICE)
+            td_record_join(&sched->record, request);
         request->home = move->to.tier;
         request->moved_at = request->computed;
     } else {
@@ -362,6 +366,8 @@ static void complete_step(td_sched *sched, const td_plan *step)
 {
     if (td_leg_of(step))
         complete_leg(&sched->pause, step);
+
+    td_record_step(sched, step);
     for (uint32_t i = 0; i < step->migration_count; i++)
         complete_migration(sched, &step->migrations[i]);
     td_pace_observe(&sched->pace, step);

@@ -20,7 +20,8 @@ endif()
 
 td_check_includes(tools/tandem/diagnostics USES tools/tandem/common runtime/base runtime/os
     runtime/quant runtime/device runtime/model runtime/weights runtime/sched runtime/exec
-    runtime/profile runtime/reference runtime/tuning runtime/engine backends/cpu kernels/cpu)
+    runtime/layout runtime/profile runtime/reference runtime/tuning runtime/engine backends/cpu
+    kernels/cpu)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS diagnostics/*.c)
 add_library(td_diagnostics STATIC ${sources})
 target_link_libraries(td_diagnostics PUBLIC td_common td_internal)

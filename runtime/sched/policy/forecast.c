@@ -19,7 +19,11 @@
  *                         K Hm + Hs + R)      the CPU's own work
  *
  * `pipeline` is stride:1. A chain with no work for the CPU does not count, and under `overlap` that
- * is so unless the main rows have some: a late visitor stays parked, and holds nobody up. */
+ * is so unless the main rows have some: a late visitor stays parked, and holds nobody up.
+ *
+ * Copies for prefill run beside its arithmetic, and only what outlasts that is in A: for host pages
+ * the attention to them, and for weights that stream all the work of their layers. A CPU that holds
+ * weights is busy with those in D and S, so its own work then includes both. */
 #include "sched/policy/forecast.h"
 
 typedef struct layer_times {
@@ -29,11 +33,49 @@ typedef struct layer_times {
     double side;                    /* S */
     double host_main, host_side;    /* Hm and Hs */
     double round_trip;              /* R */
+    td_cost_kind dense_kind;        /* whose factor corrects D */
 } layer_times;
+
+static bool streams_weights(const td_sched *sched, double rows, bool is_whole)
+{
+    const td_offload *offload = &sched->costs.tables.offload;
+    return offload->stream_rows && rows >= offload->stream_rows &&
+           (is_whole || offload->streams_when_cut);
+}
+
+static double dense_in_place_ns(const td_sched *sched, double rows)
+{
+    return td_curve_at(&sched->costs.tables.dense, rows) * sched->costs.scales[TD_COST_DENSE];
+}
+
+static double dense_streamed_ns(const td_sched *sched, double rows)
+{
+    const td_cost_model *model = &sched->costs;
+    return td_curve_at(&model->tables.offload.dense, rows) * model->scales[TD_COST_PREFILL];
+}
+
+/* How long the GPU waits for weights that stream, if it has `work_ns` to do in a mean layer. */
+static double upload_wait_ns(const td_sched *sched, double work_ns)
+{
+    const td_offload *offload = &sched->costs.tables.offload;
+    double upload_ns = offload->upload_ns * sched->costs.scales[TD_COST_BUS];
+    return TD_MAX(upload_ns - offload->layer_share * work_ns, 0);
+}
 
 double td_dense_ns(const td_sched *sched, double rows)
 {
-    return td_curve_at(&sched->costs.tables.dense, rows) * sched->costs.scales[TD_COST_DENSE];
+    if (!streams_weights(sched, rows, true))
+        return dense_in_place_ns(sched, rows);
+    double ns = dense_streamed_ns(sched, rows);
+    return ns + upload_wait_ns(sched, ns);
+}
+
+double td_prefill_attention_ns(const td_sched *sched, double pairs)
+{
+    const td_costs *tables = &sched->costs.tables;
+    const td_curve *curve =
+        tables->offload.stream_rows ? &tables->offload.prefill : &tables->prefill;
+    return td_curve_at(curve, pairs) * sched->costs.scales[TD_COST_PREFILL];
 }
 
 double td_decode_attention_ns(const td_sched *sched, td_tier tier, td_load load)
@@ -63,28 +105,50 @@ static double rows_per_stage(const td_sched *sched, const td_step_shape *shape)
     return rows;
 }
 
+/* What gathering host pages and sending them adds to the attention to them. The two halves of the
+ * copy take turns with two rings, and so overlap each other too. */
+static double page_wait_ns(const td_sched *sched, const td_work *main)
+{
+    const td_costs *tables = &sched->costs.tables;
+    if (main->streamed_pages <= 0)
+        return 0;
+    double page_ns = TD_MAX(tables->bus_page_ns, tables->host_page_ns);
+    double pairs = TD_MIN(main->streamed_pages * TD_PAGE_TOKENS * main->rows,
+                          main->attention[TD_TIER_DEVICE].pairs);
+    return TD_MAX(main->streamed_pages * page_ns * sched->costs.scales[TD_COST_BUS] -
+                      td_prefill_attention_ns(sched, pairs),
+                  0);
+}
+
 static layer_times times_of(const td_sched *sched, const td_step_shape *shape)
 {
     const td_cost_model *model = &sched->costs;
     const td_work *main = &shape->main;
+    double pairs = main->attention[TD_TIER_DEVICE].pairs;
     layer_times t = {
         .attention = td_decode_attention_ns(sched, TD_TIER_DEVICE, main->attention[TD_TIER_DEVICE]),
-        .prefill = td_curve_at(&model->tables.prefill, main->attention[TD_TIER_DEVICE].pairs) *
-                   model->scales[TD_COST_PREFILL],
-        .bus = main->streamed_pages * td_page_move_ns(sched),
+        .bus = page_wait_ns(sched, main),
         .host_main = td_decode_attention_ns(sched, TD_TIER_HOST, main->attention[TD_TIER_HOST]),
         .host_side = td_decode_attention_ns(sched, TD_TIER_HOST, shape->visitors),
         .round_trip = 2 * model->tables.hand_off_ns * model->scales[TD_COST_HAND_OFF],
     };
 
     /* A step that is cut into stages launches each one apart. */
-    double launch = 0, rows = rows_per_stage(sched, shape);
-    if (shape->choice.schedule != TD_SCHEDULE_DEVICE_ONLY)
-        launch = model->tables.launch_ns * model->scales[TD_COST_DENSE];
-    if (rows > 0)
-        t.dense = td_dense_ns(sched, rows) + launch;
+    bool is_whole = shape->choice.schedule == TD_SCHEDULE_DEVICE_ONLY;
+    double launch = is_whole ? 0 : model->tables.launch_ns * model->scales[TD_COST_DENSE];
+    double rows = rows_per_stage(sched, shape);
+    if (streams_weights(sched, main->rows, is_whole)) {
+        t.dense_kind = TD_COST_PREFILL;
+        t.dense = dense_streamed_ns(sched, rows) + launch;
+        t.prefill = td_prefill_attention_ns(sched, pairs);
+        t.bus += upload_wait_ns(sched, t.dense + t.attention + t.prefill);
+    } else if (rows > 0) {
+        t.dense_kind = TD_COST_DENSE;
+        t.dense = dense_in_place_ns(sched, rows) + launch;
+        t.prefill = td_curve_at(&model->tables.prefill, pairs) * model->scales[TD_COST_PREFILL];
+    }
     if (shape->visitors.rows > 0)
-        t.side = td_dense_ns(sched, shape->visitors.rows) + launch;
+        t.side = dense_in_place_ns(sched, shape->visitors.rows) + launch;
     t.device = t.dense + t.attention + t.prefill + t.bus;
     return t;
 }
@@ -92,10 +156,12 @@ static layer_times times_of(const td_sched *sched, const td_step_shape *shape)
 /* `layers` (D + A) + `side`. */
 static td_estimate device_chain(const layer_times *t, double layers, double side)
 {
-    return (td_estimate){{[TD_COST_DENSE] = layers * t->dense + side,
+    td_estimate chain = {{[TD_COST_DENSE] = side,
                           [TD_COST_ATTENTION] = layers * t->attention,
                           [TD_COST_PREFILL] = layers * t->prefill,
                           [TD_COST_BUS] = layers * t->bus}};
+    chain.ns[t->dense_kind] += layers * t->dense;
+    return chain;
 }
 
 /* `dense` + `host` + R. */
@@ -128,6 +194,7 @@ td_estimate td_forecast_step(const td_sched *sched, const td_step_shape *shape)
     td_estimate sum = {{[TD_COST_DENSE] = td_curve_at(&model->tables.head, shape->main.outputs) *
                                           model->scales[TD_COST_DENSE]}};
 
+    bool shares_cpu = model->tables.offload.shares_cpu;
     bool has_side_batch = t.side > 0 && td_choice_has_visitors(shape->choice) &&
                           !td_choice_rides(shape->choice, sched->limits.layer_count);
     if (!has_side_batch) {
@@ -135,7 +202,7 @@ td_estimate td_forecast_step(const td_sched *sched, const td_step_shape *shape)
         double for_visitors = 0;
         if (shape->choice.schedule == TD_SCHEDULE_SPLIT)
             for_visitors = t.host_side;
-        else if (t.host_main > 0)
+        else if (t.host_main > 0 || shares_cpu)
             for_visitors = t.host_side / layers;
         td_estimate chains[] = {device_chain(&t, 1, 0),
                                 host_chain(&t, t.dense, t.host_main + for_visitors)};
@@ -148,7 +215,8 @@ td_estimate td_forecast_step(const td_sched *sched, const td_step_shape *shape)
         device_chain(&t, stride, t.side),
         host_chain(&t, stride * t.dense, stride * t.host_main),
         host_chain(&t, t.side, t.host_side),
-        host_chain(&t, 0, stride * t.host_main + t.host_side),
+        host_chain(&t, shares_cpu ? stride * t.dense + t.side : 0,
+                   stride * t.host_main + t.host_side),
     };
     add_longest(&sum, chains, TD_COUNT(chains), layers / stride);
 

@@ -39,6 +39,7 @@ static inline uint32_t td_steps_per_token(td_choice choice, uint32_t layers)
 
 /* These are for one mean layer. */
 double td_dense_ns(const td_sched *sched, double rows);
+double td_prefill_attention_ns(const td_sched *sched, double pairs);
 double td_decode_attention_ns(const td_sched *sched, td_tier tier, td_load load);
 double td_page_move_ns(const td_sched *sched);
 

@@ -31,6 +31,9 @@
  * for moves. */
 #define RECALL_MARGIN_STEPS 3U
 
+/* A reply waits this many gap limits for its move before steps do nothing else. */
+#define PATIENT_GAPS 6U
+
 /* The device's room and the host's load as they will be once the moves planned so far are done. */
 typedef struct balance {
     td_planner *planner;
@@ -108,8 +111,18 @@ static void move_whole(td_planner *planner, td_sched_request *request, td_tier t
         to_move += pages_in(request, group, td_other_tier(to));
         moved += move_pages(planner, request, group, to, UINT32_MAX, true);
     }
-    if (moved || (to_move && planner->moves_left == 0))
-        planner->movers[planner->mover_count++] = request;
+    if (moved == 0 && (to_move == 0 || planner->moves_left > 0))
+        return;
+    planner->movers[planner->mover_count++] = request;
+    if (request->known == request->prompt)
+        return;
+
+    /* A step moves only so many pages, however long it takes. */
+    const td_sched *sched = planner->sched;
+    uint64_t waited_ns = sched->record.busy_ns - request->token_at_ns;
+    planner->holds_up_reply = true;
+    if (sched->limits.max_gap_ns && waited_ns > PATIENT_GAPS * sched->limits.max_gap_ns)
+        planner->only_moves = true;
 }
 
 static bool host_has_room(const td_planner *planner, const td_sched_request *request)
@@ -358,15 +371,18 @@ void td_plan_moves(td_planner *planner)
     if (summary->in_transit || summary->oversized)
         finish_moves(&b);
 
-    /* With others on the host, a resident goes there whether or not it is wanted: preemption would
-     * take the newer host requests first, and free no device page. */
+    /* A resident goes to the host whether or not it is wanted: copying its pages there and back
+     * costs far less than computing them again. */
     const uint32_t nothing[TD_MAX_GROUPS] = {0};
-    make_room(&b, nothing, summary->on_host == 0);
+    make_room(&b, nothing, false);
 
     bool is_overloaded = host_is_overloaded(&b);
     bool could_admit = summary->first_waiting && planner->slots_left && !is_overloaded &&
                        summary->prefill_rows <= sched->policy.chunk_rows;
-    if (could_admit && host_wants(&b, mean_request_tokens(summary)))
+    bool is_wanted = !is_overloaded && host_wants(&b, mean_request_tokens(summary));
+    planner->sends_prompts_on =
+        is_wanted && sched->limits.schedule == TD_SCHEDULE_AUTO && sched->waiting_count > 1;
+    if (could_admit && is_wanted)
         invite(&b);
     else if (summary->oldest_on_host && (is_overloaded || !policy->is_inviting))
         bring_back(&b, is_overloaded);

@@ -96,6 +96,9 @@ static void count_visitor(td_batch_summary *summary, const td_sched *sched,
     if (stage < cursor)
         stage += stages; /* its turn comes after the side batch has gone round */
     summary->side_stage = TD_MIN(summary->side_stage, stage);
+    summary->parked += request->resume_layer != TD_NO_LAYER;
+    summary->longest_wait_ns =
+        TD_MAX(summary->longest_wait_ns, sched->record.busy_ns - request->token_at_ns);
     add_load(&summary->host, tokens);
 }
 

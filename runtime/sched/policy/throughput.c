@@ -6,8 +6,8 @@
  *   p        the prompt rows to compute for each token generated
  *   G        the tokens that a request generates in all
  *
- * A step then generates Nd + Nh/k tokens, and has p times as many rows of prefill. forecast.c gives
- * its time T. If no request moved between the pools, that would be all:
+ * A step then generates Nd + Nh/k tokens, and needs p times as many rows of prefill. phases.c gives
+ * its mean time T. If no request moved between the pools, that would be all:
  *
  *   rate = (Nd Cd + Nh/k Ch) / T          gap = k T
  *
@@ -17,7 +17,8 @@
  *
  *   stay  = G x the host's share of all tokens, within [TD_SETTLE_TOKENS, G]
  *   joins = Nh/k / stay                       requests that reach the host in a step
- *   Nd'   = Nd - joins (2m + 1)               what the requests in transit leave of the device
+ *   Nd'   = Nd - joins (2m + 1)               what the requests in transit leave of the device;
+ *                                             m + 1 if they end on the host
  *   Th    = joins stay x stay / (stay + w/k)  host tokens in a step, where each stay begins with
  *   w     = m + (K - 1)/2                     steps of moving and of waiting for the side batch
  *
@@ -28,11 +29,14 @@
 
 #include <math.h>
 
-/* The share of gaps that may exceed the limit: a little under the 1% that p99 allows. */
-#define RARE_GAPS 0.009
+#include "sched/policy/phases.h"
+#include "sched/policy/record.h"
 
 /* The share of the device pool that requests on their way through it may fill. */
 #define TRANSIT_SHARE 0.65
+
+/* Keeps a step in which nobody generates from dividing by zero. */
+#define LEAST_TOKENS 1e-3
 
 /* Host rows lengthen the step, which then hides more of them. The search converges in this many. */
 #define FIXED_POINT_ROUNDS 3
@@ -93,78 +97,107 @@ static double stay_tokens(const td_workload *work, double host_share)
 /* What happens in a mean step. */
 typedef struct flow {
     double device_tokens, host_tokens; /* generated: Nd' and Th */
+    double steps_per_token;            /* k */
     double joins, move_steps;
 } flow;
 
 /* Takes what moving costs off a flow in which nobody moves. */
 static void charge_moves(const td_sched *sched, const td_workload *work, td_choice choice,
-                         double steps_per_token, double step_ns, flow *f)
+                         double step_ns, flow *f)
 {
     double stay = stay_tokens(work, f->host_tokens / (f->host_tokens + f->device_tokens));
     f->move_steps = ceil(move_steps(sched, work, step_ns));
-    double transit_steps = 2 * f->move_steps + 1;
+    double moves = stay < work->output_tokens ? 2 : 1;
+    double transit_steps = moves * f->move_steps + 1;
     double prompt_tokens = TD_MAX(work->prefill_per_token * work->output_tokens, 1);
     double prompts_that_fit = work->device.tokens / prompt_tokens;
     f->joins = TD_MIN(f->host_tokens / stay, TRANSIT_SHARE * prompts_that_fit / transit_steps);
     f->device_tokens = TD_MAX(f->device_tokens - f->joins * transit_steps, 0);
 
     double wait_steps = f->move_steps + (choice.stride - 1) / 2.0;
-    f->host_tokens = f->joins * stay * (stay / (stay + wait_steps / steps_per_token));
+    f->host_tokens = f->joins * stay * (stay / (stay + wait_steps / f->steps_per_token));
 }
 
-/* A request's first token on the host is late: it has moved, and under STRIDE it then waits 0 to
- * K - 1 steps for the side batch to start a token. `share` of all gaps are of this kind. Gives the
- * steps that they add to all but the rarest gaps. */
+/* After a move in the middle of a reply the next token is late: the request has moved, and under
+ * STRIDE it then waits 0 to K - 1 steps for the side batch to start a token. `share` of all gaps
+ * are of this kind. Gives the steps that they add to all but the rarest gaps. */
 static double joining_steps(td_choice choice, double share, double move_steps)
 {
-    if (share <= RARE_GAPS)
+    if (share <= TD_RARE_GAPS)
         return 0;
-    return move_steps + (choice.stride - 1) * (1 - RARE_GAPS / share);
+    return move_steps + (choice.stride - 1) * (1 - TD_RARE_GAPS / share);
+}
+
+static td_step_shape balanced_shape(const td_sched *sched, const td_workload *work,
+                                    td_choice choice, double host_rows)
+{
+    td_step_shape shape = td_steady_shape(sched, work, choice, host_rows);
+    if (choice.schedule == TD_SCHEDULE_PIPELINE && host_rows > 0)
+        balance_pipeline(sched, &shape);
+    return shape;
+}
+
+static td_workload without_prefill(const td_workload *work)
+{
+    td_workload decodes = *work;
+    decodes.prefill_per_token = 0;
+    return decodes;
+}
+
+static flow flow_of(const td_sched *sched, const td_workload *work, td_choice choice,
+                    double host_rows)
+{
+    uint32_t layers = sched->limits.layer_count;
+    flow f = {.device_tokens = work->device.rows,
+              .steps_per_token = td_steps_per_token(choice, layers)};
+    if (host_rows <= 0)
+        return f;
+    td_step_shape shape = balanced_shape(sched, work, choice, host_rows);
+    td_estimate estimate = td_forecast_step(sched, &shape);
+    double step_ns = TD_MAX(td_estimate_ns(&estimate), 1);
+
+    /* A CPU that cannot keep up with visitors that ride makes their tokens take more steps. */
+    if (td_choice_rides(choice, layers)) {
+        double cpu_ns = layers * td_decode_attention_ns(sched, TD_TIER_HOST, shape.visitors);
+        f.steps_per_token = TD_MAX(f.steps_per_token, cpu_ns / step_ns);
+    }
+    f.host_tokens = host_rows / f.steps_per_token;
+    if (work->output_tokens > 0)
+        charge_moves(sched, work, choice, step_ns, &f);
+    return f;
 }
 
 td_prediction td_predict(const td_sched *sched, const td_workload *work, td_choice choice,
                          double host_rows)
 {
-    uint32_t layers = sched->limits.layer_count;
-    td_step_shape shape = td_steady_shape(sched, work, choice, host_rows);
-    if (choice.schedule == TD_SCHEDULE_PIPELINE && host_rows > 0)
-        balance_pipeline(sched, &shape);
-    td_estimate estimate = td_forecast_step(sched, &shape);
-    double step_ns = TD_MAX(td_estimate_ns(&estimate), 1);
+    flow f = flow_of(sched, work, choice, host_rows);
+    double tokens = TD_MAX(f.device_tokens + f.host_tokens, LEAST_TOKENS);
+    double longest_ns = work->gap_ns > 0 ? work->gap_ns / f.steps_per_token : INFINITY;
+    td_workload decodes = without_prefill(work);
+    td_step_shape shape = balanced_shape(sched, &decodes, choice, host_rows);
+    td_phases phases = td_predict_phases(sched, work, &shape, tokens, longest_ns);
 
-    /* A CPU that cannot keep up with visitors that ride makes their tokens take more steps. */
-    double steps_per_token = td_steps_per_token(choice, layers);
-    double shaped_tokens = work->device.rows + host_rows / steps_per_token;
-    if (td_choice_rides(choice, layers)) {
-        double cpu_ns = layers * td_decode_attention_ns(sched, TD_TIER_HOST, shape.visitors);
-        steps_per_token = TD_MAX(steps_per_token, cpu_ns / step_ns);
-    }
+    double device_context = work->device.tokens / TD_MAX(work->device.rows, 1);
+    double context =
+        (f.device_tokens * device_context + f.host_tokens * work->request_tokens) / tokens;
+    double late_share = sched->record.late_joins * f.joins / tokens;
+    double gap_steps = f.steps_per_token + joining_steps(choice, late_share, f.move_steps);
+    double gap_ns = gap_steps * phases.step_ns;
+    if (phases.longest_ns > longest_ns + 1) /* even the smallest chunk breaks the limit */
+        gap_ns = TD_MAX(gap_ns, f.steps_per_token * phases.longest_ns);
 
-    flow f = {.device_tokens = work->device.rows, .host_tokens = host_rows / steps_per_token};
-    if (work->output_tokens > 0 && host_rows > 0)
-        charge_moves(sched, work, choice, steps_per_token, step_ns, &f);
-
-    /* Tokens that are not generated need no prefill either. The step is credited with half the time
-     * that this saves, as a shorter one would also hide less. */
-    double tokens = f.device_tokens + f.host_tokens;
-    if (tokens < shaped_tokens) {
-        double rows = shape.main.rows;
-        double fewer = rows - (shaped_tokens - tokens) * work->prefill_per_token;
-        step_ns -= layers * (td_dense_ns(sched, rows) - td_dense_ns(sched, fewer)) / 2;
-    }
-
-    double on_device = f.device_tokens * work->device.tokens / TD_MAX(work->device.rows, 1);
-    double gap_steps = 1;
-    if (host_rows > 0)
-        gap_steps =
-            steps_per_token + joining_steps(choice, f.joins / TD_MAX(tokens, 1), f.move_steps);
+    double prefill_rows = phases.tokens * work->prefill_per_token;
+    double pairs_ns = sched->limits.layer_count *
+                      td_prefill_attention_ns(sched, prefill_rows * work->pairs_per_row);
+    double decode_ns = phases.step_ns - prefill_rows * phases.row_ns - pairs_ns;
     return (td_prediction){
         .goal = {.choice = choice,
                  .host_tokens = host_rows * work->request_tokens,
-                 .prefill_rows = tokens * work->prefill_per_token,
-                 .step_ns = step_ns},
-        .rate = (on_device + f.host_tokens * work->request_tokens) / step_ns,
-        .gap_ns = gap_steps * step_ns,
+                 .prefill_rows = prefill_rows,
+                 .step_ns = phases.step_ns},
+        .rate = phases.tokens * context / phases.step_ns,
+        .gap_ns = gap_ns,
+        .worth = {decode_ns / TD_MAX(phases.tokens * context, 1), phases.row_ns},
     };
 }
 
@@ -175,8 +208,9 @@ double td_most_visitors(const td_sched *sched, td_choice choice)
     return sched->limits.max_rows * TD_SIDE_BATCH_SHARE;
 }
 
-/* Nh = the CPU time that the schedule hides / the CPU time of one row. */
-td_prediction td_predict_full(const td_sched *sched, const td_workload *work, td_choice choice)
+/* Nh = the CPU time that the schedule hides / the CPU time of one row. A CPU that holds weights
+ * hides nothing, but reads them once for all rows, so it takes all that there are. */
+static double full_rows(const td_sched *sched, const td_workload *work, td_choice choice)
 {
     uint32_t layers = sched->limits.layer_count;
     double most = TD_MIN(work->most_host_rows, td_most_visitors(sched, choice));
@@ -188,6 +222,8 @@ td_prediction td_predict_full(const td_sched *sched, const td_workload *work, td
         most = TD_MIN(most, stay_steps / (2 * move_steps(sched, work, step_ns)));
         copy_ns_per_token = 2 * request_pages(work) * sched->costs.tables.host_page_ns / stay;
     }
+    if (sched->costs.tables.offload.shares_cpu)
+        return TD_MAX(most, 1);
     double rows = 1;
     for (int round = 0; round < FIXED_POINT_ROUNDS; round++) {
         td_step_shape shape = td_steady_shape(sched, work, choice, rows);
@@ -196,7 +232,21 @@ td_prediction td_predict_full(const td_sched *sched, const td_workload *work, td
         double hidden_rows = td_forecast_hidden_ns(sched, &shape) / TD_MAX(row_ns, 1);
         rows = TD_MAX(TD_MIN(hidden_rows, most), 1);
     }
-    return td_predict(sched, work, choice, rows);
+    return rows;
+}
+
+td_prediction td_predict_full(const td_sched *sched, const td_workload *work, td_choice choice)
+{
+    return td_predict(sched, work, choice, full_rows(sched, work, choice));
+}
+
+/* A mean step hides more than one without prefill does, so either load may be the better. */
+static td_prediction predict_best(const td_sched *sched, const td_workload *work, td_choice choice)
+{
+    td_workload decodes = without_prefill(work);
+    td_prediction heavy = td_predict_full(sched, work, choice);
+    td_prediction light = td_predict(sched, work, choice, full_rows(sched, &decodes, choice));
+    return light.rate > heavy.rate ? light : heavy;
 }
 
 /* The gap rises with the host rows, but by jumps where a move takes one step more, so
@@ -204,7 +254,7 @@ td_prediction td_predict_full(const td_sched *sched, const td_workload *work, td
 td_prediction td_predict_within(const td_sched *sched, const td_workload *work, td_choice choice,
                                 double gap_ns)
 {
-    td_prediction best = td_predict_full(sched, work, choice);
+    td_prediction best = predict_best(sched, work, choice);
     if (best.gap_ns <= gap_ns)
         return best;
     double low = 1, high = best.goal.host_tokens / work->request_tokens;

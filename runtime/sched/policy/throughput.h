@@ -16,8 +16,10 @@ typedef struct td_workload {
     double request_tokens;    /* the context of a mean host request */
     double prefill_per_token; /* prompt rows that must be computed for each token generated */
     double pairs_per_row;     /* the tokens that a mean prefill row attends to */
+    double rows_at_once;      /* of prefill, that there are when there are any */
     double output_tokens;     /* that a request generates; 0: no request comes or goes */
     double most_host_rows;    /* that the host pool and the supply of requests allow */
+    double gap_ns;            /* that chunks of prefill shrink to keep; 0: any */
 } td_workload;
 
 typedef struct td_prediction {
@@ -26,10 +28,11 @@ typedef struct td_prediction {
     /* Tokens a nanosecond, each weighted by its context. Counted plainly, short requests on the
      * host would look like a reason to leave the device waiting. */
     double rate;
-    double gap_ns; /* between the slowest requests' tokens, but for the rarest gaps */
+    double gap_ns;  /* between the slowest requests' tokens, but for the rarest gaps */
+    td_worth worth; /* of use only for `device-only` */
 } td_prediction;
 
-/* A mean step, with `host_rows` requests on the host. */
+/* A step with the mean need of prefill, and `host_rows` requests on the host. */
 td_step_shape td_steady_shape(const td_sched *sched, const td_workload *work, td_choice choice,
                               double host_rows);
 td_prediction td_predict(const td_sched *sched, const td_workload *work, td_choice choice,
@@ -38,7 +41,8 @@ td_prediction td_predict(const td_sched *sched, const td_workload *work, td_choi
 /* With as many host requests as the schedule hides, and at least one. */
 td_prediction td_predict_full(const td_sched *sched, const td_workload *work, td_choice choice);
 
-/* The same, but with fewer if that keeps to the gap. If none do, the result's gap is too long. */
+/* With the number of host requests that gives the most within the gap. If none keeps to it, the
+ * result's gap is too long. */
 td_prediction td_predict_within(const td_sched *sched, const td_workload *work, td_choice choice,
                                 double gap_ns);
 

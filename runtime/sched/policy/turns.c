@@ -80,10 +80,11 @@ static td_sched_request *newest_of_largest(const td_planner *planner, uint32_t *
     return found;
 }
 
-/* Where requests can move to the host, that makes the room for pages. */
+/* Where the goal is to move requests to the host, that makes the room for pages. */
 static bool is_kept_out(const td_planner *planner, const td_sched_request *request)
 {
-    return planner->slots_left == 0 || (!planner->spills && !td_has_pages_for(planner, request));
+    bool invites = planner->plan->policy.goal.choice.schedule != TD_SCHEDULE_DEVICE_ONLY;
+    return planner->slots_left == 0 || (!invites && !td_has_pages_for(planner, request));
 }
 
 bool td_plan_yield(td_planner *planner)

@@ -26,10 +26,12 @@ typedef struct replay {
     sim_timed timed;
 } replay;
 
-static void pace(void *user, const td_placement *placement, const td_machine **machine, void **self)
+static void pace(void *user, const td_placement *placement, const td_kv *kv,
+                 const td_machine **machine, void **self)
 {
     replay *r = user;
     sim_truth_init(&r->timed.truth, &r->scenario, placement);
+    r->timed.kv = kv;
     sim_timed_wrap(&r->timed, machine, self);
 }
 
@@ -46,8 +48,12 @@ static tandem_status start_paced(replay *r, tandem_engine_params params, tandem_
     else if (!params.device_kv_tokens && !params.device_memory_bytes)
         params.device_kv_tokens = r->scenario.card.device_kv_tokens;
     params.trace_path = NULL;
-    td_override override = {td_device_list_of(&device), &r->setup.costs[SIM_GPU_SITE], pace,
+    td_override override = {.devices = td_device_list_of(&device),
+                            .costs = &r->setup.costs[SIM_GPU_SITE],
+                            .wrap = pace,
                             .user = r};
+    if (r->setup.has_costs[TD_CPU_SITE])
+        override.cpu_costs = &r->setup.costs[TD_CPU_SITE];
     return td_engine_create_with(r->model, &params, &override, &r->engine, err);
 }
 

@@ -117,3 +117,14 @@ double sim_dram_rate(double host_gb_per_s)
 {
     return 1.2 * host_gb_per_s;
 }
+
+/* Each byte is read, written to staging, and read from there. */
+double sim_staged_rate(const sim_card *card)
+{
+    return TD_MIN(card->bus_gb_per_s, sim_dram_rate(card->host_gb_per_s) / 3);
+}
+
+double sim_thread_copy_rate(const sim_card *card)
+{
+    return card->host_gb_per_s / 5;
+}

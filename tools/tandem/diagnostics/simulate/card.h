@@ -48,4 +48,8 @@ sim_processor sim_cpu_of(double host_gb_per_s);
 /* The bytes that the CPU and the bus together get from the host's memory in a nanosecond. */
 double sim_dram_rate(double host_gb_per_s);
 
+/* The same for a steady stream to the GPU through staging, and for what one thread copies. */
+double sim_staged_rate(const sim_card *card);
+double sim_thread_copy_rate(const sim_card *card);
+
 #endif

@@ -104,6 +104,7 @@ td_device_info sim_hollow_device(void)
         .free_bytes = 1024 * TD_GIB,
         .max_buffer_bytes = 2 * TD_GIB,
         .max_binding_bytes = 2 * TD_GIB,
+        .max_submission_macs = (uint64_t)1 << 40,
         .tile_rows = 16,
         .variants = TD_VARIANT_BIT(TD_VARIANT_DIRECT),
     };

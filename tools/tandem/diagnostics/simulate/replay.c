@@ -1,17 +1,27 @@
 #include "diagnostics/simulate/replay.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/cli.h"
 #include "engine/meter.h"
 #include "os/thread.h"
 
+typedef struct salt {
+    char text[12];
+} salt;
+
 typedef struct run {
     sim_replay *replay;
     td_order *order;
     td_sched_request *requests;
     uint64_t *last_ns; /* by request: of its arrival, or its latest token */
-    uint32_t arrived;
+    uint32_t arrived;  /* of the first turns, all before this index have */
+
+    /* All texts are zeros, and each conversation has a salt of its own. */
+    int32_t *tokens;
+    salt *salts;
+
     td_meter meter;
     td_histogram planning;
     td_plan spare;
@@ -19,25 +29,43 @@ typedef struct run {
     double reads[TD_TIERS];
 } run;
 
-static void take_arrivals(run *r)
+static bool has_next_turn(const sim_workload *workload, uint32_t index)
+{
+    return index + 1 < workload->count && workload->requests[index + 1].follows;
+}
+
+static void arrive(run *r, uint32_t index, uint64_t now_ns)
 {
     sim_replay *replay = r->replay;
-    for (; r->arrived < replay->workload->count; r->arrived++) {
-        const sim_request *given = &replay->workload->requests[r->arrived];
-        if (given->arrival_ns > replay->timed.now_ns)
-            return;
-        td_sched_request *next = &r->requests[r->arrived];
-        uint32_t asked =
-            TD_MIN(given->prompt + TD_MAX(given->output, replay->max_tokens), replay->context);
-        *next = (td_sched_request){.known = given->prompt, .limit = asked - 1};
+    const sim_request *given = &replay->workload->requests[index];
+    td_sched_request *next = &r->requests[index];
+    uint32_t asked = given->prompt + TD_MAX(given->output, replay->max_tokens);
+    *next = (td_sched_request){.known = given->prompt, .limit = TD_MIN(asked, replay->context) - 1};
+    if (given->follows || has_next_turn(replay->workload, index)) {
+        snprintf(r->salts[index].text, sizeof(r->salts[index].text), "%u", index);
+        next->salt = given->follows ? next[-1].salt : r->salts[index].text;
+        next->tokens = r->tokens;
+    }
 
-        /* A step that is planned ahead may go past the end. */
-        uint32_t longest = given->prompt + given->output + TD_MAX_STEPS_IN_FLIGHT;
-        r->last_ns[r->arrived] = given->arrival_ns;
-        if (!td_kv_sequence_init(&next->kv, replay->sched.kv.group_count, longest))
-            cli_out_of_memory();
-        td_meter_request(&r->meter, given->arrival_ns, given->prompt);
-        td_sched_apply(&replay->sched, (td_event){TD_EVENT_ARRIVED, .request = next});
+    /* A step that is planned ahead may go past the end. */
+    uint32_t longest = given->prompt + given->output + TD_MAX_STEPS_IN_FLIGHT;
+    r->last_ns[index] = now_ns;
+    if (!td_kv_sequence_init(&next->kv, replay->sched.kv.group_count, longest))
+        cli_out_of_memory();
+    td_meter_request(&r->meter, now_ns, given->prompt);
+    td_sched_apply(&replay->sched, (td_event){TD_EVENT_ARRIVED, .request = next});
+}
+
+static void take_arrivals(run *r)
+{
+    const sim_workload *workload = r->replay->workload;
+    for (; r->arrived < workload->count; r->arrived++) {
+        const sim_request *given = &workload->requests[r->arrived];
+        if (given->follows)
+            continue;
+        if (given->arrival_ns > r->replay->timed.now_ns)
+            return;
+        arrive(r, r->arrived, given->arrival_ns);
     }
 }
 
@@ -58,6 +86,8 @@ static void deliver(run *r, const td_plan *step)
         td_sched_apply(&replay->sched, (td_event){TD_EVENT_ENDED, .request = to});
         if (to->state == TD_REQUEST_GONE)
             td_kv_sequence_destroy(&to->kv);
+        if (has_next_turn(replay->workload, (uint32_t)(to - r->requests)))
+            arrive(r, (uint32_t)(to - r->requests) + 1, now_ns);
     }
     td_meter_step(&r->meter, step->predicted_ns, step->result.duration_ns);
     r->steps[step->schedule] += step->entry_count > 0;
@@ -111,6 +141,7 @@ static void sum_up(const run *r)
     stats->prediction_error = td_meter_prediction_error(&r->meter);
     stats->host_attention_share =
         r->reads[TD_TIER_HOST] / TD_MAX(r->reads[TD_TIER_HOST] + r->reads[TD_TIER_DEVICE], 1);
+    stats->reused_prompt_tokens = r->replay->sched.reused_tokens;
     stats->device_only_steps = r->steps[TD_SCHEDULE_DEVICE_ONLY];
     stats->split_steps = r->steps[TD_SCHEDULE_SPLIT];
     stats->pipeline_steps = r->steps[TD_SCHEDULE_PIPELINE];
@@ -126,6 +157,10 @@ tandem_status sim_replay_run(sim_replay *replay, tandem_error *err)
     r->replay = replay;
     r->requests = cli_calloc(replay->workload->count, sizeof(td_sched_request));
     r->last_ns = cli_calloc(replay->workload->count, sizeof(uint64_t));
+    r->salts = cli_calloc(replay->workload->count, sizeof(salt));
+    r->tokens = cli_calloc(sim_workload_longest(replay->workload) + TD_MAX_STEPS_IN_FLIGHT,
+                           sizeof(int32_t));
+    replay->timed.kv = &replay->sched.kv;
     r->order = td_order_create(&replay->sched, &sim_timed_calls, &replay->timed);
     if (!r->order || !td_plan_init(&r->spare, &replay->sched))
         cli_out_of_memory();
@@ -138,6 +173,8 @@ tandem_status sim_replay_run(sim_replay *replay, tandem_error *err)
     td_order_destroy(r->order);
     free(r->requests);
     free(r->last_ns);
+    free(r->salts);
+    free(r->tokens);
     free(r);
     return status;
 }

@@ -21,7 +21,7 @@
 
 typedef struct simulate_options {
     const char *model, *stats;
-    uint32_t timed_from, max_tokens;
+    uint32_t timed_from, max_tokens, turns, turn_tokens;
     bool json;
     cli_engine_options engine;
     sim_workload_options workload;
@@ -36,6 +36,10 @@ static const cli_flag flags[] = {
     {"--stats", "FILE", cli_store_text, AT(stats), 0, 0, "write the statistics as JSON"},
     {"--max-tokens", "N", cli_store_u32, AT(max_tokens), 1, CLI_MANY,
      "what requests ask for; they end sooner, unforeseen (their lengths)"},
+    {"--turns", "N", cli_store_u32, AT(turns), 1, 10000,
+     "each request starts a conversation of so many turns (1)"},
+    {"--turn-tokens", "N", cli_store_u32, AT(turn_tokens), 1, 1000000,
+     "that each later turn adds to the text so far (500)"},
     {"--time-planning", "N", cli_store_u32, AT(timed_from), 1, MAX_RUNNING,
      "measure planning in steps with N or more requests running"},
     {"--json", NULL, cli_store_switch, AT(json), 0, 0, "print JSON"},
@@ -231,6 +235,8 @@ static int simulate(simulation *s)
     const simulate_options *o = s->options;
     tandem_error err;
     int status = sim_workload_load(&o->workload, DEFAULT_REQUESTS, &s->workload);
+    if (status == CLI_DONE)
+        status = sim_workload_converse(&s->workload, o->turns, o->turn_tokens);
     if (status != CLI_DONE || (status = load_model(s)) != CLI_DONE)
         return status;
     if (sim_scenario_create(&s->setup, o->engine.params.profile_path, &o->device, o->workload.seed,
@@ -269,7 +275,7 @@ static int simulate(simulation *s)
 
 static int simulate_main(int argc, char **argv)
 {
-    simulate_options o = {0};
+    simulate_options o = {.turns = 1, .turn_tokens = 500};
     cli_flag_group groups[] = {{flags, &o},
                                sim_workload_flags(&o.workload),
                                sim_device_flags(&o.device),

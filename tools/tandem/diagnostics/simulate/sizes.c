@@ -107,6 +107,11 @@ static double overlapped_ns(double read_ns, double arithmetic_ns)
     return cbrt(read_ns * read_ns * read_ns + arithmetic_ns * arithmetic_ns * arithmetic_ns);
 }
 
+double sim_used_experts(const sim_sizes *sizes, double rows)
+{
+    return 1 - pow(1 - (double)sizes->experts.picks / sizes->experts.count, rows);
+}
+
 double sim_part_ns(const sim_sizes *sizes, const sim_processor *on, const sim_part *part,
                    double rows, double tiled_rows)
 {
@@ -117,7 +122,7 @@ double sim_part_ns(const sim_sizes *sizes, const sim_processor *on, const sim_pa
                                                   2 * tiled_rows / on->matrix_flops);
     if (part->expert_weights > 0) {
         double picked = (double)sizes->experts.picks / sizes->experts.count;
-        double used = 1 - pow(1 - picked, rows);
+        double used = sim_used_experts(sizes, rows);
         ns += part->expert_weights *
               overlapped_ns(used * sizes->bytes_per_expert_weight / on->weight_bytes,
                             2 * rows * picked / on->expert_flops);

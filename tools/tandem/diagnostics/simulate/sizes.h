@@ -36,6 +36,9 @@ typedef struct sim_part {
 void sim_part_add(sim_part *part, const td_spec *spec, const td_segment *segment);
 double sim_part_bytes(const sim_sizes *sizes, const sim_part *part);
 
+/* The share of a layer's experts that so many rows use. */
+double sim_used_experts(const sim_sizes *sizes, double rows);
+
 /* For `rows`, of which each expert has its share by chance. The processor computes `tiled_rows`. */
 double sim_part_ns(const sim_sizes *sizes, const sim_processor *on, const sim_part *part,
                    double rows, double tiled_rows);

@@ -97,14 +97,14 @@ static void delay_host(sim_timed *t, double ns)
         host->free_ns = TD_MAX(host->free_ns, t->now_ns) + (uint64_t)ns;
 }
 
-/* Work starts a hand-off after it is queued, or when its timeline is free. */
-static uint64_t add_work(sim_timed *t, td_timeline_id which, const char *name, double ns,
-                         uint64_t inner)
+/* Work starts a hand-off after `queued_ns`, or when its timeline is free. */
+static uint64_t add_work(sim_timed *t, td_timeline_id which, const char *name, uint64_t queued_ns,
+                         double ns, uint64_t inner)
 {
     sim_timeline *timeline = &t->timelines[which];
     ns *= 1 + NOISE * (2 * sim_uniform(&t->random) - 1);
     ns += sim_uniform(&t->random) * STALL_EVERY_NS < ns ? STALL_NS : 0;
-    uint64_t start = now_ns(t) + (uint64_t)gpu_costs(t)->hand_off_ns,
+    uint64_t start = queued_ns + (uint64_t)gpu_costs(t)->hand_off_ns,
              at = ++timeline->count % SIM_MARKS;
     timeline->free_ns = TD_MAX(timeline->free_ns, start) + (uint64_t)ns;
     timeline->marks[at].end_ns = timeline->free_ns;
@@ -116,9 +116,16 @@ static uint64_t add_work(sim_timed *t, td_timeline_id which, const char *name, d
     return timeline->count;
 }
 
+static void add_time(sim_time *sum, sim_time more)
+{
+    for (uint32_t site = 0; site < SIM_SITES; site++)
+        sum->ns[site] += more.ns[site];
+}
+
 /* The CPU's weights wait for its attention, and the other way round. When paced, the CPU has really
- * done its part by now. */
-static uint64_t submit(sim_timed *t, const char *name, sim_time time, uint64_t inner)
+ * done its part since `called_ns`: in turn with the GPU's, or beside it if that was copying. */
+static uint64_t submit(sim_timed *t, const char *name, uint64_t called_ns, sim_time time,
+                       uint64_t inner)
 {
     sim_timeline *device = &t->timelines[TD_TIMELINE_DEVICE];
     double ns = time.ns[SIM_GPU_SITE];
@@ -128,12 +135,15 @@ static uint64_t submit(sim_timed *t, const char *name, sim_time time, uint64_t i
         delay_host(t, time.ns[TD_CPU_SITE]);
         ns += time.ns[TD_CPU_SITE];
     }
-    return add_work(t, TD_TIMELINE_DEVICE, name, ns, inner);
+    bool was_beside = t->inner && time.ns[TD_CPU_SITE] <= 0;
+    return add_work(t, TD_TIMELINE_DEVICE, name, was_beside ? called_ns : now_ns(t), ns, inner);
 }
 
-static sim_rows main_rows(const td_plan *step)
+static sim_rows main_rows(const sim_timed *t, const td_plan *step)
 {
-    sim_rows all = {.work = step->main};
+    sim_rows all = {.work = step->main,
+                    .streams_weights =
+                        td_streams_weights(t->truth.placement, step->main.rows, step->is_whole)};
     for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++)
         all.requests += e->is_visitor ? 0 : 1;
     return all;
@@ -152,6 +162,7 @@ static sim_rows tail_rows(const td_plan *step, sim_rows all)
             decodes++;
     }
     sim_rows tail = all;
+    tail.streams_weights = false;
     tail.work.rows = tail.requests = decodes + last_rows;
     tail.work.attention[TD_TIER_DEVICE].pairs *= last_rows / TD_MAX(all.work.rows - decodes, 1.0);
     if (last_rows == 0)
@@ -178,29 +189,49 @@ static tandem_status begin(void *self, const td_plan *step, tandem_error *err)
 {
     sim_timed *t = self;
     const td_load *loads = step->main.attention;
-    t->main = main_rows(step);
+    sim_renew_cache(&t->truth, t->kv, t->cache_ns);
+    t->cache_ns = t->stage_ns = 0;
+    t->main = main_rows(t, step);
     t->tail = tail_rows(step, t->main);
     t->now_ns += (uint64_t)ENGINE_NS;
     write_table(t, step->main.rows, loads[TD_TIER_DEVICE].tokens + loads[TD_TIER_HOST].tokens);
     return t->inner ? t->inner->begin(t->inner_self, step, err) : TANDEM_OK;
 }
 
+/* For the main rows, with any visitors among them. Weights that stream were on their way during the
+ * stage before. */
+static sim_time main_stage_time(sim_timed *t, uint32_t stage, const sim_rows *rows)
+{
+    sim_time time = sim_stage_time(&t->truth, stage, rows);
+    double wait_ns = sim_upload_wait_ns(&t->truth, stage, rows, t->stage_ns);
+    t->stage_ns = time.ns[SIM_GPU_SITE];
+    time.ns[SIM_GPU_SITE] += wait_ns;
+    return time;
+}
+
+static sim_time attention_time(sim_timed *t, uint32_t layer)
+{
+    sim_time time = sim_attention_time(&t->truth, layer, rows_in(t, layer));
+    t->stage_ns += time.ns[SIM_GPU_SITE];
+    return time;
+}
+
 static tandem_status whole(void *self, const td_plan *step, uint64_t *serial, tandem_error *err)
 {
     sim_timed *t = self;
+    uint64_t called_ns = now_ns(t);
     if (t->inner)
         TD_TRY(t->inner->whole(t->inner_self, step, serial, err));
     uint32_t layers = model_of(t)->graph.attention_count;
     sim_time time = {.ns[SIM_GPU_SITE] = SIM_SUBMISSION_NS};
     td_stages stages = td_stages_of(step, layers);
     for (uint32_t stage = stages.first; stage < stages.end; stage++) {
-        const sim_rows *rows = rows_in(t, stage);
-        sim_add_stage(&t->truth, stage, rows->work.rows, rows->requests, &time);
+        add_time(&time, main_stage_time(t, stage, rows_in(t, stage)));
         if (stage < layers)
-            sim_add_attention(&t->truth, stage, &rows->work, &time);
+            add_time(&time, attention_time(t, stage));
     }
-    sim_add_head(&t->truth, outputs_of(step), &time);
-    *serial = submit(t, "whole step", time, *serial);
+    add_time(&time, sim_head_time(&t->truth, outputs_of(step)));
+    *serial = submit(t, "whole step", called_ns, time, *serial);
     return TANDEM_OK;
 }
 
@@ -208,29 +239,30 @@ static tandem_status dense(void *self, const td_stage_batch *batch, uint64_t *se
                            tandem_error *err)
 {
     sim_timed *t = self;
+    uint64_t called_ns = now_ns(t);
     if (t->inner)
         TD_TRY(t->inner->dense(t->inner_self, batch, serial, err));
-    uint32_t rows = batch->visitor_count, requests = batch->visitor_count;
-    double launch_ns = gpu_costs(t)->launch_ns / 2; /* the other half is its attention's */
-    if (batch->has_main) {
-        rows += rows_in(t, batch->stage)->work.rows;
-        requests += rows_in(t, batch->stage)->requests;
-    }
-    sim_time time = {.ns[SIM_GPU_SITE] = launch_ns};
-    sim_add_stage(&t->truth, batch->stage, rows, requests, &time);
+    sim_rows rows = batch->has_main ? *rows_in(t, batch->stage) : (sim_rows){0};
+    rows.work.rows += batch->visitor_count;
+    rows.requests += batch->visitor_count;
+    sim_time time = batch->has_main ? main_stage_time(t, batch->stage, &rows)
+                                    : sim_stage_time(&t->truth, batch->stage, &rows);
+    time.ns[SIM_GPU_SITE] += gpu_costs(t)->launch_ns / 2; /* the other half is its attention's */
     write_table(t, batch->visitor_count, batch->stage == 0 ? batch->visitor_tokens : 0);
-    *serial = submit(t, batch->has_main ? "dense" : "extra dense", time, t->inner ? *serial : 0);
+    *serial = submit(t, batch->has_main ? "dense" : "extra dense", called_ns, time,
+                     t->inner ? *serial : 0);
     return TANDEM_OK;
 }
 
 static tandem_status attend(void *self, const td_plan *step, uint32_t layer, tandem_error *err)
 {
     sim_timed *t = self;
+    uint64_t called_ns = now_ns(t);
     if (t->inner)
         TD_TRY(t->inner->attend(t->inner_self, step, layer, err));
-    sim_time time = {.ns[SIM_GPU_SITE] = gpu_costs(t)->launch_ns / 2};
-    sim_add_attention(&t->truth, layer, &rows_in(t, layer)->work, &time);
-    submit(t, "attend", time, 0);
+    sim_time time = attention_time(t, layer);
+    time.ns[SIM_GPU_SITE] += gpu_costs(t)->launch_ns / 2;
+    submit(t, "attend", called_ns, time, 0);
     return TANDEM_OK;
 }
 
@@ -249,7 +281,7 @@ static tandem_status host_attend(void *self, const td_stage_batch *batch, uint64
     double rows = load.rows + batch->visitor_count;
     double ns = td_attention_ns(&gpu_costs(t)->host_attention, rows, tokens);
     write_table(t, rows, 0);
-    *serial = add_work(t, TD_TIMELINE_HOST, "attend", ns, 0);
+    *serial = add_work(t, TD_TIMELINE_HOST, "attend", now_ns(t), ns, 0);
     return TANDEM_OK;
 }
 
@@ -258,9 +290,9 @@ static tandem_status head(void *self, const td_plan *step, uint64_t *serial, tan
     sim_timed *t = self;
     if (t->inner)
         TD_TRY(t->inner->head(t->inner_self, step, serial, err));
-    sim_time time = {.ns[SIM_GPU_SITE] = SIM_SUBMISSION_NS};
-    sim_add_head(&t->truth, outputs_of(step), &time);
-    *serial = submit(t, "head", time, *serial);
+    sim_time time = sim_head_time(&t->truth, outputs_of(step));
+    time.ns[SIM_GPU_SITE] += SIM_SUBMISSION_NS;
+    *serial = submit(t, "head", now_ns(t), time, *serial);
     return TANDEM_OK;
 }
 
@@ -286,11 +318,11 @@ static tandem_status move(void *self, const td_plan *step, td_tier side, td_tier
     if (side == TD_TIER_DEVICE) {
         double ns = pages * gpu_costs(t)->bus_page_ns;
         delay_host(t, ns * share_lost_to_bus(&t->truth.scenario->card));
-        *serial = add_work(t, TD_TIMELINE_BUS, "move", ns, *serial);
+        *serial = add_work(t, TD_TIMELINE_BUS, "move", now_ns(t), ns, *serial);
     } else if (!t->inner) {
         double ns = pages * gpu_costs(t)->host_page_ns;
         delay_host(t, ns);
-        *serial = add_work(t, TD_TIMELINE_HOST_COPY, "move", ns, 0);
+        *serial = add_work(t, TD_TIMELINE_HOST_COPY, "move", now_ns(t), ns, 0);
     }
     return TANDEM_OK;
 }
@@ -298,6 +330,8 @@ static tandem_status move(void *self, const td_plan *step, td_tier side, td_tier
 static tandem_status end(void *self, const td_plan *step, tandem_error *err)
 {
     sim_timed *t = self;
+    if (!td_streams_weights(t->truth.placement, step->main.rows, step->is_whole))
+        t->cache_ns += (double)step->result.duration_ns;
     if (t->trace)
         trace(t, (td_slice){td_schedule_name(step->schedule),
                             STEPS_TRACK,

@@ -21,14 +21,9 @@ typedef struct sim_timeline {
     } marks[SIM_MARKS];
 } sim_timeline;
 
-/* The main rows that go through a stage. */
-typedef struct sim_rows {
-    td_work work;
-    uint32_t requests;
-} sim_rows;
-
 typedef struct sim_timed {
     sim_truth truth; /* the owner sets it before the first step */
+    const td_kv *kv; /* the scheduler's; the owner sets that too */
     uint64_t random;
     td_trace *trace;         /* may be NULL; the owner closes it */
     const td_machine *inner; /* NULL on the virtual clock */
@@ -36,6 +31,8 @@ typedef struct sim_timed {
 
     uint64_t now_ns;     /* the virtual clock, which the owner may set forward between steps */
     sim_rows main, tail; /* of the latest step */
+    double stage_ns;     /* the GPU's time for the latest stage of the main rows, with attention */
+    double cache_ns;     /* of steps that used the expert cache, since it was last renewed */
     sim_timeline timelines[TD_TIMELINES];
     double host_tokens, host_busy_ns; /* paced: what the CPU attended to, and its time on that */
 } sim_timed;

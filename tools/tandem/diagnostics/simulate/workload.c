@@ -9,13 +9,15 @@
 #include "diagnostics/simulate/lines.h"
 #include "diagnostics/simulate/random.h"
 
+#define MAX_REQUESTS 10000000U
+
 #define AT(field) offsetof(sim_workload_options, field)
 
 /* clang-format off */
 static const cli_flag flags[] = {
     {"--workload", "IN:OUT|FILE", cli_store_text, AT(name), 0, 0,
      "prompt and output tokens, or a CSV trace of them"},
-    {"--requests", "N", cli_store_u32, AT(requests), 1, 10000000,
+    {"--requests", "N", cli_store_u32, AT(requests), 1, MAX_REQUESTS,
      "how many to replay; a short trace repeats"},
     {"--rate", "N", cli_store_float, AT(rate), 0.001, 1e9,
      "requests a second, at random times (all at once)"},
@@ -71,6 +73,27 @@ int sim_workload_load(const sim_workload_options *options, uint32_t default_coun
         out->requests[i] = out->requests[i % given];
         out->requests[i].arrival_ns = (uint64_t)(seconds * 1e9);
         seconds -= options->rate > 0 ? log(1 - sim_uniform(&state)) / options->rate : 0;
+    }
+    return CLI_DONE;
+}
+
+int sim_workload_converse(sim_workload *workload, uint32_t turns, uint32_t added)
+{
+    if ((uint64_t)workload->count * turns > MAX_REQUESTS)
+        return cli_fail(CLI_USAGE, "that is over %u requests; lower --turns or --requests",
+                        MAX_REQUESTS);
+    workload->requests =
+        cli_realloc(workload->requests, (size_t)workload->count * turns * sizeof(sim_request));
+    workload->count *= turns;
+    for (uint32_t i = workload->count; i-- > 0;) {
+        sim_request request = workload->requests[i / turns];
+        uint64_t prompt = request.prompt + (uint64_t)(i % turns) * (request.output + added);
+        if (prompt > SIM_MAX_TOKENS)
+            return cli_fail(CLI_USAGE, "a prompt would have over %u tokens; lower --turns",
+                            SIM_MAX_TOKENS);
+        request.prompt = (uint32_t)prompt;
+        request.follows = i % turns > 0;
+        workload->requests[i] = request;
     }
     return CLI_DONE;
 }

@@ -10,6 +10,7 @@ typedef struct sim_request {
     uint32_t prompt, output; /* tokens; at least 1 each */
     uint64_t arrival_ns;     /* rising, from 0 */
     size_t line;             /* in the trace; 0 without one */
+    bool follows;            /* it is the next turn of the request before, and comes as that ends */
 } sim_request;
 
 typedef struct sim_workload {
@@ -29,6 +30,10 @@ cli_flag_group sim_workload_flags(sim_workload_options *options);
 /* Gives an exit status, after saying why unless it is CLI_DONE. A short trace repeats. */
 int sim_workload_load(const sim_workload_options *options, uint32_t default_count,
                       sim_workload *out);
+
+/* Makes each request the first of so many turns. A later one has the text so far and `added` tokens
+ * as its prompt, and as long a reply. Gives an exit status, as sim_workload_load() does. */
+int sim_workload_converse(sim_workload *workload, uint32_t turns, uint32_t added);
 
 /* The longest request's tokens. */
 uint32_t sim_workload_longest(const sim_workload *workload);
