@@ -3,7 +3,8 @@
  *
  *   - Neighbouring rows of one prompt go through their pages together, as a *tile*.
  *   - Any other row goes to one thread whole, for each KV head.
- *   - The chunks of a row that is long beside all the rest are split over the team. */
+ *   - The chunks of a row that is long beside all the rest are split over the team. A decode's
+ *     drafts go through each chunk with it, so that the chunk is read once. */
 #include "cpu/task.h"
 
 _Static_assert(TD_KV_LIST_ALIGN % TD_CHUNK_PAGES == 0, "chunks must start at fixed positions");
@@ -11,14 +12,16 @@ _Static_assert(TD_KV_LIST_ALIGN % TD_CHUNK_PAGES == 0, "chunks must start at fix
 /* No item is more than one in this many of a thread's share. */
 #define ITEMS_PER_THREAD 6U
 
-/* Parts in scratch. The first two carry a row's sum from one wave to the next. */
-#define CARRIES 2U
+/* Partials in scratch. The first carry sums from one wave to the next, two for each row. */
+#define CARRIES 16U
+#define MOST_LONG_ROWS (CARRIES / 2)
 #define MOST_WAVE_PARTIALS 256U
 
-/* Chunks [first, end) of a row, whose partials lie in scratch from `partial` on. */
+/* Chunks [first, end) of some neighbouring rows. In its wave the first of those is number `index`,
+ * and their partials lie in scratch from `partial` on, chunk by chunk. */
 typedef struct stretch {
     const uint32_t *record;
-    uint32_t first, end, partial;
+    uint32_t rows, first, end, index, partial;
 } stretch;
 
 typedef struct op_work {
@@ -32,7 +35,7 @@ typedef struct op_work {
     struct {
         stretch stretches[MOST_WAVE_PARTIALS];
         uint8_t stretch_of[MOST_WAVE_PARTIALS];
-        uint32_t count, partials, carry;
+        uint32_t count, chunks, partials, carry;
     } wave;
 } op_work;
 
@@ -145,14 +148,20 @@ static void store(const op_work *j, const sums *total, size_t at, bundle heads, 
     memcpy(lses_in(j, partial, heads), total->lse + at, heads.count * sizeof(float));
 }
 
+/* Whether the record after `a` is for a later row of the same request. */
+static bool is_continued(const uint32_t *a)
+{
+    const uint32_t *b = a + TD_KV_WORDS;
+    return a[TD_KV_PAGES_AT] == b[TD_KV_PAGES_AT] && a[TD_KV_BEGIN] <= b[TD_KV_BEGIN] &&
+           b[TD_KV_BEGIN] < a[TD_KV_END] && a[TD_KV_END] <= b[TD_KV_END];
+}
+
 static bool joins_previous(const op_work *j, size_t row)
 {
     if (row % j->tile_rows == 0)
         return false;
     const uint32_t *a = record_at(j, row - 1), *b = record_at(j, row);
-    return a[TD_KV_PAGES_AT] == b[TD_KV_PAGES_AT] && a[TD_KV_BEGIN] <= b[TD_KV_BEGIN] &&
-           b[TD_KV_BEGIN] < a[TD_KV_END] && a[TD_KV_END] <= b[TD_KV_END] && !is_long(j, a) &&
-           !is_long(j, b);
+    return is_continued(a) && !is_long(j, a) && !is_long(j, b);
 }
 
 static void attend_tile(const op_work *j, size_t row, size_t rows, bundle heads)
@@ -209,12 +218,14 @@ static void chunk_item(const void *context, uint32_t item)
     uint32_t index = item / j->bundles;
     const stretch *s = &j->wave.stretches[j->wave.stretch_of[index]];
     bundle heads = bundle_at(j, item % j->bundles);
-    place here = {heads, s->first + index - s->partial};
+    place here = {heads, s->first + index - s->index};
     place next = {bundle_at(j, (item + 1) % j->bundles),
                   here.chunk + (item + 1) / j->bundles - index};
     sums partial;
-    attend_chunk(j, s->record, 1, here, next, partial.out, partial.lse);
-    store(j, &partial, 0, heads, scratch_partial(j, CARRIES + index));
+    attend_chunk(j, s->record, s->rows, here, next, partial.out, partial.lse);
+    size_t first = CARRIES + s->partial + (index - s->index) * s->rows;
+    for (size_t row = 0; row < s->rows; row++)
+        store(j, &partial, row * heads.count, heads, scratch_partial(j, first + row));
 }
 
 static const void *chunk_memory(const void *context, uint32_t item)
@@ -222,59 +233,85 @@ static const void *chunk_memory(const void *context, uint32_t item)
     const op_work *j = context;
     uint32_t index = item / j->bundles;
     const stretch *s = &j->wave.stretches[j->wave.stretch_of[index]];
-    uint32_t token = (s->first + index - s->partial) * TD_CHUNK_TOKENS;
+    uint32_t token = (s->first + index - s->index) * TD_CHUNK_TOKENS;
     return page_at(j, s->record, (bundle){0}, TD_MAX(token, s->record[TD_KV_BEGIN]));
+}
+
+static void fold_row(const op_work *j, const stretch *s, size_t row, bundle heads)
+{
+    const uint32_t *record = s->record + row * TD_KV_WORDS;
+    sums total;
+    clear(&total, heads.count, j->heads.dim);
+    if (s->first > first_chunk(record)) {
+        float *carried = scratch_partial(j, 2 * row + j->wave.carry);
+        memcpy(total.out, outputs_in(j, carried, heads),
+               heads.count * j->heads.dim * sizeof(float));
+        memcpy(total.lse, lses_in(j, carried, heads), heads.count * sizeof(float));
+    }
+    for (size_t i = 0; i < s->end - s->first; i++) {
+        float *partial = scratch_partial(j, CARRIES + s->partial + i * s->rows + row);
+        fold(&total, 0, outputs_in(j, partial, heads), lses_in(j, partial, heads), heads.count,
+             j->heads.dim);
+    }
+    store(j, &total, 0, heads,
+          s->end < end_chunk(record) ? scratch_partial(j, 2 * row + !j->wave.carry)
+                                     : td_row(j->task->op->out, record[TD_KV_ROW]));
 }
 
 static void fold_item(const void *context, uint32_t item)
 {
     const op_work *j = context;
     const stretch *s = &j->wave.stretches[item / j->bundles];
-    bundle heads = bundle_at(j, item % j->bundles);
-    sums total;
-    clear(&total, heads.count, j->heads.dim);
-    if (s->first > first_chunk(s->record)) {
-        float *carried = scratch_partial(j, j->wave.carry);
-        memcpy(total.out, outputs_in(j, carried, heads),
-               heads.count * j->heads.dim * sizeof(float));
-        memcpy(total.lse, lses_in(j, carried, heads), heads.count * sizeof(float));
-    }
-    for (uint32_t i = 0; i < s->end - s->first; i++) {
-        float *partial = scratch_partial(j, CARRIES + s->partial + i);
-        fold(&total, 0, outputs_in(j, partial, heads), lses_in(j, partial, heads), heads.count,
-             j->heads.dim);
-    }
-    store(j, &total, 0, heads,
-          s->end < end_chunk(s->record) ? scratch_partial(j, !j->wave.carry)
-                                        : td_row(j->task->op->out, s->record[TD_KV_ROW]));
+    for (size_t row = 0; row < s->rows; row++)
+        fold_row(j, s, row, bundle_at(j, item % j->bundles));
 }
 
 static void run_wave(op_work *j)
 {
-    td_team_run_near(j->task->team, j->wave.partials * j->bundles, chunk_item, chunk_memory, j);
+    td_team_run_near(j->task->team, j->wave.chunks * j->bundles, chunk_item, chunk_memory, j);
     td_team_run(j->task->team, j->wave.count * j->bundles, fold_item, j);
-    j->wave.count = j->wave.partials = 0;
+    j->wave.count = j->wave.chunks = j->wave.partials = 0;
     j->wave.carry = !j->wave.carry;
+}
+
+/* How many rows from this one on are of one request, and have tokens in just the same chunks. */
+static uint32_t rows_alike(const op_work *j, size_t row)
+{
+    uint32_t group = j->heads.count / j->heads.kv_count, rows = 1;
+    uint32_t most = TD_MIN(TD_CHUNK_QUERIES / group, MOST_LONG_ROWS);
+    for (; rows < most && row + rows < j->task->rows; rows++) {
+        const uint32_t *a = record_at(j, row + rows - 1), *b = record_at(j, row + rows);
+        if (!is_continued(a) || first_chunk(a) != first_chunk(b) || end_chunk(a) != end_chunk(b))
+            break;
+    }
+    return rows;
+}
+
+static void split_rows(op_work *j, const uint32_t *record, uint32_t rows, uint32_t most_partials)
+{
+    for (uint32_t chunk = first_chunk(record); chunk < end_chunk(record);) {
+        if (j->wave.partials + rows > most_partials)
+            run_wave(j);
+        uint32_t count =
+            TD_MIN(end_chunk(record) - chunk, (most_partials - j->wave.partials) / rows);
+        memset(j->wave.stretch_of + j->wave.chunks, (int)j->wave.count, count);
+        j->wave.stretches[j->wave.count++] =
+            (stretch){record, rows, chunk, chunk + count, j->wave.chunks, j->wave.partials};
+        j->wave.chunks += count;
+        j->wave.partials += count * rows;
+        chunk += count;
+    }
 }
 
 static void split_long_rows(op_work *j)
 {
     uint64_t room =
         j->task->op->scratch.size / (td_partial_floats(j->heads) * sizeof(float)) - CARRIES;
-    uint32_t most_partials = (uint32_t)TD_MIN(room, MOST_WAVE_PARTIALS);
-    for (size_t row = 0; row < j->task->rows; row++) {
-        const uint32_t *record = record_at(j, row);
-        for (uint32_t chunk = first_chunk(record);
-             is_long(j, record) && chunk < end_chunk(record);) {
-            uint32_t count = TD_MIN(end_chunk(record) - chunk, most_partials - j->wave.partials);
-            memset(j->wave.stretch_of + j->wave.partials, (int)j->wave.count, count);
-            j->wave.stretches[j->wave.count++] =
-                (stretch){record, chunk, chunk + count, j->wave.partials};
-            j->wave.partials += count;
-            chunk += count;
-            if (j->wave.partials == most_partials)
-                run_wave(j);
-        }
+    for (size_t row = 0; row < j->task->rows;) {
+        uint32_t rows = rows_alike(j, row);
+        if (is_long(j, record_at(j, row)))
+            split_rows(j, record_at(j, row), rows, (uint32_t)TD_MIN(room, MOST_WAVE_PARTIALS));
+        row += rows;
     }
     run_wave(j);
 }

@@ -67,6 +67,13 @@ static inline uint32_t td_pause_rows(const td_exec_shape *shape)
     return shape->stream_rows ? TD_MIN(rows, shape->stream_rows - 1) : rows;
 }
 
+/* Drafts take the outputs of requests that are not there, so only an engine for few needs more:
+ * enough for the longest draft of one request, or for two of those. */
+static inline uint32_t td_outputs_for_drafts(uint32_t max_running)
+{
+    return max_running == 1 ? 16 : 32;
+}
+
 static inline bool td_has_host_pool(const td_exec_shape *shape)
 {
     return shape->pages[0][TD_TIER_HOST] > 0;

@@ -12,22 +12,18 @@
 /* Each request takes a row of logits, and the CPU is bound by arithmetic well before this many. */
 #define DEFAULT_RUNNING_ON_CPU 64U
 
-/* For a decode with its drafts. */
-#define OUTPUTS_PER_REQUEST 16U
-#define MOST_OUTPUTS_FOR_DRAFTS 64U
-
 /* Weights leave a GPU until it has room for this much KV. */
 #define FAIR_KV_TOKENS 2048U
 
 /* Scratch under this share of a room is not worth smaller steps. */
 #define SMALL_SCRATCH_SHARE 16U
 
-static uint32_t most_outputs(const td_fitter *f, td_attempt a)
+static uint32_t most_outputs(const td_fitter *f, uint32_t rows)
 {
     const td_device_list *devices = f->in->devices;
     uint64_t logit_rows = devices->of[devices->count - 1].max_binding_bytes /
                           (TD_ROUND_UP(f->spec->vocab, 4) * sizeof(float));
-    return (uint32_t)TD_MIN(a.rows, TD_MAX(logit_rows, 1));
+    return (uint32_t)TD_MIN(rows, TD_MAX(logit_rows, 1));
 }
 
 static uint32_t running_for(const td_fitter *f, td_attempt a)
@@ -36,23 +32,21 @@ static uint32_t running_for(const td_fitter *f, td_attempt a)
     bool cpu_runs = devices->count == 1 || devices->names_cpu || a.level > 0 || a.head_on_cpu;
     uint32_t usual = cpu_runs ? DEFAULT_RUNNING_ON_CPU : DEFAULT_RUNNING;
     uint32_t running = f->in->params->max_running ? f->in->params->max_running : usual;
-    return TD_MIN(running, most_outputs(f, a));
+    return TD_MIN(running, most_outputs(f, a.rows));
 }
 
-/* Drafts use the outputs of requests that are not there, so only few requests need any more. */
-static uint32_t extra_outputs_for(const td_fitter *f, td_attempt a)
+uint32_t td_extra_outputs(const td_fitter *f, const td_exec_shape *shape)
 {
-    uint32_t running = running_for(f, a);
-    uint32_t wanted = TD_MIN(running * OUTPUTS_PER_REQUEST, MOST_OUTPUTS_FOR_DRAFTS);
-    return f->in->verifies_drafts ? TD_SUB_OR_ZERO(TD_MIN(wanted, most_outputs(f, a)), running) : 0;
+    uint32_t most = f->in->verifies_drafts ? most_outputs(f, shape->max_rows) : 0;
+    return TD_SUB_OR_ZERO(TD_MIN(td_outputs_for_drafts(shape->max_running), most),
+                          shape->max_running);
 }
 
 void td_fitter_set(td_fitter *f, td_attempt a)
 {
-    f->fit.placement.shape = (td_exec_shape){.max_rows = a.rows,
-                                             .max_running = running_for(f, a),
-                                             .context = f->fit.wanted_context,
-                                             .extra_outputs = extra_outputs_for(f, a)};
+    f->fit.placement.shape = (td_exec_shape){
+        .max_rows = a.rows, .max_running = running_for(f, a), .context = f->fit.wanted_context};
+    f->fit.placement.shape.extra_outputs = td_extra_outputs(f, &f->fit.placement.shape);
     uint64_t asked = f->asked_pages[TD_TIER_DEVICE];
     td_set_pools(f, TD_TIER_DEVICE,
                  asked ? asked : td_pages_for(TD_MIN(a.kv_tokens, f->fit.wanted_context)));

@@ -78,4 +78,7 @@ typedef enum td_pool_limit {
 /* Gives the pools the room that is left, and cuts the context to what they hold. */
 tandem_status td_grow_pools(td_fitter *f, td_pool_limit *out);
 
+/* budget.c: for a shape whose rows and requests are set. */
+uint32_t td_extra_outputs(const td_fitter *f, const td_exec_shape *shape);
+
 #endif

@@ -220,10 +220,8 @@ static tandem_status grow_states(td_fitter *f, uint64_t host_end)
             too_many = *states;
     }
     f->device_states = *states = fitting;
-    uint32_t outputs = td_max_outputs(shape);
     shape->max_running = TD_MIN(shape->max_running, fitting);
-    if (f->in->verifies_drafts)
-        shape->extra_outputs = outputs - shape->max_running;
+    shape->extra_outputs = td_extra_outputs(f, shape);
     return td_fitter_measure(f);
 }
 

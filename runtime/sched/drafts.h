@@ -60,10 +60,12 @@ typedef struct td_draft_costs {
     /* For each doubling of the rows: the logarithm of the factor by which it lengthens a step more
      * than was predicted, and the variance of that. */
     double slopes[TD_ROW_OCTAVES], variances[TD_ROW_OCTAVES];
+    double noise;          /* the variance of the difference between two samples */
     uint32_t seen_octaves; /* a bit for each */
 
     /* The latest sample. */
     uint32_t requests;
+    uint32_t repeats; /* of its rows, in those just before it */
     double rows, ns_per_size;
 
     /* As shares of a step without drafts. */

@@ -57,15 +57,24 @@ bool td_chunk_needs_cpu(const td_sched *sched, const td_entry *entry)
            (!sched->limits.streams_prefill && td_kv_uses_host(&sched->kv, &entry->request->kv));
 }
 
-/* Each of the entry's rows attends to `tokens`. */
+/* Each row of a chunk attends to `tokens`, or the first of a decode. */
 static void add_load(td_load *load, const td_entry *entry, double tokens)
 {
     if (!entry->is_decode) {
         load->pairs += entry->count * tokens;
     } else if (tokens > 0) {
-        load->rows += entry->count;
-        load->tokens += entry->count * tokens;
+        load->rows++;
+        load->tokens += tokens;
     }
+}
+
+void td_add_later_row(const td_sched *sched, const td_entry *entry, td_work *work)
+{
+    double seen = td_tokens_seen(sched, entry->position);
+    double on_host = TD_MIN(td_host_tokens_seen(sched, entry->request), seen);
+    work->rows++;
+    work->attention[TD_TIER_DEVICE].pairs += seen - on_host;
+    work->attention[TD_TIER_HOST].reread += on_host;
 }
 
 /* Main rows with host pages either stream those to the device, if they are prefill that writes only
@@ -88,7 +97,10 @@ static void add_main_rows(td_planner *planner, td_entry *entry)
     }
     add_load(&main->attention[TD_TIER_DEVICE], entry, TD_MAX(seen - seen_by_cpu, 0));
     add_load(&main->attention[TD_TIER_HOST], entry, seen_by_cpu);
-    main->rows += entry->count;
+    uint32_t later_rows = entry->is_decode ? entry->count - 1 : 0;
+    main->rows += entry->count - later_rows;
+    for (uint32_t i = 0; i < later_rows; i++)
+        td_add_later_row(sched, entry, main);
     planner->rows_left -= entry->count;
 }
 

@@ -229,6 +229,9 @@ uint32_t td_choose_tiers(const td_planner *planner, td_entry *entry, td_tier pre
 /* Whether the CPU would have to attend for a chunk, whose tiers are chosen. */
 bool td_chunk_needs_cpu(const td_sched *sched, const td_entry *entry);
 
+/* Adds the work of one of a decode's rows after its first, which share that one's reading. */
+void td_add_later_row(const td_sched *sched, const td_entry *entry, td_work *work);
+
 /* Takes the entry's pages and any state, and adds it and its work to the plan. */
 void td_add_entry(td_planner *planner, td_entry entry);
 

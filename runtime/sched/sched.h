@@ -193,6 +193,7 @@ typedef struct td_load {
     double rows;   /* decodes */
     double tokens; /* that those decodes attend to, summed */
     double pairs;  /* of a prefill row and a token that it attends to */
+    double reread; /* on the host: of a decode's later row and a token that its first reads */
 } td_load;
 
 /* What the main rows give each stage to do. */

@@ -1,6 +1,6 @@
 /* The scheduler and the ordering code in random worlds: any schedule, which may change at any time,
- * senseless costs, tiny pools, windows, recurrent states, cancellations, shared prefixes and texts
- * that turn long. */
+ * senseless costs, tiny pools, windows, recurrent states, cancellations, shared prefixes, drafts
+ * and texts that turn long. */
 #include "support/labels.h"
 #include "support/test.h"
 
@@ -28,6 +28,7 @@ static struct {
     uint64_t resumed_elsewhere, reused, saved, trimmed_visitors, outgrown, outgrown_visitors;
     uint64_t snapshots_moved[TD_TIERS], resumed_from_snapshots, visitors_rolled, states_preempted;
     uint64_t yields, passes, beside_pauses, ended_paused;
+    uint64_t accepted, rewound, drafts_on_host;
 } seen;
 
 typedef uint32_t page_counts[TD_POOL_GROUPS][TD_TIERS][LABEL_PAGES];
@@ -177,6 +178,26 @@ static void end(label_request *r)
     seen.ended_in_flight += r->sched.state == TD_REQUEST_ENDING;
 }
 
+static void verify_and_offer(const td_entry *entry)
+{
+    td_sched_request *request = entry->request;
+    if (entry->new_tokens == 0 || request->state != TD_REQUEST_RUNNING)
+        return;
+    if (entry->draft_count > 0) {
+        uint32_t accepted = test_below(2) ? entry->draft_count : test_below(entry->draft_count);
+        td_sched_apply(&w.sched,
+                       (td_event){TD_EVENT_VERIFIED, .entry = entry, .accepted = accepted});
+        w.next_output[(label_request *)request - w.requests] -= entry->draft_count - accepted;
+        seen.accepted += accepted;
+        seen.rewound += request->drafts.rewound;
+        seen.drafts_on_host += td_kv_uses_host(&w.sched.kv, &request->kv);
+    }
+    td_draft_offer *offer = &request->drafts.offer;
+    offer->ready = test_below(2) * test_below(TD_MAX_DRAFTS + 1);
+    for (uint32_t i = 0; i < offer->ready; i++)
+        offer->chances[i] = test_uniform(0.5F, 1);
+}
+
 static bool advance(td_order *order)
 {
     const td_plan *step;
@@ -193,8 +214,9 @@ static bool advance(td_order *order)
         seen.streams += e->streams;
         seen.visitors_rolled += e->is_visitor && e->takes_state;
         seen.resumed_from_snapshots += e->origin.tokens && e->position == e->request->reused;
-        check_windows_give_pages_back(e);
         check_each_output_comes_once(e);
+        verify_and_offer(e);
+        check_windows_give_pages_back(e);
         if (e->request->computed == e->request->limit)
             end((label_request *)e->request);
     }
@@ -267,6 +289,8 @@ static void create(void)
                               .never_plans_ahead = test_below(8) == 0,
                               .max_index_bytes = (uint64_t)test_below(2) * test_below(8000),
                               .costs = test_below(3) ? &costs : NULL};
+    limits.max_outputs = test_below(2) * (limits.max_running + test_below(20));
+    limits.verifies_all = test_below(2);
     w.converses = test_below(4) == 0;
     w.cohorts = test_below(3);
     if (w.converses)
@@ -382,6 +406,7 @@ static void test_random_worlds(void **state)
     assert_true(seen.reused && seen.saved && seen.outgrown && seen.outgrown_visitors);
     assert_true(seen.snapshots_moved[TD_TIER_HOST] && seen.snapshots_moved[TD_TIER_DEVICE]);
     assert_true(seen.resumed_from_snapshots && seen.visitors_rolled && seen.states_preempted);
+    assert_true(seen.accepted && seen.rewound && seen.drafts_on_host);
     assert_true(seen.yields && seen.passes && seen.beside_pauses && seen.ended_paused);
 }
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from simulated_drafts import drafts
 from simulation import Bench, Flags, gap, log_uniform, steady, table
 from small_cards import contexts, promises
 
@@ -246,7 +247,7 @@ def paced(bench: Bench) -> None:
 
 PARTS = {
     part.__name__: part
-    for part in (contexts, promises, reference, neo, arrivals, sweep, planning, paced)
+    for part in (contexts, drafts, promises, reference, neo, arrivals, sweep, planning, paced)
 }
 
 

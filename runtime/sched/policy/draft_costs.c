@@ -7,14 +7,22 @@
  * octave_j rises from 0 at 2^j rows to 1 at 2^(j + 1). The level drifts with the context and with
  * whatever else the machine does, so it is never estimated: only the difference between two
  * consecutive samples is used, in which it cancels. The slopes follow those differences by a Kalman
- * filter with a diagonal covariance. */
+ * filter with a diagonal covariance, and differences at equal rows show how noisy they are. */
 #include "sched/policy/draft_costs.h"
 
 #include <math.h>
 
 #define FIRST_VARIANCE (0.25 * 0.25)
-#define NOISE_VARIANCE (0.12 * 0.12) /* of a difference */
-#define DRIFT_VARIANCE 0.00005       /* that a slope gains with each sample */
+#define DRIFT_VARIANCE 0.00005 /* that a slope gains with each sample */
+
+/* The variance of a difference. */
+#define FIRST_NOISE (0.1 * 0.1)
+#define LEAST_NOISE (0.03 * 0.03)
+#define NOISE_LEARNING_RATE 0.15
+
+/* Steps with equal rows teach nothing of slopes. After so many, a doubtful slope is measured. */
+#define MOST_REPEATS 3U
+#define DOUBTFUL_VARIANCE (0.07 * 0.07)
 
 /* A slope counts as this many standard deviations below its estimate. */
 #define OPTIMISM 0.5
@@ -34,7 +42,7 @@
 
 void td_draft_costs_init(td_draft_costs *costs)
 {
-    *costs = (td_draft_costs){0};
+    *costs = (td_draft_costs){.noise = FIRST_NOISE};
     for (uint32_t j = 0; j < TD_ROW_OCTAVES; j++)
         costs->variances[j] = FIRST_VARIANCE;
 }
@@ -52,15 +60,30 @@ double td_row_correction(const td_draft_costs *costs, double rows)
     return exp(sum);
 }
 
+bool td_needs_comparison(const td_draft_costs *costs, double rows)
+{
+    if (rows < 2 || rows != costs->rows || costs->repeats < MOST_REPEATS)
+        return false;
+    uint32_t below = TD_MIN((uint32_t)ceil(log2(rows)), TD_ROW_OCTAVES) - 1;
+    return costs->variances[below] > DOUBTFUL_VARIANCE;
+}
+
+static void approach(double *estimate, double observed, double rate)
+{
+    *estimate += (observed - *estimate) * rate;
+}
+
 static void follow_difference(td_draft_costs *costs, double rows, double difference)
 {
-    double features[TD_ROW_OCTAVES], variance = NOISE_VARIANCE, error = difference;
+    double features[TD_ROW_OCTAVES], variance = fmax(costs->noise, LEAST_NOISE), error = difference;
     for (uint32_t j = 0; j < TD_ROW_OCTAVES; j++) {
         features[j] = octave(log2(rows), j) - octave(log2(costs->rows), j);
         variance += costs->variances[j] * features[j] * features[j];
         error -= costs->slopes[j] * features[j];
     }
     error = fmin(fmax(error, -LARGEST_ERROR), LARGEST_ERROR);
+    if (rows == costs->rows)
+        approach(&costs->noise, error * error, NOISE_LEARNING_RATE);
     for (uint32_t j = 0; j < TD_ROW_OCTAVES; j++) {
         double gain = costs->variances[j] * features[j] / variance;
         costs->slopes[j] += gain * error;
@@ -81,14 +104,10 @@ static void take_sample(td_draft_costs *costs, const td_plan *step)
     double ns_per_size = (double)step->result.duration_ns / drafts->size;
     if (costs->requests == step->entry_count)
         follow_difference(costs, drafts->rows, log(ns_per_size / costs->ns_per_size));
+    costs->repeats = costs->rows == drafts->rows ? costs->repeats + 1 : 0;
     costs->requests = step->entry_count;
     costs->rows = drafts->rows;
     costs->ns_per_size = ns_per_size;
-}
-
-static void approach(double *estimate, double observed, double rate)
-{
-    *estimate += (observed - *estimate) * rate;
 }
 
 void td_draft_costs_observe(td_draft_costs *costs, const td_plan *step)

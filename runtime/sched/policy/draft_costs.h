@@ -10,6 +10,9 @@ void td_draft_costs_init(td_draft_costs *costs);
  * measured, so that a length which might pay is tried. */
 double td_row_correction(const td_draft_costs *costs, double rows);
 
+/* Whether steps have had this many rows for a while, and the cost of fewer is in doubt. */
+bool td_needs_comparison(const td_draft_costs *costs, double rows);
+
 /* Takes the result of a step that is done. */
 void td_draft_costs_observe(td_draft_costs *costs, const td_plan *step);
 

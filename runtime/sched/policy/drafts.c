@@ -8,6 +8,7 @@
  * tokens in a unit of time. The stall is what is lost because the next step cannot be queued
  * behind this one. Drafts are added in the order of their reaches, over all requests, and the step
  * keeps as many as give the highest rate: none, unless that beats the plain step by LEAST_GAIN.
+ * Times are measured against plain steps (draft_costs.c), so none is drafted until one has run.
  *
  * Drafts take only what is left over. They get no place beside prefill, which is bound by
  * arithmetic as it is, and they preempt nobody. */
@@ -16,7 +17,6 @@
 #include "sched/planner.h"
 #include "sched/policy/draft_costs.h"
 #include "sched/policy/pace.h"
-#include "sched/states.h"
 #include "sched/verify.h"
 
 #define LEAST_GAIN 1.02
@@ -25,16 +25,13 @@
 /* However a row may have been measured, it costs this share of the plain step, over its rows. */
 #define LEAST_ROW_SHARE 0.01
 
-/* A draft's row reads the pages that its decode has just read, so the CPU has only the arithmetic
- * to do. That is taken to be this share of a decode's time. */
-#define HOST_DRAFT_SHARE 0.5
-
 /* A step with some drafts added. */
 typedef struct trial {
     td_step_shape shape;
     uint32_t count, rounds;
-    double tokens;        /* expected */
-    double replayed_rows; /* expected in the next step, after a recurrent state is rolled back */
+    double tokens;         /* expected */
+    double replayed_rows;  /* expected in the next step, after a recurrent state is rolled back */
+    uint32_t rewound_rows; /* in this step, for that reason */
     uint32_t spare_states;
 } trial;
 
@@ -113,23 +110,13 @@ static double next_reach(const td_planner *planner, const trial *t, uint32_t ind
     const td_draft_search *search = &planner->plan->searches[index];
     if (search->count == search->most)
         return 0;
-    if (needs_state(planner->sched, entry, search) &&
-        (t->spare_states == 0 || !td_states_suffice_to_roll(planner->sched, t->spare_states - 1)))
+
+    /* A state is left for the snapshot of each prompt. Rolling snapshots give way. */
+    if (needs_state(planner->sched, entry, search) && t->spare_states <= planner->running)
         return 0;
     if (search->is_ordered)
         return search->reach * search->chance;
     return search->reach * entry->request->drafts.offer.chances[search->count];
-}
-
-/* Adds the work of one more of the entry's rows. */
-static void add_row(const td_sched *sched, const td_entry *entry, td_work *work)
-{
-    double seen = td_tokens_seen(sched, entry->position);
-    double on_host = TD_MIN(td_host_tokens_seen(sched, entry->request), seen);
-    work->rows++;
-    work->outputs++;
-    work->attention[TD_TIER_DEVICE].pairs += seen - on_host;
-    work->attention[TD_TIER_HOST].pairs += on_host * HOST_DRAFT_SHARE;
 }
 
 /* Adds the draft with the highest reach. False if there is none worth a thought. */
@@ -160,18 +147,22 @@ static bool add_best(const td_planner *planner, trial *t)
         t->rounds = TD_MAX(t->rounds, search->count);
     t->count++;
     t->tokens += reach;
-    add_row(sched, entry, &t->shape.main);
+    td_add_later_row(sched, entry, &t->shape.main);
+    t->shape.main.outputs++;
     return true;
 }
 
 static trial start_trial(const td_planner *planner)
 {
     const td_plan *plan = planner->plan;
-    for (uint32_t i = 0; i < plan->entry_count; i++)
+    trial t = {.shape = td_shape_so_far(planner),
+               .tokens = plan->main.outputs,
+               .spare_states = planner->free[TD_STATE_GROUP][TD_TIER_DEVICE]};
+    for (uint32_t i = 0; i < plan->entry_count; i++) {
         plan->searches[i] = start_search(planner, &plan->entries[i]);
-    return (trial){.shape = td_shape_so_far(planner),
-                   .tokens = plan->main.outputs,
-                   .spare_states = planner->free[TD_STATE_GROUP][TD_TIER_DEVICE]};
+        t.rewound_rows += plan->entries[i].count - 1;
+    }
+    return t;
 }
 
 static double rows_of(const td_step_shape *shape)
@@ -184,30 +175,31 @@ static double corrected_time(const td_sched *sched, const td_step_shape *shape)
     return td_step_size(sched, shape) * td_row_correction(&sched->drafts.costs, rows_of(shape));
 }
 
-/* The number of drafts that gives the highest rate. Times are shares of the plain step's. */
+/* The number of drafts that gives the highest rate. Times are shares of the plain step's. Rows
+ * that are rewound were paid for by the step that drafted, so they are left out of both sides. */
 static uint32_t best_count(const td_planner *planner, uint32_t most)
 {
     const td_sched *sched = planner->sched;
     const td_draft_costs *costs = &sched->drafts.costs;
     trial t = start_trial(planner);
     double plain = corrected_time(sched, &t.shape), plain_rows = rows_of(&t.shape);
-    double plain_ns = td_step_size(sched, &t.shape) * costs->ns_per_size;
-    double stall = could_be_followed(planner) ? costs->stall_share : 0;
-    double best_rate = t.tokens * LEAST_GAIN;
+    double plain_ns = td_step_size(sched, &t.shape) * costs->ns_per_size, plain_tokens = t.tokens;
+    double stall = could_be_followed(planner) ? costs->stall_share : 0, best_gain = LEAST_GAIN;
     uint32_t best = 0;
-    while (t.count < most && add_best(planner, &t)) {
-        double for_rows = fmax(corrected_time(sched, &t.shape) / plain - 1,
-                               LEAST_ROW_SHARE * t.count / plain_rows);
-        double time =
-            1 + for_rows * (1 + t.replayed_rows / t.count) + t.rounds * costs->round_share + stall;
-        if (plain_ns < planner->gap_ns && time * plain_ns > planner->gap_ns)
+    while (plain_ns > 0 && t.count < most && add_best(planner, &t)) {
+        double row = fmax((corrected_time(sched, &t.shape) / plain - 1) / t.count,
+                          LEAST_ROW_SHARE / plain_rows);
+        double added = row * t.count + t.rounds * costs->round_share + stall;
+        if (plain_ns < planner->gap_ns && (1 + added) * plain_ns > planner->gap_ns)
             break;
-        if (t.tokens / time > best_rate) {
-            best_rate = t.tokens / time;
+        double own = fmax(1 - row * t.rewound_rows, 1 / plain_rows);
+        double gain = t.tokens / plain_tokens * own / (own + added + row * t.replayed_rows);
+        if (gain > best_gain) {
+            best_gain = gain;
             best = t.count;
         }
     }
-    return best;
+    return td_needs_comparison(costs, plain_rows + best) ? best / 2 : best;
 }
 
 /* Other entries may have taken pages since the search, so the room is looked at again. */
@@ -225,7 +217,8 @@ static void give_drafts(td_planner *planner, td_entry *entry, const td_draft_sea
     if (td_kv_has_states(&sched->kv) && !entry->takes_state)
         td_planner_take(planner, TD_STATE_GROUP, TD_TIER_DEVICE, 1);
     for (uint32_t i = 0; i < count; i++)
-        add_row(sched, entry, &plan->main);
+        td_add_later_row(sched, entry, &plan->main);
+    plan->main.outputs += count;
     entry->draft_count = count;
     entry->orders_drafts = search->is_ordered;
     entry->count += count;

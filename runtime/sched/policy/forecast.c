@@ -26,6 +26,9 @@
  * weights is busy with those in D and S, so its own work then includes both. */
 #include "sched/policy/forecast.h"
 
+/* For a draft the CPU has only arithmetic to do, taken to be this share of a decode's time. */
+#define REREAD_SHARE 0.5
+
 typedef struct layer_times {
     double dense;                   /* D */
     double attention, prefill, bus; /* A is their sum */
@@ -82,7 +85,8 @@ double td_decode_attention_ns(const td_sched *sched, td_tier tier, td_load load)
 {
     const td_cost_model *model = &sched->costs;
     if (tier == TD_TIER_HOST) /* the CPU takes a prefill row as it would a decode */
-        return td_attention_ns(&model->tables.host_attention, load.rows, load.tokens + load.pairs) *
+        return td_attention_ns(&model->tables.host_attention, load.rows,
+                               load.tokens + load.pairs + REREAD_SHARE * load.reread) *
                model->scales[TD_COST_HOST];
     return td_attention_ns(&model->tables.device_attention, load.rows, load.tokens) *
            model->scales[TD_COST_ATTENTION];

@@ -32,7 +32,7 @@ double td_step_size(const td_sched *sched, const td_step_shape *shape)
         td_estimate estimate = td_forecast_step(sched, shape);
         return td_estimate_ns(&estimate);
     }
-    double attended = 0;
+    double attended = shape->main.attention[TD_TIER_HOST].reread;
     for (td_tier tier = 0; tier < TD_TIERS; tier++)
         attended += shape->main.attention[tier].tokens + shape->main.attention[tier].pairs;
     return FIXED_ROWS + shape->main.rows +

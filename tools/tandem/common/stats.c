@@ -91,6 +91,9 @@ void cli_stats_print(const tandem_stats *s, const char *timing)
            " stride, %" PRIu64 " overlap\n",
            "steps", s->device_only_steps, s->split_steps, s->pipeline_steps, s->stride_steps,
            s->overlap_steps);
+    if (s->drafted_tokens > 0)
+        printf("%-16s%" PRIu64 " of %" PRIu64 " accepted\n", "drafts", s->accepted_tokens,
+               s->drafted_tokens);
     if (s->prediction_error >= 0)
         printf("%-16soff by %.1f%% in the median step\n", "predictions", 100 * s->prediction_error);
 }

@@ -70,6 +70,8 @@ static const named_attention attentions[] = {
                                  .banks = 2, .is_in_order = true}},
     {"many short chunks",       {{2, 1, 64},     64, {{0, 3, 3}, {0, 20, 2}, {0, 9, 1}},
                                  .copies = 9, .is_in_order = true}},
+    {"drafts deep in a text",   {{4, 1, 32},      8, {{0, 4098, 7}}, .pool_pages = 37,
+                                 .is_in_order = true}},
     {"replayed",                {{4, 2, 64},     32, {{0, 280, 1}, {0, 30, 18}, {4, 9, 1}},
                                  .banks = 2, .replays = true}},
     {"decodes replayed",        {{4, 1, 128},     2, {{0, 280, 1}, {0, 3, 1}}, .replays = true}},

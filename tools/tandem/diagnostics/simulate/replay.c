@@ -47,8 +47,8 @@ static void arrive(run *r, uint32_t index, uint64_t now_ns)
         next->tokens = r->tokens;
     }
 
-    /* A step that is planned ahead may go past the end. */
-    uint32_t longest = given->prompt + given->output + TD_MAX_STEPS_IN_FLIGHT;
+    /* A step that is planned ahead, or has drafts, may go past the end. */
+    uint32_t longest = given->prompt + given->output + TD_MAX_STEPS_IN_FLIGHT + TD_MAX_DRAFTS;
     r->last_ns[index] = now_ns;
     if (!td_kv_sequence_init(&next->kv, replay->sched.kv.group_count, longest))
         cli_out_of_memory();
@@ -69,25 +69,39 @@ static void take_arrivals(run *r)
     }
 }
 
+static void deliver_entry(run *r, const td_entry *entry)
+{
+    sim_replay *replay = r->replay;
+    td_sched_request *to = entry->request;
+    uint64_t now_ns = replay->timed.now_ns, *last_ns = &r->last_ns[to - r->requests];
+    uint32_t end = to->prompt + replay->workload->requests[to - r->requests].output, accepted = 0;
+    if (entry->draft_count > 0) {
+        accepted = sim_drafter_accepted(&replay->drafter, entry, end - to->known - 1);
+        td_sched_apply(&replay->sched,
+                       (td_event){TD_EVENT_VERIFIED, .entry = entry, .accepted = accepted});
+    }
+    for (uint32_t i = 0; i <= accepted; i++) {
+        td_meter_token(&r->meter, now_ns, *last_ns, to->known == to->prompt + 1);
+        *last_ns = now_ns;
+    }
+    if (to->known < end) {
+        to->drafts.offer.on_order = replay->drafter.timed ? TD_MAX_DRAFTS : 0;
+        return;
+    }
+    td_meter_completion(&r->meter, now_ns);
+    td_sched_apply(&replay->sched, (td_event){TD_EVENT_ENDED, .request = to});
+    if (to->state == TD_REQUEST_GONE)
+        td_kv_sequence_destroy(&to->kv);
+    if (has_next_turn(replay->workload, (uint32_t)(to - r->requests)))
+        arrive(r, (uint32_t)(to - r->requests) + 1, now_ns);
+}
+
 static void deliver(run *r, const td_plan *step)
 {
     sim_replay *replay = r->replay;
-    uint64_t now_ns = replay->timed.now_ns;
     for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++) {
-        td_sched_request *to = e->request;
-        uint64_t *last_ns = &r->last_ns[to - r->requests];
-        if (e->new_tokens == 0 || to->state != TD_REQUEST_RUNNING)
-            continue;
-        td_meter_token(&r->meter, now_ns, *last_ns, to->known == to->prompt + 1);
-        *last_ns = now_ns;
-        if (to->known < to->prompt + replay->workload->requests[to - r->requests].output)
-            continue;
-        td_meter_completion(&r->meter, now_ns);
-        td_sched_apply(&replay->sched, (td_event){TD_EVENT_ENDED, .request = to});
-        if (to->state == TD_REQUEST_GONE)
-            td_kv_sequence_destroy(&to->kv);
-        if (has_next_turn(replay->workload, (uint32_t)(to - r->requests)))
-            arrive(r, (uint32_t)(to - r->requests) + 1, now_ns);
+        if (e->new_tokens > 0 && e->request->state == TD_REQUEST_RUNNING)
+            deliver_entry(r, e);
     }
     td_meter_step(&r->meter, step->predicted_ns, step->result.duration_ns);
     r->steps[step->schedule] += step->entry_count > 0;
@@ -147,6 +161,8 @@ static void sum_up(const run *r)
     stats->pipeline_steps = r->steps[TD_SCHEDULE_PIPELINE];
     stats->stride_steps = r->steps[TD_SCHEDULE_STRIDE];
     stats->overlap_steps = r->steps[TD_SCHEDULE_OVERLAP];
+    stats->drafted_tokens = r->replay->sched.drafts.drafted;
+    stats->accepted_tokens = r->replay->sched.drafts.accepted;
     r->replay->timed_plans = r->planning.total;
     r->replay->planning_ms = td_histogram_percentiles(&r->planning);
 }
@@ -164,6 +180,8 @@ tandem_status sim_replay_run(sim_replay *replay, tandem_error *err)
     r->order = td_order_create(&replay->sched, &sim_timed_calls, &replay->timed);
     if (!r->order || !td_plan_init(&r->spare, &replay->sched))
         cli_out_of_memory();
+    if (replay->drafter.timed)
+        sim_drafter_attach(&replay->drafter, r->order);
     tandem_status status = run_all(r, err);
     sum_up(r);
 

@@ -2,13 +2,14 @@
 #ifndef TD_DIAGNOSTICS_SIMULATE_REPLAY_H
 #define TD_DIAGNOSTICS_SIMULATE_REPLAY_H
 
-#include "diagnostics/simulate/timed.h"
+#include "diagnostics/simulate/drafter.h"
 #include "diagnostics/simulate/workload.h"
 #include "tandem/engine.h"
 
 typedef struct sim_replay {
     td_sched sched;
     sim_timed timed;
+    sim_drafter drafter;
     const sim_workload *workload; /* every request fits `context` */
     uint32_t context;
     uint32_t max_tokens; /* that a request asks for, unless it generates more; may be 0 */

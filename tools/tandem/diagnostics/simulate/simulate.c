@@ -22,6 +22,7 @@
 typedef struct simulate_options {
     const char *model, *stats;
     uint32_t timed_from, max_tokens, turns, turn_tokens;
+    float acceptance; /* negative: there is no drafter */
     bool json;
     cli_engine_options engine;
     sim_workload_options workload;
@@ -40,6 +41,8 @@ static const cli_flag flags[] = {
      "each request starts a conversation of so many turns (1)"},
     {"--turn-tokens", "N", cli_store_u32, AT(turn_tokens), 1, 1000000,
      "that each later turn adds to the text so far (500)"},
+    {"--draft-acceptance", "P", cli_store_float, AT(acceptance), 0, 1,
+     "add a drafter of 0.4 GB, whose tokens are accepted with chance P"},
     {"--time-planning", "N", cli_store_u32, AT(timed_from), 1, MAX_RUNNING,
      "measure planning in steps with N or more requests running"},
     {"--json", NULL, cli_store_switch, AT(json), 0, 0, "print JSON"},
@@ -112,11 +115,16 @@ static uint32_t pool_pages(const simulation *s, uint64_t tokens, double bytes)
     return (uint32_t)TD_MIN(pages, TD_MIN(most, 0x1p27));
 }
 
+static uint64_t drafter_bytes(const simulation *s)
+{
+    return s->options->acceptance >= 0 ? (uint64_t)SIM_DRAFTER_BYTES : 0;
+}
+
 static tandem_status size_pools(const simulation *s, uint32_t pages[TD_TIERS], tandem_error *err)
 {
     const tandem_engine_params *params = &s->options->engine.params;
     const sim_card *card = &s->scenario.card;
-    double weight_bytes = s->scenario.sizes.weight_bytes;
+    double weight_bytes = s->scenario.sizes.weight_bytes + (double)drafter_bytes(s);
     double room = (double)params->device_memory_bytes - weight_bytes;
     if (params->device_memory_bytes && room < page_bytes(s) + (double)state_bytes(s))
         return td_fail(err, TANDEM_E_NO_MEMORY, "the weights take %s; raise --device-memory",
@@ -146,6 +154,9 @@ static tandem_status place_as_given(simulation *s, tandem_error *err)
         .max_migrations = (uint32_t)TD_MAX(TD_MIN(staged_pages, 4096), 1),
         .ring_pages = RING_PAGES,
     };
+    if (s->setup.draft != TD_DRAFT_NONE)
+        shape.extra_outputs =
+            TD_SUB_OR_ZERO(td_outputs_for_drafts(shape.max_running), shape.max_running);
     shape.pages[TD_STATE_GROUP][TD_TIER_DEVICE] =
         take_states(s, shape.max_running, &pages[TD_TIER_DEVICE]);
     for (uint32_t group = 0; group < spec->group_count; group++)
@@ -172,6 +183,10 @@ static tandem_status place(simulation *s, tandem_error *err)
                        s->scenario.card.name, s->options->model);
     if (s->setup.params.context == 0)
         s->setup.params.context = TD_MIN(sim_workload_longest(&s->workload), TD_MAX_CONTEXT);
+    uint64_t *budget = &s->setup.params.device_memory_bytes;
+    if (*budget)
+        *budget = TD_MAX(TD_SUB_OR_ZERO(*budget, drafter_bytes(s)), 1);
+    s->setup.devices.of[SIM_GPU_SITE].free_bytes -= drafter_bytes(s);
     td_fit fit;
     TD_TRY(td_setup_fit(&s->setup, &fit, err));
     s->placement = fit.placement;
@@ -196,7 +211,7 @@ static void count_bytes(simulation *s)
         else
             device += (td_attends(&spec->layers[layer]) ? own->capacity : own->touched) * each;
     }
-    s->replay.stats.device_bytes_peak = device;
+    s->replay.stats.device_bytes_peak = device + drafter_bytes(s);
     s->replay.stats.host_bytes_peak = host;
 }
 
@@ -255,6 +270,8 @@ static int simulate(simulation *s)
     r->workload = &s->workload;
     r->timed_from = o->timed_from;
     r->max_tokens = o->max_tokens;
+    if (o->acceptance >= 0)
+        r->drafter = (sim_drafter){o->acceptance, td_mix_u64(o->workload.seed), &r->timed};
     r->context = s->placement.shape.context;
     tandem_status failure =
         sim_timed_init(&r->timed, o->workload.seed, o->engine.params.trace_path, &err);
@@ -273,9 +290,22 @@ static int simulate(simulation *s)
     return !file || cli_stats_save(file, o->stats, describe(s)) ? CLI_DONE : CLI_FAILED;
 }
 
+/* No real source is opened. With --draft none, the drafter is loaded and stays idle. */
+static bool settle_drafts(simulate_options *o)
+{
+    const char **draft = &o->engine.params.draft;
+    bool is_off = *draft && strcmp(*draft, "none") == 0;
+    if (*draft && !is_off && strcmp(*draft, "auto") != 0)
+        return !cli_fail(CLI_USAGE, "simulate has no text to draft from; use --draft-acceptance");
+    if (o->acceptance >= 0 && !sim_is_card(o->engine.params.profile_path))
+        return !cli_fail(CLI_USAGE, "--draft-acceptance needs the profile " SIM_CARD_NAMES);
+    *draft = is_off || o->acceptance < 0 ? "none" : "lookup";
+    return true;
+}
+
 static int simulate_main(int argc, char **argv)
 {
-    simulate_options o = {.turns = 1, .turn_tokens = 500};
+    simulate_options o = {.turns = 1, .turn_tokens = 500, .acceptance = -1};
     cli_flag_group groups[] = {{flags, &o},
                                sim_workload_flags(&o.workload),
                                sim_device_flags(&o.device),
@@ -290,6 +320,8 @@ static int simulate_main(int argc, char **argv)
         return cli_fail(CLI_USAGE,
                         "simulate needs --model, --profile and --workload, as in: "
                         "tandem simulate --model llama-2-7b --profile t4 --workload 373:300");
+    if (!settle_drafts(&o))
+        return CLI_USAGE;
     simulation *s = cli_calloc(1, sizeof(*s));
     s->options = &o;
     status = simulate(s);

@@ -279,7 +279,7 @@ static tandem_status host_attend(void *self, const td_stage_batch *batch, uint64
         return TANDEM_OK;
     }
     double rows = load.rows + batch->visitor_count;
-    double ns = td_attention_ns(&gpu_costs(t)->host_attention, rows, tokens);
+    double ns = sim_host_attention_ns(&t->truth, rows, tokens, load.reread);
     write_table(t, rows, 0);
     *serial = add_work(t, TD_TIMELINE_HOST, "attend", now_ns(t), ns, 0);
     return TANDEM_OK;
@@ -340,7 +340,8 @@ static tandem_status end(void *self, const td_plan *step, tandem_error *err)
                             {{"predicted_us", step->predicted_ns / 1000},
                              {"actual_us", step->result.duration_ns / 1000},
                              {"rows", step->main.rows},
-                             {"stride", step->stride}}});
+                             {"stride", step->stride},
+                             {"drafts", step->drafts.count}}});
     return t->inner ? t->inner->end(t->inner_self, step, err) : TANDEM_OK;
 }
 

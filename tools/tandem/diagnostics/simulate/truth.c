@@ -172,3 +172,13 @@ double sim_upload_wait_ns(const sim_truth *truth, uint32_t stage, const sim_rows
     double upload_ns = upload_bytes(truth, stage, rows) / sim_staged_rate(&truth->scenario->card);
     return TD_MAX(upload_ns - busy_ns, 0);
 }
+
+double sim_host_attention_ns(const sim_truth *truth, double rows, double tokens, double reread)
+{
+    const sim_scenario *s = truth->scenario;
+    double ns = td_attention_ns(&s->costs[SIM_GPU_SITE].host_attention, rows, tokens);
+    if (reread <= 0)
+        return ns;
+    double flops = (tokens + reread) * s->sizes.pair_flops;
+    return TD_MAX(ns, flops / truth->processors[TD_CPU_SITE].attention_flops);
+}

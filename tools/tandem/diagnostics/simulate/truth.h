@@ -56,4 +56,7 @@ sim_time sim_head_time(const sim_truth *truth, uint32_t outputs);
 double sim_upload_wait_ns(const sim_truth *truth, uint32_t stage, const sim_rows *rows,
                           double busy_ns);
 
+/* The CPU's job for one layer. Drafts attend to `reread` tokens beside those that it reads. */
+double sim_host_attention_ns(const sim_truth *truth, double rows, double tokens, double reread);
+
 #endif
