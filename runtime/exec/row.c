@@ -1,5 +1,7 @@
 #include "exec/row.h"
 
+#include <assert.h>
+
 /* Counts the tokens that one tier holds below a position, for positions that never decrease. */
 typedef struct cursor {
     const td_page_table *table;
@@ -50,6 +52,20 @@ void td_rows_describe(const td_spec *spec, td_sequence *sequence, uint32_t posit
         describe_views(spec, group, TD_TIER_DEVICE, rows, count);
         if (sequence->request.kv.tables[group].on_host)
             describe_views(spec, group, TD_TIER_HOST, rows, count);
+    }
+}
+
+void td_rows_stream(const td_spec *spec, double share, td_row *rows, uint32_t count)
+{
+    for (uint32_t group = 0; group < spec->group_count; group++) {
+        uint32_t pages = (uint32_t)(share * rows->sequence->request.kv.tables[group].on_host);
+        for (td_row *row = rows; row < rows + count; row++) {
+            td_view *host = &row->views[group][TD_TIER_HOST];
+            uint32_t cut = TD_MIN(TD_MAX(pages * TD_PAGE_TOKENS, host->begin), host->end);
+            assert(row->views[group][TD_TIER_DEVICE].append != TD_NONE);
+            row->streamed[group] = (td_view){.append = TD_NONE, .begin = host->begin, .end = cut};
+            host->begin = cut;
+        }
     }
 }
 

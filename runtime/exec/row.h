@@ -14,11 +14,13 @@ typedef struct td_view {
 typedef struct td_row {
     td_sequence *sequence;
     uint32_t position;
-    bool streams;                  /* the device attends to its host pages too */
     uint32_t hand_off;             /* its row in the buffers that the CPU sees */
     uint32_t last_index;           /* its row in the last stage, where the head finds it */
     uint32_t from_state, to_state; /* of its entry, as a state record has them (abi/table.h) */
     td_view views[TD_MAX_GROUPS][TD_TIERS];
+
+    /* The start of the host pool's part, which the device attends to. `views` has the rest. */
+    td_view streamed[TD_MAX_GROUPS];
 } td_row;
 
 static inline bool td_row_sees(const td_row *row, uint32_t group, td_tier tier)
@@ -28,12 +30,15 @@ static inline bool td_row_sees(const td_row *row, uint32_t group, td_tier tier)
 
 static inline bool td_host_attends(const td_row *row, uint32_t group)
 {
-    return !row->streams && td_row_sees(row, group, TD_TIER_HOST);
+    return td_row_sees(row, group, TD_TIER_HOST);
 }
 
 /* Describes the rows of `count` tokens from `position` on, which are the request's latest. */
 void td_rows_describe(const td_spec *spec, td_sequence *sequence, uint32_t position, uint32_t count,
                       td_row *rows);
+
+/* Leaves the oldest `share` of those rows' host pages, from 0 to 1, to the device. */
+void td_rows_stream(const td_spec *spec, double share, td_row *rows, uint32_t count);
 
 /* Writes the numbers of the pages that a tier holds, oldest first, and returns how many. */
 uint32_t td_pages_list(const td_page_table *pages, td_tier tier, uint32_t *out);

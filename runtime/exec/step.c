@@ -55,12 +55,14 @@ static void add_entry(td_step *step, const td_entry *entry)
         td_rope_angles(spec, entry->request->is_long, step->rows[i].position, angles);
         places.angles = td_table_put(table, angles, td_rope_angle_floats(spec));
         step->places[i] = places;
-        step->rows[i].streams = entry->streams;
         step->rows[i].hand_off = step->rows[i].last_index = i;
     }
     step->row_count += entry->count;
-    if (entry->streams)
+    double share = entry->streams ? 1 : entry->streamed_share;
+    if (share > 0) {
+        td_rows_stream(spec, share, &step->rows[first], entry->count);
         step->streams = true;
+    }
 }
 
 static void add_kv_list(td_step *step, td_main_rows main, uint32_t group, td_list_id first_list)
@@ -78,7 +80,6 @@ static void add_kv_list(td_step *step, td_main_rows main, uint32_t group, td_lis
             [TD_KV_BEGIN] = skipped + view->begin,
             [TD_KV_END] = skipped + view->end,
         };
-        assert(!row->streams || view->append != TD_NONE);
         if (td_row_sees(row, group, TD_TIER_DEVICE))
             td_table_add(&step->table, first_list + group, record, TD_KV_WORDS);
     }

@@ -1,5 +1,5 @@
-/* Prefill reads host pages on the device, since the CPU is far too slow for many rows. They go
- * there a *ring* at a time:
+/* Prefill reads host pages on the device, since the CPU is far too slow for many rows; a decode
+ * with drafts reads some of them there. They go a *ring* at a time:
  *
  *   the CPU gathers pages in staging, behind their table -> one copy takes both to the device
  *     -> the device attends to them, and merges that into the layer's result
@@ -17,6 +17,7 @@ typedef struct streamer {
     uint32_t first_row, end_row;
     uint32_t next; /* the first page in the request's table that has not been looked at */
     uint32_t base; /* the host tokens in earlier rings */
+    uint32_t end;  /* of the host tokens that stream */
 } streamer;
 
 /* Adds the copies of the next host pages, and returns their number. */
@@ -25,8 +26,9 @@ static uint32_t gather(streamer *s, td_span to)
     td_exec *exec = s->exec;
     const td_exec_shape *shape = exec->step.shape;
     const td_page_table *table = &s->rows[s->first_row].sequence->request.kv.tables[s->group];
+    uint32_t most = TD_MIN(td_pages_for(TD_SUB_OR_ZERO(s->end, s->base)), shape->ring_pages);
     uint32_t count = 0;
-    for (; s->next < table->end && count < shape->ring_pages; s->next++) {
+    for (; s->next < table->end && count < most; s->next++) {
         if (table->pages[s->next].tier != TD_TIER_HOST)
             continue;
         td_span page = td_page_span(exec->memory, s->layer, table->pages[s->next]);
@@ -36,7 +38,8 @@ static uint32_t gather(streamer *s, td_span to)
     return count;
 }
 
-/* The ring's pages are numbered from 0. Each row sees the part of its host view that is in them. */
+/* The ring's pages are numbered from 0. Each row sees the part of its streamed view that is in
+ * them. */
 static void write_table(const streamer *s, uint32_t pages)
 {
     td_table *table = &s->exec->stage_table;
@@ -45,7 +48,7 @@ static void write_table(const streamer *s, uint32_t pages)
     for (uint32_t page = 0; page < pages; page++)
         td_table_put(table, &page, 1);
     for (uint32_t i = s->first_row; i < s->end_row; i++) {
-        const td_view *view = &s->rows[i].views[s->group][TD_TIER_HOST];
+        const td_view *view = &s->rows[i].streamed[s->group];
         uint32_t record[TD_KV_WORDS] = {
             [TD_KV_ROW] = i,
             [TD_KV_APPEND] = TD_NONE,
@@ -130,8 +133,6 @@ tandem_status td_stream_pages(td_exec *exec, uint32_t stage, tandem_error *err)
     for (uint32_t first = 0, end = 0; step->streams && first < main.count; first = end) {
         const td_sequence *sequence = main.rows[first].sequence;
         end += td_rows_run(&main.rows[first], main.rows + main.count);
-        if (!main.rows[first].streams)
-            continue;
         streamer s = {.exec = exec,
                       .rows = main.rows,
                       .segment = segment,
@@ -141,6 +142,7 @@ tandem_status td_stream_pages(td_exec *exec, uint32_t stage, tandem_error *err)
                       .streams_weights = streams_weights,
                       .first_row = first,
                       .end_row = end,
+                      .end = main.rows[end - 1].streamed[group].end,
                       .next = sequence->request.kv.tables[group].first};
         TD_TRY(stream_request(&s, err));
     }

@@ -110,11 +110,15 @@ static tandem_status queue_batch(td_order *order, const td_stage_batch *batch, u
     TD_TRY(order->machine->dense(order->self, batch, serial, err));
     if (batch->stage == order->sched->limits.layer_count)
         return TANDEM_OK;
-    if (batch->has_main)
-        TD_TRY(order->machine->attend(order->self, batch->step, batch->stage, err));
     if (td_hands_off_main(batch) || batch->visitor_count > 0)
         td_add_hand_off(order, batch, *serial);
-    return TANDEM_OK;
+    if (!batch->has_main)
+        return TANDEM_OK;
+
+    /* Streaming pages keeps this thread busy, so the CPU gets its work first. */
+    if (batch->step->main.streamed_pages > 0)
+        TD_TRY(td_start_jobs(order, order->hand_offs_in, err));
+    return order->machine->attend(order->self, batch->step, batch->stage, err);
 }
 
 /* Whether the side batch, whose next stage is `side_stage`, takes `stage` with the main rows. */

@@ -153,6 +153,7 @@ typedef struct td_entry {
     uint8_t tiers[TD_MAX_GROUPS]; /* the td_tier of its new pages in each group */
 
     uint32_t draft_count; /* its last rows are for drafts (verify.h) */
+    float streamed_share; /* of its host pages, those that the device reads (policy/share.c) */
     bool orders_drafts;   /* the drafter is to write those, before the step begins */
 
     bool takes_state; /* it writes a fresh one, and leaves the one that it starts from as it is */
