@@ -41,7 +41,8 @@ class Server:
 
     def open_stream(self, **body: Any) -> socket.socket:
         text = json.dumps({**body, "stream": True})
-        head = f"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: {len(text)}\r\n"
+        head = "POST /v1/completions HTTP/1.1\r\nHost: localhost\r\n"
+        head += f"Content-Length: {len(text)}\r\n"
         link = socket.create_connection(("127.0.0.1", self.port))
         link.sendall(f"{head}Connection: close\r\n\r\n{text}".encode())
         return link
