@@ -52,7 +52,7 @@ typedef struct tandem_engine_params {
     tandem_progress_fn *progress;
     void *progress_user;
 
-    uint32_t max_token_gap_ms; /* the longest that "auto" may plan; 0: 500 */
+    uint32_t max_token_gap_ms; /* the longest that steps are planned for; 0: 500 */
     const char *kv_type;       /* "f16" or "q8_0" */
     const char *quantize;      /* "q8_0" or "q4_0": converts 16- and 32-bit weights at load */
     const char *profile_path;  /* costs to use; NULL: those in the cache, measured if need be */

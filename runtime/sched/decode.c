@@ -175,12 +175,24 @@ static uint32_t visitors_per_stage(const td_planner *planner)
     return planner->plan->visitors_ride ? 2 * even_share + 4 : limits->max_rows;
 }
 
+/* False if its cohort has had all its rows. */
+static bool takes_ration(td_planner *planner, const td_sched_request *request)
+{
+    if (!planner->rationed || request->cohort != planner->rationed)
+        return true;
+    if (planner->ration == 0)
+        return false;
+    planner->ration--;
+    return true;
+}
+
 void td_plan_decodes(td_planner *planner)
 {
     if (planner->rests && planner->summary.parked == 0 && planner->summary.host.rows > 0) {
         planner->summary.host = (td_load){0}; /* so that prefill leaves no time for them */
         planner->holds_up_reply = true;
     }
+    td_ration_cohort(planner);
     plan_side_stages(planner);
     visitor_rows rows = {.stage_limit = visitors_per_stage(planner)};
     td_sched_request *request = planner->sched->oldest;
@@ -192,6 +204,8 @@ void td_plan_decodes(td_planner *planner)
         if (!td_is_decode(request) || td_is_moving(planner, request))
             continue;
         if (planner->rests && td_is_all_on_host(planner->sched, request))
+            continue;
+        if (!takes_ration(planner, request))
             continue;
         td_entry entry = decode_entry(request);
         page_search search = find_page(planner, &entry);

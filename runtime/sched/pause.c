@@ -21,6 +21,9 @@
 /* A leg takes at least this share of the step that it alternates with, even if the gap is lost. */
 #define LEAST_LEG_SHARE 0.25
 
+/* A leg that nobody waits for takes this many gaps, since each restarts the flow over the bus. */
+#define LONE_LEG_GAPS 2
+
 /* For one stage to fit a gap, a chunk may shrink to this part of the rows that a step can have. */
 #define LEAST_CHUNK_SHARE 8U
 
@@ -47,7 +50,7 @@ double td_leg_ns(const td_planner *planner)
     const td_sched *sched = planner->sched;
     double gap_ns = (double)sched->limits.max_gap_ns;
     if (planner->plan->entry_count == 0)
-        return gap_ns > 0 ? gap_ns : INFINITY;
+        return gap_ns > 0 ? LONE_LEG_GAPS * gap_ns : INFINITY;
     if (planner->summary.host.rows > 0)
         gap_ns /= td_steps_per_token(planner->plan->policy.choice, sched->limits.layer_count);
     td_step_shape shape = td_shape_so_far(planner);

@@ -23,6 +23,13 @@ static bool can_queue_behind(const td_plan *plan)
            plan->migration_count == 0 && plan->drafts.count == 0;
 }
 
+/* Queueing ahead saves nothing beside a long step, and a request that arrives would wait for two.
+ */
+static bool steps_are_long(const td_sched *sched)
+{
+    return sched->limits.max_gap_ns > 0 && sched->pace.latest_ns > sched->limits.max_gap_ns / 2;
+}
+
 /* For a plan that found nothing to do: whether the pages that are missing may be those that waiting
  * requests have taken for their prefixes. */
 static bool is_blocked_by_prefixes(const td_sched *sched)
@@ -81,7 +88,7 @@ static void predict(const td_planner *planner, double share)
     td_plan *plan = planner->plan;
     td_step_shape shape = td_shape_so_far(planner);
     plan->schedule = shape.choice.schedule;
-    if (planner->has_prefill)
+    if (planner->has_prefill || planner->rationed)
         plan->size = share * td_step_size(sched, &shape);
     if (!sched->has_costs)
         return;
@@ -142,7 +149,8 @@ static void replace_by_leg(const td_planner *ordinary)
 bool td_sched_plan(const td_sched *sched, td_plan *plan)
 {
     clear_plan(sched, plan);
-    if (sched->must_drain || sched->steps_in_flight == TD_MAX_STEPS_IN_FLIGHT)
+    if (sched->must_drain || sched->steps_in_flight == TD_MAX_STEPS_IN_FLIGHT ||
+        (sched->steps_in_flight && steps_are_long(sched)))
         return false;
 
     /* The restart is a step with no work, so that no decision below meets such a request. */

@@ -73,6 +73,9 @@ typedef struct td_planner {
     bool has_prefill;    /* so far */
     bool holds_up_reply; /* a request that has begun its reply rests or moves */
 
+    uint64_t rationed; /* a cohort that gets only `ration` more decodes; 0: none */
+    uint32_t ration;
+
     /* A chunk that would start in legs, in place of this plan, and the prompt that it passes. Both
      * are without a request if there is none. */
     td_entry first_leg;
@@ -165,6 +168,9 @@ void td_find_passers(const td_planner *planner, td_passers *out);
 
 /* True if a cohort makes way for a waiting request. The plan then has no other work. */
 bool td_plan_yield(td_planner *planner);
+
+/* Sets the planner's `rationed` and `ration`, if a cohort's decodes would hold up others. */
+void td_ration_cohort(td_planner *planner);
 
 /* policy/chunk.c */
 

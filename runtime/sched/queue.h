@@ -4,7 +4,7 @@
  * each round, and whoever comes later need not wait for all of it. Rounds only advance, so nobody
  * starves.
  *
- * policy/turns.c decides the two exceptions: a short prompt passes a long one, and a large cohort
+ * policy/turns.c decides the exceptions: a short prompt passes a long one, and a large cohort
  * yields to others. */
 #ifndef TD_SCHED_QUEUE_H
 #define TD_SCHED_QUEUE_H

@@ -288,7 +288,7 @@ typedef struct td_plan {
     td_policy_state policy;
     td_estimate predicted; /* zero without costs */
     uint64_t predicted_ns;
-    double size;           /* as policy/pace.h counts it; 0 for a step without prefill */
+    double size;           /* as policy/pace.h counts it; 0 unless the gap had a say in it */
     td_step_result result; /* filled by whoever runs it */
 } td_plan;
 
@@ -337,6 +337,7 @@ typedef struct td_history {
 /* The time of recent steps with prefill over their size (policy/pace.h); zero before the first. */
 typedef struct td_pace {
     double mean, deviation;
+    uint64_t latest_ns; /* that any step took */
 } td_pace;
 
 /* The chunk that is between two of its legs, if `entry` has a request. */

@@ -257,6 +257,28 @@ static void test_many_replies_yield_to_a_short_request(void **state)
     check_a_cohort_yields(128, 60, 8);
 }
 
+/* A step with all 64 replies takes 140 ms. */
+static void test_many_replies_leave_a_stream_its_gap(void **state)
+{
+    (void)state;
+    start(64, 9999, 100);
+    for (int i = 0; i < 100; i++)
+        arrive(3, 100, 1);
+    while (w.steps < 20)
+        step();
+    assert_int_equal(w.plan.entry_count, 64);
+    const request *stream = arrive(4, 30, 0);
+    while (stream->sched.state != TD_REQUEST_GONE) {
+        step();
+        assert_in_range(w.plan.result.duration_ns, 0, 100 * MS);
+    }
+    assert_int_equal(w.steps, 20 + 30);
+    assert_in_range(w.plan.entry_count, 20, 44);
+    step();
+    assert_in_range(w.plan.entry_count, 63, 64);
+    stop();
+}
+
 static void test_single_requests_do_not_starve_a_cohort(void **state)
 {
     (void)state;
@@ -285,6 +307,7 @@ int main(void)
         cmocka_unit_test(test_a_prompt_that_waits_for_room_is_passed_only_so_often),
         cmocka_unit_test(test_a_flood_of_short_prompts_leaves_a_long_one_half),
         cmocka_unit_test(test_many_replies_yield_to_a_short_request),
+        cmocka_unit_test(test_many_replies_leave_a_stream_its_gap),
         cmocka_unit_test(test_single_requests_do_not_starve_a_cohort),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

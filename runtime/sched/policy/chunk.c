@@ -151,8 +151,8 @@ uint32_t td_rows_within_gap(const td_planner *planner, const td_sched_request *r
     if (planner->sched->pause.entry.request) /* the other half is for its next leg */
         gap_ns /= 2;
 
-    /* If the sure rows overrun the gap already, the step may overrun it by as much again. Otherwise
-     * prompts would crawl for the sake of a limit that is not kept anyway. */
+    /* If the sure rows overrun the gap already, the step may overrun it twice as far.
+     * Otherwise prompts would crawl for the sake of a limit that is not kept anyway. */
     uint32_t least = planner->has_prefill ? 0 : TD_MIN(rows, SURE_ROWS);
     double longest_ns = gap_ns;
     if (least > 0)

@@ -49,11 +49,13 @@ double td_pace_bound_ns(const td_sched *sched, double size)
 
 void td_pace_observe(td_pace *pace, const td_plan *step)
 {
+    pace->latest_ns = step->result.duration_ns;
     if (step->size <= 0 || step->result.duration_ns == 0)
         return;
     double seen = (double)step->result.duration_ns / step->size;
     if (pace->mean <= 0) {
-        *pace = (td_pace){.mean = seen, .deviation = seen * LEAST_MARGIN};
+        pace->mean = seen;
+        pace->deviation = seen * LEAST_MARGIN;
         return;
     }
     double error = TD_MIN(seen, LONGEST_STALL * pace->mean) - pace->mean;

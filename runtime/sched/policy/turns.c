@@ -1,4 +1,4 @@
-/* The two exceptions to the order of the queue (queue.h), which keep a short request from waiting
+/* The exceptions to the order of the queue (queue.h), which keep a short request from waiting
  * for a long one.
  *
  * A short prompt *passes* the first prompt in line, the shortest first. That one counts the rows by
@@ -6,11 +6,16 @@
  * two kinds take turns, so it loses at most half its speed.
  *
  * A cohort that holds many of the slots *yields* one to a request that has no room. The request
- * that yields waits again, and its pages stay in the prefix index for when it goes on. */
+ * that yields waits again, and its pages stay in the prefix index for when it goes on. And if a
+ * step with all its decodes would break the others' token gap, only its oldest get a row. */
 #include "sched/planner.h"
+#include "sched/policy/pace.h"
 
 /* A cohort yields only if it has more than one in this many of the running requests. */
 #define LARGE_COHORT_SHARE 4U
+
+/* A cohort has this many decodes in a step, whatever becomes of the others' gap. */
+#define SURE_DECODES 4U
 
 static td_sched_request *next_prompt(td_sched_request *request)
 {
@@ -110,4 +115,42 @@ bool td_plan_yield(td_planner *planner)
         return true;
     }
     return false;
+}
+
+/* The time that a step will seldom exceed, with so many of the decodes that are ready. */
+static double decodes_ns(const td_planner *planner, uint32_t rows)
+{
+    td_load all = planner->summary.device;
+    td_step_shape shape = {.choice = {TD_SCHEDULE_DEVICE_ONLY, 1},
+                           .main = {.rows = rows, .outputs = rows}};
+    shape.main.attention[TD_TIER_DEVICE] =
+        (td_load){.rows = rows, .tokens = all.tokens * rows / all.rows};
+    return td_pace_bound_ns(planner->sched, td_step_size(planner->sched, &shape));
+}
+
+void td_ration_cohort(td_planner *planner)
+{
+    const td_batch_summary *summary = &planner->summary;
+    const td_sched_request *waiting = summary->first_waiting;
+    uint32_t all = (uint32_t)summary->device.rows, size;
+    double gap_ns = (double)planner->sched->limits.max_gap_ns;
+    if (gap_ns <= 0 || all <= SURE_DECODES || summary->host.rows > 0 ||
+        decodes_ns(planner, all) <= gap_ns)
+        return;
+    const td_sched_request *newest = newest_of_largest(planner, &size);
+    if (!newest)
+        return;
+    uint32_t others = planner->running - size;
+    bool another_starts =
+        waiting && waiting->cohort != newest->cohort && !is_kept_out(planner, waiting);
+    if (others == 0 && !another_starts)
+        return;
+
+    /* It keeps at least as many rows as the others have. Prompts need some of the gap too. */
+    double longest_ns = another_starts || summary->prefill_rows ? gap_ns / 2 : gap_ns;
+    uint32_t rows = size, least = TD_MAX(others, SURE_DECODES);
+    while (rows > least && decodes_ns(planner, others + rows) > longest_ns)
+        rows = td_fewer_rows(rows);
+    planner->rationed = newest->cohort;
+    planner->ration = TD_MAX(rows, least);
 }

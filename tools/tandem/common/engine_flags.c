@@ -34,7 +34,7 @@ static const cli_flag flags[] = {
     {"--max-running", "N", cli_store_u32, AT(params.max_running), 1, 1024,
      "requests in flight at once (256; 64 if the CPU has weights)"},
     {"--max-token-gap", "TIME|none", cli_store_text, AT(max_token_gap), 0, 0,
-     "longest wait between tokens that auto plans (500ms; none for --input)"},
+     "longest planned wait between tokens (500ms; none for --input)"},
     {"--profile", "FILE", cli_store_text, AT(params.profile_path), 0, 0,
      "take costs from this file (from the cache, or measured)"},
     {"--trace", "FILE", cli_store_text, AT(params.trace_path), 0, 0,
