@@ -11,7 +11,7 @@ _tandem() {
         choices=$("$tandem" help "${COMP_WORDS[1]}" | sed -n 's/^  \(--[a-z-]*\).*/\1/p')
     else
         case $before in
-        --device) choices="auto cpu cuda vulkan opencl" ;;
+        --device | --draft-device) choices="auto cpu cuda vulkan opencl" ;;
         --schedule) choices="auto device-only split pipeline stride: overlap apex" ;;
         --quantize) choices="q8_0 q4_0" ;;
         --kv-type) choices="f16 q8_0" ;;

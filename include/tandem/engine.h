@@ -61,6 +61,7 @@ typedef struct tandem_engine_params {
     /* Where drafts come from (docs/drafts.md): "auto", "none", "lookup", "mtp", or the path of a
      * smaller model with the same vocabulary. They change a reply's speed, and not its tokens. */
     const char *draft;
+    const char *draft_device; /* for such a model: "auto", or one device as in `device` */
 } tandem_engine_params;
 
 /* Loads the weights. `model` must outlive the engine; `params` may be NULL. A process may have

@@ -1,1 +1,2 @@
-td_module(USES runtime/base runtime/os runtime/sched runtime/exec)
+td_module(USES runtime/base runtime/os runtime/model runtime/layout runtime/sched runtime/exec
+    runtime/placement)

@@ -260,6 +260,7 @@ static tandem_status start(tandem_engine *engine, const tandem_engine_params *gi
             "the model was opened with tandem_model_open_text(); use tandem_model_open()");
     tandem_engine_params params;
     TD_TRY(td_copy_sized(&params, sizeof(params), given, "tandem_engine_params", err));
+    TD_TRY(td_check_draft_vocabulary(engine->home.model, &params, err));
     TD_TRY(td_runner_create(network, &params, override, &engine->runner, err));
     const td_exec_shape *shape = &engine->runner->memory->placement.shape;
     uint64_t guide_bytes = engine->runner->request_bytes / shape->max_running;

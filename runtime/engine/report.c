@@ -54,6 +54,15 @@ td_ids_text td_placement_ids(const td_placement *placement)
     return out;
 }
 
+td_share_text td_drafter_describe(const td_placement *drafter)
+{
+    td_share_text out;
+    snprintf(out.text, sizeof(out.text), "%s, on %.100s",
+             td_is_mtp_head(&drafter->model->spec) ? "the MTP head" : "the draft model",
+             td_placement_ids(drafter).text);
+    return out;
+}
+
 uint32_t td_pool_tokens(const td_placement *placement, td_tier tier)
 {
     uint32_t pages = 0;

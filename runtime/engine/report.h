@@ -18,6 +18,9 @@ typedef struct td_ids_text {
 
 td_ids_text td_placement_ids(const td_placement *placement);
 
+/* Such as "the MTP head, on cuda:0". */
+td_share_text td_drafter_describe(const td_placement *drafter);
+
 /* The tokens that a tier holds in the layers that have the most. */
 uint32_t td_pool_tokens(const td_placement *placement, td_tier tier);
 

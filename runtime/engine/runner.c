@@ -149,6 +149,7 @@ static tandem_status load(td_runner *runner, const td_override *override, td_fit
     const td_device_list *list = &runner->setup.devices;
     for (uint32_t site = 1; site < list->count; site++)
         TD_TRY(td_device_open(&list->of[site], &runner->devices[site], err));
+    TD_TRY(td_setup_choose_drafter(&runner->setup, err));
     TD_TRY(td_setup_fit(&runner->setup, fit, err));
     if (override && override->rearrange)
         override->rearrange(override->user, &fit->placement);
@@ -167,6 +168,8 @@ static void unload(td_runner *runner)
     for (size_t site = 0; site < TD_MAX_SITES; site++)
         td_device_drain(runner->devices[site]);
     td_drafting_destroy(&runner->drafting);
+    td_unload_drafter(runner);
+    td_setup_drop_drafter(&runner->setup);
     td_order_destroy(runner->order);
     td_sched_destroy(&runner->sched);
     td_exec_destroy(runner->exec);
@@ -229,6 +232,8 @@ tandem_status td_runner_create(const td_model *model, const tandem_engine_params
     }
     init_memory(runner, override, &fit);
     td_report_fit(&runner->setup, &fit, runner->memory);
+    if (override && override->inspect)
+        override->inspect(override->user, runner);
     *out = runner;
     return TANDEM_OK;
 }
@@ -286,6 +291,11 @@ static void count_bytes(const td_runner *runner, tandem_stats *stats)
             device += td_own_bytes(bytes);
         }
         host += bytes.staging + touched_bytes(runner, site->share, TD_TIER_HOST);
+    }
+    if (runner->drafter.memory) {
+        td_drafter_total drafter = td_drafter_total_of(runner->drafter.memory, &memory->placement);
+        device += drafter.on_gpus;
+        host += drafter.on_host;
     }
     stats->device_bytes_peak = memory->placement.site_count > 1 ? device : host;
     stats->host_bytes_peak = host;

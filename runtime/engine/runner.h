@@ -8,6 +8,8 @@
 #include "engine/report.h"
 #include "exec/exec.h"
 
+struct td_runner;
+
 /* For tests and stand-in devices. No profile is measured or taken from the cache. */
 typedef struct td_override {
     td_device_list devices;    /* in place of params->device */
@@ -26,7 +28,16 @@ typedef struct td_override {
 
     const td_draft_source *drafter; /* NULL, or the only source of drafts */
     bool verifies_all;              /* as in td_sched_limits */
+
+    /* NULL, or called once with `user` and the finished runner. */
+    void (*inspect)(void *user, struct td_runner *runner);
 } td_override;
+
+/* What a draft model or an MTP head runs on, beside the runner's devices. */
+typedef struct td_loaded_drafter {
+    td_exec_memory *memory; /* NULL if there is none */
+    td_sched sched;
+} td_loaded_drafter;
 
 typedef struct td_runner {
     td_setup setup; /* its parameters' pointers are valid only while the runner is created */
@@ -39,6 +50,7 @@ typedef struct td_runner {
     td_sched sched; /* callers apply their requests' events to it */
     td_order *order;
     td_drafting drafting; /* callers join their requests to it, and have it follow each step */
+    td_loaded_drafter drafter;
     td_ram_keeper ram;
     uint64_t request_bytes; /* of host memory, that the plan leaves for what requests keep */
 

@@ -29,7 +29,7 @@ static tandem_status parse_kv_type(const char *name, uint32_t *out, tandem_error
     return TANDEM_OK;
 }
 
-static td_draft_mode draft_mode_of(const char *name)
+td_draft_mode td_draft_mode_of(const char *name)
 {
     static const char *const names[TD_DRAFT_MODEL] = {"auto", "none", "lookup", "mtp"};
     td_draft_mode mode = TD_DRAFT_AUTO;
@@ -43,7 +43,7 @@ tandem_status td_setup_init(td_setup *setup, const td_model *model,
                             tandem_error *err)
 {
     *setup = (td_setup){
-        .params = *params, .profiling = profiling, .draft = draft_mode_of(params->draft)};
+        .params = *params, .profiling = profiling, .draft = td_draft_mode_of(params->draft)};
     uint32_t kv_type;
     TD_TRY(check_params(params, err));
     TD_TRY(td_schedule_parse(params->schedule, &setup->schedule, &setup->stride, err));
@@ -55,6 +55,7 @@ tandem_status td_setup_init(td_setup *setup, const td_model *model,
 
 void td_setup_destroy(td_setup *setup)
 {
+    td_setup_drop_drafter(setup);
     td_free(setup->model);
 }
 
@@ -73,6 +74,7 @@ tandem_status td_setup_fit(const td_setup *setup, td_fit *out, tandem_error *err
         .devices = &setup->devices,
         .host = setup->imagined_host.free_bytes ? setup->imagined_host : td_host_memory_free(""),
         .params = &setup->params,
+        .drafter = setup->drafter.model ? &setup->drafter : NULL,
         .verifies_drafts = setup->draft != TD_DRAFT_NONE,
         .host_pool = has_one_pool                          ? TD_HOST_POOL_NEVER
                      : setup->schedule == TD_SCHEDULE_AUTO ? TD_HOST_POOL_IF_USEFUL

@@ -4,6 +4,7 @@
 #define TD_ENGINE_SETUP_H
 
 #include "base/progress.h"
+#include "engine/drafter_files.h"
 #include "placement/budget.h"
 #include "placement/speed.h"
 #include "profile/profile.h"
@@ -24,6 +25,9 @@ typedef enum td_draft_mode {
     TD_DRAFT_MODEL, /* params.draft is its path */
 } td_draft_mode;
 
+/* Of tandem_engine_params.draft. */
+td_draft_mode td_draft_mode_of(const char *name);
+
 typedef struct td_setup {
     tandem_engine_params params;
     td_progress *progress; /* may be NULL */
@@ -39,6 +43,9 @@ typedef struct td_setup {
     char why[1024]; /* those */
     bool has_costs[TD_MAX_SITES];
     td_costs costs[TD_MAX_SITES];
+
+    td_drafter_files drafter_files;
+    td_drafter_choice drafter; /* its model is that of the files, or NULL */
 } td_setup;
 
 /* Checks the parameters, which are of this version's size. Destroy it whatever the outcome. */
@@ -63,6 +70,11 @@ tandem_status td_setup_choose(td_setup *setup, tandem_error *err);
 
 /* Gives up the GPUs, with a warning that names the cause. */
 tandem_status td_setup_fall_back(td_setup *setup, const tandem_error *cause, tandem_error *err);
+
+/* Once the devices are settled: opens any drafter that the parameters ask for, and settles its
+ * device. Later fits count it. */
+tandem_status td_setup_choose_drafter(td_setup *setup, tandem_error *err);
+void td_setup_drop_drafter(td_setup *setup);
 
 /* With the memory that is free now. The fit borrows the setup's model. */
 tandem_status td_setup_fit(const td_setup *setup, td_fit *out, tandem_error *err);

@@ -115,6 +115,8 @@ static tandem_status begin(void *self, const td_plan *plan, tandem_error *err)
         td_streams_weights(&exec->memory->placement, exec->step.row_count, plan->is_whole);
     if (exec->step.streams_weights && td_stages_of(plan, exec->graph->attention_count).first == 0)
         td_abandon_slots(&exec->uploader);
+    if (td_is_mtp_head(exec->spec))
+        TD_TRY(td_bring_given_rows(exec, err));
     if (plan->is_whole) /* another step's outputs depend on how far its visitors get */
         td_list_outputs(exec, plan);
     return exec->step.has_host_rows ? td_prepare_main_rows(exec, plan, err) : TANDEM_OK;

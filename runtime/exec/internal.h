@@ -113,6 +113,11 @@ tandem_status td_fetch_logits(td_exec *exec, tandem_error *err);
 /* Gives the sequences the rest of a step's outputs, once it is done. */
 void td_deliver_outputs(td_exec *exec, uint32_t turn);
 
+/* hidden.c */
+
+/* For an MTP head: copies the given rows of the latest step to the device. */
+tandem_status td_bring_given_rows(td_exec *exec, tandem_error *err);
+
 /* host.c */
 
 /* Tell the CPU of the pages and angles of rows that start a token, before any job has them. */

@@ -167,6 +167,8 @@ static td_op op_of(const td_op_list *list, const td_segment *segment, const td_n
                 .list = rows_of(list, segment, node),
                 .in = at->rows[node->in],
                 .out = at->rows[node->out]};
+    uint64_t skipped = node->out_first * sizeof(float);
+    op.out.span = td_subspan(op.out.span, skipped, op.out.span.size - skipped);
     switch (node->op) {
     case TD_OP_EMBED:
         op.embed = embed_of(list, node->first_role);

@@ -30,7 +30,7 @@ static bool host_reads(const td_output_row *row)
 static void add_sample(const td_output_row *row, uint32_t spare_slot, td_table *table)
 {
     const td_sequence *sequence = row->sequence;
-    uint64_t key = td_noise_key(sequence->seed, row->position + 1);
+    uint64_t key = td_noise_key(sequence->seed, sequence->noise_offset + row->position + 1);
     td_sampling how = host_reads(row) ? (td_sampling){0} : sequence->sampling;
     bool is_latest = row->draws && sequence->request.drafts.pending == 0;
     uint32_t record[TD_SAMPLE_WORDS] = {

@@ -29,6 +29,11 @@ typedef struct td_sequence {
     td_sampling sampling;     /* unless it samples on the host */
     uint64_t seed;
 
+    /* For a drafter's request, which stands for a part of another's text. */
+    uint32_t noise_offset; /* added to its positions, so that both draw with the same noise */
+    const float *given;    /* to an MTP head: the hidden rows for positions from `given_from` on */
+    uint32_t given_from;
+
     td_score_fn *score; /* called once for each of `request.scores_left`, in order */
     void *user;
 

@@ -107,6 +107,14 @@ static void plan_pause(const td_exec_memory *memory, td_site *site)
         td_packed_bytes(&site->at, site->pausing, td_pause_rows(&memory->placement.shape)));
 }
 
+static void plan_hidden_rows(const td_exec_memory *memory, td_site *site)
+{
+    uint32_t rows = memory->placement.shape.max_rows;
+    reserve_rows(site, TD_REGION_UPLOAD, &site->given_up, rows, TD_ACT_GIVEN);
+    if (site->info->kind != TD_DEVICE_CPU)
+        reserve_rows(site, TD_REGION_READBACK, &site->hidden_down, rows, TD_ACT_NORMED);
+}
+
 /* A side batch runs just after the main rows' attention, so it needs its own buffer for whatever is
  * live there. It shares the others; allocate_site() fills those in. */
 static void plan_visitors(const td_exec_memory *memory, td_site *site)
@@ -234,6 +242,8 @@ static tandem_status plan_site(td_exec_memory *memory, uint32_t index, tandem_er
         plan_mailboxes(memory, site);
     if (site->share->head)
         plan_head(memory, site);
+    if (site->share->head && td_is_mtp_head(memory->spec))
+        plan_hidden_rows(memory, site);
     if (has_host_pool)
         plan_visitors(memory, site);
     if (has_host_pool && td_share_layers(site->share))

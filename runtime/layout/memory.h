@@ -47,6 +47,9 @@ typedef struct td_site {
     td_span sampled[2];  /* by turn: each output's token */
     td_rows host_logits; /* absent on the CPU, whose logits are read in place */
 
+    /* With an MTP head's layer: `max_rows` hidden rows in host memory (exec/hidden.h). */
+    td_rows given_up, hidden_down;
+
     /* With a host pool. */
     td_activations side; /* for a side batch: as `at`, but for what main rows keep between stages */
     td_activation_set bypassing; /* the rows that bypass any attention */

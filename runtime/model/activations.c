@@ -30,8 +30,11 @@ uint32_t td_activation_width(const td_spec *spec, uint32_t layer, td_activation 
     case TD_ACT_NORMED:
     case TD_ACT_DELTA:
     case TD_ACT_DENSE_OUT:
+    case TD_ACT_GIVEN:
     case TD_ACT_EXPERT_OUT:
         return spec->width;
+    case TD_ACT_JOINED:
+        return 2 * spec->width;
     case TD_ACT_HIDDEN:
         return largest(rows_of(spec, layer, TD_ROLE_UP), own->ffn.experts.shared_width,
                        spec->table_width);
@@ -101,6 +104,8 @@ void td_activations_fit(td_activations *at, const td_spec *spec, const td_segmen
             counts[a] = picks;
         else if (a == TD_ACT_LOGITS)
             counts[a] = slots;
+        else if (a == TD_ACT_JOINED) /* its right half is bound as rows of their own */
+            counts[a] = rows + 1;
         else
             counts[a] = rows;
         if (segment->uses & td_activation_bit(a))

@@ -37,6 +37,7 @@ static tandem_status create(td_config *config, const td_spec *given, td_model **
     td_model *model = allocate(given ? given : &stated);
     if (!model)
         return td_fail_no_memory(err);
+    model->checkpoint = config->checkpoint;
     model->path = config->checkpoint->path.text;
 
     /* RoPE is last, since a wrong head size shows more plainly in the tensors than in its lists. */

@@ -57,6 +57,7 @@ typedef struct td_model {
     td_spec spec;
     td_graph graph;
     td_suppressed suppressed;
+    const td_checkpoint *checkpoint;
     const char *path;
     size_t source_count;
     td_source sources[]; /* by td_role_index(); zero where a role is absent or an output tied */

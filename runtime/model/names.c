@@ -28,6 +28,10 @@ static const td_spelling gguf_names[] = {
     {"ffn_down.#.", .roles = {TD_ROLE_EXPERT_DOWN}},
     {"token_embd.", .roles = {TD_ROLE_EMBEDDING}},
     {"output_norm.", .roles = {TD_ROLE_OUTPUT_NORM}},
+    {"nextn.enorm.", .roles = {TD_ROLE_TOKEN_NORM}},
+    {"nextn.hnorm.", .roles = {TD_ROLE_GIVEN_NORM}},
+    {"nextn.eh_proj.", .roles = {TD_ROLE_JOIN}},
+    {"nextn.shared_head_norm.", .roles = {TD_ROLE_OUTPUT_NORM}},
     {"output.", .roles = {TD_ROLE_OUTPUT}},
     {0},
 };
@@ -55,6 +59,10 @@ static const td_spelling hf_names[] = {
     {"mlp.experts.down_proj", .roles = {TD_ROLE_EXPERT_DOWN}},
     {"embed_tokens.", .roles = {TD_ROLE_EMBEDDING}},
     {"norm.", .roles = {TD_ROLE_OUTPUT_NORM}},
+    {"enorm.", .roles = {TD_ROLE_TOKEN_NORM}},
+    {"hnorm.", .roles = {TD_ROLE_GIVEN_NORM}},
+    {"eh_proj.", .roles = {TD_ROLE_JOIN}},
+    {"shared_head.norm.", .roles = {TD_ROLE_OUTPUT_NORM}},
     {"lm_head.", .roles = {TD_ROLE_OUTPUT}},
     {0},
 };

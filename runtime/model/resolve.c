@@ -7,16 +7,35 @@
 #include "model/resolver.h"
 #include "model/rope_settings.h"
 
-static td_prefixes find_prefixes(const td_config *config)
+static td_prefixes model_prefixes(const td_config *config)
 {
     if (config->is_gguf)
-        return (td_prefixes){"", "blk.", ""};
+        return (td_prefixes){"", "blk.", "", 0};
     if (td_checkpoint_find(config->checkpoint, "model.language_model.embed_tokens.weight"))
-        return (td_prefixes){"model.language_model.", "model.language_model.layers.", ""};
+        return (td_prefixes){"model.language_model.", "model.language_model.layers.", "", 0};
     if (!config->is_multimodal)
-        return (td_prefixes){"model.", "model.layers.", ""};
-    return (td_prefixes){"language_model.model.", "language_model.model.layers.",
-                         "language_model."};
+        return (td_prefixes){"model.", "model.layers.", "", 0};
+    return (td_prefixes){"language_model.model.", "language_model.model.layers.", "language_model.",
+                         0};
+}
+
+/* An MTP head lies under "mtp.", or is numbered on from the model's last layer. */
+static td_prefixes find_prefixes(const td_config *config, const td_spec *spec)
+{
+    td_prefixes model = model_prefixes(config);
+    if (!td_is_mtp_head(spec))
+        return model;
+    if (td_checkpoint_find(config->checkpoint, "mtp.fc.weight"))
+        return (td_prefixes){.body = "mtp.", .layers = "mtp.layers."};
+    if (td_checkpoint_find(config->checkpoint, "model.mtp.fc.weight"))
+        return (td_prefixes){.body = "model.mtp.", .layers = "model.mtp.layers."};
+    return (td_prefixes){.layers = model.layers, .first_layer = spec->followed_layers};
+}
+
+bool td_has_tensor_for(td_config *config, const td_spec *spec, td_role role)
+{
+    td_resolver r = {.config = config, .spec = spec, .prefixes = find_prefixes(config, spec)};
+    return td_find_spelling(&r, role, 0) != NULL;
 }
 
 static td_reason because(const char *key, const char *state)
@@ -292,7 +311,7 @@ static void name_shaping_keys(const td_config *config, tandem_error *err)
 
 tandem_status td_resolve_roles(td_config *config, td_model *model, tandem_error *err)
 {
-    td_resolver r = {config, &model->spec, find_prefixes(config),
+    td_resolver r = {config, &model->spec, find_prefixes(config, &model->spec),
                      (td_strip *)(model->sources + model->source_count),
                      td_calloc(config->checkpoint->tensors.size / sizeof(td_tensor), sizeof(bool))};
     if (!r.used)
@@ -305,7 +324,8 @@ tandem_status td_resolve_roles(td_config *config, td_model *model, tandem_error 
         if (model->spec.layers[layer].attention.source == TD_KV_BORROWED)
             pass_over_kv(&r, layer);
     }
-    refuse_unused(&r);
+    if (!td_is_mtp_head(&model->spec))
+        refuse_unused(&r);
     td_free(r.used);
     if (config->s.status == TANDEM_E_FORMAT && err)
         name_shaping_keys(config, err);

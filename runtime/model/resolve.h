@@ -5,7 +5,10 @@
 #include "model/model.h"
 
 /* Fills the model's sources from its spec, and the strips, which lie after them. A tensor that no
- * role takes is an error. */
+ * role takes is an error, unless this is an MTP head. */
 tandem_status td_resolve_roles(td_config *config, td_model *model, tandem_error *err);
+
+/* Whether the checkpoint has a tensor for that role, of the model or of its first layer. */
+bool td_has_tensor_for(td_config *config, const td_spec *spec, td_role role);
 
 #endif

@@ -7,8 +7,9 @@ td_tensor_name td_name_of(const td_resolver *r, const td_spelling *spelling, uin
                           uint32_t expert, const char *kind)
 {
     char prefix[48], number[16] = "";
-    if (spelling->roles[0] < TD_LAYER_ROLES)
-        snprintf(prefix, sizeof(prefix), "%s%u.", r->prefixes.layers, layer);
+    if (spelling->roles[0] < TD_LAYER_ROLES || !r->prefixes.body)
+        snprintf(prefix, sizeof(prefix), "%s%u.", r->prefixes.layers,
+                 r->prefixes.first_layer + layer);
     else
         snprintf(prefix, sizeof(prefix), "%s",
                  spelling->roles[0] == TD_ROLE_OUTPUT ? r->prefixes.head : r->prefixes.body);

@@ -8,7 +8,9 @@
 
 /* What the names of a text model's tensors start with. */
 typedef struct td_prefixes {
-    const char *body, *layers, *head;
+    const char *body; /* NULL: the tensors outside the layers are named as the first layer's are */
+    const char *layers, *head;
+    uint32_t first_layer; /* the number that the first layer has there */
 } td_prefixes;
 
 typedef struct td_resolver {

@@ -16,6 +16,7 @@ typedef enum extent {
     DELTA_VALUES,
     TAPS,
     CHANNELS,
+    TWO_WIDTHS,
     THREE_WIDTHS,
     FFN,
     SHARED_FFN,
@@ -50,6 +51,8 @@ typedef enum need {
     NEEDS_EXPERT_SCALES,
     NEEDS_TABLE,
     NEEDS_FACTOR,
+    NEEDS_MTP_HEAD,
+    NEEDS_WHOLE_MODEL,
     NEEDS,
 } need;
 
@@ -115,12 +118,15 @@ static const struct {
     [TD_ROLE_TABLE_POST_NORM] = {NEEDS_TABLE, NORM, WIDTH, ONE, ONE},
     [TD_ROLE_FACTOR] = {NEEDS_FACTOR, VECTOR, ONE, ONE, ONE},
 
-    [TD_ROLE_EMBEDDING] = {NEEDS_NOTHING, MATRIX, WIDTH, VOCAB, ONE},
+    [TD_ROLE_EMBEDDING] = {NEEDS_WHOLE_MODEL, MATRIX, WIDTH, VOCAB, ONE},
     [TD_ROLE_TABLE] = {NEEDS_TABLE, MATRIX, TABLE_ROW, VOCAB, ONE},
     [TD_ROLE_TABLE_PROJECTION] = {NEEDS_TABLE, MATRIX, WIDTH, TABLE_ROW, ONE},
     [TD_ROLE_TABLE_NORM] = {NEEDS_TABLE, NORM, TABLE_WIDTH, ONE, ONE},
+    [TD_ROLE_TOKEN_NORM] = {NEEDS_MTP_HEAD, NORM, WIDTH, ONE, ONE},
+    [TD_ROLE_GIVEN_NORM] = {NEEDS_MTP_HEAD, NORM, WIDTH, ONE, ONE},
+    [TD_ROLE_JOIN] = {NEEDS_MTP_HEAD, MATRIX, TWO_WIDTHS, WIDTH, ONE},
     [TD_ROLE_OUTPUT_NORM] = {NEEDS_NOTHING, NORM, WIDTH, ONE, ONE},
-    [TD_ROLE_OUTPUT] = {NEEDS_NOTHING, MATRIX, WIDTH, VOCAB, ONE},
+    [TD_ROLE_OUTPUT] = {NEEDS_WHOLE_MODEL, MATRIX, WIDTH, VOCAB, ONE},
 };
 
 bool td_role_is_matrix(td_role role)
@@ -161,6 +167,8 @@ bool td_role_exists(const td_spec *spec, td_role role, uint32_t index)
         [NEEDS_EXPERT_SCALES] = experts->has_expert_scales,
         [NEEDS_TABLE] = spec->table_width > 0,
         [NEEDS_FACTOR] = layer->has_factor,
+        [NEEDS_MTP_HEAD] = td_is_mtp_head(spec),
+        [NEEDS_WHOLE_MODEL] = !td_is_mtp_head(spec),
     };
     return has[roles[role].when];
 }
@@ -187,6 +195,7 @@ td_role_shape td_shape_of(const td_spec *spec, td_role role, uint32_t index)
         [TAPS] = {layer->recurrent.taps, is_delta_net ? TD_KEY_DELTA_TAPS : TD_KEY_CONV_TAPS},
         [CHANNELS] = {td_conv_channels(spec, index),
                       is_delta_net ? TD_KEY_KEY_HEADS : TD_KEY_WIDTH},
+        [TWO_WIDTHS] = {2 * spec->width, TD_KEY_WIDTH},
         [THREE_WIDTHS] = {3 * spec->width, TD_KEY_WIDTH},
         [FFN] = {layer->ffn.width, TD_KEY_FFN_WIDTH},
         [SHARED_FFN] = {experts->shared_width, TD_KEY_SHARED_WIDTH},

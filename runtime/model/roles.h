@@ -66,6 +66,9 @@ typedef enum td_role {
     TD_ROLE_TABLE,            /* each token's per-layer embeddings, side by side */
     TD_ROLE_TABLE_PROJECTION, /* of the embedding, to be normalised and added to those */
     TD_ROLE_TABLE_NORM,
+    TD_ROLE_TOKEN_NORM, /* of an MTP head: before its JOIN, on the embedding */
+    TD_ROLE_GIVEN_NORM, /* likewise, on the hidden row */
+    TD_ROLE_JOIN,
     TD_ROLE_OUTPUT_NORM,
     TD_ROLE_OUTPUT,
     TD_ROLES,

@@ -240,7 +240,7 @@ static void settle_delta(builder *b, td_role factor)
 {
     assert(b->is_delta_due);
     add_node(b, (td_node){TD_OP_ELEMENTWISE, TD_ACT_DELTA, TD_ACT_RESIDUAL, TD_ACT_NONE, factor,
-                          factor, sum_of(b->spec->width)});
+                          factor, .formula = sum_of(b->spec->width)});
     b->is_delta_due = false;
 }
 
@@ -302,6 +302,17 @@ static void add_embeddings(builder *b)
     add_formula(b, TD_ACT_LAYER_INPUTS, TD_ACT_LOOKED_UP, TD_ACT_NONE, sum_of(table_row));
 }
 
+/* An MTP head's residual starts as a projection of the token's embedding and the given row. */
+static void add_join(builder *b)
+{
+    add_segment(b, TD_SEGMENT_JOIN);
+    note_use(b->segment, 0, td_activation_bit(TD_ACT_GIVEN)); /* no earlier segment has it */
+    add_op(b, TD_OP_NORM, TD_ROLE_TOKEN_NORM, TD_ACT_RESIDUAL, TD_ACT_JOINED);
+    add_node(b, (td_node){TD_OP_NORM, TD_ACT_GIVEN, TD_ACT_JOINED, .first_role = TD_ROLE_GIVEN_NORM,
+                          .last_role = TD_ROLE_GIVEN_NORM, .out_first = b->spec->width});
+    add_op(b, TD_OP_MATMUL, TD_ROLE_JOIN, TD_ACT_JOINED, TD_ACT_RESIDUAL);
+}
+
 static void map_logits(builder *b, td_function function, float scale)
 {
     td_formula formula = formula_for(TD_UPDATE_STORE, function, b->spec->vocab);
@@ -360,6 +371,8 @@ void td_graph_build(const td_spec *spec, td_graph *graph)
     builder b = {.spec = spec, .graph = graph};
     graph->segment_count = graph->attention_count = 0;
     add_embeddings(&b);
+    if (td_is_mtp_head(spec))
+        add_join(&b);
     for (; b.index < spec->layer_count; b.index++) {
         b.layer = &spec->layers[b.index];
         add_layer(&b);

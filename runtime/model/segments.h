@@ -8,7 +8,7 @@
  * with the router, and an EXPERTS segment follows, since experts may be on another device. A
  * recurrent layer has one RECURRENT segment in place of QKV and ATTENTION. Gemma 4's layers close
  * with a LAYER_END, and its per-layer embeddings come from TABLE, before EMBED, and LAYER_INPUTS,
- * after it.
+ * after it. An MTP head has a JOIN after EMBED.
  *
  * A segment's ops are *nodes*, which name weights by role and rows by activation. So the graph is
  * the same wherever the model runs; exec/ops.h binds it to a device's buffers. From the nodes
@@ -37,6 +37,8 @@ typedef enum td_activation {
     TD_ACT_DENSE_OUT,    /* a dense FFN's result, while experts run beside it */
     TD_ACT_LOOKED_UP,    /* a row of the table of per-layer embeddings */
     TD_ACT_LAYER_INPUTS, /* every layer's embedding, side by side */
+    TD_ACT_GIVEN,        /* to an MTP head: hidden rows, which the executor brings */
+    TD_ACT_JOINED,       /* a token's embedding and its given row, side by side */
     TD_ACT_ROUTER_LOGITS,
     TD_ACT_EXPERT_HIDDEN, /* a row for each pick */
     TD_ACT_EXPERT_OUT,    /* a row for each pick */
@@ -58,12 +60,14 @@ typedef struct td_node {
     td_activation second_in;       /* if the op reads another kind; a NORM adds it to `in` */
     td_role first_role, last_role; /* its weights, if the op has any */
     td_formula formula;            /* of an ELEMENTWISE */
+    uint32_t out_first;            /* the column of `out` at which its result starts */
 } td_node;
 
 typedef enum td_segment_kind {
     TD_SEGMENT_TABLE, /* looks up the per-layer embeddings, whose table stays in host memory */
     TD_SEGMENT_EMBED,
     TD_SEGMENT_LAYER_INPUTS, /* runs where the first layer does */
+    TD_SEGMENT_JOIN,         /* of an MTP head; runs there too */
     TD_SEGMENT_QKV,
     TD_SEGMENT_ATTENTION,
     TD_SEGMENT_RECURRENT,

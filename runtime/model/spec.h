@@ -106,6 +106,9 @@ typedef struct td_spec {
     float logit_cap;      /* a logit x becomes cap * tanh(x / cap) */
     uint32_t table_width; /* floats of a token's *per-layer embedding*, in each layer */
 
+    /* In an MTP head (mtp.h), the layers of the model that it follows; 0 in any other model. */
+    uint32_t followed_layers;
+
     uint32_t rope_count;
     td_rope ropes[TD_MAX_ROPES];
     uint32_t short_context; /* LongRoPE's original context; 0 for the other kinds */
@@ -126,6 +129,11 @@ const char *td_spec_kv_type_name(const td_spec *spec);
 
 /* Those of the first layer that has any. */
 td_experts td_spec_experts(const td_spec *spec);
+
+static inline bool td_is_mtp_head(const td_spec *spec)
+{
+    return spec->followed_layers > 0;
+}
 
 static inline bool td_attends(const td_layer_spec *layer)
 {

@@ -34,6 +34,9 @@ tandem_status td_file_read_all(const char *path, uint64_t max_bytes, char **out,
 bool td_path_exists(const char *path);
 bool td_path_is_folder(const char *path);
 
+/* Calls `take` with the name of each entry, in no order; with none if the folder cannot be read. */
+void td_folder_list(const char *folder, void (*take)(void *user, const char *name), void *user);
+
 /* "folder/name". A result that is too long is cut, and then fails to open. */
 typedef struct td_path {
     char text[TD_PATH_MAX];

@@ -5,6 +5,7 @@
 
 #include "layout/memory.h"
 #include "os/host.h"
+#include "placement/drafter.h"
 #include "tandem/engine.h"
 
 typedef enum td_host_pool {
@@ -30,6 +31,7 @@ typedef struct td_budget_input {
     bool stays_on_gpus; /* fail rather than leave weights on the CPU */
     uint32_t states;    /* for recurrent layers: just so many, and only on the device; 0: as fit */
     bool verifies_drafts;
+    const td_drafter_choice *drafter; /* may be NULL; the rooms count what it takes */
 } td_budget_input;
 
 /* The memory of a GPU, or at TD_CPU_SITE that of the host. Memory that a GPU shares with the host
@@ -40,6 +42,8 @@ typedef struct td_room {
     bool is_budget;     /* the user's figure, which may be used to the full */
     uint64_t set_aside; /* of that figure, beyond `bytes` */
 } td_room;
+
+td_room td_gpu_room(const td_device_info *gpu, const tandem_engine_params *params);
 
 typedef struct td_fit {
     td_placement placement; /* its context is less than was wanted if the pools are too small */

@@ -16,6 +16,17 @@ static void apply_budget(td_room *room, uint64_t budget, uint64_t free_bytes, co
             .bytes = budget, .limited_by = field, .remedy = "raise it", .is_budget = true};
 }
 
+/* A tenth is left to the driver and to other programs. */
+td_room td_gpu_room(const td_device_info *gpu, const tandem_engine_params *params)
+{
+    td_room room = {.bytes = gpu->free_bytes - gpu->free_bytes / 10,
+                    .limited_by = "the device's free memory",
+                    .remedy = "use " TD_PARAM(device) " = cpu"};
+    apply_budget(&room, params->device_memory_bytes, gpu->free_bytes,
+                 TD_PARAM(device_memory_bytes));
+    return room;
+}
+
 void td_fitter_find_rooms(td_fitter *f)
 {
     const td_device_list *devices = f->in->devices;
@@ -33,16 +44,8 @@ void td_fitter_find_rooms(td_fitter *f)
     }
     if (devices->count == 1)
         apply_budget(host, params->device_memory_bytes, host->bytes, TD_PARAM(device_memory_bytes));
-
-    /* A tenth is left to the driver and to other programs. */
-    for (uint32_t site = 1; site < devices->count; site++) {
-        uint64_t free = devices->of[site].free_bytes;
-        td_room *room = &f->fit.rooms[site];
-        *room = (td_room){.bytes = free - free / 10,
-                          .limited_by = "the device's free memory",
-                          .remedy = "use " TD_PARAM(device) " = cpu"};
-        apply_budget(room, params->device_memory_bytes, free, TD_PARAM(device_memory_bytes));
-    }
+    for (uint32_t site = 1; site < devices->count; site++)
+        f->fit.rooms[site] = td_gpu_room(&devices->of[site], params);
 }
 
 static void charge(td_fitter *f, uint32_t room, uint64_t weights, uint64_t kv, uint64_t scratch)
@@ -51,6 +54,28 @@ static void charge(td_fitter *f, uint32_t room, uint64_t weights, uint64_t kv, u
     f->kv[room] += kv;
     f->scratch[room] += scratch;
     f->fit.rooms[room].used = f->weights[room] + f->kv[room] + f->scratch[room];
+}
+
+/* A GPU that only the drafter uses has no room here. */
+static tandem_status charge_drafter(td_fitter *f)
+{
+    td_exec_memory *memory;
+    TD_TRY(td_drafter_memory_plan(f->in->drafter, &f->fit.placement, &memory, f->err));
+    for (uint32_t i = 0; i < memory->placement.site_count; i++) {
+        const td_site *site = &memory->sites[i];
+        td_site_bytes bytes = td_drafter_bytes(memory, &f->fit.placement, i);
+        bool has_room = i < f->fit.placement.site_count;
+        uint64_t kv = bytes.kv + bytes.states, scratch = bytes.scratch + bytes.backend;
+        charge(f, TD_CPU_SITE, 0, 0, bytes.staging);
+        if (has_room)
+            charge(f, i, bytes.weights, kv, scratch);
+        if (i != TD_CPU_SITE && site->info->kind != TD_DEVICE_DISCRETE)
+            charge(f, TD_CPU_SITE, bytes.weights, kv, scratch);
+        if (has_room && !site->fits_bindings)
+            f->overbound_site = i;
+    }
+    td_exec_memory_destroy(memory);
+    return TANDEM_OK;
 }
 
 tandem_status td_fitter_measure(td_fitter *f)
@@ -71,7 +96,7 @@ tandem_status td_fitter_measure(td_fitter *f)
             f->overbound_site = i;
     }
     td_exec_memory_destroy(memory);
-    return TANDEM_OK;
+    return f->in->drafter ? charge_drafter(f) : TANDEM_OK;
 }
 
 uint64_t td_host_share(const td_fitter *f)

@@ -115,6 +115,8 @@ static bool takes_state(const td_planner *planner, const td_entry *entry)
         return false;
     if (request->state == TD_REQUEST_WAITING)
         return request->reused || !request->kv.state.tokens; /* unless its owner brought one */
+    if (request->rewinds_to && entry->position >= request->rewinds_to)
+        return entry->position == request->rewinds_to;
     if (!request->tokens || !sched->limits.max_index_bytes || entry->position % TD_PAGE_TOKENS)
         return false;
     return td_branches_at(request, entry->position) || td_states_suffice_to_roll(sched, spare);

@@ -120,6 +120,11 @@ typedef struct td_sched_request {
 
     uint64_t place;       /* in the queue's rounds */
     uint32_t passed_rows; /* that shorter prompts have had before it, less its own since */
+
+    /* The owner may set this to `known`, and so take back the rows from there on (rewind.h). */
+    uint32_t rewinds_to;
+    td_state bookmark; /* the snapshot from that position, once it has been passed */
+
     struct td_sched_request *older, *newer;
 } td_sched_request;
 

@@ -94,6 +94,7 @@ static void give_back(td_sched *sched, td_sched_request *request, td_request_sta
         sched->free_slots[sched->free_slot_count++] = request->slot;
     td_kv_release(&sched->kv, &request->kv);
     td_drop_rolling(sched, request);
+    td_state_release(&sched->kv, &request->bookmark);
     if (request->resume_layer != TD_NO_LAYER || td_is_paused(sched, request))
         td_state_release(&sched->kv, &request->origin);
     if (td_is_paused(sched, request))
@@ -314,6 +315,8 @@ static void complete_rows(td_sched *sched, const td_entry *entry)
     td_reuse_keep_branches(sched, entry);
     td_state origin = entry->origin;
     td_state_release(&sched->kv, &origin);
+    if (request->rewinds_to && request->computed > request->rewinds_to)
+        return; /* it will need its window again */
 
     /* A kept prefix ends with a full page, and needs the window as it was there. */
     td_kv_trim(&sched->kv, &request->kv,

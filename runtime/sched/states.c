@@ -28,8 +28,12 @@ void td_commit_state(td_sched *sched, const td_entry *entry)
     td_state *state = &request->kv.state;
     request->origin = *state;
     td_state_retain(&sched->kv, request->origin);
-    if (entry->takes_state && entry->draft_count == 0)
+    if (entry->takes_state && state->tokens == request->rewinds_to) {
+        request->bookmark = *state;
+        td_state_retain(&sched->kv, *state);
+    } else if (entry->takes_state && entry->draft_count == 0) {
         td_roll_to(sched, request, *state);
+    }
     if (entry->takes_state || entry->draft_count > 0) {
         td_state_release(&sched->kv, state);
         state->page = (td_page){td_pool_take(device_states(sched)), TD_TIER_DEVICE};

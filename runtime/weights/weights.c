@@ -144,6 +144,8 @@ void td_weights_destroy(td_weights *weights)
 
 const td_weight *td_weights_find(const td_weights *weights, td_role role, uint32_t layer)
 {
+    if (weights->lender && (role == TD_ROLE_EMBEDDING || role == TD_ROLE_OUTPUT))
+        weights = weights->lender;
     if (role == TD_ROLE_OUTPUT && td_model_is_tied(weights->model))
         role = TD_ROLE_EMBEDDING;
     return &weights->of[td_role_index(role, layer)];

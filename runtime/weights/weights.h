@@ -42,6 +42,10 @@ typedef struct td_weight {
 typedef struct td_weights {
     const td_model *model;
     td_arena arena; /* its `bytes` is what the weights take on the device */
+
+    /* For an MTP head: the weights on this device of the model that it follows, whose embedding and
+     * output it uses. */
+    const struct td_weights *lender;
     td_weight of[]; /* by td_role_index() */
 } td_weights;
 

@@ -100,6 +100,7 @@ def convert_here(
     folder: Path,
     path: Path,
     drafts: bool = False,  # the folder has MTP tensors
+    head_only: bool = False,  # as in an mtp- file
     unmerged: bool = False,  # Qwen3.5's projections stay apart, as in earlier converters' files
     hollow: bool = False,  # a BF16 file with holes, instead of an F32 one
     **options: bool,  # the converter's own
@@ -110,7 +111,7 @@ def convert_here(
     kind = conversion.get_model_class(
         conversion.get_model_architecture(settings, conversion.ModelType.TEXT)
     )
-    kind.no_mtp = not drafts
+    kind.no_mtp, kind.mtp_only = not drafts, head_only
     form = gguf.LlamaFileType.MOSTLY_BF16 if hollow else gguf.LlamaFileType.ALL_F32
     model = kind(folder, form, path, **options)
     model = getattr(model, "impl", model)  # Ministral's class only picks another

@@ -6,10 +6,12 @@
  *   probe tokenize MODEL       a line of ids for each line of JSON on stdin: a text, a pair of a
  *                              text and true if control tokens stay text
  *   probe chat [MODEL]         see chat_probe.h
+ *   probe drafts               see draft_probe.h
  *   probe reply                see reply_probe.h */
 #include "cpu/matmul.h"
 #include "quant/repack.h"
 #include "support/chat_probe.h"
+#include "support/draft_probe.h"
 #include "support/reply_probe.h"
 #include "support/test.h"
 #include "text/tokenizer.h"
@@ -78,6 +80,10 @@ int main(int argc, char **argv)
     }
     if (argc > 1 && strcmp(argv[1], "reply") == 0) {
         reply_probe();
+        return 0;
+    }
+    if (argc > 1 && strcmp(argv[1], "drafts") == 0) {
+        draft_probe();
         return 0;
     }
     td_checkpoint *checkpoint;

@@ -55,6 +55,9 @@ static const td_spelling hf_names[] = {
     {"mlp.shared_expert.up_proj.", .roles = {TD_ROLE_SHARED_UP}},
     {"mlp.shared_expert.down_proj.", .roles = {TD_ROLE_SHARED_DOWN}},
     {"mlp.shared_expert_gate.", .roles = {TD_ROLE_SHARED_LOGIT}},
+    {"pre_fc_norm_embedding.", .roles = {TD_ROLE_TOKEN_NORM}},
+    {"pre_fc_norm_hidden.", .roles = {TD_ROLE_GIVEN_NORM}},
+    {"fc.", .roles = {TD_ROLE_JOIN}},
     {0},
 };
 

@@ -166,6 +166,7 @@ static int perplexity_main(int argc, char **argv)
     int status;
     if (!cli_parse(&cli_perplexity_command, groups, argc, argv, operands, &status))
         return status;
+    options.engine.params.draft = "none"; /* it generates nothing */
     if (!cli_engine_settle(&options.engine))
         return CLI_USAGE;
     uint32_t context = options.engine.params.context;

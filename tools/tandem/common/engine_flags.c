@@ -31,6 +31,8 @@ static const cli_flag flags[] = {
      "type of the KV cache, in both pools (f16)"},
     {"--draft", "SOURCE", cli_store_text, AT(params.draft), 0, 0,
      "where drafts come from: auto, none, lookup, mtp, or a model (auto)"},
+    {"--draft-device", "NAME", cli_store_text, AT(params.draft_device), 0, 0,
+     "where a model given to --draft runs: auto, or one device (auto)"},
     {"--max-running", "N", cli_store_u32, AT(params.max_running), 1, 1024,
      "requests in flight at once (256; 64 if the CPU has weights)"},
     {"--max-token-gap", "TIME|none", cli_store_text, AT(max_token_gap), 0, 0,
@@ -72,6 +74,9 @@ bool cli_engine_settle(cli_engine_options *options)
         return !cli_fail(CLI_USAGE, "--max-token-gap takes a time such as 500ms or 2s, or none");
 
     if (!cli_output_check_unshared("--trace", params->trace_path))
+        return false;
+
+    if (params->draft && !cli_model_fetch(&params->draft, &options->draft_path))
         return false;
 
     /* In the API a zero asks for the default, so a pool of zero is translated. */

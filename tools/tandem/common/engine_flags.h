@@ -3,11 +3,13 @@
 #define TD_COMMON_ENGINE_FLAGS_H
 
 #include "common/flags.h"
+#include "common/model.h"
 #include "tandem/tandem.h"
 
 typedef struct cli_engine_options {
     tandem_engine_params params;
     const char *max_token_gap, *chat_template;
+    cli_model_path draft_path;
 } cli_engine_options;
 
 /* Sets the defaults, and gives the group that fills them in. */

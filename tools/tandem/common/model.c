@@ -72,3 +72,22 @@ tandem_model *cli_model_open_headers(const char *name)
 {
     return open_model(name, USE_HEADERS);
 }
+
+bool cli_model_fetch(const char **name, cli_model_path *storage)
+{
+    if (strncmp(*name, "hf:", 3) != 0)
+        return true;
+#if TD_HAVE_DOWNLOADER
+    hub_name parsed;
+    hub_text path;
+    tandem_error err;
+    if (!hub_name_parse(*name, &parsed, &err) || !hub_get(&parsed, HUB_NEED_MODEL, &path, &err))
+        return !cli_fail(CLI_FAILED, "%s: %s", *name, err.message);
+    snprintf(storage->text, sizeof(storage->text), "%s", path.text);
+    *name = storage->text;
+    return true;
+#else
+    (void)storage;
+    return !cli_fail(CLI_FAILED, "%s: this build does not download; give the model's path", *name);
+#endif
+}

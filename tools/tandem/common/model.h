@@ -13,4 +13,12 @@ tandem_model *cli_model_open_text(const char *name);
 /* For a command that loads no weights, and so downloads none. */
 tandem_model *cli_model_open_headers(const char *name);
 
+typedef struct cli_model_path {
+    char text[4096];
+} cli_model_path;
+
+/* For a model that the library opens. An hf: name is downloaded, and *name then points to its path,
+ * in `storage`. False after saying why. */
+bool cli_model_fetch(const char **name, cli_model_path *storage);
+
 #endif

@@ -172,6 +172,7 @@ static tandem_status start(bench *b, tandem_error *err)
     if (params.context < b->length)
         return td_fail(err, TANDEM_E_INVALID,
                        "the benchmark needs a context of %u tokens; raise --context", b->length);
+    TD_TRY(td_check_draft_vocabulary(b->model, &params, err));
     TD_TRY(td_runner_create(b->model->network, &params, NULL, &b->runner, err));
 
     const td_placement *placement = &b->runner->memory->placement;

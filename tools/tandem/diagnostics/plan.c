@@ -14,6 +14,8 @@ typedef struct plan {
     td_setup setup;
     td_fit fit;
     td_exec_memory *memory;
+    td_exec_memory *drafter; /* may be NULL */
+    td_drafter_total drafter_bytes;
     bool is_predicted;
     td_speed speed;
     uint64_t device_bytes, staging_bytes, host_kv_bytes;
@@ -31,11 +33,13 @@ static tandem_status imagine_card(td_setup *setup, tandem_error *err)
     return sim_scenario_create(setup, setup->params.profile_path, &as_it_is, 0, &scenario, err);
 }
 
-static tandem_status make(plan *p, const td_model *model, const tandem_engine_params *params,
+static tandem_status make(plan *p, const tandem_model *model, const tandem_engine_params *params,
                           tandem_error *err)
 {
-    TD_TRY(td_setup_init(&p->setup, model, params, TD_PROFILING_STORED, err));
+    TD_TRY(td_check_draft_vocabulary(model, params, err));
+    TD_TRY(td_setup_init(&p->setup, model->network, params, TD_PROFILING_STORED, err));
     TD_TRY(names_a_card(params) ? imagine_card(&p->setup, err) : td_setup_choose(&p->setup, err));
+    TD_TRY(td_setup_choose_drafter(&p->setup, err));
     TD_TRY(td_setup_fit(&p->setup, &p->fit, err));
     TD_TRY(td_exec_memory_plan(&p->fit.placement, &p->memory, err));
     p->is_predicted = td_setup_predict(&p->setup, &p->fit.placement, &p->speed);
@@ -44,6 +48,11 @@ static tandem_status make(plan *p, const td_model *model, const tandem_engine_pa
         p->device_bytes += site == TD_CPU_SITE ? 0 : td_own_bytes(bytes);
         p->staging_bytes += bytes.staging;
         p->host_kv_bytes += bytes.host_kv;
+    }
+    if (p->setup.drafter.model) {
+        TD_TRY(td_drafter_memory_plan(&p->setup.drafter, &p->fit.placement, &p->drafter, err));
+        p->drafter_bytes = td_drafter_total_of(p->drafter, &p->fit.placement);
+        p->device_bytes += p->drafter_bytes.on_gpus;
     }
     td_report_warnings(&p->setup, &p->fit);
     return TANDEM_OK;
@@ -60,6 +69,14 @@ static const char *why_shared(const plan *p)
     return td_spec_experts(p->memory->spec).count
                ? "the weights do not fit; experts go first, since a token reads few of them"
                : "the weights do not fit";
+}
+
+/* What the drafter adds to a site's total. */
+static uint64_t drafter_bytes_on(const plan *p, uint32_t site)
+{
+    if (!p->drafter || site == TD_CPU_SITE)
+        return p->drafter_bytes.on_host;
+    return td_own_bytes(td_drafter_bytes(p->drafter, &p->fit.placement, site));
 }
 
 static void print_site(const plan *p, uint32_t index)
@@ -82,6 +99,7 @@ static void print_site(const plan *p, uint32_t index)
         {"host pool", bytes.host_kv},
         {"scratch", bytes.scratch + bytes.backend},
         {"staging", index == TD_CPU_SITE ? p->staging_bytes : 0},
+        {"drafter", drafter_bytes_on(p, index)},
     };
     for (size_t i = 0; i < TD_COUNT(lines); i++) {
         if (lines[i].bytes)
@@ -106,6 +124,16 @@ static void print_speed(const plan *p)
         printf(
             "Hybrid       at most %.2f times device-only, when requests fill the device's pool\n",
             p->speed.hybrid_bound);
+}
+
+static void print_drafter(const plan *p)
+{
+    const td_placement *own = &p->drafter->placement;
+    td_site_bytes bytes = p->drafter_bytes.parts;
+    printf("Drafter      %s, for %u requests: weights %s, scratch %s, and %s for %u tokens\n",
+           td_drafter_describe(own).text, own->shape.max_running, td_size(bytes.weights).text,
+           td_size(bytes.scratch + bytes.staging).text, td_size(bytes.kv + bytes.states).text,
+           td_pool_tokens(own, TD_TIER_DEVICE));
 }
 
 static void print_text(const plan *p)
@@ -137,6 +165,8 @@ static void print_text(const plan *p)
     if (shape->stream_rows)
         printf("Streaming    %s of the CPU's weights go to the GPU for a step of %u rows or more\n",
                td_size(td_streamed_bytes(placement)).text, shape->stream_rows);
+    if (p->drafter)
+        print_drafter(p);
     print_speed(p);
     for (uint32_t i = 1; i <= placement->site_count; i++)
         print_site(p, i % placement->site_count);
@@ -182,6 +212,21 @@ static json_t *describe_states(const plan *p)
                      "on_device", states[TD_TIER_DEVICE], "on_host", states[TD_TIER_HOST]);
 }
 
+static json_t *describe_drafter(const plan *p)
+{
+    if (!p->drafter)
+        return json_null();
+    const td_placement *own = &p->drafter->placement;
+    td_site_bytes bytes = p->drafter_bytes.parts;
+    return json_pack("{ssss sIsIsIsIsI sisisi}", "kind",
+                     td_is_mtp_head(p->drafter->spec) ? "mtp" : "model", "device",
+                     td_placement_ids(own).text, "weight_bytes", (json_int_t)bytes.weights,
+                     "kv_bytes", (json_int_t)bytes.kv, "state_bytes", (json_int_t)bytes.states,
+                     "scratch_bytes", (json_int_t)bytes.scratch, "staging_bytes",
+                     (json_int_t)bytes.staging, "kv_tokens", td_pool_tokens(own, TD_TIER_DEVICE),
+                     "context", own->shape.context, "max_running", own->shape.max_running);
+}
+
 static void print_json(const plan *p)
 {
     const td_placement *placement = &p->fit.placement;
@@ -199,9 +244,9 @@ static void print_json(const plan *p)
                         "decode_tokens_per_s", p->speed.decode_tokens_per_s, "hybrid_bound",
                         p->speed.hybrid_bound);
     uint64_t host = td_own_bytes(td_site_bytes_of(&p->memory->sites[TD_CPU_SITE])) +
-                    p->staging_bytes + p->host_kv_bytes;
+                    p->staging_bytes + p->host_kv_bytes + p->drafter_bytes.on_host;
     cli_print_json(
-        json_pack("{sssoso sIsIsIsI sssisisoso sisisisi so}", "device",
+        json_pack("{sssoso sIsIsIsI sssisisoso sisisisi soso}", "device",
                   td_placement_ids(placement).text, "why", why, "devices", sites, "device_bytes",
                   (json_int_t)(placement->site_count > 1 ? p->device_bytes : host), "host_bytes",
                   (json_int_t)host, "host_kv_bytes", (json_int_t)p->host_kv_bytes, "staging_bytes",
@@ -210,7 +255,8 @@ static void print_json(const plan *p)
                   td_pool_tokens(placement, TD_TIER_HOST), "layer_groups", groups, "states",
                   describe_states(p), "context", placement->shape.context, "max_running",
                   placement->shape.max_running, "max_rows", placement->shape.max_rows,
-                  "stream_rows", placement->shape.stream_rows, "predicted", predicted),
+                  "stream_rows", placement->shape.stream_rows, "predicted", predicted, "drafter",
+                  describe_drafter(p)),
         stdout);
 }
 
@@ -236,9 +282,10 @@ static int plan_main(int argc, char **argv)
 
     plan *p = cli_calloc(1, sizeof(*p));
     tandem_error err;
-    status = make(p, model->network, &engine.params, &err) ? cli_fail_engine(&err) : CLI_DONE;
+    status = make(p, model, &engine.params, &err) ? cli_fail_engine(&err) : CLI_DONE;
     if (status == CLI_DONE)
         (json ? print_json : print_text)(p);
+    td_exec_memory_destroy(p->drafter);
     td_exec_memory_destroy(p->memory);
     td_setup_destroy(&p->setup);
     free(p);
