@@ -40,7 +40,7 @@ def contexts(bench: Bench) -> None:
         if target:
             bench.check(first_s <= target[0], f"{name}: the first token within {target[0]} s")
             bench.check(rate >= target[1], f"{name}: {target[1]} tokens/s")
-        return [name, f"{first_s:,.1f}", f"{rate:.1f}"]
+        return [name, f"{first_s:,.1f}", f"{rate:.2f}"]
 
     with tempfile.TemporaryDirectory() as folder:
         header = ["Profile, model, prompt", "First token, s", "Tokens/s"]

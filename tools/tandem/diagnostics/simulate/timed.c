@@ -203,7 +203,7 @@ static tandem_status begin(void *self, const td_plan *step, tandem_error *err)
 static sim_time main_stage_time(sim_timed *t, uint32_t stage, const sim_rows *rows)
 {
     sim_time time = sim_stage_time(&t->truth, stage, rows);
-    double wait_ns = sim_upload_wait_ns(&t->truth, stage, rows, t->stage_ns);
+    double wait_ns = sim_upload_wait_ns(&t->truth, stage, rows, t->stage_ns, time.ns[SIM_GPU_SITE]);
     t->stage_ns = time.ns[SIM_GPU_SITE];
     time.ns[SIM_GPU_SITE] += wait_ns;
     return time;

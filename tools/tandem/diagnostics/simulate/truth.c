@@ -164,13 +164,15 @@ static double upload_bytes(const sim_truth *truth, uint32_t index, const sim_row
     return bytes + (tokens + work->rows) * sizes->token_bytes;
 }
 
+/* Each layer's weights come during the layer before, and a stage may have several layers. */
 double sim_upload_wait_ns(const sim_truth *truth, uint32_t stage, const sim_rows *rows,
-                          double busy_ns)
+                          double before_ns, double own_ns)
 {
     if (!rows->streams_weights)
         return 0;
     double upload_ns = upload_bytes(truth, stage, rows) / sim_staged_rate(&truth->scenario->card);
-    return TD_MAX(upload_ns - busy_ns, 0);
+    double layers = TD_MAX(truth->streaming[stage].parts[SIM_GPU_SITE].layers, 1);
+    return TD_MAX(upload_ns - (before_ns + (layers - 1) * own_ns) / layers, 0);
 }
 
 double sim_host_attention_ns(const sim_truth *truth, double rows, double tokens, double reread)

@@ -52,9 +52,9 @@ sim_time sim_stage_time(const sim_truth *truth, uint32_t stage, const sim_rows *
 sim_time sim_attention_time(const sim_truth *truth, uint32_t layer, const sim_rows *rows);
 sim_time sim_head_time(const sim_truth *truth, uint32_t outputs);
 
-/* How long a stage waits for its weights, if the GPU has had `busy_ns` of work meanwhile. */
+/* How long a stage that takes the GPU `own_ns` waits for its weights, after one of `before_ns`. */
 double sim_upload_wait_ns(const sim_truth *truth, uint32_t stage, const sim_rows *rows,
-                          double busy_ns);
+                          double before_ns, double own_ns);
 
 /* The CPU's job for one layer. Drafts attend to `reread` tokens beside those that it reads. */
 double sim_host_attention_ns(const sim_truth *truth, double rows, double tokens, double reread);
