@@ -137,6 +137,10 @@ void td_add_entry(td_planner *planner, td_entry entry)
     if (request->state == TD_REQUEST_WAITING) {
         planner->slots_left--;
         planner->summary.residents++;
+        for (uint32_t group = 0; group < planner->sched->kv.group_count; group++) {
+            if (!td_is_oversized(planner->sched, request))
+                planner->summary.returning[group] += request->kv.tables[group].on_host;
+        }
         if (request->branches[TD_BRANCH_AWAITED])
             planner->summary.awaits_snapshot = true;
     }

@@ -20,12 +20,13 @@ typedef struct td_batch_summary {
     uint32_t residents;
     uint32_t on_host; /* requests whose new pages go to the host, oversized ones aside */
     uint32_t oversized;
-    uint32_t in_transit;          /* requests with pages outside their home pool */
-    uint32_t owed[TD_MAX_GROUPS]; /* device pages that the residents need to go on */
-    uint32_t least_oversized;     /* no request with fewer tokens issued is oversized */
-    uint32_t prefill_rows;        /* that running requests have ready */
-    uint32_t prefill_position;    /* of the first of those rows */
-    bool awaits_snapshot;         /* a waiting request needs one that a running one will leave */
+    uint32_t in_transit;               /* requests with pages outside their home pool */
+    uint32_t owed[TD_MAX_GROUPS];      /* device pages that the residents need to go on */
+    uint32_t returning[TD_MAX_GROUPS]; /* the part of `owed` that is for pages now on the host */
+    uint32_t least_oversized;          /* no request with fewer tokens issued is oversized */
+    uint32_t prefill_rows;             /* that running requests have ready */
+    uint32_t prefill_position;         /* of the first of those rows */
+    bool awaits_snapshot; /* a waiting request needs one that a running one will leave */
 
     /* What the decodes that are ready attend to. */
     td_load device;

@@ -13,13 +13,15 @@ static uint32_t spare_states(const td_planner *planner)
     return planner->free[TD_STATE_GROUP][TD_TIER_DEVICE];
 }
 
-/* All its tokens must fit, beside a page for each resident to grow into: otherwise it would soon be
- * preempted again. */
+/* All its tokens must fit, beside the residents' pages that are still to come from the host and one
+ * for each to grow into: otherwise it would soon have to leave again. */
 bool td_has_pages_for(const td_planner *planner, const td_sched_request *request)
 {
     const td_sched *sched = planner->sched;
-    uint32_t reserve = planner->summary.residents;
+    if (request->defers_prefix && (request->older || planner->saves_idle))
+        return false;
     for (uint32_t group = 0; group < sched->kv.group_count; group++) {
+        uint32_t reserve = planner->summary.residents + planner->summary.returning[group];
         const uint32_t *free = planner->free[group];
         const td_page_table *table = &request->kv.tables[group];
         uint32_t missing =

@@ -1,5 +1,7 @@
 #include "sched/reuse.h"
 
+#include "sched/planner.h"
+
 #include "sched/queue.h"
 
 #define MAX_NEXT_IN_LINE 64U
@@ -44,6 +46,39 @@ static void forget_branches_before(td_sched_request *request, uint32_t position)
     }
 }
 
+static uint32_t available_pages(const td_sched *sched, uint32_t group)
+{
+    return td_pool_available(&sched->kv.pools[group][TD_TIER_DEVICE]);
+}
+
+/* Whether the device has the rest of a waiting request's pages, after those of the ones before it.
+ */
+static bool could_start(const td_sched *sched, const td_sched_request *request, uint32_t group)
+{
+    uint64_t pages = td_pages_to_admit(sched, request, group);
+    for (const td_sched_request *r = request->older; r && r->state == TD_REQUEST_WAITING;
+         r = r->older)
+        pages += TD_SUB_OR_ZERO(td_pages_needed(sched, r, group),
+                                td_pages_in(&r->kv.tables[group], TD_TIER_DEVICE));
+    return pages <= available_pages(sched, group);
+}
+
+/* Pages that a waiting request holds cannot go to the host, and would keep the device from those
+ * before it, or from its own next rows. So one that cannot start leaves them idle, and
+ * conversations swap whole. `available` has each group's device pages from before it took them. */
+static void defer_unless_room(td_sched *sched, td_sched_request *request, const uint32_t *available)
+{
+    for (uint32_t group = 0; group < sched->kv.group_count; group++) {
+        if (sched->kv.pools[group][TD_TIER_HOST].capacity > 0 &&
+            available_pages(sched, group) < available[group] && !could_start(sched, request, group))
+            request->defers_prefix = true;
+    }
+    if (!request->defers_prefix)
+        return;
+    td_kv_release(&sched->kv, &request->kv);
+    request->computed = request->issued = request->reused = 0;
+}
+
 /* Gives a waiting request the longest prefix there is, if that beats the one that it has. */
 static void match(td_sched *sched, td_sched_request *request)
 {
@@ -62,12 +97,17 @@ static void match(td_sched *sched, td_sched_request *request)
             length = longer;
         }
     }
+    request->defers_prefix = false;
     if (!source)
         return;
     td_kv_release(&sched->kv, &request->kv);
+    uint32_t available[TD_MAX_GROUPS] = {0};
+    for (uint32_t group = 0; group < sched->kv.group_count; group++)
+        available[group] = available_pages(sched, group);
     td_kv_share(&sched->kv, source, length, &request->kv);
     request->computed = request->issued = request->reused = length;
     forget_branches_before(request, length + 1);
+    defer_unless_room(sched, request, available);
 }
 
 static uint32_t turn_branch(const td_sched_request *request)
@@ -125,7 +165,8 @@ static bool may_reuse(const td_sched_request *request)
 
 static void look_for_prefix(td_sched *sched, td_sched_request *request)
 {
-    if (may_reuse(request) && request->matched_at != sched->prefix_version) {
+    if (may_reuse(request) &&
+        (request->defers_prefix || request->matched_at != sched->prefix_version)) {
         match(sched, request);
         if (td_kv_forgets(&sched->kv))
             find_branches(sched, request);

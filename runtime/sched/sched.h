@@ -110,6 +110,7 @@ typedef struct td_sched_request {
 
     uint32_t reused;      /* tokens that it has taken from other requests */
     bool has_restarted;   /* it lost its pages for lack of room, and takes no prefix again */
+    bool defers_prefix;   /* it has one to take once there is room, and does not start before */
     uint64_t matched_at;  /* td_sched.prefix_version when it last looked for a prefix */
     uint64_t compared_at; /* the same for branches, while it is just behind those next in line */
     uint32_t branches[TD_BRANCHES]; /* page boundaries that it has yet to pass, or 0 */

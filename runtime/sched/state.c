@@ -434,6 +434,7 @@ void td_sched_apply(td_sched *sched, td_event event)
         break;
     case TD_EVENT_ENDED:
         end(sched, event.request);
+        td_reuse_match(sched);
         break;
     case TD_EVENT_STEP_DONE:
         complete_step(sched, event.step);

@@ -45,7 +45,7 @@
 #define NEAR_STEPS 1.35
 
 /* A request that rests still gets a token within this many gap limits. */
-#define LONGEST_REST_GAPS 6
+#define LONGEST_REST_GAPS 5
 
 /* The gap limit is raised to at least this many of the device's own steps without prefill. */
 #define LEAST_GAP_STEPS 1.25

@@ -10,6 +10,9 @@
  * old prefixes. */
 #define SHORT_QUEUE 4U
 
+/* Texts this long are mostly conversations, and copying one takes a hundredth of computing it. */
+#define LONG_TEXT 8192U
+
 /* States that are freed before anyone needs them: for a request, and for its first snapshot. */
 #define FREE_STATES 2U
 
@@ -78,12 +81,20 @@ static bool save_snapshot(td_planner *planner)
     return prefix != NULL;
 }
 
+/* A queue of conversations does not count, since their prefixes will be wanted again. */
+static bool queue_is_long(const td_planner *planner)
+{
+    const td_sched_request *next = planner->summary.first_waiting;
+    if (planner->sched->waiting_count <= TD_MAX(planner->running, SHORT_QUEUE))
+        return false;
+    return !next->defers_prefix && next->known < LONG_TEXT;
+}
+
 void td_plan_idle_moves(td_planner *planner, uint32_t *leaving)
 {
     const td_sched *sched = planner->sched;
     const td_kv *kv = &sched->kv;
-    if (sched->prefixes.count == 0 || !sched->oldest ||
-        sched->waiting_count > TD_MAX(planner->running, SHORT_QUEUE))
+    if (sched->prefixes.count == 0 || !sched->oldest || queue_is_long(planner))
         return;
     if (!save_snapshot(planner)) {
         for (uint32_t group = 0; group < kv->group_count; group++)

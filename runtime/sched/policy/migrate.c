@@ -32,7 +32,7 @@
 #define RECALL_MARGIN_STEPS 3U
 
 /* A reply waits this many gap limits for its move before steps do nothing else. */
-#define PATIENT_GAPS 6U
+#define PATIENT_GAPS 5U
 
 /* The device's room and the host's load as they will be once the moves planned so far are done. */
 typedef struct balance {

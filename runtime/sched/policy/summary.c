@@ -130,6 +130,7 @@ static void count_resident(td_batch_summary *summary, const td_sched *sched,
     for (uint32_t group = 0; !is_oversized && group < sched->kv.group_count; group++) {
         const td_page_table *table = &request->kv.tables[group];
         uint32_t ahead = td_pages_for(request->issued + td_request_ready(request)) - table->end;
+        summary->returning[group] += table->on_host;
         summary->owed[group] +=
             table->on_host + TD_MIN(ahead, td_pages_needed(sched, request, group));
     }
