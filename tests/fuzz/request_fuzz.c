@@ -126,7 +126,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     cli_text body = {0};
     cli_text_append(&body, (const char *)data + 1, size - 1);
-    srv_client client = {.store = srv_store_create(1 << 20)};
+    srv_client client = {.store = srv_store_create(1 << 20, 0)};
     char *response = answer(protocols[data[0] % 4], &served, &client, body);
     continue_response(&served, &client, response);
     free(response);

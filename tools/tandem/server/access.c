@@ -26,6 +26,7 @@ static bool add_keys(srv_access *access, const char *source, const cli_text *tex
                              "%s: a key must be printable ASCII without spaces, one to a line",
                              source);
         srv_print(&access->keys, "%.*s\n", (int)(end - first), line.data + first);
+        access->key_count++;
     }
     return access->keys.size > size || !cli_fail(CLI_FAILED, "%s: there is no key in it", source);
 }

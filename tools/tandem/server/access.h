@@ -7,6 +7,7 @@
 
 typedef struct srv_access {
     cli_text keys, origins, hosts; /* one a line; without keys, none is asked for */
+    size_t key_count;
     bool is_loopback;
 } srv_access;
 

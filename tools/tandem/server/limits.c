@@ -10,7 +10,8 @@
 /* What a connection touches of its stack, its headers and its buffer for sending. */
 #define CONNECTION_BYTES (MIB / 8)
 
-/* Compiling a large grammar takes about a quarter of this for a moment, which no account covers. */
+/* Compiling a large grammar takes about 12 MB for a moment, and 26 MB if its text has a megabyte.
+ * No account covers that. */
 #define ROOM_PER_READER (32 * MIB)
 #define MOST_READERS 4U
 

@@ -73,9 +73,10 @@ static void set_limits(srv_server *server, const srv_options *o, unsigned socket
         srv_log("the memory and the open files allow %zu connections at once", limits.threads);
     srv_connections_limit_threads(server->connections, limits.threads);
     server->ledger = srv_ledger_create(limits.ledger_bytes, server->served.engine);
-    if (o->store_bytes)
-        server->store = srv_store_create(o->store_bytes < limits.store_bytes ? o->store_bytes
-                                                                             : limits.store_bytes);
+    if (limits.store_bytes > o->store_bytes)
+        limits.store_bytes = o->store_bytes;
+    if (limits.store_bytes)
+        server->store = srv_store_create(limits.store_bytes, server->access.key_count);
     for (unsigned i = 0; i < limits.readers; i++)
         sem_post(&server->readers);
 }
