@@ -76,7 +76,7 @@ bool td_delivery_push(td_delivery *delivery, const char *bytes, size_t length, b
 {
     td_delivery *d = delivery;
     if (!d->rules) {
-        d->answer.ignores_stops = !may_end;
+        d->answer.ignores_stops = d->ignores_stops || !may_end;
         td_stream_push(&d->answer, bytes, length, end != TD_REPLY_GOES_ON);
         return true;
     }
@@ -86,12 +86,17 @@ bool td_delivery_push(td_delivery *delivery, const char *bytes, size_t length, b
     }
 
     /* Free text may end anywhere, whatever the grammar has made of the token's other bytes. */
-    d->answer.ignores_stops = !may_end && !d->rules->has_free_text;
+    d->answer.ignores_stops = d->ignores_stops || (!may_end && !d->rules->has_free_text);
     td_stream_push(&d->answer, d->reading.text, d->reading.text_len,
                    end != TD_REPLY_GOES_ON || d->reader.section == TD_SECTION_CALLS);
-    if (d->answer.stopped)
-        d->reading.call_count = 0;
+    if (d->answer.stopped && d->reading.call_count) /* only one that had begun precedes the text */
+        d->reading.call_count = d->reading.calls[0].name ? 0 : 1;
     return true;
+}
+
+bool td_delivery_has_ended(const td_delivery *delivery)
+{
+    return delivery->answer.stopped || delivery->reader.is_over;
 }
 
 void td_delivery_describe(const td_delivery *delivery, tandem_event *event)

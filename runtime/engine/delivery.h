@@ -15,6 +15,7 @@ typedef struct td_delivery {
     td_reader reader;
     td_reading reading;
     td_stream answer;
+    bool ignores_stops; /* the owner may set it for any push */
 
     uint32_t reasoning_tokens, reasoning_budget;
     size_t forced; /* tokens so far of the close that the budget has forced */
@@ -38,6 +39,9 @@ bool td_delivery_reads_control(const td_delivery *delivery, int32_t token);
  * after them. False if memory runs out. */
 bool td_delivery_push(td_delivery *delivery, const char *bytes, size_t length, bool may_end,
                       td_reply_end end);
+
+/* Whether the last push has met a stop text, or a call that may not be made. */
+bool td_delivery_has_ended(const td_delivery *delivery);
 
 /* Sets what the last push gave. It stays valid until the next. */
 void td_delivery_describe(const td_delivery *delivery, tandem_event *event);

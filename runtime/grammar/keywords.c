@@ -162,8 +162,12 @@ static void read_required(td_reading *r)
     td_reading_require(r, r->value);
 }
 
+/* Tools describe an argument that may be any object with an empty list. At the root it means that
+ * there are no arguments. */
 static void read_properties(td_reading *r)
 {
+    if (r->claims->is_loose && json_object_size(r->value) == 0 && r->schema != r->claims->root)
+        return;
     say(r, (td_claim){.kind = TD_CLAIM_PROPERTIES, .json = r->value});
 }
 

@@ -37,7 +37,16 @@ static td_call_state read_head(td_call_reader *r, td_input *in)
 
 static td_call_state read_between(const td_call_reader *r, td_input *in)
 {
-    td_match match = td_match_patterns(in, &r->rules->syntax.calls.between, NULL);
+    const td_call_syntax *calls = &r->rules->syntax.calls;
+    td_match match = r->stops_at_close ? td_match_patterns(in, &calls->last, NULL) : TD_MATCH_NO;
+    if (match == TD_MATCH_WHOLLY)
+        return TD_CALL_CLOSED;
+    if (match == TD_MATCH_PARTLY && !in->is_last)
+        return TD_CALL_BETWEEN;
+    if (r->rules->is_single_call)
+        return TD_CALL_LAST;
+
+    match = td_match_patterns(in, &calls->between, NULL);
     if (match == TD_MATCH_WHOLLY)
         return TD_CALL_HEAD;
     return match == TD_MATCH_PARTLY && !in->is_last ? TD_CALL_BETWEEN : TD_CALL_LAST;
@@ -58,6 +67,7 @@ static td_call_state advance(td_call_reader *r, td_input *in)
     case TD_CALL_BETWEEN:
         return read_between(r, in);
     case TD_CALL_LAST:
+    case TD_CALL_CLOSED:
     case TD_CALL_BROKEN:
         return r->state;
     default:

@@ -1,5 +1,5 @@
-/* Reads the calls at the end of a reply while they arrive, and gives each one's name and the JSON
- * of its arguments. */
+/* Reads the calls of a reply while they arrive, and gives each one's name and the JSON of its
+ * arguments. */
 #ifndef TD_REPLY_CALL_READER_H
 #define TD_REPLY_CALL_READER_H
 
@@ -21,12 +21,14 @@ typedef enum td_call_state {
     TD_CALL_AFTER_END,
     TD_CALL_BETWEEN,
     TD_CALL_LAST,
+    TD_CALL_CLOSED, /* the syntax's `last` has been passed */
     TD_CALL_BROKEN, /* the text is no call, as only that of reasoning can be */
 } td_call_state;
 
 /* Zero, but for the rules, is one that has read nothing. */
 typedef struct td_call_reader {
     const tandem_reply_rules *rules;
+    bool stops_at_close; /* after a whole `last`, even where that could go on to be a `between` */
     td_call_state state;
     uint32_t call_count;
 

@@ -3,8 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/arith.h"
+
 /* White space that a model may add to the template's. It is bounded, or a weak one would go on. */
 #define SLACK 3U
+#define MOST_GAP (2 + SLACK) /* with the blank line that a template may have between calls */
 
 json_t *td_part_append(json_t *list, json_t *item)
 {
@@ -121,17 +124,34 @@ static size_t needed_of_last(const td_call_syntax *calls, const char *last)
     return length;
 }
 
-static json_t *last_part(const td_call_syntax *calls)
+static json_t *any_spelling(const td_delimiters *patterns)
 {
     json_t *choices = json_array();
+    for (size_t i = 0; i < patterns->count; i++)
+        choices = td_part_append(choices, spaced_part(patterns->items[i].text));
+    return td_part_any_of(choices);
+}
+
+json_t *td_part_whole_last(const td_call_syntax *calls)
+{
+    return any_spelling(&calls->last);
+}
+
+/* White space that could lead to another call must also let the reply end, or a model that has
+ * written it would have to make one. */
+json_t *td_part_final_last(const td_call_syntax *calls, bool is_single_call)
+{
+    size_t gap = is_single_call ? 0 : MOST_GAP;
+    json_t *choices =
+        json_pack("[[oo]]", td_part_whole_last(calls), td_part_gap(calls->is_enclosed ? gap : 0));
     for (size_t i = 0; i < calls->last.count; i++) {
         const char *last = calls->last.items[i].text;
         for (size_t end = needed_of_last(calls, last); last[end];
              end += td_unit_length(last + end)) {
             json_t *start = spaced_part(td_delimiter_of(last, last + end).text);
-            choices = td_part_append(choices, json_pack("[oo]", start, td_part_gap(1)));
+            choices =
+                td_part_append(choices, json_pack("[oo]", start, td_part_gap(TD_MAX(gap, 1))));
         }
-        choices = td_part_append(choices, spaced_part(last));
     }
     return td_part_any_of(choices);
 }
@@ -259,11 +279,7 @@ json_t *td_part_calls(const td_call_syntax *calls, const tandem_reply_params *pa
 {
     json_t *rules = json_object();
     json_t *all = one_call_part(calls, params, schemas, rules);
-    if (calls->between.count && !params->is_single_call) {
-        json_t *between = json_array();
-        for (size_t i = 0; i < calls->between.count; i++)
-            between = td_part_append(between, spaced_part(calls->between.items[i].text));
-        all = json_pack("{soso}", "repeat", all, "between", td_part_any_of(between));
-    }
-    return json_pack("[{soso}o]", "rules", rules, "in", all, last_part(calls));
+    if (calls->between.count && !params->is_single_call)
+        all = json_pack("{soso}", "repeat", all, "between", any_spelling(&calls->between));
+    return json_pack("{soso}", "rules", rules, "in", all);
 }

@@ -22,8 +22,12 @@ json_t *td_part_texts(json_t *list, const td_delimiters *texts);
 /* The spellings of `first` that start with a marker. */
 json_t *td_part_marked_first(const td_call_syntax *calls);
 
-/* All that follows `first`. `schemas` has each tool's, parsed. */
+/* All that lies between `first` and `last`. `schemas` has each tool's, parsed. */
 json_t *td_part_calls(const td_call_syntax *calls, const tandem_reply_params *params,
                       const json_t *schemas);
+
+/* The whole of `last`; and as much of it as a reply must have if it ends there. */
+json_t *td_part_whole_last(const td_call_syntax *calls);
+json_t *td_part_final_last(const td_call_syntax *calls, bool is_single_call);
 
 #endif

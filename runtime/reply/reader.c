@@ -2,8 +2,8 @@
  * function that serves a section gives the next, which is the same one if it needs more input.
  *
  * A model sometimes makes its call before it has closed its reasoning, and sometimes only thinks of
- * one there. So what follows a marker in reasoning is a *draft*. It is released as reasoning once
- * the reply goes on after it, and read as calls if the reply ends. */
+ * one there. So what follows a marker in reasoning is *tentative*. It is released as reasoning
+ * once the reply goes on after it, and read as calls if the reply ends. */
 #include "reply/reader.h"
 
 #include <string.h>
@@ -32,11 +32,11 @@ static watched markers_if(const td_reader *r, bool may_call)
     return w;
 }
 
-static void release_draft(td_reader *r)
+static void release_tentative(td_reader *r)
 {
-    td_bytes *draft = &r->draft.bytes;
-    td_sink_put(&r->reasoning, draft->data, draft->size);
-    draft->size = 0;
+    td_bytes *tentative = &r->tentative.bytes;
+    td_sink_put(&r->reasoning, tentative->data, tentative->size);
+    tentative->size = 0;
 }
 
 /* Finds the next delimiter, and releases what precedes it but for the white space just before. */
@@ -80,17 +80,18 @@ static td_section read_reasoning(td_reader *r, td_input *in)
     watched w = markers_if(r, true);
     watch(&w, &r->rules->syntax.reasoning_close, 1);
     for (;;) {
-        td_found found = release_until(r, in, &w, r->draft.bytes.size ? &r->draft : &r->reasoning);
+        td_found found =
+            release_until(r, in, &w, r->tentative.bytes.size ? &r->tentative : &r->reasoning);
         if (found.match != TD_MATCH_WHOLLY)
             return TD_SECTION_REASONING;
         const char *after = found.at + strlen(w.texts[found.index]);
 
         /* The grammar vouches only for a call that the reply ends in. */
         if (r->rules->has_strict_tool)
-            release_draft(r);
+            release_tentative(r);
         if (found.index >= w.marker_count)
             return pass(r, in, after, TD_SECTION_START);
-        td_sink_put(&r->draft, in->at, (size_t)(after - in->at));
+        td_sink_put(&r->tentative, in->at, (size_t)(after - in->at));
         in->at = after;
     }
 }
@@ -147,7 +148,7 @@ static td_section choose_section(td_reader *r, td_input *in)
     r->scanned = (size_t)(first.at - in->at);
     if (first.at == first.end && (!in->is_last || r->drops_space))
         return TD_SECTION_START;
-    release_draft(r);
+    release_tentative(r);
 
     watched w = markers_if(r, true);
     watch(&w, &syntax->reasoning_open, r->may_reason);
@@ -174,6 +175,25 @@ static td_section choose_section(td_reader *r, td_input *in)
     return plain_text(r);
 }
 
+/* What a limit has cut short is not closed for the model. */
+static td_section read_calls(td_reader *r, td_input *in, td_reply_end end)
+{
+    if (r->rules->is_single_call && r->calls.call_count && r->calls.state == TD_CALL_FIRST) {
+        r->is_over = true;
+        r->calls.state = TD_CALL_LAST;
+    }
+    td_input rest = {in->at, in->end, end == TD_REPLY_ENDS};
+    r->calls.stops_at_close = r->rules->has_text_after_calls;
+    td_call_reader_read(&r->calls, &rest);
+    if (r->calls.state == TD_CALL_CLOSED) {
+        r->calls.state = TD_CALL_FIRST;
+        return pass(r, in, rest.at, TD_SECTION_TEXT);
+    }
+    bool has_ended = r->calls.state == TD_CALL_LAST || r->calls.state == TD_CALL_BROKEN;
+    in->at = has_ended ? in->end : rest.at;
+    return TD_SECTION_CALLS;
+}
+
 static td_section advance(td_reader *r, td_input *in, td_reply_end end)
 {
     switch (r->section) {
@@ -182,17 +202,13 @@ static td_section advance(td_reader *r, td_input *in, td_reply_end end)
     case TD_SECTION_REASONING:
         return read_reasoning(r, in);
     case TD_SECTION_CALLS:
-        in->is_last = end == TD_REPLY_ENDS;
-        td_call_reader_read(&r->calls, in);
-        if (r->calls.state >= TD_CALL_LAST)
-            in->at = in->end;
-        return TD_SECTION_CALLS;
+        return read_calls(r, in, end);
     default:
         return read_text(r, in);
     }
 }
 
-/* No grammar has held a draft to anything. */
+/* No grammar has held tentative calls to anything. */
 static bool has_only_objects(td_call_reader *calls)
 {
     const tandem_call_delta *deltas = (const tandem_call_delta *)calls->deltas.bytes.data;
@@ -211,24 +227,24 @@ static bool has_only_objects(td_call_reader *calls)
     return are_objects;
 }
 
-/* Takes the calls that the draft ends in, if it does, and leaves the rest in it. */
-static void call_from_draft(td_reader *r)
+/* Takes the calls that the tentative text ends in, if it does, and leaves the rest in it. */
+static void take_tentative_calls(td_reader *r)
 {
-    td_bytes *draft = &r->draft.bytes;
+    td_bytes *tentative = &r->tentative.bytes;
     watched w = markers_if(r, true);
-    td_input in = {draft->data, draft->data + draft->size, true};
+    td_input in = {tentative->data, tentative->data + tentative->size, true};
     for (td_found found; (found = td_find_any(in, w.texts, w.count)).match == TD_MATCH_WHOLLY;) {
         in.at = found.at;
         td_call_reader_read(&r->calls, &in);
         if (td_call_reader_lacks_memory(&r->calls))
             return;
         if (td_call_reader_is_whole(&r->calls, in) && has_only_objects(&r->calls)) {
-            draft->size = (size_t)(found.at - draft->data);
-            while (draft->size && td_is_space(draft->data[draft->size - 1]))
-                draft->size--;
+            tentative->size = (size_t)(found.at - tentative->data);
+            while (tentative->size && td_is_space(tentative->data[tentative->size - 1]))
+                tentative->size--;
             return;
         }
-        r->draft.lacks_memory |= td_call_reader_lacks_memory(&r->calls);
+        r->tentative.lacks_memory |= td_call_reader_lacks_memory(&r->calls);
         td_call_reader_destroy(&r->calls);
         r->calls = (td_call_reader){.rules = r->rules};
         in.at = TD_MAX(in.at, found.at + 1);
@@ -249,7 +265,7 @@ void td_reader_init(td_reader *reader, const tandem_reply_rules *rules)
 void td_reader_destroy(td_reader *reader)
 {
     td_bytes_free(&reader->held.bytes);
-    td_bytes_free(&reader->draft.bytes);
+    td_bytes_free(&reader->tentative.bytes);
     td_bytes_free(&reader->reasoning.bytes);
     td_bytes_free(&reader->text.bytes);
     td_call_reader_destroy(&reader->calls);
@@ -293,11 +309,11 @@ bool td_reader_push(td_reader *reader, const char *text, size_t length, td_reply
     if (in.at != held->data)
         memmove(held->data, in.at, held->size);
 
-    if (end == TD_REPLY_ENDS && r->draft.bytes.size)
-        call_from_draft(r);
+    if (end == TD_REPLY_ENDS && r->tentative.bytes.size)
+        take_tentative_calls(r);
     if (end != TD_REPLY_GOES_ON)
-        release_draft(r);
-    if (r->draft.lacks_memory || r->reasoning.lacks_memory || r->text.lacks_memory ||
+        release_tentative(r);
+    if (r->tentative.lacks_memory || r->reasoning.lacks_memory || r->text.lacks_memory ||
         td_call_reader_lacks_memory(&r->calls))
         return false;
     *out = reading_of(r);

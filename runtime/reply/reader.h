@@ -16,13 +16,14 @@ typedef struct td_reader {
     const tandem_reply_rules *rules;
     td_section section;
     bool may_reason;
+    bool is_over;     /* a call has begun where no more may be made, and the reply is to end */
     bool drops_space; /* a delimiter has just been passed */
 
     td_sink held;   /* until it is clear where it belongs */
     size_t scanned; /* bytes of that in which no delimiter starts */
 
     /* Reasoning from where it seems to make a call. It is one if the reply ends there. */
-    td_sink draft;
+    td_sink tentative;
 
     td_sink reasoning, text; /* what the last push gave */
     td_call_reader calls;

@@ -1,4 +1,4 @@
-/* A reply is any reasoning, and then either an answer or calls.
+/* A reply is any reasoning, and then either an answer or calls, which may have text around them.
  *
  * Free text must hold nothing that the reader would take for a call: a model that starts one is
  * then held to finishing it. So text never has a marker in it, and never starts with a bare opening
@@ -16,6 +16,7 @@
 typedef struct shaping {
     const tandem_syntax *syntax;
     td_reply_start start;
+    bool has_text_after_calls;
     const tandem_reply_params *params;
     json_t *answer, *schemas;
 } shaping;
@@ -79,12 +80,28 @@ static json_t *names(const shaping *s, json_t *list)
     return list;
 }
 
+/* The reader takes the longest close, so no text starts with what a close has beyond another. */
+static json_t *rests_of_closes(const td_delimiters *closes, json_t *list)
+{
+    for (size_t i = 0; i < closes->count; i++) {
+        size_t length = strlen(closes->items[i].text);
+        for (size_t j = 0; j < closes->count; j++) {
+            const char *longer = closes->items[j].text;
+            if (j != i && strncmp(longer, closes->items[i].text, length) == 0)
+                list = td_part_append(
+                    list, json_string(longer + length + strspn(longer + length, TD_SPACE)));
+        }
+    }
+    return list;
+}
+
 /* Text with no opening, in a syntax that has bare calls. Only its start is looked at. */
 static json_t *text_unlike_calls(const shaping *s)
 {
     const tandem_syntax *syntax = s->syntax;
     json_t *starts = json_pack("[ssss]", " ", "\t", "\r", "\n"), *choices = json_array();
     starts = td_part_texts(td_part_texts(starts, &syntax->calls.markers), &syntax->text_open);
+    starts = rests_of_closes(&syntax->text_close, starts);
     if (*syntax->reasoning_open.text)
         starts = td_part_append(starts, json_string(syntax->reasoning_open.text));
 
@@ -157,18 +174,16 @@ static json_t *sections_without_text(const shaping *s)
     return json_pack("[oo]", first_reasoning(s), td_part_optional(empty));
 }
 
-static json_t *calls(const shaping *s)
+/* Up to the name in the first call, where that is not made in reasoning. */
+static json_t *before_calls(const shaping *s)
 {
     const td_call_syntax *syntax = &s->syntax->calls;
     bool has_text = !s->answer && s->params->calling == TANDEM_MAY_CALL;
     json_t *sections = has_text ? closed_sections(s) : sections_without_text(s);
 
-    /* A marker may also stand in text, and in reasoning that the model never closes. */
     json_t *before_marker = json_pack("[[Oo]]", sections, gap());
     if (has_text)
         before_marker = td_part_append(before_marker, json_pack("[Oo]", sections, watched_text(s)));
-    if (s->start == TD_START_IN_REASONING || may_open_reasoning(s))
-        before_marker = td_part_append(before_marker, unclosed_reasoning(s, may_open_reasoning(s)));
 
     json_t *firsts =
         json_pack("[[oo]]", td_part_any_of(before_marker), td_part_marked_first(syntax));
@@ -176,7 +191,44 @@ static json_t *calls(const shaping *s)
         firsts = td_part_append(firsts,
                                 json_pack("[Ooo]", sections, gap(), one_of_texts(&syntax->bare)));
     json_decref(sections);
-    return json_pack("[oo]", td_part_any_of(firsts), td_part_calls(syntax, s->params, s->schemas));
+    return td_part_any_of(firsts);
+}
+
+static json_t *run_of_calls(void)
+{
+    return json_pack("{ss}", "rule", "calls");
+}
+
+static json_t *closed_and_text(const shaping *s)
+{
+    return json_pack("[oo]", td_part_whole_last(&s->syntax->calls), running_text(s));
+}
+
+/* From the end of the first run of calls. Where only one may be made, it is the reader that ends
+ * the reply at the next: a model that was refused its marker would misspell it as text. */
+static json_t *after_calls(const shaping *s)
+{
+    const td_call_syntax *syntax = &s->syntax->calls;
+    json_t *end = td_part_final_last(syntax, s->params->is_single_call);
+    if (!s->has_text_after_calls)
+        return end;
+    end = td_part_any_of(json_pack("[oo]", end, closed_and_text(s)));
+    return json_pack("[{s[ooo]}o]", "repeat", closed_and_text(s), td_part_marked_first(syntax),
+                     run_of_calls(), end);
+}
+
+/* Calls in reasoning that the model never closes must end the reply. */
+static json_t *calls(const shaping *s)
+{
+    const td_call_syntax *syntax = &s->syntax->calls;
+    json_t *kinds = json_pack("[[ooo]]", before_calls(s), run_of_calls(), after_calls(s));
+    if (s->start == TD_START_IN_REASONING || may_open_reasoning(s))
+        kinds =
+            td_part_append(kinds, json_pack("[oooo]", unclosed_reasoning(s, may_open_reasoning(s)),
+                                            td_part_marked_first(syntax), run_of_calls(),
+                                            td_part_final_last(syntax, s->params->is_single_call)));
+    return json_pack("{s{so}so}", "rules", "calls", td_part_calls(syntax, s->params, s->schemas),
+                     "in", td_part_any_of(kinds));
 }
 
 static json_t *reply(const shaping *s)
@@ -236,7 +288,8 @@ tandem_status td_reply_grammar(const tandem_reply_rules *rules, const tandem_rep
     *out = NULL;
     if (!params->answer && !(params->tool_count && (rules->syntax.features & TANDEM_SYNTAX_CALLS)))
         return TANDEM_OK;
-    shaping s = {&rules->syntax, rules->start, params, .schemas = json_array()};
+    shaping s = {&rules->syntax, rules->start, rules->has_text_after_calls, params,
+                 .schemas = json_array()};
     td_bytes text = {0};
     tandem_status status = write_grammar(&s, &text, err);
     json_decref(s.answer);

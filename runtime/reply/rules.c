@@ -100,7 +100,10 @@ tandem_status tandem_reply_rules_create(const tandem_syntax *syntax,
     rules->syntax = *syntax;
     rules->start = find_start(syntax, &p);
     rules->is_continued = p.continued_len > 0;
+    rules->is_single_call = p.is_single_call;
     rules->has_free_text = !p.answer;
+    rules->has_text_after_calls =
+        syntax->calls.is_enclosed && !p.answer && p.calling == TANDEM_MAY_CALL;
     tandem_status status = p.calling == TANDEM_MAY_NOT_CALL || keep_tools(rules, &p)
                                ? td_reply_grammar(rules, &p, &rules->grammar, err)
                                : td_fail_no_memory(err);

@@ -26,10 +26,11 @@ struct tandem_reply_rules {
      * text, since a request may wait long. */
     char **names, **schemas;
     size_t tool_count;
-    bool has_strict_tool;
+    bool has_strict_tool, is_single_call;
 
     bool has_free_text; /* the answer has no grammar of its own */
-    char *grammar;      /* NULL if the reply needs none */
+    bool has_text_after_calls;
+    char *grammar; /* NULL if the reply needs none */
 };
 
 /* Adds a user, who then calls tandem_reply_rules_destroy(). */

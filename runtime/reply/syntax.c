@@ -61,6 +61,34 @@ static void find_openings(tandem_syntax *syntax)
         syntax->features &= ~(unsigned)TANDEM_SYNTAX_CALLS;
 }
 
+/* A tag's letters, without the words by which an opening one differs from its closing one. */
+static td_delimiter name_of_tag(const char *tag)
+{
+    static const char *const sides[] = {"start", "begin", "end"};
+    td_delimiter name = {{0}};
+    for (char *to = name.text; *tag; tag++) {
+        size_t i = 0;
+        while (i < TD_COUNT(sides) && strncmp(tag, sides[i], strlen(sides[i])) != 0)
+            i++;
+        if (i < TD_COUNT(sides))
+            tag += strlen(sides[i]) - 1;
+        else if ((*tag >= 'a' && *tag <= 'z') || (*tag >= 'A' && *tag <= 'Z'))
+            *to++ = *tag;
+    }
+    return name;
+}
+
+static bool encloses_calls(const tandem_syntax *syntax)
+{
+    const char *marker = syntax->calls.markers.items[0].text;
+    const char *close = strrchr(syntax->calls.last.items[0].text, *marker);
+    if (!*marker || marker[td_tag_length(marker)] || !close || syntax->text_open.count)
+        return false;
+    const char *rest = close + td_tag_length(close);
+    return !rest[strspn(rest, TD_SPACE)] &&
+           strcmp(name_of_tag(marker).text, name_of_tag(close).text) == 0;
+}
+
 static bool holds(const td_delimiter *delimiters, size_t count, const char *text, size_t length)
 {
     for (size_t i = 0; i < count; i++) {
@@ -124,6 +152,7 @@ static tandem_status learn(td_prober *prober, tandem_syntax *syntax, tandem_erro
     td_learn_text(prober, syntax);
     td_learn_habits(syntax);
     find_openings(syntax);
+    syntax->calls.is_enclosed = encloses_calls(syntax);
     if (prober->lacks_memory)
         return td_fail_no_memory(err);
     const td_tokenizer *tokenizer = prober->chat->tokenizer;

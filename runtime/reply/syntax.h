@@ -1,6 +1,6 @@
 /* How a model writes a reply, as data that is learnt from its template. docs/tools.md has examples.
  *
- * A reply is *sections*, and then any calls:
+ * A reply is *sections*, and then any calls. If those are enclosed, text and calls may follow:
  *
  *     reasoning   reasoning_open ... reasoning_close
  *     text        text_open ... text_close           most syntaxes have neither
@@ -47,6 +47,10 @@ typedef struct td_call_syntax {
     /* How `first` is recognised. A *marker* starts the calls wherever it stands. A *bare* opening
      * could as well be text, so it counts only at a section's start, and before a tool's name. */
     td_delimiters markers, bare;
+
+    /* `last` ends in the tag that closes the marker, as </tool_call> does. Any other ending may be
+     * the end of the model's turn, after which it would make up the tool's result. */
+    bool is_enclosed;
 
     bool has_members;
     td_member_syntax members;

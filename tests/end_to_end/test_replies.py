@@ -125,6 +125,50 @@ def test_what_may_be_called() -> None:
     assert admitted(HERMES, replies, answer="Hi") == [True, False, True, True]
 
 
+ENDS = {"variables": {"eos_token": "<|im_end|>"}}
+
+
+@pytest.mark.parametrize(
+    ("template", "end"),
+    [(HERMES, "<|im_end|>"), (TAGGED, "<over>"), (PYTHON, "<over>")],
+    ids=["JSON", "tags", "Python"],
+)
+def test_text_after_and_between_calls(template: str, end: str) -> None:
+    call, variables = SPELLINGS[template][0], {"eos_token": end}
+    cases = {
+        f"{call}\nWait.": ("Wait.", FOUND),
+        f"{call}\n\n": ("", FOUND),
+        f"{call}And {call}\n{call}more": ("Andmore", FOUND * 3),
+        f"{call}< {call[1:]}": (f"< {call[1:]}", FOUND),
+    }
+    for got, want in zip(
+        read(template, [*cases], variables=variables), cases.values(), strict=True
+    ):
+        assert (got["text"], calls_of(got), got["admits"]) == (*want, True)
+
+
+def test_where_no_text_follows_a_call() -> None:
+    replies = [f"{CALL}\n\n", f"{CALL}Wait."]
+    for options in ({"calling": MUST_CALL}, {"answer": "Hi"}):
+        assert admitted(HERMES, replies, **options, **ENDS) == [True, False]
+    thinking = HERMES + "{{ '<think>' if add_generation_prompt }}"
+    assert admitted(thinking, [*replies, f"</think>{CALL}Wait."], **ENDS) == [True, False, True]
+    assert admitted(HERMES, [f"{CALL}Wait <tool_call>{{}}"], **ENDS) == [False]
+
+
+def test_a_second_call_ends_a_reply_that_may_have_one() -> None:
+    replies = [f"{CALL}So\n{CALL}", f"<think>{CALL}{CALL}"]
+    parted, reasoned = read(HERMES, replies, single=True, **ENDS)
+    assert (parted["text"], calls_of(parted), calls_of(reasoned)) == ("So", FOUND, FOUND)
+
+
+def test_an_empty_list_of_properties() -> None:
+    """At the root it allows no arguments. An argument that has one may be any object."""
+    tools = [tool("find", {"title": {"type": "object", "properties": {}}}), tool("none", {})]
+    call = CALL.replace('"x"', '{"a": 1}')
+    assert admitted(HERMES, [call, call.replace("find", "none")], {"tools": tools}) == [True, False]
+
+
 def test_json_that_is_no_call_is_text() -> None:
     texts = ['{"name": "finder"}', ' {"name":"Ada"}', 'So {"name": "find", "parameters": {}}', "{"]
     for text, got in zip(texts, read(source_of(LLAMA), texts), strict=True):

@@ -48,6 +48,23 @@ def check_calls(path: Path) -> None:
             assert got["admits"], reply
 
 
+def check_text_after_calls(path: Path) -> bool:
+    """Whether the grammar admits any. The last tag of a turn of text is taken for its end token."""
+    source, calls = path.read_text(), [("find", {"title": "x"}), ("find_all", {})]
+    answer = written(source, message("assistant", "Yes"), TOOLS)[0][1]
+    tags = re.findall(r"<[^<>]+>", "</s>" + answer.partition("Yes")[2])
+    turns = written(source, calling(calls), TOOLS)
+    if not turns:
+        return False
+    request, reply = turns[0]
+    reply, variables = reply.partition(tags[-1])[0], {"eos_token": tags[-1]}
+    plain, longer = read(source, [reply, f"{reply}\nWait."], request, variables=variables)
+    if longer["admits"] and longer["calls"]:
+        assert (plain["text"], longer["text"]) == ("", "Wait."), reply
+        assert calls_of(plain) == calls_of(longer) == calls[: 1 + ("find_all" in reply)], reply
+    return bool(longer["admits"] and longer["calls"])
+
+
 def check_text(path: Path) -> None:
     source, text = path.read_text(), "Yes: {1 < 2}."
     for tools in ([], TOOLS) if shows_tools(source) else ([],):
@@ -103,6 +120,9 @@ def test_real_templates() -> None:
     assert failures(with_calls, check_calls) == {}
     assert failures(with_calls, check_walks) == {}
     assert failures(paths, check_text) == {}
+    enclosed = {path.stem for path in with_calls if check_text_after_calls(path)}
+    assert {"Qwen-Qwen3-0.6B", "Qwen3-Coder", "Qwen3.5-4B", "GLM-4.6"} <= enclosed
+    assert not {"google-gemma-4-31B-it", "openai-gpt-oss-120b"} & enclosed
 
 
 @pytest.mark.slow
@@ -113,3 +133,4 @@ def test_the_templates_of_llama_cpp() -> None:
     assert failures(with_tools, check_calls) == {}
     assert failures(with_tools, check_walks) == {}
     assert failures(with_tools, check_text) == {}
+    assert failures(with_tools, check_text_after_calls) == {}

@@ -15,6 +15,7 @@ from agent_model import (
     OMITTED,
     QUESTION,
     THOUGHT,
+    call_of,
     named_events,
     seen,
     serve_agent,
@@ -122,6 +123,16 @@ def test_the_choice_of_tool(server):
     )
     assert ask(server, tools=tools, tool_choice={"type": "any"}).content[-1].name == "weather"
     assert ask(server, tools=tools, tool_choice={"type": "none"}).content[-1].type == "text"
+
+
+def test_an_input_is_given_as_the_model_wrote_it(tmp_path):
+    arguments = '{"a": 1, "a": 2, "b\\u0000": 123456789012345678, "c": 9e99}'
+    says = call_of("f", None).replace("null", arguments) + "\nWait."
+    with serve_agent(tmp_path, says=says) as server:
+        reply = server.ask(MESSAGES, ASK | {"tools": [{"name": "f", "input_schema": {}}]}).json()
+        call, after = reply["content"]
+        assert (call["input"], after["text"]) == (json.loads(arguments), "Wait.")
+        assert reply["stop_reason"] == "tool_use"
 
 
 def test_structured_output_and_a_full_context(tmp_path):

@@ -321,6 +321,34 @@ def test_the_store_drops_what_was_used_longest_ago(tmp_path):
         assert not has(put(1))
 
 
+def test_a_key_keeps_its_share_of_the_store(tmp_path):
+    def put(key, size=19000):
+        metadata = {"padding": "x" * size}
+        return key, server.client(key).responses.create(model="m", input="a", metadata=metadata).id
+
+    def kept(records):
+        return [
+            server.ask(f"{RESPONSES}/{id}", None, {"X-Api-Key": key}).status == 200
+            for key, id in records
+        ]
+
+    (tmp_path / "keys").write_text("one\ntwo\n")
+    flags = ["--api-key-file", tmp_path / "keys", "--response-store", "90K"]
+    with serve_mirror(tmp_path, *flags) as server:
+        first = [put("one") for _ in range(4)]
+        assert kept(first) == [True] * 4
+        flood = [*(put("two") for _ in range(6)), put("two", 80000)]
+        assert kept(first) == [False, False, True, True]
+        assert kept(flood) == [False] * 4 + [True, True, False]
+
+
+def test_text_around_calls_is_in_items_of_their_own(tmp_path):
+    says = f"I look.\n{call_of('weather', ARGUMENTS)}\nPlease wait."
+    with serve_agent(tmp_path, says=says) as server:
+        output = respond(server, ASK)["output"]
+        assert list(map(text_of, output)) == ["I look.", json.dumps(ARGUMENTS), "Please wait."]
+
+
 def test_a_short_body_cannot_recall_without_bound(tmp_path):
     with serve_agent(tmp_path, says="".join(f"{n:03}" for n in range(3000))) as server:
         item = server.ask(RESPONSES, {"input": "a"}).json()["output"][0]

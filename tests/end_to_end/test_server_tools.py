@@ -92,6 +92,8 @@ def answer(server, **fields):
             for template in (QWEN, QWEN3, HERMES, "chatml")
         ),
         (QWEN, f"Let me <tool look.\n\n{TWO_CALLS}", "Let me <tool look.", [WEATHER, NOW]),
+        (QWEN, f"I look.{TWO_CALLS}\nWait.", "I look.\n\nWait.", [WEATHER, NOW]),
+        (QWEN, f"{TWO_CALLS}\n", "", [WEATHER, NOW]),
         (QWEN, "No need: a <tool_cal \n", "No need: a <tool_cal \n", []),
         (LLAMA, f'{{"name": "weather", "parameters": {AWKWARD}}}', "", [WEATHER]),
         (LLAMA, '{"name":"now","parameters":{}}', "", [NOW]),

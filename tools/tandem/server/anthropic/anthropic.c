@@ -34,8 +34,10 @@ typedef struct writer {
 
     const kind *kind; /* of the open block; NULL if there is none */
     json_int_t index; /* likewise */
-    json_t *blocks;   /* unless it is streamed */
-    cli_text held;    /* the open block's text, likewise */
+
+    /* Unless it is streamed: the JSON of the blocks so far, of which the open one lacks its text;
+     * and that text. */
+    cli_text blocks, held;
 
     const char *stop_reason;
     json_t *stop_sequence;
@@ -47,7 +49,7 @@ static void *open_writer(const srv_served *served, srv_client *client, cli_text 
     if (!srv_anthropic_read(served, client, body, request, fault))
         return NULL;
     writer *w = cli_calloc(1, sizeof(*w));
-    *w = (writer){.request = request, .model = served->name, .blocks = srv_pack("[]")};
+    *w = (writer){.request = request, .model = served->name};
     snprintf(w->id, sizeof(w->id), "msg_%016" PRIx64, cli_random());
     return w;
 }
@@ -55,7 +57,7 @@ static void *open_writer(const srv_served *served, srv_client *client, cli_text 
 static void close_writer(void *state)
 {
     writer *w = state;
-    json_decref(w->blocks);
+    free(w->blocks.data);
     json_decref(w->stop_sequence);
     free(w->held.data);
     free(w);
@@ -69,11 +71,12 @@ static json_t *usage_json(srv_usage u)
                     "output_tokens", u.generated);
 }
 
+/* Without its content. */
 static json_t *message_of(const writer *w, srv_usage usage)
 {
-    return srv_pack("{sssssssssOss?sO?so}", "id", w->id, "type", "message", "role", "assistant",
-                    "model", w->model, "content", w->blocks, "stop_reason", w->stop_reason,
-                    "stop_sequence", w->stop_sequence, "usage", usage_json(usage));
+    return srv_pack("{ssssssssss?sO?so}", "id", w->id, "type", "message", "role", "assistant",
+                    "model", w->model, "stop_reason", w->stop_reason, "stop_sequence",
+                    w->stop_sequence, "usage", usage_json(usage));
 }
 
 static void send_delta(const writer *w, json_t *delta, cli_text *out)
@@ -82,12 +85,28 @@ static void send_delta(const writer *w, json_t *delta, cli_text *out)
                                   "delta", delta));
 }
 
-/* A call that was cut short has no input. */
-static json_t *take_input(writer *w)
+/* A call that a limit has cut short has no input. */
+static void drop_partial_input(writer *w)
 {
     json_t *input = srv_json_load(w->held, NULL);
+    if (!input)
+        w->held.size = 0;
+    json_decref(input);
+}
+
+/* An input is passed on as the model wrote it, since a tree holds neither every number nor a name
+ * that is repeated. */
+static void finish_whole_block(writer *w)
+{
+    if (w->kind == &thinking)
+        srv_print(&w->blocks, ",\"signature\":\"" SIGNATURE "\"");
+    srv_print(&w->blocks, ",\"%s\":", w->kind->key);
+    if (w->kind == &tool_use)
+        srv_print(&w->blocks, "%s", w->held.size ? w->held.data : "{}");
+    else
+        srv_write_exact(&w->blocks, srv_take_text(&w->held), JSON_ENCODE_ANY);
+    srv_print(&w->blocks, "}");
     w->held.size = 0;
-    return input ? input : srv_pack("{}");
 }
 
 static void close_block(writer *w, cli_text *out)
@@ -100,11 +119,7 @@ static void close_block(writer *w, cli_text *out)
                        out);
         srv_write_event(out, srv_pack("{sssI}", "type", "content_block_stop", "index", w->index));
     } else {
-        json_t *block = json_array_get(w->blocks, (size_t)w->index);
-        srv_set(block, w->kind->key,
-                w->kind == &tool_use ? take_input(w) : srv_take_text(&w->held));
-        if (w->kind == &thinking)
-            srv_set(block, "signature", json_string(SIGNATURE));
+        finish_whole_block(w);
     }
     w->kind = NULL;
     w->index++;
@@ -114,15 +129,21 @@ static void open_block(writer *w, const kind *k, const srv_event *event, cli_tex
 {
     close_block(w, out);
     w->kind = k;
-    json_t *block = k == &tool_use ? srv_pack("{ssssss%s{}}", "type", k->type, "id", event->call_id,
-                                              "name", event->text, event->length, k->key)
-                                   : srv_pack("{ssssss*}", "type", k->type, k->key, "", "signature",
-                                              k == &thinking ? "" : NULL);
-    if (w->request->is_streamed)
-        srv_write_event(out, srv_pack("{sssIso}", "type", "content_block_start", "index", w->index,
-                                      "content_block", block));
-    else
-        srv_append(w->blocks, block);
+    json_t *block = srv_pack("{ss}", "type", k->type);
+    if (k == &tool_use) {
+        srv_set(block, "id", json_string(event->call_id));
+        srv_set(block, "name", json_stringn(event->text, event->length));
+    }
+    if (!w->request->is_streamed) {
+        srv_print(&w->blocks, "%s{", w->index ? "," : "");
+        srv_write_exact(&w->blocks, block, JSON_COMPACT | JSON_EMBED);
+        return;
+    }
+    srv_set(block, k->key, k == &tool_use ? json_object() : json_string(""));
+    if (k == &thinking)
+        srv_set(block, "signature", json_string(""));
+    srv_write_event(out, srv_pack("{sssIso}", "type", "content_block_start", "index", w->index,
+                                  "content_block", block));
 }
 
 static void add_text(writer *w, const kind *k, const srv_event *event, cli_text *out)
@@ -148,10 +169,19 @@ static const char *stop_reason(const writer *w, const srv_event *end)
     return is_at_limit ? "max_tokens" : "model_context_window_exceeded";
 }
 
+static void write_start(const writer *w, srv_usage usage, cli_text *out)
+{
+    json_t *message = message_of(w, usage);
+    srv_set(message, "content", json_array());
+    srv_write_event(out, srv_pack("{ssso}", "type", "message_start", "message", message));
+}
+
 static void write_end(const writer *w, srv_usage usage, cli_text *out)
 {
     if (!w->request->is_streamed) {
-        srv_write_exact(out, message_of(w, usage), JSON_COMPACT);
+        srv_print(out, "{");
+        srv_write_exact(out, message_of(w, usage), JSON_COMPACT | JSON_EMBED);
+        srv_print(out, ",\"content\":[%s]}", w->blocks.size ? w->blocks.data : "");
         return;
     }
     srv_write_event(out, srv_pack("{sss{sssO?}so}", "type", "message_delta", "delta", "stop_reason",
@@ -167,8 +197,7 @@ static void write_event(void *state, const srv_event *event, cli_text *out, srv_
     switch (event->kind) {
     case SRV_EVENT_START:
         if (w->request->is_streamed)
-            srv_write_event(out, srv_pack("{ssso}", "type", "message_start", "message",
-                                          message_of(w, event->usage)));
+            write_start(w, event->usage, out);
         break;
     case SRV_EVENT_REASONING:
         add_text(w, &thinking, event, out);
@@ -187,6 +216,8 @@ static void write_event(void *state, const srv_event *event, cli_text *out, srv_
             w->stop_sequence = cli_json_text(event->token->stop);
         break;
     case SRV_EVENT_END:
+        if (w->kind == &tool_use && event->ending == SRV_ENDED_AT_LIMIT)
+            drop_partial_input(w);
         close_block(w, out);
         w->stop_reason = stop_reason(w, event);
         break;

@@ -153,10 +153,13 @@ static void emit_token(const outlet *to, reply *r, const tandem_event *token)
     emit_if_any(to, (srv_event){.kind = SRV_EVENT_REASONING,
                                 .text = token->reasoning,
                                 .length = token->reasoning_len});
+    size_t call = 0;
+    if (token->call_count && !token->calls[0].name)
+        emit_call(to, &token->calls[call++]);
     emit_if_any(
         to, (srv_event){.kind = SRV_EVENT_TEXT, .text = token->text, .length = token->text_len});
-    for (size_t i = 0; i < token->call_count; i++)
-        emit_call(to, &token->calls[i]);
+    for (; call < token->call_count; call++)
+        emit_call(to, &token->calls[call]);
     emit(to, (srv_event){.kind = SRV_EVENT_TOKEN, .token = token});
 }
 

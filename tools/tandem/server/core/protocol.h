@@ -3,7 +3,7 @@
  * Everything between the two is the same for all protocols, and is in this folder. One reply gives
  * these events, mixed with those of the request's other replies:
  *
- *     START  ( REASONING?  TEXT?  (CALL | ARGUMENTS)*  TOKEN )*  END
+ *     START  ( REASONING?  ARGUMENTS?  TEXT?  (CALL | ARGUMENTS)*  TOKEN )*  END
  *
  * USAGE follows the last END. Text that might be the start of a marker is held back until that is
  * clear, so a TOKEN may have no text before it, or that of several tokens. */

@@ -27,6 +27,16 @@ static void echo_prompt(srv_choice *choice, const tandem_event *first)
         srv_logprobs_add_prompt(&choice->logprobs, prompt, first);
 }
 
+/* A message has one content, so texts that calls have parted become its paragraphs. */
+static void add_text(srv_choice *choice, const srv_event *event)
+{
+    if (choice->has_text && choice->follows_call)
+        srv_print(&choice->content, "\n\n");
+    cli_text_append(&choice->content, event->text, event->length);
+    choice->has_text = true;
+    choice->follows_call = false;
+}
+
 static void add_call(srv_choice *choice, const srv_event *event)
 {
     choice->calls = cli_realloc(choice->calls, (choice->call_count + 1) * sizeof(*choice->calls));
@@ -34,6 +44,7 @@ static void add_call(srv_choice *choice, const srv_event *event)
     *call = (srv_choice_call){0};
     snprintf(call->id, sizeof(call->id), "%s", event->call_id);
     cli_text_append(&call->name, event->text, event->length);
+    choice->follows_call = true;
 }
 
 static const char *finish_reason(const srv_choice *choice, srv_ending ending)
@@ -54,7 +65,7 @@ void srv_choice_add(srv_choice *choice, const srv_event *event)
         cli_text_append(&choice->reasoning, event->text, event->length);
         break;
     case SRV_EVENT_TEXT:
-        cli_text_append(&choice->content, event->text, event->length);
+        add_text(choice, event);
         break;
     case SRV_EVENT_CALL:
         add_call(choice, event);

@@ -17,6 +17,7 @@ typedef struct srv_choice {
     size_t index;
 
     cli_text reasoning, content;
+    bool has_text, follows_call; /* of the whole reply so far; and of the text that comes next */
     srv_choice_call *calls;
     size_t call_count;
     srv_logprobs logprobs;
