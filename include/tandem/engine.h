@@ -139,6 +139,27 @@ typedef struct tandem_request_params {
     /* Requests with the same number take their turns as one, so that the many replies of one client
      * do not keep others waiting; see docs/fairness.md. 0: it stands alone. */
     uint64_t cohort;
+
+    uint32_t min_tokens;        /* no token or text ends the reply before it has so many */
+    uint32_t repetition_window; /* the last tokens that repetition_penalty looks at; 0: all */
+
+    /* DRY, a further penalty. A token that would go on with a repeat of n tokens loses
+     * multiplier * base ^ (n - allowed_length), if n is at least that length. */
+    float dry_multiplier;            /* 0: none */
+    float dry_base;                  /* 0: 1.75 */
+    uint32_t dry_allowed_length;     /* 0: 2 */
+    uint32_t dry_window;             /* the last tokens that are searched; 0: all */
+    const char *const *dry_breakers; /* a token that has one ends a repeat; NULL: \n : " and * */
+    size_t dry_breaker_count;
+
+    /* Filters that follow min_p, in this order; 0: off. They keep the logits within so many
+     * standard deviations of the largest; keep that mass of the tokens whose surprise is nearest
+     * the entropy; and, in that share of the draws, drop all but the least likely of the tokens
+     * whose probability reaches the threshold. */
+    float top_n_sigma;
+    float typical_p;
+    float xtc_probability;
+    float xtc_threshold; /* 0: 0.1 */
 } tandem_request_params;
 
 /* Sets those of temperature, top_k, top_p, min_p and repetition_penalty that the model's files
@@ -205,7 +226,8 @@ typedef struct tandem_event {
     const char *stop; /* the stop text that has ended the request, or NULL */
 
     /* With reply rules, `text` is more of the answer. In the reply, more `reasoning` comes before
-     * it, and `calls` after. What may yet turn out to be a delimiter waits for a later event. */
+     * it, as does the rest of a call that has begun; new `calls` come after. What may yet turn out
+     * to be a delimiter waits for a later event. */
     const char *reasoning; /* as `text` is */
     size_t reasoning_len;
     const tandem_call_delta *calls;

@@ -21,7 +21,7 @@ static td_candidate luckier(td_candidate best, td_candidate next, td_draw draw)
     return td_candidate_precedes(next, best) ? next : best;
 }
 
-uint32_t td_draw_ranked(const td_candidate *ranked, size_t count, td_draw draw)
+size_t td_draw_kept(const td_candidate *ranked, size_t count, td_draw draw)
 {
     float largest = ranked[0].logit, floor = floor_under(largest, draw);
     double total = 0, before = 0;
@@ -29,11 +29,17 @@ uint32_t td_draw_ranked(const td_candidate *ranked, size_t count, td_draw draw)
         total += weight_of(ranked[i].logit, largest, draw);
 
     double wanted = draw.top_p > 0 ? draw.top_p * total : INFINITY;
+    size_t kept = 0;
+    for (; kept < count && before < wanted && ranked[kept].logit >= floor; kept++)
+        before += weight_of(ranked[kept].logit, largest, draw);
+    return kept;
+}
+
+uint32_t td_draw_ranked(const td_candidate *ranked, size_t count, td_draw draw)
+{
     td_candidate best = {-INFINITY, ranked[0].token};
-    for (size_t i = 0; i < count && before < wanted && ranked[i].logit >= floor; i++) {
+    for (size_t i = 0, kept = td_draw_kept(ranked, count, draw); i < kept; i++)
         best = luckier(best, ranked[i], draw);
-        before += weight_of(ranked[i].logit, largest, draw);
-    }
     return best.token;
 }
 

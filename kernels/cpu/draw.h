@@ -26,7 +26,9 @@ static inline bool td_candidate_precedes(td_candidate a, td_candidate b)
 uint32_t td_draw_token(const td_kernels *kernels, const float *logits, uint32_t vocab,
                        td_draw draw);
 
-/* The same from what top_k has kept: at least one token, the likeliest first. */
+/* These take what top_k has kept: at least one token, the likeliest first. They give how many of
+ * them top_p and min_p keep; and the token that is drawn from those. */
+size_t td_draw_kept(const td_candidate *ranked, size_t count, td_draw draw);
 uint32_t td_draw_ranked(const td_candidate *ranked, size_t count, td_draw draw);
 
 #endif

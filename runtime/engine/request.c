@@ -2,84 +2,9 @@
 
 #include <stdlib.h>
 
+#include "engine/filters.h"
+#include "engine/request_check.h"
 #include "engine/spoilt.h"
-#include "text/utf8.h"
-
-static tandem_status check_range(const char *name, float value, float min, float max,
-                                 tandem_error *err)
-{
-    if (value >= min && value <= max)
-        return TANDEM_OK;
-    return td_fail(err, TANDEM_E_INVALID, "%s is %g, but must be from %g to %g", name, value, min,
-                   max);
-}
-
-static tandem_status check_prompt(const tandem_request_params *p, uint32_t vocab, uint32_t context,
-                                  uint32_t wanted_context, tandem_error *err)
-{
-    if (p->prompt_len == 0 || !p->prompt)
-        return td_fail(err, TANDEM_E_INVALID, "the prompt is empty; give at least one token");
-    if (p->prompt_len >= wanted_context)
-        return td_fail(err, TANDEM_E_INVALID,
-                       "the prompt has %zu tokens, and the context of %u must also hold the reply; "
-                       "shorten the prompt or raise " TD_PARAM(context),
-                       p->prompt_len, wanted_context);
-    if (p->prompt_len >= context)
-        return td_fail(
-            err, TANDEM_E_INVALID,
-            "the prompt has %zu tokens, and the KV cache of %u must also hold the "
-            "reply; shorten the prompt, or give the cache more room "
-            "(" TD_PARAM(device_kv_tokens) ", " TD_PARAM(host_kv_tokens) " or the memory budgets)",
-            p->prompt_len, context);
-    if (p->prompt_logprobs_from > p->prompt_len)
-        return td_fail(err, TANDEM_E_INVALID,
-                       "prompt_logprobs_from is %u, but the prompt has %zu tokens",
-                       p->prompt_logprobs_from, p->prompt_len);
-    for (size_t i = 0; i < p->prompt_len; i++)
-        TD_TRY(td_check_token("the prompt", p->prompt[i], vocab, err));
-    return TANDEM_OK;
-}
-
-static tandem_status check_sampling(const tandem_request_params *p, uint32_t vocab,
-                                    tandem_error *err)
-{
-    TD_TRY(check_range("temperature", p->temperature, 0, 100, err));
-    TD_TRY(check_range("top_p", p->top_p, 0, 1, err));
-    TD_TRY(check_range("min_p", p->min_p, 0, 1, err));
-    TD_TRY(check_range("presence_penalty", p->presence_penalty, -2, 2, err));
-    TD_TRY(check_range("frequency_penalty", p->frequency_penalty, -2, 2, err));
-    TD_TRY(check_range("logprobs", (float)p->logprobs, 0, TANDEM_MAX_LOGPROBS, err));
-    if (p->repetition_penalty != 0)
-        TD_TRY(check_range("repetition_penalty", p->repetition_penalty, 0.01F, 100, err));
-    if (p->logit_bias_count && !p->logit_bias)
-        return td_fail(err, TANDEM_E_INVALID, "logit_bias is NULL, but its count is not 0");
-    for (size_t i = 0; i < p->logit_bias_count; i++) {
-        TD_TRY(td_check_token("logit_bias", p->logit_bias[i].token, vocab, err));
-        TD_TRY(check_range("a logit_bias", p->logit_bias[i].bias, -100, 100, err));
-    }
-    return TANDEM_OK;
-}
-
-static tandem_status check_ending(const tandem_request_params *p, uint32_t vocab, tandem_error *err)
-{
-    if (p->grammar && p->reply_rules)
-        return td_fail(err, TANDEM_E_INVALID,
-                       "grammar cannot go with reply_rules; give it to those as the answer");
-    if ((p->stop_count && !p->stop) || (p->stop_token_count && !p->stop_tokens))
-        return td_fail(err, TANDEM_E_INVALID,
-                       "stop or stop_tokens is NULL, but its count is not 0");
-    for (size_t i = 0; i < p->stop_token_count; i++)
-        TD_TRY(td_check_token("stop_tokens", p->stop_tokens[i], vocab, err));
-    for (size_t i = 0; i < p->stop_count; i++) {
-        size_t length = p->stop[i] ? strlen(p->stop[i]) : 0;
-        if (i == TANDEM_MAX_STOPS || length == 0 || length > TANDEM_MAX_STOP_BYTES ||
-            td_utf8_valid_prefix(p->stop[i], length) < length)
-            return td_fail(err, TANDEM_E_INVALID,
-                           "stop must be at most %d UTF-8 texts, of 1 to %d bytes each",
-                           TANDEM_MAX_STOPS, TANDEM_MAX_STOP_BYTES);
-    }
-    return TANDEM_OK;
-}
 
 static size_t scored_tokens(const tandem_request_params *p)
 {
@@ -122,6 +47,44 @@ static bool init_ending(td_request *request, const tandem_request_params *p)
     return true;
 }
 
+static bool init_penalties(td_request *request, const tandem_request_params *p, uint32_t length)
+{
+    uint32_t vocab = request->model->network->spec.vocab;
+    if (!td_sampling_has_penalties(p))
+        return true;
+    if (!td_tally_init(&request->tally, request->sequence.tokens, p->prompt_len,
+                       TD_MIN(length, vocab)))
+        return false;
+    return p->dry_multiplier == 0 ||
+           td_breakers_init(&request->tally.breakers, request->model->tokenizer, p);
+}
+
+/* The request's own come first. The others rule out the tokens that end a reply, until it has
+ * min_tokens. */
+static bool init_biases(td_request *request, const tandem_request_params *p)
+{
+    const td_bytes *ends = &request->model->tokenizer->ends;
+    size_t end_count = p->min_tokens ? ends->size / sizeof(int32_t) : 0;
+    size_t stop_count = p->min_tokens ? p->stop_token_count : 0, count = 0;
+    tandem_logit_bias *biases =
+        td_calloc(p->logit_bias_count + end_count + stop_count, sizeof(*biases));
+    if (!biases)
+        return false;
+    for (size_t i = 0; i < p->logit_bias_count; i++)
+        biases[count++] = p->logit_bias[i];
+    for (size_t i = 0; i < stop_count; i++)
+        biases[count++] = (tandem_logit_bias){p->stop_tokens[i], TD_RULED_OUT};
+    for (size_t i = 0; i < end_count; i++) {
+        int32_t token = ((const int32_t *)ends->data)[i];
+        if ((uint32_t)token < request->model->network->spec.vocab)
+            biases[count++] = (tandem_logit_bias){token, TD_RULED_OUT};
+    }
+    request->params.logit_bias = biases;
+    request->params.logit_bias_count = count;
+    request->own_bias_count = p->logit_bias_count;
+    return true;
+}
+
 static bool init(td_request *request, const tandem_request_params *p, uint32_t context)
 {
     const td_spec *spec = &request->model->network->spec;
@@ -140,24 +103,21 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
         .score = take_score,
         .user = request,
     };
-    tandem_logit_bias *biases = td_calloc(p->logit_bias_count, sizeof(*biases));
     request->params = *p;
     request->params.prompt = NULL;
     request->params.stop = NULL;
     request->params.stop_tokens = NULL;
     request->params.grammar = NULL;
     request->params.reply_rules = NULL;
-    request->params.logit_bias = biases;
+    request->params.logit_bias = NULL;
+    request->params.dry_breakers = NULL;
     request->params.prefix_salt = td_strdup(p->prefix_salt ? p->prefix_salt : "");
     request->params.logprobs = TD_MIN(p->logprobs, spec->vocab);
     request->logprobs = td_calloc(p->logprobs, sizeof(tandem_logprob));
     request->prompt_logprobs =
         td_calloc(scored_tokens(p), (1 + p->logprobs) * sizeof(tandem_logprob));
-    if (!sequence->tokens || !biases || !request->logprobs || !request->prompt_logprobs ||
+    if (!sequence->tokens || !request->logprobs || !request->prompt_logprobs ||
         !request->params.prefix_salt)
-        return false;
-    if (td_sampling_has_penalties(p) &&
-        !td_tally_init(&request->tally, p->prompt, p->prompt_len, TD_MIN(length, spec->vocab)))
         return false;
 
     sequence->request.tokens = sequence->tokens;
@@ -165,10 +125,9 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
     sequence->request.shared_start = (uint32_t)TD_MIN(p->shared_prompt_len, p->prompt_len);
     sequence->request.cohort = p->cohort;
     memcpy(sequence->tokens, p->prompt, p->prompt_len * sizeof(int32_t));
-    for (size_t i = 0; i < p->logit_bias_count; i++)
-        biases[i] = p->logit_bias[i];
     return td_kv_sequence_init(&sequence->request.kv, spec->group_count, length) &&
-           td_drafting_join(request->home->drafting, sequence) && init_ending(request, p);
+           td_drafting_join(request->home->drafting, sequence) &&
+           init_penalties(request, p, length) && init_biases(request, p) && init_ending(request, p);
 }
 
 static tandem_status take_grammar(td_request *request, const tandem_request_params *p,
@@ -187,10 +146,7 @@ tandem_status td_request_create(td_request_home *home, const tandem_request_para
                                 td_request **out, tandem_error *err)
 {
     *out = NULL;
-    uint32_t vocab = home->model->network->spec.vocab;
-    TD_TRY(check_prompt(params, vocab, home->context, home->wanted_context, err));
-    TD_TRY(check_sampling(params, vocab, err));
-    TD_TRY(check_ending(params, vocab, err));
+    TD_TRY(td_request_check(home, params, err));
     tandem_request_params whole = *params;
     if (params->reply_rules)
         whole.grammar = params->reply_rules->grammar;
@@ -259,6 +215,14 @@ static tandem_status find_allowed(td_request *request, const uint64_t **out, tan
     return td_guide_allowed(request->guide, out, err);
 }
 
+static void apply_min_tokens(td_request *request, uint32_t position)
+{
+    tandem_request_params *p = &request->params;
+    request->delivery.ignores_stops = position - p->prompt_len < p->min_tokens;
+    if (!request->delivery.ignores_stops)
+        p->logit_bias_count = request->own_bias_count;
+}
+
 static int32_t choose_token(td_request *request, const uint64_t *allowed, uint32_t position)
 {
     const td_sequence *sequence = &request->sequence;
@@ -302,7 +266,7 @@ static tandem_finish deliver(td_request *request, int32_t token, bool is_full)
     if (!td_delivery_push(&request->delivery, token_text, length, could_end && may_end(request),
                           stops ? TD_REPLY_ENDS : end))
         return TANDEM_FINISH_ERROR;
-    if (stops || request->delivery.answer.stopped)
+    if (stops || td_delivery_has_ended(&request->delivery))
         return TANDEM_FINISH_STOP;
     return is_full ? TANDEM_FINISH_LENGTH : TANDEM_FINISH_NONE;
 }
@@ -325,6 +289,7 @@ tandem_event td_request_accept(td_request *request, const td_spec *spec, tandem_
         return td_request_abort(request, TANDEM_FINISH_ERROR, err);
     if (params->logprobs)
         td_sampler_logprobs(sampler, sequence->drawn.logits, params->logprobs, request->logprobs);
+    apply_min_tokens(request, position);
     int32_t token = choose_token(request, allowed, position);
     sequence->tokens[position] = token;
     if (td_sampling_has_penalties(params))

@@ -7,22 +7,28 @@
 #include "abi/table.h"
 #include "base/alloc.h"
 #include "base/arith.h"
-#include "cpu/draw.h"
+#include "engine/dry.h"
+#include "engine/filters.h"
+
+/* A token that is this much less likely than the likeliest is not worth ranking. */
+#define NEGLIGIBLE 1e-10F
 
 struct td_sampler {
     const td_kernels *kernels;
     uint32_t vocab;
     float *adjusted; /* logits after penalties and biases */
+    uint8_t *zeros;  /* one for each token */
     td_candidate candidates[];
 };
 
 td_sampler *td_sampler_create(uint32_t vocab)
 {
     td_sampler *sampler =
-        td_zalloc(sizeof(*sampler) + vocab * (sizeof(td_candidate) + sizeof(float)));
+        td_zalloc(sizeof(*sampler) + vocab * (sizeof(td_candidate) + sizeof(float) + 1));
     if (sampler) {
         sampler->vocab = vocab;
         sampler->adjusted = (float *)(sampler->candidates + vocab);
+        sampler->zeros = (uint8_t *)(sampler->adjusted + vocab);
         sampler->kernels = td_kernels_for(td_isa_detect());
     }
     return sampler;
@@ -36,7 +42,7 @@ void td_sampler_destroy(td_sampler *sampler)
 bool td_sampling_has_penalties(const tandem_request_params *p)
 {
     return (p->repetition_penalty != 0 && p->repetition_penalty != 1) || p->presence_penalty != 0 ||
-           p->frequency_penalty != 0;
+           p->frequency_penalty != 0 || p->dry_multiplier > 0;
 }
 
 td_sampling td_sampling_of(const tandem_request_params *p)
@@ -49,7 +55,8 @@ td_sampling td_sampling_of(const tandem_request_params *p)
 bool td_sampling_needs_host(const tandem_request_params *p)
 {
     return td_sampling_of(p).top_k > TD_SAMPLE_MAX_TOP_K || td_sampling_has_penalties(p) ||
-           p->logit_bias_count || p->logprobs || p->grammar;
+           p->logit_bias_count || p->logprobs || p->grammar || p->min_tokens ||
+           p->top_n_sigma > 0 || td_filters_need_ranking(p);
 }
 
 static void sift_down(td_candidate *heap, size_t size, size_t at)
@@ -117,17 +124,31 @@ void td_sampler_logprobs(td_sampler *sampler, const float *logits, uint32_t coun
         out[i] = (tandem_logprob){(int32_t)best[i].token, (float)(best[i].logit - offset)};
 }
 
-static void penalise(td_sampler *sampler, const tandem_request_params *p, const td_tally *tally)
+static float with_repetition_penalty(float logit, float penalty)
 {
+    return logit > 0 ? logit / penalty : logit * penalty;
+}
+
+static void penalise(td_sampler *sampler, const float *logits, const tandem_request_params *p,
+                     const td_tally *tally)
+{
+    for (size_t i = 0;
+         p->repetition_penalty != 0 && i < TD_MIN(p->repetition_window, tally->length); i++) {
+        int32_t token = tally->text[tally->length - 1 - i];
+        sampler->adjusted[token] = with_repetition_penalty(logits[token], p->repetition_penalty);
+    }
     for (size_t i = 0; i < tally->count; i++) {
         td_token_count seen = tally->counts[i];
         float *logit = &sampler->adjusted[seen.token];
-        if (p->repetition_penalty != 0)
-            *logit = *logit > 0 ? *logit / p->repetition_penalty : *logit * p->repetition_penalty;
+        if (p->repetition_penalty != 0 && p->repetition_window == 0)
+            *logit = with_repetition_penalty(*logit, p->repetition_penalty);
         if (seen.times)
             *logit -= p->presence_penalty + p->frequency_penalty * (float)seen.times;
         *logit = fminf(fmaxf(*logit, -FLT_MAX), FLT_MAX);
     }
+    if (p->dry_multiplier > 0)
+        td_dry_penalise(sampler->adjusted, p, tally->text, tally->length, &tally->breakers,
+                        sampler->zeros);
 }
 
 /* Allowed tokens stay above the others, whatever a penalty has done to them. */
@@ -144,13 +165,37 @@ static void rule_out(td_sampler *sampler, const uint64_t *allowed)
     }
 }
 
+/* The tokens that a draw without top_k may give, or that count towards its top_p. */
+static size_t count_contenders(const td_sampler *sampler, const float *logits, td_draw draw)
+{
+    float least = draw.top_p > 0 ? NEGLIGIBLE : fmaxf(draw.min_p, NEGLIGIBLE);
+    float floor =
+        sampler->kernels->largest(logits, sampler->vocab) + draw.temperature * logf(least);
+    size_t count = 0;
+    for (size_t i = 0; i < sampler->vocab; i++)
+        count += logits[i] >= floor;
+    return count;
+}
+
+static uint32_t draw_filtered(td_sampler *sampler, const float *logits,
+                              const tandem_request_params *p, td_draw draw, uint64_t key)
+{
+    size_t count = draw.top_k ? draw.top_k : count_contenders(sampler, logits, draw);
+    const td_candidate *ranked = rank(sampler, logits, count);
+    td_ranking kept =
+        td_filter_ranking((td_ranking){ranked, td_draw_kept(ranked, count, draw)}, p, key);
+    draw.top_p = draw.min_p = 0;
+    return td_draw_ranked(kept.items, kept.count, draw);
+}
+
 int32_t td_sampler_draw(td_sampler *sampler, const float *logits, const tandem_request_params *p,
                         const uint64_t *allowed, const td_tally *tally, uint64_t key)
 {
+    const float *given = logits;
     if (td_sampling_has_penalties(p) || p->logit_bias_count || allowed)
-        logits = memcpy(sampler->adjusted, logits, sampler->vocab * sizeof(float));
+        logits = memcpy(sampler->adjusted, given, sampler->vocab * sizeof(float));
     if (td_sampling_has_penalties(p))
-        penalise(sampler, p, tally);
+        penalise(sampler, given, p, tally);
     for (size_t i = 0; i < p->logit_bias_count; i++)
         sampler->adjusted[p->logit_bias[i].token] += p->logit_bias[i].bias;
     if (allowed)
@@ -160,6 +205,10 @@ int32_t td_sampler_draw(td_sampler *sampler, const float *logits, const tandem_r
     td_draw draw = {how.temperature, TD_MIN(how.top_k, sampler->vocab),
                     how.top_p,       how.min_p,
                     (uint32_t)key,   (uint32_t)(key >> 32)};
+    if (p->top_n_sigma > 0 && p->temperature > 0)
+        draw.min_p = fmaxf(draw.min_p, td_sigma_as_min_p(logits, sampler->vocab, p));
+    if (td_filters_need_ranking(p))
+        return (int32_t)draw_filtered(sampler, logits, p, draw, key);
     if (draw.top_k > TD_SAMPLE_MAX_TOP_K)
         return (int32_t)td_draw_ranked(rank(sampler, logits, draw.top_k), draw.top_k, draw);
     return (int32_t)td_draw_token(sampler->kernels, logits, sampler->vocab, draw);

@@ -22,20 +22,23 @@ static td_token_count *find_or_insert(td_tally *tally, int32_t token)
     return place;
 }
 
-bool td_tally_init(td_tally *tally, const int32_t *prompt, size_t prompt_len, size_t most)
+bool td_tally_init(td_tally *tally, const int32_t *text, size_t prompt_len, size_t most)
 {
-    *tally = (td_tally){.counts = td_calloc(most, sizeof(td_token_count))};
+    *tally = (td_tally){
+        .counts = td_calloc(most, sizeof(td_token_count)), .text = text, .length = prompt_len};
     for (size_t i = 0; tally->counts && i < prompt_len; i++)
-        find_or_insert(tally, prompt[i]);
+        find_or_insert(tally, text[i]);
     return tally->counts != NULL;
 }
 
 void td_tally_destroy(td_tally *tally)
 {
     td_free(tally->counts);
+    td_bytes_free(&tally->breakers.texts);
 }
 
 void td_tally_add(td_tally *tally, int32_t token)
 {
     find_or_insert(tally, token)->times++;
+    tally->length++;
 }

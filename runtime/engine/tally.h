@@ -1,4 +1,4 @@
-/* The different tokens of a text, for the penalties. Adding one costs no more as the text grows
+/* What the penalties know of a request's text. Adding a token costs no more as the text grows
  * than the vocabulary allows. */
 #ifndef TD_ENGINE_TALLY_H
 #define TD_ENGINE_TALLY_H
@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include "engine/dry.h"
 
 typedef struct td_token_count {
     int32_t token;
@@ -16,10 +18,15 @@ typedef struct td_token_count {
 typedef struct td_tally {
     td_token_count *counts; /* by rising token */
     size_t count;
+
+    const int32_t *text; /* the prompt and the output */
+    size_t length;
+    td_breakers breakers; /* the owner sets them if need be, and the tally frees them */
 } td_tally;
 
-/* `most` is the most different tokens that there will be. False if memory runs out. */
-bool td_tally_init(td_tally *tally, const int32_t *prompt, size_t prompt_len, size_t most);
+/* `text` has the prompt, and the owner writes the output after it. `most` is the most different
+ * tokens that there will be. False if memory runs out. */
+bool td_tally_init(td_tally *tally, const int32_t *text, size_t prompt_len, size_t most);
 void td_tally_destroy(td_tally *tally);
 
 /* A token of the output. */

@@ -6,6 +6,7 @@ import re
 import pytest
 from agent_model import IGNORED, MESSAGES, RESPONSES, seen, serve_mirror
 from harness import batch
+from scripted import write_scripted
 from serving import CHAT, COMPLETIONS, HELLO, PROMPT, TOOLS_TEMPLATE, Server
 
 GREEDY = {"messages": HELLO, "temperature": 0, "max_tokens": 24}
@@ -45,6 +46,7 @@ JSON = {"response_format": {"type": "json_object"}}
     ("theirs", "ours"),
     [
         ({"repeat_penalty": 3, "repeat_last_n": -1}, {"repetition_penalty": 3}),
+        ({"repeat_penalty": 3}, {"repetition_penalty": 3, "repetition_window": 64}),
         *(
             ({"max_tokens": None, key: 5}, {"max_tokens": 5})
             for key in ("n_predict", "max_new_tokens", "max_output_tokens")
@@ -75,6 +77,7 @@ def test_a_field_that_changes_the_answer_is_honoured(server, theirs, ours):
         {"typical_p": 1, "mirostat": 0, "mirostat_tau": 5, "dry_multiplier": 0, "grammar": ""},
         {"min_tokens": 0, "skip_special_tokens": True, "bad_words": [], "priority": 3, "ttl": 9},
         {"repeat_penalty": 3, "repeat_last_n": 0},
+        {"top_n_sigma": -1, "xtc_threshold": 0, "dry_base": 0, "dry_sequence_breakers": [""]},
         {"options": {"temperature": 2}, "n_predict": 1},  # ours win
         {"reasoning_effort": "medium", "verbosity": "low"},
     ],
@@ -89,7 +92,7 @@ def test_a_field_that_changes_nothing_is_accepted(server, fields):
     ("fields", "says"),
     [
         ({"mirostat": 2}, "^mirostat is not supported.* make it 0"),
-        ({"options": {"typical_p": 0.9}}, "^options.typical_p is not supported.* make it 1"),
+        ({"options": {"tfs_z": 0.9}}, "^options.tfs_z is not supported.* make it 1"),
         ({"grammar": 'root ::= "a"'}, "^grammar is not supported"),
         ({"format": "json", "guided_regex": "a"}, "^guided_regex cannot go with format"),
         ({"max_tokns": 16}, "^max_tokns is not a known field.* max_tokens$"),
@@ -147,6 +150,45 @@ def test_the_switches_for_reasoning(mirror, path, fields, thinks, effort):
         thinks,
         effort,
     )
+
+
+@pytest.mark.parametrize(
+    "fields", [{"typical_p": 0.2}, {"top_n_sigma": 0.5}, {"xtc_probability": 1, "xtc_threshold": 0}]
+)
+def test_the_other_filters_reach_the_sampler(server, fields):
+    assert said(server, **DRAWN, **fields) != said(server, **DRAWN)
+
+
+def test_penalties_with_a_window_and_breakers(tmp_path):
+    """The model says abcd whatever it has read, so the prompt decides what is a repeat."""
+    ab, cd, x = 256, 257, ord("x") - ord("!")
+    with Server(write_scripted(tmp_path, ["ab", "cd"], do_sample=False)) as scripted:
+
+        def repeats(**fields):
+            body = {"prompt": [x, ab, cd, x, x, x, ab], "max_tokens": 1, **fields}
+            return scripted.ask(COMPLETIONS, body).json()["choices"][0]["text"] == "cd"
+
+        penalty = {"repeat_penalty": 100, "logit_bias": {x: 1}}
+        assert [repeats(**penalty, repeat_last_n=n) for n in (4, 5)] == [True, False]
+        dry = {"dry_multiplier": 100}
+        windows = [repeats(**dry, dry_penalty_last_n=n) for n in (0, 6, 7, -1)]
+        assert windows == [True, True, False, False]
+        breakers = [repeats(**dry, dry_sequence_breakers=[text]) for text in "xbdy"]
+        assert breakers == [True, True, True, False]
+
+
+def test_nothing_ends_a_reply_before_min_tokens(tmp_path):
+    with Server(write_scripted(tmp_path, ["ab", "cd"], do_sample=False)) as scripted:
+
+        def length(**fields):
+            reply = scripted.ask(COMPLETIONS, {"prompt": "x", **fields}).json()
+            assert reply["choices"][0]["finish_reason"] == "stop"
+            return reply["usage"]["completion_tokens"]
+
+        assert [length(min_tokens=n) for n in (0, 2, 3)] == [3, 3, 6]
+        assert [length(min_tokens=n, stop="ab") for n in (0, 1)] == [1, 3]
+        assert [length(min_tokens=n, stop_token_ids=[256]) for n in (0, 4)] == [1, 5]
+        assert length(min_tokens=9, guided_choice=["ab"]) == 1
 
 
 def test_choices_and_patterns(server):

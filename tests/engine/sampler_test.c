@@ -47,6 +47,32 @@ static void test_distributions(void **state)
         {"repetition",
          {.temperature = 1, .repetition_penalty = 2},
          {0.8, sqrt(3.2), 0.16, sqrt(2), sqrt(1.6)}},
+        {"repetition in a window",
+         {.temperature = 1, .repetition_penalty = 2, .repetition_window = 3},
+         {0.8, 3.2, 0.4, sqrt(2), sqrt(1.6)}},
+
+        /* The logits' deviation is 0.73, and they lie 1.39, 0, 2.08, 0.47 and 0.69 below the top.
+         */
+        {"top_n_sigma", {.temperature = 1, .top_n_sigma = 1}, {0, 0.4, 0, 0.25, 0.2}},
+        {"top_n_sigma at any temperature",
+         {.temperature = 0.5F, .top_n_sigma = 0.9F},
+         {0, 0.16, 0, 0.0625, 0}},
+
+        /* The entropy is 1.42, and the surprises are 2.30, 0.92, 3.00, 1.39 and 1.61. */
+        {"typical_p", {.temperature = 1, .typical_p = 0.3F}, {0, 0, 0, 0.25, 0.2}},
+        {"a larger typical_p", {.temperature = 1, .typical_p = 0.9F}, {0.1, 0.4, 0, 0.25, 0.2}},
+        {"XTC",
+         {.temperature = 1, .xtc_probability = 1, .xtc_threshold = 0.15F},
+         {0.1, 0, 0.05, 0, 0.2}},
+        {"XTC of what min_p leaves, in half of the draws",
+         {.temperature = 1, .min_p = 0.4F, .xtc_probability = 0.5F},
+         {0, 0.4, 0, 0.25, 0.2 + 0.85}},
+        {"XTC with one top choice",
+         {.temperature = 1, .xtc_probability = 1, .xtc_threshold = 0.3F},
+         {0.1, 0.4, 0.05, 0.25, 0.2}},
+        {"DRY",
+         {.temperature = 1, .dry_multiplier = half, .dry_allowed_length = 1},
+         {0.1, 0.4, 0.05, 0.25, 0.1}},
     };
     float logits[VOCAB];
     fill_logits(logits);
@@ -70,6 +96,30 @@ static void test_distributions(void **state)
     }
     td_tally_destroy(&tally);
     td_sampler_destroy(sampler);
+}
+
+static void test_dry(void **state)
+{
+    (void)state;
+    /* It ends in 0 1 2. Those three were followed by 3; and the last two by 3 and by 4. */
+    static const int32_t text[] = {0, 1, 2, 3, 1, 2, 3, 1, 2, 4, 2, 1, 0, 1, 2};
+    const struct {
+        tandem_request_params params;
+        float losses[VOCAB];
+    } cases[] = {
+        {{.dry_multiplier = 2}, {0, 0, 0, 3.5F, 2}},
+        {{.dry_multiplier = 1, .dry_base = 3, .dry_allowed_length = 1}, {0, 1, 0, 9, 3}},
+        {{.dry_multiplier = 1, .dry_allowed_length = 3}, {0, 0, 0, 1, 0}},
+        {{.dry_multiplier = 1, .dry_window = 14}, {0, 0, 0, 1, 1}},
+        {{.dry_multiplier = 1, .dry_window = 7}, {0}},
+    };
+    uint8_t scratch[VOCAB] = {0};
+    for (size_t c = 0; c < TD_COUNT(cases); c++) {
+        float logits[VOCAB] = {0};
+        td_dry_penalise(logits, &cases[c].params, text, TD_COUNT(text), &(td_breakers){0}, scratch);
+        for (size_t i = 0; i < VOCAB; i++)
+            CHECK(logits[i] == -cases[c].losses[i], "case %zu, token %zu: %g", c, i, logits[i]);
+    }
 }
 
 static void test_logprobs(void **state)
@@ -158,7 +208,7 @@ static void test_a_large_vocabulary_with_ties(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_distributions),
-                                       cmocka_unit_test(test_logprobs),
+                                       cmocka_unit_test(test_dry), cmocka_unit_test(test_logprobs),
                                        cmocka_unit_test(test_a_large_vocabulary_with_ties)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -65,18 +65,28 @@ typedef struct reading {
     tandem_error *err;
 } reading;
 
-static bool read_stops(const reading *r)
+static bool read_texts(const reading *r, const char ***texts, size_t *count)
 {
-    size_t count = json_is_array(r->value) ? json_array_size(r->value) : 1;
-    r->params->stop = r->lists->stops = cli_calloc(count, sizeof(char *));
-    r->params->stop_count = count;
-    for (size_t i = 0; i < count; i++) {
-        const json_t *stop = json_is_array(r->value) ? json_array_get(r->value, i) : r->value;
-        if (!json_is_string(stop) || strlen(json_string_value(stop)) != json_string_length(stop))
-            return cli_refuse(r->err, "\"stop\" must be a string or a list of strings");
-        r->lists->stops[i] = json_string_value(stop);
+    *count = json_is_array(r->value) ? json_array_size(r->value) : 1;
+    *texts = cli_calloc(*count, sizeof(char *));
+    *(const char ***)r->field = *texts;
+    for (size_t i = 0; i < *count; i++) {
+        const json_t *text = json_is_array(r->value) ? json_array_get(r->value, i) : r->value;
+        if (!json_is_string(text) || strlen(json_string_value(text)) != json_string_length(text))
+            return cli_refuse(r->err, "\"%s\" must be a string or a list of strings", r->key);
+        (*texts)[i] = json_string_value(text);
     }
     return true;
+}
+
+static bool read_stops(const reading *r)
+{
+    return read_texts(r, &r->lists->stops, &r->params->stop_count);
+}
+
+static bool read_breakers(const reading *r)
+{
+    return read_texts(r, &r->lists->breakers, &r->params->dry_breaker_count);
 }
 
 static bool add_bias(const reading *r, double token, const json_t *bias)
@@ -128,10 +138,19 @@ static bool read_number(const reading *r)
 }
 
 /* In the API a zero asks for the default, so here it becomes the smallest number. */
-static bool read_top_p(const reading *r)
+static bool read_mass(const reading *r)
 {
     bool is_valid = read_number(r);
-    r->params->top_p = r->params->top_p == 0 ? FLT_MIN : r->params->top_p;
+    if (*(float *)r->field == 0)
+        *(float *)r->field = FLT_MIN;
+    return is_valid;
+}
+
+/* llama.cpp writes -1 for "off". */
+static bool read_sigmas(const reading *r)
+{
+    bool is_valid = read_number(r);
+    r->params->top_n_sigma = fmaxf(r->params->top_n_sigma, 0);
     return is_valid;
 }
 
@@ -150,9 +169,18 @@ static bool read_max_tokens(const reading *r)
 }
 
 /* Other runtimes write -1 for "all". */
-static bool read_top_k(const reading *r)
+static bool read_count(const reading *r)
 {
     return cli_read_count(r->key, r->value, -1, r->field, r->err);
+}
+
+/* llama.cpp writes 0 for "off". One token has no repeats. */
+static bool read_dry_window(const reading *r)
+{
+    bool is_valid = read_count(r);
+    if (cli_is_whole(r->value, 0, 0))
+        r->params->dry_window = 1;
+    return is_valid;
 }
 
 /* Other runtimes write -1 for "any". */
@@ -181,12 +209,23 @@ static const struct field {
     size_t offset;
 } fields[] = {
     {"temperature", read_number, AT(temperature)},
-    {"top_k", read_top_k, AT(top_k)},
-    {"top_p", read_top_p, AT(top_p)},
+    {"top_k", read_count, AT(top_k)},
+    {"top_p", read_mass, AT(top_p)},
     {"min_p", read_number, AT(min_p)},
     {"presence_penalty", read_number, AT(presence_penalty)},
     {"frequency_penalty", read_number, AT(frequency_penalty)},
     {"repetition_penalty", read_repetition, AT(repetition_penalty)},
+    {"repetition_window", read_count, AT(repetition_window)},
+    {"dry_multiplier", read_number, AT(dry_multiplier)},
+    {"dry_base", read_number, AT(dry_base)},
+    {"dry_allowed_length", read_count, AT(dry_allowed_length)},
+    {"dry_penalty_last_n", read_dry_window, AT(dry_window)},
+    {"dry_sequence_breakers", read_breakers, AT(dry_breakers)},
+    {"top_n_sigma", read_sigmas, AT(top_n_sigma)},
+    {"typical_p", read_mass, AT(typical_p)},
+    {"xtc_probability", read_number, AT(xtc_probability)},
+    {"xtc_threshold", read_mass, AT(xtc_threshold)},
+    {"min_tokens", read_count, AT(min_tokens)},
     {"max_tokens", read_max_tokens, AT(max_tokens)},
     {"max_completion_tokens", read_max_tokens, AT(max_tokens)},
     {"seed", read_seed, AT(seed)},
@@ -221,6 +260,7 @@ bool cli_sampling_read(tandem_request_params *params, cli_sampling_lists *lists,
 void cli_sampling_free(cli_sampling_lists *lists)
 {
     free(lists->stops);
+    free(lists->breakers);
     free(lists->stop_tokens);
     free(lists->biases);
 }

@@ -1,4 +1,4 @@
-/* OpenAI's sampling fields, as a line of a batch and a request to the server have them. */
+/* The sampling fields, as a line of a batch and a request to the server have them. */
 #ifndef TD_COMMON_SAMPLING_H
 #define TD_COMMON_SAMPLING_H
 
@@ -8,7 +8,7 @@
 
 /* What a request's parameters point to. Its texts are the JSON's own. */
 typedef struct cli_sampling_lists {
-    const char **stops;
+    const char **stops, **breakers;
     int32_t *stop_tokens;
     tandem_logit_bias *biases;
 } cli_sampling_lists;

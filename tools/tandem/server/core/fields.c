@@ -9,6 +9,7 @@
 #include "server/core/body.h"
 
 #define MAX_UNKNOWN_FIELDS 1000U /* in one object */
+#define MAX_MISSPELT_BYTES 64U   /* a name is read several times for each field that it may mean */
 
 const srv_field srv_any_field[] = {{0}};
 
@@ -94,15 +95,18 @@ static bool is_near(const char *a, const char *b, unsigned edits)
            (a[0] == b[1] && a[1] == b[0] && is_near(a + 2, b + 2, edits));
 }
 
-/* The field with an effect that the name was probably meant to be, or NULL. */
-static const char *find_meant(const srv_field *row, const char *name)
+/* The nearest field with an effect that the name was probably meant to be, or NULL. */
+static const char *find_meant(const srv_field *table, const char *name)
 {
-    for (; row; row = row->name ? row + 1 : row->rest) {
-        if (!row->name || row->kinds == SRV_UNSUPPORTED || (row->kinds & (SRV_IDLE | SRV_NEUTRAL)))
-            continue;
-        size_t length = strlen(row->name);
-        if (is_near(name, row->name, length >= 10 ? 2 : length >= 4 ? 1 : 0))
-            return row->name;
+    static const size_t shortest[] = {0, 4, 10}; /* of a field that may be so many edits away */
+    for (unsigned edits = 0; edits < sizeof(shortest) / sizeof(shortest[0]); edits++) {
+        for (const srv_field *row = table; row; row = row->name ? row + 1 : row->rest) {
+            bool has_effect = row->name && row->kinds != SRV_UNSUPPORTED &&
+                              !(row->kinds & (SRV_IDLE | SRV_NEUTRAL));
+            if (has_effect && strlen(row->name) >= shortest[edits] &&
+                is_near(name, row->name, edits))
+                return row->name;
+        }
     }
     return NULL;
 }
@@ -137,7 +141,7 @@ static bool check_value(json_t *value, const char *path, const srv_field *field,
 static bool check_unknown(const char *name, const char *path, const srv_field *table,
                           srv_names *unknown, srv_fault *fault)
 {
-    const char *meant = find_meant(table, name);
+    const char *meant = strlen(name) <= MAX_MISSPELT_BYTES ? find_meant(table, name) : NULL;
     if (meant)
         return srv_refuse(fault, path, "is not a known field; remove it, or spell it %s", meant);
     srv_names_add(unknown, path);

@@ -10,6 +10,7 @@
  * table and a count for the penalties. */
 #define REPLY_BYTES 4096U
 #define RULES_BYTES 32768U
+#define BREAKER_BYTES 8192U /* for DRY's */
 #define BYTES_PER_POSITION 5U
 #define TALLY_BYTES_PER_POSITION 8U
 
@@ -118,7 +119,8 @@ uint64_t srv_request_bytes(const srv_request *request, uint32_t context)
 {
     const tandem_request_params *p = &request->params;
     bool has_penalties = (p->repetition_penalty != 0 && p->repetition_penalty != 1) ||
-                         p->presence_penalty != 0 || p->frequency_penalty != 0;
+                         p->presence_penalty != 0 || p->frequency_penalty != 0 ||
+                         p->dry_multiplier != 0;
     uint64_t per_position = BYTES_PER_POSITION + (has_penalties ? TALLY_BYTES_PER_POSITION : 0);
     uint64_t bytes = request->rules ? RULES_BYTES : 0;
     if (grammar_of(request)) /* rules may keep its schemas again */
@@ -129,7 +131,9 @@ uint64_t srv_request_bytes(const srv_request *request, uint32_t context)
         if (p->max_tokens == 0 || length > context)
             length = context;
         uint64_t each = REPLY_BYTES + length * per_position + request->prefix_salt.size +
-                        p->logit_bias_count * sizeof(tandem_logit_bias);
+                        (p->logit_bias_count + 2 * p->stop_token_count) * sizeof(tandem_logit_bias);
+        if (p->dry_multiplier != 0)
+            each += BREAKER_BYTES;
         if (p->prompt_logprobs_from) /* in the request, and again in its first event */
             each += 2 * prompt->count * (1 + p->logprobs) * sizeof(tandem_logprob);
         bytes += prompt->count * sizeof(int32_t) + 2 * prompt->text.size +

@@ -6,6 +6,7 @@
 #include "server/core/values.h"
 
 #define MAX_SALT_BYTES 1024
+#define REPEAT_LAST_N 64 /* the default of llama.cpp and Ollama */
 
 /* Another's name for a field, and ours. */
 static const char *const synonyms[][2] = {
@@ -15,7 +16,6 @@ static const char *const synonyms[][2] = {
     {"num_predict", "max_tokens"},
     {"n_cmpl", "n"},
     {"stop_sequences", "stop"},
-    {"repeat_penalty", "repetition_penalty"},
     {"reasoning_budget_tokens", "reasoning_budget"},
     {"thinking_budget_tokens", "reasoning_budget"},
     {"thinking_token_budget", "reasoning_budget"},
@@ -39,18 +39,28 @@ static void respell_reasoning(json_t *body)
         srv_set_default(body, "enable_thinking", thinks);
 }
 
-/* Our penalty is on the whole context, which llama.cpp and Ollama write as -1. */
-static void respell_penalty_window(json_t *body, srv_names *ignored)
+/* The repeat_penalty of llama.cpp and Ollama has a window, and a window of 0 turns it off. */
+static void respell_penalties(json_t *body)
 {
-    const json_t *window = json_object_get(body, "repeat_last_n"),
-                 *penalty = json_object_get(body, "repetition_penalty");
+    json_t *window = json_object_get(body, "repeat_last_n");
     if (cli_is_whole(window, 0, 0))
         srv_set(body, "repetition_penalty", json_integer(1));
-    else if (json_number_value(window) > 0 && !cli_is_whole(penalty, 1, 1))
-        srv_names_add(ignored, "repeat_last_n");
+    srv_set_default(body, "repetition_window", window);
+    json_t *penalty = json_object_get(body, "repeat_penalty");
+    if (penalty && !json_object_get(body, "repetition_penalty")) {
+        srv_set_default(body, "repetition_penalty", penalty);
+        if (!json_object_get(body, "repetition_window"))
+            srv_set(body, "repetition_window", json_integer(REPEAT_LAST_N));
+    }
+
+    /* Front ends send these in any form while DRY is off. */
+    if (json_number_value(json_object_get(body, "dry_multiplier")) == 0) {
+        json_object_del(body, "dry_base");
+        json_object_del(body, "dry_sequence_breakers");
+    }
 }
 
-void srv_settings_respell(json_t *body, srv_names *ignored)
+void srv_settings_respell(json_t *body)
 {
     json_t *limit = json_object_get(body, "max_completion_tokens"), *value;
     if (limit)
@@ -68,7 +78,7 @@ void srv_settings_respell(json_t *body, srv_names *ignored)
         srv_set(body, "max_tokens", json_integer(-1));
     if (cli_is_whole(json_object_get(body, "seed"), -1, -1))
         json_object_del(body, "seed");
-    respell_penalty_window(body, ignored);
+    respell_penalties(body);
     respell_reasoning(body);
 }
 
@@ -143,7 +153,7 @@ bool srv_settings_read(srv_request *request, const srv_served *served, cli_text 
     request->body = srv_parse(body, table, &client->ignored_fields, fault);
     if (!request->body)
         return false;
-    srv_settings_respell(request->body, &client->ignored_fields);
+    srv_settings_respell(request->body);
     request->is_streamed = json_is_true(json_object_get(request->body, "stream"));
     request->replies_per_prompt = 1;
     request->params = served->defaults;

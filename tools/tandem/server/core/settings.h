@@ -10,7 +10,7 @@
 extern const srv_field srv_sampling_fields[], srv_conversation_fields[];
 
 /* Gives a checked body our names for the fields that it has under others. Ours win. */
-void srv_settings_respell(json_t *body, srv_names *ignored);
+void srv_settings_respell(json_t *body);
 
 /* Parses and respells the body, and fills a zeroed request with all that it says but the prompt and
  * the grammar. */

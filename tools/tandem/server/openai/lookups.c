@@ -92,7 +92,7 @@ void srv_tokenize(const srv_served *served, srv_names *ignored, cli_text body, c
 {
     json_t *request = srv_parse(body, srv_tokenize_fields, ignored, fault);
     if (request)
-        srv_settings_respell(request, ignored);
+        srv_settings_respell(request);
     tandem_prompt prompt = {0};
     if (request && tokenize(served, request, &prompt, fault)) {
         srv_print(out, "{\"count\":%zu,\"max_model_len\":%u,\"tokens\":[", prompt.tokens.count,
