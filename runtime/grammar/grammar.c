@@ -4,10 +4,12 @@
 
 #include "formats/json.h"
 #include "grammar/chars.h"
+#include "grammar/gbnf.h"
 #include "grammar/regex.h"
 #include "grammar/schema.h"
 
 #define MAX_DEPTH 64U
+#define MAX_GBNF_BYTES (1U << 20)
 #define MAX_WORK 8000000U    /* some tenths of a second */
 #define FALLBACK_WORK 20000U /* that an "else" gets in any case */
 
@@ -157,6 +159,12 @@ static td_node_id named_rule(reader *r, const json_t *name, td_node_id next)
     return td_net_call(r->net, entry - 1, next);
 }
 
+static td_node_id gbnf(reader *r, const json_t *json, td_node_id next)
+{
+    const char *source = text_of(r, json, MAX_GBNF_BYTES);
+    return source ? td_net_gbnf(r->net, source, next) : TD_DEAD;
+}
+
 static td_node_id named_shape(reader *r, json_t *json, td_node_id next)
 {
     td_net *net = r->net;
@@ -179,6 +187,8 @@ static td_node_id named_shape(reader *r, json_t *json, td_node_id next)
         return td_net_repeat(net, shape(r, inner, TD_RETURN), 0, TD_UNBOUNDED, next);
     if (strcmp(key, "pattern") == 0 && json_is_string(inner))
         return td_net_regex(net, json_string_value(inner), json_string_length(inner), next);
+    if (strcmp(key, "gbnf") == 0)
+        return gbnf(r, inner, next);
     if (strcmp(key, "without") == 0)
         return avoiding(r, inner, true, next);
     if (strcmp(key, "not_starting") == 0 && json_is_array(inner))
@@ -186,7 +196,7 @@ static td_node_id named_shape(reader *r, json_t *json, td_node_id next)
     if (strcmp(key, "any_of") != 0 || !json_is_array(inner))
         return td_net_refuse(
             net, " has a part that is not a text, a list, or an object with one of "
-                 "schema, pattern, any_of, optional, repeat, rule, without and not_starting");
+                 "schema, pattern, gbnf, any_of, optional, repeat, rule, without and not_starting");
     td_node_id any = TD_DEAD;
     for (size_t i = 0; i < json_array_size(inner); i++)
         any = td_net_either(net, any, shape(r, json_array_get(inner, i), next));

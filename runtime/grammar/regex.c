@@ -80,7 +80,7 @@ static void include_all(parser *p, char_set *set, const td_char_range *ranges, s
 
 static uint32_t take_hex(parser *p, size_t digits)
 {
-    char text[5] = {0};
+    char text[9] = {0};
     for (size_t i = 0; i < digits; i++) {
         if (!is_at(p, "0123456789abcdefABCDEF"))
             return refuse(p, "a \\x or \\u without its digits");
@@ -97,6 +97,13 @@ static uint32_t take_code_units(parser *p)
     uint32_t low = high < 0xDC00 && take(p, "\\u") ? take_hex(p, 4) : 0;
     return low >> 10 == 0xDC00 >> 10 ? 0x10000 + (high - 0xD800) * 0x400 + (low - 0xDC00)
                                      : refuse(p, "half of a surrogate pair");
+}
+
+/* Python and GBNF have this escape. */
+static uint32_t take_code_point(parser *p)
+{
+    uint32_t code = take_hex(p, 8);
+    return code <= TD_LAST_CHAR ? code : refuse(p, "a character beyond Unicode");
 }
 
 /* A character, or A_CLASS after adding one to the set. */
@@ -119,6 +126,8 @@ static uint32_t take_member(parser *p, char_set *set)
         include_all(p, set, space, TD_COUNT(space), code == 'S');
     else if (code == 'x' || code == 'u')
         return code == 'x' ? take_hex(p, 2) : take_code_units(p);
+    else if (code == 'U')
+        return take_code_point(p);
     else if (code > 0x7F || !isalnum((int)code))
         return code;
     else if (strchr(letters, (int)code))
@@ -224,6 +233,12 @@ static td_node_id repeated(parser *p, td_node_id rule, td_node_id next)
     }
     take(p, "?"); /* a lazy repeat matches the same texts */
     return td_net_repeat(p->net, rule, min, max, next);
+}
+
+td_node_id td_net_repeat_as(td_net *net, td_node_id rule, const char *spelling, size_t length)
+{
+    return repeated(&(parser){.net = net, .at = spelling, .end = spelling + length}, rule,
+                    TD_RETURN);
 }
 
 /* A rule. A pattern is read from its start, so each item leads to a hole for the next. */

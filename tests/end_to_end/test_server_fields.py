@@ -93,7 +93,7 @@ def test_a_field_that_changes_nothing_is_accepted(server, fields):
     [
         ({"mirostat": 2}, "^mirostat is not supported.* make it 0"),
         ({"options": {"tfs_z": 0.9}}, "^options.tfs_z is not supported.* make it 1"),
-        ({"grammar": 'root ::= "a"'}, "^grammar is not supported"),
+        ({"grammar": 'root ::= "a'}, "without an end in line 1"),
         ({"format": "json", "guided_regex": "a"}, "^guided_regex cannot go with format"),
         ({"max_tokns": 16}, "^max_tokns is not a known field.* max_tokens$"),
         ({"maxTokens": 16}, "max_tokens$"),
@@ -194,6 +194,8 @@ def test_nothing_ends_a_reply_before_min_tokens(tmp_path):
 def test_choices_and_patterns(server):
     assert said(server, guided_choice=["yes", "no"])[0][0] in ("yes", "no")
     assert re.fullmatch(r"\d{3}", said(server, structured_outputs={"regex": r"\d{3}"})[0][0])
+    for fields in ({"grammar": 'root ::= "x" [0-9]'}, {"guided_grammar": 'root ::= "x" [0-9]'}):
+        assert re.fullmatch(r"x\d", said(server, **fields)[0][0])
     text = server.ask(COMPLETIONS, {"prompt": PROMPT, **FORMAT}).json()["choices"][0]["text"]
     assert json.loads(text) in SCHEMA["enum"]
 

@@ -12,6 +12,7 @@ grammars += [
     {"repeat": {"any_of": ["a", {"not_starting": ["ab", "c"]}]}, "between": ","},
     {"repeat": {"schema": {"not": {}}, "name": "n", "else": "x"}},
     {"without": ["ab", "bc"]},
+    {"gbnf": 'root ::= ("a\\n" | more){1,3} # x\nmore ::= [^a-c]+ root? | .'},
     {"rules": {"x": {"schema": SCHEMAS["sets"][0], "indented": True}}, "in": {"rule": "x"}},
 ]
 tags = {"before": "<", "text": [">", "</>"], "value": ["=", ";"], "without": "</>", "item": "i"}

@@ -12,6 +12,12 @@ typedef struct given {
     const char *schema_path; /* of an object that has a "schema" */
 } given;
 
+/* Has the body own what is made of a field, under a name that no client's field is left with. */
+static void keep(const given *g, json_t *made)
+{
+    srv_set(g->body, "$format", made);
+}
+
 /* An object with a "type", and perhaps a "schema" and "strict". */
 static bool read_typed(const given *g, srv_shape *shape, srv_fault *fault)
 {
@@ -62,25 +68,32 @@ static bool read_schema(const given *g, srv_shape *shape, srv_fault *fault)
     shape->schema = srv_body_load(srv_text_of(g->value), fault);
     if (!shape->schema)
         return srv_refuse(fault, g->path, "must be a schema, or the JSON of one");
-    srv_set(g->body, "grammar", shape->schema);
+    keep(g, shape->schema);
     return true;
 }
 
-/* A schema; Ollama's "json", or its "" for free text; or vLLM's true. */
+/* A schema, Ollama's "json", or vLLM's true. */
 static bool read_json_or_schema(const given *g, srv_shape *shape, srv_fault *fault)
 {
     if (json_is_object(g->value))
         return read_schema(g, shape, fault);
     shape->is_json = json_is_true(g->value) || srv_is(g->value, "json");
-    return shape->is_json || srv_is(g->value, "") ||
-           srv_refuse(fault, g->path, "must be json, or a schema");
+    return shape->is_json || srv_refuse(fault, g->path, "must be json, or a schema");
 }
 
 static bool read_regex(const given *g, srv_shape *shape, srv_fault *fault)
 {
     (void)fault;
     shape->answer = srv_pack("{sO}", "pattern", g->value);
-    srv_set(g->body, "grammar", shape->answer);
+    keep(g, shape->answer);
+    return true;
+}
+
+static bool read_gbnf(const given *g, srv_shape *shape, srv_fault *fault)
+{
+    (void)fault;
+    shape->answer = srv_pack("{sO}", "gbnf", g->value);
+    keep(g, shape->answer);
     return true;
 }
 
@@ -91,7 +104,7 @@ static bool read_choice(const given *g, srv_shape *shape, srv_fault *fault)
             return srv_refuse(fault, g->path, "must be a list of strings");
     }
     shape->answer = srv_pack("{sO}", "any_of", g->value);
-    srv_set(g->body, "grammar", shape->answer);
+    keep(g, shape->answer);
     return true;
 }
 
@@ -109,6 +122,9 @@ static const struct {
     {"structured_outputs.json_object", NULL, read_json_or_schema},
     {"structured_outputs.regex", NULL, read_regex},
     {"structured_outputs.choice", NULL, read_choice},
+    {"structured_outputs.grammar", NULL, read_gbnf},
+    {"grammar", NULL, read_gbnf},
+    {"guided_grammar", NULL, read_gbnf},
     {"guided_json", NULL, read_schema},
     {"guided_regex", NULL, read_regex},
     {"guided_choice", NULL, read_choice},
@@ -128,7 +144,7 @@ bool srv_format_read(srv_request *request, srv_shape *shape, srv_fault *fault)
     for (size_t i = 0; i < sizeof(fields) / sizeof(fields[0]); i++) {
         given g = {request->body, value_at(request->body, fields[i].path), fields[i].path,
                    fields[i].schema_path};
-        if (!g.value || json_is_false(g.value))
+        if (!g.value || json_is_false(g.value) || srv_is(g.value, "")) /* front ends' none */
             continue;
         if (first)
             return srv_refuse(fault, g.path, "cannot go with %s", first);

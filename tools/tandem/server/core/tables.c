@@ -66,8 +66,6 @@ static const srv_field lacking[] = {
     {"allowed_token_ids", SRV_LIST | SRV_NEUTRAL},
     {"bad_words", SRV_LIST | SRV_NEUTRAL},
     {"lora", SRV_LIST | SRV_NEUTRAL},
-    {"grammar", SRV_TEXT | SRV_NEUTRAL},
-    {"guided_grammar", SRV_TEXT | SRV_NEUTRAL},
     {.rest = harmless},
 };
 
@@ -120,7 +118,7 @@ static const srv_field structured_outputs[] = {
     {"json_object", SRV_FLAG},
     {"regex", SRV_TEXT},
     {"choice", SRV_LIST, 1, SRV_MOST},
-    {"grammar", SRV_TEXT | SRV_NEUTRAL},
+    {"grammar", SRV_TEXT},
     {"structural_tag", SRV_TEXT | SRV_NEUTRAL},
     {0},
 };
@@ -145,6 +143,8 @@ const srv_field srv_sampling_fields[] = {
     {"structured_outputs", SRV_OBJECT, .rest = structured_outputs},
     {"guided_json", SRV_OBJECT | SRV_TEXT},
     {"guided_regex", SRV_TEXT},
+    {"grammar", SRV_TEXT},
+    {"guided_grammar", SRV_TEXT},
     {"guided_choice", SRV_LIST, 1, SRV_MOST},
     {.rest = options},
 };
