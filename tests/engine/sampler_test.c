@@ -14,17 +14,45 @@ static void fill_logits(float *logits)
         logits[i] = (float)log(base[i] * 8); /* of both signs, for the repetition penalty */
 }
 
+typedef struct setting {
+    const char *name;
+    tandem_request_params params;
+    double weights[VOCAB];
+} setting;
+
+static void check_draws(const setting *cases, size_t count)
+{
+    static const int32_t history[] = {2, 1, 3, 4, 3}; /* the first two are the prompt */
+    float logits[VOCAB];
+    fill_logits(logits);
+    td_sampler *sampler = td_sampler_create(VOCAB);
+    td_tally tally;
+    assert_true(td_tally_init(&tally, history, 2, VOCAB));
+    for (size_t i = 2; i < TD_COUNT(history); i++)
+        td_tally_add(&tally, history[i]);
+    for (size_t c = 0; c < count; c++) {
+        tandem_request_params params = cases[c].params;
+        double counts[VOCAB] = {0}, total = 0;
+        for (uint64_t draw = 0; draw < DRAWS; draw++)
+            counts[td_sampler_draw(sampler, logits, &params, NULL, &tally, td_mix_u64(draw))]++;
+        for (size_t i = 0; i < VOCAB; i++)
+            total += cases[c].weights[i];
+        for (size_t i = 0; i < VOCAB; i++) {
+            double p = cases[c].weights[i] / total, deviation = sqrt(DRAWS * p * (1 - p));
+            CHECK(fabs(counts[i] - DRAWS * p) <= 4.5 * deviation, "%s: token %zu came %.0f times",
+                  cases[c].name, i, counts[i]);
+        }
+    }
+    td_tally_destroy(&tally);
+    td_sampler_destroy(sampler);
+}
+
 static void test_distributions(void **state)
 {
     (void)state;
-    static const int32_t history[] = {2, 1, 3, 4, 3}; /* the first two are the prompt */
     const float half = logf(2);
     const tandem_logit_bias biases[] = {{1, -100}, {2, 2 * half}};
-    const struct {
-        const char *name;
-        tandem_request_params params;
-        double weights[VOCAB];
-    } cases[] = {
+    const setting cases[] = {
         {"greedy", {.top_k = 3}, {0, 1, 0, 0, 0}},
         {"temperature", {.temperature = 0.5F}, {0.01, 0.16, 0.0025, 0.0625, 0.04}},
         {"top_k", {.temperature = 1, .top_k = 2}, {0, 0.4, 0, 0.25, 0}},
@@ -47,6 +75,15 @@ static void test_distributions(void **state)
         {"repetition",
          {.temperature = 1, .repetition_penalty = 2},
          {0.8, sqrt(3.2), 0.16, sqrt(2), sqrt(1.6)}},
+    };
+    check_draws(cases, TD_COUNT(cases));
+}
+
+static void test_further_samplers(void **state)
+{
+    (void)state;
+    const float half = logf(2);
+    const setting cases[] = {
         {"repetition in a window",
          {.temperature = 1, .repetition_penalty = 2, .repetition_window = 3},
          {0.8, 3.2, 0.4, sqrt(2), sqrt(1.6)}},
@@ -74,28 +111,7 @@ static void test_distributions(void **state)
          {.temperature = 1, .dry_multiplier = half, .dry_allowed_length = 1},
          {0.1, 0.4, 0.05, 0.25, 0.1}},
     };
-    float logits[VOCAB];
-    fill_logits(logits);
-    td_sampler *sampler = td_sampler_create(VOCAB);
-    td_tally tally;
-    assert_true(td_tally_init(&tally, history, 2, VOCAB));
-    for (size_t i = 2; i < TD_COUNT(history); i++)
-        td_tally_add(&tally, history[i]);
-    for (size_t c = 0; c < TD_COUNT(cases); c++) {
-        tandem_request_params params = cases[c].params;
-        double counts[VOCAB] = {0}, total = 0;
-        for (uint64_t draw = 0; draw < DRAWS; draw++)
-            counts[td_sampler_draw(sampler, logits, &params, NULL, &tally, td_mix_u64(draw))]++;
-        for (size_t i = 0; i < VOCAB; i++)
-            total += cases[c].weights[i];
-        for (size_t i = 0; i < VOCAB; i++) {
-            double p = cases[c].weights[i] / total, deviation = sqrt(DRAWS * p * (1 - p));
-            CHECK(fabs(counts[i] - DRAWS * p) <= 4.5 * deviation, "%s: token %zu came %.0f times",
-                  cases[c].name, i, counts[i]);
-        }
-    }
-    td_tally_destroy(&tally);
-    td_sampler_destroy(sampler);
+    check_draws(cases, TD_COUNT(cases));
 }
 
 static void test_dry(void **state)
@@ -208,6 +224,7 @@ static void test_a_large_vocabulary_with_ties(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_distributions),
+                                       cmocka_unit_test(test_further_samplers),
                                        cmocka_unit_test(test_dry), cmocka_unit_test(test_logprobs),
                                        cmocka_unit_test(test_a_large_vocabulary_with_ties)};
     return cmocka_run_group_tests(tests, NULL, NULL);

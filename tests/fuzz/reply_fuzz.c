@@ -63,6 +63,7 @@ static void check_reply(const tandem_syntax *syntax, const uint8_t *data, size_t
         .tool_count = syntax->features & TANDEM_SYNTAX_CALLS ? TD_COUNT(tools) : 0,
         .calling = (tandem_calling)(data[0] / 4 % 3),
         .answer = data[0] / 12 % 2 ? "\"a\"" : NULL,
+        .is_single_call = data[0] / 24 % 2,
     };
     tandem_reply_rules *rules;
     tandem_status status = tandem_reply_rules_create(syntax, &params, &rules, NULL);
@@ -86,7 +87,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     tandem_chat *chat;
     tandem_syntax *syntax = NULL;
     if (!tandem_chat_create(NULL, "t", (const char *)data, (size_t)(end - data), &chat, NULL) &&
-        !tandem_syntax_learn(chat, NULL, &syntax, NULL))
+        !tandem_syntax_learn(chat, "{\"eos_token\": \"<e>\"}", &syntax, NULL))
         check_reply(syntax, end + 1, (size_t)(data + size - end - 1));
     tandem_syntax_destroy(syntax);
     tandem_chat_destroy(chat);

@@ -26,7 +26,7 @@ SEEDS = [
         NESTING + template(f"<c NAME>{EACH}{{{{n(k,v)}}}}{{%endfor%}}</c>"),
         "<c find>~<tags>~<item>~<limit>1~</limit>~</item>~<item>~</item>~</tags></c>",
     ),
-    (template(f"<c>{JSON}</c>"), f" <r>a <c>{CALL}</c></r>\n\nb \n<c>{CALL}</c><c>{CALL}</c>"),
+    (template(f"<c>{JSON}</c>"), f" <r>a <c>{CALL}</c></r>\n\nb \n<c>{CALL}</c> c <c>{CALL}</c>"),
     (template(JSON), CALL),
     (
         template(f"<c>NAME{EACH}<k {{{{k}}}}>\n{{{{v}}}}\n</k>{{%endfor%}}</c>"),
@@ -51,6 +51,6 @@ SEEDS = [
 ]
 
 for number, (source, reply) in enumerate(SEEDS):
-    for rules in (0, 1, 3, 4, 12):
+    for rules in (0, 1, 3, 4, 12, 24):
         seed = source.encode() + bytes([0, rules, 0]) + reply.encode()
         (Path(sys.argv[1]) / f"{number}-{rules}").write_bytes(seed)
