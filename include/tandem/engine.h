@@ -83,6 +83,7 @@ typedef struct tandem_logit_bias {
 } tandem_logit_bias;
 
 /* Everything that it points to is copied before tandem_engine_submit() returns. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it grows only at its end */
 typedef struct tandem_request_params {
     size_t size;
     const int32_t *prompt;
