@@ -108,7 +108,8 @@ def test_prefill_skips_the_layers_that_borrow(tmp_path: Path) -> None:
     rng, trace = random.Random(1), tmp_path / "trace.json"
     prompts = [[rng.randrange(3, 259) for _ in range(n)] for n in (10, 1200)]
     lines = [{"prompt": prompt, "max_tokens": 20, "ignore_eos": True} for prompt in prompts]
-    batch(write(tmp_path, "gemma4-small"), lines, "--device", "cpu", "--trace", trace)
+    flags = ["--device", "cpu", "--draft", "none", "--trace", trace]
+    batch(write(tmp_path, "gemma4-small"), lines, *flags)
     events = json.loads(trace.read_text())["traceEvents"]
     passes = [(e["name"], e["args"]["rows"]) for e in events if e["name"] in ("whole step", "tail")]
 

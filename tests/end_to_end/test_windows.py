@@ -33,6 +33,7 @@ def test_requests_share_a_pool_that_could_not_hold_them_whole(
     tmp_path: Path, device: list[str]
 ) -> None:
     flags = [*device, "--schedule", "device-only", "--device-kv-tokens", 4 * 4 * PAGE_TOKENS]
+    flags += ["--draft", "none"]  # so that all four grow together
     sliding, full = (
         Member("mistral", sliding_window=window).write_folder(tmp_path / str(window))
         for window in (WINDOW, None)
