@@ -1,6 +1,7 @@
 """Log-probabilities against `transformers` in f32."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,6 +61,22 @@ def test_smollm2(smollm, device, record_property):
     record_property("worst_mean_difference", worst)
     assert worst < TOLERANCE
     assert (stats["host_attention_share"] > 0.3) == ("split" in device)
+
+
+@pytest.mark.exhaustive
+def test_granite_4(record_property):
+    """It downloads 700 MB."""
+    import transformers
+
+    name = "hf:ibm-granite/granite-4.0-350m@bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"
+    folder = Path(tandem("pull", name, timeout=600).stdout.strip())
+    chat = [{"role": "user", "content": "Name three rivers of Europe."}]
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+    request = {"messages": chat, "max_tokens": 12, "logprobs": 20, "ignore_eos": True}
+    (result,), _ = batch(folder, [request], "--device", "cpu")
+    record_property("mean_difference", mean := mean_difference(load(folder), prompt, result))
+    assert mean < TOLERANCE
 
 
 def test_smollm2_chats_as_transformers_does(smollm):

@@ -13,8 +13,9 @@ from typing import Any
 import gguf
 import pytest
 from agreement import F32_TOLERANCE, TOLERANCE, Reference, Result, difference, run
-from converter import convert
+from converter import Converted, convert
 from families import Settings
+from gguf import GGMLQuantizationType as Format
 from specimens import FULL, GEMMA_ROPES, LINEAR, SLIDING, SPECIMENS, YARN, Specimen, is_mixture
 from test_configs import assert_close, reconfigure
 from test_families import EACH_GPU, Record, as_reference, load, placements, run_placed, save
@@ -109,6 +110,27 @@ def test_other_layouts_of_a_gguf(build: Builder, family: str, option: str, tenso
     assert tensor.encode() in path.read_bytes()
     assert tensor.encode() not in built.gguf.read_bytes()
     assert on_cpu(path) == on_cpu(built.gguf)
+
+
+@pytest.mark.parametrize(
+    "family", ["qwen35", "qwen3-next", "gemma4-small", "gemma4-moe", "gpt-oss"]
+)
+def test_a_quantised_gguf(build: Builder, tmp_path: Path, family: str) -> None:
+    """Fused, woven and stacked matrices are taken apart as blocks here, and as floats under
+    `--quantize`, which leaves routers and DeltaNet's small gates alone."""
+    built = build(family)
+    model = Converted(built.folder)
+
+    def quantise(writer: gguf.GGUFWriter) -> None:
+        for name, values in model.tensors.items():
+            is_kept = re.search(r"bias|gate_inp|ssm_(ba|beta)", name) or values.ndim == 1
+            if not is_kept and values.shape[-1] % 32 == 0:
+                del writer.tensors[0][name]
+                writer.add_tensor(name, gguf.quantize(values, Format.Q8_0), raw_dtype=Format.Q8_0)
+
+    results = on_cpu(model.convert(tmp_path / "model.gguf", quantise))
+    assert results == run(built.gguf, "--device", "cpu", "--quantize", "q8_0")[0]
+    assert results != on_cpu(built.gguf)
 
 
 EYES = {"hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
