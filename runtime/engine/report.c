@@ -85,7 +85,12 @@ void td_report_warnings(const td_setup *setup, const td_fit *fit)
                    "%s is a software driver, far slower than " TD_PARAM(device) " = cpu",
                    td_device_id_of(&placement->devices[site]).text);
     }
-    if (fit->is_short)
+    if (fit->favours_kv)
+        td_log(params, TANDEM_LOG_WARNING,
+               "the CPU holds %s, to leave room for the KV of long texts; if yours are short, "
+               "lower " TD_PARAM(context),
+               td_share_describe(spec, &placement->shares[TD_CPU_SITE]).text);
+    else if (fit->is_short)
         td_log(params, TANDEM_LOG_WARNING, "the weights do not fit %s, so the CPU runs %s",
                fit->rooms[placement->site_count - 1].limited_by,
                td_share_describe(spec, &placement->shares[TD_CPU_SITE]).text);

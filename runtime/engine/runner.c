@@ -15,6 +15,9 @@
  * again for each chunk that would not be lost in so much attention. */
 #define MAX_ATTENDED_ON_CPU ((uint64_t)512 * 4096)
 
+/* A GPU whose profile shows it to be fast may attend for this long, far within any watchdog. */
+#define SAFE_SUBMISSION_NS 200e6
+
 /* The costs of the GPU with the most layers stand for all GPUs, and observed times correct them.
  * NULL if those of a device that computes are not known. */
 static const td_costs *costs_for(const td_setup *setup, const td_placement *placement,
@@ -33,6 +36,17 @@ static const td_costs *costs_for(const td_setup *setup, const td_placement *plac
         return NULL;
     *blend = td_blend_costs(placement, &setup->costs[TD_CPU_SITE], &setup->costs[site]);
     return blend;
+}
+
+static uint64_t max_attended(const td_setup *setup, const td_placement *placement)
+{
+    if (placement->site_count == 1)
+        return MAX_ATTENDED_ON_CPU;
+    uint64_t sure = td_max_attended(placement);
+    if (placement->site_count > 2 || !setup->has_costs[1] || sure == UINT64_MAX)
+        return sure;
+    double ns = td_curve_at(&setup->costs[1].prefill, (double)sure);
+    return ns > 0 ? (uint64_t)((double)sure * TD_MAX(SAFE_SUBMISSION_NS / ns, 1)) : sure;
 }
 
 static uint64_t max_index_bytes(const tandem_engine_params *params)
@@ -68,8 +82,7 @@ bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placemen
         .schedule = td_has_host_pool(shape) ? setup->schedule : TD_SCHEDULE_DEVICE_ONLY,
         .max_running = shape->max_running,
         .max_rows = shape->max_rows,
-        .max_attended =
-            placement->site_count > 1 ? td_max_attended(placement) : MAX_ATTENDED_ON_CPU,
+        .max_attended = max_attended(setup, placement),
         .max_migrations = shape->max_migrations,
         .stride = setup->stride,
         .max_gap_ns = gap_ms * 1000000,

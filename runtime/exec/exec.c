@@ -76,6 +76,7 @@ void td_exec_destroy(td_exec *exec)
     td_step_destroy(&exec->step);
     td_uploader_destroy(&exec->uploader);
     td_bytes_free(&exec->copies.list);
+    td_bytes_free(&exec->for_workers.list);
     td_free(exec->stage_table.words);
     td_free(exec->uploads_read);
     td_free(exec->visitors);

@@ -28,7 +28,6 @@ typedef struct td_uploader {
     uint32_t turn;            /* which upload is being filled */
     uint64_t uploads_read[2]; /* the bus's serial once each has been read */
     bool *is_listed;          /* by number: a layer's pages or states that are to be copied */
-    td_copies on_cpu;         /* between the staging and the CPU's own memory */
 } td_uploader;
 
 /* A row that gives an output. */
@@ -53,7 +52,8 @@ struct td_exec {
     td_programs programs;
     td_timeline timelines[TD_TIMELINES];
     td_site_state sites[TD_MAX_SITES];
-    td_copies copies; /* being gathered for the next submission */
+    td_copies copies;      /* being gathered for the next submission */
+    td_copies for_workers; /* td_add_for_workers() */
     td_exec_counters counters;
 
     /* Two steps may be in flight. Each uses the buffers of its *turn*, its number's parity. */
@@ -164,6 +164,11 @@ tandem_status td_resume_rows(td_exec *exec, tandem_error *err);
 
 /* One of a pool's pages or states, which have `bytes` each. */
 td_span td_span_in_pool(const td_pages *pool, uint32_t number, uint64_t bytes);
+
+/* Copies within host memory that all the CPU's workers share, since one thread is slower than the
+ * bus. The second call makes those that have been added, behind any job, and waits for them. */
+void td_add_for_workers(td_exec *exec, td_span from, td_span to);
+tandem_status td_copy_with_workers(td_exec *exec, tandem_error *err);
 
 /* A page or a state, in a layer that has its own. */
 td_span td_page_span(const td_exec_memory *memory, uint32_t layer, td_page page);

@@ -1,6 +1,10 @@
 /* Copying KV pages and snapshots. Between tiers they pass through staging, a whole step's worth in
  * one submission on the device's transfer queue, beside the step's kernels. */
 #include "exec/internal.h"
+#include "os/thread.h"
+
+/* What one worker copies at a time. */
+#define WORKER_BYTES (256 * TD_KIB)
 
 td_span td_span_in_pool(const td_pages *pool, uint32_t number, uint64_t bytes)
 {
@@ -19,6 +23,34 @@ tandem_status td_copy_on_host(td_exec *exec, const char *name, tandem_error *err
     return td_timeline_copy(&exec->timelines[TD_TIMELINE_HOST_COPY],
                             exec->memory->sites[TD_CPU_SITE].device, &exec->copies, (td_ticket){0},
                             (td_label){name, .track = TD_TRACE_HOST_COPIES}, err);
+}
+
+/* The CPU's compute queue deals copies to its workers whole, so these are cut up, and never joined.
+ */
+void td_add_for_workers(td_exec *exec, td_span from, td_span to)
+{
+    for (uint64_t at = 0; at < from.size; at += WORKER_BYTES) {
+        td_copy copy = {from.buffer, to.buffer, from.offset + at, to.offset + at,
+                        TD_MIN(from.size - at, WORKER_BYTES)};
+        if (!td_bytes_append(&exec->for_workers.list, &copy, sizeof(copy)))
+            exec->for_workers.failed = true;
+    }
+}
+
+tandem_status td_copy_with_workers(td_exec *exec, tandem_error *err)
+{
+    td_device *cpu = exec->memory->sites[TD_CPU_SITE].device;
+    td_bytes *list = &exec->for_workers.list;
+    size_t count = list->size / sizeof(td_copy);
+    list->size = 0;
+    if (exec->for_workers.failed)
+        return td_fail_no_memory(err);
+    if (count == 0)
+        return TANDEM_OK;
+    td_ticket done;
+    TD_TRY(td_device_copy(cpu, TD_QUEUE_COMPUTE, (const td_copy *)list->data, count, (td_ticket){0},
+                          &done, err));
+    return td_device_wait(cpu, done, TD_FOREVER, err);
 }
 
 /* The copies between `side`'s pool and the site's staging. Both halves of a migration list its

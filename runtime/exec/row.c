@@ -1,7 +1,5 @@
 #include "exec/row.h"
 
-#include <assert.h>
-
 /* Counts the tokens that one tier holds below a position, for positions that never decrease. */
 typedef struct cursor {
     const td_page_table *table;
@@ -58,11 +56,13 @@ void td_rows_describe(const td_spec *spec, td_sequence *sequence, uint32_t posit
 void td_rows_stream(const td_spec *spec, double share, td_row *rows, uint32_t count)
 {
     for (uint32_t group = 0; group < spec->group_count; group++) {
-        uint32_t pages = (uint32_t)(share * rows->sequence->request.kv.tables[group].on_host);
+        uint32_t full_pages = rows->views[group][TD_TIER_HOST].end / TD_PAGE_TOKENS;
+        uint32_t tokens = (uint32_t)(share * full_pages) * TD_PAGE_TOKENS;
         for (td_row *row = rows; row < rows + count; row++) {
+            if (!td_row_sees(row, group, TD_TIER_DEVICE)) /* which then has no queries for it */
+                continue;
             td_view *host = &row->views[group][TD_TIER_HOST];
-            uint32_t cut = TD_MIN(TD_MAX(pages * TD_PAGE_TOKENS, host->begin), host->end);
-            assert(row->views[group][TD_TIER_DEVICE].append != TD_NONE);
+            uint32_t cut = TD_MAX(tokens, host->begin);
             row->streamed[group] = (td_view){.append = TD_NONE, .begin = host->begin, .end = cut};
             host->begin = cut;
         }

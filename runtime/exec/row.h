@@ -37,7 +37,8 @@ static inline bool td_host_attends(const td_row *row, uint32_t group)
 void td_rows_describe(const td_spec *spec, td_sequence *sequence, uint32_t position, uint32_t count,
                       td_row *rows);
 
-/* Leaves the oldest `share` of those rows' host pages, from 0 to 1, to the device. */
+/* Leaves the oldest `share` of the host pages before those rows to the device. It must be under 1
+ * if they append on the host, and then no page that the CPU writes is among those. */
 void td_rows_stream(const td_spec *spec, double share, td_row *rows, uint32_t count);
 
 /* Writes the numbers of the pages that a tier holds, oldest first, and returns how many. */

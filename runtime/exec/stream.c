@@ -4,7 +4,8 @@
  *   the CPU gathers pages in staging, behind their table -> one copy takes both to the device
  *     -> the device attends to them, and merges that into the layer's result
  *
- * Two rings take turns, so one is filled while the other is read. */
+ * Two rings take turns, so one is filled while the other is read. All the CPU's workers gather,
+ * unless they have attention to do; then its copy thread does. */
 #include "exec/internal.h"
 
 /* The rows of one request in one layer. */
@@ -27,13 +28,18 @@ static uint32_t gather(streamer *s, td_span to)
     const td_exec_shape *shape = exec->step.shape;
     const td_page_table *table = &s->rows[s->first_row].sequence->request.kv.tables[s->group];
     uint32_t most = TD_MIN(td_pages_for(TD_SUB_OR_ZERO(s->end, s->base)), shape->ring_pages);
+    const td_timeline *jobs = &exec->timelines[TD_TIMELINE_HOST];
+    bool cpu_is_idle = jobs->done == jobs->issued;
     uint32_t count = 0;
     for (; s->next < table->end && count < most; s->next++) {
         if (table->pages[s->next].tier != TD_TIER_HOST)
             continue;
         td_span page = td_page_span(exec->memory, s->layer, table->pages[s->next]);
-        td_copies_add(&exec->copies, page,
-                      td_subspan(to, td_ring_table_bytes(shape) + count++ * page.size, 0));
+        td_span staged = td_subspan(to, td_ring_table_bytes(shape) + count++ * page.size, 0);
+        if (cpu_is_idle)
+            td_add_for_workers(exec, page, staged);
+        else
+            td_copies_add(&exec->copies, page, staged);
     }
     return count;
 }
@@ -113,6 +119,7 @@ static tandem_status stream_request(streamer *s, tandem_error *err)
         TD_TRY(td_timeline_trace(&exec->timelines[TD_TIMELINE_DEVICE], err));
         td_timeline_poll(&exec->timelines[TD_TIMELINE_BUS]);
         TD_TRY(td_copy_on_host(exec, "gather", err));
+        TD_TRY(td_copy_with_workers(exec, err));
         write_table(s, pages);
         memcpy(td_span_mapped(staging->on[TD_TIER_DEVICE]), exec->stage_table.words,
                exec->stage_table.used * sizeof(uint32_t));
@@ -142,8 +149,9 @@ tandem_status td_stream_pages(td_exec *exec, uint32_t stage, tandem_error *err)
                       .streams_weights = streams_weights,
                       .first_row = first,
                       .end_row = end,
-                      .end = main.rows[end - 1].streamed[group].end,
                       .next = sequence->request.kv.tables[group].first};
+        for (uint32_t i = first; i < end; i++)
+            s.end = TD_MAX(s.end, main.rows[i].streamed[group].end);
         TD_TRY(stream_request(&s, err));
     }
     return TANDEM_OK;

@@ -14,10 +14,6 @@
 #include <assert.h>
 
 #include "exec/internal.h"
-#include "os/thread.h"
-
-/* What one worker copies at a time. */
-#define WORKER_BYTES (256 * TD_KIB)
 
 /* Copies between the CPU's memory and a slot, which are submitted whenever the staging is full. */
 typedef struct transfer {
@@ -41,7 +37,6 @@ bool td_uploader_init(td_uploader *uploader, const td_exec_memory *memory)
 void td_uploader_destroy(td_uploader *uploader)
 {
     td_free(uploader->is_listed);
-    td_bytes_free(&uploader->on_cpu.list);
 }
 
 static td_slot_state *slot_of(td_exec *exec, uint32_t layer)
@@ -52,31 +47,6 @@ static td_slot_state *slot_of(td_exec *exec, uint32_t layer)
 static td_device *gpu_of(const td_exec *exec)
 {
     return exec->memory->sites[TD_STREAM_SITE].device;
-}
-
-/* The CPU's compute queue deals copies to its workers whole, so these are cut up. */
-static void add_on_cpu(td_copies *copies, td_span from, td_span to)
-{
-    for (uint64_t at = 0; at < from.size; at += WORKER_BYTES) {
-        td_copy copy = {from.buffer, to.buffer, from.offset + at, to.offset + at,
-                        TD_MIN(from.size - at, WORKER_BYTES)};
-        if (!td_bytes_append(&copies->list, &copy, sizeof(copy)))
-            copies->failed = true;
-    }
-}
-
-static tandem_status copy_on_cpu(td_exec *exec, tandem_error *err)
-{
-    td_device *cpu = exec->memory->sites[TD_CPU_SITE].device;
-    td_copies *copies = &exec->uploader.on_cpu;
-    size_t count = copies->list.size / sizeof(td_copy);
-    copies->list.size = 0;
-    if (copies->failed)
-        return td_fail_no_memory(err);
-    td_ticket done;
-    TD_TRY(td_device_copy(cpu, TD_QUEUE_COMPUTE, (const td_copy *)copies->list.data, count,
-                          (td_ticket){0}, &done, err));
-    return td_device_wait(cpu, done, TD_FOREVER, err);
 }
 
 static tandem_status copy_on_bus(const transfer *t, const char *name, tandem_error *err)
@@ -98,10 +68,10 @@ static tandem_status flush(transfer *t, tandem_error *err)
     if (!t->is_upload) {
         TD_TRY(copy_on_bus(t, "new pages", err));
         TD_TRY(td_timeline_drain(bus, err));
-        return copy_on_cpu(t->exec, err);
+        return td_copy_with_workers(t->exec, err);
     }
     TD_TRY(td_timeline_wait(bus, uploader->uploads_read[uploader->turn], true, err));
-    TD_TRY(copy_on_cpu(t->exec, err));
+    TD_TRY(td_copy_with_workers(t->exec, err));
     TD_TRY(copy_on_bus(t, "weights", err));
     uploader->uploads_read[uploader->turn] = bus->issued;
     uploader->turn = 1 - uploader->turn;
@@ -123,11 +93,11 @@ static tandem_status add(transfer *t, td_span on_cpu, td_span on_gpu, tandem_err
         td_span cpu_view = td_subspan(staging[TD_TIER_HOST], t->staged, bytes);
         td_span gpu_view = td_subspan(staging[TD_TIER_DEVICE], t->staged, bytes);
         if (t->is_upload) {
-            add_on_cpu(&uploader->on_cpu, cpu_end, cpu_view);
+            td_add_for_workers(exec, cpu_end, cpu_view);
             td_copies_add(&exec->copies, gpu_view, gpu_end);
         } else {
             td_copies_add(&exec->copies, gpu_end, gpu_view);
-            add_on_cpu(&uploader->on_cpu, cpu_view, cpu_end);
+            td_add_for_workers(exec, cpu_view, cpu_end);
         }
         done += bytes;
         t->staged += bytes;

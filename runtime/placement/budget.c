@@ -147,7 +147,8 @@ static tandem_status add_host_pool(td_fitter *f, td_fit *out)
     if (status && is_asked)
         return status;
     bool is_longer = f->fit.placement.shape.context > out->placement.shape.context;
-    if (status || (!is_asked && !is_longer && f->fit.is_short && !out->is_short)) {
+    bool pushes_weights_out = f->fit.is_short && !f->fit.favours_kv && !out->is_short;
+    if (status || (!is_asked && !is_longer && pushes_weights_out)) {
         out->host_pool_why = "there is no room for one";
         return TANDEM_OK;
     }

@@ -50,6 +50,7 @@ typedef struct td_fit {
     td_room rooms[TD_MAX_SITES];
     uint32_t wanted_context;
     bool is_short;             /* of GPU memory, and so some weights are on the CPU */
+    bool favours_kv;           /* they would all fit, but have left room for KV */
     const char *host_pool_why; /* why there is one, or none */
 } td_fit;
 

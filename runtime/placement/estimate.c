@@ -11,23 +11,25 @@
 
 #include "layout/experts.h"
 
-/* In a nanosecond: bytes read, and multiply-adds. */
-typedef struct processor {
-    double bytes, matrix_macs, attention_macs;
-} processor;
+static const td_rates cpu = {.bytes = 50, .matrix_macs = 1e3, .attention_macs = 180};
+static const td_rates small_card = {.bytes = 300, .matrix_macs = 15e3, .attention_macs = 15e3};
+static const td_rates large_card = {.bytes = 800, .matrix_macs = 60e3, .attention_macs = 60e3};
 
-static const processor gpu = {.bytes = 400, .matrix_macs = 25e3, .attention_macs = 25e3};
-static const processor cpu = {.bytes = 50, .matrix_macs = 1e3, .attention_macs = 180};
+/* Free on a large card. */
+#define LARGE_CARD_BYTES (17 * TD_GIB)
 
 #define BUS_BYTES_PER_NS 18.0
-#define PAGE_BYTES_PER_NS 10.0 /* one thread gathers them */
 #define ROUND_TRIP_NS 100e3
 
 /* Experts' tiles are part empty, so a GPU multiplies by them at this share of its rate. */
 #define EXPERT_EFFICIENCY 0.5
 
-void td_estimator_init(td_estimator *estimator, const td_model *model, const td_format *quantize)
+void td_estimator_init(td_estimator *estimator, const td_placement *placement)
 {
+    const td_model *model = placement->model;
+    const td_format *quantize = placement->shares[TD_CPU_SITE].quantize;
+    bool is_large = placement->devices[TD_STREAM_SITE].free_bytes >= LARGE_CARD_BYTES;
+    estimator->gpu = is_large ? large_card : small_card;
     estimator->spec = &model->spec;
     for (uint32_t layer = 0; layer < model->spec.layer_count; layer++) {
         td_share dense = {.first_layer = layer, .end_layer = layer + 1, .quantize = quantize};
@@ -54,14 +56,14 @@ static double kv_bytes(const td_layer_spec *layer, double tokens)
     return tokens > 0 ? tokens * (double)td_page_bytes(layer->attention.heads) / TD_PAGE_TOKENS : 0;
 }
 
-static double attention_ns(processor on, const td_layer_spec *layer, double rows, double tokens)
+static double attention_ns(td_rates on, const td_layer_spec *layer, double rows, double tokens)
 {
     td_heads heads = layer->attention.heads;
     return TD_MAX(kv_bytes(layer, tokens) / on.bytes,
                   rows * tokens * 2 * heads.count * heads.dim / on.attention_macs);
 }
 
-static double matrices_ns(processor on, double bytes, double macs)
+static double matrices_ns(td_rates on, double bytes, double macs)
 {
     return TD_MAX(bytes / on.bytes, macs / on.matrix_macs);
 }
@@ -72,6 +74,7 @@ static double chunk_ns(const td_estimator *estimator, const td_placement *placem
 {
     const td_layer_spec *layer = &estimator->spec->layers[index];
     const td_share *on_cpu = &placement->shares[TD_CPU_SITE];
+    td_rates gpu = estimator->gpu;
     td_weight_counts counts = estimator->counts[index];
     double dense_bytes = estimator->dense_bytes[index], experts = estimator->expert_bytes[index];
     double dense_macs = (double)(rows * counts.dense);
@@ -98,7 +101,7 @@ static double chunk_ns(const td_estimator *estimator, const td_placement *placem
         uploaded += dense_bytes + kv_bytes(layer, seen - on_host);
     return TD_MAX(gpu_ns, uploaded / BUS_BYTES_PER_NS) + cpu_ns +
            TD_MAX(attention_ns(gpu, layer, rows, on_host),
-                  kv_bytes(layer, on_host) / PAGE_BYTES_PER_NS);
+                  kv_bytes(layer, on_host) / BUS_BYTES_PER_NS);
 }
 
 double td_estimate_prefill_ns(const td_estimator *estimator, const td_placement *placement,
@@ -127,8 +130,11 @@ double td_estimate_decode_ns(const td_estimator *estimator, const td_placement *
                              td_text text)
 {
     const td_share *on_cpu = &placement->shares[TD_CPU_SITE];
+    td_rates gpu = estimator->gpu;
     double hits = hit_share(estimator, placement, text);
     double ns = estimator->head_bytes / (on_cpu->head ? cpu.bytes : gpu.bytes);
+    if (on_cpu->embedding)
+        ns += ROUND_TRIP_NS;
     for (uint32_t index = 0; index < estimator->spec->layer_count; index++) {
         const td_layer_spec *layer = &estimator->spec->layers[index];
         td_experts experts = layer->ffn.experts;

@@ -15,10 +15,10 @@
 #define MOST_ROWS 2048U
 
 /* Of two fits, the one that is tried later must be this much faster. It takes more from weights. */
-#define LEAST_GAIN 1.02
+#define LEAST_GAIN 1.01
 
-/* The texts that count when the user names no context: an agent's, and a chat's. */
-static const uint32_t usual_texts[] = {131072, 65536, 32768, 4096};
+/* The texts that count when the user names no context: an agent's conversation as it grows. */
+static const uint32_t usual_texts[] = {131072, 65536, 32768};
 
 typedef struct tuner {
     td_fitter *fitter;
@@ -112,8 +112,7 @@ static uint32_t best_expert_level(const tuner *t, td_attempt a)
     return best;
 }
 
-/* Raises the attempt's level until the GPUs have room. Considers that, and one with fewer experts.
- */
+/* Raises the attempt's level until the GPUs have room. Considers that, and one that leaves more. */
 static tandem_status try_levels(tuner *t, td_attempt *a, uint32_t last_level)
 {
     td_fitter *f = t->fitter;
@@ -123,7 +122,8 @@ static tandem_status try_levels(tuner *t, td_attempt *a, uint32_t last_level)
             continue;
         consider(t, *a);
         td_attempt roomier = *a;
-        roomier.level = best_expert_level(t, *a);
+        roomier.level = a->level < td_expert_levels(f) ? best_expert_level(t, *a)
+                                                       : TD_MIN(a->level + 1, last_level);
         if (roomier.level > a->level) {
             TD_TRY(td_fitter_try(f, roomier));
             consider(t, roomier);
@@ -144,20 +144,28 @@ static bool may_gain(const td_fitter *f)
     return f->fit.is_short || place_text(f, room_for_pages(f), context).device_tokens < context;
 }
 
+/* A whole layer slows every token of the shortest text, so none leaves GPUs that hold them all. The
+ * embedding keeps steps from being queued ahead, which only a context that is named makes up for.
+ */
+static uint32_t last_level_for(const td_fitter *f, td_attempt fullest)
+{
+    if (f->fit.is_short && f->fit.placement.shares[TD_CPU_SITE].end_expert_layer > 0)
+        return td_last_level(f);
+    return TD_MAX(fullest.level, td_expert_levels(f) + (f->in->params->context ? 1 : 0));
+}
+
 tandem_status td_tune_fit(td_fitter *f, td_attempt fullest)
 {
+    bool weights_are_short = f->fit.is_short;
+    f->fit.favours_kv = false;
     if (!may_gain(f))
         return TANDEM_OK;
     uint64_t host_end = f->fit.rooms[TD_CPU_SITE].used + td_host_share(f);
     tuner t = {.fitter = f, .host_end = host_end, .best = fullest};
-    td_estimator_init(&t.estimator, f->in->model, f->in->quantize);
+    td_estimator_init(&t.estimator, &f->fit.placement);
     t.best_ns = mean_ns(&t, room_for_pages(f));
 
-    /* A whole layer slows every token of the shortest text. None leaves a GPU that holds them all.
-     */
-    uint32_t last_level = td_last_level(f);
-    if (f->fit.placement.shares[TD_CPU_SITE].end_expert_layer == 0 || !f->fit.is_short)
-        last_level = TD_MAX(fullest.level, td_expert_levels(f));
+    uint32_t last_level = last_level_for(f, fullest);
     td_attempt a = fullest;
     a.streams = true;
     for (; a.rows <= MOST_ROWS; a.rows *= 2) {
@@ -166,5 +174,6 @@ tandem_status td_tune_fit(td_fitter *f, td_attempt fullest)
         if (a.rows >= f->fit.wanted_context)
             break;
     }
+    f->fit.favours_kv = !weights_are_short && t.best.level > 0;
     return td_fitter_try(f, t.best);
 }

@@ -7,6 +7,7 @@
  *   5. decode.c          gives each decode a row, and preempts if pages run out
  *   6. prefill.c         admits requests, and fills the step up with their prompts
  *   7. policy/drafts.c   gives the decodes drafts to verify, if there was no prompt
+ *   8. policy/share.c    has the device attend to some of their host pages
  *
  * A leg of a long chunk (pause.c) may then take the plan's place, which is made afresh next time.
  * Last, the step's time is predicted, so that the costs can be corrected by what it
@@ -173,6 +174,7 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan)
     if (plan->preemptions == 0 && !planner.only_moves) {
         bool prefill_is_left = td_plan_prefills(&planner);
         td_plan_drafts(&planner);
+        td_plan_shared_attention(&planner);
         if (!prefill_is_left && plan->migration_count == 0)
             td_plan_refill(&planner);
     }

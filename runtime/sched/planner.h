@@ -203,6 +203,11 @@ uint32_t td_rows_within_gap(const td_planner *planner, const td_sched_request *r
 /* Lengthens the decodes of a step that has nothing else, where drafts are predicted to pay. */
 void td_plan_drafts(td_planner *planner);
 
+/* policy/share.c */
+
+/* Sets the `streamed_share` of the decodes that have drafts. */
+void td_plan_shared_attention(td_planner *planner);
+
 /* entry.c */
 
 /* An entry for the request's next position, with no rows yet. */

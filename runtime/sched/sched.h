@@ -208,7 +208,7 @@ typedef struct td_work {
     uint32_t rows;
     uint32_t outputs; /* of the whole step, the visitors' included */
     td_load attention[TD_TIERS];
-    double streamed_pages; /* host pages that prefill reads on the device, in a mean layer */
+    double streamed_pages; /* host pages that the device reads, in a mean layer */
 } td_work;
 
 /* A way to run a step. */

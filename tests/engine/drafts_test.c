@@ -51,6 +51,7 @@ typedef struct scene {
     uint64_t device_tokens, host_tokens;
     drafter_kind drafter;
     const reply *wanted; /* NULL for the run without drafts */
+    const td_costs *costs;
 } scene;
 
 static td_device_info device;
@@ -85,6 +86,25 @@ static tandem_status draft(void *self, const td_draft_job *jobs, uint32_t count,
     return TANDEM_OK;
 }
 
+static uint32_t shared_entries; /* whose host pages both the CPU and the device have attended to */
+
+static tandem_status count_and_begin(void *self, const td_plan *plan, tandem_error *err)
+{
+    for (uint32_t i = 0; i < plan->entry_count; i++)
+        shared_entries += plan->entries[i].streamed_share > 0;
+    return td_exec_machine.begin(self, plan, err);
+}
+
+static void watch_plans(void *user, const td_placement *placement, const td_kv *kv,
+                        const td_machine **machine, void **self)
+{
+    (void)user, (void)placement, (void)kv, (void)self;
+    static td_machine watching;
+    watching = **machine;
+    watching.begin = count_and_begin;
+    *machine = &watching;
+}
+
 static tandem_engine *start(scene *s)
 {
     static const td_source_calls calls = {.offer = offer, .draft = draft};
@@ -92,11 +112,13 @@ static tandem_engine *start(scene *s)
     td_device_info info = s->schedule && device.kind == TD_DEVICE_CPU ? spy_on(device) : device;
     td_override override = {.devices = td_device_list_of(&info),
                             .drafter = s->drafter == LOOKUP ? NULL : &drafter,
+                            .costs = s->costs,
+                            .wrap = watch_plans,
                             .verifies_all = true};
     tandem_engine_params params = {sizeof(params),
                                    .schedule = s->schedule ? s->schedule : "device-only",
                                    .threads = 1,
-                                   .max_running = KINDS,
+                                   .max_running = s->costs ? 1 : KINDS,
                                    .device_kv_tokens = s->schedule ? s->device_tokens : 1024,
                                    .host_kv_tokens = s->host_tokens,
                                    .draft = s->wanted ? "lookup" : "none"};
@@ -251,10 +273,34 @@ static void check_schedules(void (*vary)(td_spec *spec))
     scene s = {.model = open_model(vary), .schedule = "split", 1024, 16};
     (void)run(&s, wanted);
     for (size_t i = 0; i < (device.kind == TD_DEVICE_CPU ? TD_COUNT(schedules) : 2); i++) {
-        s = (scene){s.model, schedules[i], 112, 192, OFTEN_RIGHT, NULL};
+        s = (scene){s.model, schedules[i], 112, 192, .drafter = OFTEN_RIGHT};
         CHECK(check(s, wanted, got).host_attention_share > 0, "the CPU did not attend");
     }
     tandem_model_close(s.model);
+}
+
+/* By these costs the CPU's attention is all that takes time, and every reply outgrows the pool.
+ * They run one at a time, so that each keeps some pages there. */
+static void check_shared_attention(void (*vary)(td_spec *spec))
+{
+    static const td_curve quick = {1, {1}, {1}}, slow = {1, {1}, {1e6}};
+    const td_costs costs = {.dense = quick, .host_attention = {slow}, .bus_page_ns = 1};
+    reply wanted[KINDS], got[KINDS];
+    scene s = {.model = open_model(vary), .schedule = "split", 1024, 16};
+    (void)run(&s, wanted);
+    shared_entries = 0;
+    s = (scene){s.model, "split", 32, 512, OFTEN_RIGHT, .costs = &costs};
+    check(s, wanted, got);
+    CHECK(shared_entries > 10, "the device shared the attention of %u entries", shared_entries);
+    tandem_model_close(s.model);
+}
+
+static void test_the_device_attends_to_some_host_pages(void **state)
+{
+    (void)state;
+    check_shared_attention(conform_mix_layers);
+    if (device.kind == TD_DEVICE_CPU)
+        check_shared_attention(conform_add_borrowers);
 }
 
 static void test_plain_attention(void **state)
@@ -291,6 +337,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_plain_attention),
         cmocka_unit_test(test_windows),
+        cmocka_unit_test(test_the_device_attends_to_some_host_pages),
         cmocka_unit_test(test_recurrent_state),
         cmocka_unit_test(test_borrowed_kv),
     };

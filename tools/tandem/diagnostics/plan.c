@@ -66,6 +66,8 @@ static const char *why_shared(const plan *p)
         return NULL;
     if (!p->fit.is_short)
         return "--device lists it";
+    if (p->fit.favours_kv)
+        return "a token reads few of those weights but all of its KV, which needs the room";
     return td_spec_experts(p->memory->spec).count
                ? "the weights do not fit; experts go first, since a token reads few of them"
                : "the weights do not fit";

@@ -280,6 +280,8 @@ static tandem_status host_attend(void *self, const td_stage_batch *batch, uint64
     }
     double rows = load.rows + batch->visitor_count;
     double ns = sim_host_attention_ns(&t->truth, rows, tokens, load.reread);
+    if (batch->has_main && load.reread > 0)
+        ns = TD_MAX(ns, sim_host_memory_ns(&t->truth, tokens, batch->step->main.streamed_pages));
     write_table(t, rows, 0);
     *serial = add_work(t, TD_TIMELINE_HOST, "attend", now_ns(t), ns, 0);
     return TANDEM_OK;

@@ -175,6 +175,14 @@ double sim_upload_wait_ns(const sim_truth *truth, uint32_t stage, const sim_rows
     return TD_MAX(upload_ns - (before_ns + (layers - 1) * own_ns) / layers, 0);
 }
 
+/* A page that streams is read, written to staging, and read again by the bus. */
+double sim_host_memory_ns(const sim_truth *truth, double tokens, double streamed_pages)
+{
+    const sim_scenario *s = truth->scenario;
+    double bytes = (tokens + 3 * streamed_pages * TD_PAGE_TOKENS) * s->sizes.token_bytes;
+    return s->card.name ? bytes / sim_dram_rate(s->card.host_gb_per_s) : 0;
+}
+
 double sim_host_attention_ns(const sim_truth *truth, double rows, double tokens, double reread)
 {
     const sim_scenario *s = truth->scenario;

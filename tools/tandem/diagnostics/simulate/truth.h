@@ -56,6 +56,10 @@ sim_time sim_head_time(const sim_truth *truth, uint32_t outputs);
 double sim_upload_wait_ns(const sim_truth *truth, uint32_t stage, const sim_rows *rows,
                           double before_ns, double own_ns);
 
+/* The least that the host's memory takes for a job of `tokens` and the pages that stream beside it.
+ */
+double sim_host_memory_ns(const sim_truth *truth, double tokens, double streamed_pages);
+
 /* The CPU's job for one layer. Drafts attend to `reread` tokens beside those that it reads. */
 double sim_host_attention_ns(const sim_truth *truth, double rows, double tokens, double reread);
 
