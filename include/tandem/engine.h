@@ -282,6 +282,7 @@ typedef struct tandem_stats {
 
     /* Sent from host memory to a GPU, so that it could compute with them there. */
     uint64_t streamed_weight_bytes, streamed_kv_bytes;
+    double expert_hit_share; /* negative without an expert cache */
 } tandem_stats;
 
 /* The host memory that this process can still take: the least that free RAM, its cgroups and its

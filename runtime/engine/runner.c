@@ -3,6 +3,7 @@
 #include "placement/blend.h"
 
 #include "engine/sources.h"
+#include "layout/experts.h"
 
 #define DEFAULT_GAP_MS 500U
 
@@ -109,7 +110,7 @@ bool td_sched_init_for(td_sched *sched, const td_setup *setup, const td_placemen
     if (!td_sched_init(sched, &limits, groups, spec->group_count))
         return false;
     for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) /* see layout/experts.h */
-        sched->kv.pools[group][TD_TIER_DEVICE].takes_lowest = shape->cache_rows > 0;
+        sched->kv.pools[group][TD_TIER_DEVICE].is_lent = shape->cache_rows > 0;
     return true;
 }
 
@@ -125,6 +126,7 @@ static tandem_status init_scheduler(td_runner *runner, const td_override *overri
         runner->order = td_order_create(&runner->sched, machine, self);
     if (!runner->order)
         return td_fail_no_memory(err);
+    td_exec_borrow_pools(runner->exec, &runner->sched.kv);
 
     const td_draft_source *drafter = &runner->drafting.sources[TD_SOURCE_MODEL];
     td_order_set_drafter(runner->order, td_drafting_write, &runner->drafting, drafter->cost_share);
@@ -332,6 +334,10 @@ void td_runner_stats(const td_runner *runner, tandem_stats *stats)
         share(reads[TD_TIER_HOST], reads[TD_TIER_DEVICE] + reads[TD_TIER_HOST]);
     stats->host_overlap_share =
         share((double)counters->overlapped_jobs, (double)counters->host_jobs);
+    stats->expert_hit_share =
+        td_cached_layers(&runner->memory->placement)
+            ? share((double)counters->expert_hits, (double)counters->expert_picks)
+            : -1;
     stats->device_only_steps = runner->steps[TD_SCHEDULE_DEVICE_ONLY];
     stats->split_steps = runner->steps[TD_SCHEDULE_SPLIT];
     stats->pipeline_steps = runner->steps[TD_SCHEDULE_PIPELINE];

@@ -58,9 +58,10 @@ tandem_status td_exec_create(const td_exec_memory *memory, td_trace *trace, td_e
     exec->spec = memory->spec;
     exec->graph = memory->graph;
     exec->trace = trace;
-    if (!init(exec)) {
+    tandem_status status = init(exec) ? td_expert_cache_init(exec, err) : td_fail_no_memory(err);
+    if (status) {
         td_exec_destroy(exec);
-        return td_fail_no_memory(err);
+        return status;
     }
     if (trace)
         name_tracks(exec);
@@ -74,6 +75,7 @@ void td_exec_destroy(td_exec *exec)
         return;
     td_programs_destroy(&exec->programs);
     td_step_destroy(&exec->step);
+    td_expert_cache_destroy(&exec->experts);
     td_uploader_destroy(&exec->uploader);
     td_bytes_free(&exec->copies.list);
     td_bytes_free(&exec->for_workers.list);
@@ -111,6 +113,7 @@ static tandem_status begin(void *self, const td_plan *plan, tandem_error *err)
         exec->sites[i].earlier_steps = td_device_latest(site->device, TD_QUEUE_COMPUTE);
         exec->sites[i].earlier_moves = td_device_latest(site->device, TD_QUEUE_TRANSFER);
     }
+    TD_TRY(td_expert_cache_begin(exec, plan, err));
     td_step_write(&exec->step, plan);
     exec->step.streams_weights =
         td_streams_weights(&exec->memory->placement, exec->step.row_count, plan->is_whole);

@@ -16,7 +16,7 @@
  *
  * pass.c cuts a range of segments where it changes device, weights.c brings the CPU's weights to a
  * GPU for a step of many rows, programs.c builds and keeps the programs, and timeline.c numbers the
- * submissions so that they can be waited for. */
+ * submissions so that they can be waited for. experts.h has the cache of the CPU's experts. */
 #ifndef TD_EXEC_EXEC_H
 #define TD_EXEC_EXEC_H
 
@@ -36,6 +36,10 @@ extern const td_machine td_exec_machine;
 tandem_status td_exec_create(const td_exec_memory *memory, td_trace *trace, td_exec **out,
                              tandem_error *err);
 
+/* Lets an expert cache use the memory of the device pools' free pages (layout/experts.h), from the
+ * first step on. `kv` has the pools that the plans take from, and is borrowed. */
+void td_exec_borrow_pools(td_exec *exec, const td_kv *kv);
+
 /* The devices must be idle. */
 void td_exec_destroy(td_exec *exec);
 
@@ -45,7 +49,9 @@ typedef struct td_exec_counters {
     uint64_t streamed_weight_bytes;
     uint64_t streamed_kv_bytes; /* of those pages, and of pages and states that go with weights */
     uint64_t host_jobs;
-    uint64_t overlapped_jobs; /* jobs that began while the device still had work */
+    uint64_t overlapped_jobs;           /* jobs that began while the device still had work */
+    uint64_t expert_picks, expert_hits; /* in the cached layers, in steps without prefill */
+    uint32_t expert_seats;              /* that the cache has now */
 } td_exec_counters;
 
 const td_exec_counters *td_exec_counters_of(const td_exec *exec);

@@ -3,6 +3,7 @@
 #define TD_EXEC_INTERNAL_H
 
 #include "exec/exec.h"
+#include "exec/experts.h"
 #include "exec/jobs.h"
 #include "exec/programs.h"
 #include "exec/stage.h"
@@ -72,6 +73,7 @@ struct td_exec {
     uint64_t rings_read[2]; /* the device's serial once each has been read */
 
     td_uploader uploader;
+    td_expert_cache experts;
 };
 
 static inline uint32_t td_turn(const td_exec *exec)

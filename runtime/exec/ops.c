@@ -63,7 +63,7 @@ static td_matmul_op matmul_of(const td_op_list *list, const td_node *node, uint3
         matmul.gate = ffn->gate;
     if (td_role_is_expert(first)) {
         matmul.expert_map = list->at->expert_map;
-        matmul.picks = ffn->experts.picks;
+        matmul.picks = list->rows_are_picks ? 1 : ffn->experts.picks;
         matmul.input_per_pick = first == TD_ROLE_EXPERT_DOWN;
     }
     for (td_role role = first; role <= node->last_role; role++, matmul.part_count++) {
@@ -219,8 +219,13 @@ static td_op op_of(const td_op_list *list, const td_segment *segment, const td_n
     return op;
 }
 
+void td_add_nodes(td_op_list *list, const td_segment *segment, uint32_t first, uint32_t end)
+{
+    for (uint32_t i = first; i < end; i++)
+        td_add_op(list, op_of(list, segment, &segment->nodes[i]));
+}
+
 void td_add_segment(td_op_list *list, const td_segment *segment)
 {
-    for (uint32_t i = 0; i < segment->node_count; i++)
-        td_add_op(list, op_of(list, segment, &segment->nodes[i]));
+    td_add_nodes(list, segment, 0, segment->node_count);
 }

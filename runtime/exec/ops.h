@@ -13,6 +13,8 @@ typedef struct td_op_list {
     uint32_t max_rows;
     bool is_tail; /* the table counts the rows in TD_LIST_TAIL_ROWS */
 
+    bool rows_are_picks; /* for experts' MATMULs: each row has one expert, and its own input */
+
     /* For an ATTENTION segment: its layer's pool, the table's list of its rows, and the most tokens
      * that one of them attends to. */
     const td_pages *pages;
@@ -29,6 +31,9 @@ typedef struct td_op_list {
 } td_op_list;
 
 void td_add_segment(td_op_list *list, const td_segment *segment);
+
+/* Adds only the segment's nodes [first, end). */
+void td_add_nodes(td_op_list *list, const td_segment *segment, uint32_t first, uint32_t end);
 
 /* Adds an op that is in no segment. It gets the table, `max_rows` and the scratch. */
 void td_add_op(td_op_list *list, td_op op);

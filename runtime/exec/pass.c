@@ -62,7 +62,7 @@ static tandem_status carry(td_exec *exec, const td_program_key *key, td_activati
 /* Brings the inputs of the key's first segment from the other sites that have them. */
 static tandem_status bring_inputs(td_exec *exec, const td_program_key *key, tandem_error *err)
 {
-    const td_placement *placement = td_route(exec->memory, key->streams_weights);
+    const td_placement *placement = td_route_of(exec->memory, key);
     uint32_t to = td_site_of(placement, key->first);
     for (uint32_t from = 0; from < placement->site_count; from++) {
         td_activation_set set = td_inputs_from(placement, key->first, from);
@@ -127,7 +127,7 @@ static tandem_status upload_table(td_exec *exec, uint32_t index, td_program_key 
 static tandem_status run_program(td_exec *exec, td_program_key key, bool *has_table, td_label label,
                                  tandem_error *err)
 {
-    uint32_t site = td_site_of(td_route(exec->memory, key.streams_weights), key.first);
+    uint32_t site = td_site_of(td_route_of(exec->memory, &key), key.first);
     if (*has_table)
         key.upload = TD_NO_UPLOAD;
     else
@@ -143,9 +143,9 @@ static tandem_status run_program(td_exec *exec, td_program_key key, bool *has_ta
 
 /* Where the key's program that starts at `first` has to end. With unusually many rows each segment
  * is submitted alone, for the sake of watchdogs; and so it is between uploads of weights. */
-static uint32_t program_end(const td_placement *placement, const td_program_key *key,
-                            uint32_t first)
+static uint32_t program_end(const td_exec_memory *memory, const td_program_key *key, uint32_t first)
 {
+    const td_placement *placement = td_route_of(memory, key);
     uint32_t end = key->end;
     if (key->streams_weights || key->rows > TD_USUAL_ROWS)
         return first + 1;
@@ -153,7 +153,7 @@ static uint32_t program_end(const td_placement *placement, const td_program_key 
         return end;
     uint32_t next = first + 1, site = td_site_of(placement, first);
     while (next < end && td_site_of(placement, next) == site &&
-           !td_crossing_inputs(placement, next))
+           !td_crossing_inputs(placement, next) && !td_is_cached(memory, key, next))
         next++;
     return next;
 }
@@ -161,7 +161,9 @@ static uint32_t program_end(const td_placement *placement, const td_program_key 
 tandem_status td_run_pass(td_exec *exec, td_program_key key, const char *name, uint32_t stage,
                           tandem_error *err)
 {
-    const td_placement *placement = td_route(exec->memory, key.streams_weights);
+    key.caches_experts =
+        !key.streams_weights && td_uses_expert_cache(&exec->memory->placement, key.rows);
+    const td_placement *placement = td_route_of(exec->memory, &key);
     td_timeline *timeline = &exec->timelines[TD_TIMELINE_DEVICE];
     bool is_step = key.kind == TD_PROGRAM_STEP, has_stage_table[TD_MAX_SITES] = {false};
     td_label label = {name, .stage = stage, .rows = key.rows};
@@ -170,7 +172,7 @@ tandem_status td_run_pass(td_exec *exec, td_program_key key, const char *name, u
 
     uint32_t site = 0;
     for (td_program_key run = key; run.first < key.end; run.first = run.end) {
-        run.end = program_end(placement, &key, run.first);
+        run.end = program_end(exec->memory, &key, run.first);
         site = td_site_of(placement, run.first);
         uint32_t layer = exec->graph->segments[run.first].layer;
         bool is_in_slot = td_is_in_slot(exec->memory, key.streams_weights, run.first);
@@ -178,6 +180,8 @@ tandem_status td_run_pass(td_exec *exec, td_program_key key, const char *name, u
             TD_TRY(td_fill_slot(exec, layer, err));
         if (td_is_multi_device(placement))
             TD_TRY(bring_inputs(exec, &run, err));
+        if (td_is_cached(exec->memory, &key, run.first))
+            TD_TRY(td_run_picks(exec, &run, err));
         bool *has_table = is_step ? &exec->sites[site].has_step_table : &has_stage_table[site];
         TD_TRY(run_program(exec, run, has_table, label, err));
         if (is_in_slot)

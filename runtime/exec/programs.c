@@ -9,7 +9,7 @@
 #include <assert.h>
 
 #include "exec/jobs.h"
-#include "exec/ops.h"
+#include "exec/picks.h"
 
 typedef struct cached {
     td_program_key key;
@@ -27,7 +27,8 @@ typedef struct builder {
 
 bool td_programs_init(td_programs *programs, const td_exec_memory *memory)
 {
-    *programs = (td_programs){memory, td_calloc(memory->graph->segment_count, sizeof(td_bytes))};
+    *programs = (td_programs){
+        .memory = memory, .by_segment = td_calloc(memory->graph->segment_count, sizeof(td_bytes))};
     return programs->by_segment != NULL;
 }
 
@@ -42,6 +43,21 @@ void td_programs_destroy(td_programs *programs)
         td_bytes_free(list);
     }
     td_free(programs->by_segment);
+}
+
+void td_programs_forget(td_programs *programs, td_program_kind kind)
+{
+    for (uint32_t i = 0; i < programs->memory->graph->segment_count; i++) {
+        cached *all = (cached *)programs->by_segment[i].data;
+        size_t kept = 0;
+        for (size_t at = 0; at < programs->by_segment[i].size / sizeof(cached); at++) {
+            if (all[at].key.kind == kind)
+                td_program_destroy(all[at].device, all[at].program);
+            else
+                all[kept++] = all[at];
+        }
+        programs->by_segment[i].size = kept * sizeof(cached);
+    }
 }
 
 static bool has_list(const builder *b, td_list_id list)
@@ -165,6 +181,8 @@ static void add_segments(builder *b)
             b->list.states = &b->pools[TD_TIER_DEVICE][segment->layer];
         if (segment->kind == TD_SEGMENT_ATTENTION)
             add_attention(b, segment, TD_TIER_DEVICE);
+        else if (td_is_cached(b->memory, &b->key, (uint32_t)(segment - segments)))
+            td_add_combine(&b->list, b->memory, segment);
         else
             td_add_segment(&b->list, segment);
     }
@@ -205,9 +223,24 @@ static void add_job(builder *b)
     b->list.at = NULL;
 }
 
-static tandem_status build(const td_exec_memory *memory, cached *out, tandem_error *err)
+static void add_part_of_experts(builder *b, const td_weights *seats)
 {
-    const td_placement *route = td_route(memory, out->key.streams_weights);
+    const td_segment *segment = &b->memory->graph->segments[b->key.first];
+    b->list.at = &b->site->at;
+    if (b->key.kind == TD_PROGRAM_ROUTE) {
+        td_add_route(&b->list, b->memory, segment);
+    } else if (b->key.kind == TD_PROGRAM_MISSES) {
+        td_add_picks(&b->list, b->memory, segment, TD_TIER_HOST);
+    } else {
+        b->list.weights = seats;
+        td_add_picks(&b->list, b->memory, segment, TD_TIER_DEVICE);
+    }
+}
+
+static tandem_status build(const td_programs *programs, cached *out, tandem_error *err)
+{
+    const td_exec_memory *memory = programs->memory;
+    const td_placement *route = td_route_of(memory, &out->key);
     const td_site *site = &memory->sites[td_site_of(route, out->key.first)];
     const td_site *runs = out->key.kind == TD_PROGRAM_HOST ? &memory->sites[TD_CPU_SITE] : site;
     builder b = {.list = {.weights = runs->weights, .max_rows = out->key.rows},
@@ -224,6 +257,8 @@ static tandem_status build(const td_exec_memory *memory, cached *out, tandem_err
         add_job(&b);
     else if (b.key.kind == TD_PROGRAM_RING)
         add_ring(&b);
+    else if (b.key.kind >= TD_PROGRAM_ROUTE)
+        add_part_of_experts(&b, programs->seats);
     else
         add_segments(&b);
 
@@ -270,6 +305,9 @@ static td_program_key canonical(const td_exec_memory *memory, td_program_key key
     uint32_t head = td_head_segment(memory->graph);
     if (key.kind == TD_PROGRAM_HOST) /* the CPU has no grid to size */
         key.rows = shape->max_rows;
+    if (key.kind == TD_PROGRAM_ROUTE || key.kind == TD_PROGRAM_MISSES)
+        key.rows = shape->cache_rows;
+    key.caches_experts = td_is_cached(memory, &key, key.first);
     if (key.kind == TD_PROGRAM_RING) {
         key.first = first_attending_alike(memory, td_route(memory, key.streams_weights), key.first);
         key.end = key.first + 1;
@@ -303,7 +341,7 @@ tandem_status td_programs_get(td_programs *programs, td_program_key key, td_prog
     }
     if (!td_bytes_reserve(list, sizeof(wanted)))
         return td_fail_no_memory(err);
-    TD_TRY(build(programs->memory, &wanted, err));
+    TD_TRY(build(programs, &wanted, err));
     td_bytes_append(list, &wanted, sizeof(wanted));
     *out = wanted.program;
     return TANDEM_OK;

@@ -33,7 +33,7 @@ uint32_t td_pool_take(td_pool *pool)
 {
     assert(td_pool_free(pool) > 0);
     uint32_t freed = pool->touched - pool->in_use;
-    if (pool->takes_lowest && !pool->is_sorted) {
+    if (pool->is_lent && !pool->is_sorted) {
         qsort(pool->freed, freed, sizeof(*pool->freed), by_falling_number);
         pool->is_sorted = true;
     }

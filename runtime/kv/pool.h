@@ -17,9 +17,9 @@ typedef struct td_pool {
     uint32_t *freed, discarded;
     uint32_t *kept; /* how many of a page's references only keep it for those */
 
-    /* It hands out the lowest free number, so that the free pages stay together and their memory
-     * can be lent. The owner sets it, and then discards none. */
-    bool takes_lowest;
+    /* The memory of its free pages has another use meanwhile. So that they stay together, it hands
+     * out the lowest first. The owner sets this, and then discards none. */
+    bool is_lent;
     bool is_sorted; /* `freed` is, by falling number */
 } td_pool;
 

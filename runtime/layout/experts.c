@@ -11,10 +11,15 @@
 #define GAIN_SHARE 8U
 #define PATIENCE_STEPS 64U
 
+td_share td_cached_experts(const td_placement *placement)
+{
+    return (td_share){.end_expert_layer = td_cached_layers(placement),
+                      .quantize = placement->shares[TD_CPU_SITE].quantize};
+}
+
 uint64_t td_cached_layers_bytes(const td_placement *placement)
 {
-    td_share experts = {.end_expert_layer = td_cached_layers(placement),
-                        .quantize = placement->shares[TD_CPU_SITE].quantize};
+    td_share experts = td_cached_experts(placement);
     return td_share_bytes(placement->model, &experts);
 }
 

@@ -29,7 +29,8 @@ static inline bool td_uses_expert_cache(const td_placement *placement, uint32_t 
     return placement->shape.cache_rows && rows <= placement->shape.cache_rows;
 }
 
-/* Of all the cached layers' experts. */
+/* All the cached layers' experts, and their size. */
+td_share td_cached_experts(const td_placement *placement);
 uint64_t td_cached_layers_bytes(const td_placement *placement);
 
 typedef struct td_page_run {

@@ -1,5 +1,6 @@
 #include "layout/memory.h"
 
+#include "layout/seats.h"
 #include "layout/table.h"
 
 /* A place in a table is named in 32 bits. */
@@ -44,6 +45,11 @@ static void plan_activations(const td_exec_memory *memory, uint32_t index, td_si
             td_site_of(&memory->streaming, i) == index)
             td_activations_fit(&site->at, memory->spec, &memory->graph->segments[i],
                                shape->max_rows, td_max_outputs(shape));
+    }
+    if (shape->cache_rows) { /* each pick is then an input of its own */
+        uint64_t bytes =
+            td_matmul_scratch_bytes(td_most_picks(&memory->placement), memory->spec->width);
+        site->at.scratch.size = TD_MAX(site->at.scratch.size, bytes);
     }
     td_span *spans[TD_ACTIVATION_SPANS];
     for (size_t i = 0, count = td_activations_spans(&site->at, spans); i < count; i++)
@@ -259,6 +265,8 @@ static tandem_status plan(td_exec_memory *memory, tandem_error *err)
         plan_host_attention(memory);
     if (memory->placement.shape.stream_rows)
         TD_TRY(plan_weight_traffic(memory, err));
+    if (memory->placement.shape.cache_rows)
+        td_expert_buffers_plan(memory);
     if (!plan_pools(memory, TD_TIER_DEVICE) || !plan_pools(memory, TD_TIER_HOST))
         return td_fail_no_memory(err);
     return TANDEM_OK;
@@ -290,11 +298,11 @@ bool td_site_is_used(const td_placement *placement, uint32_t site)
            (site == TD_CPU_SITE && td_has_host_pool(&placement->shape));
 }
 
-#define STAGINGS(site)                                                                    \
-    {                                                                                     \
-        &(site)->qkv_down, &(site)->partials_up, &(site)->pages_down, &(site)->pages_up,  \
-            &(site)->ring_uploads[0], &(site)->ring_uploads[1], &(site)->slot_uploads[0], \
-            &(site)->slot_uploads[1], &(site)->slot_readback                              \
+#define STAGINGS(site)                                                                   \
+    {                                                                                    \
+        &(site)->qkv_down, &(site)->partials_up, &(site)->pages_down, &(site)->pages_up, \
+            &(site)->ring_uploads[0], &(site)->ring_uploads[1], &(site)->missed_up,      \
+            &(site)->slot_uploads[0], &(site)->slot_uploads[1], &(site)->slot_readback   \
     }
 
 static tandem_status allocate_site(td_site *site, td_device *cpu, tandem_error *err)
@@ -303,7 +311,7 @@ static tandem_status allocate_site(td_site *site, td_device *cpu, tandem_error *
         [TD_REGION_SCRATCH] = TD_MEMORY_DEVICE,    [TD_REGION_KV] = TD_MEMORY_DEVICE,
         [TD_REGION_STATES] = TD_MEMORY_DEVICE,     [TD_REGION_UPLOAD] = TD_MEMORY_UPLOAD,
         [TD_REGION_READBACK] = TD_MEMORY_READBACK, [TD_REGION_SAMPLES] = TD_MEMORY_READBACK,
-        [TD_REGION_HOST_KV] = TD_MEMORY_DEVICE,
+        [TD_REGION_HOST_KV] = TD_MEMORY_DEVICE,    [TD_REGION_EXPERTS] = TD_MEMORY_DEVICE,
     };
     for (td_region region = 0; region < TD_REGIONS; region++)
         TD_TRY(td_arena_commit(&site->regions[region], site->device, kinds[region], err));
@@ -373,7 +381,7 @@ td_site_bytes td_site_bytes_of(const td_site *site)
     const td_arena *regions = site->regions;
     uint64_t samples = regions[TD_REGION_SAMPLES].bytes;
     return (td_site_bytes){
-        .weights = site->weights->arena.bytes,
+        .weights = site->weights->arena.bytes + regions[TD_REGION_EXPERTS].bytes,
         .kv = regions[TD_REGION_KV].bytes,
         .states = regions[TD_REGION_STATES].bytes,
         .scratch = regions[TD_REGION_SCRATCH].bytes,

@@ -10,6 +10,7 @@ typedef enum td_region {
     TD_REGION_SCRATCH,
     TD_REGION_KV,
     TD_REGION_STATES,
+    TD_REGION_EXPERTS, /* what the expert cache has of its own */
     TD_REGION_UPLOAD,
     TD_REGION_READBACK,
     TD_REGION_SAMPLES, /* readback memory that ops name even on a device that is not direct */
@@ -63,7 +64,22 @@ typedef struct td_site {
 
     /* With slots for streamed weights: all passes through these, a piece at a time. */
     td_staging slot_uploads[2], slot_readback;
+
+    td_staging missed_up; /* with an expert cache: the CPU's results, a row for each miss */
 } td_site;
+
+#define TD_EXPERT_UPLOADS 8U
+#define TD_MAX_CACHE_SPANS 64U
+
+/* For an expert cache (exec/experts.c). All but the CPU's table are its GPU's. */
+typedef struct td_expert_buffers {
+    td_span tables[TD_TIERS]; /* of the GPU's picks, and of the CPU's */
+    td_span table_up, map_up,
+        weights_up;                     /* staging for the first, its seats, and all the weights */
+    td_rows results;                    /* a row for each pick: the hits, and then the misses */
+    td_span uploads[TD_EXPERT_UPLOADS]; /* staging for experts */
+    td_span own[TD_MAX_CACHE_SPANS];    /* shape.cache_bytes */
+} td_expert_buffers;
 
 typedef struct td_exec_memory {
     td_placement placement;
@@ -77,6 +93,8 @@ typedef struct td_exec_memory {
     /* The CPU's, for attention to host pages. */
     td_activations host;
     td_span job_table;
+
+    td_expert_buffers experts;
 } td_exec_memory;
 
 /* Says which site runs each segment, in a pass whose weights stream or in one whose do not. */

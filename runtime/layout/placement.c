@@ -79,7 +79,7 @@ uint64_t td_streamed_bytes(const td_placement *placement)
 td_placement td_while_streaming(const td_placement *placement)
 {
     td_placement streaming = *placement;
-    if (!placement->shape.stream_rows)
+    if (!placement->shape.stream_rows && !placement->shape.cache_rows)
         return streaming;
     td_share *gpu = &streaming.shares[TD_STREAM_SITE];
     gpu->first_layer = gpu->first_expert_layer = 0;

@@ -130,7 +130,8 @@ bool td_streams_weights(const td_placement *placement, uint32_t main_rows, bool 
 td_share td_streamed_share(const td_placement *placement);
 uint64_t td_streamed_bytes(const td_placement *placement);
 
-/* The placement as a step that streams sees it, for asking which site runs a segment. */
+/* The placement as a step that streams sees it, for asking which site runs a segment. One that uses
+ * the expert cache sees the same, since the GPU combines all the experts' results. */
 td_placement td_while_streaming(const td_placement *placement);
 
 /* The pairs of a row and a token in the device pool that one layer's attention may have, if it is

@@ -1,4 +1,5 @@
 /* The search for a fit: the step's size and the weights' places first, then the pools. */
+#include "layout/experts.h"
 #include "placement/estimate.h"
 #include "placement/fitter.h"
 
@@ -42,6 +43,16 @@ uint32_t td_extra_outputs(const td_fitter *f, const td_exec_shape *shape)
                           shape->max_running);
 }
 
+/* Only while experts alone have left a lone card. An integrated GPU reads the same RAM as the CPU,
+ * so a copy there would only take more of it. */
+static bool has_expert_cache(const td_fitter *f, td_attempt a)
+{
+    const td_device_list *devices = f->in->devices;
+    return a.caches && devices->count == 2 && !devices->names_cpu && a.level > 0 &&
+           a.level <= td_expert_levels(f) &&
+           devices->of[TD_CACHE_SITE].kind != TD_DEVICE_INTEGRATED;
+}
+
 void td_fitter_set(td_fitter *f, td_attempt a)
 {
     f->fit.placement.shape = (td_exec_shape){
@@ -56,6 +67,7 @@ void td_fitter_set(td_fitter *f, td_attempt a)
     uint32_t stream_rows =
         a.streams && f->fit.is_short ? td_estimate_stream_rows(&f->fit.placement) : 0;
     f->fit.placement.shape.stream_rows = stream_rows <= a.rows ? stream_rows : 0;
+    f->fit.placement.shape.cache_rows = has_expert_cache(f, a) ? TD_MIN(a.rows, TD_USUAL_ROWS) : 0;
 }
 
 tandem_status td_fitter_try(td_fitter *f, td_attempt a)
@@ -125,14 +137,44 @@ static tandem_status fit_weights(td_fitter *f, td_attempt *a)
     return td_all_fits(f) ? TANDEM_OK : td_fitter_refuse(f);
 }
 
+/* Gives the attempt an expert cache, if the experts that are left can make room for its buffers. */
+static tandem_status add_expert_cache(td_fitter *f, td_attempt *a)
+{
+    td_attempt with = *a;
+    with.caches = true;
+    for (; has_expert_cache(f, with); with.level++) {
+        TD_TRY(td_fitter_try(f, with));
+        if (td_all_fits(f)) {
+            *a = with;
+            return TANDEM_OK;
+        }
+    }
+    return with.level == a->level ? TANDEM_OK : td_fitter_try(f, *a);
+}
+
+/* It gets the room that the pools have left, besides what they lend it. */
+static tandem_status grow_expert_cache(td_fitter *f)
+{
+    td_placement *placement = &f->fit.placement;
+    if (!placement->shape.cache_rows)
+        return TANDEM_OK;
+    uint64_t bytes = td_room_left(&f->fit.rooms[TD_CACHE_SITE]);
+    if (placement->devices[TD_CACHE_SITE].kind != TD_DEVICE_DISCRETE)
+        bytes = TD_MIN(bytes, td_host_share(f));
+    placement->shape.cache_bytes = bytes - bytes % TD_SPAN_ALIGN;
+    return td_fitter_measure(f);
+}
+
 static tandem_status fit(td_fitter *f, bool has_host_pool, td_pool_limit *limit)
 {
     f->has_host_pool = has_host_pool;
     f->device_states = f->in->states;
     td_attempt fullest;
     TD_TRY(fit_weights(f, &fullest));
+    TD_TRY(add_expert_cache(f, &fullest));
     TD_TRY(td_tune_fit(f, fullest));
-    return td_grow_pools(f, limit);
+    TD_TRY(td_grow_pools(f, limit));
+    return grow_expert_cache(f);
 }
 
 /* The staging for a host pool takes device memory too. That may push weights out only if the pool

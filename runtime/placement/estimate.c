@@ -121,7 +121,7 @@ static double hit_share(const td_estimator *estimator, const td_placement *place
     double bytes = 0;
     for (uint32_t layer = 0; layer < on_cpu->end_expert_layer; layer++)
         bytes += estimator->expert_bytes[layer];
-    if (bytes <= 0 || on_cpu->end_layer > 0 || placement->site_count > 2)
+    if (bytes <= 0 || !placement->shape.cache_rows)
         return 0;
     return td_expected_hits(TD_MIN(text.cache_bytes / bytes, 1));
 }

@@ -25,6 +25,7 @@ typedef struct td_attempt {
     uint32_t level;     /* see td_last_level() */
     bool head_on_cpu;
     bool streams; /* the CPU's weights, if so many rows are worth it */
+    bool caches;  /* the CPU's experts, if the GPU can (layout/experts.h) */
 } td_attempt;
 
 /* budget.c: both make that the fit being tried, and the second also measures it. */

@@ -1,5 +1,7 @@
 #include "placement/speed.h"
 
+#include "layout/experts.h"
+
 /* A layer's dense time is divided between its own site and its experts' by the weights that one row
  * reads on each. */
 static double segment_ns(const td_spec *spec, const td_segment *segment, const td_costs *costs,
@@ -25,15 +27,32 @@ static double segment_ns(const td_spec *spec, const td_segment *segment, const t
     }
 }
 
+/* Of the CPU's picks, the share that the GPU has cached while texts are short. Many rows pick every
+ * expert, so recency gains them nothing. */
+static double hit_share(const td_placement *placement, double rows)
+{
+    if (!td_uses_expert_cache(placement, (uint32_t)rows))
+        return 0;
+    td_loan loan = td_largest_loan(placement, NULL);
+    double cached = td_cached_share(placement, &loan);
+    return rows > 1 ? cached : td_expected_hits(cached);
+}
+
 /* A step whose `rows` each see `context` tokens on average. */
 static double step_ns(const td_placement *placement, const td_costs *costs, double rows,
                       double context)
 {
     const td_model *model = placement->model;
-    double ns = 0;
+    double ns = 0, hits = hit_share(placement, rows);
     for (uint32_t i = 0, before = td_site_of(placement, 0); i < model->graph.segment_count; i++) {
         uint32_t site = td_site_of(placement, i);
-        ns += segment_ns(&model->spec, &model->graph.segments[i], &costs[site], rows, context);
+        const td_segment *segment = &model->graph.segments[i];
+        double own_ns = segment_ns(&model->spec, segment, &costs[site], rows, context);
+        if (hits > 0 && site == TD_CPU_SITE && segment->kind == TD_SEGMENT_EXPERTS) {
+            double gpu_ns = segment_ns(&model->spec, segment, &costs[TD_CACHE_SITE], rows, context);
+            own_ns = TD_MAX((1 - hits) * own_ns, hits * gpu_ns);
+        }
+        ns += own_ns;
         if (site != before)
             ns += costs[before].hand_off_ns + costs[site].hand_off_ns;
         before = site;

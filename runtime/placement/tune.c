@@ -167,7 +167,7 @@ tandem_status td_tune_fit(td_fitter *f, td_attempt fullest)
 
     uint32_t last_level = last_level_for(f, fullest);
     td_attempt a = fullest;
-    a.streams = true;
+    a.streams = a.caches = true;
     for (; a.rows <= MOST_ROWS; a.rows *= 2) {
         a.kv_tokens = TD_MAX(fullest.kv_tokens, 2 * a.rows);
         TD_TRY(try_levels(&t, &a, last_level));

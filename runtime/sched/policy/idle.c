@@ -6,6 +6,9 @@
 /* One page in this many of the device pool is freed before anyone needs it. */
 #define FREE_SHARE 8U
 
+/* A pool that is lent to an expert cache leaves idle prefixes one page in this many. */
+#define LENT_IDLE_SHARE 4U
+
 /* With more requests waiting than this and than are running, room matters more than
  * old prefixes. */
 #define SHORT_QUEUE 4U
@@ -43,6 +46,17 @@ static void save(td_planner *planner, td_prefix *prefix, uint32_t group, bool sh
     }
 }
 
+/* The idle pages that keep experts out of the pool. The latest prefix may always stay. */
+static uint32_t pages_in_the_way(const td_sched *sched, uint32_t group)
+{
+    const td_pool *pool = &sched->kv.pools[group][TD_TIER_DEVICE];
+    if (!pool->is_lent)
+        return 0;
+    const td_page_table *latest = &sched->prefixes.newest->kv.tables[group];
+    uint32_t staying = latest->end - latest->first - latest->on_host;
+    return TD_SUB_OR_ZERO(pool->idle, TD_MAX(staying, pool->capacity / LENT_IDLE_SHARE));
+}
+
 /* Shared pages go last, and only one prefix's in a step, so that none moves twice. */
 static void save_pages(td_planner *planner, uint32_t group)
 {
@@ -53,10 +67,10 @@ static void save_pages(td_planner *planner, uint32_t group)
         summary->owed[group] + summary->residents +
         (summary->first_waiting ? td_pages_to_admit(sched, summary->first_waiting, group) : 0);
     uint32_t margin = pools[TD_TIER_DEVICE].capacity / FREE_SHARE;
-    if (td_pool_free(&pools[TD_TIER_DEVICE]) >= needed + margin / 2)
-        return;
-    uint32_t wanted = TD_MIN(needed + margin - td_pool_free(&pools[TD_TIER_DEVICE]),
-                             td_pool_free(&pools[TD_TIER_HOST]));
+    uint32_t wanted = pages_in_the_way(sched, group);
+    if (td_pool_free(&pools[TD_TIER_DEVICE]) < needed + margin / 2)
+        wanted = TD_MAX(wanted, needed + margin - td_pool_free(&pools[TD_TIER_DEVICE]));
+    wanted = TD_MIN(wanted, td_pool_free(&pools[TD_TIER_HOST]));
     for (td_prefix *prefix = sched->prefixes.oldest; prefix && wanted; prefix = prefix->newer)
         save(planner, prefix, group, false, &wanted);
     uint32_t left = wanted;

@@ -52,6 +52,8 @@ json_t *cli_stats_json(const tandem_stats *s, const char *timing)
         {"token_gap_ms", percentiles(s->token_gap_ms)},
         {"host_attention_share", json_real(s->host_attention_share)},
         {"host_overlap_share", json_real(s->host_overlap_share)},
+        {"expert_hit_share",
+         s->expert_hit_share < 0 ? json_null() : json_real(s->expert_hit_share)},
         {"steps", json_pack("{sososososo}", "device-only", count(s->device_only_steps), "split",
                             count(s->split_steps), "pipeline", count(s->pipeline_steps), "stride",
                             count(s->stride_steps), "overlap", count(s->overlap_steps))},
@@ -94,6 +96,8 @@ void cli_stats_print(const tandem_stats *s, const char *timing)
     if (s->drafted_tokens > 0)
         printf("%-16s%" PRIu64 " of %" PRIu64 " accepted\n", "drafts", s->accepted_tokens,
                s->drafted_tokens);
+    if (s->expert_hit_share >= 0)
+        printf("%-16shad %.0f%% of decode's picks\n", "expert cache", 100 * s->expert_hit_share);
     if (s->prediction_error >= 0)
         printf("%-16soff by %.1f%% in the median step\n", "predictions", 100 * s->prediction_error);
 }

@@ -9,6 +9,7 @@
 #include "diagnostics/simulate/scenario.h"
 #include "engine/model.h"
 #include "engine/report.h"
+#include "layout/seats.h"
 
 typedef struct plan {
     td_setup setup;
@@ -19,7 +20,21 @@ typedef struct plan {
     bool is_predicted;
     td_speed speed;
     uint64_t device_bytes, staging_bytes, host_kv_bytes;
+    td_loan loan;            /* to an expert cache, from empty pools */
+    uint32_t cached_experts; /* with that loan */
 } plan;
+
+static tandem_status count_cached_experts(plan *p, tandem_error *err)
+{
+    if (!td_cached_layers(&p->fit.placement))
+        return TANDEM_OK;
+    td_weights *seats;
+    TD_TRY(td_seats_create(&p->fit.placement, &seats, err));
+    p->loan = td_largest_loan(&p->fit.placement, NULL);
+    p->cached_experts = td_seats_lay_out(seats, p->memory, &p->loan);
+    td_weights_destroy(seats);
+    return TANDEM_OK;
+}
 
 static bool names_a_card(const tandem_engine_params *params)
 {
@@ -42,6 +57,7 @@ static tandem_status make(plan *p, const tandem_model *model, const tandem_engin
     TD_TRY(td_setup_choose_drafter(&p->setup, err));
     TD_TRY(td_setup_fit(&p->setup, &p->fit, err));
     TD_TRY(td_exec_memory_plan(&p->fit.placement, &p->memory, err));
+    TD_TRY(count_cached_experts(p, err));
     p->is_predicted = td_setup_predict(&p->setup, &p->fit.placement, &p->speed);
     for (uint32_t site = 0; site < p->fit.placement.site_count; site++) {
         td_site_bytes bytes = td_site_bytes_of(&p->memory->sites[site]);
@@ -138,6 +154,18 @@ static void print_drafter(const plan *p)
            td_pool_tokens(own, TD_TIER_DEVICE));
 }
 
+static void print_expert_cache(const plan *p)
+{
+    const td_placement *placement = &p->fit.placement;
+    if (!td_cached_layers(placement))
+        return;
+    double share = td_cached_share(placement, &p->loan);
+    printf("Expert cache the latest %u of the CPU's experts (%.0f%%), in %s that shrinks to %s as "
+           "the KV cache fills; at most about %.0f%% of picks should hit\n",
+           p->cached_experts, 100 * share, td_size(td_cache_bytes(placement, &p->loan)).text,
+           td_size(placement->shape.cache_bytes).text, 100 * td_expected_hits(share));
+}
+
 static void print_text(const plan *p)
 {
     const td_placement *placement = &p->fit.placement;
@@ -161,6 +189,7 @@ static void print_text(const plan *p)
                "snapshots on the host\n",
                td_size(td_layers_state_bytes(spec, 0, spec->layer_count)).text,
                states[TD_TIER_DEVICE], states[TD_TIER_HOST]);
+    print_expert_cache(p);
     printf("Host pool    %s: %s\n", td_has_host_pool(shape) ? "yes" : "none", p->fit.host_pool_why);
     printf("Requests     up to %u at once, of %u tokens each, in steps of %u rows\n",
            shape->max_running, shape->context, shape->max_rows);
@@ -229,6 +258,18 @@ static json_t *describe_drafter(const plan *p)
                      "context", own->shape.context, "max_running", own->shape.max_running);
 }
 
+static json_t *describe_expert_cache(const plan *p)
+{
+    const td_placement *placement = &p->fit.placement;
+    if (!td_cached_layers(placement))
+        return json_null();
+    double share = td_cached_share(placement, &p->loan);
+    return json_pack("{sisisIsIsfsf}", "layers", td_cached_layers(placement), "experts",
+                     p->cached_experts, "bytes", (json_int_t)td_cache_bytes(placement, &p->loan),
+                     "least_bytes", (json_int_t)placement->shape.cache_bytes, "cached_share", share,
+                     "expert_hit_share", td_expected_hits(share));
+}
+
 static void print_json(const plan *p)
 {
     const td_placement *placement = &p->fit.placement;
@@ -248,14 +289,14 @@ static void print_json(const plan *p)
     uint64_t host = td_own_bytes(td_site_bytes_of(&p->memory->sites[TD_CPU_SITE])) +
                     p->staging_bytes + p->host_kv_bytes + p->drafter_bytes.on_host;
     cli_print_json(
-        json_pack("{sssoso sIsIsIsI sssisisoso sisisisi soso}", "device",
+        json_pack("{sssoso sIsIsIsI sssisisososo sisisisi soso}", "device",
                   td_placement_ids(placement).text, "why", why, "devices", sites, "device_bytes",
                   (json_int_t)(placement->site_count > 1 ? p->device_bytes : host), "host_bytes",
                   (json_int_t)host, "host_kv_bytes", (json_int_t)p->host_kv_bytes, "staging_bytes",
                   (json_int_t)p->staging_bytes, "kv_type", td_spec_kv_type_name(p->memory->spec),
                   "device_kv_tokens", td_pool_tokens(placement, TD_TIER_DEVICE), "host_kv_tokens",
                   td_pool_tokens(placement, TD_TIER_HOST), "layer_groups", groups, "states",
-                  describe_states(p), "context", placement->shape.context, "max_running",
+                  describe_states(p), "expert_cache", describe_expert_cache(p), "context", placement->shape.context, "max_running",
                   placement->shape.max_running, "max_rows", placement->shape.max_rows,
                   "stream_rows", placement->shape.stream_rows, "predicted", predicted, "drafter",
                   describe_drafter(p)),

@@ -88,6 +88,10 @@ static void write_steps(cli_text *out, const tandem_stats *s)
     single(out, "host_attention_ratio", "gauge",
            "Share of decode attention that read the host pool, since the start.",
            s->host_attention_share);
+    single(
+        out, "expert_hit_ratio", "gauge",
+        "Share of decode's expert picks that the GPU held, since the start; NaN without a cache.",
+        s->expert_hit_share < 0 ? NAN : s->expert_hit_share);
     single(out, "prediction_error_ratio", "gauge",
            "Median error of the predicted step times; NaN without predictions.",
            s->prediction_error < 0 ? NAN : s->prediction_error);
