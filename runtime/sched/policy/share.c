@@ -21,7 +21,8 @@
 static bool may_share(const td_sched *sched, const td_entry *entry)
 {
     return entry->is_decode && entry->count >= LEAST_ROWS &&
-           td_kv_uses_host(&sched->kv, &entry->request->kv) && !td_is_all_on_host(sched, entry->request);
+           td_kv_uses_host(&sched->kv, &entry->request->kv) &&
+           !td_is_all_on_host(sched, entry->request);
 }
 
 /* The step's work, if `share` of those entries' host pages streamed. */

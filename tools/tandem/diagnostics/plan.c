@@ -296,10 +296,10 @@ static void print_json(const plan *p)
                   (json_int_t)p->staging_bytes, "kv_type", td_spec_kv_type_name(p->memory->spec),
                   "device_kv_tokens", td_pool_tokens(placement, TD_TIER_DEVICE), "host_kv_tokens",
                   td_pool_tokens(placement, TD_TIER_HOST), "layer_groups", groups, "states",
-                  describe_states(p), "expert_cache", describe_expert_cache(p), "context", placement->shape.context, "max_running",
-                  placement->shape.max_running, "max_rows", placement->shape.max_rows,
-                  "stream_rows", placement->shape.stream_rows, "predicted", predicted, "drafter",
-                  describe_drafter(p)),
+                  describe_states(p), "expert_cache", describe_expert_cache(p), "context",
+                  placement->shape.context, "max_running", placement->shape.max_running, "max_rows",
+                  placement->shape.max_rows, "stream_rows", placement->shape.stream_rows,
+                  "predicted", predicted, "drafter", describe_drafter(p)),
         stdout);
 }
 
