@@ -119,9 +119,10 @@ static const td_tensor *take_bias(td_resolver *r, td_role role, td_tensor_name n
     bool is_qkv = role >= TD_ROLE_Q && role <= TD_ROLE_ATTENTION_GATE;
     bool is_ffn = role >= TD_ROLE_GATE && role <= TD_ROLE_DOWN;
     bool is_routed = role == TD_ROLE_ROUTER || td_role_is_expert(role);
-    if (c->family->has_expert_biases && (is_routed || c->is_gguf) && role < TD_LAYER_ROLES)
+    bool is_attention = is_qkv || role == TD_ROLE_MIXER_OUT;
+    if (c->family->has_expert_biases && (is_routed || (is_attention && c->is_gguf)))
         return td_take(r, name, shape, &(td_reason){""});
-    if (!is_qkv && !is_ffn && role != TD_ROLE_MIXER_OUT)
+    if (!is_attention && !is_ffn)
         return NULL;
     if ((is_qkv && c->family->has_qkv_biases) || (c->is_gguf && found))
         return td_take(r, name, shape, &(td_reason){""});
