@@ -69,6 +69,9 @@ void td_set_shares(td_fitter *f, uint32_t level, bool head_on_cpu);
 void td_set_pools(td_fitter *f, td_tier tier, uint64_t pages);
 tandem_status td_check_asked_pools(const td_fitter *f);
 
+/* With recurrent layers, no more requests can run than the device has states. */
+void td_limit_running(const td_fitter *f, td_exec_shape *shape);
+
 /* What limits the device pools once they have grown. */
 typedef enum td_pool_limit {
     TD_POOL_IS_AMPLE,

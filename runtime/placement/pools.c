@@ -204,8 +204,15 @@ static tandem_status grow(td_fitter *f, td_tier tier, uint64_t host_end, td_pool
     return td_fitter_measure(f);
 }
 
-/* Settles the device's states: as many more as fit, with the host's use up to `host_end`. No more
- * requests than that can run. */
+void td_limit_running(const td_fitter *f, td_exec_shape *shape)
+{
+    if (state_bytes(f) == 0)
+        return;
+    shape->max_running = TD_MIN(shape->max_running, shape->pages[TD_STATE_GROUP][TD_TIER_DEVICE]);
+    shape->extra_outputs = td_extra_outputs(f, shape);
+}
+
+/* Settles the device's states: as many more as fit, with the host's use up to `host_end`. */
 static tandem_status grow_states(td_fitter *f, uint64_t host_end)
 {
     td_exec_shape *shape = &f->fit.placement.shape;
@@ -220,8 +227,7 @@ static tandem_status grow_states(td_fitter *f, uint64_t host_end)
             too_many = *states;
     }
     f->device_states = *states = fitting;
-    shape->max_running = TD_MIN(shape->max_running, fitting);
-    shape->extra_outputs = td_extra_outputs(f, shape);
+    td_limit_running(f, shape);
     return td_fitter_measure(f);
 }
 
@@ -238,8 +244,6 @@ static void cut_context(td_fitter *f)
 tandem_status td_grow_pools(td_fitter *f, td_pool_limit *out)
 {
     bool sizes_host = f->has_host_pool && !f->asked_pages[TD_TIER_HOST];
-    *out = f->asked_pages[TD_TIER_DEVICE] >= most_of(f, pages_for_all) ? TD_POOL_IS_AMPLE
-                                                                       : TD_POOL_FILLS_DEVICE;
     td_pool_limit unused;
     const td_room *host = &f->fit.rooms[TD_CPU_SITE];
     uint64_t host_end = host->used + td_host_share(f) / (sizes_host ? 2 : 1);
@@ -250,6 +254,9 @@ tandem_status td_grow_pools(td_fitter *f, td_pool_limit *out)
         if (!f->asked_pages[TD_TIER_DEVICE]) /* fewer requests leave room */
             TD_TRY(grow(f, TD_TIER_DEVICE, host_end, out));
     }
+    if (f->asked_pages[TD_TIER_DEVICE]) /* only now is it known how many requests can run */
+        *out = f->asked_pages[TD_TIER_DEVICE] >= most_of(f, pages_for_all) ? TD_POOL_IS_AMPLE
+                                                                           : TD_POOL_FILLS_DEVICE;
     if (sizes_host)
         TD_TRY(grow(f, TD_TIER_HOST, host->used + td_host_share(f), &unused));
     cut_context(f);

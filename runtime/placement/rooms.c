@@ -80,8 +80,10 @@ static tandem_status charge_drafter(td_fitter *f)
 
 tandem_status td_fitter_measure(td_fitter *f)
 {
+    td_placement placement = f->fit.placement;
+    td_limit_running(f, &placement.shape);
     td_exec_memory *memory;
-    TD_TRY(td_exec_memory_plan(&f->fit.placement, &memory, f->err));
+    TD_TRY(td_exec_memory_plan(&placement, &memory, f->err));
     f->overbound_site = TD_NONE;
     for (uint32_t i = 0; i < f->fit.placement.site_count; i++) {
         const td_site *site = &memory->sites[i];

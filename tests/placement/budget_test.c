@@ -194,6 +194,22 @@ static void test_states_share_the_card_with_pages(void **state)
     assert_true(shape.max_running == 1 && states[TD_TIER_DEVICE] == 8);
 }
 
+/* A row of logits takes about 1 MiB. Only the few requests that have a state need one. */
+static void test_requests_without_a_state_take_no_room(void **state)
+{
+    (void)state;
+    const machine m = {TD_DEVICE_DISCRETE, 65536, {6144}};
+    tandem_engine_params params = {.context = 2048, .device_kv_tokens = 16384};
+    td_exec_shape shape = fit(recurrent(), m, params).shape;
+    assert_in_range(shape.max_running, 3, 7);
+    assert_false(td_has_host_pool(&shape)); /* so few cannot fill the device's */
+
+    params.max_running = shape.max_running + 1;
+    td_exec_shape told = fit(recurrent(), m, params).shape;
+    assert_int_equal(shape.max_rows, told.max_rows);
+    assert_int_equal(shape.max_running, told.max_running);
+}
+
 /* Of 10 GiB, the weights leave 5.5, and a quarter of that stays free. */
 static void test_unified_memory_counts_once(void **state)
 {
@@ -352,6 +368,7 @@ int main(void)
         cmocka_unit_test(test_budgets_are_never_exceeded),
         cmocka_unit_test(test_a_card_is_filled_and_the_host_takes_the_rest),
         cmocka_unit_test(test_states_share_the_card_with_pages),
+        cmocka_unit_test(test_requests_without_a_state_take_no_room),
         cmocka_unit_test(test_unified_memory_counts_once),
         cmocka_unit_test(test_layers_that_do_not_fit_stay_on_the_cpu),
         cmocka_unit_test(test_experts_go_to_the_cpu_first),
