@@ -96,6 +96,8 @@ void td_queue_admit(td_sched *sched, td_sched_request *request)
 bool td_may_pass(const td_sched_request *request, const td_sched_request *earlier)
 {
     uint32_t left = td_request_ready(earlier);
+    if (earlier->known > earlier->prompt)
+        return false;
     return left >= LEAST_PASSED_ROWS && earlier->passed_rows < left &&
            td_request_ready(request) <= left / SHORTER_BY;
 }

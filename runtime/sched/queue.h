@@ -27,7 +27,9 @@ void td_queue_move_to_front(td_sched *sched, td_sched_request *request);
 void td_queue_admit(td_sched *sched, td_sched_request *request);
 void td_queue_leave(td_sched *sched, const td_sched_request *request);
 
-/* Whether a prompt is so much shorter than what is left of an earlier one that it may go first. */
+/* Whether a prompt is so much shorter than what is left of an earlier one that it may go first.
+ * Nobody passes a reply that was preempted: as the newest, it would be preempted again and again.
+ */
 bool td_may_pass(const td_sched_request *request, const td_sched_request *earlier);
 
 #endif

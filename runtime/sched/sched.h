@@ -358,8 +358,8 @@ typedef struct td_record {
     uint64_t busy_ns;   /* the time of all steps so far */
     double late_credit; /* tokens that may still be late; negative if too many were */
     double saved_ns;    /* by using the host; negative if it has cost time */
-    double
-        late_joins; /* of recent moves to the host, the share that came in the middle of a reply */
+    bool is_losing;     /* that debt has passed the stake, and is not paid off yet */
+    double late_joins;  /* the share of recent moves to the host that interrupted a reply */
 } td_record;
 
 typedef struct td_sched {

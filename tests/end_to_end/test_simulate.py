@@ -2,6 +2,7 @@
 the expected values are worked out here from the reference rates."""
 
 import json
+import random
 
 import pytest
 from harness import refusal, tandem
@@ -81,6 +82,20 @@ def test_auto_gains_within_the_gap(alone, limit):
     stats = simulate("--max-token-gap", f"{limit}ms", "--cost-error", 0.2, requests=300)
     assert stats["token_gap_ms"]["p99"] <= limit
     assert stats["tokens_per_s"] > 1.5 * alone["tokens_per_s"]
+
+
+def test_auto_keeps_the_host_where_filling_it_is_an_investment(tmp_path):
+    """Long prompts come in a burst while the host fills. The bound here is about 1.4."""
+    draw, trace = random.Random(1), tmp_path / "trace.csv"
+    rows = [f"{draw.randint(200, 2200)},{draw.randint(20, 480)}\n" for _ in range(600)]
+    trace.write_text("in,out\n" + "".join(rows))
+    args = ["simulate", "--model", "llama-3.1-8b", "--profile", "a10", "--workload", trace]
+    alone, auto = (
+        json.loads(tandem(*args, "--json", "--schedule", name).stdout)
+        for name in ("device-only", "auto")
+    )
+    assert auto["steady_tokens_per_s"] > 1.2 * alone["steady_tokens_per_s"]
+    assert auto["expert_hit_share"] is None
 
 
 @pytest.mark.parametrize(

@@ -218,6 +218,23 @@ static void test_a_prompt_that_waits_for_room_is_passed_only_so_often(void **sta
     stop();
 }
 
+/* Two replies outgrow the pool together, and the second is preempted. */
+static void test_nobody_passes_a_reply_that_was_preempted(void **state)
+{
+    (void)state;
+    start(64, 40, 0);
+    arrive(200, 300, 0);
+    const request *second = arrive(200, 300, 0);
+    while (second->sched.state != TD_REQUEST_WAITING || second->rows == 0)
+        step();
+    const request *later = arrive(4, 300, 0);
+    while (second->sched.state == TD_REQUEST_WAITING) {
+        assert_int_equal(later->rows, 0);
+        step();
+    }
+    stop();
+}
+
 static void test_a_flood_of_short_prompts_leaves_a_long_one_half(void **state)
 {
     (void)state;
@@ -305,6 +322,7 @@ int main(void)
         cmocka_unit_test(test_a_request_that_arrives_does_not_wait_for_a_whole_chunk),
         cmocka_unit_test(test_a_short_request_passes_longer_prompts),
         cmocka_unit_test(test_a_prompt_that_waits_for_room_is_passed_only_so_often),
+        cmocka_unit_test(test_nobody_passes_a_reply_that_was_preempted),
         cmocka_unit_test(test_a_flood_of_short_prompts_leaves_a_long_one_half),
         cmocka_unit_test(test_many_replies_yield_to_a_short_request),
         cmocka_unit_test(test_many_replies_leave_a_stream_its_gap),

@@ -144,7 +144,7 @@ static td_goal best_goal(td_planner *planner, const td_workload *ahead, td_predi
 {
     const td_sched *sched = planner->sched;
     td_policy_state *policy = &planner->plan->policy;
-    if (ahead->most_host_rows < 1 || td_record_is_losing(&sched->record))
+    if (ahead->most_host_rows < 1 || sched->record.is_losing)
         return alone.goal;
     policy->steps_to_review = (policy->steps_to_review + REVIEW_STEPS - 1) % REVIEW_STEPS;
     if (policy->steps_to_review > 0)

@@ -4,10 +4,10 @@
  * *Late tokens.* A token within the limit earns TD_RARE_GAPS, and a late one costs 1. While the
  * account is overdrawn, the plans aim at a shorter gap, in proportion to the debt.
  *
- * *Time.* While requests are on the host, a step earns what the device alone would have needed for
- * its tokens and its prefill, and costs what it took. A debt beyond the stake turns the goal to
- * `device-only`. Steps without the host slowly pay it off, so that the host is tried again, but so
- * seldom that the trials cost no more than TRIAL_SHARE of the time.
+ * *Time.* While the goal has put requests on the host, a step earns what the device alone would
+ * have needed for its tokens and its prefill, and costs what it took. A debt beyond the stake turns
+ * the goal to `device-only` until it is paid off. That goes slowly, so that the host is tried
+ * again, but so seldom that the trials cost no more than TRIAL_SHARE of the time.
  *
  * Time here is the sum of the steps, so that a request that its owner holds up is not late. */
 #include "sched/policy/record.h"
@@ -63,6 +63,19 @@ static double worth_ns(const td_sched *sched, const td_plan *step)
     return ns * (end - td_stage_after(leg->resume_layer)) / stages;
 }
 
+static void record_time(td_sched *sched, const td_plan *step)
+{
+    td_record *record = &sched->record;
+    const td_policy_state *policy = &step->policy;
+    double took_ns = (double)step->result.duration_ns;
+    bool is_hybrid = policy->uses_host && policy->goal.choice.schedule != TD_SCHEDULE_DEVICE_ONLY;
+    if (is_hybrid && policy->worth.context_token_ns > 0)
+        record->saved_ns = clamp(record->saved_ns + worth_ns(sched, step) - took_ns, 2 * STAKE_NS);
+    else if (record->saved_ns < 0)
+        record->saved_ns += TRIAL_SHARE * took_ns;
+    record->is_losing = record->saved_ns < (record->is_losing ? 0 : -STAKE_NS);
+}
+
 void td_record_step(td_sched *sched, const td_plan *step)
 {
     td_record *record = &sched->record;
@@ -72,12 +85,7 @@ void td_record_step(td_sched *sched, const td_plan *step)
             record_gap(record, &step->policy, e->request);
     }
     record->late_credit = clamp(record->late_credit, MOST_LATE_TOKENS);
-
-    double took_ns = (double)step->result.duration_ns;
-    if (step->policy.uses_host && step->policy.worth.context_token_ns > 0)
-        record->saved_ns = clamp(record->saved_ns + worth_ns(sched, step) - took_ns, 2 * STAKE_NS);
-    else if (record->saved_ns < 0)
-        record->saved_ns += TRIAL_SHARE * took_ns;
+    record_time(sched, step);
 }
 
 void td_record_join(td_record *record, const td_sched_request *request)
@@ -94,9 +102,4 @@ double td_record_gap_share(const td_record *record)
 bool td_record_affords_late(const td_record *record, double tokens)
 {
     return record->late_credit >= tokens;
-}
-
-bool td_record_is_losing(const td_record *record)
-{
-    return record->saved_ns < -STAKE_NS;
 }

@@ -20,7 +20,4 @@ double td_record_gap_share(const td_record *record);
 /* Whether so many more tokens can be late, and still be rare. */
 bool td_record_affords_late(const td_record *record, double tokens);
 
-/* Whether using the host has lately cost more time than it has saved. */
-bool td_record_is_losing(const td_record *record);
-
 #endif

@@ -167,6 +167,14 @@ static flow flow_of(const td_sched *sched, const td_workload *work, td_choice ch
     return f;
 }
 
+/* A few rows ride almost free beside decodes. But prompts come in a burst while the host fills, and
+ * that would look like a loss unless a row were worth at least its arithmetic. */
+static double prefill_row_worth_ns(const td_sched *sched, td_phases phases)
+{
+    double rows = sched->limits.max_rows;
+    return TD_MAX(phases.row_ns, sched->limits.layer_count * td_dense_ns(sched, rows) / rows);
+}
+
 td_prediction td_predict(const td_sched *sched, const td_workload *work, td_choice choice,
                          double host_rows)
 {
@@ -189,7 +197,8 @@ td_prediction td_predict(const td_sched *sched, const td_workload *work, td_choi
     double prefill_rows = phases.tokens * work->prefill_per_token;
     double pairs_ns = sched->limits.layer_count *
                       td_prefill_attention_ns(sched, prefill_rows * work->pairs_per_row);
-    double decode_ns = phases.step_ns - prefill_rows * phases.row_ns - pairs_ns;
+    double row_ns = prefill_row_worth_ns(sched, phases);
+    double decode_ns = phases.step_ns - prefill_rows * row_ns - pairs_ns;
     return (td_prediction){
         .goal = {.choice = choice,
                  .host_tokens = host_rows * work->request_tokens,
@@ -197,7 +206,7 @@ td_prediction td_predict(const td_sched *sched, const td_workload *work, td_choi
                  .step_ns = phases.step_ns},
         .rate = phases.tokens * context / phases.step_ns,
         .gap_ns = gap_ns,
-        .worth = {decode_ns / TD_MAX(phases.tokens * context, 1), phases.row_ns},
+        .worth = {decode_ns / TD_MAX(phases.tokens * context, 1), row_ns},
     };
 }
 
