@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#define HIT_EXPONENT 0.45
-
 /* A pool is lent in so many parts. The first never is, so that short texts cause no change. */
 #define PARTS 16U
 
@@ -101,5 +99,5 @@ double td_cached_share(const td_placement *placement, const td_loan *loan)
 
 double td_expected_hits(double cached_share)
 {
-    return pow(cached_share, HIT_EXPONENT);
+    return pow(cached_share, TD_HIT_POWER);
 }

@@ -56,6 +56,7 @@ double td_cached_share(const td_placement *placement, const td_loan *loan);
 
 /* The share of picks that hit a cache of the latest `cached_share` of the experts. It is assumed:
  * published traces do better, and a router without any locality gives `cached_share` itself. */
+#define TD_HIT_POWER 0.45F
 double td_expected_hits(double cached_share);
 
 #endif

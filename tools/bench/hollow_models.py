@@ -6,7 +6,7 @@ They take no room on disk, and are enough for `tandem plan` and `tandem simulate
 import argparse
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gguf
@@ -131,8 +131,11 @@ def add_tokenizer(writer: gguf.GGUFWriter) -> None:
     writer.add_token_types([gguf.TokenType.BYTE] * 256)
 
 
-def write_model(name: str, folder: Path) -> Path:
+def write_model(name: str, folder: Path, layers: int | None = None) -> Path:
+    """With fewer layers, the vocabulary shrinks in proportion."""
     shape, path = SHAPES[name], folder / f"{name}.gguf"
+    if layers:
+        shape = replace(shape, layers=layers, vocab=shape.vocab * layers // shape.layers)
     writer = gguf.GGUFWriter(path, shape.architecture)
     add_settings(writer, shape)
     add_tokenizer(writer)

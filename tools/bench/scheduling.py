@@ -1,7 +1,7 @@
 """The simulated and paced figures of docs/scheduling.md, each checked against its target.
 
 Prints Markdown tables, and exits with 1 if a target is missed. Simulated figures are the same on
-every machine; `planning` and `paced` need a quiet one.
+every machine; `planning` and the paced parts need a quiet one.
 """
 
 import argparse
@@ -13,13 +13,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from paced import paced, paced_cards
 from simulated_drafts import drafts
-from simulation import Bench, Flags, gap, log_uniform, steady, table
+from simulation import NO_GAP, Bench, Flags, gap, log_uniform, steady, table
 from small_cards import contexts, promises
 
 GAP_MS = 500
-TOKEN_BYTES = 32768  # of KV, in `tandem random-model --shape llama-3.2-1b`
-NO_GAP = ("--max-token-gap", "none")
 STRIDES = (2, 3, 4, 6, 8, 12, 16, 24)
 FIXED = ("split", "pipeline", *(f"stride:{k}" for k in STRIDES), "overlap")
 
@@ -202,53 +201,8 @@ def planning(bench: Bench) -> None:
     )
 
 
-def paced(bench: Bench) -> None:
-    """One core attends and one runs the engine. The device's pool holds eight requests, and its
-    speed is set for a bound of 2: a step lasts as long as the CPU takes to read that pool."""
-    model, pool = str(bench.args.model), 3200
-    work = ("--workload", "200:200", "--max-running", "256", "--device-kv-tokens", str(pool))
-    real = ("bench", model, "--paced", "t4", "--threads", "1", *work, *NO_GAP)
-    virtual = ("--model", model, "--profile", "t4", *work, *NO_GAP)
-    trial = ("--requests", "40", "--weight-bandwidth", "50")
-    rate = bench.tandem(*real, *trial, "--schedule", "stride:4")["host_gb_per_s"]
-    trial_ms = gap(bench.simulate((*virtual, *trial), "device-only"), "p50")
-    weights = 50 * trial_ms * rate * 1e6 / (pool * TOKEN_BYTES)
-    speeds = ("--weight-bandwidth", f"{weights:.1f}", "--host-bandwidth", f"{rate:.2f}")
-    step_ms = gap(bench.simulate((*virtual, *trial[:2], *speeds), "device-only"), "p50")
-    bound = 1 + rate * 1e6 * step_ms / (pool * TOKEN_BYTES)
-    print(f"\nCPU {rate:.1f} GB/s, step {step_ms:.1f} ms, {pool} tokens: a bound of {bound:.2f}")
-
-    runs = {}
-    for name, requests in (("device-only", 50), ("apex", 80), ("auto", 450)):
-        flags = ("--requests", str(requests), *speeds)
-        runs[name] = (
-            bench.tandem(*real, *flags, "--schedule", name),
-            bench.simulate((*virtual, *flags), name),
-        )
-    alone = steady(runs["device-only"][0])
-    bench.check(steady(runs["auto"][0]) >= 1.7 * alone, "paced: 1.7 times device-only")
-    for name, (run, predicted) in runs.items():
-        bench.check(abs(steady(run) / steady(predicted) - 1) <= 0.1, f"paced: {name} as simulated")
-    table(
-        ["Schedule", "Paced tok/s", "Ratio", "Simulated tok/s", "Paced / simulated", "CPU GB/s"],
-        (
-            [
-                f"`{name}`",
-                f"{steady(run):.0f}",
-                f"{steady(run) / alone:.2f}",
-                f"{steady(predicted):.0f}",
-                f"{steady(run) / steady(predicted):.2f}",
-                f"{run.get('host_gb_per_s', 0):.1f}",
-            ]
-            for name, (run, predicted) in runs.items()
-        ),
-    )
-
-
-PARTS = {
-    part.__name__: part
-    for part in (contexts, drafts, promises, reference, neo, arrivals, sweep, planning, paced)
-}
+SIMULATED = (contexts, drafts, promises, reference, neo, arrivals, sweep)
+PARTS = {part.__name__: part for part in (*SIMULATED, planning, paced, paced_cards)}
 
 
 def main() -> int:

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from hollow_models import write_model
-from simulation import Bench, Flags, table
+from simulation import Bench, Flags, decode_rate, table
 from small_cards import CONTEXTS, OUTPUT
 
 GOOD, BAD = "0.7", "0.1"
@@ -23,12 +23,9 @@ TARGETS = {
 def drafts(bench: Bench) -> None:
     def rate(flags: Flags, *drafter: str) -> float:
         """The mean of a few seeds, since one short reply's drafts can be lucky."""
-        rates = []
-        for seed in SEEDS:
-            run = bench.simulate(flags, "auto", "--seed", seed, "--draft-acceptance", *drafter)
-            first_s = run["first_token_ms"]["max"] / 1000
-            rates.append((OUTPUT - 1) / (OUTPUT / run["tokens_per_s"] - first_s))
-        return float(statistics.mean(rates))
+        flags += ("--draft-acceptance", *drafter)
+        runs = [bench.simulate(flags, "auto", "--seed", seed) for seed in SEEDS]
+        return statistics.mean(map(decode_rate, runs))
 
     def row(profile: str, model: str, prompt: int) -> list[str]:
         flags: Flags = ("--model", str(write_model(model, Path(folder))), "--profile", profile)

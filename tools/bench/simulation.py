@@ -14,6 +14,8 @@ from typing import Any
 Stats = dict[str, Any]
 Flags = tuple[str, ...]
 
+NO_GAP = ("--max-token-gap", "none")
+
 
 def log_uniform(draw: random.Random, low: float, high: float) -> float:
     return math.exp(draw.uniform(math.log(low), math.log(high)))
@@ -25,6 +27,16 @@ def steady(stats: Stats) -> float:
 
 def gap(stats: Stats, key: str = "p99") -> float:
     return float(stats["token_gap_ms"][key])
+
+
+def first_token_s(stats: Stats) -> float:
+    return float(stats["first_token_ms"]["max"]) / 1000
+
+
+def decode_rate(stats: Stats) -> float:
+    """Of a run of one request: tokens/s after its first token."""
+    tokens = stats["generated_tokens"]
+    return float((tokens - 1) / (tokens / stats["tokens_per_s"] - first_token_s(stats)))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hollow_models import SHAPES, write_model
-from simulation import Bench, Flags, Stats, gap, log_uniform, table
+from simulation import Bench, Flags, Stats, decode_rate, first_token_s, gap, log_uniform, table
 
 OUTPUT = 200
 GAP_MS, LONGEST_GAP_MS = 500, 5000
@@ -34,8 +34,7 @@ def contexts(bench: Bench) -> None:
         flags: Flags = ("--model", str(write_model(model, Path(folder))), "--profile", profile)
         flags += ("--workload", f"{prompt}:{OUTPUT}", "--requests", "1")
         run = bench.simulate(flags, "auto", "--context", str(prompt + OUTPUT))
-        first_s = run["first_token_ms"]["max"] / 1000
-        rate = (OUTPUT - 1) / (OUTPUT / run["tokens_per_s"] - first_s)
+        first_s, rate = first_token_s(run), decode_rate(run)
         name = f"`{profile}`, {model}, {prompt:,}"
         if target:
             bench.check(first_s <= target[0], f"{name}: the first token within {target[0]} s")

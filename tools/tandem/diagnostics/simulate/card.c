@@ -2,7 +2,7 @@
 
 #include <strings.h>
 
-#include "base/arith.h"
+#include "layout/experts.h"
 
 #define COST_ERROR 0.1F
 
@@ -23,13 +23,16 @@ static const cli_flag flags[] = {
      "between device and CPU, such as 0.1ms (the profile's)"},
     {"--cost-error", "SHARE", cli_store_float, AT(cost_error), 0, 0.9,
      "how far true costs are from the scheduler's tables (0.1)"},
+    {"--hit-power", "P", cli_store_float, AT(hit_power), 0.01, 1,
+     "a cache of a share f of the experts serves f^P of the picks (0.45)"},
     {0},
 };
 /* clang-format on */
 
 cli_flag_group sim_device_flags(sim_device_options *options)
 {
-    *options = (sim_device_options){.hand_off_s = -1, .cost_error = COST_ERROR};
+    *options =
+        (sim_device_options){.hand_off_s = -1, .cost_error = COST_ERROR, .hit_power = TD_HIT_POWER};
     return (cli_flag_group){flags, options};
 }
 
@@ -41,7 +44,7 @@ bool sim_replaces_gpu_rates(const sim_device_options *o)
 bool sim_device_is_default(const sim_device_options *o)
 {
     return !sim_replaces_gpu_rates(o) && o->host_gb_per_s <= 0 && o->hand_off_s < 0 &&
-           o->cost_error == COST_ERROR;
+           o->cost_error == COST_ERROR && o->hit_power == TD_HIT_POWER;
 }
 
 static const sim_card cards[] = {

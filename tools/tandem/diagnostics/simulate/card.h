@@ -13,7 +13,7 @@
 typedef struct sim_device_options {
     float weight_gb_per_s, kv_gb_per_s, tflops, bus_gb_per_s, host_gb_per_s;
     double hand_off_s; /* negative: the profile's own */
-    float cost_error;
+    float cost_error, hit_power;
 } sim_device_options;
 
 cli_flag_group sim_device_flags(sim_device_options *options);

@@ -1,7 +1,7 @@
 #include "diagnostics/simulate/hollow.h"
 
 #include "base/alloc.h"
-#include "base/arith.h"
+#include "diagnostics/simulate/random.h"
 #include "os/pages.h"
 
 static size_t list(td_device_info *infos, size_t capacity, tandem_error *why_none)
@@ -70,7 +70,15 @@ static tandem_status run(td_device *dev, td_program *program, td_ticket after, t
 static tandem_status copy(td_device *dev, const td_copy *copies, size_t count, td_ticket after,
                           td_ticket ticket, tandem_error *err)
 {
-    (void)dev, (void)copies, (void)count, (void)after, (void)ticket, (void)err;
+    (void)dev, (void)after, (void)err;
+    uint64_t random = td_mix_u64(ticket.serial);
+    for (const td_copy *c = copies; ticket.queue == TD_QUEUE_COMPUTE && c < copies + count; c++) {
+        if (!c->to->mapped)
+            continue;
+        float *rows = (float *)((char *)c->to->mapped + c->to_offset);
+        for (uint64_t i = 0; i < c->size / sizeof(float); i++)
+            rows[i] = (float)sim_uniform(&random);
+    }
     return TANDEM_OK;
 }
 

@@ -79,7 +79,8 @@ tandem_status sim_scenario_create(td_setup *setup, const char *profile, const si
                                   uint64_t seed, sim_scenario *out, tandem_error *err)
 {
     *out = (sim_scenario){.card = sim_card_by_name(profile, o),
-                          .sizes = sim_sizes_of(setup->model, setup->quantize)};
+                          .sizes = sim_sizes_of(setup->model, setup->quantize),
+                          .hit_power = o->hit_power};
     if (out->card.name) {
         sim_processor gpu = sim_gpu_of(&out->card), cpu = sim_cpu_of(out->card.host_gb_per_s);
         out->costs[SIM_GPU_SITE] = sim_costs_of(&out->sizes, &gpu, &out->card);

@@ -11,7 +11,8 @@
 
 typedef struct sim_scenario {
     sim_sizes sizes;
-    sim_card card; /* from a profile file it has no name, and only sizes of memory */
+    sim_card card;    /* from a profile file it has no name, and only sizes of memory */
+    double hit_power; /* the router's locality; see td_expected_hits() */
 
     /* As faultless profiles would have them. A file gives only the GPU's. */
     td_costs costs[SIM_SITES];

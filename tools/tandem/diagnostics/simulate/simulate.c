@@ -220,6 +220,8 @@ static json_t *describe(const simulation *s)
     const sim_replay *r = &s->replay;
     json_t *object = cli_stats_json(&r->stats, "simulated");
     json_object_del(object, "host_overlap_share");
+    json_object_del(object, "streamed_weight_bytes");
+    json_object_del(object, "streamed_kv_bytes");
     json_object_set_new(object, "running_peak", json_integer(r->most_running));
     if (r->timed_plans)
         json_object_set_new(object, "planning_us",
@@ -282,6 +284,8 @@ static int simulate(simulation *s)
         return cli_fail(CLI_FAILED, "%s", err.message);
     }
     r->stats.device = o->engine.params.profile_path;
+    r->stats.expert_hit_share =
+        r->timed.cached_rows > 0 ? r->timed.hit_rows / r->timed.cached_rows : -1;
     count_bytes(s);
     if (o->json)
         cli_print_json(describe(s), stdout);

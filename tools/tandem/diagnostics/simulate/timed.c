@@ -185,6 +185,20 @@ static uint32_t outputs_of(const td_plan *step)
     return outputs;
 }
 
+/* As the executor does, only in steps without prefill. */
+static void count_hits(sim_timed *t, const td_plan *step)
+{
+    uint32_t rows = step->main.rows;
+    if (rows == 0 || t->main.streams_weights || !td_uses_expert_cache(t->truth.placement, rows))
+        return;
+    for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++) {
+        if (!e->is_decode)
+            return;
+    }
+    t->cached_rows += rows;
+    t->hit_rows += rows * sim_hit_share(&t->truth, rows);
+}
+
 static tandem_status begin(void *self, const td_plan *step, tandem_error *err)
 {
     sim_timed *t = self;
@@ -193,6 +207,7 @@ static tandem_status begin(void *self, const td_plan *step, tandem_error *err)
     t->cache_ns = t->stage_ns = 0;
     t->main = main_rows(t, step);
     t->tail = tail_rows(step, t->main);
+    count_hits(t, step);
     t->now_ns += (uint64_t)ENGINE_NS;
     write_table(t, step->main.rows, loads[TD_TIER_DEVICE].tokens + loads[TD_TIER_HOST].tokens);
     return t->inner ? t->inner->begin(t->inner_self, step, err) : TANDEM_OK;

@@ -33,6 +33,7 @@ typedef struct sim_timed {
     sim_rows main, tail; /* of the latest step */
     double stage_ns;     /* the GPU's time for the latest stage of the main rows, with attention */
     double cache_ns;     /* of steps that used the expert cache, since it was last renewed */
+    double cached_rows, hit_rows; /* decodes that used that cache; the same, times its hit share */
     sim_timeline timelines[TD_TIMELINES];
     double host_tokens, host_busy_ns; /* paced: what the CPU attended to, and its time on that */
 } sim_timed;

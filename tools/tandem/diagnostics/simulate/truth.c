@@ -1,5 +1,7 @@
 #include "diagnostics/simulate/truth.h"
 
+#include <math.h>
+
 #include "abi/dispatch.h"
 
 static void divide(const td_placement *placement, sim_stage *stage)
@@ -47,7 +49,7 @@ void sim_renew_cache(sim_truth *truth, const td_kv *kv, double used_ns)
         truth->cached_bytes = 0;
     truth->cached_bytes =
         TD_MIN(truth->cached_bytes, (double)td_cache_bytes(truth->placement, &truth->loan));
-    truth->hits = td_expected_hits(truth->cached_bytes / truth->expert_bytes);
+    truth->hits = pow(truth->cached_bytes / truth->expert_bytes, truth->scenario->hit_power);
 }
 
 static double crossing_ns(const sim_scenario *s, uint32_t rows)
@@ -64,13 +66,18 @@ static double part_ns(const sim_truth *truth, uint32_t site, const sim_part *par
     return sim_part_ns(&truth->scenario->sizes, &truth->processors[site], part, rows, tiled_rows);
 }
 
-/* The GPU computes the hits while the CPU computes the misses. Many rows use so many experts that
- * the cache can hold only a part of those. */
+/* Many rows use so many experts that the cache can hold only a part of those. */
+double sim_hit_share(const sim_truth *truth, uint32_t rows)
+{
+    double used = sim_used_experts(&truth->scenario->sizes, rows);
+    return TD_MIN(truth->hits, truth->cached_bytes / truth->expert_bytes / used);
+}
+
+/* The GPU computes the hits while the CPU computes the misses. */
 static void share_experts(const sim_truth *truth, const sim_part *experts, uint32_t rows,
                           sim_time *time)
 {
-    double used = sim_used_experts(&truth->scenario->sizes, rows);
-    double hits = TD_MIN(truth->hits, truth->cached_bytes / truth->expert_bytes / used);
+    double hits = sim_hit_share(truth, rows);
     time->ns[TD_CPU_SITE] *= 1 - hits;
     time->ns[SIM_GPU_SITE] +=
         TD_MAX(hits * part_ns(truth, SIM_GPU_SITE, experts, rows) - time->ns[TD_CPU_SITE], 0);
