@@ -69,6 +69,9 @@ void td_set_shares(td_fitter *f, uint32_t level, bool head_on_cpu);
 void td_set_pools(td_fitter *f, td_tier tier, uint64_t pages);
 tandem_status td_check_asked_pools(const td_fitter *f);
 
+/* About how much of the device pools' room the states will take, once the pools have grown. */
+double td_bytes_for_states(const td_fitter *f, double room);
+
 /* With recurrent layers, no more requests can run than the device has states. */
 void td_limit_running(const td_fitter *f, td_exec_shape *shape);
 

@@ -139,6 +139,16 @@ static uint32_t states_beside_pages(const td_fitter *f, td_tier tier)
     return (uint32_t)TD_MIN(states, most_states(f, tier));
 }
 
+double td_bytes_for_states(const td_fitter *f, double room)
+{
+    double each = (double)state_bytes(f);
+    double least = each * f->fit.placement.shape.pages[TD_STATE_GROUP][TD_TIER_DEVICE];
+    if (f->device_states || f->asked_pages[TD_TIER_DEVICE])
+        return least;
+    double due = room / (1 + PAGE_BYTES_PER_STATE_BYTE);
+    return TD_MAX(TD_MIN(due, each * states_for_running(f)), least);
+}
+
 /* A group with a window does without the pages that the longest request would have given back.
  * In RAM it also keeps snapshots, for the texts that the other groups hold beyond that request. */
 void td_set_pools(td_fitter *f, td_tier tier, uint64_t pages)

@@ -42,18 +42,18 @@ static double text_bytes(const td_fitter *f, uint32_t tokens)
     return (double)bytes;
 }
 
-/* What the GPUs have for pages and cached experts, in the fit that was last measured. */
-static double room_for_pages(const td_fitter *f)
+/* What the GPUs have for pages, states and cached experts, in the fit that was last measured. */
+static double room_for_pools(const td_fitter *f)
 {
     double room = 0;
     for (uint32_t site = 1; site < f->fit.placement.site_count; site++)
         room += (double)(f->kv[site] + td_room_left(&f->fit.rooms[site]));
-    return room - (double)td_layers_state_bytes(f->spec, 0, f->spec->layer_count) *
-                      f->fit.placement.shape.pages[TD_STATE_GROUP][TD_TIER_DEVICE];
+    return room;
 }
 
 static td_text place_text(const td_fitter *f, double room, uint32_t tokens)
 {
+    room -= td_bytes_for_states(f, room);
     double held = tokens * TD_MIN(room / TD_MAX(text_bytes(f, tokens), 1), 1);
     if (f->asked_pages[TD_TIER_DEVICE])
         held = (double)TD_MIN(tokens, f->asked_pages[TD_TIER_DEVICE] * TD_PAGE_TOKENS);
@@ -83,7 +83,7 @@ static void consider(tuner *t, td_attempt a)
 {
     if (!td_all_fits(t->fitter) || t->fitter->fit.rooms[TD_CPU_SITE].used > t->host_end)
         return;
-    double ns = mean_ns(t, room_for_pages(t->fitter));
+    double ns = mean_ns(t, room_for_pools(t->fitter));
     if (ns * LEAST_GAIN < t->best_ns) {
         t->best = a;
         t->best_ns = ns;
@@ -95,7 +95,7 @@ static void consider(tuner *t, td_attempt a)
 static uint32_t best_expert_level(const tuner *t, td_attempt a)
 {
     td_fitter *f = t->fitter;
-    double room = room_for_pages(f), least_ns = mean_ns(t, room), freed = 0;
+    double room = room_for_pools(f), least_ns = mean_ns(t, room), freed = 0;
     double host_room = (double)TD_SUB_OR_ZERO(t->host_end, f->fit.rooms[TD_CPU_SITE].used);
     uint32_t best = a.level;
     while (a.level < td_expert_levels(f)) {
@@ -112,23 +112,34 @@ static uint32_t best_expert_level(const tuner *t, td_attempt a)
     return best;
 }
 
-/* Raises the attempt's level until the GPUs have room. Considers that, and one that leaves more. */
+/* Raises the attempt's level until the GPUs have room, and considers that. If they never have, it
+ * ends beyond `last_level`. */
+static tandem_status raise_level(tuner *t, td_attempt *a, uint32_t last_level)
+{
+    for (; a->level <= last_level; a->level++) {
+        TD_TRY(td_fitter_try(t->fitter, *a));
+        if (td_gpus_fit(t->fitter)) {
+            consider(t, *a);
+            break;
+        }
+    }
+    return TANDEM_OK;
+}
+
+/* Leaves the attempt at the lowest level that fits, and also considers some that leave more room.
+ * The first experts to go bring the slots with them, so the search for the best is made again. */
 static tandem_status try_levels(tuner *t, td_attempt *a, uint32_t last_level)
 {
-    td_fitter *f = t->fitter;
-    for (; a->level <= last_level; a->level++) {
-        TD_TRY(td_fitter_try(f, *a));
-        if (!td_gpus_fit(f))
-            continue;
-        consider(t, *a);
-        td_attempt roomier = *a;
-        roomier.level = a->level < td_expert_levels(f) ? best_expert_level(t, *a)
-                                                       : TD_MIN(a->level + 1, last_level);
-        if (roomier.level > a->level) {
-            TD_TRY(td_fitter_try(f, roomier));
-            consider(t, roomier);
-        }
-        break;
+    uint32_t expert_levels = td_expert_levels(t->fitter);
+    TD_TRY(raise_level(t, a, last_level));
+    td_attempt roomier = *a;
+    if (roomier.level >= expert_levels) {
+        roomier.level++;
+        return raise_level(t, &roomier, last_level);
+    }
+    for (uint32_t best; (best = best_expert_level(t, roomier)) > roomier.level;) {
+        roomier.level = best;
+        TD_TRY(raise_level(t, &roomier, last_level));
     }
     return TANDEM_OK;
 }
@@ -141,7 +152,7 @@ static bool may_gain(const td_fitter *f)
         f->in->stays_on_gpus)
         return false;
     uint32_t context = f->fit.wanted_context;
-    return f->fit.is_short || place_text(f, room_for_pages(f), context).device_tokens < context;
+    return f->fit.is_short || place_text(f, room_for_pools(f), context).device_tokens < context;
 }
 
 /* A whole layer slows every token of the shortest text, so none leaves GPUs that hold them all. The
@@ -163,7 +174,7 @@ tandem_status td_tune_fit(td_fitter *f, td_attempt fullest)
     uint64_t host_end = f->fit.rooms[TD_CPU_SITE].used + td_host_share(f);
     tuner t = {.fitter = f, .host_end = host_end, .best = fullest};
     td_estimator_init(&t.estimator, &f->fit.placement);
-    t.best_ns = mean_ns(&t, room_for_pages(f));
+    t.best_ns = mean_ns(&t, room_for_pools(f));
 
     uint32_t last_level = last_level_for(f, fullest);
     td_attempt a = fullest;

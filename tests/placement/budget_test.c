@@ -166,8 +166,15 @@ static void test_a_card_is_filled_and_the_host_takes_the_rest(void **state)
 
     /* 9 GiB may be used; the weights take 4.2, and scratch under 0.5. */
     assert_in_range(p.shape.pages[0][TD_TIER_DEVICE], 2200, 2458);
-    assert_true(p.shape.max_rows == 1024 && p.shape.context == 131072 && !td_is_multi_device(&p));
+    assert_true(p.shape.context == 131072 && !td_is_multi_device(&p));
     assert_true(p.shape.pages[0][TD_TIER_HOST] > 20000);
+
+    /* A token's 4 KiB cross the bus in 228 ns. At 30 TFLOP/s, 417 rows attend to it in that time,
+     * and on a large card four times as many. A chunk must have more, to hide the bus. */
+    assert_int_equal(p.shape.max_rows, 512);
+    p = fit(describe(dense_spec()), (machine){TD_DEVICE_DISCRETE, 65536, {20480}},
+            (tandem_engine_params){.context = 131072, .device_kv_tokens = 16384});
+    assert_int_equal(p.shape.max_rows, 2048);
 
     p = fit(describe(dense_spec()), (machine){TD_DEVICE_DISCRETE, 65536, {10240}},
             (tandem_engine_params){.context = 8192, .max_running = 2});
@@ -277,6 +284,13 @@ static void test_experts_leave_for_the_kv_of_long_texts(void **state)
     /* Unless a context is named, an agent's is expected. */
     p = fit(model, m, (tandem_engine_params){0});
     assert_true(p.shape.pages[0][TD_TIER_DEVICE] * TD_PAGE_TOKENS >= 30000);
+
+    /* States take a quarter of what the experts leave. */
+    spec = recurrent()->spec;
+    for (uint32_t layer = 0; layer < spec.layer_count; layer++)
+        spec.layers[layer].ffn.experts = (td_experts){128, 8, 896, .renormalise = true};
+    p = fit(describe(spec), m, (tandem_engine_params){.context = 120000});
+    assert_true(p.shape.pages[0][TD_TIER_DEVICE] * TD_PAGE_TOKENS >= 115000);
 }
 
 /* Dense layers of 4.5 bits a weight cross the bus in the time that the CPU takes for 32 rows. Two
