@@ -21,7 +21,7 @@ typedef struct td_automaton {
     td_map state_ids, frame_ids, visits;
     uint32_t round;
     size_t work_left;     /* the owner sets it */
-    tandem_status status; /* final: TANDEM_E_INVALID once the work has run out */
+    tandem_status status; /* TANDEM_E_INVALID once the work or the room has run out */
 } td_automaton;
 
 /* These give TD_NO_STATE after a failure. Destroy it all the same. */
@@ -38,7 +38,8 @@ td_state td_automaton_blur(td_automaton *automaton, td_state state, size_t horiz
 /* Takes from `work_left`; false after any failure. */
 bool td_automaton_spend(td_automaton *automaton, size_t work);
 
-/* Forgets every other state, and gives this one's new number. */
+/* Forgets every other state, and gives this one's new number. If the owner has cleared `status`,
+ * nothing is then left of a failure. */
 td_state td_automaton_shrink(td_automaton *automaton, td_state kept);
 size_t td_automaton_bytes(const td_automaton *automaton);
 

@@ -4,9 +4,15 @@
 
 #include <string.h>
 
+#include "grammar/automaton.h"
 #include "grammar/regex.h"
 
 #define MAX_DEPTH 64U
+
+/* A rule's start may lead to this many places, and so many more for each node of the grammar. */
+#define START_PLACES 20000U
+#define START_PLACES_PER_NODE 4U
+
 #define NAME_CHARS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 
 typedef struct named_rule {
@@ -18,8 +24,7 @@ typedef struct named_rule {
 typedef struct parser {
     td_net *net;
     const char *source, *at;
-    unsigned depth;     /* of parentheses */
-    td_node_id current; /* the hole of the rule that is being defined */
+    unsigned depth; /* of parentheses */
     td_bytes rules;
     td_map places; /* one more than each rule's index, by its name */
 } parser;
@@ -91,10 +96,10 @@ static td_node_id terminal(parser *p)
     return rule;
 }
 
-static td_node_id choices(parser *p, bool is_first);
+static td_node_id choices(parser *p);
 
-/* A rule. `is_first` says that nothing comes before it in the named rule. */
-static td_node_id atom(parser *p, bool is_first)
+/* A rule. */
+static td_node_id atom(parser *p)
 {
     if (*p->at == '"' || *p->at == '[')
         return terminal(p);
@@ -102,8 +107,6 @@ static td_node_id atom(parser *p, bool is_first)
         return td_net_regex(p->net, "[^]", strlen("[^]"), TD_RETURN);
     if (strchr(NAME_CHARS, *p->at)) {
         const named_rule *used = take_name(p);
-        if (used && is_first && used->hole == p->current)
-            return refuse(p, "a rule that starts with itself");
         return used ? used->hole : TD_DEAD;
     }
     if (*p->at == '<' || *p->at == '!')
@@ -112,45 +115,64 @@ static td_node_id atom(parser *p, bool is_first)
         return refuse(p, "a stray character");
     if (++p->depth > MAX_DEPTH)
         return refuse(p, "groups that nest too deeply");
-    td_node_id rule = choices(p, is_first);
+    td_node_id rule = choices(p);
     p->depth--;
     return take(p, ")") ? rule : refuse(p, "a ( without a )");
 }
 
-/* A rule. */
-static td_node_id item(parser *p, bool is_first)
+/* Repeats a rule as {m,n} says, in which there may be spaces. */
+static td_node_id counted(parser *p, td_node_id rule)
 {
-    td_node_id rule = atom(p, is_first);
-    for (skip_space(p, p->depth > 0); *p->at && strchr("*+?{", *p->at) && !p->net->status;
-         skip_space(p, p->depth > 0)) {
-        size_t length = *p->at == '{' ? 1 + strspn(p->at + 1, "0123456789,") : 1;
-        if (*p->at == '{' && (p->at[length++] != '}' || !strchr("0123456789", p->at[1])))
-            return refuse(p, "a malformed {m,n}");
-        rule = td_net_repeat_as(p->net, rule, p->at, length);
-        p->at += length;
+    char spelling[32] = "{";
+    size_t length = 1;
+    for (p->at++; *p->at && strchr("0123456789, \t", *p->at); p->at++) {
+        if (!strchr(" \t", *p->at) && length + 1 < sizeof(spelling))
+            spelling[length++] = *p->at;
     }
+    spelling[length++] = '}';
+    if (!take(p, "}") || !strchr("0123456789", spelling[1]))
+        return refuse(p, "a malformed {m,n}");
+    return td_net_repeat_as(p->net, rule, spelling, length);
+}
+
+/* A rule. */
+static td_node_id item(parser *p)
+{
+    td_node_id rule = atom(p);
+    for (skip_space(p, p->depth > 0); *p->at && strchr("*+?{", *p->at) && !p->net->status;
+         skip_space(p, p->depth > 0))
+        rule = *p->at == '{' ? counted(p, rule) : td_net_repeat_as(p->net, rule, p->at++, 1);
     return rule;
 }
 
-/* A rule. The source is read from its start, so each item leads to a hole for the next. */
-static td_node_id sequence(parser *p, bool is_first)
+static bool ends_sequence(const parser *p)
+{
+    return p->net->status || strchr("|)\r\n", *p->at);
+}
+
+/* A rule. The source is read from its start, so each item leads to a hole for the next. The last is
+ * a jump and not a call, so that a rule which ends with itself needs no stack. */
+static td_node_id sequence(parser *p)
 {
     td_net *net = p->net;
-    td_node_id first = td_net_hole(net), last = first;
-    for (skip_space(p, true); !net->status && !strchr("|)\r\n", *p->at); is_first = false) {
-        td_node_id rule = item(p, is_first), next = td_net_hole(net);
+    skip_space(p, true);
+    if (ends_sequence(p))
+        return TD_RETURN;
+    td_node_id first = td_net_hole(net), last = first, rule = item(p);
+    for (; !ends_sequence(p); rule = item(p)) {
+        td_node_id next = td_net_hole(net);
         td_net_fill(net, last, td_net_call(net, rule, next), TD_DEAD);
         last = next;
     }
-    td_net_fill(net, last, TD_RETURN, TD_DEAD);
+    td_net_fill(net, last, rule, TD_DEAD);
     return first;
 }
 
-static td_node_id choices(parser *p, bool is_first)
+static td_node_id choices(parser *p)
 {
     td_node_id any = TD_DEAD;
     do {
-        any = td_net_either(p->net, any, sequence(p, is_first));
+        any = td_net_either(p->net, any, sequence(p));
         skip_space(p, true);
     } while (!p->net->status && take(p, "|"));
     return any;
@@ -166,9 +188,24 @@ static void define_rule(parser *p)
         refuse(p, "a second rule with one name");
     } else {
         defined->is_defined = true;
-        p->current = defined->hole;
-        td_net_fill(p->net, p->current, choices(p, true), TD_DEAD);
+        td_node_id hole = defined->hole;
+        td_net_fill(p->net, hole, choices(p), TD_DEAD);
     }
+}
+
+/* A rule that can call itself before it takes a byte has no end of places to start at. */
+static void check_start(td_net *net, const named_rule *rule)
+{
+    size_t nodes = td_net_count(net), work = START_PLACES + START_PLACES_PER_NODE * nodes;
+    td_automaton automaton;
+    td_automaton_init_rule(&automaton, net, nodes, rule->hole, work);
+    if (automaton.status == TANDEM_E_NO_MEMORY)
+        td_net_no_memory(net);
+    else if (automaton.status)
+        td_net_refuse(net, " has a rule that starts with itself, or in too many ways, in %.*s",
+                      (int)strspn(rule->name, NAME_CHARS), rule->name);
+    td_net_spend(net, work - automaton.work_left);
+    td_automaton_destroy(&automaton);
 }
 
 td_node_id td_net_gbnf(td_net *net, const char *source, td_node_id next)
@@ -184,6 +221,8 @@ td_node_id td_net_gbnf(td_net *net, const char *source, td_node_id next)
             refuse(&p, "a name that no rule has");
         }
     }
+    for (size_t i = p.rules.size / sizeof(*rules); i > 0 && !net->status; i--)
+        check_start(net, &rules[i - 1]);
     uint32_t root = td_map_get(&p.places, key_of("root"));
     td_node_id start = root && rules ? td_net_call(net, rules[root - 1].hole, next)
                                      : td_net_refuse(net, " has no rule with the name root");

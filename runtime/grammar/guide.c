@@ -20,6 +20,7 @@ struct td_guide {
     td_watch watch; /* has the state */
     td_bytes items;
     bool may_end;
+    bool is_too_slow_to_draft;
     td_state *path; /* by depth in the trie */
 
     /* Where the grammar has lists whose items must differ: the same, and a mask without repeats. */
@@ -280,6 +281,17 @@ tandem_status td_guide_allowed(td_guide *guide, const uint64_t **out, tandem_err
     return TANDEM_OK;
 }
 
+static bool keeps_too_much(const td_guide *guide)
+{
+    return td_automaton_bytes(&guide->automaton) > guide->most_automaton_bytes;
+}
+
+static void forget_states(td_guide *guide)
+{
+    guide->watch.state = td_automaton_shrink(&guide->automaton, guide->watch.state);
+    memset(guide->mask_states, 0, sizeof(guide->mask_states));
+}
+
 const char *td_guide_take(td_guide *guide, int32_t token, size_t *length)
 {
     const td_tokenizer *tokenizer = guide->trie->tokenizer;
@@ -289,22 +301,18 @@ const char *td_guide_take(td_guide *guide, int32_t token, size_t *length)
     if (*length == 0)
         text = td_tokenizer_spelling(tokenizer, token, length);
     guide->watch = after_text(guide, guide->watch, text, *length);
-    if (td_automaton_bytes(&guide->automaton) > guide->most_automaton_bytes) {
-        guide->watch.state = td_automaton_shrink(&guide->automaton, guide->watch.state);
-        memset(guide->mask_states, 0, sizeof(guide->mask_states));
-    }
+    if (keeps_too_much(guide))
+        forget_states(guide);
     return text;
 }
 
 /* The one byte that can follow a state; -1 if there is a choice, or the text may end there. */
-static int forced_byte(td_automaton *automaton, td_state state, size_t least_work_left)
+static int forced_byte(td_automaton *automaton, td_state state)
 {
     int forced = -1;
     if (td_automaton_may_end(automaton, state))
         return -1;
     for (int byte = 0; byte < 256; byte++) {
-        if (automaton->work_left < least_work_left)
-            return -1;
         if (td_automaton_move(automaton, state, (uint8_t)byte) == TD_NO_STATE)
             continue;
         if (forced >= 0)
@@ -314,19 +322,27 @@ static int forced_byte(td_automaton *automaton, td_state state, size_t least_wor
     return forced;
 }
 
-/* It looks ahead only with work to spare, and gives that back, so no reply fails for its sake. */
+/* Looking ahead has an allowance of its own, and a failure is undone, so that no reply fails for
+ * the sake of a draft. */
 static size_t forced_text(td_guide *guide, uint8_t *text)
 {
     td_automaton *automaton = &guide->automaton;
+    if (automaton->status || guide->is_too_slow_to_draft)
+        return 0;
     size_t work = automaton->work_left, length = 0;
-    size_t least = TD_MAX(TD_SUB_OR_ZERO(work, WORK_PER_TOKEN), MAX_WORK / 2);
+    automaton->work_left = WORK_PER_TOKEN;
     for (td_state state = guide->watch.state; length < MOST_FORCED_BYTES; length++) {
-        int byte = forced_byte(automaton, state, least);
-        if (byte < 0)
+        int byte = forced_byte(automaton, state);
+        if (byte < 0 || automaton->status)
             break;
         text[length] = (uint8_t)byte;
         state = td_automaton_move(automaton, state, text[length]);
     }
+    guide->is_too_slow_to_draft = automaton->status != TANDEM_OK;
+    automaton->status = TANDEM_OK;
+    automaton->work_left = MAX_WORK;
+    if (guide->is_too_slow_to_draft || keeps_too_much(guide))
+        forget_states(guide);
     automaton->work_left = work;
     return length;
 }

@@ -77,6 +77,13 @@ def test_what_a_grammar_forces_is_drafted(babbler):
     assert accepted > 0
 
 
+def test_no_reply_fails_for_what_lies_beyond_its_end(babbler):
+    """The grammar has too many ways to go on after its first words, which only a draft reaches."""
+    body = {"guided_regex": "The answer to that is: (((a?){99}){99}){99}b", "max_tokens": 5}
+    message, _ = ask_both(babbler, body, "--chat-template", "chatml")
+    assert message["content"].startswith("The")
+
+
 def test_a_budget_closes_the_reasoning_amid_drafts(babbler, tmp_path):
     (tmp_path / "thinking.jinja").write_text(THINKING)
     body = {"reasoning_budget": 250, "max_tokens": 280, "ignore_eos": True}

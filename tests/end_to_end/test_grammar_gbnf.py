@@ -21,7 +21,7 @@ def texts_of(letters, longest):
 @pytest.mark.parametrize(
     ("source", "pattern", "letters"),
     [
-        ('root ::= "a"+? "b"{2} | "c"{1,2} [^ab]{1,}', "a*bb|c{1,2}[^ab]+", "abc"),
+        ('root ::= "a"+? "b"{2} | "c"{ 1, 2 } [^ab]{1,}', "a*bb|c{1,2}[^ab]+", "abc"),
         (
             '# x\r\nroot ::=\n  ( # y\n "#" |\n\n later\n )* # z\nlater ::= "a" "" [#]',
             "(#|a#)*",
@@ -51,6 +51,11 @@ def test_rules_that_recurse():
     assert admitted(source, texts) == list(map(is_json, texts))
 
 
+def test_a_rule_that_ends_with_itself_is_a_loop():
+    """With a call for each letter, every byte would cost more than the one before."""
+    assert admitted("root ::= [ab] root?", ["ab" * 2000, "ab" * 2000 + "c"]) == [True, False]
+
+
 @pytest.mark.parametrize(
     ("source", "says"),
     [
@@ -58,6 +63,8 @@ def test_rules_that_recurse():
         ('root ::= a\n\na ::= "a" b', "a name that no rule has in line 3"),
         ('root ::= "a"\nroot ::= "b"', "a second rule with one name in line 2"),
         ('root ::= "a" | (root "b")', "starts with itself"),
+        ('root ::= "=" e\ne ::= " "? e "+" | "1"', "starts with itself, .* in e"),
+        ('root ::= "=" e\ne ::= t\nt ::= e "+" | "1"', "starts with itself, .* in t"),
         ('root ::= "a" root', "allows no text"),
         ('root = "a"', "other than NAME ::="),
         ('root ::= "a")', "other than NAME ::="),
