@@ -6,11 +6,18 @@
 
 #define DEFAULT_XTC_THRESHOLD 0.1
 
+/* A logit so far below the largest was put there to rule its token out, and would swamp the
+ * deviation of the others. */
+#define OUT_OF_REACH 1000.0F
+
 float td_sigma_as_min_p(const float *logits, uint32_t vocab, const tandem_request_params *p)
 {
+    float largest = TD_RULED_OUT;
+    for (size_t i = 0; i < vocab; i++)
+        largest = TD_MAX(largest, logits[i]);
     double count = 0, sum = 0, squares = 0;
     for (size_t i = 0; i < vocab; i++) {
-        if (logits[i] > TD_RULED_OUT) {
+        if (logits[i] > largest - OUT_OF_REACH) {
             count++;
             sum += logits[i];
             squares += (double)logits[i] * logits[i];

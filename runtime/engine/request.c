@@ -59,8 +59,8 @@ static bool init_penalties(td_request *request, const tandem_request_params *p, 
            td_breakers_init(&request->tally.breakers, request->model->tokenizer, p);
 }
 
-/* The request's own come first. The others rule out the tokens that end a reply, until it has
- * min_tokens. */
+/* The request's own come first. Until it has min_tokens, the others rule out the tokens that end a
+ * text, and last its stop tokens. */
 static bool init_biases(td_request *request, const tandem_request_params *p)
 {
     const td_bytes *ends = &request->model->tokenizer->ends;
@@ -72,15 +72,15 @@ static bool init_biases(td_request *request, const tandem_request_params *p)
         return false;
     for (size_t i = 0; i < p->logit_bias_count; i++)
         biases[count++] = p->logit_bias[i];
-    for (size_t i = 0; i < stop_count; i++)
-        biases[count++] = (tandem_logit_bias){p->stop_tokens[i], TD_RULED_OUT};
     for (size_t i = 0; i < end_count; i++) {
         int32_t token = ((const int32_t *)ends->data)[i];
         if ((uint32_t)token < request->model->network->spec.vocab)
             biases[count++] = (tandem_logit_bias){token, TD_RULED_OUT};
     }
+    for (size_t i = 0; i < stop_count; i++)
+        biases[count++] = (tandem_logit_bias){p->stop_tokens[i], TD_RULED_OUT};
     request->params.logit_bias = biases;
-    request->params.logit_bias_count = count;
+    request->all_bias_count = count;
     request->own_bias_count = p->logit_bias_count;
     return true;
 }
@@ -215,12 +215,21 @@ static tandem_status find_allowed(td_request *request, const uint64_t **out, tan
     return td_guide_allowed(request->guide, out, err);
 }
 
+static bool may_end(const td_request *request)
+{
+    return !request->guide || td_guide_may_end(request->guide);
+}
+
+/* Where a grammar does not let the reply end, a stop token is a token like any other. */
 static void apply_min_tokens(td_request *request, uint32_t position)
 {
     tandem_request_params *p = &request->params;
     request->delivery.ignores_stops = position - p->prompt_len < p->min_tokens;
     if (!request->delivery.ignores_stops)
         p->logit_bias_count = request->own_bias_count;
+    else
+        p->logit_bias_count =
+            request->all_bias_count - (may_end(request) ? 0 : p->stop_token_count);
 }
 
 static int32_t choose_token(td_request *request, const uint64_t *allowed, uint32_t position)
@@ -246,16 +255,11 @@ static const char *take_token_text(td_request *request, int32_t token, size_t *l
     return td_tokenizer_text(tokenizer, token, length);
 }
 
-static bool may_end(const td_request *request)
-{
-    return !request->guide || td_guide_may_end(request->guide);
-}
-
 /* A stop token or text must not cut a reply where its grammar does not let it end. */
 static tandem_finish deliver(td_request *request, int32_t token, bool is_full)
 {
     const tandem_request_params *p = &request->params;
-    bool could_end = may_end(request);
+    bool could_end = may_end(request) && !request->delivery.ignores_stops;
     bool ends_text = (!p->ignore_eos && td_tokenizer_ends_text(request->model->tokenizer, token)) ||
                      (could_end && bsearch(&token, p->stop_tokens, p->stop_token_count,
                                            sizeof(token), compare_tokens));

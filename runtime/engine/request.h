@@ -27,7 +27,7 @@ typedef struct td_request {
     /* Of its pointers, it keeps logit_bias, stop_tokens (sorted), prefix_salt and user. */
     tandem_request_params params;
     td_delivery delivery;
-    size_t own_bias_count; /* of `params`, which has more until the reply has min_tokens */
+    size_t own_bias_count, all_bias_count; /* `params` has more until the reply has min_tokens */
     td_tally tally;
     td_shared_grammar *grammar; /* NULL without one */
     td_guide *guide;            /* made for the first token, so that waiting takes little memory */

@@ -46,6 +46,10 @@ JSON = {"response_format": {"type": "json_object"}}
     ("theirs", "ours"),
     [
         ({"repeat_penalty": 3, "repeat_last_n": -1}, {"repetition_penalty": 3}),
+        (
+            {"repetition_penalty": 3, "repetition_window": 50, "repeat_last_n": 0},
+            {"repetition_penalty": 3, "repetition_window": 50},
+        ),
         ({"repeat_penalty": 3}, {"repetition_penalty": 3, "repetition_window": 64}),
         *(
             ({"max_tokens": None, key: 5}, {"max_tokens": 5})
@@ -173,6 +177,7 @@ def test_penalties_with_a_window_and_breakers(tmp_path):
         dry = {"dry_multiplier": 100}
         windows = [repeats(**dry, dry_penalty_last_n=n) for n in (0, 6, 7, -1)]
         assert windows == [True, True, False, False]
+        assert scripted.ask(COMPLETIONS, {"prompt": "x", **dry, "dry_allowed_length": 0}).error(400)
         breakers = [repeats(**dry, dry_sequence_breakers=[text]) for text in "xbdy"]
         assert breakers == [True, True, True, False]
 
@@ -189,6 +194,9 @@ def test_nothing_ends_a_reply_before_min_tokens(tmp_path):
         assert [length(min_tokens=n, stop="ab") for n in (0, 1)] == [1, 3]
         assert [length(min_tokens=n, stop_token_ids=[256]) for n in (0, 4)] == [1, 5]
         assert length(min_tokens=9, guided_choice=["ab"]) == 1
+
+        # Here the stop token could not end the reply, and so is not ruled out.
+        assert length(min_tokens=9, stop_token_ids=[256], guided_choice=["abcd"]) == 2
 
 
 def test_choices_and_patterns(server):

@@ -102,6 +102,14 @@ def test_a_reply_that_can_never_fit_is_not_to_be_tried_again(babbler):
         assert server.ask(COMPLETIONS, SHORT).status == 200
 
 
+def test_each_reply_is_charged_for_its_stop_texts(babbler):
+    """256 copies take 75 MiB."""
+    body = {"prompt": "a", "max_tokens": 1, "stop": [f"{i:0300}" for i in range(1024)]}
+    with Server(babbler, "--host-memory", "128M") as server:
+        assert server.ask(COMPLETIONS, {**body, "n": 256}).error(413)
+        assert server.ask(COMPLETIONS, body).status == 200
+
+
 @contextlib.contextmanager
 def idle_connections(server, count):
     with contextlib.ExitStack() as stack:

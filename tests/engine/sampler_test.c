@@ -91,6 +91,12 @@ static void test_further_samplers(void **state)
         /* The logits' deviation is 0.73, and they lie 1.39, 0, 2.08, 0.47 and 0.69 below the top.
          */
         {"top_n_sigma", {.temperature = 1, .top_n_sigma = 1}, {0, 0.4, 0, 0.25, 0.2}},
+        {"top_n_sigma without a suppressed token, which leaves a deviation of 0.50",
+         {.temperature = 1,
+          .top_n_sigma = 1,
+          .logit_bias = &(tandem_logit_bias){2, -1e4F},
+          .logit_bias_count = 1},
+         {0, 0.4, 0, 0.25, 0}},
         {"top_n_sigma at any temperature",
          {.temperature = 0.5F, .top_n_sigma = 0.9F},
          {0, 0.16, 0, 0.0625, 0}},

@@ -174,6 +174,11 @@ static bool read_count(const reading *r)
     return cli_read_count(r->key, r->value, -1, r->field, r->err);
 }
 
+static bool read_positive_count(const reading *r)
+{
+    return cli_read_count(r->key, r->value, 1, r->field, r->err);
+}
+
 /* llama.cpp writes 0 for "off". One token has no repeats. */
 static bool read_dry_window(const reading *r)
 {
@@ -218,7 +223,7 @@ static const struct field {
     {"repetition_window", read_count, AT(repetition_window)},
     {"dry_multiplier", read_number, AT(dry_multiplier)},
     {"dry_base", read_number, AT(dry_base)},
-    {"dry_allowed_length", read_count, AT(dry_allowed_length)},
+    {"dry_allowed_length", read_positive_count, AT(dry_allowed_length)},
     {"dry_penalty_last_n", read_dry_window, AT(dry_window)},
     {"dry_sequence_breakers", read_breakers, AT(dry_breakers)},
     {"top_n_sigma", read_sigmas, AT(top_n_sigma)},

@@ -11,6 +11,7 @@
 #define REPLY_BYTES 4096U
 #define RULES_BYTES 32768U
 #define BREAKER_BYTES 8192U /* for DRY's */
+#define BYTES_PER_STOP 40U
 #define BYTES_PER_POSITION 5U
 #define TALLY_BYTES_PER_POSITION 8U
 
@@ -115,6 +116,18 @@ static const char *grammar_of(const srv_request *request)
     return request->rules ? tandem_reply_rules_grammar(request->rules) : request->grammar;
 }
 
+/* A reply has a copy of each, and may hold back as much text as the longest. */
+static uint64_t stop_bytes(const tandem_request_params *p)
+{
+    uint64_t bytes = 0, longest = 0;
+    for (size_t i = 0; i < p->stop_count; i++) {
+        uint64_t length = strlen(p->stop[i]);
+        bytes += length + BYTES_PER_STOP;
+        longest = length > longest ? length : longest;
+    }
+    return bytes + longest;
+}
+
 uint64_t srv_request_bytes(const srv_request *request, uint32_t context)
 {
     const tandem_request_params *p = &request->params;
@@ -122,6 +135,7 @@ uint64_t srv_request_bytes(const srv_request *request, uint32_t context)
                          p->presence_penalty != 0 || p->frequency_penalty != 0 ||
                          p->dry_multiplier != 0;
     uint64_t per_position = BYTES_PER_POSITION + (has_penalties ? TALLY_BYTES_PER_POSITION : 0);
+    uint64_t fixed = REPLY_BYTES + request->prefix_salt.size + stop_bytes(p);
     uint64_t bytes = request->rules ? RULES_BYTES : 0;
     if (grammar_of(request)) /* rules may keep its schemas again */
         bytes += 2 * strlen(grammar_of(request));
@@ -130,7 +144,7 @@ uint64_t srv_request_bytes(const srv_request *request, uint32_t context)
         uint64_t length = prompt->count + p->max_tokens;
         if (p->max_tokens == 0 || length > context)
             length = context;
-        uint64_t each = REPLY_BYTES + length * per_position + request->prefix_salt.size +
+        uint64_t each = fixed + length * per_position +
                         (p->logit_bias_count + 2 * p->stop_token_count) * sizeof(tandem_logit_bias);
         if (p->dry_multiplier != 0)
             each += BREAKER_BYTES;

@@ -43,7 +43,7 @@ static void respell_reasoning(json_t *body)
 static void respell_penalties(json_t *body)
 {
     json_t *window = json_object_get(body, "repeat_last_n");
-    if (cli_is_whole(window, 0, 0))
+    if (cli_is_whole(window, 0, 0) && !json_object_get(body, "repetition_window"))
         srv_set(body, "repetition_penalty", json_integer(1));
     srv_set_default(body, "repetition_window", window);
     json_t *penalty = json_object_get(body, "repeat_penalty");
@@ -56,6 +56,7 @@ static void respell_penalties(json_t *body)
     /* Front ends send these in any form while DRY is off. */
     if (json_number_value(json_object_get(body, "dry_multiplier")) == 0) {
         json_object_del(body, "dry_base");
+        json_object_del(body, "dry_allowed_length");
         json_object_del(body, "dry_sequence_breakers");
     }
 }
