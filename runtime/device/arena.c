@@ -23,7 +23,7 @@ tandem_status td_arena_reserve_matrix(td_arena *arena, const td_device_info *inf
     uint64_t tiles = (uint64_t)td_matrix_tiles(matrix) * matrix->experts;
     matrix->tiles_per_slice =
         (uint32_t)TD_MIN(tiles, td_matrix_tiles_within(matrix, info->max_binding_bytes));
-    if (tiles > (uint64_t)matrix->tiles_per_slice * TD_MAX_SLICES)
+    if (matrix->tiles_per_slice == 0 || tiles > (uint64_t)matrix->tiles_per_slice * TD_MAX_SLICES)
         return td_fail(err, TANDEM_E_NO_MEMORY, "its %s exceed %u of the device's bindings of %s",
                        td_size(tiles * tile_bytes).text, TD_MAX_SLICES,
                        td_size(info->max_binding_bytes).text);

@@ -117,7 +117,7 @@ static void choose_tail_rows(td_step *step, const td_plan *plan)
 {
     td_main_rows *tail = &step->tail;
     for (uint32_t i = 0; i < tail->count; i++)
-        tail->rows[i].sequence = NULL;
+        tail->rows[i].last_index = TD_NONE;
     uint32_t end = 0, gap = 0;
     for (const td_entry *e = plan->entries; e < plan->entries + plan->entry_count; e++) {
         if (e->is_visitor)
@@ -127,7 +127,7 @@ static void choose_tail_rows(td_step *step, const td_plan *plan)
             continue;
         td_row *row = &step->rows[end - 1];
         if (end > tail->count) {
-            while (tail->rows[gap].sequence)
+            while (tail->rows[gap].last_index != TD_NONE)
                 gap++;
             row->last_index = gap;
         }

@@ -39,8 +39,8 @@ void td_expert_buffers_plan(td_exec_memory *memory)
     td_arena_reserve(scratch, &buffers->results.span, result_bytes);
     td_arena_reserve(upload, &gpu->missed_up.on[TD_TIER_DEVICE], result_bytes);
 
-    uint64_t mean_expert_bytes = td_cached_layers_bytes(placement) / td_cached_layers(placement) /
-                                 td_spec_experts(memory->spec).count;
+    uint32_t experts = td_cached_layers(placement) * td_spec_experts(memory->spec).count;
+    uint64_t mean_expert_bytes = td_cached_layers_bytes(placement) / TD_MAX(experts, 1);
     uint64_t upload_bytes = TD_MIN(2 * mean_expert_bytes, MOST_UPLOAD_BYTES);
     for (uint32_t i = 0; i < TD_EXPERT_UPLOADS; i++)
         td_arena_reserve(upload, &buffers->uploads[i], TD_ROUND_UP(upload_bytes, TD_SPAN_ALIGN));

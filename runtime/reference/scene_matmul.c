@@ -28,7 +28,7 @@ static void fill_input(td_fixture *fixture, td_inputs kind, const td_matmul_op *
     size_t cols = first->matrix.cols, block = 32;
     for (size_t i = 0; i < matmul->part_count; i++)
         block = TD_MAX(block, matmul->parts[i].matrix->layout.block);
-    float magnitude = kind == TD_INPUTS_LARGE ? 128 : kind == TD_INPUTS_MIDDLING ? 32 : 1;
+    float magnitude = kind == TD_INPUTS_LARGE ? 128.0F : kind == TD_INPUTS_MIDDLING ? 32.0F : 1.0F;
     fill_exactly(fixture, x, cols, block, kind == TD_INPUTS_FAR ? far[row % 3] : magnitude);
     for (size_t col = 0; col < cols; col++) {
         if (kind == TD_INPUTS_ANY || kind == TD_INPUTS_OUTLIER)

@@ -65,17 +65,16 @@ typedef struct td_planner {
     bool only_moves;       /* a reply has waited so long for its move that all else waits for it */
     bool sends_prompts_on; /* prompts that end now are likely to be sent to the host next */
     bool admits;           /* false while device room is kept for a running request */
-    bool
-        saves_idle; /* idle pages or a snapshot go to the host, and none counts as free meanwhile */
-    const td_sched_request *movers[TD_MAX_MOVERS]; /* they move whole, and get no entry */
+    bool saves_idle;       /* idle pages or a snapshot go to the host, and none counts as free */
     uint32_t mover_count;
+    const td_sched_request *movers[TD_MAX_MOVERS]; /* they move whole, and get no entry */
 
     td_load visitors;    /* of those that have an entry so far */
     bool has_prefill;    /* so far */
     bool holds_up_reply; /* a request that has begun its reply rests or moves */
 
-    uint64_t rationed; /* a cohort that gets only `ration` more decodes; 0: none */
     uint32_t ration;
+    uint64_t rationed; /* a cohort that gets only `ration` more decodes; 0: none */
 
     /* A chunk that would start in legs, in place of this plan, and the prompt that it passes. Both
      * are without a request if there is none. */

@@ -83,9 +83,9 @@ typedef struct td_sched_request {
      * `tokens` it neither takes nor gives. Both are read until TD_EVENT_ENDED has been applied. */
     const int32_t *tokens;
     const char *salt;
-    uint32_t shared_start; /* tokens that later requests are expected to start with too, or 0 */
 
     uint64_t cohort; /* requests with the same one take their turns as one (queue.h); 0: none */
+    uint32_t shared_start; /* tokens that later requests are expected to start with too, or 0 */
 
     td_request_state state;
     uint32_t prompt;   /* `known` when it arrived */

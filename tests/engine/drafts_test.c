@@ -284,7 +284,7 @@ static void check_schedules(void (*vary)(td_spec *spec))
 static void check_shared_attention(void (*vary)(td_spec *spec))
 {
     static const td_curve quick = {1, {1}, {1}}, slow = {1, {1}, {1e6}};
-    const td_costs costs = {.dense = quick, .host_attention = {slow}, .bus_page_ns = 1};
+    const td_costs costs = {.dense = quick, .host_attention.by_tokens = slow, .bus_page_ns = 1};
     reply wanted[KINDS], got[KINDS];
     scene s = {.model = open_model(vary), .schedule = "split", 1024, 16};
     (void)run(&s, wanted);

@@ -51,7 +51,7 @@ void sim_renew_cache(sim_truth *truth, const td_kv *kv, double used_ns);
 /* The share of so many rows' picks that the cache serves, for a placement that has one. */
 double sim_hit_share(const sim_truth *truth, uint32_t rows);
 
-sim_time sim_stage_time(const sim_truth *truth, uint32_t stage, const sim_rows *rows);
+sim_time sim_stage_time(const sim_truth *truth, uint32_t index, const sim_rows *rows);
 sim_time sim_attention_time(const sim_truth *truth, uint32_t layer, const sim_rows *rows);
 sim_time sim_head_time(const sim_truth *truth, uint32_t outputs);
 
