@@ -6,7 +6,8 @@
 #include "vulkan/backend.h"
 #include "vulkan/loader.h"
 
-#define TD_VK_COPY_RING 4U
+/* Copies in flight on a queue. The expert cache keeps eight, and a step must not wait for those. */
+#define TD_VK_COPY_RING 12U
 
 /* A usable physical device. */
 typedef struct td_vk_adapter {

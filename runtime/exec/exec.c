@@ -63,6 +63,10 @@ tandem_status td_exec_create(const td_exec_memory *memory, td_trace *trace, td_e
         td_exec_destroy(exec);
         return status;
     }
+    for (uint32_t i = 0; i < memory->placement.site_count; i++) {
+        if (memory->sites[i].device)
+            td_follow_transfers(exec, i); /* of the weights */
+    }
     if (trace)
         name_tracks(exec);
     *out = exec;
@@ -111,7 +115,7 @@ static tandem_status begin(void *self, const td_plan *plan, tandem_error *err)
         if (!site->device || !td_share_runs(site->share))
             continue;
         exec->sites[i].earlier_steps = td_device_latest(site->device, TD_QUEUE_COMPUTE);
-        exec->sites[i].earlier_moves = td_device_latest(site->device, TD_QUEUE_TRANSFER);
+        exec->sites[i].earlier_moves = exec->sites[i].latest_move;
     }
     TD_TRY(td_expert_cache_begin(exec, plan, err));
     td_step_write(&exec->step, plan);

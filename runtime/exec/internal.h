@@ -13,6 +13,7 @@
 typedef struct td_site_state {
     td_ticket earlier_steps;   /* their kernels, which this step's migrations must follow */
     td_ticket earlier_moves;   /* their migrations, or an upload, that the next work must follow */
+    td_ticket latest_move;     /* the same for the next step. It is no upload to the expert cache */
     td_ticket ring_readers[2]; /* the kernels that each ring's next upload must follow */
     bool has_step_table;       /* the latest step's has been loaded */
 } td_site_state;
@@ -177,6 +178,9 @@ td_span td_page_span(const td_exec_memory *memory, uint32_t layer, td_page page)
 
 /* Submits `copies` to the CPU, where they do not wait for its attention. */
 tandem_status td_copy_on_host(td_exec *exec, const char *name, tandem_error *err);
+
+/* Makes the site's next kernels, and later steps, wait for all that its transfer queue has now. */
+void td_follow_transfers(td_exec *exec, uint32_t site);
 
 /* As td_machine.move. */
 tandem_status td_migrate(td_exec *exec, const td_plan *plan, td_tier side, td_tier to,

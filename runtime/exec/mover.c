@@ -76,6 +76,13 @@ static void add_migrations(td_exec *exec, const td_plan *plan, const td_site *si
     }
 }
 
+void td_follow_transfers(td_exec *exec, uint32_t site)
+{
+    td_site_state *state = &exec->sites[site];
+    state->latest_move = td_device_latest(exec->memory->sites[site].device, TD_QUEUE_TRANSFER);
+    state->earlier_moves = state->latest_move;
+}
+
 tandem_status td_migrate(td_exec *exec, const td_plan *plan, td_tier side, td_tier to,
                          tandem_error *err)
 {
@@ -83,10 +90,14 @@ tandem_status td_migrate(td_exec *exec, const td_plan *plan, td_tier side, td_ti
     for (uint32_t i = 0; i < exec->memory->placement.site_count; i++) {
         const td_site *site = &exec->memory->sites[i];
         add_migrations(exec, plan, site, side, to);
-        if (side == TD_TIER_DEVICE)
-            TD_TRY(td_timeline_copy(&exec->timelines[TD_TIMELINE_BUS], site->device, &exec->copies,
-                                    exec->sites[i].earlier_steps,
-                                    (td_label){name, .track = td_copy_track(i)}, err));
+        if (side == TD_TIER_HOST)
+            continue;
+        bool has_copies = exec->copies.list.size > 0;
+        TD_TRY(td_timeline_copy(&exec->timelines[TD_TIMELINE_BUS], site->device, &exec->copies,
+                                exec->sites[i].earlier_steps,
+                                (td_label){name, .track = td_copy_track(i)}, err));
+        if (has_copies)
+            exec->sites[i].latest_move = td_device_latest(site->device, TD_QUEUE_TRANSFER);
     }
     return td_copy_on_host(exec, name, err);
 }

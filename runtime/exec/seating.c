@@ -116,15 +116,10 @@ tandem_status td_expert_cache_begin(td_exec *exec, const td_plan *plan, tandem_e
     if (td_loan_renew(&cache->loan, &exec->memory->placement, cache->kv)) {
         TD_TRY(td_timeline_drain(&exec->timelines[TD_TIMELINE_DEVICE], err));
         TD_TRY(td_timeline_drain(&exec->timelines[TD_TIMELINE_BUS], err));
+        td_follow_transfers(exec, TD_CACHE_SITE); /* pages may take an expert's place */
         move_seats(exec);
     }
-
-    /* The step follows the migrations, which are complete, but no upload that came after them. */
-    TD_TRY(td_poll_expert_uploads(exec, err));
-    if (cache->landed < cache->sent)
-        exec->sites[TD_CACHE_SITE].earlier_moves.serial =
-            upload_of(cache, cache->landed)->ticket.serial - 1;
-    return TANDEM_OK;
+    return td_poll_expert_uploads(exec, err);
 }
 
 uint32_t td_pick_expert(td_expert_cache *cache, uint32_t layer, uint32_t expert)

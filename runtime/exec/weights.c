@@ -211,7 +211,7 @@ tandem_status td_fill_slot(td_exec *exec, uint32_t layer, tandem_error *err)
     TD_TRY(flush(&up, err));
     slot->is_full = true;
     slot->layer = layer;
-    exec->sites[TD_STREAM_SITE].earlier_moves = td_device_latest(gpu_of(exec), TD_QUEUE_TRANSFER);
+    td_follow_transfers(exec, TD_STREAM_SITE);
     return TANDEM_OK;
 }
 

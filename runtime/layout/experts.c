@@ -2,9 +2,6 @@
 
 #include <math.h>
 
-/* A pool is lent in so many parts. The first never is, so that short texts cause no change. */
-#define PARTS 16U
-
 /* A loan grows once it could have been larger by this share of itself for so many steps. */
 #define GAIN_SHARE 8U
 #define PATIENCE_STEPS 64U
@@ -33,49 +30,65 @@ static bool is_free(const td_kv *kv, uint32_t group, td_page_run run)
     return true;
 }
 
-/* Of equal ones the last, which the pool will want last. */
-static td_page_run longest_free_run(const td_kv *kv, uint32_t group, uint32_t pages)
+static td_page_run pages_of_part(const td_placement *placement, uint32_t group, uint32_t part)
 {
-    uint32_t part = TD_DIV_UP(pages, PARTS);
-    td_page_run longest = {0}, run = {part, part};
-    while (run.end < pages) {
-        td_page_run next = {run.end, TD_MIN(run.end + part, pages)};
-        run.end = next.end;
-        if (!is_free(kv, group, next))
-            run.first = run.end;
-        else if (run.end - run.first >= longest.end - longest.first)
-            longest = run;
+    uint32_t pages = placement->shape.pages[group][TD_TIER_DEVICE];
+    uint32_t each = TD_DIV_UP(pages, TD_LOAN_PARTS);
+    return (td_page_run){TD_MIN(part * each, pages), TD_MIN((part + 1) * each, pages)};
+}
+
+uint32_t td_lent_runs(const td_placement *placement, const td_loan *loan, uint32_t group,
+                      td_page_run runs[TD_LOAN_PARTS / 2])
+{
+    uint32_t count = 0;
+    for (uint32_t part = 1; part < TD_LOAN_PARTS; part++) {
+        td_page_run pages = pages_of_part(placement, group, part);
+        if (!(loan->parts[group] & 1U << part))
+            continue;
+        if (count > 0 && runs[count - 1].end == pages.first)
+            runs[count - 1].end = pages.end;
+        else
+            runs[count++] = pages;
     }
-    return longest;
+    return count;
 }
 
 td_loan td_largest_loan(const td_placement *placement, const td_kv *kv)
 {
     td_loan loan = {0};
-    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++)
-        loan.runs[group] =
-            longest_free_run(kv, group, placement->shape.pages[group][TD_TIER_DEVICE]);
+    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) {
+        for (uint32_t part = 1; part < TD_LOAN_PARTS; part++) {
+            td_page_run pages = pages_of_part(placement, group, part);
+            if (pages.first < pages.end && is_free(kv, group, pages))
+                loan.parts[group] |= 1U << part;
+        }
+    }
     return loan;
 }
 
 static uint64_t room_with(const td_placement *placement, const td_loan *loan)
 {
     const td_spec *spec = &placement->model->spec;
-    uint64_t bytes = placement->shape.cache_bytes;
-    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
-        td_page_run run = loan->runs[td_pool_group(spec, layer)];
-        bytes += (run.end - run.first) * td_pool_item_bytes(spec, layer);
+    uint64_t bytes = placement->shape.cache_bytes, pages[TD_POOL_GROUPS] = {0};
+    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) {
+        td_page_run runs[TD_LOAN_PARTS / 2];
+        for (uint32_t i = 0, count = td_lent_runs(placement, loan, group, runs); i < count; i++)
+            pages[group] += runs[i].end - runs[i].first;
     }
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++)
+        bytes += pages[td_pool_group(spec, layer)] * td_pool_item_bytes(spec, layer);
     return bytes;
 }
 
 bool td_loan_renew(td_loan *loan, const td_placement *placement, const td_kv *kv)
 {
-    bool is_recalled = false;
-    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++)
-        is_recalled |= !is_free(kv, group, loan->runs[group]);
-
     td_loan largest = td_largest_loan(placement, kv);
+    bool is_recalled = false;
+    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) {
+        if (loan->parts[group] & ~largest.parts[group])
+            is_recalled = true;
+    }
+
     uint64_t room = room_with(placement, loan);
     bool is_too_small = room_with(placement, &largest) > room + room / GAIN_SHARE &&
                         room < td_cached_layers_bytes(placement);

@@ -2,14 +2,14 @@
  * the simulator and `tandem plan` use this as the executor does (exec/experts.c).
  *
  * The *cached layers* are those whose experts the CPU holds. The GPU keeps copies of some, in
- * memory that is a *loan* from its pools: in each, the longest run of pages or states that nobody
- * holds. A pool hands out its lowest numbers first, so that is usually its top:
+ * memory that is a *loan* from its pools: in each, the sixteenths of which nobody holds a page or a
+ * state. A pool hands out its lowest numbers first, so that is usually its top:
  *
  *     | KV in use |   | lent to the cache               |  +  | shape.cache_bytes |
  *
  * The scheduler knows nothing of it. When it takes a page that was lent, the loan is cut before the
- * step begins. A loan that changes empties the cache, so loans go by sixteenths of a pool, and one
- * grows only when it has been too small for a while. */
+ * step begins. A loan that changes empties the cache, so otherwise it grows only when it has been
+ * too small for a while. */
 #ifndef TD_LAYOUT_EXPERTS_H
 #define TD_LAYOUT_EXPERTS_H
 
@@ -33,14 +33,21 @@ static inline bool td_uses_expert_cache(const td_placement *placement, uint32_t 
 td_share td_cached_experts(const td_placement *placement);
 uint64_t td_cached_layers_bytes(const td_placement *placement);
 
+/* A pool is lent in so many parts. The first never is, so that short texts cause no change. */
+#define TD_LOAN_PARTS 16U
+
 typedef struct td_page_run {
     uint32_t first, end;
 } td_page_run;
 
 typedef struct td_loan {
-    td_page_run runs[TD_POOL_GROUPS];
-    uint32_t steps_too_small; /* in a row */
+    uint32_t parts[TD_POOL_GROUPS]; /* a bit for each that is lent */
+    uint32_t steps_too_small;       /* in a row */
 } td_loan;
+
+/* Writes the runs of a group's pages that are lent, and returns their number. */
+uint32_t td_lent_runs(const td_placement *placement, const td_loan *loan, uint32_t group,
+                      td_page_run runs[TD_LOAN_PARTS / 2]);
 
 /* The most that can be lent now. With a `kv` of NULL, the pools are empty. */
 td_loan td_largest_loan(const td_placement *placement, const td_kv *kv);

@@ -9,7 +9,7 @@
 #define LEAST_SLICE_SHARE 8U
 
 typedef struct extents {
-    td_span free[TD_MAX_LAYERS * TD_MAX_BANKS + TD_MAX_CACHE_SPANS];
+    td_span free[TD_MAX_LAYERS * (TD_LOAN_PARTS / 2 + TD_MAX_BANKS) + TD_MAX_CACHE_SPANS];
     uint32_t count;
     uint64_t least_slice_bytes;
 } extents;
@@ -68,21 +68,28 @@ static void add_extent(extents *e, td_span span, uint64_t first, uint64_t end)
         e->free[e->count++] = td_subspan(span, first, end - first);
 }
 
+static void add_run(extents *e, const td_pages *pool, td_page_run run, uint64_t item_bytes)
+{
+    for (uint32_t bank = 0; bank < TD_MAX_BANKS; bank++) {
+        uint32_t before = bank * pool->pages_per_bank;
+        uint32_t end = TD_MIN(TD_SUB_OR_ZERO(run.end, before), pool->pages_per_bank);
+        add_extent(e, pool->banks[bank], TD_SUB_OR_ZERO(run.first, before) * item_bytes,
+                   end * item_bytes);
+    }
+}
+
 static void find_extents(extents *e, const td_exec_memory *memory, const td_loan *loan)
 {
     e->count = 0;
     for (uint32_t i = 0; i < TD_MAX_CACHE_SPANS; i++)
         add_extent(e, memory->experts.own[i], 0, memory->experts.own[i].size);
     for (uint32_t layer = 0; layer < memory->spec->layer_count; layer++) {
-        const td_pages *pool = &memory->pools[TD_TIER_DEVICE][layer];
-        td_page_run run = loan->runs[td_pool_group(memory->spec, layer)];
-        uint64_t item_bytes = td_pool_item_bytes(memory->spec, layer);
-        for (uint32_t bank = 0; bank < TD_MAX_BANKS; bank++) {
-            uint32_t before = bank * pool->pages_per_bank;
-            uint32_t end = TD_MIN(TD_SUB_OR_ZERO(run.end, before), pool->pages_per_bank);
-            add_extent(e, pool->banks[bank], TD_SUB_OR_ZERO(run.first, before) * item_bytes,
-                       end * item_bytes);
-        }
+        td_page_run runs[TD_LOAN_PARTS / 2];
+        uint32_t count =
+            td_lent_runs(&memory->placement, loan, td_pool_group(memory->spec, layer), runs);
+        for (uint32_t i = 0; i < count; i++)
+            add_run(e, &memory->pools[TD_TIER_DEVICE][layer], runs[i],
+                    td_pool_item_bytes(memory->spec, layer));
     }
     uint64_t bytes = 0;
     for (uint32_t i = 0; i < e->count; i++)

@@ -1,5 +1,6 @@
 /* Fitting large models, which are only described, to cards that this machine need not have. */
 #include "engine/backends.h"
+#include "layout/experts.h"
 #include "placement/budget.h"
 #include "support/test.h"
 
@@ -293,6 +294,26 @@ static void test_experts_leave_for_the_kv_of_long_texts(void **state)
     assert_true(p.shape.pages[0][TD_TIER_DEVICE] * TD_PAGE_TOKENS >= 115000);
 }
 
+/* A reply that has decoded beside a long prompt leaves its few pages far apart. */
+static void test_scattered_pages_cost_the_expert_cache_only_their_sixteenths(void **state)
+{
+    (void)state;
+    td_placement p = fit(mixture(), (machine){TD_DEVICE_DISCRETE, 65536, {8192}},
+                         (tandem_engine_params){.device_kv_tokens = 160 * TD_PAGE_TOKENS});
+    td_kv kv = {0};
+    td_pool *pool = &kv.pools[0][TD_TIER_DEVICE];
+    assert_true(td_pool_init(pool, 160));
+    for (uint32_t page = 0; page < 160; page++)
+        td_pool_take(pool);
+    for (uint32_t page = 0; page < 160; page++) {
+        if (page % 50 != 5)
+            td_pool_release(pool, page);
+    }
+    td_loan loan = td_largest_loan(&p, &kv);
+    assert_int_equal(td_cache_bytes(&p, &loan) - p.shape.cache_bytes, 120 * (2 * TD_MIB));
+    td_pool_destroy(pool);
+}
+
 /* Dense layers of 4.5 bits a weight cross the bus in the time that the CPU takes for 32 rows. Two
  * experts in eight need four times as many. */
 static void test_weights_stream_from_a_number_of_rows_on(void **state)
@@ -387,6 +408,7 @@ int main(void)
         cmocka_unit_test(test_layers_that_do_not_fit_stay_on_the_cpu),
         cmocka_unit_test(test_experts_go_to_the_cpu_first),
         cmocka_unit_test(test_experts_leave_for_the_kv_of_long_texts),
+        cmocka_unit_test(test_scattered_pages_cost_the_expert_cache_only_their_sixteenths),
         cmocka_unit_test(test_weights_stream_from_a_number_of_rows_on),
         cmocka_unit_test(test_layers_spread_by_room),
         cmocka_unit_test(test_window_layers_get_smaller_pools),
