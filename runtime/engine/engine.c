@@ -1,6 +1,7 @@
 /* The engine's thread, and the calls that other threads make on it. Only that thread touches the
  * runner and the requests' progress; the monitor guards all else. */
 #include "engine/engine.h"
+#include "sched/policy/pace.h"
 
 #include "base/sized.h"
 #include "engine/events.h"
@@ -168,7 +169,10 @@ static tandem_status deliver(tandem_engine *engine, const td_plan *step, tandem_
         if (entry->new_tokens > 0 && entry->request->state == TD_REQUEST_RUNNING)
             deliver_entry(engine, entry, now_ns);
     }
-    return td_drafting_follow(&engine->runner->drafting, step, err);
+    uint64_t delivered_ns = td_now_ns();
+    TD_TRY(td_drafting_follow(&engine->runner->drafting, step, err));
+    td_pace_observe_reading(&engine->runner->sched.pace, step, td_now_ns() - delivered_ns);
+    return TANDEM_OK;
 }
 
 /* Called locked, when the pages that the oldest request needs are withheld. Other programs may soon

@@ -84,7 +84,7 @@ uint32_t td_rows_in_legs(const td_planner *planner, const td_sched_request *requ
 
     uint32_t least = TD_MAX(limits->max_rows / LEAST_CHUNK_SHARE, limits->stream_rows);
     while (is_awaited && td_fewer_rows(rows) > least &&
-           stage_ns_for(sched, request, rows) > longest_ns)
+           stage_ns_for(sched, request, rows) + rows * sched->pace.reading_ns > longest_ns)
         rows = td_fewer_rows(rows);
     return rows;
 }
@@ -99,13 +99,17 @@ bool td_leg_is_due(const td_planner *planner)
            (plan->entry_count == 0 && plan->migration_count == 0 && plan->preemptions == 0);
 }
 
-/* Gives the leg as many stages as fit, and returns their number. */
+/* Gives the leg as many stages as fit, and returns their number. A drafter reads the whole chunk
+ * after the last. */
 static uint32_t cut_leg(const td_sched *sched, td_plan *plan, double longest_ns)
 {
     td_entry *leg = plan->entries;
     uint32_t first = td_stage_after(leg->resume_layer), left = sched->limits.pause_stages - first;
     double fitting = longest_ns / TD_MAX(stage_ns(sched, &plan->main), 1);
     uint32_t stages = (uint32_t)TD_MIN(TD_MAX(fitting, 1), left);
+    double last_leg_ns = left * stage_ns(sched, &plan->main) + leg->count * sched->pace.reading_ns;
+    if (stages == left && left > 1 && last_leg_ns > longest_ns)
+        stages--;
     leg->park_layer = stages < left ? first + stages - 1 : TD_NO_LAYER;
     return stages;
 }

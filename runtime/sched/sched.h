@@ -344,6 +344,7 @@ typedef struct td_history {
 typedef struct td_pace {
     double mean, deviation;
     uint64_t latest_ns; /* that any step took */
+    double reading_ns;  /* that a drafter takes for each row of a prompt, after the step */
 } td_pace;
 
 /* The chunk that is between two of its legs, if `entry` has a request. */

@@ -1,6 +1,6 @@
 /* Who waits for whom. Steps take the time of an imagined CPU, of which the scheduler has no
  * profile, and nothing here reads a clock. */
-#include "sched/sched.h"
+#include "sched/policy/pace.h"
 #include "support/test.h"
 
 #define MS 1000000U
@@ -20,6 +20,7 @@ static struct world {
     int32_t tokens[8192];
     uint32_t count;
     double slowness;
+    uint64_t reading_ns; /* of a drafter, for each row of a prompt */
     uint64_t now_ns;
     uint32_t steps, gaps, long_gaps, yields, chunks;
 } w;
@@ -90,9 +91,12 @@ static void step(void)
     w.steps += w.plan.entry_count > 0;
     w.yields += w.plan.yielder != NULL;
     td_sched_apply(&w.sched, (td_event){TD_EVENT_STEP_DONE, .step = &w.plan});
+    uint64_t reading_ns = 0;
     for (const td_entry *e = w.plan.entries; e < w.plan.entries + w.plan.entry_count; e++) {
         request *r = (request *)e->request;
         r->rows += e->count;
+        if (!e->is_decode && e->park_layer == TD_NO_LAYER)
+            reading_ns += e->count * w.reading_ns;
         w.chunks += !e->is_decode && e->park_layer == TD_NO_LAYER;
         if (e->is_decode && r->last_token_ns) {
             w.gaps++;
@@ -103,6 +107,8 @@ static void step(void)
         if (r->sched.computed == r->sched.limit)
             td_sched_apply(&w.sched, (td_event){TD_EVENT_ENDED, .request = e->request});
     }
+    td_pace_observe_reading(&w.sched.pace, &w.plan, reading_ns);
+    w.now_ns += reading_ns;
 }
 
 static uint32_t steps_until_gone(const request *r)
@@ -125,6 +131,21 @@ static void test_a_stream_keeps_its_gap_beside_a_long_prompt(void **state)
     assert_in_range(w.long_gaps, 0, w.gaps / 100);
     assert_in_range(steps, 340, 560);
     stop();
+}
+
+static void test_the_gap_holds_while_a_drafter_reads_the_prompt(void **state)
+{
+    (void)state;
+    for (uint32_t stream_rows = 0; stream_rows <= 32; stream_rows += 32) {
+        start(4, 999, 400);
+        allow_pauses(stream_rows);
+        w.reading_ns = 1ULL * MS;
+        arrive(10, 2000, 0);
+        step();
+        steps_until_gone(arrive(8000, 1, 0));
+        assert_in_range(w.long_gaps, 0, w.gaps / 100);
+        stop();
+    }
 }
 
 static void test_chunks_follow_a_machine_that_slows_down(void **state)
@@ -315,6 +336,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_stream_keeps_its_gap_beside_a_long_prompt),
+        cmocka_unit_test(test_the_gap_holds_while_a_drafter_reads_the_prompt),
         cmocka_unit_test(test_chunks_follow_a_machine_that_slows_down),
         cmocka_unit_test(test_a_prompt_advances_where_the_gap_cannot_be_kept),
         cmocka_unit_test(test_a_prompt_alone_takes_every_row),

@@ -151,7 +151,8 @@ def sweep(bench: Bench) -> None:
     def ratios(seed: int) -> tuple[float, float, float, float]:
         flags, limit = random_case(seed, Path(folder))
         setting = NO_GAP if math.isinf(limit) else ("--max-token-gap", f"{limit}ms")
-        auto = bench.simulate(flags, "auto", *setting)
+        flags += setting
+        auto = bench.simulate(flags, "auto")
         best = alone = bench.simulate(flags, "device-only")
         best_name = "device-only"
         for name in FIXED:

@@ -16,6 +16,7 @@
  * step, which is sized by the measured pace (pace.h), under every schedule. */
 #include <math.h>
 
+#include "abi/dispatch.h"
 #include "sched/planner.h"
 #include "sched/policy/pace.h"
 
@@ -90,6 +91,15 @@ static uint32_t cheapest_rows(const chunk_costs *c, uint32_t most)
     return best;
 }
 
+/* A GPU multiplies whole tiles of rows, which a profile's curve is too smooth to show. A few rows
+ * beyond the last would cost as much as a full one. */
+static uint32_t to_whole_tiles(const td_plan *plan, uint32_t rows)
+{
+    uint32_t beyond = (plan->main.rows + rows) % TD_GEMM_MAX_INPUTS;
+    bool is_few = beyond <= TD_GEMM_MAX_INPUTS / 4 && rows >= beyond + LEAST_ROWS;
+    return is_few && plan->main.rows + rows > TD_GEMM_MAX_INPUTS ? rows - beyond : rows;
+}
+
 uint32_t td_chunk_rows(const td_planner *planner)
 {
     const td_sched *sched = planner->sched;
@@ -114,7 +124,7 @@ uint32_t td_chunk_rows(const td_planner *planner)
     if (saves) {
         uint32_t cheapest = cheapest_rows(&c, most);
         double keeps_up = HEADROOM * plan->policy.goal.prefill_rows;
-        rows = (uint32_t)TD_MIN(TD_MAX(cheapest, keeps_up), most);
+        rows = to_whole_tiles(plan, (uint32_t)TD_MIN(TD_MAX(cheapest, keeps_up), most));
     }
     if (planner->gap_ns <= 0 || !has_host_rows)
         return rows;
@@ -139,7 +149,8 @@ static double bound_with(const td_planner *planner, const td_sched_request *requ
 {
     td_step_shape shape = td_shape_so_far(planner);
     td_add_chunk_work(planner->sched, request, rows, &shape.main);
-    return td_pace_bound_ns(planner->sched, td_step_size(planner->sched, &shape));
+    return td_pace_bound_ns(planner->sched, td_step_size(planner->sched, &shape)) +
+           rows * planner->sched->pace.reading_ns;
 }
 
 uint32_t td_rows_within_gap(const td_planner *planner, const td_sched_request *request,

@@ -62,3 +62,16 @@ void td_pace_observe(td_pace *pace, const td_plan *step)
     pace->mean += MEAN_GAIN * error;
     pace->deviation += DEVIATION_GAIN * (fabs(error) - pace->deviation);
 }
+
+void td_pace_observe_reading(td_pace *pace, const td_plan *step, uint64_t ns)
+{
+    uint32_t rows = 0;
+    for (const td_entry *e = step->entries; e < step->entries + step->entry_count; e++) {
+        if (!e->is_decode && e->park_layer == TD_NO_LAYER)
+            rows += e->count;
+    }
+    if (rows == 0)
+        return;
+    double gain = pace->reading_ns > 0 ? MEAN_GAIN : 1;
+    pace->reading_ns += gain * ((double)ns / rows - pace->reading_ns);
+}

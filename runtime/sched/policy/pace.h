@@ -14,4 +14,7 @@ double td_pace_bound_ns(const td_sched *sched, double size);
 /* For a step that is done. */
 void td_pace_observe(td_pace *pace, const td_plan *step);
 
+/* A drafter has taken `ns` to follow that step. The next token waits for this too. */
+void td_pace_observe_reading(td_pace *pace, const td_plan *step, uint64_t ns);
+
 #endif

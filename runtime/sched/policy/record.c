@@ -18,8 +18,13 @@
 #define MOST_LATE_TOKENS 100.0
 #define LEAST_GAP_SHARE 0.6
 
-/* Moving to the host costs time before it saves any. The account stays within twice this. */
+/* Moving to the host costs time before it saves any. */
 #define STAKE_NS 2e9
+
+/* Savings count up to this much. A host that has proved itself then outlasts a run of requests for
+ * which the forecast is poor. */
+#define MOST_SAVED_NS 30e9
+
 #define TRIAL_SHARE 0.005
 
 /* The weight of the latest move in td_record.late_joins. */
@@ -70,7 +75,9 @@ static void record_time(td_sched *sched, const td_plan *step)
     double took_ns = (double)step->result.duration_ns;
     bool is_hybrid = policy->uses_host && policy->goal.choice.schedule != TD_SCHEDULE_DEVICE_ONLY;
     if (is_hybrid && policy->worth.context_token_ns > 0)
-        record->saved_ns = clamp(record->saved_ns + worth_ns(sched, step) - took_ns, 2 * STAKE_NS);
+        record->saved_ns =
+            TD_MIN(TD_MAX(record->saved_ns + worth_ns(sched, step) - took_ns, -2 * STAKE_NS),
+                   MOST_SAVED_NS);
     else if (record->saved_ns < 0)
         record->saved_ns += TRIAL_SHARE * took_ns;
     record->is_losing = record->saved_ns < (record->is_losing ? 0 : -STAKE_NS);
