@@ -23,7 +23,8 @@ static const uint32_t usual_texts[] = {131072, 65536, 32768};
 typedef struct tuner {
     td_fitter *fitter;
     td_estimator estimator;
-    uint64_t host_end; /* the most that the host's use may grow to */
+    uint64_t host_end;   /* the most that the host's use may grow to */
+    uint32_t cpu_layers; /* of the fullest fit */
     td_attempt best;
     double best_ns;
 } tuner;
@@ -78,9 +79,12 @@ static double mean_ns(const tuner *t, double room)
     return exp(logs / (2.0 * (double)count));
 }
 
-/* For the attempt that was last measured. */
+/* For the attempt that was last measured. More whole layers leave only where they would stream. */
 static void consider(tuner *t, td_attempt a)
 {
+    const td_placement *placement = &t->fitter->fit.placement;
+    if (placement->shares[TD_CPU_SITE].end_layer > t->cpu_layers && !placement->shape.stream_rows)
+        return;
     if (!td_all_fits(t->fitter) || t->fitter->fit.rooms[TD_CPU_SITE].used > t->host_end)
         return;
     double ns = mean_ns(t, room_for_pools(t->fitter));
@@ -172,7 +176,10 @@ tandem_status td_tune_fit(td_fitter *f, td_attempt fullest)
     if (!may_gain(f))
         return TANDEM_OK;
     uint64_t host_end = f->fit.rooms[TD_CPU_SITE].used + td_host_share(f);
-    tuner t = {.fitter = f, .host_end = host_end, .best = fullest};
+    tuner t = {.fitter = f,
+               .host_end = host_end,
+               .cpu_layers = f->fit.placement.shares[TD_CPU_SITE].end_layer,
+               .best = fullest};
     td_estimator_init(&t.estimator, &f->fit.placement);
     t.best_ns = mean_ns(&t, room_for_pools(f));
 
