@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <iconv.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,8 +16,11 @@
 
 void cli_text_append(cli_text *text, const char *data, size_t size)
 {
-    text->data = cli_realloc(text->data, text->size + size + 1);
-    memcpy(text->data + text->size, data, size);
+    size_t needed = text->size + size + 1;
+    if (needed > malloc_usable_size(text->data)) /* with room to spare, so that time is linear */
+        text->data = cli_realloc(text->data, needed + text->size / 8);
+    if (size > 0) /* an empty text may have no data */
+        memcpy(text->data + text->size, data, size);
     text->size += size;
     text->data[text->size] = '\0';
 }
