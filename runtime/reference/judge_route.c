@@ -14,11 +14,12 @@ static bool surely_precedes(const ranking *r, size_t a, size_t b)
     return r->keys[a] > r->keys[b] + r->slack || (r->keys[a] == r->keys[b] && a < b);
 }
 
+/* This and the next do without fmax(), which crashes GCC 12's vectoriser for AArch64 here. */
 static void score(const td_route_op *route, const float *logits, double *scores)
 {
     double top = -INFINITY, total = 0;
     for (size_t e = 0; e < route->experts; e++)
-        top = fmax(top, logits[e]);
+        top = TD_MAX(logits[e], top);
     for (size_t e = 0; e < route->experts; e++)
         total += exp(logits[e] - top);
     for (size_t e = 0; e < route->experts; e++)
@@ -31,12 +32,12 @@ static void rank_experts(const td_judge *judge, const float *logits, const doubl
     const td_route_op *route = &judge->op->route;
     const float *biases = td_judge_vector(judge, route->choice_biases);
     const bool is_by_logit = !biases && !route->groups;
-    experts->slack = 0;
+    double largest = 0;
     for (size_t e = 0; e < route->experts; e++) {
         experts->keys[e] = is_by_logit ? logits[e] : scores[e] + (biases ? biases[e] : 0);
-        if (!is_by_logit)
-            experts->slack = fmax(experts->slack, TD_FEW_ROUNDINGS * fabs(experts->keys[e]));
+        largest = TD_MAX(fabs(experts->keys[e]), largest);
     }
+    experts->slack = is_by_logit ? 0 : TD_FEW_ROUNDINGS * largest;
 }
 
 typedef struct standing {
