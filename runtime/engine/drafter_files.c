@@ -74,6 +74,8 @@ static tandem_status take_head(const td_model *model, td_drafter_files *out, tan
 tandem_status td_open_mtp_head(const td_model *model, td_drafter_files *out, tandem_error *err)
 {
     *out = (td_drafter_files){0};
+    if (!model->checkpoint) /* it was made from a spec */
+        return TANDEM_OK;
     td_path beside;
     TD_TRY(td_mtp_create(model->checkpoint, model, &out->network, err));
     if (out->network || !model->checkpoint->is_gguf || !find_head_beside(model->path, &beside))

@@ -1,13 +1,16 @@
 """The cache of experts on a GPU that cannot hold them all."""
 
 import json
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
 from agreement import PROMPTS, Result, largest_difference, run
 from families import Member
-from harness import CUDA, OPENCL, VULKAN, batch, tandem
+from harness import CUDA, GPUS, VULKAN, batch, tandem
 from specimens import Specimen
 
 LAYERS, EXPERTS, PICKS = 4, 32, 2
@@ -97,10 +100,15 @@ MIXTURES = {
 }
 
 
-@pytest.mark.parametrize(
-    "device", [VULKAN, CUDA, pytest.param(*OPENCL.values, id="opencl", marks=pytest.mark.opencl)]
-)
-@pytest.mark.parametrize("mixture", MIXTURES)
+def mixtures_on_gpus() -> Iterator[Any]:
+    """Those without the mark `exhaustive` give Vulkan every mixture, and the others one each."""
+    for mixture, gpu in product(MIXTURES, GPUS):
+        is_usual = gpu == "vulkan" or (mixture, gpu) in (("biases", "cuda"), ("groups", "opencl"))
+        marks = [getattr(pytest.mark, gpu)] + [pytest.mark.exhaustive] * (not is_usual)
+        yield pytest.param(mixture, ["--device", gpu], id=f"{mixture}-{gpu}", marks=marks)
+
+
+@pytest.mark.parametrize(("mixture", "device"), list(mixtures_on_gpus()))
 def test_the_text_is_that_of_the_device_alone(
     tmp_path: Path, mixture: str, device: list[str]
 ) -> None:

@@ -36,7 +36,8 @@ def test_max_tokens_only_cuts_a_text_short(phi: Path) -> None:
 
 
 def test_short_and_long_texts_share_pages_only_among_themselves(phi: Path) -> None:
-    requests = [request(TEXT[:length], 8, logprobs=3) for length in (36, 100, 37, 45, 60)]
+    """They start in order, since no prompt of under 64 tokens is passed."""
+    requests = [request(TEXT[:length], 8, logprobs=3) for length in (36, 63, 37, 45, 60)]
     flags = ["--device", "cpu", "--device-kv-tokens", 256]
     alone = [batch(phi, [one], *flags)[0][0]["logprobs"] for one in requests]
     results, stats = batch(phi, requests, *flags, "--max-running", 1)

@@ -142,7 +142,7 @@ def test_a_head_in_a_file_of_its_own(build: Builder, tmp_path: Path, family: str
     assert drafts(model, head) == wanted != []
     for stranger in ("mtp-Model-27B-Q8_0.gguf", "mtp-Model-9.gguf", "Model-9B-mtp.gguf"):
         shutil.copy(head, tmp_path / stranger)
-    assert "has no MTP head" in refusal("plan", model, "--draft", "mtp")
+    assert "has no MTP head" in refusal("plan", model, "--draft", "mtp", status=2)
     shutil.copy(head, tmp_path / "mtp-Model-9B-BF16.gguf")
     assert drafts(model, "auto") == wanted
 

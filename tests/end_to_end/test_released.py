@@ -31,5 +31,6 @@ def test_a_profile_of_version_1_gives_a_plan_its_prediction(babbler):
 
 def test_a_profile_of_version_1_sets_the_pace_of_a_simulation(babbler):
     workload = ["--workload", "40:20", "--requests", 50, "--device-kv-tokens", 256]
+    workload += ["--schedule", "device-only", "--max-token-gap", "none"]  # as the release ran it
     done = tandem("simulate", "--model", babbler, "--profile", PROFILE_V1, *workload, "--json")
     assert json.loads(done.stdout)["tokens_per_s"] == pytest.approx(5.99, rel=0.05)

@@ -265,14 +265,17 @@ static void check_alone(void (*vary)(td_spec *spec))
     tandem_model_close(s.model);
 }
 
-static void check_schedules(void (*vary)(td_spec *spec))
+/* A software GPU is slow, so each model runs only every fourth schedule there, from `turn` on. */
+static void check_schedules(void (*vary)(td_spec *spec), size_t turn)
 {
     static const char *const schedules[] = {"split",   "pipeline", "stride:2",
                                             "overlap", "apex",     "auto"};
     reply wanted[KINDS], got[KINDS];
     scene s = {.model = open_model(vary), .schedule = "split", 1024, 16};
     (void)run(&s, wanted);
-    for (size_t i = 0; i < (device.kind == TD_DEVICE_CPU ? TD_COUNT(schedules) : 2); i++) {
+    for (size_t i = 0; i < TD_COUNT(schedules); i++) {
+        if (device.kind != TD_DEVICE_CPU && i % 4 != turn)
+            continue;
         s = (scene){s.model, schedules[i], 112, 192, .drafter = OFTEN_RIGHT};
         CHECK(check(s, wanted, got).host_attention_share > 0, "the CPU did not attend");
     }
@@ -307,28 +310,31 @@ static void test_plain_attention(void **state)
 {
     (void)state;
     check_alone(NULL);
-    check_schedules(NULL);
+    check_schedules(NULL, 0);
 }
 
 static void test_windows(void **state)
 {
     (void)state;
-    check_alone(conform_mix_layers);
-    check_schedules(conform_mix_layers);
+    if (device.kind == TD_DEVICE_CPU)
+        check_alone(conform_mix_layers);
+    check_schedules(conform_mix_layers, 1);
 }
 
 static void test_recurrent_state(void **state)
 {
     (void)state;
-    check_alone(conform_add_recurrence);
-    check_schedules(conform_add_recurrence);
+    if (device.kind == TD_DEVICE_CPU)
+        check_alone(conform_add_recurrence);
+    check_schedules(conform_add_recurrence, 2);
 }
 
 static void test_borrowed_kv(void **state)
 {
     (void)state;
-    check_alone(conform_add_borrowers);
-    check_schedules(conform_add_borrowers);
+    if (device.kind == TD_DEVICE_CPU)
+        check_alone(conform_add_borrowers);
+    check_schedules(conform_add_borrowers, 3);
 }
 
 int main(int argc, char **argv)

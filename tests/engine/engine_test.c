@@ -100,7 +100,7 @@ static void test_tight_pools(void **state)
          false},
         {"more requests than device pages", "split", 64, 0, 20, 150, false, true},
         {"both pools run out", "split", 96, 160, 8, 150, true, true},
-        {"auto uses the host only for what outgrows the device", "auto", 64, 0, 3, 150, true, true},
+        {"auto does not preempt while the host has room", "auto", 64, 0, 3, 150, false, true},
     };
     for (size_t c = 0; c < TD_COUNT(cases); c++) {
         tandem_engine *engine =

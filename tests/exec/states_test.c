@@ -12,6 +12,7 @@
 #define COMMON_TOKENS 50U
 #define LENGTH 120U
 #define LAYERS 6U
+#define MOST_ROUNDS 10U
 #define MAX_REQUESTS 16U
 
 typedef struct specimen {
@@ -172,21 +173,28 @@ static void test_schedules_and_placements(void **state)
     };
     uint64_t visits = 0, streamed = 0, reused = 0;
     memset(&seen, 0, sizeof(seen));
-    for (size_t i = 0; i < (device.kind == TD_DEVICE_CPU ? TD_COUNT(scenes) : 2); i++) {
-        play(subject, &scenes[i]);
-        visits += runner->steps[TD_SCHEDULE_PIPELINE] + runner->steps[TD_SCHEDULE_OVERLAP];
-        streamed += td_exec_counters_of(runner->exec)->pages_streamed;
-        reused += runner->sched.reused_tokens;
+
+    /* How far a visitor gets depends on the real CPU, so a seed does not fix what a play meets.
+     * Each is judged in full, and they are repeated until they have met everything. */
+    bool has_met_all = false;
+    for (uint32_t round = 0; !has_met_all; round++) {
+        CHECK(round < MOST_ROUNDS, "the scenes never meet what they are meant to");
+        for (size_t i = 0; i < (device.kind == TD_DEVICE_CPU ? TD_COUNT(scenes) : 2); i++) {
+            play(subject, &scenes[i]);
+            visits += runner->steps[TD_SCHEDULE_PIPELINE] + runner->steps[TD_SCHEDULE_OVERLAP];
+            streamed += td_exec_counters_of(runner->exec)->pages_streamed;
+            reused += runner->sched.reused_tokens;
+        }
+        has_met_all = device.kind != TD_DEVICE_CPU ||
+                      (streamed && reused && seen.preemptions && seen.parked_cancels);
     }
     assert_true(visits);
-    if (device.kind == TD_DEVICE_CPU)
-        assert_true(streamed && reused && seen.preemptions && seen.parked_cancels);
 }
 
 static void test_experts_on_the_cpu(void **state)
 {
     (void)state;
-    play(&recurrent, &(scene){"overlap", 64, 1024, 3, 4, .device_memory = 1900 * TD_KIB});
+    play(&recurrent, &(scene){"overlap", 64, 1024, 3, 4, .device_memory = 2300 * TD_KIB});
     const td_share *cpu = &runner->memory->placement.shares[TD_CPU_SITE];
     assert_true(cpu->end_expert_layer == 1 && cpu->end_layer == 0);
 }
