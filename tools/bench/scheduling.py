@@ -82,14 +82,13 @@ def neo(bench: Bench) -> None:
     """NEO's own evaluation on a T4, for which it reports about 0.5 and 3.3 requests/s."""
     flags: Flags = ("--model", "llama-2-7b", "--profile", "t4", "--workload", "373:45")
     flags += ("--device-kv-tokens", "864", "--requests", "3000")
-    runs = {f"`{name}`": bench.simulate(flags, name) for name in ("device-only", "pipeline", "auto")}
+    runs = {
+        f"`{name}`": bench.simulate(flags, name) for name in ("device-only", "pipeline", "auto")
+    }
     runs["`auto`, no limit"] = bench.simulate(flags, "auto", *NO_GAP)
     table(
         ["Schedule", "Requests/s", "Gap p99, ms"],
-        (
-            [name, f"{steady(run) / 45:.2f}", f"{gap(run):,.0f}"]
-            for name, run in runs.items()
-        ),
+        ([name, f"{steady(run) / 45:.2f}", f"{gap(run):,.0f}"] for name, run in runs.items()),
     )
 
 

@@ -6,7 +6,7 @@
 #include "common/model.h"
 #include "common/result.h"
 #include "common/wording.h"
-#include "diagnostics/simulate/scenario.h"
+#include "diagnostics/simulate/longest.h"
 #include "engine/model.h"
 #include "engine/report.h"
 #include "layout/seats.h"
@@ -19,6 +19,8 @@ typedef struct plan {
     td_drafter_total drafter_bytes;
     bool is_predicted;
     td_speed speed;
+    sim_scenario scenario; /* these two only for an imagined card */
+    sim_longest longest;
     uint64_t device_bytes, staging_bytes, host_kv_bytes;
     td_loan loan;            /* to an expert cache, from empty pools */
     uint32_t cached_experts; /* with that loan */
@@ -41,11 +43,11 @@ static bool names_a_card(const tandem_engine_params *params)
     return params->profile_path && sim_is_card(params->profile_path);
 }
 
-static tandem_status imagine_card(td_setup *setup, tandem_error *err)
+static tandem_status imagine_card(plan *p, tandem_error *err)
 {
-    const sim_device_options as_it_is = {.hand_off_s = -1};
-    sim_scenario scenario;
-    return sim_scenario_create(setup, setup->params.profile_path, &as_it_is, 0, &scenario, err);
+    const sim_device_options as_it_is = {.hand_off_s = -1, .hit_power = TD_HIT_POWER};
+    return sim_scenario_create(&p->setup, p->setup.params.profile_path, &as_it_is, 0, &p->scenario,
+                               err);
 }
 
 static tandem_status make(plan *p, const tandem_model *model, const tandem_engine_params *params,
@@ -53,12 +55,14 @@ static tandem_status make(plan *p, const tandem_model *model, const tandem_engin
 {
     TD_TRY(td_check_draft_vocabulary(model, params, err));
     TD_TRY(td_setup_init(&p->setup, model->network, params, TD_PROFILING_STORED, err));
-    TD_TRY(names_a_card(params) ? imagine_card(&p->setup, err) : td_setup_choose(&p->setup, err));
+    TD_TRY(names_a_card(params) ? imagine_card(p, err) : td_setup_choose(&p->setup, err));
     TD_TRY(td_setup_choose_drafter(&p->setup, err));
     TD_TRY(td_setup_fit(&p->setup, &p->fit, err));
     TD_TRY(td_exec_memory_plan(&p->fit.placement, &p->memory, err));
     TD_TRY(count_cached_experts(p, err));
     p->is_predicted = td_setup_predict(&p->setup, &p->fit.placement, &p->speed);
+    if (names_a_card(params))
+        TD_TRY(sim_longest_request(&p->setup, &p->scenario, &p->fit.placement, &p->longest, err));
     for (uint32_t site = 0; site < p->fit.placement.site_count; site++) {
         td_site_bytes bytes = td_site_bytes_of(&p->memory->sites[site]);
         p->device_bytes += site == TD_CPU_SITE ? 0 : td_own_bytes(bytes);
@@ -136,8 +140,13 @@ static void print_speed(const plan *p)
         puts("Speed        not known until `tandem profile` has measured it");
         return;
     }
-    printf("Speed        predicted for one request: prefill %.1f tokens/s, decode %.1f tokens/s\n",
+    printf("Speed        predicted for one short request: prefill %.1f tokens/s, decode %.1f "
+           "tokens/s\n",
            p->speed.prefill_tokens_per_s, p->speed.decode_tokens_per_s);
+    if (p->longest.prompt)
+        printf("Longest      simulated for a prompt of %u tokens: the first token after %.1f s, "
+               "then %.1f tokens/s\n",
+               p->longest.prompt, p->longest.first_token_s, p->longest.decode_tokens_per_s);
     if (td_has_host_pool(&p->fit.placement.shape))
         printf(
             "Hybrid       at most %.2f times device-only, when requests fill the device's pool\n",
@@ -270,6 +279,14 @@ static json_t *describe_expert_cache(const plan *p)
                      "expert_hit_share", td_expected_hits(share));
 }
 
+static json_t *describe_longest(const sim_longest *longest)
+{
+    if (!longest->prompt)
+        return json_null();
+    return json_pack("{sisfsf}", "prompt_tokens", longest->prompt, "first_token_s",
+                     longest->first_token_s, "decode_tokens_per_s", longest->decode_tokens_per_s);
+}
+
 static void print_json(const plan *p)
 {
     const td_placement *placement = &p->fit.placement;
@@ -289,7 +306,7 @@ static void print_json(const plan *p)
     uint64_t host = td_own_bytes(td_site_bytes_of(&p->memory->sites[TD_CPU_SITE])) +
                     p->staging_bytes + p->host_kv_bytes + p->drafter_bytes.on_host;
     cli_print_json(
-        json_pack("{sssoso sIsIsIsI sssisisososo sisisisi soso}", "device",
+        json_pack("{sssoso sIsIsIsI sssisisososo sisisisi sososo}", "device",
                   td_placement_ids(placement).text, "why", why, "devices", sites, "device_bytes",
                   (json_int_t)(placement->site_count > 1 ? p->device_bytes : host), "host_bytes",
                   (json_int_t)host, "host_kv_bytes", (json_int_t)p->host_kv_bytes, "staging_bytes",
@@ -299,7 +316,8 @@ static void print_json(const plan *p)
                   describe_states(p), "expert_cache", describe_expert_cache(p), "context",
                   placement->shape.context, "max_running", placement->shape.max_running, "max_rows",
                   placement->shape.max_rows, "stream_rows", placement->shape.stream_rows,
-                  "predicted", predicted, "drafter", describe_drafter(p)),
+                  "predicted", predicted, "longest", describe_longest(&p->longest), "drafter",
+                  describe_drafter(p)),
         stdout);
 }
 
