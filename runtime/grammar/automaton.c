@@ -12,9 +12,6 @@ typedef uint64_t place;
 #define ENDLESS (TD_IS_COUNT | (TD_MAX_COUNT + 1)) /* a count that does not run down */
 #define SHARED (TD_IS_COUNT | (TD_MAX_COUNT + 2))  /* in a frame: the rule's register is kept */
 
-/* Between two calls of td_automaton_shrink(). */
-#define MAX_BYTES (32 * TD_MIB)
-
 typedef struct state_record {
     uint32_t first, count; /* its places that take a byte, in order */
     bool may_end;
@@ -59,7 +56,7 @@ bool td_automaton_spend(td_automaton *automaton, size_t work)
 {
     td_automaton *a = automaton;
     if (!a->status && (work > a->work_left || a->frames.size / sizeof(place) >= MAX_FRAMES ||
-                       td_automaton_bytes(a) > MAX_BYTES))
+                       (a->most_bytes && td_automaton_bytes(a) > a->most_bytes)))
         a->status = TANDEM_E_INVALID;
     a->work_left -= TD_MIN(work, a->work_left);
     return !a->status;

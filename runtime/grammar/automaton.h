@@ -21,6 +21,7 @@ typedef struct td_automaton {
     td_map state_ids, frame_ids, visits;
     uint32_t round;
     size_t work_left;     /* the owner sets it */
+    size_t most_bytes;    /* and may set this; 0: any */
     tandem_status status; /* TANDEM_E_INVALID once the work or the room has run out */
 } td_automaton;
 

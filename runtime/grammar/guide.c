@@ -12,6 +12,9 @@
 #define MAX_WORK 1500000U
 #define WORK_PER_TOKEN 50000U
 
+/* What is beyond the bytes that a guide may keep goes again after that token. */
+#define MOST_BYTES_FOR_A_TOKEN (32 * TD_MIB)
+
 struct td_guide {
     const td_compiled_grammar *grammar;
     const td_trie *trie;
@@ -107,6 +110,7 @@ static tandem_status init(td_guide *guide, size_t kept_bytes, tandem_error *err)
             return td_fail_no_memory(err);
     }
     guide->watch.state = td_automaton_init(&guide->automaton, &guide->grammar->net, MAX_WORK);
+    guide->automaton.most_bytes = MOST_BYTES_FOR_A_TOKEN;
     return guide->automaton.status ? failure(&guide->automaton, err) : TANDEM_OK;
 }
 

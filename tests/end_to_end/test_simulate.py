@@ -2,10 +2,9 @@
 the expected values are worked out here from the reference rates."""
 
 import json
-import random
 
 import pytest
-from harness import refusal, tandem
+from harness import data, refusal, tandem
 from specimens import Specimen
 
 T4 = ["simulate", "--model", "llama-2-7b", "--profile", "t4"]
@@ -84,12 +83,11 @@ def test_auto_gains_within_the_gap(alone, limit):
     assert stats["tokens_per_s"] > 1.5 * alone["tokens_per_s"]
 
 
-def test_auto_keeps_the_host_where_filling_it_is_an_investment(tmp_path):
+def test_auto_keeps_the_host_where_filling_it_is_an_investment():
     """Long prompts come in a burst while the host fills. The bound here is about 1.4."""
-    draw, trace = random.Random(1), tmp_path / "trace.csv"
-    rows = [f"{draw.randint(200, 2200)},{draw.randint(20, 480)}\n" for _ in range(600)]
-    trace.write_text("in,out\n" + "".join(rows))
+    trace = data("traces/AzureLLMInferenceTrace_conv.csv")
     args = ["simulate", "--model", "llama-3.1-8b", "--profile", "a10", "--workload", trace]
+    args += ["--requests", 1500]
     alone, auto = (
         json.loads(tandem(*args, "--json", "--schedule", name).stdout)
         for name in ("device-only", "auto")

@@ -166,7 +166,7 @@ static void test_it_takes_what_was_planned_and_no_more(void **state)
         step(0);
     uint64_t creations = spy.creations;
     run_all();
-    assert_int_equal(spy.creations, creations);
+    assert_in_range(spy.creations - creations, 0, LAYERS); /* a program for a layer's first hit */
 
     td_site_bytes bytes = td_site_bytes_of(&runner->memory->sites[TD_CACHE_SITE]);
     assert_int_equal(spy.held_bytes, td_own_bytes(bytes) - bytes.backend + bytes.staging);

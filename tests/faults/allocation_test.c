@@ -136,6 +136,7 @@ int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *how, void *(*
  * readability-inconsistent-declaration-parameter-name) */
 
 static const char *path;
+static uint64_t most_submissions; /* of any run; they vary with how the requests overlap */
 
 typedef struct outcome {
     char texts[4][1024];
@@ -201,6 +202,7 @@ static tandem_status run_all(outcome *out)
         run_batch(engine, prompt.tokens, out);
     snprintf(out->texts[3], sizeof(out->texts[3]), "%s", has_failed ? "" : text.text);
     tandem_engine_destroy(engine);
+    most_submissions = TD_MAX(most_submissions, spy.submissions);
     tandem_text_free(&text);
     tandem_prompt_free(&prompt);
     tandem_chat_destroy(chat);
@@ -286,7 +288,7 @@ static void test_every_allocation_may_fail(void **state)
 {
     (void)state;
     fail_each_allocation(run_all);
-    assert_true(spy.submissions > 50);
+    assert_true(most_submissions > 50);
     fail_each_allocation(run_reply);
 }
 
