@@ -3,6 +3,7 @@
 /* Devices: cpu vulkan cuda. */
 #include "engine/backends.h"
 #include "layout/experts.h"
+#include "os/thread.h"
 #include "support/device.h"
 #include "support/drive.h"
 #include "support/model.h"
@@ -85,7 +86,7 @@ static const td_exec_counters *counters(void)
 }
 
 /* Runs a step and checks its tokens. Cancels one request in `odds`, unless that is 0. */
-static bool step(uint32_t odds)
+static bool step_alone(uint32_t odds)
 {
     const td_plan *plan = drive_step();
     for (uint32_t i = 0; plan && i < plan->entry_count; i++) {
@@ -98,6 +99,15 @@ static bool step(uint32_t odds)
             drive_tell(TD_EVENT_ENDED, sequence);
     }
     return plan != NULL;
+}
+
+/* The same, and lets its uploads land. On a busy machine the steps could outrun them all. */
+static bool step(uint32_t odds)
+{
+    bool has_run = step_alone(odds);
+    td_device *card = runner->devices[TD_CACHE_SITE];
+    CHECK_OK(td_device_wait(card, td_device_latest(card, TD_QUEUE_TRANSFER), TD_FOREVER, &err));
+    return has_run;
 }
 
 static void run_all(void)
@@ -140,7 +150,7 @@ static void play(const char *schedule, bool is_staged, uint32_t requests)
         uint32_t prompt = 10 + test_below(device.kind == TD_DEVICE_CPU ? LENGTH - 30 : 40);
         arrive(i % TEXTS, prompt, prompt + (device.kind == TD_DEVICE_CPU ? 20 : 8));
     }
-    while (step(30))
+    while (test_below(4) == 0 ? step(30) : step_alone(30))
         ;
     assert_true(counters()->expert_hits > 0 && counters()->host_jobs > 0);
 }
@@ -224,7 +234,8 @@ static void test_no_step_waits_for_an_upload(void **state)
     for (uint32_t i = 0; i < 4; i++)
         step(0);
     bus.last_done = card->issued[TD_QUEUE_TRANSFER];
-    run_all();
+    while (step_alone(0))
+        ;
     assert_int_equal(card->issued[TD_QUEUE_TRANSFER] > bus.last_done, true);
     bus.last_done = UINT64_MAX;
 }
