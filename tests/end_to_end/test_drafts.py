@@ -16,11 +16,21 @@ THINKING = (
 )
 
 
+def attempts():
+    """The scheduler times its steps, and on a busy machine may find that no draft pays. So a run is
+    judged in full, and repeated until it has had some."""
+    yield from range(10)
+    pytest.fail("no run had drafts")
+
+
 def with_and_without(model, line):
     """The reply, which must be the same in both runs, and the statistics of that with drafts."""
     (plain,), plain_stats = batch(model, [line], *CPU, "--draft", "none")
-    (drafted,), stats = batch(model, [line], *CPU)
-    assert drafted == plain
+    for _ in attempts():
+        (drafted,), stats = batch(model, [line], *CPU)
+        assert drafted == plain
+        if stats["accepted_tokens"]:
+            break
     assert plain_stats["drafted_tokens"] == 0
     assert 0 < stats["accepted_tokens"] <= stats["drafted_tokens"]
     return plain, stats
@@ -50,18 +60,25 @@ def test_a_stop_text_ends_a_run_of_accepted_drafts(babbler):
     assert reply["text"] == text[: text.index(stop)]
 
 
+def ask(model, body, *flags):
+    """Gives a chat's message, and the drafts that were accepted."""
+    with Server(model, *CPU, *flags) as server:
+        reply = server.ask(CHAT, {"messages": HELLO, "temperature": 0, **body}).json()
+        server.wait_until_idle()
+        accepted = server.metric("accepted_tokens_total")
+        assert accepted <= server.metric("drafted_tokens_total")
+        return reply["choices"][0]["message"], accepted
+
+
 def ask_both(model, body, *flags):
-    """As with_and_without(), for a chat. Gives the message, and the drafts that were accepted."""
-    messages = []
-    for source in ("none", "auto"):
-        with Server(model, *CPU, *flags, "--draft", source) as server:
-            reply = server.ask(CHAT, {"messages": HELLO, "temperature": 0, **body}).json()
-            messages.append(reply["choices"][0]["message"])
-            server.wait_until_idle()
-            accepted = server.metric("accepted_tokens_total")
-            assert accepted <= server.metric("drafted_tokens_total")
-    assert messages[0] == messages[1]
-    return messages[0], accepted
+    """As with_and_without(), for a chat."""
+    plain, _ = ask(model, body, *flags, "--draft", "none")
+    for _ in attempts():
+        message, accepted = ask(model, body, *flags)
+        assert message == plain
+        if accepted:
+            break
+    return message, accepted
 
 
 def test_what_a_grammar_forces_is_drafted(babbler):
@@ -80,7 +97,8 @@ def test_what_a_grammar_forces_is_drafted(babbler):
 def test_no_reply_fails_for_what_lies_beyond_its_end(babbler):
     """The grammar has too many ways to go on after its first words, which only a draft reaches."""
     body = {"guided_regex": "The answer to that is: (((a?){99}){99}){99}b", "max_tokens": 5}
-    message, _ = ask_both(babbler, body, "--chat-template", "chatml")
+    message, _ = ask(babbler, body, "--chat-template", "chatml")
+    assert message == ask(babbler, body, "--chat-template", "chatml", "--draft", "none")[0]
     assert message["content"].startswith("The")
 
 
@@ -95,15 +113,20 @@ def test_a_budget_closes_the_reasoning_amid_drafts(babbler, tmp_path):
 
 def test_the_trace_counts_each_steps_drafts(babbler, tmp_path):
     line = {"prompt": "Once", "max_tokens": 300, "ignore_eos": True}
-    _, stats = batch(babbler, [line], *CPU, "--trace", tmp_path / "trace.json")
-    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert sum(e.get("args", {}).get("drafts", 0) for e in events) == stats["drafted_tokens"] > 0
+    for attempt in attempts():
+        trace = tmp_path / f"{attempt}.json"
+        _, stats = batch(babbler, [line], *CPU, "--trace", trace)
+        events = json.loads(trace.read_text())["traceEvents"]
+        assert sum(e.get("args", {}).get("drafts", 0) for e in events) == stats["drafted_tokens"]
+        if stats["drafted_tokens"]:
+            break
 
 
 def test_bench_drafts_only_when_asked(babbler):
     args = ["bench", babbler, *CPU, "--prompt", 0, "--generate", 300, "--repeat", 1, "--json"]
     assert json.loads(tandem(*args).stdout)["drafted_tokens"] == 0
-    assert json.loads(tandem(*args, "--draft", "lookup").stdout)["accepted_tokens"] > 0
+    runs = (json.loads(tandem(*args, "--draft", "lookup").stdout) for _ in attempts())
+    assert any(run["accepted_tokens"] for run in runs)
 
 
 SIMULATE = ("simulate", "--model", "llama-3.1-8b", "--profile", "a10", "--json")
