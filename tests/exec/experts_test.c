@@ -24,15 +24,8 @@ static td_device_info device;
  * as large as an expert, and branches are scaled, which puts an op after COMBINE. */
 static const td_model *mixture(void)
 {
-    td_spec spec = {.layer_count = LAYERS,
-                    .width = 64,
-                    .vocab = DRIVE_VOCAB,
-                    .context = DRIVE_MAX_TOKENS,
-                    .epsilon = 1e-5F,
-                    .embedding_scale = 8,
-                    .branch_scale = 0.9F,
-                    .rope_count = 1,
-                    .ropes = {{.rotated_dim = 4, .frequencies = {{1, 0.1F}}, .magnitude = 1}}};
+    td_spec spec = drive_spec(LAYERS);
+    spec.branch_scale = 0.9F;
     for (uint32_t layer = 0; layer < LAYERS; layer++)
         spec.layers[layer] = (td_layer_spec){
             .attention = {.heads = {4, 4, 32, TD_KV_F16}, .scale = 0.2F},
