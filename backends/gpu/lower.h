@@ -9,7 +9,9 @@
  *   dispatch.c    the loop over ops, and the ops that are one kernel each
  *   choice.c      which *variant* runs a MATMUL or an ATTENTION
  *   matmul.c      EMBED, and MATMUL on the portable kernel
- *   pairs.c       MATMUL on the tuned kernels
+ *   gemv.c        MATMUL of few rows, on the tuned kernel
+ *   gemm.c        MATMUL of many rows, on the tuned kernels
+ *   pairs.c       what those two share
  *   blas.c        MATMUL through the vendor's GEMM
  *   halves.c      input rows as f16, for the variants that multiply in f16
  *   attention.c   ROPE_KV and ATTENTION
@@ -133,8 +135,11 @@ typedef struct td_part_place {
 
 td_part_place td_place_of_part(const td_matmul_op *matmul, uint32_t part);
 
-/* pairs.c */
-tandem_status td_lower_pairs(td_lowering *l, const td_op *op, td_variant variant);
+/* gemv.c */
+tandem_status td_lower_gemv(td_lowering *l);
+
+/* gemm.c */
+tandem_status td_lower_gemm(td_lowering *l, td_variant variant);
 
 /* blas.c */
 bool td_blas_fits(const td_lowering *l, const td_op *op, bool is_f16);

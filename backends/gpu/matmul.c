@@ -2,8 +2,8 @@
  *
  * There is no kernel for each weight format. A format is repacked into a layout, the layout becomes
  * constants, and the driver compiles the one kernel for those. This file has the portable MATMUL,
- * which is one dispatch for each slice of each part. The other variants are in pairs.c
- * and blas.c. */
+ * which is one dispatch for each slice of each part. The other variants are in gemv.c,
+ * gemm.c and blas.c. */
 #include <string.h>
 
 #include "gpu/lower.h"
@@ -160,8 +160,10 @@ tandem_status td_lower_matmul(td_lowering *l, const td_op *op)
     td_variant variant = td_lower_choose(l);
     if (variant == TD_VARIANT_BLAS || variant == TD_VARIANT_BLAS_F16)
         return td_lower_blas(l, op, variant == TD_VARIANT_BLAS_F16);
+    if (variant == TD_VARIANT_GEMV)
+        return td_lower_gemv(l);
     if (variant != TD_VARIANT_PORTABLE && variant != TD_VARIANT_BLOCKED)
-        return td_lower_pairs(l, op, variant);
+        return td_lower_gemm(l, variant);
     for (uint32_t part = 0; part < op->matmul.part_count; part++)
         TD_TRY(td_lower_portable_part(l, op, part, variant == TD_VARIANT_BLOCKED));
     return TANDEM_OK;
