@@ -11,6 +11,10 @@ static tandem_status check_limits(const td_lowering *l, const td_dispatch *dispa
                        "device's limits of %u and %u",
                        traits->name, TD_GROUP_SIZE, traits->shared_bytes, limits->invocations,
                        limits->shared_bytes);
+    if (!td_fits_bindings(l, dispatch->form.kernel))
+        return td_fail(l->err, TANDEM_E_UNSUPPORTED,
+                       "the kernel %s needs %u buffers, over the device's limit of %u",
+                       traits->name, traits->bindings, l->gpu->limits.max_bindings);
     for (size_t axis = 0; axis < 3; axis++) {
         if (dispatch->grid[axis] > l->gpu->limits.max_grid[axis])
             return td_fail(l->err, TANDEM_E_UNSUPPORTED,

@@ -41,6 +41,13 @@ typedef struct td_lowering {
  * filled, so a buffer that is left out gets a span that the kernel will not touch. */
 tandem_status td_lower_emit(td_lowering *l, td_dispatch dispatch);
 
+/* Whether the device allows a kernel all of its buffers. Every device allows the portable ones. */
+static inline bool td_fits_bindings(const td_lowering *l, td_kernel kernel)
+{
+    uint32_t most = l->gpu->limits.max_bindings;
+    return most == 0 || td_kernel_traits_of(kernel)->bindings <= most;
+}
+
 /* choice.c. The variant for the op being lowered, which is then counted as used. */
 td_variant td_lower_choose(const td_lowering *l);
 bool td_lower_may_use(const td_lowering *l, td_variant variant);

@@ -33,14 +33,14 @@ static tandem_status create_kernel(td_cl_device *gpu, const td_dispatch *dispatc
     *out = gpu->cl.CreateKernel(program, symbol, &code);
     TD_TRY(td_cl_check(code, "clCreateKernel", err));
 
-    cl_uint8 offsets = {{0}};
+    cl_uint offsets[TD_MAX_BINDINGS] = {0};
     for (uint32_t i = 0; i < traits->bindings; i++) {
         cl_mem buffer = td_cl_handle(dispatch->buffers.bindings[i].buffer);
-        offsets.s[i] = (cl_uint)dispatch->buffers.bindings[i].offset;
+        offsets[i] = (cl_uint)dispatch->buffers.bindings[i].offset;
         TD_TRY(TD_CL_CALL(&gpu->cl, err, SetKernelArg, *out, 2 + i, sizeof(cl_mem), &buffer));
     }
     TD_TRY(TD_CL_CALL(&gpu->cl, err, SetKernelArg, *out, 0, traits->args_bytes, &dispatch->args));
-    TD_TRY(TD_CL_CALL(&gpu->cl, err, SetKernelArg, *out, 1, sizeof(offsets), &offsets));
+    TD_TRY(TD_CL_CALL(&gpu->cl, err, SetKernelArg, *out, 1, sizeof(offsets), offsets));
     return check_limits(gpu, *out, traits->name, err);
 }
 

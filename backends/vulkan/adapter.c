@@ -81,11 +81,13 @@ static tandem_status describe(const td_vk *vk, td_vk_adapter *adapter, tandem_er
     if (basic->apiVersion < VK_API_VERSION_1_2)
         return td_fail(err, TANDEM_E_DEVICE, "the driver of %s is older than Vulkan 1.2; update it",
                        basic->deviceName);
-    if (basic->limits.maxPerStageDescriptorStorageBuffers < TD_MAX_BINDINGS ||
+    if (basic->limits.maxPerStageDescriptorStorageBuffers < TD_PORTABLE_BINDINGS ||
         !find_families(vk, adapter))
         return td_fail(err, TANDEM_E_DEVICE,
                        "%s lacks a compute queue or %u storage buffers a kernel", basic->deviceName,
-                       TD_MAX_BINDINGS);
+                       TD_PORTABLE_BINDINGS);
+    adapter->limits.max_bindings =
+        TD_MIN(basic->limits.maxPerStageDescriptorStorageBuffers, TD_MAX_BINDINGS);
 
     /* maxBufferSize is at least 1 GiB, so buffers of that size need no query of Vulkan 1.3. */
     VkPhysicalDeviceDriverProperties driver = {

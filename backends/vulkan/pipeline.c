@@ -1,5 +1,5 @@
 /* Pipelines, compiled from the embedded SPIR-V when a program first needs them. All share one
- * layout: TD_MAX_BINDINGS storage buffers, and the kernel's arguments as push constants. */
+ * layout: `max_bindings` storage buffers, and the kernel's arguments as push constants. */
 #include "gpu/blob.h"
 #include "os/cache.h"
 #include "vulkan/internal.h"
@@ -51,7 +51,7 @@ tandem_status td_vk_pipelines_init(td_vk_device *gpu, tandem_error *err)
                                                      VK_SHADER_STAGE_COMPUTE_BIT, NULL};
     VkDescriptorSetLayoutCreateInfo set_info = {
         .sType = VK_STRUCTURE_TYPE_DESCRIPTOR_SET_LAYOUT_CREATE_INFO,
-        .bindingCount = TD_MAX_BINDINGS,
+        .bindingCount = gpu->adapter.limits.max_bindings,
         .pBindings = bindings,
     };
     VkDescriptorSetLayout set_layout;

@@ -8,8 +8,12 @@
 #endif
 
 #define TD_GROUP_SIZE 128U /* invocations in every kernel's work-group */
-#define TD_MAX_BINDINGS 8U /* the most that small boards allow; the step table is the first */
 #define TD_GPU_TILE_ROWS 16U
+
+/* A kernel's buffers, of which the step table is the first. Small boards allow only 8, so a kernel
+ * with more must be one that the lowering can do without. */
+#define TD_PORTABLE_BINDINGS 8U
+#define TD_MAX_BINDINGS 16U
 
 /* Constants that a kernel is compiled for: X(number, in kernels, in td_constants). The first are a
  * td_layout and its td_planes; the lookup table has four entries to a word, the first lowest. */
@@ -53,6 +57,7 @@ struct td_constants {
     TD_CONSTANT_LIST(TD_CONSTANT_FIELD)
 };
 
+#define TD_GROUP_SHARES 16U /* of a reduction (gpu/group.h) */
 #define TD_SPLIT_TOKENS 128U
 #define TD_GEMM_MAX_INPUTS 64U
 #define TD_GROUPED_MAX_Q_ROWS 8U

@@ -104,7 +104,9 @@
 /* Arrays: ARRAY(element, name, count). */
 #define TD_NO_ARRAYS(ARRAY)
 #define TD_REDUCE_ARRAYS(ARRAY) \
-    ARRAY(float, reduce_f, TD_GROUP_SIZE) ARRAY(uint, reduce_u, TD_GROUP_SIZE)
+    ARRAY(float, offered_values, TD_GROUP_SIZE + TD_GROUP_SHARES) \
+    ARRAY(uint, offered_indices, TD_GROUP_SIZE + TD_GROUP_SHARES) \
+    ARRAY(float, reduce_f, TD_GROUP_SIZE) /* for the kernel's own use */
 #define TD_MATMUL_ARRAYS(ARRAY) \
     ARRAY(float, partial, TD_GPU_MAX_INPUTS * TD_GROUP_SIZE)
 #define TD_GEMV_ARRAYS(ARRAY) ARRAY(uint4, staged, 4U * (TD_GROUP_SIZE + 4U))

@@ -21,8 +21,8 @@ FAULTS = [
         "a dropped barrier in a reduction",
         "portable/norm",
         "group.h",
-        "    reduce_f[THREAD] = value;\n    BARRIER();",
-        "    reduce_f[THREAD] = value;\n    if (!ON) BARRIER();",
+        "    offered_values[THREAD] = value;\n    BARRIER();",
+        "    offered_values[THREAD] = value;\n    if (!ON) BARRIER();",
     ),
     Fault(
         "a dropped barrier before shared memory is used again",
