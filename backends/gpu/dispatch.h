@@ -25,6 +25,7 @@ typedef union td_kernel_args {
  * of elements apart. `out` is f32; the others are f32 or f16. */
 typedef struct td_gemm {
     td_span in, weights, out;
+    td_span workspace; /* optional; for cuBLAS, in place of the small one that it has */
     uint32_t in_rows, weight_rows, depth;
     uint32_t in_pitch, weight_pitch, out_pitch;
     bool is_f16;

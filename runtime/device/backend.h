@@ -22,6 +22,12 @@ typedef struct td_kernel_limits {
     bool has_f16, has_int8;             /* arithmetic */
 } td_kernel_limits;
 
+/* A cubin whose entry points take the place of the build's own. The rest are still the build's. */
+typedef struct td_kernel_file {
+    void *image;
+    bool is_used; /* the backend sets this once it has taken a kernel from it */
+} td_kernel_file;
+
 /* The limits may be lowered, and variants cleared, between listing a device and opening it. */
 struct td_device_info {
     const td_backend *backend;
@@ -37,6 +43,7 @@ struct td_device_info {
     td_kernel_limits limits;      /* GPU only, as are the rest */
     uint32_t variants;            /* a TD_VARIANT_BIT of each that it may use, but the portable */
     td_tuning tuning;
+    td_kernel_file *kernel_file; /* CUDA only; optional, and borrowed */
 };
 
 /* Backends put these two first in their own structs; device.c fills them, except `mapped`. */
@@ -82,6 +89,13 @@ typedef struct td_copy {
     uint64_t from_offset, to_offset, size;
 } td_copy;
 
+/* The product of two matrices of f16, as f32. All three have `side` rows and columns. */
+typedef struct td_square_gemm {
+    td_span left, right, out;
+    td_span workspace; /* for the library */
+    uint32_t side;
+} td_square_gemm;
+
 /* No entry may be NULL. device.c has checked every argument before it calls one. One thread at a
  * time makes the calls on a device. TANDEM_E_DEVICE_LOST is permanent. */
 struct td_backend {
@@ -102,6 +116,11 @@ struct td_backend {
     tandem_status (*program_create)(td_device *dev, const td_op *ops, size_t count,
                                     td_program **out, tandem_error *err);
     void (*program_destroy)(td_device *dev, td_program *program);
+
+    /* May be NULL. A program that is one call of the vendor's BLAS and nothing else, to time as a
+     * ceiling for MATMUL. The device must have the variant of that library. */
+    tandem_status (*bare_gemm_create)(td_device *dev, const td_square_gemm *gemm, td_program **out,
+                                      tandem_error *err);
 
     /* Queue the work that `ticket` will name, to start after `after`, which is already issued. */
     tandem_status (*run)(td_device *dev, td_program *program, td_ticket after, td_ticket ticket,

@@ -20,6 +20,7 @@ extern const cli_command cli_profile_command;
 extern const cli_command cli_bench_command;
 extern const cli_command cli_simulate_command;
 extern const cli_command cli_conform_command;
+extern const cli_command cli_compare_command;
 extern const cli_command cli_kernels_command;
 extern const cli_command cli_cpu_kernels_command;
 extern const cli_command cli_random_model_command;
