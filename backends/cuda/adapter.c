@@ -22,7 +22,7 @@ static const td_blob *image_for(int major, int minor)
 
 static tandem_status describe(const td_cu *cu, td_cu_adapter *adapter, tandem_error *err)
 {
-    int major, minor, is_integrated, is_unified, shared_bytes, invocations, grid[3];
+    int major, minor, is_integrated, is_unified, shared_bytes, invocations, sms, grid[3];
     const struct {
         int *value;
         CUdevice_attribute name;
@@ -33,6 +33,7 @@ static tandem_status describe(const td_cu *cu, td_cu_adapter *adapter, tandem_er
         {&is_unified, CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING},
         {&shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK},
         {&invocations, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK},
+        {&sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
         {&grid[0], CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X},
         {&grid[1], CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y},
         {&grid[2], CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z},
@@ -54,8 +55,12 @@ static tandem_status describe(const td_cu *cu, td_cu_adapter *adapter, tandem_er
     info->backend = &td_cuda_backend;
     info->kind = is_integrated ? TD_DEVICE_INTEGRATED : TD_DEVICE_DISCRETE;
     info->max_buffer_bytes = UINT64_MAX;
-    info->limits =
-        (td_kernel_limits){(uint32_t)shared_bytes, (uint32_t)invocations, 32, true, true};
+    info->limits = (td_kernel_limits){.shared_bytes = (uint32_t)shared_bytes,
+                                      .invocations = (uint32_t)invocations,
+                                      .subgroup = 32,
+                                      .has_f16 = true,
+                                      .has_int8 = true,
+                                      .compute_units = (uint32_t)sms};
     info->variants = TD_VARIANT_BIT(TD_VARIANT_DIRECT) | TD_VARIANT_BIT(TD_VARIANT_GEMV) |
                      TD_MATRIX_VARIANTS | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_GROUPED) |
                      TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX);

@@ -10,12 +10,19 @@
 #define DISCRETE_SUBMISSION_MACS ((uint64_t)1 << 40)
 #define SMALL_SUBMISSION_MACS ((uint64_t)1 << 36)
 
+/* Where the driver does not count them: those of an Arc A770, and of a laptop's GPU. */
+#define DISCRETE_COMPUTE_UNITS 32U
+#define SMALL_COMPUTE_UNITS 8U
+
 /* The kernel's timers add about 50 us to a sleep, which matters little after a millisecond. */
 #define SPIN_NS 1000000U
 #define NAP_NS 20000
 
 void td_gpu_describe(td_device_info *info)
 {
+    if (!info->limits.compute_units)
+        info->limits.compute_units =
+            info->kind == TD_DEVICE_DISCRETE ? DISCRETE_COMPUTE_UNITS : SMALL_COMPUTE_UNITS;
     info->max_submission_macs =
         info->kind == TD_DEVICE_DISCRETE ? DISCRETE_SUBMISSION_MACS : SMALL_SUBMISSION_MACS;
     info->tile_rows = TD_GPU_TILE_ROWS;

@@ -27,7 +27,8 @@ typedef struct td_gpu {
     td_bytes compiled;    /* td_compiled */
 } td_gpu;
 
-/* Fills what does not depend on the backend, once `kind` and `max_buffer_bytes` are set. */
+/* Fills what does not depend on the backend, once `kind` and `max_buffer_bytes` are set, and
+ * `compute_units` if the driver knows them. */
 void td_gpu_describe(td_device_info *info);
 
 /* Frees what is common, passing each compiled handle to `destroy`. Call it first on closing. */

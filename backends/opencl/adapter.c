@@ -8,6 +8,7 @@
 #define MAX_DEVICES 32U
 #define PLATFORM_NOT_FOUND (-1001) /* cl_khr_icd's */
 #define SUB_GROUP_SIZES 0x4108     /* cl_intel_required_subgroup_size's */
+#define EUS_PER_SUB_SLICE 0x4254   /* cl_intel_device_attribute_query's */
 
 typedef struct text {
     char chars[8192];
@@ -52,6 +53,15 @@ static uint32_t fixed_subgroup(const td_cl *cl, cl_device_id device)
     return best;
 }
 
+/* Intel counts each EU as a compute unit, but a work-group runs on a whole sub-slice of them. */
+static uint32_t compute_units(const td_cl *cl, cl_device_id device)
+{
+    uint64_t units = number(cl, device, CL_DEVICE_MAX_COMPUTE_UNITS);
+    if (strstr(words(cl, device, CL_DEVICE_EXTENSIONS).chars, "cl_intel_device_attribute_query"))
+        units /= TD_MAX(number(cl, device, EUS_PER_SUB_SLICE), 1);
+    return (uint32_t)units;
+}
+
 static tandem_status check_usable(const td_cl *cl, const td_cl_adapter *adapter, tandem_error *err)
 {
     static const char prefix[] = "OpenCL C ";
@@ -91,6 +101,7 @@ static tandem_status describe(const td_cl *cl, td_cl_adapter *adapter, tandem_er
     info->limits.has_f16 = strstr(words(cl, device, CL_DEVICE_EXTENSIONS).chars, "cl_khr_fp16");
     info->limits.has_int8 = true;
     info->limits.subgroup = fixed_subgroup(cl, device);
+    info->limits.compute_units = compute_units(cl, device);
     info->variants = TD_VARIANT_BIT(TD_VARIANT_GEMV) | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_GROUPED);
     td_gpu_describe(info);
     TD_TRY(check_usable(cl, adapter, err));

@@ -65,6 +65,22 @@ static void read_memory(const td_vk *vk, td_vk_adapter *adapter)
                                    : adapter->memory.memoryHeaps[heap].size;
 }
 
+/* Only vendors' extensions count them. 0 without one. */
+static uint32_t compute_units(const td_vk *vk, VkPhysicalDevice handle)
+{
+    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
+    VkPhysicalDeviceShaderCoreProperties2AMD amd = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_2_AMD};
+    VkPhysicalDeviceProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+    if (td_vk_has_extension(vk, handle, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME))
+        all.pNext = &nvidia;
+    else if (td_vk_has_extension(vk, handle, VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME))
+        all.pNext = &amd;
+    vk->GetPhysicalDeviceProperties2(handle, &all);
+    return TD_MAX(nvidia.shaderSMCount, amd.activeComputeUnitCount);
+}
+
 static td_device_kind device_kind(VkPhysicalDeviceType type)
 {
     if (type == VK_PHYSICAL_DEVICE_TYPE_CPU)
@@ -103,6 +119,7 @@ static tandem_status describe(const td_vk *vk, td_vk_adapter *adapter, tandem_er
     info->backend = &td_vulkan_backend;
     info->kind = device_kind(basic->deviceType);
     info->max_buffer_bytes = allocation.maxMemoryAllocationSize;
+    info->limits.compute_units = compute_units(vk, adapter->handle);
     td_gpu_describe(info);
     info->limits.shared_bytes = basic->limits.maxComputeSharedMemorySize;
     info->limits.invocations = basic->limits.maxComputeWorkGroupInvocations;

@@ -20,6 +20,10 @@ typedef struct td_kernel_limits {
     uint32_t shared_bytes, invocations; /* of a work-group */
     uint32_t subgroup;                  /* its least width, as the driver says; 0: no shuffles */
     bool has_f16, has_int8;             /* arithmetic */
+
+    /* The units that each run whole work-groups: NVIDIA's SMs, AMD's CUs, Intel's Xe cores. A grid
+     * with fewer work-groups leaves some idle. It is a guess where the driver does not say. */
+    uint32_t compute_units;
 } td_kernel_limits;
 
 /* A cubin whose entry points take the place of the build's own. The rest are still the build's. */
@@ -42,6 +46,8 @@ struct td_device_info {
     uint32_t isa;                 /* CPU only: td_isa bits of the kernels that it may use */
     td_kernel_limits limits;      /* GPU only, as are the rest */
     uint32_t variants;            /* a TD_VARIANT_BIT of each that it may use, but the portable */
+    uint32_t doubtful_variants;   /* those that slow some such cards down, and so must be timed */
+    uint64_t code_hash;           /* of the kernels that this build has for it */
     td_tuning tuning;
     td_kernel_file *kernel_file; /* CUDA only; optional, and borrowed */
 };
@@ -52,6 +58,11 @@ typedef struct td_device {
     uint64_t issued[2];     /* the last serial of each queue */
     uint32_t variants_used; /* a TD_VARIANT_BIT of each that an op has been given to */
     bool lost;
+
+    /* Whoever opened the device may set a limit on every wait. Work that outlasts it is *hung*: the
+     * device is lost, and nothing of it is freed, since a driver would wait for that work first. */
+    uint64_t wait_limit_ns; /* 0: none */
+    bool is_hung;
 } td_device;
 
 typedef enum td_memory {
@@ -96,8 +107,9 @@ typedef struct td_square_gemm {
     uint32_t side;
 } td_square_gemm;
 
-/* No entry may be NULL. device.c has checked every argument before it calls one. One thread at a
- * time makes the calls on a device. TANDEM_E_DEVICE_LOST is permanent. */
+/* Only an entry that is called optional may be NULL. device.c has checked every argument before it
+ * calls one. One thread at a time makes the calls on a device. TANDEM_E_DEVICE_LOST is
+ * permanent. */
 struct td_backend {
     const char *name;
 
@@ -132,6 +144,16 @@ struct td_backend {
      * *busy_ns starts at 0 and gets the device's time on that one submission, if that is known. */
     tandem_status (*wait)(td_device *dev, td_ticket ticket, uint64_t timeout_ns, uint64_t *busy_ns,
                           tandem_error *err);
+
+    /* Optional, for a driver whose state for a card is slow to build, takes memory and ends with
+     * its last user, as CUDA's context does. Listing builds none, and so cannot tell free memory.
+     * hold() builds it, sets info->free_bytes, and keeps the state until let_go(). */
+    tandem_status (*hold)(td_device_info *info, void **out, tandem_error *err);
+    void (*let_go)(void *held);
+
+    /* Optional. Adds the variant of the vendor's BLAS, if that is installed. Listing does not look,
+     * since the library is large and can never be unloaded. */
+    void (*find_blas)(td_device_info *info);
 };
 
 #endif

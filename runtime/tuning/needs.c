@@ -140,8 +140,8 @@ tandem_status td_needs_of(const td_model *model, const td_format *quantize,
 uint64_t td_device_hash(const td_device_info *info)
 {
     const td_kernel_limits *l = &info->limits;
-    const uint32_t numbers[] = {l->shared_bytes, l->invocations, l->subgroup,
-                                l->has_f16,      l->has_int8,    info->variants};
+    const uint32_t numbers[] = {l->shared_bytes, l->invocations,   l->subgroup,   l->has_f16,
+                                l->has_int8,     l->compute_units, info->variants};
     uint64_t hash = td_hash_text(td_hash_text(0, info->backend->name), info->name);
     hash = td_hash_bytes(td_hash_text(hash, info->driver), numbers, sizeof(numbers));
     for (td_variant variant = 0; variant < TD_VARIANTS; variant++)

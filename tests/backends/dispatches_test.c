@@ -32,7 +32,8 @@ static counts count_on(td_op_list *list, uint32_t variants, uint32_t matrix_side
                                               .invocations = 1024,
                                               .subgroup = 32,
                                               .has_f16 = true,
-                                              .has_int8 = true};
+                                              .has_int8 = true,
+                                              .compute_units = 128};
     td_dispatches made;
     CHECK_OK(td_gpu_lower(&gpu, (const td_op *)list->ops.data, list->ops.size / sizeof(td_op),
                           &made, &err));

@@ -114,6 +114,7 @@ td_device_info sim_hollow_device(void)
         .max_binding_bytes = 2 * TD_GIB,
         .max_submission_macs = (uint64_t)1 << 40,
         .tile_rows = 16,
+        .limits.compute_units = 128,
         .variants = TD_VARIANT_BIT(TD_VARIANT_DIRECT),
     };
 }
