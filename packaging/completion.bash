@@ -6,7 +6,7 @@ _tandem() {
     local word=${COMP_WORDS[COMP_CWORD]} before=${COMP_WORDS[COMP_CWORD - 1]} choices=
     local tandem=${COMP_WORDS[0]}
     if ((COMP_CWORD == 1)); then
-        choices=$("$tandem" --help | sed -n '/^Usage/,/^$/s/^  tandem \([a-z-]*\).*/\1/p')
+        choices=$("$tandem" --help | sed -n '1,/^MODEL/s/^  \([a-z-]*\).*/\1/p')
     elif [[ $word == -* ]]; then
         choices=$("$tandem" help "${COMP_WORDS[1]}" | sed -n 's/^  \(--[a-z-]*\).*/\1/p')
     else

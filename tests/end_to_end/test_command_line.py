@@ -20,6 +20,40 @@ def test_help_has_examples(command):
     assert max(map(len, text.splitlines())) <= 100
 
 
+def test_help_is_grouped_and_lists_each_flag_once():
+    commands = re.findall(r"^  ([a-z-]+) ", tandem("--help").stdout.split("\nMODEL")[0], re.M)
+    assert (commands[0], commands[-3:]) == ("run", ["kernels", "cpu-kernels", "random-model"])
+    for command in commands:
+        text = tandem(command, "--help").stdout
+        rows = re.findall(r"^(?:  --[a-z-]+|[A-Z][a-z ]+:$)", text, re.M)
+        assert len(rows) == len(set(rows)), command
+        assert max(map(len, text.splitlines())) <= 100, command
+    sampling = tandem("run", "--help").stdout.split("Sampling:\n")[1].split("\n\n")[0]
+    assert "--top-k" in sampling
+    assert "--device" not in sampling
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "advice"),
+    [
+        ("run -m model.gguf", 2, "the model's path with no flag before it"),
+        ("run a -c 4096", 2, "use --context N"),
+        ("run a -ngl 99", 2, "limit it with --device-memory"),
+        ("serve a --max-model-len=4096", 2, "use --context N"),
+        ("tokenize a -c 4096", 2, "`tandem tokenize --help` lists the flags"),
+        ("ls", 2, "use `tandem list`"),
+        ("owner/model", 2, "`tandem run hf:owner/model`"),
+        ("model.gguf", 2, "`tandem run model.gguf`"),
+        ("pull owner/model", 2, "such as hf:owner/model"),
+        ("run owner/model:Q8_0", 1, "write hf:owner/model:Q8_0"),
+        ("run https://huggingface.co/owner/model", 1, "write hf:owner/model"),
+        ("run models/absent.gguf", 1, "check the path"),
+    ],
+)
+def test_what_suits_another_program_is_pointed_to_ours(words, status, advice):
+    assert advice in refusal(*words.split(), status=status)
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

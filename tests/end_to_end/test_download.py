@@ -66,6 +66,25 @@ def test_tokenize_fetches_no_weights(hub: LocalHub, model: Path) -> None:
     tandem("run", NAME, *GENERATE, env=hub.env)
 
 
+def test_the_modules_of_an_embedding_model_are_fetched(hub: LocalHub) -> None:
+    paths = ["", "1_Pooling", "2_Dense", "3_Normalize", "../outside"]
+    want = named(*FOLDER, "sentence_bert_config.json", "config_sentence_transformers.json")
+    want |= named("1_Pooling/config.json", "2_Dense/config.json", "2_Dense/model.safetensors")
+    want["modules.json"] = json.dumps([{"path": path} for path in paths]).encode()
+    unused = named("2_Dense/pytorch_model.bin", "4_Dense/config.json", "../outside/config.json")
+    snapshot = hub.publish(want | unused | named("onnx/config.json", "openvino/model.bin"))
+    assert contents(pull(hub)) == want
+
+    (snapshot / "1_Pooling" / "config.json").resolve().unlink()
+    tandem("plan", NAME, env=hub.env, status=1)  # it is no model, but is first made whole
+    assert contents(snapshot) == want
+    hub.downloads()
+    tandem("plan", NAME, env=hub.env, status=1)
+    assert hub.requests == []
+    tandem("rm", NAME, env=hub.env)
+    assert not hub.folder.exists()
+
+
 def test_a_split_gguf_in_a_folder_runs(hub: LocalHub, tmp_path: Path) -> None:
     (tmp_path / "repository" / "F32").mkdir(parents=True)
     Tiny().write_gguf(tmp_path / "repository" / "F32" / "a b#é-F32.gguf", split_max_tensors=8)

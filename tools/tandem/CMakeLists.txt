@@ -37,7 +37,7 @@ td_check_includes(tools/tandem/cli USES tools/tandem/common tools/tandem/hub
     tools/tandem/server/anthropic)
 file(GLOB sources CONFIGURE_DEPENDS cli/*.c)
 if(NOT TANDEM_DOWNLOADER)
-    list(FILTER sources EXCLUDE REGEX "/pull.c$")
+    list(FILTER sources EXCLUDE REGEX "/(pull|list|rm).c$")
 endif()
 add_executable(tandem_command ${sources})
 target_link_libraries(tandem_command PRIVATE td_diagnostics td_protocols PkgConfig::EDIT)

@@ -48,13 +48,16 @@ static const char *store_seed(const cli_flag *flag, const char *value, void *fie
 /* clang-format off */
 static const cli_flag flags[] = {
     {"--prompt", "TEXT", cli_store_text, AT(prompt), 0, 0, "the prompt, after any piped text; also -p"},
+    {"--system", "TEXT", store_system, AT(system), 0, 0, "the system message, unless one is given"},
     {"--input", "FILE", cli_store_text, AT(input), 0, 0, "a batch in JSON Lines; - is stdin"},
     {"--output", "FILE", cli_store_text, AT(output), 0, 0,
      "append the batch's results here, and do only what it lacks"},
-    {"--raw", NULL, cli_store_switch, AT(raw), 0, 0, "continue the prompt, with no chat template"},
-    {"--system", "TEXT", store_system, AT(system), 0, 0, "the system message, unless one is given"},
-    {"--chat-template-kwargs", "JSON", cli_store_json_object, AT(template_variables), 0, 0,
-     "further variables for the chat template"},
+    {"--json", NULL, cli_store_switch, AT(json), 0, 0, "print JSON"},
+    {"--logprobs", "N", cli_store_u32, AT(request.logprobs), 0, TANDEM_MAX_LOGPROBS,
+     "list the N likeliest tokens at each step, in JSON"},
+    {"--stats", "FILE", cli_store_text, AT(stats), 0, 0, "write statistics as JSON"},
+
+    CLI_HEADING("Sampling"),
     {"--max-tokens", "N", cli_store_u32, AT(request.max_tokens), 1, UINT32_MAX,
      "most tokens to generate (until the context is full)"},
     {"--temperature", "T", cli_store_float, AT(request.temperature), 0, 100,
@@ -69,10 +72,11 @@ static const cli_flag flags[] = {
     {"--stop", "TEXT", store_stop, 0, 0, 0, "end before this text; may be repeated"},
     {"--ignore-eos", NULL, cli_store_switch, AT(request.ignore_eos), 0, 0,
      "go on after the end-of-text token"},
-    {"--logprobs", "N", cli_store_u32, AT(request.logprobs), 0, TANDEM_MAX_LOGPROBS,
-     "list the N likeliest tokens at each step, in JSON"},
-    {"--stats", "FILE", cli_store_text, AT(stats), 0, 0, "write statistics as JSON"},
-    {"--json", NULL, cli_store_switch, AT(json), 0, 0, "print JSON"},
+
+    CLI_HEADING("Chat templates"),
+    {"--raw", NULL, cli_store_switch, AT(raw), 0, 0, "continue the prompt, with no chat template"},
+    {"--chat-template-kwargs", "JSON", cli_store_json_object, AT(template_variables), 0, 0,
+     "further variables for the chat template"},
     {0},
 };
 /* clang-format on */

@@ -14,6 +14,8 @@ enum {
 extern const cli_command cli_run_command;
 extern const cli_command cli_serve_command;
 extern const cli_command cli_pull_command;
+extern const cli_command cli_list_command;
+extern const cli_command cli_rm_command;
 extern const cli_command cli_devices_command;
 extern const cli_command cli_plan_command;
 extern const cli_command cli_profile_command;

@@ -10,10 +10,13 @@
 
 /* clang-format off */
 static const cli_flag flags[] = {
+    CLI_HEADING("Chat templates"),
+    {"--chat-template", "FILE|chatml", cli_store_text, AT(chat_template), 0, 0,
+     "a Jinja template, or plain ChatML (the model's own)"},
+
+    CLI_HEADING("Devices and memory"),
     {"--device", "NAME", cli_store_text, AT(params.device), 0, 0,
      "auto, cpu, cuda[:N], vulkan[:N], opencl[:N], or a list (auto)"},
-    {"--schedule", "NAME", cli_store_text, AT(params.schedule), 0, 0,
-     "auto, device-only, split, pipeline, stride:K, overlap or apex (auto)"},
     {"--threads", "N", cli_store_u32, AT(params.threads), 1, 1024, "CPU workers (one a CPU)"},
     {"--context", "N", cli_store_u32, AT(params.context), 2, CLI_MANY,
      "tokens per request, prompt included (the model's)"},
@@ -29,6 +32,10 @@ static const cli_flag flags[] = {
      "convert 16- and 32-bit weights while they load"},
     {"--kv-type", "f16|q8_0", cli_store_text, AT(params.kv_type), 0, 0,
      "type of the KV cache, in both pools (f16)"},
+
+    CLI_HEADING("Scheduling"),
+    {"--schedule", "NAME", cli_store_text, AT(params.schedule), 0, 0,
+     "auto, device-only, split, pipeline, stride:K, overlap or apex (auto)"},
     {"--draft", "SOURCE", cli_store_text, AT(params.draft), 0, 0,
      "where drafts come from: auto, none, lookup, mtp, or a model (auto)"},
     {"--draft-device", "NAME", cli_store_text, AT(params.draft_device), 0, 0,
@@ -37,12 +44,12 @@ static const cli_flag flags[] = {
      "requests in flight at once (256; 64 if the CPU has weights)"},
     {"--max-token-gap", "TIME|none", cli_store_text, AT(max_token_gap), 0, 0,
      "longest planned wait between tokens (500ms; none for --input)"},
+
+    CLI_HEADING("Measuring"),
     {"--profile", "FILE", cli_store_text, AT(params.profile_path), 0, 0,
      "take costs from this file (from the cache, or measured)"},
     {"--trace", "FILE", cli_store_text, AT(params.trace_path), 0, 0,
      "write a trace for Perfetto or chrome://tracing"},
-    {"--chat-template", "FILE|chatml", cli_store_text, AT(chat_template), 0, 0,
-     "a Jinja template, or plain ChatML (the model's own)"},
     {0},
 };
 /* clang-format on */

@@ -9,6 +9,8 @@
 #include <strings.h>
 
 #include "common/cli.h"
+#include "common/help.h"
+#include "common/peers.h"
 
 #define MAX_NAME 31
 
@@ -141,29 +143,53 @@ typedef struct parser {
 
 static const cli_flag *find_flag(const parser *p, const char *word, size_t length, void **values)
 {
+    for (const cli_flag_group *group = p->groups; group->flags; group++) {
+        for (const cli_flag *f = group->flags; f->name; f++) {
+            *values = group->values;
+            if (strlen(f->name) == length && strncmp(word, f->name, length) == 0)
+                return f;
+        }
+    }
+    return NULL;
+}
+
+/* The flag that the word is a slip for, or the start of; or NULL. */
+static const cli_flag *nearest_flag(const parser *p, const char *word, size_t length)
+{
     const cli_flag *nearest = NULL;
     size_t least = 3;
     for (const cli_flag_group *group = p->groups; group->flags; group++) {
         for (const cli_flag *f = group->flags; f->name; f++) {
-            size_t distance = edit_distance(word, length, f->name);
-            *values = group->values;
-            if (distance == 0)
-                return f;
-            if (length > 4 && strncmp(word, f->name, length) == 0)
-                distance = 2;
-            if (distance < least) {
+            bool is_start = length > 4 && strncmp(word, f->name, length) == 0;
+            size_t distance = is_start ? 2 : edit_distance(word, length, f->name);
+            if (distance < least && !cli_is_heading(f)) {
                 least = distance;
                 nearest = f;
             }
         }
     }
-    if (nearest)
+    return nearest;
+}
+
+static bool suits(const parser *p, const cli_advice *advice)
+{
+    void *values;
+    return strstr(p->command->operands, advice->needs) ||
+           find_flag(p, advice->needs, strlen(advice->needs), &values);
+}
+
+static void refuse_flag(const parser *p, const char *word, size_t length)
+{
+    const cli_advice *advice = cli_advice_for_flag(word, length);
+    const cli_flag *nearest = nearest_flag(p, word, length);
+    if (advice && suits(p, advice))
+        cli_fail(CLI_USAGE, "unknown flag %.*s; %s", (int)length, word, advice->text);
+    else if (nearest)
         cli_fail(CLI_USAGE, "unknown flag %.*s; did you mean %s?", (int)length, word,
                  nearest->name);
     else
         cli_fail(CLI_USAGE, "unknown flag %.*s; `tandem %s --help` lists the flags", (int)length,
                  word, p->command->name);
-    return NULL;
 }
 
 /* Takes the flag that the parser is at, and its value. */
@@ -173,8 +199,10 @@ static bool parse_flag(parser *p)
     size_t length = strcspn(word, "=");
     void *values = NULL;
     const cli_flag *f = find_flag(p, word, length, &values);
-    if (!f)
+    if (!f) {
+        refuse_flag(p, word, length);
         return false;
+    }
 
     const char *value = word[length] ? word + length + 1 : NULL;
     if (!f->value_name && value)
@@ -187,20 +215,6 @@ static bool parse_flag(parser *p)
     char text[96];
     const char *wanted = f->store(f, value, (char *)values + f->offset, text);
     return !wanted || !cli_fail(CLI_USAGE, "%s takes %s, not \"%s\"", f->name, wanted, value);
-}
-
-static void print_help(const parser *p)
-{
-    printf("Usage: tandem %s [FLAGS] %s\n%s. Defaults are in brackets.\n\n", p->command->name,
-           p->command->operands, p->command->summary);
-    for (const cli_flag_group *group = p->groups; group->flags; group++) {
-        for (const cli_flag *f = group->flags; f->name; f++) {
-            char usage[64];
-            snprintf(usage, sizeof(usage), "%s %s", f->name, f->value_name ? f->value_name : "");
-            printf("  %-26s %s\n", usage, f->help);
-        }
-    }
-    printf("  %-26s %s\n\n%s", "--help", "print this; also -h", p->command->details);
 }
 
 bool cli_parse(const cli_command *command, const cli_flag_group *groups, int argc, char **argv,
@@ -223,7 +237,7 @@ bool cli_parse(const cli_command *command, const cli_flag_group *groups, int arg
         } else if (strcmp(word, "--") == 0) {
             flags_ended = true;
         } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
-            print_help(&p);
+            cli_print_help(command, groups);
             *status = CLI_DONE;
             return false;
         } else if (!parse_flag(&p)) {

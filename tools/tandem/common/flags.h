@@ -23,6 +23,17 @@ struct cli_flag {
     const char *help;
 };
 
+/* A row that heads the table's next flags in the help. Tables may share a heading. */
+#define CLI_HEADING(text)               \
+    {                                   \
+        "", NULL, NULL, 0, 0, 0, (text) \
+    }
+
+static inline bool cli_is_heading(const cli_flag *row)
+{
+    return !*row->name;
+}
+
 cli_store_fn cli_store_switch; /* bool */
 cli_store_fn cli_store_text;   /* const char *, into argv */
 cli_store_fn cli_store_u32;    /* from min to max, as are the next two */

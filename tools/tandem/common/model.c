@@ -1,7 +1,10 @@
 #include "common/model.h"
 
+#include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
@@ -14,6 +17,30 @@ typedef enum use {
     USE_HEADERS,
     USE_WEIGHTS,
 } use;
+
+const char *cli_model_repository(const char *operand)
+{
+    static const char *const starts[] = {"https://", "huggingface.co/", "hf.co/"};
+    const char *rest = operand;
+    for (size_t i = 0; i < sizeof(starts) / sizeof(starts[0]); i++) {
+        if (strncmp(rest, starts[i], strlen(starts[i])) == 0)
+            rest += strlen(starts[i]);
+    }
+    char owner[128];
+    snprintf(owner, sizeof(owner), "%.*s", (int)strcspn(rest, "/:"), rest);
+    bool has_form = fnmatch("[[:alnum:]]*/?*", rest, FNM_PATHNAME) == 0 &&
+                    rest[strlen(owner)] == '/' && fnmatch("*.gguf", rest, 0) != 0;
+    return has_form && access(owner, F_OK) != 0 && access(operand, F_OK) != 0 ? rest : NULL;
+}
+
+/* A mistyped path must not start a download, so such a name is only pointed out. */
+static bool check_prefix(const char *operand)
+{
+    const char *repository = cli_model_repository(operand);
+    return !repository ||
+           !cli_fail(CLI_FAILED, "%s: there is no such file or folder; to download it, write hf:%s",
+                     operand, repository);
+}
 
 static tandem_model *open_path(const char *path, use wanted, bool is_cached)
 {
@@ -50,6 +77,8 @@ static tandem_model *open_from_hub(const char *operand, use wanted)
 
 static tandem_model *open_model(const char *name, use wanted)
 {
+    if (!check_prefix(name))
+        return NULL;
     tandem_model *model =
         strncmp(name, "hf:", 3) == 0 ? open_from_hub(name, wanted) : open_path(name, wanted, false);
 #ifdef __GLIBC__
@@ -76,7 +105,7 @@ tandem_model *cli_model_open_headers(const char *name)
 bool cli_model_fetch(const char **name, cli_model_path *storage)
 {
     if (strncmp(*name, "hf:", 3) != 0)
-        return true;
+        return check_prefix(*name);
 #if TD_HAVE_DOWNLOADER
     hub_name parsed;
     hub_text path;

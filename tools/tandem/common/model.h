@@ -13,6 +13,10 @@ tandem_model *cli_model_open_text(const char *name);
 /* For a command that loads no weights, and so downloads none. */
 tandem_model *cli_model_open_headers(const char *name);
 
+/* The OWNER/NAME in an operand that is no path here, but a model's name or address on the Hub with
+ * no hf: before it. Else NULL. */
+const char *cli_model_repository(const char *operand);
+
 typedef struct cli_model_path {
     char text[4096];
 } cli_model_path;

@@ -15,6 +15,7 @@
 #include "hub/progress.h"
 
 #define MAX_DEPTH 8
+#define REPOSITORY_LOCK "tandem.lock"
 
 hub_cache hub_cache_of(const char *root, const hub_name *name)
 {
@@ -68,7 +69,7 @@ static bool move_into_place(const char *spare, const char *path, tandem_error *e
     return false;
 }
 
-static hub_text ref_path(const hub_cache *cache, const char *revision)
+hub_text hub_cache_ref(const hub_cache *cache, const char *revision)
 {
     return hub_format("%s/refs/%s", cache->folder.text, revision);
 }
@@ -80,7 +81,7 @@ bool hub_cache_read_ref(const hub_cache *cache, const char *revision, hub_commit
         memcpy(out->text, revision, HUB_SHA1_DIGITS);
         return true;
     }
-    FILE *file = fopen(ref_path(cache, revision).text, "re");
+    FILE *file = fopen(hub_cache_ref(cache, revision).text, "re");
     if (!file)
         return false;
     size_t got = fread(out->text, 1, HUB_SHA1_DIGITS, file);
@@ -94,7 +95,7 @@ bool hub_cache_write_ref(const hub_cache *cache, const char *revision, const cha
     hub_commit old;
     if (hub_cache_read_ref(cache, revision, &old) && strcmp(old.text, commit) == 0)
         return true;
-    hub_text spare = spare_path(cache), path = ref_path(cache, revision);
+    hub_text spare = spare_path(cache), path = hub_cache_ref(cache, revision);
     if (!hub_cache_make_folders(spare.text, err))
         return false;
     FILE *file = fopen(spare.text, "we");
@@ -160,6 +161,21 @@ json_t *hub_cache_list(const hub_cache *cache, const char *commit)
     return listing;
 }
 
+json_t *hub_cache_refs(const hub_cache *cache)
+{
+    json_t *names = json_object(), *refs = json_object(), *value;
+    list_folder(hub_cache_ref(cache, "").text, "", 0, names);
+    const char *name;
+    hub_commit commit;
+    json_object_foreach (names, name, value) {
+        if (hub_cache_read_ref(cache, name, &commit) &&
+            json_object_set_new_nocheck(refs, name, json_string(commit.text)) != 0)
+            cli_out_of_memory();
+    }
+    json_decref(names);
+    return refs;
+}
+
 bool hub_cache_link(const hub_cache *cache, const char *commit, const char *file,
                     const char *checksum, tandem_error *err)
 {
@@ -178,9 +194,9 @@ bool hub_cache_link(const hub_cache *cache, const char *commit, const char *file
             fail_to_write(path.text, err));
 }
 
-static hub_text absence_path(const hub_cache *cache, const char *commit, const char *file)
+hub_text hub_cache_absence(const hub_cache *cache, const char *commit, const char *file)
 {
-    return hub_format("%s/.no_exist/%s/%s", cache->folder.text, commit, file);
+    return hub_format("%s/.no_exist/%s%s%s", cache->folder.text, commit, *file ? "/" : "", file);
 }
 
 static int create(const char *path)
@@ -192,14 +208,14 @@ static int create(const char *path)
 
 void hub_cache_mark_absent(const hub_cache *cache, const char *commit, const char *file)
 {
-    int mark = create(absence_path(cache, commit, file).text);
+    int mark = create(hub_cache_absence(cache, commit, file).text);
     if (mark >= 0)
         close(mark);
 }
 
 bool hub_cache_is_absent(const hub_cache *cache, const char *commit, const char *file)
 {
-    return access(absence_path(cache, commit, file).text, F_OK) == 0;
+    return access(hub_cache_absence(cache, commit, file).text, F_OK) == 0;
 }
 
 int hub_cache_lock(const hub_cache *cache, const char *checksum, const char *file)
@@ -211,4 +227,36 @@ int hub_cache_lock(const hub_cache *cache, const char *checksum, const char *fil
             continue;
     }
     return lock;
+}
+
+int hub_cache_share(const hub_cache *cache)
+{
+    int lock = create(hub_format("%s/" REPOSITORY_LOCK, cache->locks.text).text);
+    while (lock >= 0 && flock(lock, LOCK_SH) != 0 && errno == EINTR)
+        continue;
+    return lock;
+}
+
+/* It takes the lock if it is free. */
+static bool is_held(int lock)
+{
+    return lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+bool hub_cache_claim(const hub_cache *cache, int *lock)
+{
+    *lock = create(hub_format("%s/" REPOSITORY_LOCK, cache->locks.text).text);
+    bool is_busy = is_held(*lock);
+    json_t *names = json_object(), *value;
+    list_folder(cache->locks.text, "", 0, names);
+    json_object_del(names, REPOSITORY_LOCK);
+    const char *name;
+    json_object_foreach (names, name, value) {
+        int other = open(hub_format("%s/%s", cache->locks.text, name).text, O_RDWR | O_CLOEXEC);
+        is_busy = is_busy || is_held(other);
+        if (other >= 0)
+            close(other);
+    }
+    json_decref(names);
+    return !is_busy;
 }

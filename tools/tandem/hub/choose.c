@@ -20,6 +20,9 @@ const char *const hub_side_files[] = {"config.json",
                                       "chat_template.jinja",
                                       "chat_template.json",
                                       "additional_chat_templates/tool_use.jinja",
+                                      HUB_MODULES,
+                                      "sentence_bert_config.json",
+                                      "config_sentence_transformers.json",
                                       NULL};
 
 /* Without a QUANT, the first of these that is there. */
@@ -169,6 +172,14 @@ static json_t *find_ggufs(json_t *listing, const char *quant)
     return found;
 }
 
+hub_text hub_last_word(const char *name)
+{
+    size_t end = stem_length(name), start = end;
+    while (start && !strchr("-./", name[start - 1]))
+        start--;
+    return hub_format("%.*s", (int)(end - start), name + start);
+}
+
 /* Each file's stem, or only its last word. */
 static hub_text name_options(json_t *ggufs, bool in_full)
 {
@@ -176,11 +187,9 @@ static hub_text name_options(json_t *ggufs, bool in_full)
     const char *name;
     json_t *value;
     json_object_foreach (ggufs, name, value) {
-        size_t end = stem_length(name), start = in_full ? 0 : end;
-        while (start && !strchr("-./", name[start - 1]))
-            start--;
-        options = hub_format("%s%s%.*s", options.text, *options.text ? ", " : "",
-                             (int)(end - start), name + start);
+        hub_text option =
+            in_full ? hub_format("%.*s", (int)stem_length(name), name) : hub_last_word(name);
+        options = hub_format("%s%s%s", options.text, *options.text ? ", " : "", option.text);
         if (strlen(options.text) > 700)
             return hub_format("%.700s...", options.text);
     }

@@ -8,6 +8,7 @@
 #include "hub/message.h"
 
 #define HUB_INDEX "model.safetensors.index.json"
+#define HUB_MODULES "modules.json" /* of sentence-transformers */
 
 /* The files that a folder may have beside its weights. The list ends with NULL. */
 extern const char *const hub_side_files[];
@@ -29,6 +30,9 @@ void hub_choice_free(hub_choice *choice);
 
 /* Ends the message that refuses a choice with the other GGUF models that there are, if any. */
 void hub_suggest_others(json_t *listing, const hub_choice *refused, tandem_error *err);
+
+/* Of a GGUF file's name, without its extension and any part's number: Q8_0, say. */
+hub_text hub_last_word(const char *name);
 
 /* Adds the files that the contents of HUB_INDEX name. */
 bool hub_choose_shards(json_t *listing, const json_t *index, hub_choice *choice, tandem_error *err);

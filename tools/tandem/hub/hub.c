@@ -2,11 +2,12 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "hub/choose.h"
 #include "hub/download.h"
 #include "hub/preview.h"
 #include "hub/progress.h"
+#include "hub/snapshot.h"
 
 #define LIST_RETRIES 3
 
@@ -23,26 +24,29 @@ typedef enum finding {
     SETTLED,
 } finding;
 
-static bool add_shards(const search *s, const char *commit, json_t *listing, hub_choice *choice,
-                       tandem_error *err)
-{
-    if (!choice->has_index)
-        return true;
-    json_t *index = json_load_file(hub_cache_file(&s->cache, commit, HUB_INDEX).text,
-                                   JSON_DECODE_INT_AS_REAL, NULL);
-    bool added = hub_choose_shards(listing, index, choice, err);
-    json_decref(index);
-    return added;
-}
-
 /* Another program may have fetched the weights, say, but not the chat template. */
 static bool knows_side_files(const search *s, const char *commit, const json_t *listing)
 {
-    for (const char *const *file = hub_side_files; *file; file++) {
-        if (!json_object_get(listing, *file) && !hub_cache_is_absent(&s->cache, commit, *file))
-            return false;
+    json_t *files = hub_snapshot_side_files(&s->cache, commit, s->need != HUB_NEED_TEXT), *value;
+    const char *file;
+    bool knows_all = true;
+    json_object_foreach (files, file, value) {
+        if (!json_object_get(listing, file) && !hub_cache_is_absent(&s->cache, commit, file))
+            knows_all = false;
     }
-    return true;
+    json_decref(files);
+    return knows_all;
+}
+
+static void mark_absent_side_files(const search *s, const char *commit, const json_t *listing)
+{
+    json_t *files = hub_snapshot_side_files(&s->cache, commit, true), *value;
+    const char *file;
+    json_object_foreach (files, file, value) {
+        if (!json_object_get(listing, file))
+            hub_cache_mark_absent(&s->cache, commit, file);
+    }
+    json_decref(files);
 }
 
 static finding look_in_snapshot(const search *s, const char *commit, hub_text *path,
@@ -52,7 +56,7 @@ static finding look_in_snapshot(const search *s, const char *commit, hub_text *p
     hub_choice choice;
     finding found = NOT_CACHED;
     if (hub_choose(listing, s->name->quant, s->need != HUB_NEED_TEXT, &choice, why) &&
-        add_shards(s, commit, listing, &choice, why)) {
+        hub_snapshot_complete(&s->cache, commit, listing, &choice, why)) {
         *path = hub_cache_file(&s->cache, commit, choice.entry.text);
         bool is_settled =
             *choice.entry.text ? !choice.is_second_best : knows_side_files(s, commit, listing);
@@ -110,26 +114,36 @@ static bool download_weights(const search *s, const hub_download *d, json_t *lis
 }
 
 /* The revision moves last, so an update that fails leaves the old model in use. */
-static bool download(const search *s, const hub_download *d, json_t *listing, hub_text *path,
+static bool download(const search *s, const hub_download *d, json_t *listing, hub_choice *choice,
                      tandem_error *err)
 {
     const char *commit = d->commit.text;
-    hub_choice choice;
-    bool done = hub_choose(listing, s->name->quant, s->need != HUB_NEED_TEXT, &choice, err) &&
-                hub_download_files(d, choice.others, NULL, err) &&
-                add_shards(s, commit, listing, &choice, err) &&
-                download_weights(s, d, listing, &choice, err);
-    hub_choice_free(&choice);
+    bool done = hub_download_files(d, choice->others, NULL, err) &&
+                hub_snapshot_complete(&s->cache, commit, listing, choice, err) &&
+                hub_download_files(d, choice->others, NULL, err) &&
+                download_weights(s, d, listing, choice, err);
     if (!done || s->headers)
         return done;
-    for (const char *const *file = hub_side_files; *file && !*choice.entry.text; file++) {
-        if (!json_object_get(listing, *file))
-            hub_cache_mark_absent(&s->cache, commit, *file);
-    }
+    if (!*choice->entry.text)
+        mark_absent_side_files(s, commit, listing);
     if (!hub_cache_write_ref(&s->cache, s->name->revision, commit, err))
         hub_progress_say("warning: %s", err->message);
-    *path = hub_cache_file(&s->cache, commit, choice.entry.text);
     return true;
+}
+
+static bool choose_and_download(const search *s, const hub_download *d, json_t *listing,
+                                hub_text *path, tandem_error *err)
+{
+    hub_choice choice;
+    bool done = hub_choose(listing, s->name->quant, s->need != HUB_NEED_TEXT, &choice, err);
+    int lock = done ? hub_cache_share(&s->cache) : -1;
+    done = done && download(s, d, listing, &choice, err);
+    if (lock >= 0)
+        close(lock);
+    if (done)
+        *path = hub_cache_file(&s->cache, d->commit.text, choice.entry.text);
+    hub_choice_free(&choice);
+    return done;
 }
 
 /* With `has_spare`, `path` holds a copy that will do if the server does not answer. */
@@ -143,7 +157,7 @@ static bool ask_server(const search *s, const hub_settings *settings, bool has_s
     json_t *listing;
     bool done = has_spare;
     if (hub_remote_list(d.http, s->name, has_spare ? 0 : LIST_RETRIES, &d.commit, &listing, err))
-        done = download(s, &d, listing, path, err);
+        done = choose_and_download(s, &d, listing, path, err);
     else if (has_spare)
         hub_progress_say("warning: using %s, since %.*s", path->text,
                          (int)strcspn(err->message, ";"), err->message);

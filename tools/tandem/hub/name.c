@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "common/model.h"
+
 #define PREFIX "hf:"
 
 bool hub_is_name(const char *text)
@@ -61,6 +63,8 @@ bool hub_name_parse(const char *text, hub_name *out, tandem_error *err)
         (!*at || take(&at, ':', "", out->quant, sizeof(out->quant))) &&
         is_repository_part(out->owner) && is_repository_part(out->model))
         return true;
-    return hub_fail(err, "not a model's name; write hf:OWNER/NAME[@REVISION][:QUANT], such as "
-                         "hf:HuggingFaceTB/SmolLM2-135M-Instruct");
+    const char *meant = cli_model_repository(text);
+    return hub_fail(err,
+                    "not a model's name; write hf:OWNER/NAME[@REVISION][:QUANT], such as hf:%s",
+                    meant ? meant : "HuggingFaceTB/SmolLM2-135M-Instruct");
 }

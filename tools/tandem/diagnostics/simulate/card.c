@@ -10,6 +10,7 @@
 
 /* clang-format off */
 static const cli_flag flags[] = {
+    CLI_HEADING("The imagined machine"),
     {"--host-bandwidth", "GBPS", cli_store_float, AT(host_gb_per_s), 0.001, 1e6,
      "the CPU's KV read rate (the profile's)"},
     {"--weight-bandwidth", "GBPS", cli_store_float, AT(weight_gb_per_s), 0.001, 1e6,

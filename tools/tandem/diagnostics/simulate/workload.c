@@ -15,6 +15,7 @@
 
 /* clang-format off */
 static const cli_flag flags[] = {
+    CLI_HEADING("The workload"),
     {"--workload", "IN:OUT|FILE", cli_store_text, AT(name), 0, 0,
      "prompt and output tokens, or a CSV trace of them"},
     {"--requests", "N", cli_store_u32, AT(requests), 1, MAX_REQUESTS,
