@@ -27,6 +27,7 @@ typedef struct cpu_device {
     td_device base;
     td_isa isa;
     td_team *team;
+    bool owns_team;
     td_cpu_queue queues[2];
 } cpu_device;
 
@@ -66,14 +67,18 @@ static void copy_item(const void *context, uint32_t item)
 static void run_work(void *context, const td_cpu_work *work, const td_copy *copies)
 {
     const cpu_device *cpu = context;
-    for (size_t i = 0; work->program && i < work->program->count; i++)
-        run_op(cpu, &work->program->ops[i]);
-    if (work->ticket.queue == TD_QUEUE_COMPUTE) {
-        td_team_run(cpu->team, (uint32_t)work->copy_count, copy_item, copies);
+    if (work->ticket.queue == TD_QUEUE_TRANSFER) {
+        for (uint32_t i = 0; i < work->copy_count; i++)
+            copy_item(copies, i);
         return;
     }
-    for (uint32_t i = 0; i < work->copy_count; i++)
-        copy_item(copies, i);
+    td_team_begin_turn(cpu->team);
+    for (size_t i = 0; work->program && i < work->program->count; i++) {
+        td_team_offer_turn(cpu->team);
+        run_op(cpu, &work->program->ops[i]);
+    }
+    td_team_run(cpu->team, (uint32_t)work->copy_count, copy_item, copies);
+    td_team_end_turn(cpu->team);
 }
 
 static td_cpu_queue *queue_of(td_device *dev, td_ticket ticket)
@@ -128,26 +133,36 @@ static void cpu_close(td_device *dev)
     cpu_device *cpu = (cpu_device *)dev;
     for (size_t i = 0; i < TD_COUNT(cpu->queues); i++)
         td_cpu_queue_destroy(&cpu->queues[i]);
-    td_team_destroy(cpu->team);
+    if (cpu->owns_team)
+        td_team_destroy(cpu->team);
     td_free(cpu);
 }
 
-static tandem_status cpu_open(const td_device_info *info, td_device **out, tandem_error *err)
+tandem_status td_cpu_open_with(const td_device_info *info, td_team *team, td_device **out,
+                               tandem_error *err)
 {
     cpu_device *cpu = td_zalloc(sizeof(*cpu));
     if (!cpu)
         return td_fail_no_memory(err);
     for (size_t i = 0; i < TD_COUNT(cpu->queues); i++)
         td_cpu_queue_init(&cpu->queues[i], &cpu->queues[1 - i], run_work, cpu);
+    cpu->base.info = *info;
     cpu->isa = info->isa;
-
-    tandem_status status = td_team_create(info->threads, &cpu->team, err);
-    if (status) {
-        cpu_close(&cpu->base);
-        return status;
-    }
+    cpu->team = team;
     *out = &cpu->base;
     return TANDEM_OK;
+}
+
+static tandem_status cpu_open(const td_device_info *info, td_device **out, tandem_error *err)
+{
+    td_team *team;
+    TD_TRY(td_team_create(info->threads, &team, err));
+    tandem_status status = td_cpu_open_with(info, team, out, err);
+    if (status)
+        td_team_destroy(team);
+    else
+        ((cpu_device *)*out)->owns_team = true;
+    return status;
 }
 
 static tandem_status cpu_buffer_create(td_device *dev, td_memory kind, uint64_t bytes, void *borrow,

@@ -9,6 +9,9 @@
 /* Covers the serial stretches between the loops of a step, but not a wait for a GPU. */
 #define SPIN_NS 100000
 
+/* Long beside the waking of the next leader, and short beside what a reader of tokens notices. */
+#define TURN_NS 10000000
+
 #define OWN_LINES_BYTES 128
 
 typedef struct member {
@@ -28,6 +31,11 @@ struct td_team {
     _Atomic uint32_t unfinished, sleepers;
     _Atomic bool stopping;
     td_monitor monitor;
+
+    td_monitor turns;
+    _Atomic uint32_t turns_asked, turns_ended;
+    uint64_t turn_began_ns;
+
     char own_cache_lines[OWN_LINES_BYTES];
     member members[]; /* the leader is first */
 };
@@ -132,6 +140,33 @@ void td_team_run(td_team *team, uint32_t count, td_item_fn *run, const void *con
     }
 }
 
+void td_team_begin_turn(td_team *team)
+{
+    td_monitor_lock(&team->turns);
+    uint32_t turn = team->turns_asked++;
+    while (team->turns_ended != turn)
+        td_monitor_wait(&team->turns, TD_FOREVER);
+    td_monitor_unlock(&team->turns);
+    team->turn_began_ns = td_now_ns();
+}
+
+void td_team_end_turn(td_team *team)
+{
+    td_monitor_lock(&team->turns);
+    team->turns_ended++;
+    td_monitor_wake_all(&team->turns);
+    td_monitor_unlock(&team->turns);
+}
+
+void td_team_offer_turn(td_team *team)
+{
+    bool is_awaited = team->turns_asked - team->turns_ended > 1;
+    if (is_awaited && td_now_ns() > team->turn_began_ns + TURN_NS) {
+        td_team_end_turn(team);
+        td_team_begin_turn(team);
+    }
+}
+
 typedef struct near_loop {
     const td_topology *topology;
     uint32_t count;
@@ -187,6 +222,7 @@ void td_team_destroy(td_team *team)
     for (uint32_t i = 1; i < team->size; i++)
         td_thread_join(&team->members[i].thread);
     td_monitor_destroy(&team->monitor);
+    td_monitor_destroy(&team->turns);
     td_free(team);
 }
 
@@ -198,6 +234,7 @@ tandem_status td_team_create_on(const td_topology *topology, uint32_t threads, t
     if (!team)
         return td_fail_no_memory(err);
     td_monitor_init(&team->monitor);
+    td_monitor_init(&team->turns);
     team->size = threads;
     team->topology = *topology;
     for (uint32_t i = 0; i < threads; i++)

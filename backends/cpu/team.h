@@ -27,6 +27,12 @@ void td_team_destroy(td_team *team);
 uint32_t td_team_size(const td_team *team);
 const td_topology *td_team_topology(const td_team *team);
 
+/* Threads that share a team lead it in turns, in the order in which they ask. Between loops, a
+ * leader offers its turn: if that has lasted a while and another waits, it goes to the back. */
+void td_team_begin_turn(td_team *team);
+void td_team_offer_turn(td_team *team);
+void td_team_end_turn(td_team *team);
+
 /* Returns once `run` has finished for every item below `count`. */
 void td_team_run(td_team *team, uint32_t count, td_item_fn *run, const void *context);
 

@@ -15,6 +15,7 @@ extern "C" {
 typedef struct tandem_engine tandem_engine;
 typedef uint64_t tandem_request_id;
 struct tandem_reply_rules; /* of tandem/chat.h */
+struct tandem_hardware;    /* of tandem/hardware.h */
 
 typedef enum tandem_log_level {
     TANDEM_LOG_INFO = 0,
@@ -62,6 +63,10 @@ typedef struct tandem_engine_params {
      * smaller model with the same vocabulary. They change a reply's speed, and not its tokens. */
     const char *draft;
     const char *draft_device; /* for such a model: "auto", or one device as in `device` */
+
+    /* The workers, devices and budgets to share with others, which must outlive the engine. NULL:
+     * it has its own. */
+    struct tandem_hardware *hardware;
 } tandem_engine_params;
 
 /* Loads the weights. `model` must outlive the engine; `params` may be NULL. A process may have

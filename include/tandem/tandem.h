@@ -4,6 +4,7 @@
 
 #include "tandem/chat.h"
 #include "tandem/engine.h"
+#include "tandem/hardware.h"
 #include "tandem/model.h"
 #include "tandem/status.h"
 

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "engine/backends.h"
+#include "engine/hardware.h"
 #include "engine/setup.h"
 #include "os/host.h"
 #include "tuning/select.h"
@@ -92,6 +93,10 @@ tandem_status td_setup_list(const td_setup *setup, td_device_list *out, tandem_e
     *out = (td_device_list){.count = 1, .of = {td_cpu_info()}};
     if (!td_setup_is_auto(setup))
         return list_named(setup->params.device, out, err);
+    /* Models that share hardware would else reach one card through several backends. */
+    td_device_id gpu;
+    if (td_hardware_gpu(setup->params.hardware, &gpu) && !add_named(out, gpu.text, gpu.text, NULL))
+        return TANDEM_OK;
     if (drivers_crowd_out(setup))
         td_log(&setup->params, TANDEM_LOG_WARNING,
                "no GPU is looked for: the address-space limit (ulimit -v) leaves no room for its "
@@ -184,8 +189,11 @@ static tandem_status adopt(td_setup *setup, const td_device_list *list, tandem_e
     memset(setup->has_costs, 0, sizeof(setup->has_costs));
     if (setup->params.threads)
         setup->devices.of[TD_CPU_SITE].threads = setup->params.threads;
-    for (uint32_t site = 1; site < list->count; site++)
-        TD_TRY(select_kernels(setup, &setup->devices.of[site], err));
+    for (uint32_t site = 1; site < list->count; site++) {
+        td_device_info *gpu = &setup->devices.of[site];
+        TD_TRY(select_kernels(setup, gpu, err));
+        gpu->free_bytes = td_hardware_capacity(setup->params.hardware, gpu, gpu->free_bytes);
+    }
     return TANDEM_OK;
 }
 

@@ -104,6 +104,11 @@ static tandem_status check_own_gpu(const td_setup *setup, const td_fit *fit, tan
     bool has_own = memory->placement.site_count > site;
     uint64_t bytes = has_own ? td_own_bytes(td_drafter_bytes(memory, &fit->placement, site)) : 0;
     td_exec_memory_destroy(memory);
+    if (has_own && setup->params.hardware)
+        return td_fail(err, TANDEM_E_INVALID,
+                       "beside other models, a draft model must be on a device that its model "
+                       "uses, which %s is not; change " TD_PARAM(draft_device),
+                       td_device_id_of(gpu).text);
     td_room room = td_gpu_room(gpu, &setup->params);
     if (bytes <= room.bytes)
         return TANDEM_OK;

@@ -2,6 +2,7 @@
 
 #include "placement/blend.h"
 
+#include "engine/sharing.h"
 #include "engine/sources.h"
 #include "layout/experts.h"
 
@@ -162,14 +163,17 @@ static tandem_status load(td_runner *runner, const td_override *override, td_fit
 
     /* Free memory is read once the drivers have taken their own. */
     const td_device_list *list = &runner->setup.devices;
+    tandem_hardware *hardware = runner->setup.params.hardware;
     for (uint32_t site = 1; site < list->count; site++)
-        TD_TRY(td_device_open(&list->of[site], &runner->devices[site], err));
+        TD_TRY(td_hardware_open(hardware, &list->of[site], &runner->devices[site], err));
     TD_TRY(td_setup_choose_drafter(&runner->setup, err));
     TD_TRY(td_setup_fit(&runner->setup, fit, err));
+    TD_TRY(td_sharing_grant(&runner->setup, fit, &runner->grant, err));
     if (override && override->rearrange)
         override->rearrange(override->user, &fit->placement);
     if (td_site_is_used(&fit->placement, TD_CPU_SITE))
-        TD_TRY(td_device_open(&list->of[TD_CPU_SITE], &runner->devices[TD_CPU_SITE], err));
+        TD_TRY(
+            td_hardware_open(hardware, &list->of[TD_CPU_SITE], &runner->devices[TD_CPU_SITE], err));
 
     TD_TRY(td_exec_memory_plan(&fit->placement, &runner->memory, err));
     TD_TRY(td_exec_memory_allocate(runner->memory, runner->devices, runner->setup.progress, err));
@@ -191,6 +195,7 @@ static void unload(td_runner *runner)
     td_exec_memory_destroy(runner->memory);
     for (size_t site = 0; site < TD_MAX_SITES; site++)
         td_device_close(runner->devices[site]);
+    td_grant_release(&runner->grant);
     *runner = (td_runner){.setup = runner->setup, .trace = runner->trace};
 }
 

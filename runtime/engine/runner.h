@@ -4,6 +4,7 @@
 #define TD_ENGINE_RUNNER_H
 
 #include "draft/drafting.h"
+#include "engine/hardware.h"
 #include "engine/ram.h"
 #include "engine/report.h"
 #include "exec/exec.h"
@@ -43,6 +44,7 @@ typedef struct td_runner {
     td_setup setup; /* its parameters' pointers are valid only while the runner is created */
     td_ids_text device_ids;
     td_device *devices[TD_MAX_SITES];
+    td_grant grant;      /* on shared hardware */
     const td_site *main; /* the site with the most layers */
     td_exec_memory *memory;
     td_trace *trace;

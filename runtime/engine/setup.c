@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "engine/sharing.h"
 #include "placement/model.h"
 
 #define MAX_THREADS 1024U
@@ -42,10 +43,13 @@ tandem_status td_setup_init(td_setup *setup, const td_model *model,
                             const tandem_engine_params *params, td_profiling profiling,
                             tandem_error *err)
 {
-    *setup = (td_setup){
-        .params = *params, .profiling = profiling, .draft = td_draft_mode_of(params->draft)};
+    *setup = (td_setup){.params = *params,
+                        .profiling = profiling,
+                        .given_model = model,
+                        .draft = td_draft_mode_of(params->draft)};
     uint32_t kv_type;
-    TD_TRY(check_params(params, err));
+    TD_TRY(td_hardware_adopt(&setup->params, err));
+    TD_TRY(check_params(&setup->params, err));
     TD_TRY(td_schedule_parse(params->schedule, &setup->schedule, &setup->stride, err));
     TD_TRY(td_quantize_format(params->quantize, &setup->quantize, err));
     TD_TRY(parse_kv_type(params->kv_type, &kv_type, err));
@@ -65,7 +69,7 @@ td_subject td_setup_subject(const td_setup *setup, uint32_t site)
                         &setup->devices.of[TD_CPU_SITE], &setup->params};
 }
 
-tandem_status td_setup_fit(const td_setup *setup, td_fit *out, tandem_error *err)
+td_budget_input td_setup_budget(const td_setup *setup)
 {
     bool has_one_pool = setup->devices.count == 1 || setup->schedule == TD_SCHEDULE_DEVICE_ONLY;
     td_budget_input in = {
@@ -80,6 +84,16 @@ tandem_status td_setup_fit(const td_setup *setup, td_fit *out, tandem_error *err
                      : setup->schedule == TD_SCHEDULE_AUTO ? TD_HOST_POOL_IF_USEFUL
                                                            : TD_HOST_POOL_ALWAYS,
     };
+    in.host.free_bytes = td_hardware_capacity(setup->params.hardware,
+                                              &setup->devices.of[TD_CPU_SITE], in.host.free_bytes);
+    return in;
+}
+
+tandem_status td_setup_fit(const td_setup *setup, td_fit *out, tandem_error *err)
+{
+    if (setup->params.hardware)
+        return td_sharing_fit(setup, out, err);
+    td_budget_input in = td_setup_budget(setup);
     return td_budget_fit(&in, out, err);
 }
 

@@ -32,7 +32,8 @@ typedef struct td_setup {
     tandem_engine_params params;
     td_progress *progress; /* may be NULL */
     td_profiling profiling;
-    td_model *model; /* with the KV type */
+    const td_model *given_model;
+    td_model *model; /* a copy, with the KV type */
     const td_format *quantize;
     td_schedule schedule;
     uint32_t stride;
@@ -76,7 +77,9 @@ tandem_status td_setup_fall_back(td_setup *setup, const tandem_error *cause, tan
 tandem_status td_setup_choose_drafter(td_setup *setup, tandem_error *err);
 void td_setup_drop_drafter(td_setup *setup);
 
-/* With the memory that is free now. The fit borrows the setup's model. */
+/* With the memory that is free now, or on shared hardware with the model's allotment. Both results
+ * borrow the setup's model. */
+td_budget_input td_setup_budget(const td_setup *setup);
 tandem_status td_setup_fit(const td_setup *setup, td_fit *out, tandem_error *err);
 
 td_subject td_setup_subject(const td_setup *setup, uint32_t site);

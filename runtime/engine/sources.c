@@ -15,7 +15,8 @@ static tandem_status load_drafter(td_runner *runner, td_draft_source *out, tande
     const td_placement *placement = &drafter->memory->placement;
     for (uint32_t site = 0; site < placement->site_count; site++) {
         if (td_site_is_used(placement, site) && !runner->devices[site])
-            TD_TRY(td_device_open(&placement->devices[site], &runner->devices[site], err));
+            TD_TRY(td_hardware_open(runner->setup.params.hardware, &placement->devices[site],
+                                    &runner->devices[site], err));
         if (td_is_mtp_head(drafter->memory->spec))
             drafter->memory->sites[site].weights->lender = model->sites[site].weights;
     }

@@ -21,6 +21,8 @@ typedef struct td_device_list {
     bool names_cpu; /* beside GPUs, so it gets a layer even if they have room for all */
 } td_device_list;
 
+typedef struct td_room td_room;
+
 typedef struct td_budget_input {
     const td_model *model;
     const td_format *quantize; /* may be NULL */
@@ -32,16 +34,17 @@ typedef struct td_budget_input {
     uint32_t states;    /* for recurrent layers: just so many, and only on the device; 0: as fit */
     bool verifies_drafts;
     const td_drafter_choice *drafter; /* may be NULL; the rooms count what it takes */
+    const td_room *rooms;             /* by site, in place of what is free or budgeted; or NULL */
 } td_budget_input;
 
 /* The memory of a GPU, or at TD_CPU_SITE that of the host. Memory that a GPU shares with the host
  * is used in both. */
-typedef struct td_room {
+struct td_room {
     uint64_t bytes, used;
     const char *limited_by, *remedy;
     bool is_budget;     /* the user's figure, which may be used to the full */
     uint64_t set_aside; /* of that figure, beyond `bytes` */
-} td_room;
+};
 
 td_room td_gpu_room(const td_device_info *gpu, const tandem_engine_params *params);
 

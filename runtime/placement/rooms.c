@@ -31,6 +31,10 @@ void td_fitter_find_rooms(td_fitter *f)
 {
     const td_device_list *devices = f->in->devices;
     const tandem_engine_params *params = f->in->params;
+    if (f->in->rooms) {
+        memcpy(f->fit.rooms, f->in->rooms, devices->count * sizeof(td_room));
+        return;
+    }
     uint64_t reserve =
         HOST_RESERVE_BYTES + (devices->of[TD_CPU_SITE].threads + 2) * TD_THREAD_STACK_BYTES;
     td_room *host = &f->fit.rooms[TD_CPU_SITE];
