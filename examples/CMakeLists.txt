@@ -10,7 +10,7 @@ elseif(NOT TARGET tandem::tandem)
     find_package(tandem 0.1 REQUIRED)
 endif()
 
-foreach(name generate concurrent)
+foreach(name generate concurrent plan)
     add_executable(${name} ${name}.c)
     target_link_libraries(${name} PRIVATE tandem::tandem)
 endforeach()

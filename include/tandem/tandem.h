@@ -6,6 +6,7 @@
 #include "tandem/engine.h"
 #include "tandem/hardware.h"
 #include "tandem/model.h"
+#include "tandem/plan.h"
 #include "tandem/status.h"
 
 #endif

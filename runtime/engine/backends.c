@@ -34,6 +34,8 @@ static const struct {
 #endif
 };
 
+_Static_assert(TD_COUNT(backends) == TD_BACKENDS, "TD_BACKENDS counts the rows");
+
 bool td_backend_list(size_t index, td_listing *out)
 {
     if (index >= TD_COUNT(backends))

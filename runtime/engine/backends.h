@@ -4,6 +4,7 @@
 
 #include "device/device.h"
 
+#define TD_BACKENDS 4U
 #define TD_MAX_DEVICES 32U
 
 typedef struct td_listing {

@@ -1,12 +1,13 @@
 """`tandem plan`, and models that are spread over devices."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
 from agreement import F32_TOLERANCE, PROMPTS, Result, largest_difference, run
 from families import Member
-from harness import batch, refusal, tandem
+from harness import BUILD, batch, refusal, tandem
 from specimens import Specimen
 
 pytestmark = pytest.mark.vulkan
@@ -127,3 +128,11 @@ def test_window_layers_have_a_smaller_pool_and_reach_the_context(tmp_path: Path)
 def test_refusals(babbler: Path, flags: list[object], status: int, said: str) -> None:
     assert said in refusal("plan", babbler, *flags, status=status)
     assert said in refusal("run", babbler, "-p", "a", *flags, status=status)
+
+
+def test_a_program_sees_the_devices_and_the_plan_that_the_commands_do(tiny):
+    shown = subprocess.check_output([BUILD / "examples" / "plan", tiny], text=True)
+    for device in json.loads(tandem("devices", "--json").stdout)["devices"]:
+        assert f"{device['id']} ({device['name']})\n" in shown
+    (cpu,) = json.loads(tandem("plan", tiny, "--device", "cpu", "--json").stdout)["devices"]
+    assert f"cpu runs {cpu['runs']}, with {cpu['weight_bytes']} bytes of weights" in shown

@@ -1,4 +1,6 @@
-/* `tandem plan`: the engine's own setup and fit, without the allocation. */
+/* `tandem plan`: the library's plan as text or JSON, for this machine or an imagined one. */
+#include "engine/plan.h"
+
 #include <stdlib.h>
 
 #include "common/cli.h"
@@ -7,276 +9,189 @@
 #include "common/result.h"
 #include "common/wording.h"
 #include "diagnostics/simulate/longest.h"
-#include "engine/model.h"
-#include "engine/report.h"
-#include "layout/seats.h"
-
-typedef struct plan {
-    td_setup setup;
-    td_fit fit;
-    td_exec_memory *memory;
-    td_exec_memory *drafter; /* may be NULL */
-    td_drafter_total drafter_bytes;
-    bool is_predicted;
-    td_speed speed;
-    sim_scenario scenario; /* these two only for an imagined card */
-    sim_longest longest;
-    uint64_t device_bytes, staging_bytes, host_kv_bytes;
-    td_loan loan;            /* to an expert cache, from empty pools */
-    uint32_t cached_experts; /* with that loan */
-} plan;
-
-static tandem_status count_cached_experts(plan *p, tandem_error *err)
-{
-    if (!td_cached_layers(&p->fit.placement))
-        return TANDEM_OK;
-    td_weights *seats;
-    TD_TRY(td_seats_create(&p->fit.placement, &seats, err));
-    p->loan = td_largest_loan(&p->fit.placement, NULL);
-    p->cached_experts = td_seats_lay_out(seats, p->memory, &p->loan);
-    td_weights_destroy(seats);
-    return TANDEM_OK;
-}
+#include "layout/experts.h"
 
 static bool names_a_card(const tandem_engine_params *params)
 {
     return params->profile_path && sim_is_card(params->profile_path);
 }
 
-static tandem_status imagine_card(plan *p, tandem_error *err)
+typedef struct imagined {
+    td_setup setup;
+    td_fit fit;
+    sim_scenario scenario;
+} imagined;
+
+static tandem_status plan_for_card(const tandem_model *model, const tandem_engine_params *params,
+                                   tandem_plan **plan, sim_longest *longest, tandem_error *err)
 {
     const sim_device_options as_it_is = {.hand_off_s = -1, .hit_power = TD_HIT_POWER};
-    return sim_scenario_create(&p->setup, p->setup.params.profile_path, &as_it_is, 0, &p->scenario,
-                               err);
+    imagined *m = cli_calloc(1, sizeof(*m));
+    tandem_status status = td_plan_begin(&m->setup, model, params, err);
+    if (!status)
+        status =
+            sim_scenario_create(&m->setup, params->profile_path, &as_it_is, 0, &m->scenario, err);
+    if (!status)
+        status = td_plan_finish(&m->setup, &m->fit, plan, err);
+    if (!status)
+        status = sim_longest_request(&m->setup, &m->scenario, &m->fit.placement, longest, err);
+    td_setup_destroy(&m->setup);
+    free(m);
+    return status;
 }
 
-static tandem_status make(plan *p, const tandem_model *model, const tandem_engine_params *params,
-                          tandem_error *err)
+static void print_device(const tandem_plan *plan, const tandem_plan_device *part)
 {
-    TD_TRY(td_check_draft_vocabulary(model, params, err));
-    TD_TRY(td_setup_init(&p->setup, model->network, params, TD_PROFILING_STORED, err));
-    TD_TRY(names_a_card(params) ? imagine_card(p, err) : td_setup_choose(&p->setup, err));
-    TD_TRY(td_setup_choose_drafter(&p->setup, err));
-    TD_TRY(td_setup_fit(&p->setup, &p->fit, err));
-    TD_TRY(td_exec_memory_plan(&p->fit.placement, &p->memory, err));
-    TD_TRY(count_cached_experts(p, err));
-    p->is_predicted = td_setup_predict(&p->setup, &p->fit.placement, &p->speed);
-    if (names_a_card(params))
-        TD_TRY(sim_longest_request(&p->setup, &p->scenario, &p->fit.placement, &p->longest, err));
-    for (uint32_t site = 0; site < p->fit.placement.site_count; site++) {
-        td_site_bytes bytes = td_site_bytes_of(&p->memory->sites[site]);
-        p->device_bytes += site == TD_CPU_SITE ? 0 : td_own_bytes(bytes);
-        p->staging_bytes += bytes.staging;
-        p->host_kv_bytes += bytes.host_kv;
-    }
-    if (p->setup.drafter.model) {
-        TD_TRY(td_drafter_memory_plan(&p->setup.drafter, &p->fit.placement, &p->drafter, err));
-        p->drafter_bytes = td_drafter_total_of(p->drafter, &p->fit.placement);
-        p->device_bytes += p->drafter_bytes.on_gpus;
-    }
-    td_report_warnings(&p->setup, &p->fit);
-    return TANDEM_OK;
-}
-
-/* Why the CPU has weights beside a GPU, or NULL. */
-static const char *why_shared(const plan *p)
-{
-    if (p->fit.placement.site_count == 1 ||
-        !td_share_computes(&p->fit.placement.shares[TD_CPU_SITE]))
-        return NULL;
-    if (!p->fit.is_short)
-        return "--device lists it";
-    if (p->fit.favours_kv)
-        return "a token reads few of those weights but all of its KV, which needs the room";
-    return td_spec_experts(p->memory->spec).count
-               ? "the weights do not fit; experts go first, since a token reads few of them"
-               : "the weights do not fit";
-}
-
-/* What the drafter adds to a site's total. */
-static uint64_t drafter_bytes_on(const plan *p, uint32_t site)
-{
-    if (!p->drafter || site == TD_CPU_SITE)
-        return p->drafter_bytes.on_host;
-    return td_own_bytes(td_drafter_bytes(p->drafter, &p->fit.placement, site));
-}
-
-static void print_site(const plan *p, uint32_t index)
-{
-    const td_site *site = &p->memory->sites[index];
-    const td_room *room = &p->fit.rooms[index];
-    td_site_bytes bytes = td_site_bytes_of(site);
-    printf("\n%s (%s)\n", td_device_id_of(site->info).text, site->info->name);
-    if (td_share_runs(site->share))
-        printf("  runs       %s\n", td_share_describe(p->memory->spec, site->share).text);
-    if (index == TD_CPU_SITE && why_shared(p))
-        printf("  because    %s\n", why_shared(p));
+    const tandem_device *device = part->device;
+    bool is_cpu = part == plan->devices[plan->device_count - 1];
+    printf("\n%s (%s)\n", device->id, device->name);
+    if (!part->is_idle)
+        printf("  runs       %s\n", part->runs);
+    if (is_cpu && plan->why_cpu_weights)
+        printf("  because    %s\n", cli_with_flags(plan->why_cpu_weights).text);
     const struct {
         const char *name;
         uint64_t bytes;
     } lines[] = {
-        {"weights", bytes.weights},
-        {"KV pool", bytes.kv},
-        {"states", bytes.states},
-        {"host pool", bytes.host_kv},
-        {"scratch", bytes.scratch + bytes.backend},
-        {"staging", index == TD_CPU_SITE ? p->staging_bytes : 0},
-        {"drafter", drafter_bytes_on(p, index)},
+        {"weights", part->weight_bytes},  {"KV pool", part->kv_bytes},
+        {"states", part->state_bytes},    {"host pool", is_cpu ? plan->host_kv_bytes : 0},
+        {"scratch", part->scratch_bytes}, {"staging", is_cpu ? plan->staging_bytes : 0},
+        {"drafter", part->drafter_bytes},
     };
     for (size_t i = 0; i < TD_COUNT(lines); i++) {
         if (lines[i].bytes)
             printf("  %-10s %s\n", lines[i].name, td_size(lines[i].bytes).text);
     }
-    printf("  in all     %s of the %s that %s allows%s\n", td_size(room->used).text,
-           td_size(room->bytes).text, cli_with_flags(room->limited_by).text,
-           index != TD_CPU_SITE && site->info->kind != TD_DEVICE_DISCRETE
+    printf("  in all     %s of the %s that %s allows%s\n", td_size(part->total_bytes).text,
+           td_size(part->limit_bytes).text, cli_with_flags(part->limited_by).text,
+           !is_cpu && device->kind != TANDEM_DEVICE_DISCRETE
                ? "; it is host RAM, and in the CPU's total too"
                : "");
 }
 
-static void print_speed(const plan *p)
+static void print_speed(const tandem_plan *plan, const sim_longest *longest)
 {
-    if (!p->is_predicted) {
+    if (!plan->speed) {
         puts("Speed        not known until `tandem profile` has measured it");
         return;
     }
     printf("Speed        predicted for one short request: prefill %.1f tokens/s, decode %.1f "
            "tokens/s\n",
-           p->speed.prefill_tokens_per_s, p->speed.decode_tokens_per_s);
-    if (p->longest.prompt)
+           plan->speed->prefill_tokens_per_s, plan->speed->decode_tokens_per_s);
+    if (longest->prompt)
         printf("Longest      simulated for a prompt of %u tokens: the first token after %.1f s, "
                "then %.1f tokens/s\n",
-               p->longest.prompt, p->longest.first_token_s, p->longest.decode_tokens_per_s);
-    if (td_has_host_pool(&p->fit.placement.shape))
+               longest->prompt, longest->first_token_s, longest->decode_tokens_per_s);
+    if (plan->has_host_pool)
         printf(
             "Hybrid       at most %.2f times device-only, when requests fill the device's pool\n",
-            p->speed.hybrid_bound);
+            plan->speed->hybrid_bound);
 }
 
-static void print_drafter(const plan *p)
+static void print_drafter(const tandem_plan_drafter *d)
 {
-    const td_placement *own = &p->drafter->placement;
-    td_site_bytes bytes = p->drafter_bytes.parts;
     printf("Drafter      %s, for %u requests: weights %s, scratch %s, and %s for %u tokens\n",
-           td_drafter_describe(own).text, own->shape.max_running, td_size(bytes.weights).text,
-           td_size(bytes.scratch + bytes.staging).text, td_size(bytes.kv + bytes.states).text,
-           td_pool_tokens(own, TD_TIER_DEVICE));
+           d->description, d->max_running, td_size(d->weight_bytes).text,
+           td_size(d->scratch_bytes + d->staging_bytes).text,
+           td_size(d->kv_bytes + d->state_bytes).text, d->kv_tokens);
 }
 
-static void print_expert_cache(const plan *p)
+static void print_expert_cache(const tandem_plan_expert_cache *cache)
 {
-    const td_placement *placement = &p->fit.placement;
-    if (!td_cached_layers(placement))
-        return;
-    double share = td_cached_share(placement, &p->loan);
     printf("Expert cache the latest %u of the CPU's experts (%.0f%%), in %s that shrinks to %s as "
            "the KV cache fills; at most about %.0f%% of picks should hit\n",
-           p->cached_experts, 100 * share, td_size(td_cache_bytes(placement, &p->loan)).text,
-           td_size(placement->shape.cache_bytes).text, 100 * td_expected_hits(share));
+           cache->experts, 100 * cache->cached_share, td_size(cache->bytes).text,
+           td_size(cache->least_bytes).text, 100 * cache->hit_share);
 }
 
-static void print_text(const plan *p)
+static void print_text(const tandem_plan *plan, const sim_longest *longest)
 {
-    const td_placement *placement = &p->fit.placement;
-    const td_spec *spec = p->memory->spec;
-    const td_exec_shape *shape = &placement->shape;
-    printf("Device       %s: %s\n", td_placement_ids(placement).text,
-           cli_with_flags(p->setup.why).text);
-    for (uint32_t group = 0; group < spec->group_count; group++) {
-        printf("KV cache     %s; %u tokens on the device and %u on the host",
-               td_spec_kv_type_name(p->memory->spec),
-               shape->pages[group][TD_TIER_DEVICE] * TD_PAGE_TOKENS,
-               shape->pages[group][TD_TIER_HOST] * TD_PAGE_TOKENS);
-        if (spec->groups[group].window)
-            printf(", for the %u layers with a window of %u", spec->groups[group].layer_count,
-                   spec->groups[group].window);
+    printf("Device       %s: %s\n", plan->device, cli_with_flags(plan->why_device).text);
+    for (size_t i = 0; i < plan->group_count; i++) {
+        const tandem_plan_group *group = plan->groups[i];
+        printf("KV cache     %s; %u tokens on the device and %u on the host", plan->kv_type,
+               group->device_kv_tokens, group->host_kv_tokens);
+        if (group->window)
+            printf(", for the %u layers with a window of %u", group->layers, group->window);
         putchar('\n');
     }
-    const uint32_t *states = shape->pages[TD_STATE_GROUP];
-    if (states[TD_TIER_DEVICE])
+    if (plan->states)
         printf("States       %s each; %u on the device, for requests and snapshots, and %u "
                "snapshots on the host\n",
-               td_size(td_layers_state_bytes(spec, 0, spec->layer_count)).text,
-               states[TD_TIER_DEVICE], states[TD_TIER_HOST]);
-    print_expert_cache(p);
-    printf("Host pool    %s: %s\n", td_has_host_pool(shape) ? "yes" : "none", p->fit.host_pool_why);
+               td_size(plan->states->bytes_each).text, plan->states->on_device,
+               plan->states->on_host);
+    if (plan->expert_cache)
+        print_expert_cache(plan->expert_cache);
+    printf("Host pool    %s: %s\n", plan->has_host_pool ? "yes" : "none", plan->why_host_pool);
     printf("Requests     up to %u at once, of %u tokens each, in steps of %u rows\n",
-           shape->max_running, shape->context, shape->max_rows);
-    if (shape->stream_rows)
+           plan->max_running, plan->context, plan->max_rows);
+    if (plan->stream_rows)
         printf("Streaming    %s of the CPU's weights go to the GPU for a step of %u rows or more\n",
-               td_size(td_streamed_bytes(placement)).text, shape->stream_rows);
-    if (p->drafter)
-        print_drafter(p);
-    print_speed(p);
-    for (uint32_t i = 1; i <= placement->site_count; i++)
-        print_site(p, i % placement->site_count);
+               td_size(plan->streamed_bytes).text, plan->stream_rows);
+    if (plan->drafter)
+        print_drafter(plan->drafter);
+    print_speed(plan, longest);
+    for (size_t i = 0; i < plan->device_count; i++)
+        print_device(plan, plan->devices[i]);
 }
 
-static json_t *describe_site(const plan *p, uint32_t index)
+static json_t *describe_device(const tandem_plan_device *part)
 {
-    const td_site *site = &p->memory->sites[index];
-    const td_share *share = site->share;
-    const td_room *room = &p->fit.rooms[index];
-    td_site_bytes bytes = td_site_bytes_of(site);
-    uint32_t expert_layers = td_spec_experts(p->memory->spec).count
-                                 ? share->end_expert_layer - share->first_expert_layer
-                                 : 0;
-    return json_pack("{sssoss sisisisbsb sIsIsIsIsIss}", "id", td_device_id_of(site->info).text,
-                     "name", cli_json_text(site->info->name), "runs",
-                     td_share_describe(p->memory->spec, share).text, "first_layer",
-                     share->first_layer, "layers", td_share_layers(share), "expert_layers",
-                     expert_layers, "embedding", share->embedding, "output", share->head,
-                     "weight_bytes", (json_int_t)bytes.weights, "kv_bytes", (json_int_t)bytes.kv,
-                     "state_bytes", (json_int_t)bytes.states, "scratch_bytes",
-                     (json_int_t)bytes.scratch + (json_int_t)bytes.backend, "limit_bytes",
-                     (json_int_t)room->bytes, "limited_by", cli_with_flags(room->limited_by).text);
+    return json_pack("{sssoss sisisisbsb sIsIsIsIsIss}", "id", part->device->id, "name",
+                     cli_json_text(part->device->name), "runs", part->runs, "first_layer",
+                     part->first_layer, "layers", part->layers, "expert_layers",
+                     part->expert_layers, "embedding", part->has_embedding, "output",
+                     part->has_output, "weight_bytes", (json_int_t)part->weight_bytes, "kv_bytes",
+                     (json_int_t)part->kv_bytes, "state_bytes", (json_int_t)part->state_bytes,
+                     "scratch_bytes", (json_int_t)part->scratch_bytes, "limit_bytes",
+                     (json_int_t)part->limit_bytes, "limited_by",
+                     cli_with_flags(part->limited_by).text);
 }
 
-static json_t *describe_group(const plan *p, uint32_t group)
+static json_t *describe_group(const tandem_plan_group *group)
 {
-    const uint32_t *pages = p->fit.placement.shape.pages[group];
-    return json_pack("{sisisisi}", "layers", p->memory->spec->groups[group].layer_count, "window",
-                     p->memory->spec->groups[group].window, "device_kv_tokens",
-                     pages[TD_TIER_DEVICE] * TD_PAGE_TOKENS, "host_kv_tokens",
-                     pages[TD_TIER_HOST] * TD_PAGE_TOKENS);
+    return json_pack("{sisisisi}", "layers", group->layers, "window", group->window,
+                     "device_kv_tokens", group->device_kv_tokens, "host_kv_tokens",
+                     group->host_kv_tokens);
 }
 
-static json_t *describe_states(const plan *p)
+static json_t *describe_states(const tandem_plan_states *states)
 {
-    const td_spec *spec = p->memory->spec;
-    const uint32_t *states = p->fit.placement.shape.pages[TD_STATE_GROUP];
-    if (states[TD_TIER_DEVICE] == 0)
+    if (!states)
         return json_null();
-    return json_pack("{sisIsisi}", "layers", spec->layer_count - td_attention_count(spec),
-                     "bytes_each", (json_int_t)td_layers_state_bytes(spec, 0, spec->layer_count),
-                     "on_device", states[TD_TIER_DEVICE], "on_host", states[TD_TIER_HOST]);
+    return json_pack("{sisIsisi}", "layers", states->layers, "bytes_each",
+                     (json_int_t)states->bytes_each, "on_device", states->on_device, "on_host",
+                     states->on_host);
 }
 
-static json_t *describe_drafter(const plan *p)
+static json_t *describe_drafter(const tandem_plan_drafter *d)
 {
-    if (!p->drafter)
+    if (!d)
         return json_null();
-    const td_placement *own = &p->drafter->placement;
-    td_site_bytes bytes = p->drafter_bytes.parts;
-    return json_pack("{ssss sIsIsIsIsI sisisi}", "kind",
-                     td_is_mtp_head(p->drafter->spec) ? "mtp" : "model", "device",
-                     td_placement_ids(own).text, "weight_bytes", (json_int_t)bytes.weights,
-                     "kv_bytes", (json_int_t)bytes.kv, "state_bytes", (json_int_t)bytes.states,
-                     "scratch_bytes", (json_int_t)bytes.scratch, "staging_bytes",
-                     (json_int_t)bytes.staging, "kv_tokens", td_pool_tokens(own, TD_TIER_DEVICE),
-                     "context", own->shape.context, "max_running", own->shape.max_running);
+    return json_pack("{ssss sIsIsIsIsI sisisi}", "kind", d->is_mtp_head ? "mtp" : "model", "device",
+                     d->device, "weight_bytes", (json_int_t)d->weight_bytes, "kv_bytes",
+                     (json_int_t)d->kv_bytes, "state_bytes", (json_int_t)d->state_bytes,
+                     "scratch_bytes", (json_int_t)d->scratch_bytes, "staging_bytes",
+                     (json_int_t)d->staging_bytes, "kv_tokens", d->kv_tokens, "context", d->context,
+                     "max_running", d->max_running);
 }
 
-static json_t *describe_expert_cache(const plan *p)
+static json_t *describe_expert_cache(const tandem_plan_expert_cache *cache)
 {
-    const td_placement *placement = &p->fit.placement;
-    if (!td_cached_layers(placement))
+    if (!cache)
         return json_null();
-    double share = td_cached_share(placement, &p->loan);
-    return json_pack("{sisisIsIsfsf}", "layers", td_cached_layers(placement), "experts",
-                     p->cached_experts, "bytes", (json_int_t)td_cache_bytes(placement, &p->loan),
-                     "least_bytes", (json_int_t)placement->shape.cache_bytes, "cached_share", share,
-                     "expert_hit_share", td_expected_hits(share));
+    return json_pack("{sisisIsIsfsf}", "layers", cache->layers, "experts", cache->experts, "bytes",
+                     (json_int_t)cache->bytes, "least_bytes", (json_int_t)cache->least_bytes,
+                     "cached_share", cache->cached_share, "expert_hit_share", cache->hit_share);
+}
+
+static json_t *describe_speed(const tandem_plan_speed *speed)
+{
+    if (!speed)
+        return json_null();
+    return json_pack("{sfsfsf}", "prefill_tokens_per_s", speed->prefill_tokens_per_s,
+                     "decode_tokens_per_s", speed->decode_tokens_per_s, "hybrid_bound",
+                     speed->hybrid_bound);
 }
 
 static json_t *describe_longest(const sim_longest *longest)
@@ -287,37 +202,33 @@ static json_t *describe_longest(const sim_longest *longest)
                      longest->first_token_s, "decode_tokens_per_s", longest->decode_tokens_per_s);
 }
 
-static void print_json(const plan *p)
+static json_t *describe_reasons(const tandem_plan *plan)
 {
-    const td_placement *placement = &p->fit.placement;
-    json_t *sites = json_array(), *groups = json_array();
-    for (uint32_t i = 1; i <= placement->site_count; i++)
-        json_array_append_new(sites, describe_site(p, i % placement->site_count));
-    for (uint32_t group = 0; group < p->memory->spec->group_count; group++)
-        json_array_append_new(groups, describe_group(p, group));
-    json_t *why = json_pack("{ssssss?}", "device", cli_with_flags(p->setup.why).text, "host_pool",
-                            p->fit.host_pool_why, "cpu_weights", why_shared(p));
-    json_t *predicted =
-        !p->is_predicted
-            ? json_null()
-            : json_pack("{sfsfsf}", "prefill_tokens_per_s", p->speed.prefill_tokens_per_s,
-                        "decode_tokens_per_s", p->speed.decode_tokens_per_s, "hybrid_bound",
-                        p->speed.hybrid_bound);
-    uint64_t host = td_own_bytes(td_site_bytes_of(&p->memory->sites[TD_CPU_SITE])) +
-                    p->staging_bytes + p->host_kv_bytes + p->drafter_bytes.on_host;
+    const char *shared = plan->why_cpu_weights;
+    return json_pack("{ssssso}", "device", cli_with_flags(plan->why_device).text, "host_pool",
+                     plan->why_host_pool, "cpu_weights",
+                     shared ? json_string(cli_with_flags(shared).text) : json_null());
+}
+
+static void print_json(const tandem_plan *plan, const sim_longest *longest)
+{
+    json_t *devices = json_array(), *groups = json_array();
+    for (size_t i = 0; i < plan->device_count; i++)
+        json_array_append_new(devices, describe_device(plan->devices[i]));
+    for (size_t i = 0; i < plan->group_count; i++)
+        json_array_append_new(groups, describe_group(plan->groups[i]));
     cli_print_json(
-        json_pack("{sssoso sIsIsIsI sssisisososo sisisisi sososo}", "device",
-                  td_placement_ids(placement).text, "why", why, "devices", sites, "device_bytes",
-                  (json_int_t)(placement->site_count > 1 ? p->device_bytes : host), "host_bytes",
-                  (json_int_t)host, "host_kv_bytes", (json_int_t)p->host_kv_bytes, "staging_bytes",
-                  (json_int_t)p->staging_bytes, "kv_type", td_spec_kv_type_name(p->memory->spec),
-                  "device_kv_tokens", td_pool_tokens(placement, TD_TIER_DEVICE), "host_kv_tokens",
-                  td_pool_tokens(placement, TD_TIER_HOST), "layer_groups", groups, "states",
-                  describe_states(p), "expert_cache", describe_expert_cache(p), "context",
-                  placement->shape.context, "max_running", placement->shape.max_running, "max_rows",
-                  placement->shape.max_rows, "stream_rows", placement->shape.stream_rows,
-                  "predicted", predicted, "longest", describe_longest(&p->longest), "drafter",
-                  describe_drafter(p)),
+        json_pack("{sssoso sIsIsIsI sssisisososo sisisisi sososo}", "device", plan->device, "why",
+                  describe_reasons(plan), "devices", devices, "device_bytes",
+                  (json_int_t)plan->device_bytes, "host_bytes", (json_int_t)plan->host_bytes,
+                  "host_kv_bytes", (json_int_t)plan->host_kv_bytes, "staging_bytes",
+                  (json_int_t)plan->staging_bytes, "kv_type", plan->kv_type, "device_kv_tokens",
+                  plan->device_kv_tokens, "host_kv_tokens", plan->host_kv_tokens, "layer_groups",
+                  groups, "states", describe_states(plan->states), "expert_cache",
+                  describe_expert_cache(plan->expert_cache), "context", plan->context,
+                  "max_running", plan->max_running, "max_rows", plan->max_rows, "stream_rows",
+                  plan->stream_rows, "predicted", describe_speed(plan->speed), "longest",
+                  describe_longest(longest), "drafter", describe_drafter(plan->drafter)),
         stdout);
 }
 
@@ -341,15 +252,17 @@ static int plan_main(int argc, char **argv)
     if (!model)
         return CLI_FAILED;
 
-    plan *p = cli_calloc(1, sizeof(*p));
+    tandem_plan *plan = NULL;
+    sim_longest longest = {0};
     tandem_error err;
-    status = make(p, model, &engine.params, &err) ? cli_fail_engine(&err) : CLI_DONE;
-    if (status == CLI_DONE)
-        (json ? print_json : print_text)(p);
-    td_exec_memory_destroy(p->drafter);
-    td_exec_memory_destroy(p->memory);
-    td_setup_destroy(&p->setup);
-    free(p);
+    if (names_a_card(&engine.params) ? plan_for_card(model, &engine.params, &plan, &longest, &err)
+                                     : tandem_plan_create(model, &engine.params, &plan, &err)) {
+        status = cli_fail_engine(&err);
+    } else {
+        (json ? print_json : print_text)(plan, &longest);
+        status = CLI_DONE;
+    }
+    tandem_plan_destroy(plan);
     tandem_model_close(model);
     return status;
 }
