@@ -114,11 +114,8 @@ static int open_template(cli_run *run)
 static int generate(cli_run *run, uint32_t width)
 {
     const cli_options *options = run->options;
-    const tandem_request_params *sampling = &options->request;
-    if (!options->input && sampling->temperature == 0 &&
-        (sampling->top_k > 1 || sampling->top_p < 1 || sampling->min_p > 0))
-        cli_log(NULL, TANDEM_LOG_WARNING,
-                "--top-k, --top-p and --min-p change nothing at temperature 0; set --temperature");
+    if (!options->input && !is_chat(options))
+        cli_warn_of_idle_filters(options, options->request.temperature);
 
     tandem_error err;
     tandem_engine_params params = options->engine.params;
@@ -175,7 +172,9 @@ const cli_command cli_run_command = {
     .operands = "MODEL",
     .summary = "Chat, or generate for a prompt, piped text or a batch",
     .details =
-        "On a terminal, with neither -p nor --input, it is a chat.\n"
+        "On a terminal, with neither -p nor --input, it is a chat, in which /help lists the "
+        "commands.\n"
+        "A chat samples as the model's files suggest, but for the flags that are given.\n"
         "A line of a batch is {\"prompt\": \"text\"} or {\"prompt\": [ids]}, continued as "
         "it is, or\n"
         "{\"messages\": [...]}, put through the chat template. It may set OpenAI's sampling "

@@ -1,77 +1,137 @@
 /* A chat on the terminal. Each turn submits the whole conversation, and the engine reuses the KV
  * of the part that it has seen. */
-#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
 
+#include "cli/chat.h"
 #include "cli/editor.h"
-#include "cli/run.h"
 #include "cli/show.h"
+#include "cli/wrap.h"
 #include "common/cli.h"
 #include "common/result.h"
 #include "common/signals.h"
 
 #define POLL_MS 50
 
-static const char help[] =
-    "  /system TEXT  set the system message; without TEXT, remove it\n"
-    "  /clear        forget the conversation, but for the system message\n"
-    "  /exit         leave, as Ctrl-D does\n"
-    "Ctrl-C stops a reply. A backslash at the end of a line continues the message.\n";
+/* A reply under way. */
+typedef struct turn {
+    cli_result reply;
+    cli_text reasoning;
+    cli_wrap answer_lines, reasoning_lines;
+    bool is_reasoning; /* for cli_show_reasoning() */
+    size_t prompt_tokens, reused_tokens;
+    double asked_s, first_token_s, last_token_s;
+} turn;
 
-typedef struct chat {
-    cli_run *run;
-    bool is_raw;
-    uint32_t context;   /* tokens */
-    json_t *messages;   /* perhaps a system message, then pairs of user and assistant */
-    cli_text reasoning; /* of the reply under way */
-    size_t replies;
-    int status;
-} chat;
-
-static size_t first_turn(const json_t *messages)
+size_t cli_chat_first_turn(const json_t *messages)
 {
     const char *role = json_string_value(json_object_get(json_array_get(messages, 0), "role"));
     return role && strcmp(role, "system") == 0;
 }
 
-static void insert(json_t *messages, size_t index, const char *role, cli_text content)
+void cli_chat_insert(json_t *messages, size_t index, const char *role, cli_text content)
 {
     if (json_array_insert_new(messages, index, cli_message(role, content)) != 0)
         cli_out_of_memory();
 }
 
-static bool render(const chat *c, json_t *messages, cli_request *request)
+static cli_request start_request(const cli_chat *c)
 {
-    cli_request_free(request);
-    *request = cli_request_start(c->run->model, &c->run->template, c->run->options);
-    return cli_request_from_messages(request, messages);
+    cli_request request = cli_request_start(c->run->model, &c->run->template, c->run->options);
+    request.params = cli_chat_settings_for_turn(&c->settings);
+    return request;
 }
 
-/* Renders `messages`, less their oldest turns if they leave the reply under a quarter of the
- * context. Dropping any loses the KV of the rest, so it then frees half. */
-static bool render_to_fit(const chat *c, json_t *messages, cli_request *request)
+/* The system message, the turns from `forgotten` messages after it on, and the question. */
+static bool render(const cli_chat *c, size_t forgotten, cli_text question, cli_request *request)
 {
-    uint32_t asked = c->run->options->request.max_tokens;
-    size_t reply = asked && asked < c->context / 4 ? asked : c->context / 4;
-    size_t most = c->context - (reply ? reply : 1), first = first_turn(messages);
-    while (render(c, messages, request)) {
-        if (request->params.prompt_len <= most || json_array_size(messages) == first + 1)
-            return true;
-        most = c->context / 2;
-        json_array_remove(messages, first);
-        json_array_remove(messages, first);
+    size_t first = cli_chat_first_turn(c->messages);
+    json_t *messages = json_array();
+    for (size_t i = 0; i < json_array_size(c->messages); i++) {
+        if ((i < first || i >= first + forgotten) &&
+            json_array_append(messages, json_array_get(c->messages, i)) != 0)
+            cli_out_of_memory();
     }
-    return false;
+    cli_chat_insert(messages, json_array_size(messages), "user", question);
+    cli_request_free(request);
+    *request = start_request(c);
+    bool is_valid = cli_request_from_messages(request, messages);
+    json_decref(messages);
+    return is_valid;
+}
+
+/* Raises *forgotten if the turns leave the reply under a quarter of the context. Forgetting any
+ * loses the KV of the rest, so it then bisects for the fewest that free half. */
+static bool render_to_fit(const cli_chat *c, size_t *forgotten, cli_text question,
+                          cli_request *request)
+{
+    uint32_t asked = c->settings.params.max_tokens;
+    size_t reply = asked && asked < c->context / 4 ? asked : c->context / 4;
+    if (!render(c, *forgotten, question, request))
+        return false;
+    if (request->params.prompt_len <= c->context - (reply ? reply : 1))
+        return true;
+
+    size_t too_few = *forgotten / 2;
+    size_t enough = (json_array_size(c->messages) - cli_chat_first_turn(c->messages)) / 2;
+    while (enough - too_few > 1) {
+        size_t turns = too_few + (enough - too_few) / 2;
+        if (!render(c, 2 * turns, question, request))
+            return false;
+        if (request->params.prompt_len <= c->context / 2)
+            enough = turns;
+        else
+            too_few = turns;
+    }
+    *forgotten = 2 * enough;
+    return render(c, *forgotten, question, request);
+}
+
+static double now_s(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static void show(const cli_chat *c, turn *t, const tandem_event *event)
+{
+    bool is_last = event->finish != TANDEM_FINISH_NONE;
+    cli_text reasoning = cli_wrap_push(&t->reasoning_lines, event->reasoning, event->reasoning_len,
+                                       cli_terminal_columns(stderr), is_last || event->text_len);
+    tandem_event wrapped = *event;
+    wrapped.reasoning = reasoning.data;
+    wrapped.reasoning_len = reasoning.size;
+    cli_show_reasoning(&wrapped, &t->is_reasoning);
+    if (c->run->options->json)
+        return;
+    cli_text answer = cli_wrap_push(&t->answer_lines, event->text, event->text_len,
+                                    cli_terminal_columns(stdout), is_last);
+    cli_show_text(stdout, answer.data, answer.size);
+}
+
+static void take_event(turn *t, const tandem_event *event)
+{
+    if (event->token >= 0) {
+        t->last_token_s = now_s();
+        if (!t->reply.tokens) {
+            t->first_token_s = t->last_token_s;
+            t->reused_tokens = event->reused_prompt_tokens;
+        }
+    }
+    cli_text_append(&t->reasoning, event->reasoning, event->reasoning_len);
+    cli_result_add(&t->reply, event);
 }
 
 /* Gathers the reply. After Ctrl-C it does not wait for the request's last events, which the next
  * call passes over. */
-static void receive(chat *c, cli_result *reply)
+static void receive(cli_chat *c, turn *t)
 {
     tandem_engine *engine = c->run->engine;
-    bool is_reasoning = false;
+    cli_result *reply = &t->reply;
     while (!reply->finish_reason && !reply->error) {
         const tandem_event *event;
         tandem_error err;
@@ -79,24 +139,40 @@ static void receive(chat *c, cli_result *reply)
             tandem_engine_cancel(engine, reply->id);
             reply->finish_reason = "cancelled";
             c->run->was_cut_short = true;
-            return;
+            break;
         }
         tandem_status status = tandem_engine_poll(engine, POLL_MS, &event, &err);
         if (status == TANDEM_OK && event->request == reply->id) {
-            cli_text_append(&c->reasoning, event->reasoning, event->reasoning_len);
-            cli_show_reasoning(event, &is_reasoning);
-            if (!c->run->options->json)
-                cli_show_text(stdout, event->text, event->text_len);
-            cli_result_add(reply, event);
+            show(c, t, event);
+            take_event(t, event);
             c->run->was_cut_short = false;
         } else if (status != TANDEM_OK && status != TANDEM_E_TIMEOUT) {
             cli_result_fail(reply, err.message);
         }
     }
+    show(c, t, &(tandem_event){.finish = TANDEM_FINISH_CANCELLED}); /* any word still held back */
 }
 
-static void conclude(chat *c, cli_result *reply, size_t prompt_tokens)
+/* The first token comes of the prompt, so the rate is that of the others. */
+static void show_speed(const turn *t)
 {
+    size_t tokens = json_array_size(t->reply.tokens);
+    if (tokens == 0 || !isatty(STDERR_FILENO))
+        return;
+    char rate[48] = "", line[192];
+    if (t->last_token_s > t->first_token_s)
+        snprintf(rate, sizeof(rate), ", %.1f tokens/s",
+                 (double)(tokens - 1) / (t->last_token_s - t->first_token_s));
+    int length = snprintf(line, sizeof(line), "%zu token%s%s; prompt of %zu (%zu cached) in %.2f s",
+                          tokens, tokens == 1 ? "" : "s", rate, t->prompt_tokens, t->reused_tokens,
+                          t->first_token_s - t->asked_s);
+    cli_show_dimmed(line, (size_t)length);
+    fputs("\n\n", stderr);
+}
+
+static void conclude(cli_chat *c, turn *t)
+{
+    cli_result *reply = &t->reply;
     if (!reply->tokens)
         reply->tokens = json_array();
     if (c->run->options->json)
@@ -109,13 +185,15 @@ static void conclude(chat *c, cli_result *reply, size_t prompt_tokens)
         c->status = cli_fail(CLI_FAILED, "%s", reply->error);
     else if (strcmp(reply->finish_reason, "length") == 0)
         cli_log(NULL, TANDEM_LOG_INFO,
-                prompt_tokens + json_array_size(reply->tokens) < c->context
-                    ? "the reply ended at --max-tokens"
+                t->prompt_tokens + json_array_size(reply->tokens) < c->context
+                    ? "the reply ended at max_tokens, which /set changes"
                     : "the reply ended where the context is full");
+    if (!c->status)
+        show_speed(t);
 }
 
 /* False, after saying why, if the request was refused. */
-static bool ask(chat *c, cli_request *request, bool is_valid, cli_result *reply)
+static bool ask(cli_chat *c, cli_request *request, bool is_valid, cli_result *reply)
 {
     if (is_valid && tandem_engine_submit(c->run->engine, &request->params, &reply->id,
                                          &request->err) == TANDEM_OK)
@@ -126,105 +204,70 @@ static bool ask(chat *c, cli_request *request, bool is_valid, cli_result *reply)
     return false;
 }
 
-/* The conversation changes only if some reply comes of it. */
-static void take_turn(chat *c, cli_text text)
+static void add_reply(json_t *messages, const turn *t)
 {
-    cli_request request = cli_request_start(c->run->model, &c->run->template, c->run->options);
-    cli_result reply = {0};
-    cli_text_append(&reply.text, "", 0);
-    json_t *messages = json_copy(c->messages);
-    insert(messages, json_array_size(messages), "user", text);
-    bool is_valid =
-        c->is_raw ? cli_request_from_prompt(&request, text) : render_to_fit(c, messages, &request);
-    if (ask(c, &request, is_valid, &reply)) {
-        size_t dropped = json_array_size(c->messages) + 1 - json_array_size(messages);
-        if (dropped)
+    size_t index = json_array_size(messages);
+    cli_chat_insert(messages, index, "assistant", t->reply.text);
+    if (t->reasoning.size)
+        json_object_set_new(json_array_get(messages, index), "reasoning_content",
+                            json_stringn(t->reasoning.data, t->reasoning.size));
+}
+
+/* The conversation changes only if some reply comes of it. */
+static void take_turn(cli_chat *c, cli_text text)
+{
+    cli_request request = start_request(c);
+    turn t = {.asked_s = now_s()};
+    cli_text_append(&t.reply.text, "", 0);
+    size_t forgotten = c->forgotten;
+    bool is_valid = c->is_raw ? cli_request_from_prompt(&request, text)
+                              : render_to_fit(c, &forgotten, text, &request);
+    if (ask(c, &request, is_valid, &t.reply)) {
+        if (forgotten > c->forgotten)
             fprintf(stderr,
                     "tandem: the context of %u tokens is nearly full; the oldest %zu "
-                    "messages are forgotten\n",
-                    c->context, dropped);
-        receive(c, &reply);
-        conclude(c, &reply, request.params.prompt_len);
+                    "messages are forgotten, though /save keeps them\n",
+                    c->context, forgotten);
+        t.prompt_tokens = request.params.prompt_len;
+        receive(c, &t);
+        conclude(c, &t);
     }
-    if (!c->is_raw && json_array_size(reply.tokens)) {
-        insert(messages, json_array_size(messages), "assistant", reply.text);
-        if (c->reasoning.size)
-            json_object_set_new(json_array_get(messages, json_array_size(messages) - 1),
-                                "reasoning_content",
-                                json_stringn(c->reasoning.data, c->reasoning.size));
-        json_decref(c->messages);
-        c->messages = json_incref(messages);
+    if (!c->is_raw && json_array_size(t.reply.tokens)) {
+        cli_chat_insert(c->messages, json_array_size(c->messages), "user", text);
+        add_reply(c->messages, &t);
+        c->forgotten = forgotten;
     }
-    json_decref(messages);
-    free(c->reasoning.data);
-    c->reasoning = (cli_text){0};
-    cli_result_free(&reply);
+    free(t.reasoning.data);
+    cli_wrap_free(&t.answer_lines);
+    cli_wrap_free(&t.reasoning_lines);
+    cli_result_free(&t.reply);
     cli_request_free(&request);
-}
-
-/* A slash and letters. A path such as /etc/hosts starts a message, not a command. */
-static size_t command_length(const char *text)
-{
-    size_t length = text[0] == '/';
-    while (length && (islower((unsigned char)text[length]) || text[length] == '?'))
-        length++;
-    return length > 1 && (!text[length] || isspace((unsigned char)text[length])) ? length : 0;
-}
-
-static bool is_command(const char *text, const char *name)
-{
-    return command_length(text) == strlen(name) && strncmp(text, name, strlen(name)) == 0;
-}
-
-/* False if the chat is over. */
-static bool obey(chat *c, char *text)
-{
-    char *rest = text + command_length(text);
-    rest += strspn(rest, " \t\n");
-    if (is_command(text, "/exit") || is_command(text, "/quit") || is_command(text, "/bye"))
-        return false;
-    if (is_command(text, "/clear")) {
-        while (json_array_size(c->messages) > first_turn(c->messages))
-            json_array_remove(c->messages, json_array_size(c->messages) - 1);
-    } else if (is_command(text, "/system") && c->is_raw) {
-        cli_fail(CLI_FAILED, "a system message needs a chat template");
-    } else if (is_command(text, "/system")) {
-        if (first_turn(c->messages))
-            json_array_remove(c->messages, 0);
-        if (*rest)
-            insert(c->messages, 0, "system", (cli_text){rest, strlen(rest)});
-    } else {
-        if (!is_command(text, "/help") && !is_command(text, "/?"))
-            cli_fail(CLI_FAILED, "that is no command; to send it, put a space before it");
-        fputs(help, stderr);
-    }
-    return true;
 }
 
 int cli_run_chat(cli_run *run)
 {
     tandem_stats stats = {.size = sizeof(stats)};
     tandem_engine_stats(run->engine, &stats);
-    chat c = {.run = run,
-              .is_raw = cli_is_raw(&run->template, run->options),
-              .context = stats.context_tokens,
-              .messages = cli_conversation_start(run->options)};
+    cli_chat c = {.run = run,
+                  .settings = cli_chat_settings_start(run->model, run->options),
+                  .is_raw = cli_is_raw(&run->template, run->options),
+                  .context = stats.context_tokens,
+                  .messages = cli_conversation_start(run->options)};
+    cli_warn_of_idle_filters(run->options, c.settings.params.temperature);
     if (c.is_raw)
         cli_log(NULL, TANDEM_LOG_INFO,
                 "with no chat template, each message is continued by itself");
     cli_log(NULL, TANDEM_LOG_INFO, "type a message, or /help; Ctrl-D leaves");
 
     cli_editor *editor = cli_editor_open();
-    for (bool goes_on = true, was_interrupted = false; goes_on && !c.status && !cli_must_quit();) {
+    for (bool was_interrupted = false; !c.is_over && !c.status && !cli_must_quit();) {
         cli_text text;
         cli_typed typed = cli_editor_read(editor, &text);
         if (typed == CLI_TYPED_INTERRUPT && !was_interrupted)
             cli_log(NULL, TANDEM_LOG_INFO, "Ctrl-C again, or Ctrl-D, leaves");
         else if (typed != CLI_TYPED_MESSAGE)
-            goes_on = false;
-        else if (command_length(text.data))
-            goes_on = obey(&c, text.data);
-        else if (strspn(text.data, " \t\n") < text.size)
+            c.is_over = true;
+        else if (!cli_chat_obey(&c, text.data) && strspn(text.data, " \t\n") < text.size)
             take_turn(&c, text);
         was_interrupted = typed == CLI_TYPED_INTERRUPT;
         free(text.data);

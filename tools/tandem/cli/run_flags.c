@@ -61,7 +61,7 @@ static const cli_flag flags[] = {
     {"--max-tokens", "N", cli_store_u32, AT(request.max_tokens), 1, UINT32_MAX,
      "most tokens to generate (until the context is full)"},
     {"--temperature", "T", cli_store_float, AT(request.temperature), 0, 100,
-     "0 takes the likeliest token (0)"},
+     "0 takes the likeliest token (0; in a chat, the model's)"},
     {"--top-k", "N", cli_store_u32, AT(request.top_k), 0, UINT32_MAX,
      "draw from the N likeliest tokens (all)"},
     {"--top-p", "P", cli_store_float, AT(request.top_p), 0, 1,
@@ -119,6 +119,14 @@ static void settle_sampling(cli_options *o)
         p->min_p = 0;
     if (p->top_p == 0) /* in the API a zero asks for the default */
         p->top_p = FLT_MIN;
+}
+
+void cli_warn_of_idle_filters(const cli_options *options, float temperature)
+{
+    const tandem_request_params *p = &options->request;
+    if (temperature == 0 && (p->top_k > 1 || p->top_p < 1 || p->min_p > 0))
+        cli_log(NULL, TANDEM_LOG_WARNING,
+                "--top-k, --top-p and --min-p change nothing at temperature 0; set --temperature");
 }
 
 bool cli_run_parse(const cli_command *command, int argc, char **argv, cli_options *out, int *status)

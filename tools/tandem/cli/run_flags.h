@@ -19,4 +19,7 @@ typedef struct cli_options {
 bool cli_run_parse(const cli_command *command, int argc, char **argv, cli_options *out,
                    int *status);
 
+/* Says so if the flags ask for a filter that does nothing at this temperature. */
+void cli_warn_of_idle_filters(const cli_options *options, float temperature);
+
 #endif

@@ -16,14 +16,19 @@ void cli_show_text(FILE *to, const char *text, size_t size)
     fflush(to);
 }
 
+void cli_show_dimmed(const char *text, size_t size)
+{
+    const char *no_color = getenv("NO_COLOR");
+    bool is_dimmed = isatty(STDERR_FILENO) && !(no_color && *no_color);
+    fputs(is_dimmed ? "\033[2m" : "", stderr);
+    cli_show_text(stderr, text, size);
+    fputs(is_dimmed ? "\033[0m" : "", stderr);
+}
+
 void cli_show_reasoning(const tandem_event *event, bool *is_open)
 {
     if (event->reasoning_len) {
-        const char *no_color = getenv("NO_COLOR");
-        bool is_dimmed = isatty(STDERR_FILENO) && !(no_color && *no_color);
-        fputs(is_dimmed ? "\033[2m" : "", stderr);
-        cli_show_text(stderr, event->reasoning, event->reasoning_len);
-        fputs(is_dimmed ? "\033[0m" : "", stderr);
+        cli_show_dimmed(event->reasoning, event->reasoning_len);
         *is_open = true;
     }
     if (*is_open && (event->text_len || event->finish != TANDEM_FINISH_NONE)) {
