@@ -16,7 +16,7 @@ static bool fits_shared_memory(const td_lowering *l, td_kernel kernel)
     return td_kernel_traits_of(kernel)->shared_bytes <= l->gpu->base.info.limits.shared_bytes;
 }
 
-/* The tuned kernels read columns in runs of 32. They have no code for f32 weights, and leave any
+/* The GEMM kernels read columns in runs of 32. They have no code for f32 weights, and leave any
  * such part to the portable kernel. */
 static bool has_common_weights(const td_matmul_op *matmul)
 {
@@ -45,8 +45,7 @@ static bool can_run(const td_lowering *l, td_variant variant)
     case TD_VARIANT_BLAS_F16:
         return limits->has_f16 && td_blas_fits(l, op, true);
     case TD_VARIANT_GEMV:
-        return has_common_weights(&op->matmul) && limits->has_int8 &&
-               fits_shared_memory(l, TD_KERNEL_GEMV);
+        return td_gemv_fits(l);
     case TD_VARIANT_GEMM_32:
     case TD_VARIANT_GEMM_64:
         return has_common_weights(&op->matmul) && fits_shared_memory(l, TD_KERNEL_GEMM);
@@ -96,7 +95,8 @@ static const td_variant *matmul_defaults(const td_lowering *l, uint32_t rows)
     static const td_variant up_to_16[] = {TD_VARIANT_MATRIX_16, TD_VARIANT_GEMV, TD_VARIANT_GEMM_32,
                                           TD_VARIANT_BLOCKED, TD_VARIANT_PORTABLE};
     static const td_variant up_to_128[] = {TD_VARIANT_MATRIX_32, TD_VARIANT_GEMM_32,
-                                           TD_VARIANT_BLOCKED, TD_VARIANT_PORTABLE};
+                                           TD_VARIANT_GEMV, TD_VARIANT_BLOCKED,
+                                           TD_VARIANT_PORTABLE};
     static const td_variant many[] = {TD_VARIANT_MATRIX_64, TD_VARIANT_GEMM_64, TD_VARIANT_BLOCKED,
                                       TD_VARIANT_PORTABLE};
 

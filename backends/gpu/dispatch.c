@@ -1,5 +1,5 @@
 /* The loop that lowers a program, and the ops that are one kernel each. lower.h has the design. */
-#include "gpu/lower.h"
+#include "gpu/folds.h"
 
 static tandem_status check_limits(const td_lowering *l, const td_dispatch *dispatch)
 {
@@ -47,17 +47,29 @@ tandem_status td_lower_emit(td_lowering *l, td_dispatch dispatch)
     return TANDEM_OK;
 }
 
+/* The pairs of columns that an invocation holds. CUDA has an entry for each of these counts. */
+static uint32_t norm_pairs(uint32_t width)
+{
+    uint32_t needed = TD_DIV_UP(width, 2 * TD_GROUP_SIZE);
+    if (needed == 1)
+        return 1;
+    return needed <= 8 ? 8 : TD_NORM_MAX_PAIRS;
+}
+
 static tandem_status lower_norm(td_lowering *l, const td_op *op)
 {
     const td_norm_op *norm = &op->norm;
+    td_rows delta = norm->delta;
+    if (delta.span.buffer && td_fold_addition(l, op->in, delta, norm->width))
+        delta = (td_rows){0};
     td_dispatch dispatch = {
-        .form = {.kernel = TD_KERNEL_NORM},
+        .form = {TD_KERNEL_NORM, {.inputs = norm_pairs(norm->width)}},
         .args.norm =
             {
                 .list = op->list,
                 .in_stride = op->in.stride,
                 .out_stride = op->out.stride,
-                .delta_stride = td_stride_if_any(norm->delta),
+                .delta_stride = td_stride_if_any(delta),
                 .width = norm->width,
                 .epsilon = norm->epsilon,
             },
@@ -65,7 +77,7 @@ static tandem_status lower_norm(td_lowering *l, const td_op *op)
             {
                 .table = op->table,
                 .residual = op->in.span,
-                .delta = norm->delta.span,
+                .delta = delta.span,
                 .weight = norm->weight,
                 .outputs = op->out.span,
             },
@@ -114,6 +126,8 @@ static tandem_status lower_sink(td_lowering *l, const td_op *op)
 static tandem_status lower_combine(td_lowering *l, const td_op *op)
 {
     const td_combine_op *combine = &op->combine;
+    if (td_fold_combine(l))
+        return TANDEM_OK;
     td_dispatch dispatch = {
         .form = {.kernel = TD_KERNEL_COMBINE},
         .args.rows = rows_args(op, combine->picks, combine->width),
@@ -153,6 +167,7 @@ static tandem_status lower_route(td_lowering *l, const td_op *op)
             {
                 .list = op->list,
                 .in_stride = op->in.stride,
+                .splits = 1,
                 .experts = route->experts,
                 .picks = route->picks,
                 .groups = route->groups,
@@ -171,9 +186,11 @@ static tandem_status lower_route(td_lowering *l, const td_op *op)
                 .pick_weights = route->weights,
                 .choice_biases = route->choice_biases,
                 .expert_scales = route->expert_scales,
+                .summed_logits = route->weights, /* stands in, since the op has no `out` */
             },
         .grid = {1, op->max_rows, 1},
     };
+    td_split_router(l, &dispatch);
     return td_lower_emit(l, dispatch);
 }
 

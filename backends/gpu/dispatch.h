@@ -10,6 +10,7 @@ typedef union td_kernel_args {
     struct td_norm_args norm;
     struct td_matmul_args matmul;
     struct td_pairs_args pairs;
+    struct td_gemv_args gemv; /* begins as `pairs` does */
     struct td_blas_args blas;
     struct td_rope_kv_args rope_kv;
     struct td_attention_args attention;
@@ -20,6 +21,8 @@ typedef union td_kernel_args {
     struct td_conv_args conv;
     struct td_delta_rule_args delta_rule;
 } td_kernel_args;
+
+_Static_assert(sizeof(td_kernel_args) <= 128, "Vulkan guarantees no more push constants");
 
 /* out[i][j] = the sum over `depth` columns of in[i] times weights[j], all in rows that are a pitch
  * of elements apart. `out` is f32; the others are f32 or f16. */

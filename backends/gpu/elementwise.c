@@ -1,6 +1,16 @@
 /* Lowering ELEMENTWISE. Where it is the gate of a NORM, as in each DeltaNet layer, the NORM's
- * kernel applies it, which saves a dispatch and a pass over the rows. */
-#include "gpu/lower.h"
+ * kernel applies it, which saves a dispatch and a pass over the rows. Where it only adds a GEMV's
+ * results to other rows, as after a shared expert, the GEMV does. */
+#include "gpu/folds.h"
+
+static bool is_addition(const td_op *op)
+{
+    const td_formula *formula = &op->elementwise.formula;
+    return formula->function == TD_FUNCTION_IDENTITY && formula->update == TD_UPDATE_ADD &&
+           formula->scale == 1 && !formula->broadcasts && formula->in_first == 0 &&
+           op->in.span.buffer && !op->elementwise.other.span.buffer &&
+           !op->elementwise.factor.buffer;
+}
 
 /* Whether the op multiplies all that `norm` wrote by the SiLU of rows that `norm` leaves alone. */
 static bool is_gate_of(const td_op *norm, const td_op *op)
@@ -26,11 +36,14 @@ tandem_status td_lower_elementwise(td_lowering *l, const td_op *op)
     const td_formula *formula = &elementwise->formula;
     if (l->dispatches.size > 0 && is_gate_of(op - 1, op)) {
         td_dispatch *norm = td_last_dispatch(l);
+        norm->form.constants.inputs = 1; /* the form that has gates */
         norm->args.norm.gates_stride = op->in.stride;
         norm->args.norm.gates_first = formula->in_first;
         norm->buffers.norm.gates = op->in.span;
         return TANDEM_OK;
     }
+    if (is_addition(op) && td_fold_addition(l, op->out, op->in, formula->width))
+        return TANDEM_OK;
 
     td_dispatch dispatch = {
         .form = {.kernel = TD_KERNEL_ELEMENTWISE},

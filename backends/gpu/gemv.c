@@ -1,69 +1,119 @@
-/* Lowering a MATMUL of few rows to GEMV (kernels/gpu/gemv.h). */
+/* Lowering a MATMUL of few rows to GEMV (kernels/gpu/gemv.h), with a grid that fills the card.
+ *
+ * A work-group for each pair of tiles leaves compute units idle where a matrix has few rows: 4,096
+ * make 128 work-groups, and a router makes 4. Splitting along the columns would take a second
+ * dispatch to add up the parts, which costs as much as a small product. So these come first:
+ *
+ *   1. Pairs are cut into pieces, each of which has more lanes along the columns.
+ *   2. A work-group takes fewer input rows, and the weights come from the cache for the others.
+ *
+ * Only a router is split, since ROUTE can add up its parts. Nothing is spread further once each
+ * invocation has a single load to make, as the whole matrix is then on its way at once. */
+#include <string.h>
+
+#include "gpu/folds.h"
 #include "gpu/part_runs.h"
 
-/* A GEMV of fewer than FEW_GROUPS work-groups would leave a GPU idle. It is split along its columns
- * into at most MOST_SPLIT_GROUPS work-groups of at least LEAST_SPLIT_COLS columns each. */
-#define FEW_GROUPS 32U
-#define MOST_SPLIT_GROUPS 128U
-#define LEAST_SPLIT_COLS 1024U
+/* A small GPU holds several work-groups on each of its few units. */
+#define LEAST_WANTED_GROUPS 64U
 
-#define TILE_QUADS (TD_GPU_TILE_ROWS / 4)
-#define NARROW_GEMV_INPUTS 4U
+#define NARROW_INPUTS 4U
 
-/* The rows that one work-group of a GEMV multiplies. */
-static uint32_t gemv_inputs(const td_lowering *l, uint32_t outputs)
+typedef struct shape {
+    uint32_t inputs, cuts, splits;
+    uint32_t grid[3];
+} shape;
+
+bool td_gemv_fits(const td_lowering *l)
 {
-    if (outputs == 1 || l->op->matmul.expert_map.buffer) /* each row has an expert of its own */
+    const td_kernel_limits *limits = &l->gpu->base.info.limits;
+    return l->op->matmul.parts[0].matrix->cols % 32 == 0 && limits->has_int8 &&
+           td_kernel_traits_of(TD_KERNEL_GEMV)->shared_bytes <= limits->shared_bytes &&
+           td_fits_bindings(l, TD_KERNEL_GEMV);
+}
+
+static uint64_t group_count(const shape *s)
+{
+    return (uint64_t)s->grid[0] * s->grid[1] * s->grid[2];
+}
+
+static uint32_t wanted_groups(const td_lowering *l)
+{
+    return TD_MAX(l->gpu->base.info.limits.compute_units, LEAST_WANTED_GROUPS);
+}
+
+/* How often a lane loads weights, without splits: for 32 quantised columns, or for 8 plain ones. */
+static uint32_t loads_per_lane(const td_dispatch *gemv, uint32_t pick_bits, uint32_t cuts)
+{
+    uint32_t lanes = TD_GROUP_SIZE >> pick_bits >> (TD_GEMV_MAX_CUTS(1) - cuts);
+    uint32_t cols_per_load = gemv->form.constants.kind == TD_LAYOUT_QUANT ? 32 : 8;
+    return TD_DIV_UP(gemv->args.gemv.cols, lanes * cols_per_load);
+}
+
+static shape shape_for(const td_lowering *l, const td_dispatch *gemv, uint32_t inputs,
+                       uint32_t most_splits)
+{
+    const struct td_gemv_args *args = &gemv->args.gemv;
+    const bool combines = args->folds & TD_FOLD_COMBINE;
+    const uint32_t pick_bits = combines ? TD_GEMV_PICK_BITS(args->outputs_per_row) : 0;
+    const uint32_t rows = l->op->max_rows * (combines ? 1 : args->outputs_per_row);
+    const uint64_t uncut = (uint64_t)args->pairs * TD_DIV_UP(rows, inputs);
+
+    /* A team needs an invocation for each of a piece's rows, and a gate a quad of each tile. */
+    uint32_t cuts = TD_SUB_OR_ZERO(pick_bits, 2), most_cuts = TD_GEMV_MAX_CUTS(inputs);
+    if (args->is_gated)
+        most_cuts = TD_MIN(most_cuts, 2);
+    if (most_splits > 1)
+        most_cuts = TD_MIN(most_cuts, 1);
+
+    /* The first cut leaves loads whole, so it is also made for a second work-group on each unit. */
+    while (cuts < most_cuts && loads_per_lane(gemv, pick_bits, cuts) > 1 &&
+           uncut << cuts < (cuts == 0 ? 2 : 1) * wanted_groups(l))
+        cuts++;
+
+    uint32_t splits = (uint32_t)TD_DIV_UP(wanted_groups(l), uncut << cuts);
+    splits = TD_MIN(TD_MIN(splits, most_splits), loads_per_lane(gemv, pick_bits, cuts));
+    return (shape){inputs, cuts, splits, {args->pairs << cuts, TD_DIV_UP(rows, inputs), splits}};
+}
+
+static uint32_t most_inputs(const td_lowering *l, const struct td_gemv_args *args)
+{
+    uint32_t rows = l->op->max_rows;
+    if (rows == 1 || args->has_map) /* each row has an expert of its own */
         return 1;
-    if (outputs <= NARROW_GEMV_INPUTS || TD_HAS_FEW_REGISTERS(l->gpu->base.info.limits.subgroup))
-        return NARROW_GEMV_INPUTS;
+    if (rows <= NARROW_INPUTS || TD_HAS_FEW_REGISTERS(l->gpu->base.info.limits.subgroup))
+        return NARROW_INPUTS;
     return TD_GPU_MAX_INPUTS;
 }
 
-/* Each split leaves its sums in the op's scratch, which bounds their number too. */
-static uint32_t gemv_splits(const td_op *op, const struct td_pairs_args *args, uint64_t groups)
+void td_gemv_shape(const td_lowering *l, td_dispatch *gemv, uint32_t most_splits)
 {
-    if (groups >= FEW_GROUPS)
-        return 1;
-    uint64_t outputs = (uint64_t)op->max_rows * args->outputs_per_row;
-    uint64_t room = op->scratch.size / (outputs * args->pairs * TD_PAIR_ROWS * sizeof(float));
-    uint64_t most = TD_MIN(TD_MIN(room, MOST_SPLIT_GROUPS / groups), args->cols / LEAST_SPLIT_COLS);
-    return (uint32_t)TD_MAX(most, 1);
+    static const uint32_t fewer_inputs[] = {NARROW_INPUTS, 1};
+    shape best = shape_for(l, gemv, most_inputs(l, &gemv->args.gemv), most_splits);
+    for (size_t i = 0; i < TD_COUNT(fewer_inputs); i++) {
+        if (group_count(&best) >= wanted_groups(l) || fewer_inputs[i] >= best.inputs)
+            continue;
+        shape other = shape_for(l, gemv, fewer_inputs[i], most_splits);
+        if (group_count(&other) >= LEAST_WANTED_GROUPS) /* or the product is too small to matter */
+            best = other;
+    }
+    gemv->form.constants.inputs = best.inputs;
+    gemv->args.gemv.cuts = best.cuts;
+    gemv->args.gemv.splits = best.splits;
+    memcpy(gemv->grid, best.grid, sizeof(best.grid));
 }
 
 static tandem_status emit_gemv(td_lowering *l, const td_part_run *run, td_variant variant)
 {
     (void)variant;
-    const td_op *op = l->op;
-    td_dispatch gemv = td_pairs_dispatch(op, TD_KERNEL_GEMV, run);
-    struct td_pairs_args *args = &gemv.args.pairs;
-    uint32_t outputs = op->max_rows * args->outputs_per_row, inputs = gemv_inputs(l, outputs);
-    gemv.form.constants.inputs = inputs;
+    td_dispatch gemv = td_pairs_dispatch(l->op, TD_KERNEL_GEMV, run);
     gemv.form.constants.subgroup = l->gpu->base.info.limits.subgroup;
-    gemv.buffers.gemv.inputs = op->in.span;
-    gemv.buffers.gemv.partial_sums = op->scratch;
-    gemv.grid[0] = args->pairs;
-    gemv.grid[1] = TD_DIV_UP(outputs, inputs);
-    args->splits = gemv_splits(op, args, (uint64_t)gemv.grid[0] * gemv.grid[1]);
-    gemv.grid[2] = args->splits;
-    TD_TRY(td_lower_emit(l, gemv));
-    if (args->splits == 1)
-        return TANDEM_OK;
-
-    td_dispatch sum = {
-        .form = {.kernel = TD_KERNEL_GEMV_SUM},
-        .args = gemv.args,
-        .buffers.gemv_sum =
-            {
-                .table = op->table,
-                .bias = run->bias,
-                .expert_map = op->matmul.expert_map,
-                .outputs = op->out.span,
-                .partial_sums = op->scratch,
-            },
-        .grid = {TD_DIV_UP(TILE_QUADS * args->pairs, TD_GROUP_SIZE), outputs, 1},
-    };
-    return td_lower_emit(l, sum);
+    gemv.args.gemv.folds = 0;
+    gemv.args.gemv.epsilon = 0;
+    gemv.buffers.gemv.inputs = l->op->in.span;
+    td_fold_norm(l, &gemv);
+    td_gemv_shape(l, &gemv, 1);
+    return td_lower_emit(l, gemv);
 }
 
 tandem_status td_lower_gemv(td_lowering *l)

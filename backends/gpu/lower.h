@@ -10,6 +10,7 @@
  *   choice.c      which *variant* runs a MATMUL or an ATTENTION
  *   matmul.c      EMBED, and MATMUL on the portable kernel
  *   gemv.c        MATMUL of few rows, on the tuned kernel
+ *   folds.c       the small ops that such a GEMV does too
  *   gemm.c        MATMUL of many rows, on the tuned kernels
  *   pairs.c       what those two share
  *   blas.c        MATMUL through the vendor's GEMM
@@ -143,6 +144,7 @@ typedef struct td_part_place {
 td_part_place td_place_of_part(const td_matmul_op *matmul, uint32_t part);
 
 /* gemv.c */
+bool td_gemv_fits(const td_lowering *l);
 tandem_status td_lower_gemv(td_lowering *l);
 
 /* gemm.c */

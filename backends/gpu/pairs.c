@@ -124,7 +124,7 @@ tandem_status td_lower_part_runs(td_lowering *l, td_variant variant, td_run_emit
     td_part_run run = {.count = 1};
     for (uint32_t first = 0; first < op->matmul.part_count; first += run.count) {
         const td_matrix *m = op->matmul.parts[first].matrix;
-        if (m->layout.kind == TD_LAYOUT_F32) {
+        if (m->layout.kind == TD_LAYOUT_F32 && variant != TD_VARIANT_GEMV) {
             run.count = 1;
             TD_TRY(td_lower_portable_part(l, op, first, true));
             continue;

@@ -14,7 +14,8 @@ typedef struct td_part_run {
 
 typedef tandem_status td_run_emitter(td_lowering *l, const td_part_run *run, td_variant variant);
 
-/* Calls `emit` for each run of the op being lowered. Parts of f32 get the portable kernel. */
+/* Calls `emit` for each run of the op being lowered. Only GEMV reads f32, so the other
+ * variants leave such parts to the portable kernel. */
 tandem_status td_lower_part_runs(td_lowering *l, td_variant variant, td_run_emitter *emit);
 
 /* The form, arguments and buffers that the tuned kernels' dispatches have in common. */

@@ -8,6 +8,7 @@
 #endif
 
 #define TD_GROUP_SIZE 128U /* invocations in every kernel's work-group */
+#define TD_GROUP_BITS 7U   /* its logarithm */
 #define TD_GPU_TILE_ROWS 16U
 
 /* A kernel's buffers, of which the step table is the first. Small boards allow only 8, so a kernel
@@ -38,7 +39,7 @@
     X(16, LOOKUP_1, lookup_1)                                                         \
     X(17, LOOKUP_2, lookup_2)                                                         \
     X(18, LOOKUP_3, lookup_3)                                                         \
-    X(19, INPUTS, inputs) /* input rows that a work-group takes */                    \
+    X(19, INPUTS, inputs) /* input rows that a work-group takes; see gpu/norm.h */    \
     X(20, TILES, tiles)   /* weight tiles that a work-group takes */                  \
     X(21, KV_TYPE, kv_type)                                                           \
     X(22, HAS_HALVES, has_halves) /* each 16 columns load their own factors */       \
@@ -67,6 +68,23 @@ struct td_constants {
 #define TD_GPU_MAX_EXPERTS 1024U
 #define TD_ELEMENTWISE_COLS (4U * TD_GROUP_SIZE) /* for a work-group */
 #define TD_CONV_STEP 8U                          /* rows that an invocation loads at once */
+
+#define TD_NORM_MAX_PAIRS 20U /* of columns, that an invocation holds: a row of 5,120 */
+#define TD_ROUTE_STEP 16U     /* keys that an invocation compares at once */
+#define TD_ROUTE_MAX_SPLITS 8U
+
+/* gpu/gemv_shape.h explains these. Each input needs a run staged for every lane, which bounds the
+ * cuts. */
+#define TD_GEMV_INPUT_BITS(inputs) ((inputs) == 1U ? 0U : (inputs) == 4U ? 2U : 3U)
+#define TD_GEMV_MAX_CUTS(inputs) (3U - TD_GEMV_INPUT_BITS(inputs))
+#define TD_GEMV_MAX_PICKS 16U
+#define TD_GEMV_PICK_BITS(picks) \
+    ((picks) > 8U ? 4U : (picks) > 4U ? 3U : (picks) > 2U ? 2U : (picks)-1U)
+
+/* The ops that a GEMV does besides its MATMUL (backends/gpu/folds.h), as bits. */
+#define TD_FOLD_NORM 1U
+#define TD_FOLD_COMBINE 2U
+#define TD_FOLD_ADDITION 4U
 
 /* Attention on matrix units takes a wide head in *sections* of this many dimensions. The wider the
  * head, the fewer rows of Q a work-group has room for. */
@@ -127,13 +145,23 @@ struct td_matmul_args {
 
 /* The tuned MATMUL kernels (gpu/pairs.h). A dispatch takes up to three parts whole, or else one
  * slice of one part. */
-struct td_pairs_args {
-    uint32_t list, in_stride, out_stride, cols, tile_words, slice_first, slice_tiles;
-    uint32_t has_map, outputs_per_row, outputs_per_input, store;
-    uint32_t is_gated;      /* a pair is one tile of each of two parts */
-    uint32_t splits, pairs; /* of the columns, and of all parts */
-    uint32_t first_pair[3], rows[3], out_col[3];
+#define TD_PAIRS_FIELDS                                                               \
+    uint32_t list, in_stride, out_stride, cols, tile_words, slice_first, slice_tiles; \
+    uint32_t has_map, outputs_per_row, outputs_per_input, store;                      \
+    uint32_t is_gated;      /* a pair is one tile of each of two parts */             \
+    uint32_t splits, pairs; /* of the columns, and of all parts */                    \
+    uint32_t first_pair[3], rows[3], out_col[3];                                      \
     uint32_t weights_at[3], bias_at[3]; /* in words; TD_NONE: no bias */
+
+struct td_pairs_args {
+    TD_PAIRS_FIELDS
+};
+
+/* These fill the 128 bytes of push constants that Vulkan guarantees. */
+struct td_gemv_args {
+    TD_PAIRS_FIELDS
+    uint32_t cuts, folds;
+    float epsilon; /* of a folded NORM */
 };
 
 /* The kernels around a vendor's GEMM. Rows of f16 or f32 for it are `pitch` elements apart. */
@@ -184,6 +212,7 @@ struct td_rows_args {
 
 struct td_route_args {
     uint32_t list, in_stride;
+    uint32_t splits; /* rows of input for each row of logits */
     uint32_t experts, picks, groups, group_picks;
     uint32_t uses_sigmoid, renormalise, has_biases, has_scales;
     float scale;

@@ -17,7 +17,7 @@
     X(TD_KERNEL_EMBED, embed, td_embed_args, TD_EMBED_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_NORM, norm, td_norm_args, TD_NORM_BUFFERS, TD_REDUCE_ARRAYS) \
     X(TD_KERNEL_MATMUL, matmul, td_matmul_args, TD_MATMUL_BUFFERS, TD_MATMUL_ARRAYS) \
-    X(TD_KERNEL_GEMV, gemv, td_pairs_args, TD_GEMV_BUFFERS, TD_GEMV_ARRAYS) \
+    X(TD_KERNEL_GEMV, gemv, td_gemv_args, TD_GEMV_BUFFERS, TD_GEMV_ARRAYS) \
     X(TD_KERNEL_GEMV_SUM, gemv_sum, td_pairs_args, TD_GEMV_SUM_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_GEMM, gemm, td_pairs_args, TD_GEMM_BUFFERS, TD_GEMM_ARRAYS) \
     X(TD_KERNEL_GEMM_MATRIX, gemm_matrix, td_pairs_args, TD_GEMM_MATRIX_BUFFERS, TD_GEMM_MATRIX_ARRAYS) \
@@ -57,7 +57,9 @@
     READS(1, float, bias) READS(2, uint, expert_map) WRITES(3, float, outputs) \
     READS(4, uint, weights) READS(5, uint4, weight_quads)
 #define TD_GEMM_BUFFERS(READS, WRITES) TD_PAIRS_BUFFERS(READS, WRITES) READS(6, float4, inputs)
-#define TD_GEMV_BUFFERS(READS, WRITES) TD_GEMM_BUFFERS(READS, WRITES) WRITES(7, float4, partial_sums)
+#define TD_GEMV_BUFFERS(READS, WRITES) TD_PAIRS_BUFFERS(READS, WRITES) \
+    READS(6, float4, inputs) READS(7, float4, norm_weights) WRITES(8, float4, normed) \
+    READS(9, float, pick_weights) WRITES(10, float, combined) WRITES(11, float, residual)
 #define TD_GEMM_MATRIX_BUFFERS(READS, WRITES) TD_PAIRS_BUFFERS(READS, WRITES) \
     READS(6, uint4, halves) READS(7, float, row_scales)
 #define TD_HALVE_BUFFERS(READS, WRITES) \
@@ -83,7 +85,7 @@
     READS(1, float, inputs) WRITES(2, float, outputs)
 #define TD_ROUTE_BUFFERS(READS, WRITES) \
     READS(1, float, inputs) WRITES(2, uint, expert_map) WRITES(3, float, pick_weights) \
-    READS(4, float, choice_biases) READS(5, float, expert_scales)
+    READS(4, float, choice_biases) READS(5, float, expert_scales) WRITES(6, float, summed_logits)
 #define TD_COMBINE_BUFFERS(READS, WRITES) \
     READS(1, float, inputs) WRITES(2, float, outputs) READS(3, float, pick_weights)
 #define TD_MOVE_ROWS_BUFFERS(READS, WRITES) \
@@ -109,7 +111,8 @@
     ARRAY(float, reduce_f, TD_GROUP_SIZE) /* for the kernel's own use */
 #define TD_MATMUL_ARRAYS(ARRAY) \
     ARRAY(float, partial, TD_GPU_MAX_INPUTS * TD_GROUP_SIZE)
-#define TD_GEMV_ARRAYS(ARRAY) ARRAY(uint4, staged, 4U * (TD_GROUP_SIZE + 4U))
+#define TD_GEMV_ARRAYS(ARRAY) \
+    ARRAY(uint4, staged, 4U * TD_GROUP_SIZE) ARRAY(float, terms, TD_GROUP_SIZE + TD_GROUP_SHARES)
 #define TD_GATHER_ARRAYS(ARRAY) \
     ARRAY(uint, tally, TD_GROUP_SIZE) ARRAY(uint, gathered, TD_GEMM_MAX_INPUTS)
 #define TD_GEMM_ARRAYS(ARRAY) TD_GATHER_ARRAYS(ARRAY) \
@@ -125,8 +128,9 @@
 #define TD_ROPE_KV_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \
     ARRAY(float, turned, TD_MAX_HEAD_DIM) ARRAY(float, mixed, TD_MAX_HEAD_DIM) \
     ARRAY(float, values, TD_MAX_HEAD_DIM)
-#define TD_ROUTE_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \
-    ARRAY(float, ranks, TD_GPU_MAX_EXPERTS) ARRAY(uint, group_places, TD_GROUP_SIZE)
+#define TD_ROUTE_ARRAYS(ARRAY) \
+    ARRAY(float, logits, TD_GPU_MAX_EXPERTS) ARRAY(uint, keys, TD_GPU_MAX_EXPERTS + TD_ROUTE_STEP) \
+    ARRAY(uint, chosen, TD_GPU_MAX_EXPERTS) ARRAY(uint, worths, TD_GROUP_SIZE)
 #define TD_DELTA_RULE_ARRAYS(ARRAY) \
     ARRAY(float4, keys, 2U * TD_GROUP_SIZE) ARRAY(float4, queries, 2U * TD_GROUP_SIZE) \
     ARRAY(float4, recalled, 2U * TD_GROUP_SIZE) ARRAY(float, products, 13U * TD_DELTA_CHUNK) \

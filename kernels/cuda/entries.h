@@ -37,10 +37,15 @@ struct td_cuda_buffers {
 
 #define TD_CUDA_ENTRY_LIST(X, FIX) \
     X(embed, td_embed, ) \
-    X(norm, td_norm, ) \
+    X(norm, td_norm_1, FIX(inputs, 1)) \
+    X(norm, td_norm_8, FIX(inputs, 8)) \
+    X(norm, td_norm_20, FIX(inputs, 20)) \
     X(matmul, td_matmul_1x1, FIX(inputs, 1) FIX(tiles, 1)) \
     X(matmul, td_matmul_4x2, FIX(inputs, 4) FIX(tiles, 2)) \
     X(matmul, td_matmul_8x4, FIX(inputs, 8) FIX(tiles, 4)) \
+    X(gemv, td_gemv_1_f32, FIX(inputs, 1) FIX(subgroup, 32) FIX(kind, TD_LAYOUT_F32)) \
+    X(gemv, td_gemv_4_f32, FIX(inputs, 4) FIX(subgroup, 32) FIX(kind, TD_LAYOUT_F32)) \
+    X(gemv, td_gemv_8_f32, FIX(inputs, 8) FIX(subgroup, 32) FIX(kind, TD_LAYOUT_F32)) \
     TD_CUDA_LAYOUTS(X, FIX, gemv, td_gemv_1, FIX(inputs, 1) FIX(subgroup, 32)) \
     TD_CUDA_LAYOUTS(X, FIX, gemv, td_gemv_4, FIX(inputs, 4) FIX(subgroup, 32)) \
     TD_CUDA_LAYOUTS(X, FIX, gemv, td_gemv_8, FIX(inputs, 8) FIX(subgroup, 32)) \

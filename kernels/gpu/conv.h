@@ -58,12 +58,7 @@ FUNCTION void run_kernel(ENV)
     float4 weights = FLOAT4(weight_of(env, channel, 3U), weight_of(env, channel, 2U),
                             weight_of(env, channel, 1U), weight_of(env, channel, 0U));
     float4 window = window_before(env, run, channel, begin);
-    if (GROUP_Y == 0U) {
-        float4 last = window_before(env, run, channel, run.rows);
-        keep(env, run, channel, 3U, last.y);
-        keep(env, run, channel, 2U, last.z);
-        keep(env, run, channel, 1U, last.w);
-    }
+    float4 last = GROUP_Y == 0U ? window_before(env, run, channel, run.rows) : four_times(0.0F);
 
     ROLLED
     for (uint t = begin; t < end; t += TD_CONV_STEP) {
@@ -79,5 +74,12 @@ FUNCTION void run_kernel(ENV)
                 outputs[(run.row + t + i) * args.out_stride + channel] =
                     args.has_silu != 0U ? gate(TD_STORE_SILU, sum) : sum;
         }
+    }
+
+    /* The stores come last, or the rows' loads would wait behind them for the state's. */
+    if (GROUP_Y == 0U) {
+        keep(env, run, channel, 3U, last.y);
+        keep(env, run, channel, 2U, last.z);
+        keep(env, run, channel, 1U, last.w);
     }
 }

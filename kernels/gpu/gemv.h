@@ -1,17 +1,24 @@
-/* MATMUL for INPUTS rows, bound by reading the weights. Grid: pairs, output rows / INPUTS, splits.
+/* MATMUL for INPUTS rows, bound by reading the weights. Grid: pieces of pairs, output rows /
+ * INPUTS, splits. gpu/gemv_shape.h says who takes what.
  *
- * Eight neighbouring invocations take the eight quads of a pair, and 16 such *lanes* share out the
- * runs of 32 columns. Against quantised weights, the work-group first rounds 128 runs of input to
- * int8, one for each invocation, into `staged`: 16 bytes, 16 more, then the scale and two sums. */
+ * Against quantised weights, the work-group first rounds 128 *runs* of 32 input columns to int8,
+ * one for each invocation, into `staged`: 16 bytes, 16 more, then the scale and two sums.
+ *
+ * It may do the work of the ops beside it too (backends/gpu/folds.h). With a NORM folded in, its
+ * inputs are the residual times the norm's weights. The norm's factor is the same for all of a
+ * row's products, so it waits until they are summed, and the squares are summed on the way. */
 #include "gpu/pairs.h"
 #include "gpu/quads.h"
 
-#define GEMV_LANES (TD_GROUP_SIZE / 8U)
-#define SUMS_PITCH (TD_GROUP_SIZE + 4U) /* neighbouring inputs are read from different banks */
+#include "gpu/gemv_shape.h"
 
-RECORD(gemv_sums)
+#include "gpu/gemv_results.h"
+
+/* The quad of rows that an invocation multiplies, in the runs from `begin` to `end`. */
+RECORD(gemv_task)
 {
-    float4 of[ROOM_FOR(INPUTS, TD_GPU_MAX_INPUTS)];
+    uint tile, in_tile, begin, end;
+    bool is_idle; /* its team has no pick */
 };
 
 RECORD(run_bits)
@@ -20,12 +27,6 @@ RECORD(run_bits)
     factor_bits factors[2];
 };
 
-FUNCTION uint input_at(ENV, uint input_index)
-{
-    uint row = min(GROUP_Y * INPUTS + input_index, output_count(env) - 1U) / args.outputs_per_input;
-    return row * (args.in_stride / 4U);
-}
-
 /* Adding 1.5 * 2^23 leaves the nearest integer in the low bits. */
 FUNCTION uint to_bytes(float4 x)
 {
@@ -33,13 +34,25 @@ FUNCTION uint to_bytes(float4 x)
     return bits.x | bits.y << 8 | bits.z << 16 | bits.w << 24;
 }
 
-FUNCTION void stage_run(ENV, uint at)
+/* Returns the sum of the run's squares, if a NORM needs it. */
+FUNCTION float stage_run(ENV, uint row_at, uint run)
 {
     float4 x[8];
+    float squares = 0.0F;
+    UNROLL
+    for (uint i = 0U; i < 8U; i++)
+        x[i] = inputs[row_at + 8U * run + i];
+    if (folds(env, TD_FOLD_NORM)) {
+        UNROLL
+        for (uint i = 0U; i < 8U; i++) {
+            squares += dot(x[i], x[i]);
+            x[i] = x[i] * norm_weights[8U * run + i];
+        }
+    }
+
     uint largest = 0U; /* as bits, where NaN is above every number */
     UNROLL
     for (uint i = 0U; i < 8U; i++) {
-        x[i] = inputs[at + i];
         uint4 bits = bits_of(x[i]) & 0x7fffffffU;
         largest = max(max(largest, max(bits.x, bits.y)), max(bits.z, bits.w));
     }
@@ -54,26 +67,28 @@ FUNCTION void stage_run(ENV, uint at)
         sums[h] = TO_FLOAT(DOT4(q.x, ones, DOT4(q.y, ones, DOT4(q.z, ones, DOT4(q.w, ones, 0)))));
     }
     staged[2U * TD_GROUP_SIZE + THREAD] = bits_of(FLOAT4(sums[0], sums[1], scale, 0.0F));
+    return squares;
 }
 
-FUNCTION run_bits load_run(ENV, uint tile, uint col)
+FUNCTION run_bits load_run(ENV, gemv_task task, uint run)
 {
+    uint col = 32U * run;
     run_bits bits;
     UNROLL
     for (uint i = 0U; i < 8U; i++)
-        bits.low[i] = i < stored_low_bits(env) ? load_plane(env, tile, THREAD % 4U, col,
+        bits.low[i] = i < stored_low_bits(env) ? load_plane(env, task.tile, task.in_tile, col,
                                                             LOW_AT + 4U * i, stored_low_bits(env))
                                                : UINT4(0U, 0U, 0U, 0U);
     UNROLL
     for (uint i = 0U; i < 2U; i++)
-        bits.high[i] =
-            i < stored_high_bits(env)
-                ? load_plane(env, tile, THREAD % 4U, col, HIGH_AT + 4U * i, stored_high_bits(env))
-                : UINT4(0U, 0U, 0U, 0U);
-    bits.factors[0] = load_factors(env, tile, THREAD % 4U, col);
+        bits.high[i] = i < stored_high_bits(env)
+                           ? load_plane(env, task.tile, task.in_tile, col, HIGH_AT + 4U * i,
+                                        stored_high_bits(env))
+                           : UINT4(0U, 0U, 0U, 0U);
+    bits.factors[0] = load_factors(env, task.tile, task.in_tile, col);
     bits.factors[1] = bits.factors[0];
     if (HAS_HALVES != 0U)
-        bits.factors[1] = load_factors(env, tile, THREAD % 4U, col + 16U);
+        bits.factors[1] = load_factors(env, task.tile, task.in_tile, col + 16U);
     return bits;
 }
 
@@ -116,41 +131,96 @@ FUNCTION gemv_sums add_run(ENV, gemv_sums sums, run_bits bits, uint item)
     return add_half(env, sums, bits, f, item, 1U);
 }
 
-FUNCTION gemv_sums add_quantised(ENV, gemv_sums sums, uint tile, uint begin, uint end)
+/* Each team stages as many runs as it has invocations, shared equally among its inputs. */
+FUNCTION gemv_sums add_quantised(ENV, gemv_sums sums, gemv_task task)
 {
-    uint staged_runs = TD_GROUP_SIZE / INPUTS, run = begin + THREAD / 8U;
-    uint from = input_at(env, THREAD / staged_runs);
-    run_bits next = load_run(env, tile, 32U * min(run, end - 1U));
-    for (uint first = begin; first < end; first += staged_runs) {
+    uint staged_bits = team_bits(env) - TD_GEMV_INPUT_BITS(INPUTS);
+    uint from = input_at(env, THREAD >> staged_bits), own = low_bits_of(THREAD, staged_bits);
+    uint team_at = THREAD - low_bits_of(THREAD, team_bits(env)), lanes = lane_count(env);
+    uint run = task.is_idle ? task.end : task.begin + own_lane(env);
+    run_bits next = load_run(env, task, min(run, task.end - 1U));
+    for (uint first = task.begin; first < task.end; first += 1U << staged_bits) {
         BARRIER();
-        if (first + THREAD % staged_runs < end)
-            stage_run(env, from + 8U * (first + THREAD % staged_runs));
+        if (first + own < task.end)
+            sums.squares += stage_run(env, from, first + own);
         BARRIER();
         ROLLED
-        for (; run < min(first + staged_runs, end); run += GEMV_LANES) {
+        for (; run < min(first + (1U << staged_bits), task.end); run += lanes) {
             run_bits bits = next;
             if (TD_HAS_FEW_REGISTERS(SUBGROUP))
-                bits = load_run(env, tile, 32U * run);
-            else if (run + GEMV_LANES < end)
-                next = load_run(env, tile, 32U * (run + GEMV_LANES));
-            sums = add_run(env, sums, bits, run - first);
+                bits = load_run(env, task, run);
+            else if (run + lanes < task.end)
+                next = load_run(env, task, run + lanes);
+            sums = add_run(env, sums, bits, team_at + run - first);
         }
     }
     return sums;
 }
 
-FUNCTION gemv_sums add_plain(ENV, gemv_sums sums, uint tile, uint begin, uint end)
+/* The invocation's share of the squares of a whole input row, whichever columns its split has. */
+FUNCTION float share_of_squares(ENV)
 {
-    uint from[TD_GPU_MAX_INPUTS], col = 32U * begin + THREAD / 8U * 8U;
+    uint sharers = TD_GROUP_SIZE / INPUTS, fours = args.cols / 4U;
+    uint from = input_at(env, THREAD / sharers);
+    float squares = 0.0F;
+    ROLLED
+    for (uint first = THREAD % sharers; first < fours; first += 8U * sharers) {
+        UNROLL
+        for (uint i = 0U; i < 8U; i++) {
+            float4 x = inputs[from + min(first + i * sharers, fours - 1U)];
+            squares += first + i * sharers < fours ? dot(x, x) : 0.0F;
+        }
+    }
+    return squares;
+}
+
+FUNCTION four_columns load_f32_four(ENV, gemv_task task, uint col)
+{
+    four_columns w;
+    UNROLL
+    for (uint i = 0U; i < 4U; i++)
+        w.of[i] = floats_of(weight_quads[task.tile / 4U + 4U * (col + i) + task.in_tile]);
+    return w;
+}
+
+/* A folded NORM's weights go into the matrix's, once for all inputs. */
+FUNCTION four_columns scale_columns(four_columns w, float4 by)
+{
+    w.of[0] = w.of[0] * by.x;
+    w.of[1] = w.of[1] * by.y;
+    w.of[2] = w.of[2] * by.z;
+    w.of[3] = w.of[3] * by.w;
+    return w;
+}
+
+/* Eight columns of f32 are as many loads as the other kinds have with those that they make ahead.
+ */
+FUNCTION gemv_sums add_plain(ENV, gemv_sums sums, gemv_task task)
+{
+    uint from[TD_GPU_MAX_INPUTS], end = 32U * task.end, step = 8U * lane_count(env);
+    uint col = task.is_idle ? end : 32U * task.begin + 8U * own_lane(env);
     UNROLL
     for (uint i = 0U; i < INPUTS; i++)
-        from[i] = input_at(env, i);
-    octet_bits next = load_octet(env, tile, THREAD % 4U, min(col, 32U * end - 8U));
+        from[i] = input_at(env, i + (THREAD >> team_bits(env)));
+    octet_bits next = load_octet(env, task.tile, task.in_tile, min(col, end - 8U));
+    if (folds(env, TD_FOLD_NORM))
+        sums.squares = share_of_squares(env);
     ROLLED
-    for (; col < 32U * end; col += 8U * GEMV_LANES) {
-        four_columns a = decode_four(env, next, 0U), b = decode_four(env, next, 4U);
-        if (col + 8U * GEMV_LANES < 32U * end)
-            next = load_octet(env, tile, THREAD % 4U, col + 8U * GEMV_LANES);
+    for (; col < end; col += step) {
+        four_columns a, b;
+        if (KIND == TD_LAYOUT_F32) {
+            a = load_f32_four(env, task, col);
+            b = load_f32_four(env, task, col + 4U);
+        } else {
+            a = decode_four(env, next, 0U);
+            b = decode_four(env, next, 4U);
+            if (col + step < end)
+                next = load_octet(env, task.tile, task.in_tile, col + step);
+        }
+        if (folds(env, TD_FOLD_NORM)) {
+            a = scale_columns(a, norm_weights[col / 4U]);
+            b = scale_columns(b, norm_weights[col / 4U + 1U]);
+        }
         UNROLL
         for (uint i = 0U; i < INPUTS; i++)
             sums.of[i] = add_four(add_four(sums.of[i], a, inputs[from[i] + col / 4U]), b,
@@ -159,62 +229,29 @@ FUNCTION gemv_sums add_plain(ENV, gemv_sums sums, uint tile, uint begin, uint en
     return sums;
 }
 
-/* Four invocations for each of four inputs add up what the subgroups left. */
-FUNCTION void finish_four(ENV, uint first_input, uint expert, uint width)
-{
-    uint which = first_input + THREAD / 4U, row = GROUP_Y * INPUTS + which, quad = THREAD % 4U;
-    if (THREAD >= 16U || which >= INPUTS || row >= output_count(env))
-        return;
-    float4 a = four_times(0.0F), b = a;
-    for (uint lane = 0U; lane < TD_GROUP_SIZE; lane += width) {
-        uint at = THREAD / 4U * SUMS_PITCH + lane + quad;
-        a = a + floats_of(staged[at]);
-        b = b + floats_of(staged[at + 4U]);
-    }
-    if (args.splits == 1U) {
-        store_quads(env, GROUP_X, expert, row, quad, a, b);
-        return;
-    }
-    uint at = ((row * args.pairs + GROUP_X) * args.splits + GROUP_Z) * 8U + quad;
-    partial_sums[at] = a;
-    partial_sums[at + 4U] = b;
-}
-
 FUNCTION void run_kernel(ENV)
 {
-    if (GROUP_Y * INPUTS >= output_count(env))
+    if (first_output(env) >= output_count(env))
         return;
-    uint expert = args.has_map != 0U ? expert_map[GROUP_Y] : 0U;
-    uint tile = locate(env, GROUP_X, THREAD / 4U % 2U, expert).at, runs = args.cols / 32U;
-    uint begin = runs * GROUP_Z / args.splits, end = runs * (GROUP_Z + 1U) / args.splits;
+    uint team = THREAD >> team_bits(env), runs = args.cols / 32U;
+    uint expert = args.has_map != 0U ? expert_map[nth_output(env, team)] : 0U;
+    quad_place own = place_quad(env, low_bits_of(THREAD, quad_bits_of_piece(env)));
+    gemv_task task;
+    task.tile = own_tile(env, own.side, expert).at;
+    task.in_tile = own.in_tile;
+    task.begin = runs * GROUP_Z / args.splits;
+    task.end = runs * (GROUP_Z + 1U) / args.splits;
+    task.is_idle = team >= own_outputs(env);
 
     gemv_sums sums;
+    sums.squares = 0.0F;
     UNROLL
     for (uint i = 0U; i < INPUTS; i++)
         sums.of[i] = four_times(0.0F);
     if (KIND == TD_LAYOUT_QUANT)
-        sums = add_quantised(env, sums, tile, begin, end);
+        sums = add_quantised(env, sums, task);
     else
-        sums = add_plain(env, sums, tile, begin, end);
-
-    uint width = SUBGROUP >= 32U ? 32U : SUBGROUP >= 16U ? 16U : 8U;
-    UNROLL
-    for (uint i = 0U; i < INPUTS; i++) {
-        if (width > 8U)
-            sums.of[i] = sums.of[i] + SHUFFLE_XOR(sums.of[i], 8U);
-        if (width > 16U)
-            sums.of[i] = sums.of[i] + SHUFFLE_XOR(sums.of[i], 16U);
-    }
-    ROLLED
-    for (uint first = 0U; first < INPUTS; first += 4U) {
-        BARRIER();
-        UNROLL
-        for (uint i = 0U; i < INPUTS; i++) {
-            if (i / 4U == first / 4U)
-                staged[i % 4U * SUMS_PITCH + THREAD] = bits_of(sums.of[i]);
-        }
-        BARRIER();
-        finish_four(env, first, expert, width);
-    }
+        sums = add_plain(env, sums, task);
+    finish(env, sums, expert);
     END_OF_KERNEL();
 }

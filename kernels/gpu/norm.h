@@ -1,8 +1,21 @@
 /* NORM. Grid: heads, rows. An invocation reads back only what it wrote itself.
  *
+ * One work-group has a whole row, so its time is that of its trips to memory. Each invocation thus
+ * holds INPUTS pairs of columns in registers, and the work-group a *stretch* of the row. A row of
+ * one stretch takes two trips: for the residual and the delta, and for the weights and the gates.
+ * A load past the row's end takes the last column, since a branch would make it a trip of its own.
+ *
  * It may also multiply its results by the SiLU of `gates`, in place of an ELEMENTWISE. */
 #include "gpu/gate.h"
 #include "gpu/group.h"
+
+#define HELD (2U * INPUTS)
+#define STRETCH (HELD * TD_GROUP_SIZE)
+
+RECORD(stretch)
+{
+    float of[ROOM_FOR(HELD, 2U * TD_NORM_MAX_PAIRS)];
+};
 
 FUNCTION float row_value(ENV, uint row, uint col)
 {
@@ -11,32 +24,106 @@ FUNCTION float row_value(ENV, uint row, uint col)
 
 #include "gpu/halves.h"
 
-/* Of the work-group's head, in rows that are `stride` apart. */
-FUNCTION uint col_at(ENV, uint stride, uint col)
+/* The column of the invocation's ith value, in the stretch that starts at `first`. */
+FUNCTION uint held_col(uint first, uint i)
 {
-    return GROUP_Y * stride + GROUP_X * args.width + col;
+    return first + 2U * (i / 2U * TD_GROUP_SIZE + THREAD) + i % 2U;
 }
 
-FUNCTION float add_delta(ENV, uint col)
+FUNCTION uint loaded_col(ENV, uint first, uint i)
 {
-    if (col >= args.width)
-        return 0.0F;
-    float x = residual[col_at(env, args.in_stride, col)];
-    if (args.delta_stride != 0U) {
-        x += delta[col_at(env, args.delta_stride, col)];
-        residual[col_at(env, args.in_stride, col)] = x;
+    return min(held_col(first, i), args.width - 1U);
+}
+
+/* Of the work-group's head, in rows that are `stride` apart. */
+FUNCTION uint head_at(ENV, uint stride)
+{
+    return GROUP_Y * stride + GROUP_X * args.width;
+}
+
+/* The last column is another invocation's, which may be writing it, so this one load does branch,
+ * or is predicated. Past the end it gives zeros. */
+FUNCTION stretch load_residual(ENV, uint first)
+{
+    stretch x;
+    UNROLL
+    for (uint i = 0U; i < HELD; i++) {
+        uint col = held_col(first, i);
+        x.of[i] = col < args.width ? residual[head_at(env, args.in_stride) + col] : 0.0F;
     }
     return x;
 }
 
-FUNCTION void put(ENV, uint col, float scale)
+/* All loads come before the first store, which a compiler would not move them past. */
+FUNCTION stretch add_delta(ENV, uint first)
 {
-    if (col >= args.width)
-        return;
-    float x = residual[col_at(env, args.in_stride, col)] * scale * weight[col];
-    if (args.gates_stride != 0U)
-        x *= gate(TD_STORE_SILU, gates[col_at(env, args.gates_stride, args.gates_first + col)]);
-    outputs[col_at(env, args.out_stride, col)] = x;
+    stretch x = load_residual(env, first), deltas;
+    if (args.delta_stride == 0U)
+        return x;
+    UNROLL
+    for (uint i = 0U; i < HELD; i++)
+        deltas.of[i] = delta[head_at(env, args.delta_stride) + loaded_col(env, first, i)];
+    UNROLL
+    for (uint i = 0U; i < HELD; i++) {
+        if (held_col(first, i) < args.width) {
+            x.of[i] += deltas.of[i];
+            residual[head_at(env, args.in_stride) + held_col(first, i)] = x.of[i];
+        }
+    }
+    return x;
+}
+
+FUNCTION float squares_of(ENV, stretch x)
+{
+    float squares = 0.0F;
+    UNROLL
+    for (uint i = 0U; i < HELD; i++)
+        squares += x.of[i] * x.of[i];
+    return squares;
+}
+
+/* The weights, times any gates. Only the form for one pair has those. */
+FUNCTION stretch load_factors(ENV, uint first)
+{
+    stretch factors;
+    UNROLL
+    for (uint i = 0U; i < HELD; i++)
+        factors.of[i] = weight[loaded_col(env, first, i)];
+    if (INPUTS == 1U && args.gates_stride != 0U) {
+        uint at = head_at(env, args.gates_stride) + args.gates_first;
+        float even = gates[at + loaded_col(env, first, 0U)];
+        float odd = gates[at + loaded_col(env, first, 1U)];
+        factors.of[0] *= gate(TD_STORE_SILU, even);
+        factors.of[1] *= gate(TD_STORE_SILU, odd);
+    }
+    return factors;
+}
+
+FUNCTION stretch store_outputs(ENV, uint first, stretch x, float scale, stretch factors)
+{
+    UNROLL
+    for (uint i = 0U; i < HELD; i++) {
+        x.of[i] = x.of[i] * scale * factors.of[i];
+        if (held_col(first, i) < args.width)
+            outputs[head_at(env, args.out_stride) + held_col(first, i)] = x.of[i];
+    }
+    return x;
+}
+
+/* halve_row(), for a row that is all in registers. */
+FUNCTION void halve_stretch(ENV, stretch y)
+{
+    float largest = 0.0F;
+    UNROLL
+    for (uint i = 0U; i < HELD; i++)
+        largest = fmaxf(largest, fabsf(y.of[i]));
+    float factor = choose_row_scale(env, GROUP_Y, largest);
+    UNROLL
+    for (uint i = 0U; i < HELD; i += 2U) {
+        if (held_col(0U, i) < args.width)
+            halves[(GROUP_Y * args.width + held_col(0U, i)) / 2U] =
+                PACK_F16(y.of[i] * factor, y.of[i + 1U] * factor);
+    }
 }
 
 FUNCTION void run_kernel(ENV)
@@ -44,16 +131,23 @@ FUNCTION void run_kernel(ENV)
     if (GROUP_Y >= list_count(env))
         return;
     float squares = 0.0F;
-    for (uint col = 2U * THREAD; col < args.width; col += 2U * TD_GROUP_SIZE) {
-        float x = add_delta(env, col), y = add_delta(env, col + 1U);
-        squares += x * x + y * y;
+    ROLLED
+    for (uint first = STRETCH; first < args.width; first += STRETCH)
+        squares += squares_of(env, add_delta(env, first));
+    stretch x = add_delta(env, 0U), factors = load_factors(env, 0U);
+
+    float scale =
+        inverse_rms(group_sum(env, squares + squares_of(env, x)), args.width, args.epsilon);
+    stretch y = store_outputs(env, 0U, x, scale, factors);
+    if (args.width <= STRETCH) {
+        if (args.has_halves != 0U)
+            halve_stretch(env, y);
+    } else {
+        ROLLED
+        for (uint first = STRETCH; first < args.width; first += STRETCH)
+            store_outputs(env, first, load_residual(env, first), scale, load_factors(env, first));
+        if (args.has_halves != 0U)
+            halve_row(env, GROUP_Y, args.width);
     }
-    float scale = inverse_rms(group_sum(env, squares), args.width, args.epsilon);
-    for (uint col = 2U * THREAD; col < args.width; col += 2U * TD_GROUP_SIZE) {
-        put(env, col, scale);
-        put(env, col + 1U, scale);
-    }
-    if (args.has_halves != 0U)
-        halve_row(env, GROUP_Y, args.width);
     END_OF_KERNEL();
 }

@@ -1,131 +1,219 @@
-/* ROUTE. Grid: 1, rows. `ranks` has what each expert is chosen by. Without biases or groups that is
- * its logit, which orders the experts as their scores do, and is not rounded. */
+/* ROUTE. Grid: 1, rows.
+ *
+ * Choosing the best expert again and again would take a reduction for each pick. Instead each
+ * expert gets a *key*, and its *place* is the number of keys that come before it. An invocation
+ * counts that for its own experts, the best first, until one misses the picks. So there are two
+ * barriers: one after the keys, and one after the places. Groups add two, and a softmax whose
+ * scores are needed for the keys adds one.
+ *
+ * Without biases or groups an expert is chosen by its logit, which orders the experts as their
+ * scores do, and is not rounded. NaN comes first, so that it reaches a weight and spoils the row.
+ *
+ * The router's GEMV may have left the logits in `splits` parts. They are then added up here. */
 #include "gpu/formula.h"
-#include "gpu/group.h"
 
 #define LOWEST (-3.0e38F)
+#define KEY_OF_ZERO 0x80000000U
+#define KEY_OF_NAN 0xffffffffU
+#define RULED_OUT 0U
 
-/* A softmax's terms are exp(logit - largest) / total. NaN in `total` spoils a row of either kind.
- */
+/* Keys are ordered as their floats are. */
+FUNCTION uint key_of(float x)
+{
+    uint size = magnitude_bits(x);
+    uint key = FLOAT_TO_BITS(x) == size ? KEY_OF_ZERO + size : KEY_OF_ZERO - size;
+    return is_nan(x) ? KEY_OF_NAN : key;
+}
+
+FUNCTION float float_of(uint key)
+{
+    return BITS_TO_FLOAT(key >= KEY_OF_ZERO ? key - KEY_OF_ZERO
+                                            : (KEY_OF_ZERO - key) | KEY_OF_ZERO);
+}
+
+/* Larger, or equal and earlier. */
+FUNCTION bool comes_before(uint key, uint index, uint other_key, uint other_index)
+{
+    return key > other_key || (key == other_key && index < other_index);
+}
+
+FUNCTION float load_logit(ENV, uint expert)
+{
+    if (args.splits == 1U)
+        return inputs[GROUP_Y * args.in_stride + expert];
+    float parts[TD_ROUTE_MAX_SPLITS], sum = 0.0F;
+    UNROLL
+    for (uint i = 0U; i < TD_ROUTE_MAX_SPLITS; i++)
+        parts[i] =
+            inputs[(GROUP_Y * args.splits + min(i, args.splits - 1U)) * args.in_stride + expert];
+    UNROLL
+    for (uint i = 0U; i < TD_ROUTE_MAX_SPLITS; i++)
+        sum += i < args.splits ? parts[i] : 0.0F;
+    summed_logits[GROUP_Y * args.in_stride + expert] = sum;
+    return sum;
+}
+
+/* A score is term_of() / total. A softmax's terms are exp(logit - largest). */
 RECORD(score_scale)
 {
     float largest, total;
 };
 
-FUNCTION float logit_of(ENV, uint expert)
+FUNCTION float term_of(ENV, score_scale scale, uint expert)
 {
-    return inputs[GROUP_Y * args.in_stride + expert];
+    if (args.uses_sigmoid != 0U)
+        return sigmoid(logits[expert]);
+    float below = logits[expert] - scale.largest;
+    return is_nan(below) ? below : expf(below); /* a driver's exp() may make a number of NaN */
 }
 
-FUNCTION float score_of(ENV, score_scale scale, uint expert)
-{
-    float logit = logit_of(env, expert);
-    return (args.uses_sigmoid != 0U ? sigmoid(logit) : expf(logit - scale.largest)) / scale.total;
-}
-
-FUNCTION score_scale find_scale(ENV)
+/* The total may have a thousand terms, so it is a sum of shorter sums. */
+FUNCTION score_scale find_softmax_scale(ENV)
 {
     score_scale scale;
     scale.largest = LOWEST;
-    for (uint e = THREAD; e < args.experts; e += TD_GROUP_SIZE)
-        scale.largest = fmaxf(scale.largest, logit_of(env, e));
-    scale.largest = group_max(env, scale.largest);
-
-    float total = 0.0F;
-    for (uint e = THREAD; e < args.experts; e += TD_GROUP_SIZE) {
-        float logit = logit_of(env, e);
-        total += is_nan(logit) ? logit : expf(logit - scale.largest);
+    for (uint e = 0U; e < args.experts; e++)
+        scale.largest = fmaxf(scale.largest, logits[e]);
+    scale.total = 0.0F;
+    ROLLED
+    for (uint first = 0U; first < args.experts; first += 32U) {
+        float some = 0.0F;
+        for (uint e = first; e < min(first + 32U, args.experts); e++)
+            some += term_of(env, scale, e);
+        scale.total += some;
     }
-    total = group_sum(env, total);
-    scale.total = args.uses_sigmoid != 0U && !is_nan(total) ? 1.0F : total;
     return scale;
 }
 
-/* The sum of a group's two best scores. */
-FUNCTION float worth_of(ENV, uint group)
+FUNCTION bool chooses_by_scores(ENV)
 {
-    uint members = args.experts / args.groups;
-    float best = LOWEST, second = LOWEST;
-    for (uint e = group * members; e < (group + 1U) * members; e++) {
-        second = fmaxf(second, fminf(best, ranks[e]));
-        best = fmaxf(best, ranks[e]);
-    }
-    return best + second;
+    return args.has_biases != 0U || args.groups != 0U;
 }
 
-/* Leaves in `group_places` how many groups come before each. */
-FUNCTION void place_groups(ENV)
+FUNCTION void store_keys(ENV, score_scale scale)
+{
+    ROLLED
+    for (uint e = THREAD; e < args.experts; e += TD_GROUP_SIZE) {
+        float rank = chooses_by_scores(env) ? term_of(env, scale, e) / scale.total : logits[e];
+        keys[e] = key_of(args.has_biases != 0U ? rank + choice_biases[e] : rank);
+    }
+    if (THREAD < TD_ROUTE_STEP) /* place_of() reads whole steps */
+        keys[args.experts + THREAD] = RULED_OUT;
+}
+
+/* The key of the sum of a group's two best scores. */
+FUNCTION uint worth_of(ENV, uint group)
+{
+    uint members = args.experts / args.groups, best = RULED_OUT, second = RULED_OUT;
+    for (uint e = group * members; e < (group + 1U) * members; e++) {
+        second = max(second, min(best, keys[e]));
+        best = max(best, keys[e]);
+    }
+    return key_of(float_of(best) + float_of(second));
+}
+
+FUNCTION void rule_out_groups(ENV)
 {
     BARRIER();
     if (THREAD < args.groups)
-        reduce_f[THREAD] = worth_of(env, THREAD);
+        worths[THREAD] = worth_of(env, THREAD);
     BARRIER();
-    uint place = 0U;
-    for (uint other = 0U; THREAD < args.groups && other < args.groups; other++) {
-        if (precedes(reduce_f[other], other, reduce_f[THREAD], THREAD))
-            place++;
-    }
-    group_places[THREAD] = place;
-    BARRIER();
-}
-
-FUNCTION bool is_eligible(ENV, uint expert)
-{
-    return args.groups == 0U ||
-           group_places[expert / (args.experts / args.groups)] < args.group_picks;
-}
-
-/* The best of those that have a bit in `left`, which are the invocation's own experts in turn. */
-FUNCTION uint next_expert(ENV, uint left)
-{
-    float best_rank = 0.0F;
-    uint best = TD_NONE;
+    ROLLED
     for (uint e = THREAD; e < args.experts; e += TD_GROUP_SIZE) {
-        if ((left >> e / TD_GROUP_SIZE & 1U) != 0U && precedes(ranks[e], e, best_rank, best)) {
-            best_rank = ranks[e];
+        uint own = e / (args.experts / args.groups), place = 0U;
+        for (uint group = 0U; group < args.groups; group++)
+            place += comes_before(worths[group], group, worths[own], own) ? 1U : 0U;
+        if (place >= args.group_picks)
+            keys[e] = RULED_OUT;
+    }
+}
+
+/* The count stops once it is past the picks. */
+FUNCTION uint place_of(ENV, uint expert)
+{
+    uint key = keys[expert], place = 0U;
+    ROLLED
+    for (uint first = 0U; first < args.experts && place < args.picks; first += TD_ROUTE_STEP) {
+        UNROLL
+        for (uint i = 0U; i < TD_ROUTE_STEP; i++)
+            place += keys[first + i] > key - (first + i < expert ? 1U : 0U) ? 1U : 0U;
+    }
+    return place;
+}
+
+/* The invocation's best expert of those without a bit in `placed`, or TD_NONE. */
+FUNCTION uint best_unplaced(ENV, uint placed)
+{
+    uint best = TD_NONE, best_key = RULED_OUT;
+    ROLLED
+    for (uint e = THREAD; e < args.experts; e += TD_GROUP_SIZE) {
+        if ((placed >> e / TD_GROUP_SIZE & 1U) == 0U && keys[e] > best_key) {
             best = e;
+            best_key = keys[e];
         }
     }
-    best = group_argmax(env, best_rank, best);
-    return best == TD_NONE ? 0U : best; /* NaN must not lead outside the matrix */
+    return best;
+}
+
+FUNCTION void choose_experts(ENV)
+{
+    uint placed = 0U, expert = best_unplaced(env, placed);
+    ROLLED
+    while (expert != TD_NONE) {
+        uint place = place_of(env, expert);
+        if (place >= args.picks)
+            break;
+        chosen[place] = expert;
+        placed |= 1U << expert / TD_GROUP_SIZE;
+        expert = best_unplaced(env, placed);
+    }
+}
+
+/* `scale` is that of the keys, if they are scores. */
+FUNCTION void store_picks(ENV, score_scale scale)
+{
+    if (THREAD >= args.picks)
+        return;
+    if (args.uses_sigmoid == 0U && !chooses_by_scores(env)) {
+        scale.largest = logits[chosen[0]];
+        if (args.renormalise == 0U)
+            scale = find_softmax_scale(env);
+    }
+    if (args.renormalise != 0U) {
+        scale.total = 0.0F;
+        for (uint pick = 0U; pick < args.picks; pick++)
+            scale.total += term_of(env, scale, chosen[pick]);
+    }
+    ROLLED
+    for (uint pick = THREAD; pick < args.picks; pick += TD_GROUP_SIZE) {
+        uint expert = chosen[pick];
+        float weight = term_of(env, scale, expert) / scale.total * args.scale;
+        expert_map[GROUP_Y * args.picks + pick] = expert;
+        pick_weights[GROUP_Y * args.picks + pick] =
+            args.has_scales != 0U ? weight * expert_scales[expert] : weight;
+    }
 }
 
 FUNCTION void run_kernel(ENV)
 {
     if (GROUP_Y >= list_count(env))
         return;
-    score_scale scale = find_scale(env);
-    for (uint e = THREAD; e < args.experts; e += TD_GROUP_SIZE) {
-        if (args.has_biases != 0U)
-            ranks[e] = score_of(env, scale, e) + choice_biases[e];
-        else
-            ranks[e] = args.groups != 0U ? score_of(env, scale, e) : logit_of(env, e);
-    }
-    if (args.groups != 0U)
-        place_groups(env);
-    uint left = 0U;
     for (uint e = THREAD; e < args.experts; e += TD_GROUP_SIZE)
-        left |= is_eligible(env, e) ? 1U << e / TD_GROUP_SIZE : 0U;
+        logits[e] = load_logit(env, e);
 
-    /* Each invocation keeps every TD_GROUP_SIZE-th pick, and so reads back only its own. */
-    uint first = GROUP_Y * args.picks;
-    for (uint pick = 0U; pick < args.picks; pick++) {
-        uint expert = next_expert(env, left);
-        if (expert % TD_GROUP_SIZE == THREAD)
-            left &= ~(1U << expert / TD_GROUP_SIZE);
-        if (pick % TD_GROUP_SIZE == THREAD)
-            expert_map[first + pick] = expert;
+    score_scale scale;
+    scale.largest = 0.0F;
+    scale.total = 1.0F;
+    if (args.uses_sigmoid == 0U && chooses_by_scores(env)) {
+        BARRIER();
+        scale = find_softmax_scale(env);
     }
-
-    float total = 0.0F;
-    for (uint pick = THREAD; pick < args.picks; pick += TD_GROUP_SIZE)
-        total += score_of(env, scale, expert_map[first + pick]);
-    total = args.renormalise != 0U ? group_sum(env, total) : 1.0F;
-    for (uint pick = THREAD; pick < args.picks; pick += TD_GROUP_SIZE) {
-        uint expert = expert_map[first + pick];
-        float weight = score_of(env, scale, expert) / total * args.scale;
-        pick_weights[first + pick] =
-            args.has_scales != 0U ? weight * expert_scales[expert] : weight;
-    }
+    store_keys(env, scale);
+    if (args.groups != 0U)
+        rule_out_groups(env);
+    BARRIER();
+    choose_experts(env);
+    BARRIER();
+    store_picks(env, scale);
     END_OF_KERNEL();
 }

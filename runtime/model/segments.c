@@ -227,9 +227,11 @@ static void add_ffn(builder *b)
         add_experts_beside_dense(b);
     } else {
         assert(!b->layer->has_post_norms); /* no family has a norm after experts that run alone */
-        add_op(b, TD_OP_MATMUL, TD_ROLE_ROUTER, TD_ACT_NORMED, TD_ACT_ROUTER_LOGITS);
         if (experts->shared_width)
             add_shared_expert(b);
+
+        /* The router comes last, since a GPU can spread it wider if ROUTE follows at once. */
+        add_op(b, TD_OP_MATMUL, TD_ROLE_ROUTER, TD_ACT_NORMED, TD_ACT_ROUTER_LOGITS);
         add_experts(b);
     }
     close_branch(b);

@@ -148,6 +148,21 @@ typedef struct td_layer_scene {
 
 td_scene_fn td_play_layer;
 
+/* Ops that a GEMV may take over. Without experts: a MATMUL, the NORM that adds its result to the
+ * residual, and the next MATMUL. With them: a NORM, a router and ROUTE, and then, if there is an
+ * `inner_width`, the experts' last MATMUL, COMBINE and a NORM. */
+typedef struct td_folds_scene {
+    uint32_t count, max_rows;
+    uint32_t width, inner_width; /* of the residual, and of the rows that are projected onto it */
+    uint32_t next_rows;          /* of each part of the next MATMUL: three, or two with a gate */
+    uint32_t experts, picks;
+    td_gate gate;
+    bool has_bias;
+    const td_format *format;
+} td_folds_scene;
+
+td_scene_fn td_play_folds;
+
 /* The pool and the step table's records for requests, shared by the scenes that attend. */
 typedef struct td_kv_plan {
     const td_attention_scene *scene;

@@ -1,17 +1,11 @@
 /* How many dispatches each kind of layer of an 8B model takes on a discrete card. Lowering needs
  * no driver, so the cards are made up. */
 #include "diagnostics/report/shapes.h"
-#include "diagnostics/simulate/hollow.h"
-#include "engine/model.h"
-#include "exec/ops.h"
-#include "gpu/dispatch.h"
-#include "support/model.h"
+#include "support/lowering.h"
 #include "support/test.h"
 
 #define MOST_DISPATCHES 10U
-#define MAX_ROWS 512U
-#define PAGES 256U
-#define STATES 2U
+#define COMPUTE_UNITS 128U
 
 typedef struct counts {
     size_t all, portable; /* the second are MATMUL's and ATTENTION's */
@@ -22,21 +16,13 @@ static counts larger(counts a, counts b)
     return (counts){TD_MAX(a.all, b.all), TD_MAX(a.portable, b.portable)};
 }
 
-static counts count_on(td_op_list *list, uint32_t variants, uint32_t matrix_side)
+static counts count_on(test_layer *layer, uint32_t rows, uint32_t variants, uint32_t matrix_side)
 {
-    td_gpu gpu = {.base.info = sim_hollow_device(),
-                  .limits = {.max_grid = {65535, 65535, 65535},
-                             .matrix_shape = {matrix_side, matrix_side, matrix_side}}};
-    gpu.base.info.variants = variants;
-    gpu.base.info.limits = (td_kernel_limits){.shared_bytes = 48 * TD_KIB,
-                                              .invocations = 1024,
-                                              .subgroup = 32,
-                                              .has_f16 = true,
-                                              .has_int8 = true,
-                                              .compute_units = 128};
-    td_dispatches made;
-    CHECK_OK(td_gpu_lower(&gpu, (const td_op *)list->ops.data, list->ops.size / sizeof(td_op),
-                          &made, &err));
+    td_gpu card = test_card(COMPUTE_UNITS);
+    card.base.info.variants = variants;
+    for (size_t i = 0; i < TD_COUNT(card.limits.matrix_shape); i++)
+        card.limits.matrix_shape[i] = matrix_side;
+    td_dispatches made = test_layer_lower(layer, card, rows);
     counts found = {made.count, 0};
     for (const td_dispatch *d = made.items; d < made.items + made.count; d++)
         found.portable +=
@@ -46,68 +32,21 @@ static counts count_on(td_op_list *list, uint32_t variants, uint32_t matrix_side
 }
 
 /* The most on any card, for any number of rows. */
-static counts most_for(td_op_list list)
+static counts most_dispatches(const char *other_format, void (*vary)(td_spec *spec))
 {
     const uint32_t all = TD_VARIANT_BIT(TD_VARIANTS) - 1;
     const uint32_t matrices = TD_MATRIX_VARIANTS | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX);
-    counts most = {0};
-    for (list.max_rows = 1; list.max_rows <= MAX_ROWS; list.max_rows *= 2) {
-        const td_segment *segment = list.weights->model->graph.segments + 1;
-        for (; segment->kind != TD_SEGMENT_FINAL_NORM; segment++)
-            td_add_segment(&list, segment);
-        most = larger(most, count_on(&list, all, 0));
-        most = larger(most, count_on(&list, all, 16));
-        most = larger(most, count_on(&list, all & ~matrices, 0));
-        td_bytes_free(&list.ops);
-    }
-    return most;
-}
-
-static counts most_dispatches(const char *other_format, void (*vary)(td_spec *spec))
-{
     conform_shape shape = report_shape(false);
-    shape.layers = 1;
-    shape.vocab = 512;
     shape.other_format = other_format;
     shape.vary = vary;
-    tandem_model *model = test_open_model(shape);
-    const td_spec *spec = &model->network->spec;
-    td_device_info info = sim_hollow_device();
-    td_device *dev;
-    CHECK_OK(td_device_open(&info, &dev, &err));
-    td_share share = td_share_all(spec);
-    td_weights *weights;
-    CHECK_OK(td_weights_plan(model->network, &info, &share, &weights, &err));
-    CHECK_OK(td_arena_commit(&weights->arena, dev, TD_MEMORY_WEIGHTS, &err));
-
-    td_arena arena = {0};
-    td_activations at = td_activations_of(spec);
-    for (uint32_t i = 0; i < model->network->graph.segment_count; i++)
-        td_activations_fit(&at, spec, &model->network->graph.segments[i], MAX_ROWS, 1);
-    td_span *spans[TD_ACTIVATION_SPANS];
-    for (size_t i = td_activations_spans(&at, spans); i-- > 0;)
-        td_arena_reserve(&arena, spans[i], spans[i]->size);
-    td_pages pages = {0};
-    if (td_attends(&spec->layers[0]))
-        td_arena_reserve_pages(&arena, &info, &pages, PAGES, td_layer_page_bytes(spec, 0));
-    else
-        td_arena_reserve_pages(&arena, &info, &pages, STATES,
-                               td_state_floats(spec, 0) * sizeof(float));
-    td_op_list list = {.weights = weights,
-                       .at = &at,
-                       .pages = &pages,
-                       .kv_list = TD_LIST_KV,
-                       .max_tokens = PAGES * TD_PAGE_TOKENS,
-                       .states = &pages,
-                       .max_requests = STATES};
-    td_arena_reserve(&arena, &list.table, TD_MIB);
-    CHECK_OK(td_arena_commit(&arena, dev, TD_MEMORY_DEVICE, &err));
-
-    counts most = most_for(list);
-    td_arena_destroy(&arena);
-    td_weights_destroy(weights);
-    td_device_close(dev);
-    tandem_model_close(model);
+    test_layer *layer = test_layer_open(shape);
+    counts most = {0};
+    for (uint32_t rows = 1; rows <= TEST_LAYER_MAX_ROWS; rows *= 2) {
+        most = larger(most, count_on(layer, rows, all, 0));
+        most = larger(most, count_on(layer, rows, all, 16));
+        most = larger(most, count_on(layer, rows, all & ~matrices, 0));
+    }
+    test_layer_close(layer);
     return most;
 }
 

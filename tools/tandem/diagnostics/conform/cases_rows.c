@@ -160,6 +160,7 @@ static const rows_scene scenes[] = {
     {TD_OP_NORM,      "no delta",                   3,    172, 0,       1},
     {TD_OP_NORM,      "a whole work-group",         2,    128, 0,       1, true},
     {TD_OP_NORM,      "wide",                       3,   4099, 0,       1, true},
+    {TD_OP_NORM,      "wider than the registers",   2,  10243, 0,       1, true},
     {TD_OP_NORM,      "a batch",                   70,     96, 0,       1, true},
     {TD_OP_NORM,      "an activation beyond f16",   2,    576, 0,  -68706, true},
     {TD_OP_NORM,      "mapped",                     3,    172, 0,       1, true, .to = BACK},

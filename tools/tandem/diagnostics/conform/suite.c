@@ -68,6 +68,7 @@ static void add_setup(conform_suite *suite, const char *name, const td_device_in
     conform_list_elementwise(suite);
     conform_list_recurrent(suite);
     conform_list_matmul(suite);
+    conform_list_folds(suite);
     conform_list_attention(suite);
     conform_list_layers(suite);
     conform_list_models(suite);

@@ -53,6 +53,7 @@ void conform_list_matmul(conform_suite *suite);      /* and EMBED */
 void conform_list_attention(conform_suite *suite);   /* and ROPE_KV and MERGE */
 void conform_list_elementwise(conform_suite *suite); /* and SINK */
 void conform_list_recurrent(conform_suite *suite);   /* CONV and DELTA_RULE */
+void conform_list_folds(conform_suite *suite);       /* runs of ops that a GEMV takes over */
 void conform_list_route(conform_suite *suite);
 void conform_list_rows(conform_suite *suite); /* the other ops */
 void conform_list_copies(conform_suite *suite);

@@ -1,0 +1,150 @@
+/* The dispatches and grids of real models' layers, as docs/gpu-kernels.md gives them. */
+#include "diagnostics/report/shapes.h"
+#include "support/lowering.h"
+#include "support/test.h"
+
+/* An RTX 3060, an RTX 4090, an H100 and an RTX 5090. */
+static const uint32_t cards[] = {28, 128, 132, 170};
+#define PRINTED_CARD 128U
+
+#define LEAST_ROUTER_GROUPS 64U
+
+static uint32_t groups_of(const td_dispatch *d)
+{
+    return d->grid[0] * d->grid[1] * d->grid[2];
+}
+
+static void print_layer(const char *name, uint32_t rows, td_dispatches made)
+{
+    printf("%-22s %3u rows, %2zu dispatches:", name, rows, made.count);
+    for (const td_dispatch *d = made.items; d < made.items + made.count; d++)
+        printf(" %s %u", td_kernel_traits_of(d->form.kernel)->name, groups_of(d));
+    putchar('\n');
+}
+
+/* Whether no invocation of a GEMV loads weights twice, so that no wider grid could be sooner. */
+static bool loads_all_at_once(const td_dispatch *gemv)
+{
+    const struct td_gemv_args *args = &gemv->args.gemv;
+    uint64_t weights = (uint64_t)args->pairs * 2 * TD_GPU_TILE_ROWS * args->cols;
+    uint64_t per_load = gemv->form.constants.kind == TD_LAYOUT_QUANT ? 4 * 32 : 4 * 8;
+    return weights <= per_load * TD_GROUP_SIZE * gemv->grid[0] * gemv->grid[2];
+}
+
+/* DeltaNet's betas and alphas have 96 rows in all, and so 24 quads. */
+static bool has_a_group_for_each_quad(const td_dispatch *gemv)
+{
+    return gemv->args.gemv.pairs <= 4 && gemv->args.gemv.cuts == TD_GEMV_MAX_CUTS(1);
+}
+
+static void check_grids(const char *name, uint32_t rows, uint32_t units, td_dispatches made)
+{
+    for (const td_dispatch *d = made.items; d < made.items + made.count; d++) {
+        bool is_router = d + 1 < made.items + made.count && d[1].form.kernel == TD_KERNEL_ROUTE;
+        CHECK(!is_router || groups_of(d) >= LEAST_ROUTER_GROUPS,
+              "%s at %u rows: the router has %u work-groups", name, rows, groups_of(d));
+        if (d->form.kernel != TD_KERNEL_GEMV || rows > TD_GPU_MAX_INPUTS)
+            continue;
+        CHECK(groups_of(d) >= units || loads_all_at_once(d) || has_a_group_for_each_quad(d),
+              "%s at %u rows: dispatch %td has %u work-groups for %u units", name, rows,
+              d - made.items, groups_of(d), units);
+    }
+}
+
+/* ROPE_KV and ATTENTION count as one here; attention's own test holds them to that. */
+static size_t count_dispatches(td_dispatches made)
+{
+    size_t count = 0;
+    bool attends = false;
+    for (const td_dispatch *d = made.items; d < made.items + made.count; d++) {
+        const char *name = td_kernel_traits_of(d->form.kernel)->name;
+        if (strstr(name, "attention") || strstr(name, "rope"))
+            attends = true;
+        else
+            count++;
+    }
+    return count + attends;
+}
+
+static void expect_in_decode(const char *name, conform_shape shape, size_t dispatches)
+{
+    static const uint32_t row_counts[] = {1, 2, 4, 8, 16, 32, TEST_LAYER_MAX_ROWS};
+    test_layer *layer = test_layer_open(shape);
+    for (const uint32_t *units = cards; units < cards + TD_COUNT(cards); units++) {
+        for (const uint32_t *rows = row_counts; rows < row_counts + TD_COUNT(row_counts); rows++) {
+            td_dispatches made = test_layer_lower(layer, test_card(*units), *rows);
+            if (*units == PRINTED_CARD)
+                print_layer(name, *rows, made);
+            check_grids(name, *rows, *units, made);
+            if (*rows <= TD_GPU_MAX_INPUTS) {
+                assert_int_equal(count_dispatches(made), dispatches);
+                assert_false(test_layer_leaves_addition(layer));
+            }
+            td_free(made.items);
+        }
+    }
+    test_layer_close(layer);
+}
+
+/* A kernel is compiled for one layout, so V in another format than Q and K takes a dispatch. */
+static void test_llama_8b(void **state)
+{
+    (void)state;
+    conform_shape shape = report_shape(false);
+    expect_in_decode("8B, V in Q6_K", shape, 6);
+    shape.other_format = NULL;
+    expect_in_decode("8B", shape, 5);
+}
+
+static conform_shape qwen3_30b_a3b(void)
+{
+    return (conform_shape){.width = 2048,
+                           .ffn_width = 768,
+                           .context = 8192,
+                           .heads = {32, 4, 128, TD_KV_F16},
+                           .experts = 128,
+                           .picks = 8,
+                           .format = "Q4_K"};
+}
+
+static void test_qwen3_30b_a3b(void **state)
+{
+    (void)state;
+    expect_in_decode("30B-A3B", qwen3_30b_a3b(), 7);
+}
+
+static void as_delta_net(td_spec *spec)
+{
+    spec->layers[0].mixer = TD_MIXER_DELTA_NET;
+    spec->layers[0].recurrent = (td_recurrent_spec){4, {16, 48, 128, 128, true}};
+}
+
+static void with_a_gate(td_spec *spec)
+{
+    spec->layers[0].attention.has_gate = true;
+}
+
+/* In place of attention, DeltaNet has two GEMVs for its gates, of which the betas and alphas have
+ * f32 weights here; CONV; DELTA_RULE; and a gated NORM. Attention's gate takes a GEMV and an
+ * ELEMENTWISE. */
+static void test_qwen3_5_27b(void **state)
+{
+    (void)state;
+    conform_shape shape = {.width = 5120,
+                           .ffn_width = 17408,
+                           .context = 8192,
+                           .heads = {24, 4, 256, TD_KV_F16},
+                           .format = "Q4_K",
+                           .vary = as_delta_net};
+    expect_in_decode("Qwen3.5-27B, DeltaNet", shape, 9);
+    shape.vary = with_a_gate;
+    expect_in_decode("Qwen3.5-27B, attention", shape, 7);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_llama_8b),
+                                       cmocka_unit_test(test_qwen3_30b_a3b),
+                                       cmocka_unit_test(test_qwen3_5_27b)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
