@@ -33,8 +33,8 @@
 #define TO_UINT(x) uint(x)
 #define BITS_TO_FLOAT(x) uintBitsToFloat(x)
 #define FLOAT_TO_BITS(x) floatBitsToUint(x)
-#define UNPACK_F16(word) unpackHalf2x16(word)
-#define PACK_F16(x, y) packHalf2x16(vec2(x, y))
+
+#include "halves.glsl"
 
 /* OpSDot on packed 8-bit vectors, for which glslang 12 has no name. Declaring it is enough to make a
  * module need the feature. */

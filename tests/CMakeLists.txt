@@ -19,6 +19,9 @@ endif()
 if(TD_HAVE_CUDA)
     add_subdirectory(cuda)
 endif()
+if(TD_HAVE_VULKAN)
+    add_subdirectory(vulkan)
+endif()
 
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
@@ -57,6 +60,8 @@ function(td_test path)
                 ENVIRONMENT LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/cuda)
         endif()
     endforeach()
+    set_property(TEST ${names} APPEND PROPERTY # for the harsh layer
+        ENVIRONMENT XDG_CONFIG_DIRS=${CMAKE_CURRENT_BINARY_DIR}:/etc/xdg)
     set_tests_properties(${names} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900
         FAIL_REGULAR_EXPRESSION "Validation (Error|Warning|Performance);VUID-;SYNC-HAZARD")
 endfunction()

@@ -66,7 +66,7 @@ static tandem_status describe(const td_cu *cu, td_cu_adapter *adapter, tandem_er
                      TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX);
     if (td_cu_blas_is_installed(cu))
         info->variants |= TD_VARIANT_BIT(TD_VARIANT_BLAS_F16);
-    td_gpu_describe(info);
+    td_gpu_describe(info, TD_VENDOR_NVIDIA);
     for (size_t axis = 0; axis < 3; axis++)
         adapter->limits.max_grid[axis] = (uint32_t)grid[axis];
     return TANDEM_OK;

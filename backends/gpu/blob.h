@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "os/cache.h"
+
 /* `start` is aligned to 16 bytes, and a zero byte lies at `end`. */
 typedef struct td_blob {
     const char *name, *start, *end;
@@ -20,6 +22,14 @@ static inline const td_blob *td_blob_find(const td_blob *list, const char *name)
 static inline size_t td_blob_bytes(const td_blob *blob)
 {
     return (size_t)(blob->end - blob->start);
+}
+
+static inline uint64_t td_blobs_hash(const td_blob *list)
+{
+    uint64_t hash = 0;
+    for (; list->name; list++)
+        hash = td_hash_bytes(hash, list->start, td_blob_bytes(list));
+    return hash;
 }
 
 /* The assembler reads megabytes at once, where a C array of them would take minutes. */

@@ -5,10 +5,12 @@
 
 #include "os/thread.h"
 
-/* Drivers reset a GPU whose submission runs for about two seconds. These are estimates, not
- * measurements: about a second at 2 TFLOP/s, and at 0.13 TFLOP/s. */
+/* Drivers reset a GPU whose submission runs for about two seconds, and Linux's for mobile GPUs
+ * (panfrost, msm, v3d) after 500 ms. These are half of that at an estimated speed: 2 TFLOP/s for a
+ * card, 17 GFLOP/s for each compute unit of an integrated GPU, and 69 GFLOP/s for a mobile one. */
 #define DISCRETE_SUBMISSION_MACS ((uint64_t)1 << 40)
-#define SMALL_SUBMISSION_MACS ((uint64_t)1 << 36)
+#define UNIT_SUBMISSION_MACS ((uint64_t)1 << 33)
+#define MOBILE_SUBMISSION_MACS ((uint64_t)1 << 33)
 
 /* Where the driver does not count them: those of an Arc A770, and of a laptop's GPU. */
 #define DISCRETE_COMPUTE_UNITS 32U
@@ -18,13 +20,29 @@
 #define SPIN_NS 1000000U
 #define NAP_NS 20000
 
-void td_gpu_describe(td_device_info *info)
+/* The others are not listed, since their OpenCL drivers give numbers of their own. */
+bool td_gpu_is_mobile(td_device_kind kind, uint32_t vendor_id)
+{
+    return kind == TD_DEVICE_INTEGRATED && vendor_id != TD_VENDOR_AMD &&
+           vendor_id != TD_VENDOR_INTEL && vendor_id != TD_VENDOR_NVIDIA;
+}
+
+static uint64_t submission_macs(const td_device_info *info, uint32_t vendor_id)
+{
+    if (info->kind == TD_DEVICE_DISCRETE)
+        return DISCRETE_SUBMISSION_MACS;
+    if (td_gpu_is_mobile(info->kind, vendor_id))
+        return MOBILE_SUBMISSION_MACS;
+    uint32_t units = TD_MAX(info->limits.compute_units, SMALL_COMPUTE_UNITS);
+    return TD_MIN(units * UNIT_SUBMISSION_MACS, DISCRETE_SUBMISSION_MACS);
+}
+
+void td_gpu_describe(td_device_info *info, uint32_t vendor_id)
 {
     if (!info->limits.compute_units)
         info->limits.compute_units =
             info->kind == TD_DEVICE_DISCRETE ? DISCRETE_COMPUTE_UNITS : SMALL_COMPUTE_UNITS;
-    info->max_submission_macs =
-        info->kind == TD_DEVICE_DISCRETE ? DISCRETE_SUBMISSION_MACS : SMALL_SUBMISSION_MACS;
+    info->max_submission_macs = submission_macs(info, vendor_id);
     info->tile_rows = TD_GPU_TILE_ROWS;
     info->max_buffer_bytes = TD_MIN(info->max_buffer_bytes, TD_GIB);
     info->max_binding_bytes = info->max_buffer_bytes;

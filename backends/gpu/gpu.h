@@ -29,7 +29,15 @@ typedef struct td_gpu {
 
 /* Fills what does not depend on the backend, once `kind` and `max_buffer_bytes` are set, and
  * `compute_units` if the driver knows them. */
-void td_gpu_describe(td_device_info *info);
+void td_gpu_describe(td_device_info *info, uint32_t vendor_id);
+
+/* Whether it is a GPU for phones and boards: a Mali, an Adreno, a VideoCore. `vendor_id` is the
+ * driver's, which is the PCI number for the vendors that have one. */
+bool td_gpu_is_mobile(td_device_kind kind, uint32_t vendor_id);
+
+#define TD_VENDOR_AMD 0x1002U
+#define TD_VENDOR_INTEL 0x8086U
+#define TD_VENDOR_NVIDIA 0x10deU
 
 /* Frees what is common, passing each compiled handle to `destroy`. Call it first on closing. */
 void td_gpu_release(td_gpu *gpu, void (*destroy)(td_gpu *gpu, void *handle));

@@ -106,8 +106,10 @@ static tandem_status describe(const td_vk *vk, td_vk_adapter *adapter, tandem_er
         TD_MIN(basic->limits.maxPerStageDescriptorStorageBuffers, TD_MAX_BINDINGS);
 
     /* maxBufferSize is at least 1 GiB, so buffers of that size need no query of Vulkan 1.3. */
+    VkPhysicalDeviceFloatControlsProperties floats = {
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES};
     VkPhysicalDeviceDriverProperties driver = {
-        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES};
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES, .pNext = &floats};
     VkPhysicalDeviceMaintenance3Properties allocation = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES,
         .pNext = &driver,
@@ -120,7 +122,8 @@ static tandem_status describe(const td_vk *vk, td_vk_adapter *adapter, tandem_er
     info->kind = device_kind(basic->deviceType);
     info->max_buffer_bytes = allocation.maxMemoryAllocationSize;
     info->limits.compute_units = compute_units(vk, adapter->handle);
-    td_gpu_describe(info);
+    td_gpu_describe(info, basic->vendorID);
+    info->code_hash = td_blobs_hash(td_vk_spirv);
     info->limits.shared_bytes = basic->limits.maxComputeSharedMemorySize;
     info->limits.invocations = basic->limits.maxComputeWorkGroupInvocations;
     info->variants |= TD_VARIANT_BIT(TD_VARIANT_DIRECT);
@@ -132,6 +135,9 @@ static tandem_status describe(const td_vk *vk, td_vk_adapter *adapter, tandem_er
            sizeof(adapter->limits.max_grid));
     if (driver.driverID == VK_DRIVER_ID_MESA_LLVMPIPE)
         adapter->limits.max_loop_rounds = LAVAPIPE_LOOP_ROUNDS;
+    adapter->may_flush_f16 =
+        !floats.shaderDenormPreserveFloat16 || td_gpu_is_mobile(info->kind, basic->vendorID);
+    adapter->atom_bytes = basic->limits.nonCoherentAtomSize;
     adapter->timestamp_ns = basic->limits.timestampPeriod;
     memcpy(adapter->cache_uuid, basic->pipelineCacheUUID, VK_UUID_SIZE);
     read_memory(vk, adapter);

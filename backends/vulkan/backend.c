@@ -26,6 +26,7 @@ static void vulkan_close(td_device *dev)
         gpu->vk.DestroyDevice(gpu->handle, NULL);
     }
     td_vk_unload(&gpu->vk);
+    td_bytes_free(&gpu->stale);
     td_free(gpu);
 }
 

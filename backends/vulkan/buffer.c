@@ -58,10 +58,8 @@ static tandem_status back_with_memory(td_vk_device *gpu, td_vk_buffer *buffer, t
 
     TD_TRY(TD_VK_CALL(&gpu->vk, err, MapMemory, gpu->handle, memory, 0, VK_WHOLE_SIZE, 0,
                       &buffer->base.mapped));
-    if (!(gpu->adapter.memory.memoryTypes[info.memoryTypeIndex].propertyFlags & COHERENT)) {
-        buffer->next_incoherent = gpu->incoherent;
-        gpu->incoherent = buffer;
-    }
+    buffer->is_incoherent =
+        !(gpu->adapter.memory.memoryTypes[info.memoryTypeIndex].propertyFlags & COHERENT);
     return TANDEM_OK;
 }
 
@@ -105,26 +103,8 @@ void td_vk_buffer_destroy(td_device *dev, td_buffer *base)
 {
     td_vk_device *gpu = (td_vk_device *)dev;
     td_vk_buffer *buffer = (td_vk_buffer *)base;
-    for (td_vk_buffer **link = &gpu->incoherent; *link; link = &(*link)->next_incoherent) {
-        if (*link == buffer) {
-            *link = buffer->next_incoherent;
-            break;
-        }
-    }
+    td_vk_forget_readback(gpu, base);
     gpu->vk.DestroyBuffer(gpu->handle, buffer->handle, NULL);
     gpu->vk.FreeMemory(gpu->handle, buffer->memory, NULL);
     td_free(buffer);
-}
-
-tandem_status td_vk_invalidate(td_vk_device *gpu, tandem_error *err)
-{
-    for (const td_vk_buffer *buffer = gpu->incoherent; buffer; buffer = buffer->next_incoherent) {
-        VkMappedMemoryRange range = {
-            .sType = VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE,
-            .memory = buffer->memory,
-            .size = VK_WHOLE_SIZE,
-        };
-        TD_TRY(TD_VK_CALL(&gpu->vk, err, InvalidateMappedMemoryRanges, gpu->handle, 1, &range));
-    }
-    return TANDEM_OK;
 }

@@ -71,7 +71,9 @@ static bool find_shape(const td_vk *vk, td_vk_adapter *adapter)
 }
 #endif
 
-/* Gives the width of a full subgroup, and sets the least that a kernel may meet. */
+/* Sets the least width that a kernel may meet. Gives the width to name for cooperative matrices, or
+ * 0 if none can be named. That too is the least: Intel's matrix units take no other, and on AMD's
+ * a subgroup of 64 holds each factor twice. */
 static uint32_t read_subgroups(const td_vk *vk, td_vk_adapter *adapter, bool has_control)
 {
     VkPhysicalDeviceSubgroupSizeControlPropertiesEXT sizes = {
@@ -86,7 +88,10 @@ static uint32_t read_subgroups(const td_vk *vk, td_vk_adapter *adapter, bool has
         (subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT))
         adapter->info.limits.subgroup =
             has_control ? sizes.minSubgroupSize : subgroups.subgroupSize;
-    return subgroups.subgroupSize;
+    bool can_name =
+        (sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) &&
+        (uint64_t)sizes.minSubgroupSize * sizes.maxComputeWorkgroupSubgroups >= TD_GROUP_SIZE;
+    return can_name ? sizes.minSubgroupSize : 0;
 }
 
 void td_vk_find_features(const td_vk *vk, td_vk_adapter *adapter)
@@ -111,10 +116,15 @@ void td_vk_find_features(const td_vk *vk, td_vk_adapter *adapter)
 #if TD_HAVE_MATRIX
     /* lavapipe 26 offers them with subgroups of 16 too, but its compiler then crashes. */
     bool compiles = info->kind != TD_DEVICE_SOFTWARE || info->limits.subgroup == 8;
-    if (compiles && chain.matrix.cooperativeMatrix && chain.sizes.computeFullSubgroups &&
-        chain.core.vulkanMemoryModel && info->limits.has_f16 && find_shape(vk, adapter))
+    bool has_width = adapter->limits.matrix_subgroup && chain.sizes.subgroupSizeControl &&
+                     chain.sizes.computeFullSubgroups;
+    if (compiles && has_width && chain.matrix.cooperativeMatrix && chain.core.vulkanMemoryModel &&
+        info->limits.has_f16 && find_shape(vk, adapter))
         info->variants |= TD_MATRIX_VARIANTS | (info->limits.subgroup >= 4 ? MATRIX_ATTENTION : 0);
 #endif
+
+    /* They are slower than plain arithmetic on Arc Alchemist, and on AMD's driver before RDNA 3. */
+    info->doubtful_variants = info->variants & (TD_MATRIX_VARIANTS | MATRIX_ATTENTION);
 }
 
 tandem_status td_vk_create_device(td_vk_device *gpu, const td_device_info *info,
@@ -127,7 +137,7 @@ tandem_status td_vk_create_device(td_vk_device *gpu, const td_device_info *info,
     link_chain(&chain, has_dot, has_matrix);
     chain.core.timelineSemaphore = chain.dot.shaderIntegerDotProduct = VK_TRUE;
     chain.core.shaderFloat16 = chain.core.vulkanMemoryModel = has_matrix;
-    chain.sizes.computeFullSubgroups = VK_TRUE;
+    chain.sizes.subgroupSizeControl = chain.sizes.computeFullSubgroups = VK_TRUE;
 #if TD_HAVE_MATRIX
     chain.matrix.cooperativeMatrix = VK_TRUE;
 #endif

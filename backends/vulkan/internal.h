@@ -2,12 +2,18 @@
 #ifndef TD_VULKAN_INTERNAL_H
 #define TD_VULKAN_INTERNAL_H
 
+#include "gpu/blob.h"
 #include "gpu/dispatch.h"
 #include "vulkan/backend.h"
 #include "vulkan/loader.h"
 
 /* Copies in flight on a queue. The expert cache keeps eight, and a step must not wait for those. */
 #define TD_VK_COPY_RING 12U
+
+/* Of the specialisation constant in shaders/halves.glsl. */
+#define TD_VK_MAY_FLUSH_ID 1000U
+
+extern const td_blob td_vk_spirv[];
 
 /* A usable physical device. */
 typedef struct td_vk_adapter {
@@ -18,6 +24,8 @@ typedef struct td_vk_adapter {
     uint32_t families[2];    /* by td_queue; equal if there is no family just for transfers */
     uint32_t timestamp_bits; /* of the compute queue; 0 if it has no clock */
     float timestamp_ns;
+    uint64_t atom_bytes; /* the unit in which incoherent memory is invalidated */
+    bool may_flush_f16;  /* its subnormals, in conversions */
     uint8_t cache_uuid[VK_UUID_SIZE];
 } td_vk_adapter;
 
@@ -34,7 +42,7 @@ typedef struct td_vk_buffer {
     td_buffer base;
     VkBuffer handle;
     VkDeviceMemory memory;
-    struct td_vk_buffer *next_incoherent;
+    bool is_incoherent;
 } td_vk_buffer;
 
 typedef struct td_vk_device {
@@ -43,7 +51,7 @@ typedef struct td_vk_device {
     td_vk_adapter adapter;
     VkDevice handle;
     td_vk_queue queues[2];
-    td_vk_buffer *incoherent; /* readback buffers that must be invalidated after a wait */
+    td_bytes stale; /* readback.c's */
 
     td_program *recent[TD_TIMED_RUNS]; /* by serial */
 
@@ -59,6 +67,7 @@ struct td_program {
     VkCommandBuffer commands;
     VkQueryPool timestamps; /* its start and end; optional */
     uint64_t last_serial;
+    td_bytes readback; /* td_span: what it writes of incoherent memory */
 };
 
 static inline VkBuffer td_vk_handle(const td_buffer *buffer)
@@ -83,7 +92,16 @@ uint32_t td_vk_memory_type(const VkPhysicalDeviceMemoryProperties *memory, uint3
 tandem_status td_vk_buffer_create(td_device *dev, td_memory kind, uint64_t bytes, void *borrow,
                                   td_buffer **out, tandem_error *err);
 void td_vk_buffer_destroy(td_device *dev, td_buffer *base);
+
+/* readback.c. A submission is noted before it is made, and td_vk_invalidate() follows each wait. */
+tandem_status td_vk_list_readback(td_program *program, const td_dispatch *dispatch,
+                                  tandem_error *err);
+tandem_status td_vk_note_run(td_vk_device *gpu, const td_program *program, td_ticket ticket,
+                             tandem_error *err);
+tandem_status td_vk_note_copies(td_vk_device *gpu, const td_copy *copies, size_t count,
+                                td_ticket ticket, tandem_error *err);
 tandem_status td_vk_invalidate(td_vk_device *gpu, tandem_error *err);
+void td_vk_forget_readback(td_vk_device *gpu, const td_buffer *buffer);
 
 /* pipeline.c: the device keeps each pipeline until it is closed. */
 tandem_status td_vk_pipelines_init(td_vk_device *gpu, tandem_error *err);

@@ -58,6 +58,7 @@
     X(GetPhysicalDeviceQueueFamilyProperties) \
     X(GetPipelineCacheData)                   \
     X(GetQueryPoolResults)                    \
+    X(GetSemaphoreCounterValue)               \
     X(InvalidateMappedMemoryRanges)           \
     X(MapMemory)                              \
     X(QueueSubmit)                            \

@@ -1,13 +1,10 @@
 /* Pipelines, compiled from the embedded SPIR-V when a program first needs them. All share one
  * layout: `max_bindings` storage buffers, and the kernel's arguments as push constants. */
-#include "gpu/blob.h"
 #include "os/cache.h"
 #include "vulkan/internal.h"
 
 /* Entries of older builds stay in a cache for ever, so a large one is started anew. */
 #define MAX_CACHE_BYTES (64 * TD_MIB)
-
-extern const td_blob td_vk_spirv[];
 
 /* A driver ignores data that is not its own, but may crash on damaged data: hence the checksum. */
 static tandem_status load_cache(td_vk_device *gpu, tandem_error *err)
@@ -88,6 +85,22 @@ void td_vk_pipelines_destroy(td_vk_device *gpu)
     gpu->vk.DestroyDescriptorSetLayout(gpu->handle, gpu->set_layout, NULL);
 }
 
+/* The values of a form's specialisation constants, and where each lies. */
+typedef struct specialisation {
+    uint32_t values[TD_CONSTANTS + 1];
+    VkSpecializationMapEntry map[TD_CONSTANTS + 1];
+} specialisation;
+
+static specialisation specialise(const td_vk_adapter *adapter, const td_form *form)
+{
+    specialisation s;
+    memcpy(s.values, &form->constants, sizeof(form->constants));
+    s.values[TD_CONSTANTS] = adapter->may_flush_f16;
+    for (uint32_t i = 0; i <= TD_CONSTANTS; i++)
+        s.map[i] = (VkSpecializationMapEntry){i < TD_CONSTANTS ? i : TD_VK_MAY_FLUSH_ID, 4 * i, 4};
+    return s;
+}
+
 static tandem_status compile(td_gpu *common, const td_form *form, void **out, tandem_error *err)
 {
     td_vk_device *gpu = (td_vk_device *)common;
@@ -100,16 +113,22 @@ static tandem_status compile(td_gpu *common, const td_form *form, void **out, ta
     VkShaderModule module;
     TD_TRY(TD_VK_CALL(&gpu->vk, err, CreateShaderModule, gpu->handle, &module_info, NULL, &module));
 
-    VkSpecializationMapEntry map[TD_CONSTANTS];
-    for (uint32_t i = 0; i < TD_CONSTANTS; i++)
-        map[i] = (VkSpecializationMapEntry){i, 4 * i, 4};
-    VkSpecializationInfo constants = {TD_CONSTANTS, map, sizeof(form->constants), &form->constants};
+    specialisation s = specialise(&gpu->adapter, form);
+    VkSpecializationInfo constants = {TD_COUNT(s.map), s.map, sizeof(s.values), s.values};
+
+    /* Cooperative matrices need whole subgroups, of the width that the kernel is laid out for. */
+    bool has_matrices = form->constants.matrix_m != 0;
+    VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT width = {
+        .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT,
+        .requiredSubgroupSize = form->constants.subgroup,
+    };
     VkComputePipelineCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .stage =
             {
                 .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                .flags = form->constants.matrix_m
+                .pNext = has_matrices ? &width : NULL,
+                .flags = has_matrices
                              ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT
                              : 0,
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,

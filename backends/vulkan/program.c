@@ -93,6 +93,7 @@ static tandem_status record(td_vk_device *gpu, td_program *program, td_dispatche
     TD_TRY(start_timing(gpu, program, err));
     for (uint32_t i = 0; i < count; i++) {
         const td_dispatch *dispatch = &dispatches.items[i];
+        TD_TRY(td_vk_list_readback(program, dispatch, err));
         if (i > 0)
             td_vk_dispatch_barrier(gpu, program->commands,
                                    dispatch[-1].kind == TD_DISPATCH_COPY ||
@@ -139,5 +140,6 @@ void td_vk_program_destroy(td_device *dev, td_program *program)
     gpu->vk.DestroyQueryPool(gpu->handle, program->timestamps, NULL);
     for (size_t i = 0; i < TD_TIMED_RUNS; i++)
         gpu->recent[i] = gpu->recent[i] == program ? NULL : gpu->recent[i];
+    td_bytes_free(&program->readback);
     td_free(program);
 }

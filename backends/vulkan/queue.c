@@ -165,6 +165,7 @@ tandem_status td_vk_run(td_device *dev, td_program *program, td_ticket after, td
      * programs, so for it this wait is already over. */
     td_vk_device *gpu = (td_vk_device *)dev;
     TD_TRY(wait_for(gpu, (td_ticket){program->last_serial, TD_QUEUE_COMPUTE}, UINT64_MAX, err));
+    TD_TRY(td_vk_note_run(gpu, program, ticket, err));
     TD_TRY(submit(gpu, program->commands, after, ticket, err));
     program->last_serial = ticket.serial;
     gpu->recent[ticket.serial % TD_TIMED_RUNS] = program;
@@ -200,6 +201,7 @@ tandem_status td_vk_copy(td_device *dev, const td_copy *copies, size_t count, td
     TD_TRY(td_vk_commands_begin(gpu, queue->copies[turn], err));
     td_vk_record_copies(gpu, queue->copies[turn], copies, count);
     TD_TRY(td_vk_commands_end(gpu, queue->copies[turn], err));
+    TD_TRY(td_vk_note_copies(gpu, copies, count, ticket, err));
     TD_TRY(submit(gpu, queue->copies[turn], after, ticket, err));
     queue->copy_serials[turn] = ticket.serial;
     return TANDEM_OK;

@@ -13,7 +13,8 @@ include_directories(twin . ${PROJECT_SOURCE_DIR}/kernels ${PROJECT_SOURCE_DIR}/b
     ${PROJECT_BINARY_DIR}/generated/cuda)
 include_directories(SYSTEM ${TANDEM_CUDA_INCLUDE})
 
-add_library(standin OBJECT driver.cpp fibers.cpp memory.cpp streams.cpp traffic.cpp)
+add_library(standin OBJECT driver.cpp fibers.cpp memory.cpp streams.cpp tensor_core.cpp traffic.cpp)
+set_source_files_properties(tensor_core.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 set(planted ${CMAKE_CURRENT_BINARY_DIR}/planted)
 add_custom_command(OUTPUT ${planted}/gpu/common.h DEPENDS faults.py ${TD_KERNEL_SOURCES}

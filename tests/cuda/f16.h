@@ -1,6 +1,7 @@
 /* IEEE 754 binary16, from its definition, so as to share nothing with the product's conversions. */
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <vector>
@@ -21,22 +22,25 @@ inline std::vector<float> all_f16()
     return values;
 }
 
+inline const std::vector<float> f16_values = all_f16();
+
 inline float from_f16(uint32_t bits)
 {
-    static const std::vector<float> values = all_f16();
-    return values[bits & 0xffff];
+    return f16_values[bits & 0xffff];
 }
 
-/* To nearest, ties to even. */
+/* To nearest, ties to even. Adding a power of two whose last place is one step of the result leaves
+ * the count of steps in the sum's low bits. */
 inline uint32_t to_f16(float x)
 {
     uint32_t sign = std::signbit(x) ? 0x8000 : 0;
     float magnitude = std::fabs(x);
     if (!(magnitude < 65520))
         return sign | (std::isnan(x) ? 0x7fff : 0x7c00);
-    int exponent = magnitude < 0x1p-14F ? -14 : std::ilogb(magnitude);
-    return sign |
-           uint32_t((exponent + 14) * 1024 + std::lrint(std::ldexp(magnitude, 10 - exponent)));
+    uint32_t exponent = __builtin_bit_cast(uint32_t, std::max(magnitude, 0x1p-14F)) >> 23;
+    uint32_t power = (exponent + 13) << 23;
+    float sum = magnitude + __builtin_bit_cast(float, power);
+    return sign | ((exponent - 113) * 1024 + __builtin_bit_cast(uint32_t, sum) - power);
 }
 
 } // namespace standin

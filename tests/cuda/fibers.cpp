@@ -21,7 +21,7 @@ namespace standin
 {
 
 index thread_index, block_index;
-unsigned warp_meetings;
+unsigned warp_meetings, lanes_left;
 
 namespace
 {
@@ -69,14 +69,22 @@ enum class stop {
 
 context scheduler, fibers[1024];
 stop last_stop;
+unsigned lane_step; /* 1 or -1 */
 const std::function<void()> *body;
 std::vector<void *> shared_arrays;
 size_t shared_bytes;
 
+/* Each lane hands over to the next itself, and only the last to the scheduler. */
 void pause(stop why)
 {
+    if (lanes_left < WARP && why != last_stop)
+        violation("the lanes of a warp do not all reach a barrier or a warp's operation");
     last_stop = why;
-    fibers[thread_index.x].switch_to(scheduler);
+    context &own = fibers[thread_index.x];
+    if (--lanes_left == 0)
+        return own.switch_to(scheduler);
+    thread_index.x += lane_step;
+    own.switch_to(fibers[thread_index.x]);
 }
 
 void fiber_main()
@@ -89,20 +97,16 @@ void fiber_main()
 
 stop run_warp(unsigned warp, bool falling)
 {
-    stop first = stop::warp;
-    while (first == stop::warp) {
-        for (unsigned i = 0; i < WARP; i++) {
-            thread_index.x = warp * WARP + (falling ? WARP - 1 - i : i);
-            scheduler.switch_to(fibers[thread_index.x]);
-            if (i > 0 && last_stop != first)
-                violation("the lanes of a warp do not all reach a barrier or a warp's operation");
-            first = last_stop;
-        }
+    lane_step = falling ? -1U : 1U;
+    do {
+        lanes_left = WARP;
+        thread_index.x = warp * WARP + (falling ? WARP - 1 : 0);
+        scheduler.switch_to(fibers[thread_index.x]);
         warp_meetings++;
         if (is_counting)
             count_meeting(false);
-    }
-    return first;
+    } while (last_stop == stop::warp);
+    return last_stop;
 }
 
 void run_block(unsigned warps, bool falling)

@@ -1,5 +1,6 @@
 /* The stand-in driver's memory. New memory holds NaN, and a copy reads its source only when it
  * runs. */
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <vector>
@@ -19,6 +20,12 @@ struct allocation {
 std::map<uint64_t, allocation> allocations;
 uint64_t next_address = uint64_t{0x5a} << 56; /* no host pointer looks like this */
 size_t device_bytes;
+
+/* Each thread of a kernel resolves the same few addresses. */
+struct resolved {
+    uint64_t address;
+    region found;
+} recent[256];
 
 size_t total_bytes()
 {
@@ -52,6 +59,7 @@ CUresult release(uint64_t address, bool is_host)
             "memory is freed twice, or by the wrong call");
     device_bytes -= is_host ? 0 : found->second.bytes.size();
     allocations.erase(found);
+    std::fill(std::begin(recent), std::end(recent), resolved{});
     live_objects--;
     return CUDA_SUCCESS;
 }
@@ -60,12 +68,15 @@ CUresult release(uint64_t address, bool is_host)
 
 region standin::resolve(uint64_t address, size_t least_bytes)
 {
+    resolved &known = recent[address * 0x9e3779b97f4a7c15 >> 56];
+    if (address && known.address == address && least_bytes <= known.found.bytes)
+        return known.found;
     auto after = allocations.upper_bound(address);
     if (after != allocations.begin()) {
         auto &[start, found] = *--after;
         size_t at = address - start, size = found.bytes.size();
         if (at < size && least_bytes <= size - at)
-            return {&found.bytes[at], size - at};
+            return (known = {address, {&found.bytes[at], size - at}}).found;
     }
     violation("%zu bytes at %#lx are pageable, freed or outside an allocation", least_bytes,
               address);

@@ -41,6 +41,7 @@ struct index {
 
 extern index thread_index, block_index;
 extern unsigned warp_meetings; /* so far; the same for all lanes between two of them */
+extern unsigned lanes_left;    /* yet to reach the next meeting, with the one that runs */
 
 void run_grid(index grid, unsigned threads, const std::function<void()> &thread);
 void meet_block();

@@ -20,6 +20,9 @@ FINDINGS = re.compile(r"Validation (Error|Warning|Performance)|VUID-|SYNC-HAZARD
 STAND_IN = {"LD_LIBRARY_PATH": str(BUILD / "tests" / "cuda")}
 CUDA_DRIVER = {} if os.environ.get("TANDEM_TEST_CUDA_CARD") else STAND_IN
 
+# Every command that uses Vulkan gets the harsh layer.
+os.environ["XDG_CONFIG_DIRS"] = f"{BUILD / 'tests'}:/etc/xdg"
+
 CPU = pytest.param(["--device", "cpu"], id="cpu")
 GPUS = ["vulkan", "opencl", "cuda"]
 VULKAN, OPENCL, CUDA = (

@@ -6,6 +6,7 @@
 
 #include "f16.h"
 #include "standin.h"
+#include "tensor_core.h"
 
 #define __global__
 #define __device__
@@ -180,30 +181,20 @@ inline float ptx_shuffle_xor(float x, uint32_t mask)
     return lanes[other / 16][other % 16];
 }
 
-/* The fragments are as the PTX manual has them for mma.m16n8k16 with f16. */
+/* The last lane to arrive multiplies for all. */
 inline void ptx_mma(float4 &sum, uint4 a, uint32_t b0, uint32_t b1)
 {
-    warp_operands &m = next_operands();
-    unsigned group = threadIdx.x % 32 >> 2, member = threadIdx.x % 4;
-    const uint32_t a_words[] = {a.x, a.y, a.z, a.w}, b_words[] = {b0, b1};
-    for (unsigned i = 0; i < 8; i++) {
-        unsigned row = i < 2 || (i >= 4 && i < 6) ? group : group + 8;
-        m.a[row][member * 2 + (i & 1) + (i >= 4 ? 8 : 0)] =
-            standin::from_f16(a_words[i / 2] >> i % 2 * 16);
-    }
-    for (unsigned i = 0; i < 4; i++)
-        m.b[group][member * 2 + (i & 1) + (i >= 2 ? 8 : 0)] =
-            standin::from_f16(b_words[i / 2] >> i % 2 * 16);
+    static standin::mma_registers in_turn[2];
+    standin::mma_registers &lanes = in_turn[standin::warp_meetings % 2];
+    unsigned lane = threadIdx.x % 32;
+    std::memcpy(lanes.a[lane], &a, sizeof(a));
+    lanes.b[lane][0] = b0;
+    lanes.b[lane][1] = b1;
+    std::memcpy(lanes.sums[lane], &sum, sizeof(sum));
+    if (standin::lanes_left == 1)
+        standin::multiply_on_tensor_core(lanes);
     standin::meet_warp();
-
-    float *c[] = {&sum.x, &sum.y, &sum.z, &sum.w};
-    for (unsigned i = 0; i < 4; i++) {
-        const float *row = m.a[i < 2 ? group : group + 8], *col = m.b[member * 2 + (i & 1)];
-        float products[4] = {};
-        for (unsigned k = 0; k < 16; k++)
-            products[k % 4] += row[k] * col[k];
-        *c[i] += products[0] + products[1] + products[2] + products[3];
-    }
+    std::memcpy(&sum, lanes.sums[lane], sizeof(sum));
 }
 
 /* Its target is NaN from the earliest time that the bytes may arrive until the latest. */
