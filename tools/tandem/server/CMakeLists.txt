@@ -22,12 +22,17 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(td_server STATIC ${sources} ${CMAKE_CURRENT_BINARY_DIR}/page_template.c)
 target_link_libraries(td_server PUBLIC td_protocols PkgConfig::MICROHTTPD)
 
-# The page is one file, with its script and its style.
-set(parts page/page.html page/page.css page/page.js)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${parts})
+# The page is one file, with its style and its own scripts in this order.
+set(scripts page/base.js page/markdown.js page/store.js page/chat.js page/live.js)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
+    page/page.html page/page.css ${scripts})
 file(READ page/page.html page)
 file(READ page/page.css STYLE)
-file(READ page/page.js SCRIPT)
+set(SCRIPT "")
+foreach(script IN LISTS scripts)
+    file(READ ${script} text)
+    string(APPEND SCRIPT "${text}")
+endforeach()
 string(CONFIGURE "${page}" page @ONLY)
 
 string(HEX "${page}" bytes)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "common/cli.h"
 #include "server/core/clock.h"
@@ -164,6 +165,19 @@ static void add_headers(const request *r, struct MHD_Connection *c, struct MHD_R
     }
 }
 
+static struct MHD_Response *create_response(request *r)
+{
+    const srv_exchange *x = &r->x;
+    if (x->file.size == 0)
+        return MHD_create_response_from_callback(r->is_streaming ? MHD_SIZE_UNKNOWN : x->reply.size,
+                                                 x->connection ? BLOCK_BYTES : OVERFLOW_BLOCK_BYTES,
+                                                 read_reply, r, NULL);
+    struct MHD_Response *response = MHD_create_response_from_fd(x->file.size, x->file.descriptor);
+    if (!response) /* which would have closed it */
+        close(x->file.descriptor);
+    return response;
+}
+
 static enum MHD_Result respond(request *r, struct MHD_Connection *c)
 {
     srv_exchange *x = &r->x;
@@ -183,9 +197,7 @@ static enum MHD_Result respond(request *r, struct MHD_Connection *c)
 
     unsigned status = x->fault.status ? x->fault.status : 200;
     x->server->metrics.responses[status]++;
-    struct MHD_Response *response = MHD_create_response_from_callback(
-        r->is_streaming ? MHD_SIZE_UNKNOWN : x->reply.size,
-        x->connection ? BLOCK_BYTES : OVERFLOW_BLOCK_BYTES, read_reply, r, NULL);
+    struct MHD_Response *response = create_response(r);
     if (!response)
         return MHD_NO;
     add_headers(r, c, response);

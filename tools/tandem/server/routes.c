@@ -165,6 +165,12 @@ static void page(srv_exchange *x)
     srv_page_write(&x->reply, &x->security_policy);
 }
 
+static void page_library(srv_exchange *x)
+{
+    if (srv_page_open_library(x->operand, &x->file, &x->fault))
+        x->content_type = "text/javascript; charset=utf-8";
+}
+
 static const srv_route routes[] = {
     {"POST", "/v1/chat/completions", generate, .protocol = &srv_openai_chat},
     {"POST", "/v1/completions", generate, .protocol = &srv_openai_completions},
@@ -181,6 +187,7 @@ static const srv_route routes[] = {
     {"GET", "/health", health, .is_open = true, .tells_nothing = true},
     {"GET", "/metrics", metrics, .is_open = true},
     {"GET", "/", page, .is_open = true, .tells_nothing = true},
+    {"GET", "/page/*", page_library, .is_open = true, .tells_nothing = true},
 };
 
 const srv_route *srv_route_find(const char *path, const char **operand)

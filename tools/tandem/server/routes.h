@@ -3,6 +3,7 @@
 #define TD_SERVER_ROUTES_H
 
 #include "server/core/generation.h"
+#include "server/page.h"
 #include "server/server.h"
 
 /* One request and its response. */
@@ -18,6 +19,7 @@ typedef struct srv_exchange {
     srv_fault fault;
     const char *content_type;
     cli_text reply;
+    srv_file file;              /* the reply, unless it is empty */
     cli_text security_policy;   /* of a page */
     srv_generation *generation; /* if it is streamed, it has the reply */
 } srv_exchange;
