@@ -30,6 +30,7 @@ static void evaluate(const td_task *task, const float *x, size_t count, float *y
     static const td_unary unaries[] = {[TD_FUNCTION_SIGMOID] = TD_UNARY_SIGMOID,
                                        [TD_FUNCTION_SILU] = TD_UNARY_SILU,
                                        [TD_FUNCTION_GELU] = TD_UNARY_GELU,
+                                       [TD_FUNCTION_EXACT_GELU] = TD_UNARY_EXACT_GELU,
                                        [TD_FUNCTION_SOFT_CAP] = TD_UNARY_TANH};
     const td_formula *formula = &task->op->elementwise.formula;
     if (formula->function == TD_FUNCTION_SOFT_CAP) {

@@ -42,6 +42,14 @@ static void norm_row(const td_task *task, size_t row)
                                         norm->width, norm->epsilon, out + head * norm->width);
 }
 
+static void layer_norm_row(const td_task *task, size_t row)
+{
+    const td_layer_norm_op *norm = &task->op->layer_norm;
+    td_kernels_for(task->isa)->layer_norm(td_row(task->op->in, row), td_row(norm->delta, row),
+                                          td_span_mapped(norm->weight), td_span_mapped(norm->shift),
+                                          norm->width, norm->epsilon, td_row(task->op->out, row));
+}
+
 static void rotate_head(const td_task *task, const float *in, bool is_key, const float *angles,
                         float *out)
 {
@@ -175,9 +183,11 @@ static uint32_t rows_per_item(const td_op *op)
 static void run_item(const void *context, uint32_t item)
 {
     static void (*const by_kind[TD_OP_KINDS])(const td_task *, size_t) = {
-        [TD_OP_EMBED] = embed_row,    [TD_OP_NORM] = norm_row,      [TD_OP_ROPE_KV] = rope_kv_row,
-        [TD_OP_MERGE] = merge_row,    [TD_OP_ROUTE] = td_route_row, [TD_OP_COMBINE] = combine_row,
-        [TD_OP_MOVE_ROWS] = move_row, [TD_OP_SAMPLE] = sample_row,  [TD_OP_SINK] = sink_row,
+        [TD_OP_EMBED] = embed_row,     [TD_OP_NORM] = norm_row,
+        [TD_OP_ROPE_KV] = rope_kv_row, [TD_OP_MERGE] = merge_row,
+        [TD_OP_ROUTE] = td_route_row,  [TD_OP_COMBINE] = combine_row,
+        [TD_OP_MOVE_ROWS] = move_row,  [TD_OP_SAMPLE] = sample_row,
+        [TD_OP_SINK] = sink_row,       [TD_OP_LAYER_NORM] = layer_norm_row,
     };
     const td_task *task = context;
     uint32_t step = rows_per_item(task->op);

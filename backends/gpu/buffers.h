@@ -35,6 +35,7 @@ typedef union td_kernel_buffers {
     TD_BUFFERS_OF(TD_MOVE_ROWS_BUFFERS) move_rows;
     TD_BUFFERS_OF(TD_SAMPLE_BUFFERS) sample;
     TD_BUFFERS_OF(TD_ELEMENTWISE_BUFFERS) elementwise;
+    TD_BUFFERS_OF(TD_LAYER_NORM_BUFFERS) layer_norm;
     TD_BUFFERS_OF(TD_SINK_BUFFERS) sink;
     TD_BUFFERS_OF(TD_CONV_BUFFERS) conv;
     TD_BUFFERS_OF(TD_DELTA_RULE_BUFFERS) delta_rule;

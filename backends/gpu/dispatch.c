@@ -109,6 +109,34 @@ static tandem_status lower_merge(td_lowering *l, const td_op *op)
     return td_lower_emit(l, dispatch);
 }
 
+static tandem_status lower_layer_norm(td_lowering *l, const td_op *op)
+{
+    const td_layer_norm_op *norm = &op->layer_norm;
+    td_dispatch dispatch = {
+        .form = {.kernel = TD_KERNEL_LAYER_NORM},
+        .args.layer_norm =
+            {
+                .list = op->list,
+                .in_stride = op->in.stride,
+                .out_stride = op->out.stride,
+                .delta_stride = norm->delta.stride,
+                .width = norm->width,
+                .epsilon = norm->epsilon,
+            },
+        .buffers.layer_norm =
+            {
+                .table = op->table,
+                .inputs = op->in.span,
+                .delta = norm->delta.span,
+                .weight = norm->weight,
+                .shift = norm->shift,
+                .outputs = op->out.span,
+            },
+        .grid = {1, op->max_rows, 1},
+    };
+    return td_lower_emit(l, dispatch);
+}
+
 static tandem_status lower_sink(td_lowering *l, const td_op *op)
 {
     td_heads heads = op->sink.heads;
@@ -226,6 +254,7 @@ tandem_status td_gpu_lower(td_gpu *gpu, const td_op *ops, size_t count, td_dispa
         [TD_OP_MOVE_ROWS] = lower_move_rows,
         [TD_OP_SAMPLE] = lower_sample,
         [TD_OP_ELEMENTWISE] = td_lower_elementwise,
+        [TD_OP_LAYER_NORM] = lower_layer_norm,
         [TD_OP_SINK] = lower_sink,
         [TD_OP_CONV] = td_lower_conv,
         [TD_OP_DELTA_RULE] = td_lower_delta_rule,

@@ -18,6 +18,7 @@ typedef union td_kernel_args {
     struct td_route_args route;
     struct td_sample_args sample;
     struct td_elementwise_args elementwise;
+    struct td_layer_norm_args layer_norm;
     struct td_conv_args conv;
     struct td_delta_rule_args delta_rule;
 } td_kernel_args;

@@ -30,7 +30,7 @@ tandem_status td_lower_elementwise(td_lowering *l, const td_op *op)
     static const uint32_t maps[] = {
         [TD_FUNCTION_IDENTITY] = TD_MAP_IDENTITY, [TD_FUNCTION_SIGMOID] = TD_MAP_SIGMOID,
         [TD_FUNCTION_SILU] = TD_MAP_SILU,         [TD_FUNCTION_GELU] = TD_MAP_GELU,
-        [TD_FUNCTION_SOFT_CAP] = TD_MAP_SOFT_CAP,
+        [TD_FUNCTION_SOFT_CAP] = TD_MAP_SOFT_CAP, [TD_FUNCTION_EXACT_GELU] = TD_MAP_EXACT_GELU,
     };
     const td_elementwise_op *elementwise = &op->elementwise;
     const td_formula *formula = &elementwise->formula;

@@ -115,6 +115,7 @@ struct td_constants {
 #define TD_MAP_SILU 2U
 #define TD_MAP_GELU 3U
 #define TD_MAP_SOFT_CAP 4U
+#define TD_MAP_EXACT_GELU 5U
 
 struct td_embed_args {
     uint32_t list, out_stride;
@@ -126,6 +127,11 @@ struct td_norm_args {
     uint32_t list, in_stride, out_stride, delta_stride; /* a delta_stride of 0: no delta */
     uint32_t width, has_halves;         /* it also leaves the rows as gpu/halves.h does */
     uint32_t gates_stride, gates_first; /* of a fused gate; a stride of 0: none */
+    float epsilon;
+};
+
+struct td_layer_norm_args {
+    uint32_t list, in_stride, out_stride, delta_stride, width;
     float epsilon;
 };
 

@@ -36,6 +36,7 @@
     X(TD_KERNEL_MOVE_ROWS, move_rows, td_rows_args, TD_MOVE_ROWS_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_SAMPLE, sample, td_sample_args, TD_SAMPLE_BUFFERS, TD_REDUCE_ARRAYS) \
     X(TD_KERNEL_ELEMENTWISE, elementwise, td_elementwise_args, TD_ELEMENTWISE_BUFFERS, TD_NO_ARRAYS) \
+    X(TD_KERNEL_LAYER_NORM, layer_norm, td_layer_norm_args, TD_LAYER_NORM_BUFFERS, TD_REDUCE_ARRAYS) \
     X(TD_KERNEL_SINK, sink, td_rows_args, TD_SINK_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_CONV, conv, td_conv_args, TD_CONV_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_DELTA_RULE, delta_rule, td_delta_rule_args, TD_DELTA_RULE_BUFFERS, TD_DELTA_RULE_ARRAYS)
@@ -94,6 +95,9 @@
     READS(1, float, inputs) WRITES(2, uint, slots) WRITES(3, uint, tokens)
 #define TD_ELEMENTWISE_BUFFERS(READS, WRITES) \
     READS(1, float, inputs) READS(2, float, others) READS(3, float, factor) WRITES(4, float, outputs)
+#define TD_LAYER_NORM_BUFFERS(READS, WRITES) \
+    READS(1, float, inputs) READS(2, float, delta) READS(3, float, weight) READS(4, float, shift) \
+    WRITES(5, float, outputs)
 #define TD_SINK_BUFFERS(READS, WRITES) \
     READS(1, float, sink_scores) WRITES(2, float, outputs)
 #define TD_CONV_BUFFERS(READS, WRITES) \

@@ -9,6 +9,8 @@ static float unary_at(td_unary unary, float x)
         return x * td_sigmoid(x);
     case TD_UNARY_GELU:
         return 0.5F * x * (1 + tanhf(0.797884561F * (x + 0.044715F * x * x * x)));
+    case TD_UNARY_EXACT_GELU:
+        return 0.5F * x * erfcf(-0.707106781F * x);
     default:
         return isinf(x) ? NAN : tanhf(x);
     }

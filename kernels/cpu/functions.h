@@ -9,6 +9,7 @@ typedef enum td_unary {
     TD_UNARY_SIGMOID,
     TD_UNARY_SILU,
     TD_UNARY_GELU, /* the tanh form */
+    TD_UNARY_EXACT_GELU,
     TD_UNARY_TANH, /* NaN for an infinity */
 } td_unary;
 

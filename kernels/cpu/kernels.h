@@ -15,6 +15,7 @@ typedef struct td_kernels {
     td_tile_fn *(*tile_for)(const td_layout *layout);
     td_attend_fn *(*attend_for)(size_t dim);
     td_norm_fn *norm;
+    td_layer_norm_fn *layer_norm;
     td_gate_fn *gate;
     td_sample_fn *sample;
     td_largest_fn *largest;

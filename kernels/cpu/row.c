@@ -16,6 +16,21 @@ void td_rms_norm(const float *in, const float *weight, size_t width, float epsil
         out[i] = in[i] * scale * (weight ? weight[i] : 1);
 }
 
+void td_layer_norm(const float *in, const float *delta, const float *weight, const float *shift,
+                   size_t width, float epsilon, float *restrict out)
+{
+    double total = 0;
+    for (size_t i = 0; i < width; i++) {
+        out[i] = in[i] + delta[i];
+        total += out[i];
+    }
+    for (size_t i = 0; i < width; i++)
+        out[i] -= (float)(total / (double)width);
+    td_rms_norm(out, weight, width, epsilon, out);
+    for (size_t i = 0; i < width; i++)
+        out[i] += shift[i];
+}
+
 void td_rotate(float *head, const float *angles, size_t pairs, bool split_halves)
 {
     for (size_t i = 0; i < pairs; i++) {

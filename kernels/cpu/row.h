@@ -10,6 +10,9 @@
 typedef void td_norm_fn(const float *in, const float *weight, size_t width, float epsilon,
                         float *out);
 
+typedef void td_layer_norm_fn(const float *in, const float *delta, const float *weight,
+                              const float *shift, size_t width, float epsilon, float *restrict out);
+
 /* x = gate(x) * y, where the gate is SiLU or GELU. `count` is a multiple of 16. */
 typedef void td_gate_fn(float *restrict x, const float *restrict y, size_t count, bool is_gelu);
 
@@ -26,6 +29,7 @@ typedef double td_exp_sum_fn(const float *x, size_t count, float largest, float 
 typedef size_t td_find_fn(const float *x, size_t from, size_t count, float floor);
 
 td_norm_fn td_rms_norm;
+td_layer_norm_fn td_layer_norm;
 td_gate_fn td_apply_gate;
 td_sample_fn td_sample;
 td_largest_fn td_largest;

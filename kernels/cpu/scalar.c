@@ -16,6 +16,7 @@ const td_kernels td_kernels_scalar = {
     .tile_for = tile_for,
     .attend_for = attend_for,
     .norm = td_rms_norm,
+    .layer_norm = td_layer_norm,
     .gate = td_apply_gate,
     .sample = td_sample,
     .largest = td_largest,

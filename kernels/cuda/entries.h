@@ -73,6 +73,7 @@ struct td_cuda_buffers {
     X(move_rows, td_move_rows, ) \
     X(sample, td_sample, ) \
     X(elementwise, td_elementwise, ) \
+    X(layer_norm, td_layer_norm, ) \
     X(sink, td_sink, ) \
     X(conv, td_conv, ) \
     X(delta_rule, td_delta_rule, )

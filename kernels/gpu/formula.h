@@ -1,4 +1,5 @@
 /* The functions of ELEMENTWISE, which other kernels use too. NaN in gives NaN out. */
+#include "abi/gelu.h"
 #include "gpu/gate.h"
 
 FUNCTION bool is_nan(float x)
@@ -25,6 +26,14 @@ FUNCTION float soft_cap(float x, float cap)
     return cap * (2.0F * sigmoid(2.0F * y) - 1.0F);
 }
 
+FUNCTION float exact_gelu(float x)
+{
+    float a = fminf(fabsf(x), TD_GELU_REACH), log_tail = 0.0F;
+#define ADD_TERM(coefficient) log_tail = log_tail * a + (coefficient);
+    TD_LOG_TAIL_TERMS(ADD_TERM)
+    return 0.5F * x + 0.5F * fabsf(x) - a * expf(log_tail);
+}
+
 /* scale * function(x), for a TD_MAP value. */
 FUNCTION float mapped(uint function, float scale, float x)
 {
@@ -32,6 +41,8 @@ FUNCTION float mapped(uint function, float scale, float x)
         return soft_cap(x, scale);
     if (function == TD_MAP_SIGMOID)
         return scale * sigmoid(x);
+    if (function == TD_MAP_EXACT_GELU)
+        return scale * exact_gelu(x);
     if (function == TD_MAP_IDENTITY)
         return scale * x;
     return scale * gate(function == TD_MAP_SILU ? TD_STORE_SILU : TD_STORE_GELU, x);

@@ -101,6 +101,16 @@ static void check_norm(checker *c, const td_op *op)
         need_rows(c, "delta", op->norm.delta, op->max_rows, op->norm.width);
 }
 
+static void check_layer_norm(checker *c, const td_op *op)
+{
+    const td_layer_norm_op *norm = &op->layer_norm;
+    need_rows(c, "in", op->in, op->max_rows, norm->width);
+    need_rows(c, "delta", norm->delta, op->max_rows, norm->width);
+    need_rows(c, "out", op->out, op->max_rows, norm->width);
+    need_span(c, "the weight", norm->weight, norm->width * sizeof(float));
+    need_span(c, "the shift", norm->shift, norm->width * sizeof(float));
+}
+
 static void check_matmul(checker *c, const td_op *op)
 {
     const td_matmul_op *matmul = &op->matmul;
@@ -293,6 +303,7 @@ static const struct {
     [TD_OP_SINK] = {"SINK", check_sink},
     [TD_OP_CONV] = {"CONV", check_conv},
     [TD_OP_DELTA_RULE] = {"DELTA_RULE", check_delta_rule},
+    [TD_OP_LAYER_NORM] = {"LAYER_NORM", check_layer_norm},
 };
 
 const char *td_op_name(td_op_kind kind)

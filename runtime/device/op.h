@@ -95,11 +95,21 @@ typedef struct td_norm_op {
     uint32_t heads; /* 0 stands for 1 */
 } td_norm_op;
 
+/* With x = in + delta, out = (x - mean(x)) / sqrt(variance(x) + epsilon) * weight + shift. Neither
+ * input changes, or overlaps `out`. */
+typedef struct td_layer_norm_op {
+    td_rows delta;
+    td_span weight, shift;
+    uint32_t width;
+    float epsilon;
+} td_layer_norm_op;
+
 typedef enum td_function {
     TD_FUNCTION_IDENTITY,
     TD_FUNCTION_SIGMOID,
     TD_FUNCTION_SILU,
-    TD_FUNCTION_GELU,     /* the tanh form */
+    TD_FUNCTION_GELU, /* the tanh form */
+    TD_FUNCTION_EXACT_GELU,
     TD_FUNCTION_SOFT_CAP, /* scale * tanh(x / scale) in all; NaN for an infinite x */
 } td_function;
 
@@ -299,6 +309,7 @@ typedef enum td_op_kind {
     TD_OP_SINK,
     TD_OP_CONV,
     TD_OP_DELTA_RULE,
+    TD_OP_LAYER_NORM,
     TD_OP_KINDS,
 } td_op_kind;
 
@@ -324,6 +335,7 @@ typedef struct td_op {
         td_sink_op sink;
         td_conv_op conv;
         td_delta_rule_op delta_rule;
+        td_layer_norm_op layer_norm;
     };
 } td_op;
 

@@ -53,6 +53,15 @@ static td_norm_op norm_of(const td_op_list *list, const td_node *node, uint32_t 
     return norm;
 }
 
+static td_layer_norm_op layer_norm_of(const td_op_list *list, const td_node *node, uint32_t layer)
+{
+    return (td_layer_norm_op){.delta = list->at->rows[node->second_in],
+                              .weight = vector_of(list, node->first_role, layer),
+                              .shift = vector_of(list, node->last_role, layer),
+                              .width = spec_of(list)->width,
+                              .epsilon = spec_of(list)->epsilon};
+}
+
 /* Its parts are the node's roles. */
 static td_matmul_op matmul_of(const td_op_list *list, const td_node *node, uint32_t layer)
 {
@@ -146,6 +155,10 @@ static td_delta_rule_op delta_rule_of(const td_op_list *list, const td_node *nod
 /* Which of the table's lists has the node's rows. */
 static uint32_t rows_of(const td_op_list *list, const td_segment *segment, const td_node *node)
 {
+    if (node->first_role == TD_ROLE_POSITIONS)
+        return TD_LIST_POSITIONS;
+    if (node->first_role == TD_ROLE_TOKEN_TYPES)
+        return TD_LIST_TYPES;
     if (node->op == TD_OP_EMBED)
         return TD_LIST_EMBED;
     if (node->op == TD_OP_CONV || node->op == TD_OP_DELTA_RULE)
@@ -175,6 +188,9 @@ static td_op op_of(const td_op_list *list, const td_segment *segment, const td_n
         break;
     case TD_OP_NORM:
         op.norm = norm_of(list, node, layer);
+        break;
+    case TD_OP_LAYER_NORM:
+        op.layer_norm = layer_norm_of(list, node, layer);
         break;
     case TD_OP_ELEMENTWISE:
         op.elementwise = (td_elementwise_op){node->formula, at->rows[node->second_in],

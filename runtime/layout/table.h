@@ -25,6 +25,8 @@ typedef enum td_list_id {
     TD_LIST_HAND_OFF,  /* rows whose Q, K and V go to the CPU */
     TD_LIST_PARK,      /* visitors, from their rows to their slots */
     TD_LIST_STATE,     /* each request's rows and states, for the recurrent layers */
+    TD_LIST_POSITIONS, /* in an encoder: each row's position, as the token of an EMBED record */
+    TD_LIST_TYPES,     /* likewise its token type */
     TD_LIST_TAIL_ROWS, /* in the tail, in place of TD_LIST_ROWS */
     TD_LIST_KV,        /* the rows that attend in the first group; the other groups follow */
     TD_LIST_TAIL_KV = TD_LIST_KV + TD_MAX_GROUPS, /* in the tail, in place of those */

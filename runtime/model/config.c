@@ -35,6 +35,7 @@ static const td_key_names keys[TD_KEYS][2] = {
     [TD_KEY_DELTA_TAPS] = {{"ssm.conv_kernel", "linear_conv_kernel_dim"}},
     [TD_KEY_CONV_TAPS] = {{"shortconv.l_cache", "conv_L_cache"}},
     [TD_KEY_TABLE_WIDTH] = {{"embedding_length_per_layer_input", "hidden_size_per_layer_input"}},
+    [TD_KEY_TOKEN_TYPES] = {{NULL, "type_vocab_size"}},
 };
 
 td_key_name td_gguf_key(const td_config *config, const char *suffix)
@@ -138,7 +139,7 @@ static void find_family(td_config *config)
     config->family = td_family_find(name, config->is_gguf);
     if (config->family)
         return;
-    char known[320], why[96] = "";
+    char known[400], why[96] = "";
     td_family_names(config->is_gguf, known, sizeof(known));
     if (td_family_lacks(name))
         snprintf(why, sizeof(why), ", since it has %s", td_family_lacks(name));
@@ -174,9 +175,12 @@ static void check_gguf(td_config *config)
 {
     td_keys_check_gguf(&config->s, config->family);
     td_key_name causal = td_gguf_key(config, "attention.causal");
-    if (!td_settings_flag(&config->s, causal.text, true))
+    bool is_causal = !config->family->is_encoder;
+    if (td_settings_flag(&config->s, causal.text, is_causal) != is_causal)
         td_settings_fail(&config->s, TANDEM_E_UNSUPPORTED,
-                         "\"%s\" is false, so this model does not generate text", causal.text);
+                         is_causal ? "\"%s\" is false, so this model does not generate text"
+                                   : "\"%s\" is true, which is not supported in an encoder",
+                         causal.text);
 }
 
 /* Files that have a family's name, and are not such a model's plain weights. */

@@ -9,14 +9,15 @@ extern const td_family td_family_llama, td_family_mistral, td_family_mixtral, td
     td_family_qwen3, td_family_qwen3_moe, td_family_gemma3, td_family_phi3, td_family_qwen35,
     td_family_qwen35_moe, td_family_qwen3_next, td_family_gemma4, td_family_gemma4_unified,
     td_family_gpt_oss, td_family_lfm2, td_family_ministral3, td_family_glm4_moe, td_family_smollm3,
-    td_family_granite, td_family_granite4;
+    td_family_granite, td_family_granite4, td_family_bert, td_family_roberta, td_family_xlm_roberta;
 
 static const td_family *const families[] = {
-    &td_family_llama,          &td_family_mistral,    &td_family_mixtral,    &td_family_qwen2,
-    &td_family_qwen3,          &td_family_qwen3_moe,  &td_family_gemma3,     &td_family_phi3,
-    &td_family_qwen35,         &td_family_qwen35_moe, &td_family_qwen3_next, &td_family_gemma4,
-    &td_family_gemma4_unified, &td_family_gpt_oss,    &td_family_lfm2,       &td_family_ministral3,
-    &td_family_glm4_moe,       &td_family_smollm3,    &td_family_granite,    &td_family_granite4,
+    &td_family_llama,          &td_family_mistral,    &td_family_mixtral,     &td_family_qwen2,
+    &td_family_qwen3,          &td_family_qwen3_moe,  &td_family_gemma3,      &td_family_phi3,
+    &td_family_qwen35,         &td_family_qwen35_moe, &td_family_qwen3_next,  &td_family_gemma4,
+    &td_family_gemma4_unified, &td_family_gpt_oss,    &td_family_lfm2,        &td_family_ministral3,
+    &td_family_glm4_moe,       &td_family_smollm3,    &td_family_granite,     &td_family_granite4,
+    &td_family_bert,           &td_family_roberta,    &td_family_xlm_roberta,
 };
 
 /* The names are those of both formats, each between spaces. */

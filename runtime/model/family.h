@@ -8,6 +8,7 @@
 
 struct td_config;
 struct td_layer_spec;
+struct td_prefixes;
 struct td_spec;
 struct td_spelling;
 
@@ -36,6 +37,7 @@ typedef enum td_key {
     TD_KEY_DELTA_TAPS,
     TD_KEY_CONV_TAPS,
     TD_KEY_TABLE_WIDTH,
+    TD_KEY_TOKEN_TYPES,
     TD_KEYS,
 } td_key;
 
@@ -68,6 +70,7 @@ typedef struct td_family {
     const char *hf_defaults;
 
     /* What it computes. */
+    bool is_encoder; /* and its `read_own` fills in td_spec.encoder */
     td_window_rule windows;
     unsigned window_period;  /* the n of TD_WINDOWS_INTERLEAVED; 0: a setting's, or else 6 */
     bool has_window_rope;    /* layers with a window have an unscaled RoPE of their own */
@@ -95,7 +98,8 @@ typedef struct td_family {
 
     /* Each may be NULL. */
     const struct td_spelling *gguf_names, *hf_names; /* of tensors, as in names.h */
-    td_key_names key_names[TD_KEYS];                 /* count if the checkpoint has them */
+    const struct td_prefixes *hf_prefixes; /* of an encoder in a folder that also has a head */
+    td_key_names key_names[TD_KEYS];       /* count if the checkpoint has them */
 
     /* For messages: its other settings that decide which tensors it has, or their shapes. The list
      * ends with a zero. */

@@ -43,8 +43,10 @@ static tandem_status create(td_config *config, const td_spec *given, td_model **
     /* RoPE is last, since a wrong head size shows more plainly in the tensors than in its lists. */
     tandem_status status = td_resolve_roles(config, model, err);
     if (!status && !given) {
-        td_rope_read(config, &model->spec);
-        suppress_tokens(config, model);
+        if (!td_is_encoder(&model->spec))
+            td_rope_read(config, &model->spec);
+        if (!model->spec.lacks_output)
+            suppress_tokens(config, model);
         status = config->s.status;
     }
     if (status) {

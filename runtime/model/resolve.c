@@ -7,10 +7,30 @@
 #include "model/resolver.h"
 #include "model/rope_settings.h"
 
+/* An encoder's tensors are under its family's name only where there is a head beside them. */
+static td_prefixes encoder_prefixes(const td_config *config)
+{
+    const td_prefixes *own = config->family->hf_prefixes;
+    td_tensor_name name;
+    snprintf(name.text, sizeof(name.text), "%sembeddings.word_embeddings.weight", own->body);
+    if (td_checkpoint_find(config->checkpoint, name.text))
+        return *own;
+    return (td_prefixes){"", "encoder.layer.", "", 0};
+}
+
+bool td_is_bare_decoder(const td_config *config)
+{
+    return !config->is_gguf && td_checkpoint_find(config->checkpoint, "embed_tokens.weight");
+}
+
 static td_prefixes model_prefixes(const td_config *config)
 {
     if (config->is_gguf)
         return (td_prefixes){"", "blk.", "", 0};
+    if (config->family->is_encoder)
+        return encoder_prefixes(config);
+    if (td_is_bare_decoder(config))
+        return (td_prefixes){"", "layers.", "", 0};
     if (td_checkpoint_find(config->checkpoint, "model.language_model.embed_tokens.weight"))
         return (td_prefixes){"model.language_model.", "model.language_model.layers.", "", 0};
     if (!config->is_multimodal)
@@ -56,7 +76,10 @@ static td_reason reason_for(const td_resolver *r, td_role role, uint32_t layer)
 {
     const td_spec *spec = r->spec;
     bool has_router_instead = role == TD_ROLE_GATE && td_find_spelling(r, TD_ROLE_ROUTER, layer);
-    if (role == TD_ROLE_MIXER_NORM)
+    if (role == TD_ROLE_POOLER && r->config->is_gguf)
+        return (td_reason){", since the converter drops BERT's pooler, which the scores need; use "
+                           "the model's Hugging Face folder"};
+    if (role == TD_ROLE_MIXER_NORM || (role == TD_ROLE_Q && td_is_encoder(spec)))
         return because_of_count(r, TD_KEY_LAYERS, spec->layer_count);
     if (has_router_instead && r->config->family->lists_dense_layers && !r->config->is_gguf)
         return because("mlp_only_layers", "or \"decoder_sparse_step\" makes that layer dense");
@@ -120,6 +143,8 @@ static const td_tensor *take_bias(td_resolver *r, td_role role, td_tensor_name n
     bool is_ffn = role >= TD_ROLE_GATE && role <= TD_ROLE_DOWN;
     bool is_routed = role == TD_ROLE_ROUTER || td_role_is_expert(role);
     bool is_attention = is_qkv || role == TD_ROLE_MIXER_OUT;
+    if (c->family->is_encoder && (is_attention || is_ffn || role >= TD_ROLE_POOLER))
+        return td_take(r, name, shape, &(td_reason){""});
     if (c->family->has_expert_biases && (is_routed || (is_attention && c->is_gguf)))
         return td_take(r, name, shape, &(td_reason){""});
     if (!is_attention && !is_ffn)
@@ -267,6 +292,19 @@ static bool is_beside_the_text_model(const td_resolver *r, const char *name)
            !strstr(name, "lm_head.");
 }
 
+/* What `transformers` saves with an encoder, and no embedding depends on: heads for pretraining, a
+ * pooler without a classifier, and lists of the numbers 0, 1, 2 and so on. */
+static bool is_beside_the_encoder(const td_resolver *r, const char *name)
+{
+    if (!td_is_encoder(r->spec) || r->config->is_gguf)
+        return false;
+    if (starts_with(name, r->prefixes.body))
+        name += strlen(r->prefixes.body);
+    return starts_with(name, "cls.") || starts_with(name, "lm_head.") ||
+           starts_with(name, "pooler.") || strcmp(name, "embeddings.position_ids") == 0 ||
+           strcmp(name, "embeddings.token_type_ids") == 0;
+}
+
 /* A tensor without a role means another model than the settings describe. */
 static void refuse_unused(td_resolver *r)
 {
@@ -276,7 +314,7 @@ static void refuse_unused(td_resolver *r)
     for (size_t i = 0; i < count && !c->s.status; i++) {
         const char *name = tensors[i].name;
         if (r->used[i] || td_rope_owns_tensor(name) || is_beside_the_text_model(r, name) ||
-            is_for_drafts(r, name))
+            is_beside_the_encoder(r, name) || is_for_drafts(r, name))
             continue;
         char experts[128] = "";
         if (td_spec_experts(r->spec).count)

@@ -11,4 +11,7 @@ tandem_status td_resolve_roles(td_config *config, td_model *model, tandem_error 
 /* Whether the checkpoint has a tensor for that role, of the model or of its first layer. */
 bool td_has_tensor_for(td_config *config, const td_spec *spec, td_role role);
 
+/* Whether a folder has a decoder's layers alone, saved without their head, as an embedder's are. */
+bool td_is_bare_decoder(const td_config *config);
+
 #endif

@@ -12,7 +12,7 @@ td_tensor_name td_name_of(const td_resolver *r, const td_spelling *spelling, uin
                  r->prefixes.first_layer + layer);
     else
         snprintf(prefix, sizeof(prefix), "%s",
-                 spelling->roles[0] == TD_ROLE_OUTPUT ? r->prefixes.head : r->prefixes.body);
+                 spelling->roles[0] >= TD_ROLE_OUTPUT ? r->prefixes.head : r->prefixes.body);
 
     const char *text = spelling->name, *joint = "";
     if (text[strlen(text) - 1] != '.') {

@@ -24,13 +24,17 @@ typedef enum extent {
     EXPERTS,
     TABLE_WIDTH,
     TABLE_ROW,
+    POSITIONS,
+    TOKEN_TYPES,
     EXTENTS,
 } extent;
 
 /* What a layer must have for a role to exist. */
 typedef enum need {
     NEEDS_WHAT_NONE_HAS,
-    NEEDS_NOTHING,
+    NEEDS_DECODER,
+    NEEDS_ENCODER,
+    NEEDS_CLASSIFIER,
     NEEDS_ATTENTION,
     NEEDS_KEYS,
     NEEDS_VALUES,
@@ -43,6 +47,7 @@ typedef enum need {
     NEEDS_SHORT_CONV,
     NEEDS_POST_NORMS,
     NEEDS_DENSE_FFN,
+    NEEDS_GATED_FFN,
     NEEDS_EXPERTS,
     NEEDS_BOTH_FFNS,
     NEEDS_SHARED,
@@ -53,6 +58,7 @@ typedef enum need {
     NEEDS_FACTOR,
     NEEDS_MTP_HEAD,
     NEEDS_WHOLE_MODEL,
+    NEEDS_OUTPUT,
     NEEDS,
 } need;
 
@@ -67,7 +73,7 @@ static const struct {
     kind kind;
     extent cols, rows, experts;
 } roles[TD_ROLES] = {
-    [TD_ROLE_MIXER_NORM] = {NEEDS_NOTHING, NORM, WIDTH, ONE, ONE},
+    [TD_ROLE_MIXER_NORM] = {NEEDS_DECODER, NORM, WIDTH, ONE, ONE},
     [TD_ROLE_Q] = {NEEDS_ATTENTION, MATRIX, WIDTH, QUERIES, ONE},
     [TD_ROLE_K] = {NEEDS_KEYS, MATRIX, WIDTH, KEYS, ONE},
     [TD_ROLE_V] = {NEEDS_VALUES, MATRIX, WIDTH, KEYS, ONE},
@@ -91,8 +97,10 @@ static const struct {
     [TD_ROLE_MIXER_OUT] = {NEEDS_ATTENTION, MATRIX, QUERIES, WIDTH, ONE},
     [TD_ROLE_RECURRENT_OUT] = {NEEDS_RECURRENCE, MATRIX, MIXED, WIDTH, ONE},
     [TD_ROLE_MIXER_POST_NORM] = {NEEDS_POST_NORMS, NORM, WIDTH, ONE, ONE},
-    [TD_ROLE_FFN_NORM] = {NEEDS_NOTHING, NORM, WIDTH, ONE, ONE},
-    [TD_ROLE_GATE] = {NEEDS_DENSE_FFN, MATRIX, WIDTH, FFN, ONE},
+    [TD_ROLE_MIXER_SUM_NORM] = {NEEDS_ENCODER, VECTOR, WIDTH, ONE, ONE},
+    [TD_ROLE_MIXER_SUM_SHIFT] = {NEEDS_ENCODER, VECTOR, WIDTH, ONE, ONE},
+    [TD_ROLE_FFN_NORM] = {NEEDS_DECODER, NORM, WIDTH, ONE, ONE},
+    [TD_ROLE_GATE] = {NEEDS_GATED_FFN, MATRIX, WIDTH, FFN, ONE},
     [TD_ROLE_UP] = {NEEDS_DENSE_FFN, MATRIX, WIDTH, FFN, ONE},
     [TD_ROLE_DOWN] = {NEEDS_DENSE_FFN, MATRIX, FFN, WIDTH, ONE},
     [TD_ROLE_DENSE_POST_NORM] = {NEEDS_BOTH_FFNS, NORM, WIDTH, ONE, ONE},
@@ -113,6 +121,8 @@ static const struct {
 
     [TD_ROLE_EXPERTS_POST_NORM] = {NEEDS_BOTH_FFNS, NORM, WIDTH, ONE, ONE},
     [TD_ROLE_FFN_POST_NORM] = {NEEDS_POST_NORMS, NORM, WIDTH, ONE, ONE},
+    [TD_ROLE_FFN_SUM_NORM] = {NEEDS_ENCODER, VECTOR, WIDTH, ONE, ONE},
+    [TD_ROLE_FFN_SUM_SHIFT] = {NEEDS_ENCODER, VECTOR, WIDTH, ONE, ONE},
     [TD_ROLE_TABLE_GATE] = {NEEDS_TABLE, MATRIX, WIDTH, TABLE_WIDTH, ONE},
     [TD_ROLE_TABLE_OUT] = {NEEDS_TABLE, MATRIX, TABLE_WIDTH, WIDTH, ONE},
     [TD_ROLE_TABLE_POST_NORM] = {NEEDS_TABLE, NORM, WIDTH, ONE, ONE},
@@ -125,8 +135,15 @@ static const struct {
     [TD_ROLE_TOKEN_NORM] = {NEEDS_MTP_HEAD, NORM, WIDTH, ONE, ONE},
     [TD_ROLE_GIVEN_NORM] = {NEEDS_MTP_HEAD, NORM, WIDTH, ONE, ONE},
     [TD_ROLE_JOIN] = {NEEDS_MTP_HEAD, MATRIX, TWO_WIDTHS, WIDTH, ONE},
-    [TD_ROLE_OUTPUT_NORM] = {NEEDS_NOTHING, NORM, WIDTH, ONE, ONE},
-    [TD_ROLE_OUTPUT] = {NEEDS_WHOLE_MODEL, MATRIX, WIDTH, VOCAB, ONE},
+    [TD_ROLE_POSITIONS] = {NEEDS_ENCODER, MATRIX, WIDTH, POSITIONS, ONE},
+    [TD_ROLE_TOKEN_TYPES] = {NEEDS_ENCODER, MATRIX, WIDTH, TOKEN_TYPES, ONE},
+    [TD_ROLE_EMBEDDING_NORM] = {NEEDS_ENCODER, VECTOR, WIDTH, ONE, ONE},
+    [TD_ROLE_EMBEDDING_SHIFT] = {NEEDS_ENCODER, VECTOR, WIDTH, ONE, ONE},
+    [TD_ROLE_OUTPUT_NORM] = {NEEDS_DECODER, NORM, WIDTH, ONE, ONE},
+
+    [TD_ROLE_OUTPUT] = {NEEDS_OUTPUT, MATRIX, WIDTH, VOCAB, ONE},
+    [TD_ROLE_POOLER] = {NEEDS_CLASSIFIER, MATRIX, WIDTH, WIDTH, ONE},
+    [TD_ROLE_CLASSIFIER] = {NEEDS_CLASSIFIER, MATRIX, WIDTH, ONE, ONE},
 };
 
 bool td_role_is_matrix(td_role role)
@@ -146,7 +163,9 @@ bool td_role_exists(const td_spec *spec, td_role role, uint32_t index)
     const td_experts *experts = &layer->ffn.experts;
     bool attends = td_attends(layer);
     const bool has[NEEDS] = {
-        [NEEDS_NOTHING] = true,
+        [NEEDS_DECODER] = !td_is_encoder(spec),
+        [NEEDS_ENCODER] = td_is_encoder(spec),
+        [NEEDS_CLASSIFIER] = spec->encoder.has_classifier,
         [NEEDS_ATTENTION] = attends,
         [NEEDS_KEYS] = td_has_pages(layer),
         [NEEDS_VALUES] = attends && attention->source == TD_KV_OWN,
@@ -159,6 +178,7 @@ bool td_role_exists(const td_spec *spec, td_role role, uint32_t index)
         [NEEDS_SHORT_CONV] = layer->mixer == TD_MIXER_SHORT_CONV,
         [NEEDS_POST_NORMS] = layer->has_post_norms,
         [NEEDS_DENSE_FFN] = td_runs_dense_ffn(&layer->ffn),
+        [NEEDS_GATED_FFN] = td_runs_dense_ffn(&layer->ffn) && !td_is_encoder(spec),
         [NEEDS_EXPERTS] = experts->count > 0,
         [NEEDS_BOTH_FFNS] = experts->is_beside_dense,
         [NEEDS_SHARED] = experts->shared_width > 0,
@@ -169,6 +189,7 @@ bool td_role_exists(const td_spec *spec, td_role role, uint32_t index)
         [NEEDS_FACTOR] = layer->has_factor,
         [NEEDS_MTP_HEAD] = td_is_mtp_head(spec),
         [NEEDS_WHOLE_MODEL] = !td_is_mtp_head(spec),
+        [NEEDS_OUTPUT] = !td_is_mtp_head(spec) && !spec->lacks_output,
     };
     return has[roles[role].when];
 }
@@ -203,6 +224,8 @@ td_role_shape td_shape_of(const td_spec *spec, td_role role, uint32_t index)
         [EXPERTS] = {experts->count, TD_KEY_EXPERTS},
         [TABLE_WIDTH] = {spec->table_width, TD_KEY_TABLE_WIDTH},
         [TABLE_ROW] = {spec->table_width * spec->layer_count, TD_KEY_TABLE_WIDTH},
+        [POSITIONS] = {spec->encoder.first_position + spec->context, TD_KEY_CONTEXT},
+        [TOKEN_TYPES] = {spec->encoder.token_types, TD_KEY_TOKEN_TYPES},
     };
     sides[MIXED] = sides[is_delta_net ? DELTA_VALUES : WIDTH];
     return (td_role_shape){sides[roles[role].cols], sides[roles[role].rows],

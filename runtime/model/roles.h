@@ -33,6 +33,8 @@ typedef enum td_role {
     TD_ROLE_MIXER_OUT, /* of attention */
     TD_ROLE_RECURRENT_OUT,
     TD_ROLE_MIXER_POST_NORM,
+    TD_ROLE_MIXER_SUM_NORM, /* of an encoder; a LAYER_NORM's weight is followed by its shift */
+    TD_ROLE_MIXER_SUM_SHIFT,
     TD_ROLE_FFN_NORM,
     TD_ROLE_GATE,
     TD_ROLE_UP,
@@ -55,6 +57,8 @@ typedef enum td_role {
 
     TD_ROLE_EXPERTS_POST_NORM,
     TD_ROLE_FFN_POST_NORM,
+    TD_ROLE_FFN_SUM_NORM,
+    TD_ROLE_FFN_SUM_SHIFT,
     TD_ROLE_TABLE_GATE,
     TD_ROLE_TABLE_OUT,
     TD_ROLE_TABLE_POST_NORM,
@@ -69,8 +73,16 @@ typedef enum td_role {
     TD_ROLE_TOKEN_NORM, /* of an MTP head: before its JOIN, on the embedding */
     TD_ROLE_GIVEN_NORM, /* likewise, on the hidden row */
     TD_ROLE_JOIN,
+    TD_ROLE_POSITIONS, /* of an encoder, as are the next three */
+    TD_ROLE_TOKEN_TYPES,
+    TD_ROLE_EMBEDDING_NORM,
+    TD_ROLE_EMBEDDING_SHIFT,
     TD_ROLE_OUTPUT_NORM,
+
+    /* Of the head. */
     TD_ROLE_OUTPUT,
+    TD_ROLE_POOLER, /* of a classifier: a projection of the first row, which tanh follows */
+    TD_ROLE_CLASSIFIER,
     TD_ROLES,
 } td_role;
 
@@ -98,7 +110,8 @@ bool td_role_is_norm(td_role role);
 static inline bool td_role_is_sensitive(td_role role)
 {
     return role == TD_ROLE_ROUTER || role == TD_ROLE_SHARED_LOGIT || role == TD_ROLE_DELTA_BETA ||
-           role == TD_ROLE_DELTA_ALPHA;
+           role == TD_ROLE_DELTA_ALPHA || role == TD_ROLE_POSITIONS ||
+           role == TD_ROLE_TOKEN_TYPES || role == TD_ROLE_POOLER || role == TD_ROLE_CLASSIFIER;
 }
 
 /* False if layer `index` has no weights in that role. */

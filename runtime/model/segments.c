@@ -330,12 +330,78 @@ static void add_head(builder *b)
 
     add_segment(b, TD_SEGMENT_HEAD);
     add_op(b, TD_OP_MOVE_ROWS, TD_ROLE_NONE, TD_ACT_NORMED, TD_ACT_DELTA);
+    if (b->spec->lacks_output)
+        return;
     add_op(b, TD_OP_MATMUL, TD_ROLE_OUTPUT, TD_ACT_DELTA, TD_ACT_LOGITS);
     if (b->spec->logit_divisor != 0)
         map_logits(b, TD_FUNCTION_IDENTITY, 1 / b->spec->logit_divisor);
     if (b->spec->logit_cap != 0)
         map_logits(b, TD_FUNCTION_SOFT_CAP, b->spec->logit_cap);
     add_op(b, TD_OP_SAMPLE, TD_ROLE_NONE, TD_ACT_LOGITS, TD_ACT_NONE);
+}
+
+static void add_decoder(builder *b)
+{
+    add_embeddings(b);
+    if (td_is_mtp_head(b->spec))
+        add_join(b);
+    for (; b->index < b->spec->layer_count; b->index++) {
+        b->layer = &b->spec->layers[b->index];
+        add_layer(b);
+    }
+    b->index = 0;
+    add_head(b);
+}
+
+/* Normalises the sum of `in` and DELTA. An encoder's rows go back and forth between two buffers. */
+static void add_layer_norm(builder *b, td_role weight, td_activation in, td_activation out)
+{
+    add_node(b,
+             (td_node){TD_OP_LAYER_NORM, in, out, TD_ACT_DELTA, weight, .last_role = weight + 1});
+}
+
+static void map_in_place(builder *b, td_activation rows, td_function function, uint32_t width)
+{
+    add_formula(b, rows, TD_ACT_NONE, TD_ACT_NONE, formula_for(TD_UPDATE_STORE, function, width));
+}
+
+static void add_encoder_layer(builder *b)
+{
+    add_segment(b, TD_SEGMENT_QKV);
+    add_matmul(b, TD_ROLE_Q, TD_ROLE_V, TD_ACT_RESIDUAL, TD_ACT_QKV);
+
+    add_segment(b, TD_SEGMENT_ATTENTION);
+    add_op(b, TD_OP_ROPE_KV, TD_ROLE_NONE, TD_ACT_QKV, TD_ACT_QUERIES);
+    add_op(b, TD_OP_ATTENTION, TD_ROLE_NONE, TD_ACT_QUERIES, TD_ACT_ATTENDED);
+
+    add_segment(b, TD_SEGMENT_FFN);
+    add_op(b, TD_OP_MATMUL, TD_ROLE_MIXER_OUT, TD_ACT_ATTENDED, TD_ACT_DELTA);
+    add_layer_norm(b, TD_ROLE_MIXER_SUM_NORM, TD_ACT_RESIDUAL, TD_ACT_NORMED);
+    add_op(b, TD_OP_MATMUL, TD_ROLE_UP, TD_ACT_NORMED, TD_ACT_HIDDEN);
+    map_in_place(b, TD_ACT_HIDDEN, b->spec->encoder.function, b->spec->layers[b->index].ffn.width);
+    add_op(b, TD_OP_MATMUL, TD_ROLE_DOWN, TD_ACT_HIDDEN, TD_ACT_DELTA);
+    add_layer_norm(b, TD_ROLE_FFN_SUM_NORM, TD_ACT_NORMED, TD_ACT_RESIDUAL);
+}
+
+static void add_encoder(builder *b)
+{
+    add_segment(b, TD_SEGMENT_EMBED);
+    add_op(b, TD_OP_EMBED, TD_ROLE_EMBEDDING, TD_ACT_NONE, TD_ACT_NORMED);
+    add_op(b, TD_OP_EMBED, TD_ROLE_TOKEN_TYPES, TD_ACT_NONE, TD_ACT_DELTA);
+    add_formula(b, TD_ACT_NORMED, TD_ACT_DELTA, TD_ACT_NONE, sum_of(b->spec->width));
+    add_op(b, TD_OP_EMBED, TD_ROLE_POSITIONS, TD_ACT_NONE, TD_ACT_DELTA);
+    add_layer_norm(b, TD_ROLE_EMBEDDING_NORM, TD_ACT_NORMED, TD_ACT_RESIDUAL);
+    for (; b->index < b->spec->layer_count; b->index++)
+        add_encoder_layer(b);
+
+    b->index = 0;
+    add_segment(b, TD_SEGMENT_HEAD);
+    add_op(b, TD_OP_MOVE_ROWS, TD_ROLE_NONE, TD_ACT_RESIDUAL, TD_ACT_DELTA);
+    if (!b->spec->encoder.has_classifier)
+        return;
+    add_op(b, TD_OP_MATMUL, TD_ROLE_POOLER, TD_ACT_DELTA, TD_ACT_NORMED);
+    map_in_place(b, TD_ACT_NORMED, TD_FUNCTION_SOFT_CAP, b->spec->width); /* at 1, which is tanh */
+    add_op(b, TD_OP_MATMUL, TD_ROLE_CLASSIFIER, TD_ACT_NORMED, TD_ACT_DELTA);
 }
 
 /* Going backwards, a segment ends the life of what it overwrites, and begins that of its inputs.
@@ -372,15 +438,10 @@ void td_graph_build(const td_spec *spec, td_graph *graph)
 {
     builder b = {.spec = spec, .graph = graph};
     graph->segment_count = graph->attention_count = 0;
-    add_embeddings(&b);
-    if (td_is_mtp_head(spec))
-        add_join(&b);
-    for (; b.index < spec->layer_count; b.index++) {
-        b.layer = &spec->layers[b.index];
-        add_layer(&b);
-    }
-    b.index = 0;
-    add_head(&b);
+    if (td_is_encoder(spec))
+        add_encoder(&b);
+    else
+        add_decoder(&b);
     find_live_rows(graph);
     graph->tail_stage = find_tail_stage(spec);
 }

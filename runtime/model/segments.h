@@ -8,7 +8,10 @@
  * with the router, and an EXPERTS segment follows, since experts may be on another device. A
  * recurrent layer has one RECURRENT segment in place of QKV and ATTENTION. Gemma 4's layers close
  * with a LAYER_END, and its per-layer embeddings come from TABLE, before EMBED, and LAYER_INPUTS,
- * after it. An MTP head has a JOIN after EMBED.
+ * after it. An MTP head has a JOIN after EMBED. An encoder has no FINAL_NORM.
+ *
+ * HEAD starts by gathering rows into DELTA. In a model that lacks an output it ends there, or with
+ * a classifier's score in the first column of each.
  *
  * A segment's ops are *nodes*, which name weights by role and rows by activation. So the graph is
  * the same wherever the model runs; exec/ops.h binds it to a device's buffers. From the nodes
@@ -57,7 +60,7 @@ static inline td_activation_set td_activation_bit(td_activation activation)
 typedef struct td_node {
     td_op_kind op;
     td_activation in, out;
-    td_activation second_in;       /* if the op reads another kind; a NORM adds it to `in` */
+    td_activation second_in;       /* if the op reads another kind; either norm adds it to `in` */
     td_role first_role, last_role; /* its weights, if the op has any */
     td_formula formula;            /* of an ELEMENTWISE */
     uint32_t out_first;            /* the column of `out` at which its result starts */

@@ -95,6 +95,16 @@ typedef struct td_group_spec {
     uint64_t page_bytes; /* what one page number takes, over all the group's layers */
 } td_group_spec;
 
+/* An *encoder* is a model of BERT's kind. Every row sees its whole text, and has a learnt embedding
+ * of its position in place of a RoPE. A branch is added to its input and the sum normalised, and
+ * the FFN has a plain function in place of a gate. All zero in any other model. */
+typedef struct td_encoder_spec {
+    uint32_t token_types;    /* which tell the two texts of a pair apart; at least 1 */
+    uint32_t first_position; /* the row of the position embeddings that a text starts at */
+    td_function function;
+    bool has_classifier; /* which gives one score from a text's first row */
+} td_encoder_spec;
+
 typedef struct td_spec {
     uint32_t layer_count, width, vocab, context;
     float epsilon, embedding_scale;
@@ -108,6 +118,9 @@ typedef struct td_spec {
 
     /* In an MTP head (mtp.h), the layers of the model that it follows; 0 in any other model. */
     uint32_t followed_layers;
+
+    td_encoder_spec encoder;
+    bool lacks_output; /* it gives hidden rows and no logits, as every encoder does */
 
     uint32_t rope_count;
     td_rope ropes[TD_MAX_ROPES];
@@ -133,6 +146,11 @@ td_experts td_spec_experts(const td_spec *spec);
 static inline bool td_is_mtp_head(const td_spec *spec)
 {
     return spec->followed_layers > 0;
+}
+
+static inline bool td_is_encoder(const td_spec *spec)
+{
+    return spec->encoder.token_types > 0;
 }
 
 static inline bool td_attends(const td_layer_spec *layer)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "model/layers.h"
+#include "model/resolve.h"
 
 #define MAX_VOCAB (1U << 22)
 
@@ -134,14 +135,16 @@ tandem_status td_spec_read(td_config *config, td_spec *spec)
     const td_family *family = config->family;
     td_layer_spec layer = {.attention.has_qk_norms = family->has_qk_norms,
                            .has_post_norms = family->has_post_norms};
-    *spec = (td_spec){.embedding_scale = 1};
+    *spec = (td_spec){.embedding_scale = 1,
+                      .lacks_output = family->is_encoder || td_is_bare_decoder(config)};
     read_sizes(config, spec);
     read_heads(config, spec, &layer.attention.heads);
     if (has_experts(config))
         td_experts_read(config, &layer.ffn.experts);
     TD_TRY(config->s.status);
 
-    layer.ffn.gate = read_gate(config);
+    if (!family->is_encoder)
+        layer.ffn.gate = read_gate(config);
     layer.attention.scale = (float)(1 / sqrt(layer.attention.heads.dim));
     if (family->read_own)
         family->read_own(config, spec, &layer);

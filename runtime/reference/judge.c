@@ -115,6 +115,7 @@ void td_judge_result(td_fixture *fixture, const td_op *ops, size_t count)
         [TD_OP_MOVE_ROWS] = td_judge_move,
         [TD_OP_SAMPLE] = td_judge_sample,
         [TD_OP_ELEMENTWISE] = td_judge_elementwise,
+        [TD_OP_LAYER_NORM] = td_judge_layer_norm,
         [TD_OP_SINK] = td_judge_sink,
         [TD_OP_CONV] = td_judge_conv,
         [TD_OP_DELTA_RULE] = td_judge_delta_rule,

@@ -79,5 +79,6 @@ td_judge_fn td_judge_embed, td_judge_matmul;
 td_judge_fn td_judge_rope_kv, td_judge_attention, td_judge_merge;
 td_judge_fn td_judge_norm, td_judge_route, td_judge_combine, td_judge_move, td_judge_sample;
 td_judge_fn td_judge_elementwise, td_judge_sink, td_judge_conv, td_judge_delta_rule;
+td_judge_fn td_judge_layer_norm;
 
 #endif

@@ -1,4 +1,4 @@
-/* The references of ELEMENTWISE and SINK. */
+/* The references of ELEMENTWISE, LAYER_NORM and SINK. */
 #include "reference/judge.h"
 
 /* A result, and the size of what its errors are a share of. */
@@ -16,6 +16,8 @@ static term function_at(const td_formula *formula, double x)
         return (term){x * td_sigmoid_f64(x), fabs(x)};
     case TD_FUNCTION_GELU:
         return (term){td_gelu_f64(x), fabs(x)};
+    case TD_FUNCTION_EXACT_GELU:
+        return (term){0.5 * x * erfc(-x / M_SQRT2), fabs(x)};
     case TD_FUNCTION_SOFT_CAP:
         return (term){isinf(x) ? NAN : tanh(x / formula->scale), 1};
     default:
@@ -51,6 +53,34 @@ void td_judge_elementwise(const td_judge *judge)
             if (factor)
                 y = times(y, *factor);
             td_expect(&out, row, i, y.value, TD_FEW_ROUNDINGS * y.size);
+        }
+    }
+}
+
+/* The errors of a value and of the mean are shares of their sizes, and not of their difference. */
+void td_judge_layer_norm(const td_judge *judge)
+{
+    const td_layer_norm_op *norm = &judge->op->layer_norm;
+    const float *weight = td_judge_vector(judge, norm->weight);
+    const float *shift = td_judge_vector(judge, norm->shift);
+    td_written out = td_judge_output(judge, "out", judge->op->out);
+    for (size_t row = 0; row < judge->count; row++) {
+        const float *in = td_judge_input(judge, judge->op->in, row);
+        const float *delta = td_judge_input(judge, norm->delta, row);
+        term mean = {0};
+        for (size_t i = 0; i < norm->width; i++) {
+            mean.value += ((double)in[i] + delta[i]) / norm->width;
+            mean.size += fabs((double)in[i] + delta[i]) / norm->width;
+        }
+        double variance = 0;
+        for (size_t i = 0; i < norm->width; i++)
+            variance += pow((double)in[i] + delta[i] - mean.value, 2) / norm->width;
+        for (size_t i = 0; i < norm->width; i++) {
+            double x = (double)in[i] + delta[i];
+            term y = times((term){x - mean.value, fabs(x) + mean.size},
+                           weight[i] / sqrt(variance + norm->epsilon));
+            td_expect(&out, row, i, y.value + shift[i],
+                      TD_FEW_ROUNDINGS * (y.size + fabsf(shift[i])));
         }
     }
 }

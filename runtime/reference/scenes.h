@@ -75,6 +75,14 @@ typedef struct td_elementwise_scene {
 
 td_scene_fn td_play_elementwise;
 
+typedef struct td_layer_norm_scene {
+    uint32_t count, width;
+    float epsilon;
+    float offset; /* of the whole first row */
+} td_layer_norm_scene;
+
+td_scene_fn td_play_layer_norm;
+
 /* Where a request's recurrent state comes from. */
 typedef enum td_start {
     TD_START_IN_PLACE,
@@ -129,6 +137,7 @@ typedef enum td_feature {
     TD_FEATURE_CHOICE_BIASES = 1 << 5,
     TD_FEATURE_EXPERT_GROUPS = 1 << 6, /* of two experts each */
     TD_FEATURE_EXPERT_SCALES = 1 << 7,
+    TD_FEATURE_LAYER_NORM = 1 << 8, /* which has a scene of its own */
 } td_feature;
 
 /* From a token to the next, through one layer that attends, in one program. */

@@ -80,6 +80,7 @@ static uint32_t features_of(const td_spec *spec, const td_layer_spec *layer)
         {TD_FEATURE_CHOICE_BIASES, experts->has_choice_biases},
         {TD_FEATURE_EXPERT_GROUPS, experts->groups > 0},
         {TD_FEATURE_EXPERT_SCALES, experts->has_expert_scales},
+        {TD_FEATURE_LAYER_NORM, td_is_encoder(spec)},
     };
     uint32_t features = 0;
     for (size_t i = 0; i < TD_COUNT(all); i++)
@@ -131,7 +132,8 @@ tandem_status td_needs_of(const td_model *model, const td_format *quantize,
         td_attends(&model->spec.layers[layer]) ? TD_ROLE_MIXER_OUT : TD_ROLE_RECURRENT_OUT;
     out->projections[0] = projection_of(weights, layer, in->first_role, in->last_role);
     out->projections[1] = projection_of(weights, layer, mixer_out, mixer_out);
-    out->projections[2] = projection_of(weights, layer, gate, gate + 1);
+    out->projections[2] =
+        projection_of(weights, layer, td_is_encoder(&model->spec) ? TD_ROLE_UP : gate, gate + 1);
     out->projections[3] = projection_of(weights, layer, gate + 2, gate + 2);
     td_weights_destroy(weights);
     return TANDEM_OK;

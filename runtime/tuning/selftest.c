@@ -99,6 +99,8 @@ static void play_formulas(variant_test *s)
         if (s->needs->functions >> function & 1)
             play(s, td_play_elementwise, &scene, "a formula");
     }
+    if (s->needs->features & TD_FEATURE_LAYER_NORM)
+        play(s, td_play_layer_norm, &(td_layer_norm_scene){3, 384, 1e-12F, 5}, "an encoder");
 }
 
 /* The model's sizes of heads, but at most two groups of two. */

@@ -15,6 +15,7 @@ const td_kernels KERNELS = {
     .tile_for = tile_for,
     .attend_for = attend_for,
     .norm = norm,
+    .layer_norm = layer_norm,
     .gate = gate,
     .sample = sample,
     .largest = largest_of,

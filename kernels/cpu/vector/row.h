@@ -64,6 +64,27 @@ static void norm(const float *in, const float *weight, size_t width, float epsil
     }
 }
 
+static void layer_norm(const float *in, const float *delta, const float *weight, const float *shift,
+                       size_t width, float epsilon, float *restrict out)
+{
+    if (width % LANES) {
+        td_layer_norm(in, delta, weight, shift, width, epsilon, out);
+        return;
+    }
+    floats totals = {0};
+    for (size_t i = 0; i < width; i += LANES) {
+        floats sum = load_floats(in + i) + load_floats(delta + i);
+        store_floats(out + i, sum);
+        totals += sum;
+    }
+    const float mean = reduce_sum(totals) / (float)width;
+    for (size_t i = 0; i < width; i += LANES)
+        store_floats(out + i, load_floats(out + i) - mean);
+    norm(out, weight, width, epsilon, out);
+    for (size_t i = 0; i < width; i += LANES)
+        store_floats(out + i, load_floats(out + i) + load_floats(shift + i));
+}
+
 static void gate(float *restrict x, const float *restrict y, size_t count, bool is_gelu)
 {
     const td_unary unary = is_gelu ? TD_UNARY_GELU : TD_UNARY_SILU;

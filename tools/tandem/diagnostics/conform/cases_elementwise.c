@@ -1,4 +1,4 @@
-/* ELEMENTWISE and SINK. */
+/* ELEMENTWISE, LAYER_NORM and SINK. */
 #include "diagnostics/conform/suite.h"
 #include "reference/judge.h"
 
@@ -6,6 +6,7 @@
 #define SIGMOID TD_FUNCTION_SIGMOID
 #define SILU TD_FUNCTION_SILU
 #define GELU TD_FUNCTION_GELU
+#define ERF_GELU TD_FUNCTION_EXACT_GELU
 #define SOFT_CAP TD_FUNCTION_SOFT_CAP
 #define STORE TD_UPDATE_STORE
 #define ADD TD_UPDATE_ADD
@@ -28,6 +29,7 @@ static const struct {
     {"an odd gated norm",     {{SILU,     MULTIPLY,     99,   5,   0,     1},  9, .norm_heads = 3}},
     {"a sum after a norm",    {{IDENTITY, ADD,          96,   0,   0,     1},  3, .norm_heads = 6}},
     {"a gelu gate",           {{GELU,     STORE,       256,   0, 768,  0.7F},  4, .has_other = true}},
+    {"the exact gelu",        {{ERF_GELU, STORE,      1541,   0,   0,     1},  4, .is_in_place = true}},
     {"one gate for a row",    {{SIGMOID,  ADD,        2049,   2,   0,     1, true}, 5,
                                .has_other = true}},
     {"everything at once",    {{SILU,     MULTIPLY,    517,   5,   3,    -2},  3, .has_other = true,
@@ -37,6 +39,19 @@ static const struct {
     {"a small cap",           {{SOFT_CAP, STORE,      1003,   0,   0,  0.5F},  3, .is_in_place = true}},
     {"mapped",                {{SIGMOID,  STORE,       172,   0,   0,     1},  3, .has_other = true,
                                .is_mapped = true}},
+};
+
+static const struct {
+    const char *name;
+    td_layer_norm_scene scene;
+} layer_norms[] = {
+    /*                rows width epsilon offset */
+    {"one value",     { 2,    1,  0.01F,    0}},
+    {"an odd width",  { 3,  172,  0.01F,    1}},
+    {"a batch",       {70,  384, 1e-12F,    0}},
+    {"wide",          { 3, 4099,  1e-5F,    0}},
+    {"far from zero", { 3, 1024,  1e-5F, 3000}},
+    {"a row of NaN",  { 3,  384, 1e-12F,  NAN}},
 };
 /* clang-format on */
 
@@ -75,6 +90,9 @@ void conform_list_elementwise(conform_suite *suite)
         conform_add(suite, CONFORM_OP(TD_OP_ELEMENTWISE) | (s->is_mapped ? CONFORM_MAPPED : 0),
                     td_play_elementwise, s, sizeof(*s), "elementwise/%s", formulas[i].name);
     }
+    for (size_t i = 0; i < TD_COUNT(layer_norms); i++)
+        conform_add(suite, CONFORM_OP(TD_OP_LAYER_NORM), td_play_layer_norm, &layer_norms[i].scene,
+                    sizeof(layer_norms[i].scene), "layer_norm/%s", layer_norms[i].name);
     for (const sink_scene *s = sinks; s < sinks + TD_COUNT(sinks); s++)
         conform_add(suite, CONFORM_OP(TD_OP_SINK), play_sink, s, sizeof(*s), "sink/%s", s->name);
 }
