@@ -457,6 +457,7 @@ td_gguf_array td_gguf_find_array(const td_checkpoint *checkpoint, td_settings *s
     if (td_settings_has(s, key))
         td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" must be an array of %s", key,
                          type == TD_GGUF_STRING ? "strings"
+                         : type == TD_GGUF_U8   ? "bytes"
                          : type == TD_GGUF_F32  ? "f32"
                                                 : "i32");
     return (td_gguf_array){0};

@@ -11,6 +11,7 @@ tandem_status td_gguf_refuse_companion(const td_checkpoint *checkpoint, tandem_e
 tandem_status td_gguf_refuse_newer_types(const td_checkpoint *checkpoint, tandem_error *err);
 
 typedef enum td_gguf_type {
+    TD_GGUF_U8 = 0,
     TD_GGUF_I32 = 5,
     TD_GGUF_F32 = 6,
     TD_GGUF_STRING = 8,

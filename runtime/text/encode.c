@@ -1,4 +1,5 @@
-/* Text to tokens: added tokens, the normaliser, added tokens again, the pre-tokenizer, merging. */
+/* Text to tokens: added tokens, the normaliser, added tokens again, the pre-tokenizer, and then
+ * each word by the tokenizer's method. */
 #include "base/arith.h"
 #include "text/memo.h"
 #include "text/tokenizer.h"
@@ -11,11 +12,22 @@ typedef struct encoder {
     td_drafts drafts;
     td_splitting splitting;
     td_merger merger;
+    td_bytes spare; /* for the other methods */
     td_memo memo;
     bool cuts_at_marks;
     td_bytes *ids;
     tandem_error *err;
 } encoder;
+
+static bool cut_word(encoder *e, const char *word, size_t length)
+{
+    const td_tokenizer *t = e->tokenizer;
+    if (t->method == TD_WORDS_WORDPIECE)
+        return td_cut_greedily(&t->vocab, &t->cutting, word, length, &e->spare, e->ids);
+    if (t->method == TD_WORDS_UNIGRAM)
+        return td_cut_by_score(&t->vocab, &t->cutting, word, length, &e->spare, e->ids);
+    return td_merge_word(&e->merger, &t->vocab, &t->merging, word, length, e->ids);
+}
 
 static bool append_word(encoder *e, const char *word, size_t length)
 {
@@ -24,8 +36,7 @@ static bool append_word(encoder *e, const char *word, size_t length)
         return td_bytes_reserve(e->ids, entry->ids_size) &&
                td_bytes_append(e->ids, e->ids->data + entry->ids_at, entry->ids_size);
     size_t ids_at = e->ids->size;
-    if (!td_merge_word(&e->merger, &e->tokenizer->vocab, &e->tokenizer->merging, word, length,
-                       e->ids))
+    if (!cut_word(e, word, length))
         return false;
     if (entry)
         td_memo_store(entry, word, length, ids_at, e->ids->size);
@@ -37,8 +48,8 @@ static bool append_word(encoder *e, const char *word, size_t length)
  * or dropped. */
 static bool can_cut_at_marks(const td_tokenizer *tokenizer)
 {
-    return !tokenizer->vocab.byte_level && !tokenizer->merging.whole_words &&
-           tokenizer->merging.unknown != TD_NO_TOKEN &&
+    return tokenizer->method == TD_WORDS_BPE && !tokenizer->vocab.byte_level &&
+           !tokenizer->merging.whole_words && tokenizer->merging.unknown != TD_NO_TOKEN &&
            td_vocab_find(&tokenizer->vocab, TD_SPACE_MARK, strlen(TD_SPACE_MARK)) != TD_NO_TOKEN;
 }
 
@@ -135,6 +146,7 @@ tandem_status td_tokenizer_encode(const td_tokenizer *tokenizer, const char *tex
                                : td_fail_no_memory(err);
     td_memo_destroy(&e.memo);
     td_merger_destroy(&e.merger);
+    td_bytes_free(&e.spare);
     td_splitting_destroy(&e.splitting);
     td_drafts_destroy(&e.drafts);
     td_matcher_destroy(matcher);

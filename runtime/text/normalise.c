@@ -8,10 +8,19 @@
 /* NFKC makes up to 11 bytes of one, and marking the spaces among those adds a few. */
 #define MAX_GROWTH 16U
 
+/* `tokenizers` looks a cluster up whole only if it is shorter than this. */
+#define MAPPED_CLUSTER_BYTES 6U
+
+static void destroy_edit(const td_edit *edit)
+{
+    td_pattern_destroy(edit->pattern);
+    td_free(edit->map);
+}
+
 tandem_status td_normaliser_add(td_normaliser *normaliser, td_edit edit, tandem_error *err)
 {
     if (normaliser->count == TD_MAX_EDITS) {
-        td_pattern_destroy(edit.pattern);
+        destroy_edit(&edit);
         return td_fail(err, TANDEM_E_UNSUPPORTED, "over %u normalisers are not supported",
                        TD_MAX_EDITS);
     }
@@ -19,10 +28,17 @@ tandem_status td_normaliser_add(td_normaliser *normaliser, td_edit edit, tandem_
     return TANDEM_OK;
 }
 
+tandem_status td_normaliser_add_pattern(td_normaliser *normaliser, td_edit edit,
+                                        const char *expression, tandem_error *err)
+{
+    TD_TRY(td_pattern_create(expression, false, &edit.pattern, err));
+    return td_normaliser_add(normaliser, edit, err);
+}
+
 void td_normaliser_destroy(td_normaliser *normaliser)
 {
     while (normaliser->count)
-        td_pattern_destroy(normaliser->edits[--normaliser->count].pattern);
+        destroy_edit(&normaliser->edits[--normaliser->count]);
 }
 
 void td_drafts_destroy(td_drafts *drafts)
@@ -98,8 +114,41 @@ static tandem_status replace_matches(rewriter *w, const td_edit *edit, td_matche
         TD_TRY(td_pattern_next(edit->pattern, matcher, &search, w->err));
         if (!search.found)
             return TANDEM_OK;
-        TD_TRY(replace(w, search.begin, search.end, edit->text, length));
+        if (edit->kind == TD_EDIT_REPLACE) {
+            TD_TRY(replace(w, search.begin, search.end, edit->text, length));
+            continue;
+        }
+        TD_TRY(replace(w, search.begin, search.begin, " ", 1));
+        TD_TRY(replace(w, search.end, search.end, " ", 1));
     }
+}
+
+/* As in `tokenizers`, and not SentencePiece: a short grapheme cluster becomes what its shortest
+ * entry does, even if that drops an accent. Any other is mapped character by character. */
+static tandem_status map_cluster(rewriter *w, const td_charsmap *map, size_t begin, size_t end)
+{
+    const char *text = w->in.text;
+    const char *with = end - begin < MAPPED_CLUSTER_BYTES
+                           ? td_charsmap_find(map, text + begin, end - begin)
+                           : NULL;
+    if (with)
+        return replace(w, begin, end, with, strlen(with));
+    for (size_t at = begin, length; at < end; at += length) {
+        length = (size_t)td_utf8_next(text + at, end - at);
+        with = td_charsmap_find(map, text + at, length);
+        if (with)
+            TD_TRY(replace(w, at, at + length, with, strlen(with)));
+    }
+    return TANDEM_OK;
+}
+
+static tandem_status map_clusters(rewriter *w, const td_charsmap *map)
+{
+    for (size_t begin = 0, end; begin < w->in.length; begin = end) {
+        end = begin + td_unicode_cluster_bytes(w->in.text + begin, w->in.length - begin);
+        TD_TRY(map_cluster(w, map, begin, end));
+    }
+    return TANDEM_OK;
 }
 
 static tandem_status strip(rewriter *w, const td_edit *edit)
@@ -120,7 +169,10 @@ static tandem_status apply(rewriter *w, const td_edit *edit, td_matcher *matcher
     case TD_EDIT_PREPEND:
         return replace(w, 0, 0, edit->text, strlen(edit->text));
     case TD_EDIT_REPLACE:
+    case TD_EDIT_SET_APART:
         return replace_matches(w, edit, matcher);
+    case TD_EDIT_MAP:
+        return map_clusters(w, edit->map);
     default:
         return strip(w, edit);
     }

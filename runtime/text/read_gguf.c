@@ -4,6 +4,7 @@
 #include "base/arith.h"
 #include "formats/gguf.h"
 #include "formats/sniff.h"
+#include "text/bert_steps.h"
 #include "text/pre_tokenizers.h"
 #include "text/tokenizer.h"
 
@@ -14,6 +15,8 @@ typedef enum model {
     BYTE_LEVEL,    /* merge rules, on bytes */
     SENTENCEPIECE, /* scores, on characters, with U+2581 for a space */
     GEMMA4,        /* merge rules, on the same characters */
+    WORDPIECE,     /* U+2581 starts each token that starts a word */
+    UNIGRAM,
 } model;
 
 static model read_model(td_settings *s)
@@ -23,11 +26,15 @@ static model read_model(td_settings *s)
         return BYTE_LEVEL;
     if (strcmp(name, "gemma4") == 0)
         return GEMMA4;
+    if (strcmp(name, "bert") == 0)
+        return WORDPIECE;
+    if (strcmp(name, "t5") == 0)
+        return UNIGRAM;
     if (strcmp(name, "llama") != 0)
-        td_settings_fail(
-            s, TANDEM_E_UNSUPPORTED,
-            "the tokenizer \"%s\" is not supported; use a model with a SentencePiece or BPE one",
-            name);
+        td_settings_fail(s, TANDEM_E_UNSUPPORTED,
+                         "the tokenizer \"%s\" is not supported; use a model with a BPE, WordPiece "
+                         "or Unigram one",
+                         name);
     return SENTENCEPIECE;
 }
 
@@ -147,10 +154,27 @@ static tandem_status read_rules(td_vocab *vocab, td_gguf_array *merges, size_t c
     return s->status;
 }
 
+static bool set_token(td_vocab *vocab, model form, uint32_t id, td_token_kind kind,
+                      const char *spelling, size_t length)
+{
+    if (form == WORDPIECE && kind != TD_TOKEN_CONTROL && kind != TD_TOKEN_UNUSED) {
+        size_t mark = length > 3 && memcmp(spelling, TD_SPACE_MARK, 3) == 0 ? 3 : 0;
+        if (kind == TD_TOKEN_ADDED)
+            return td_vocab_set(vocab, id, kind, spelling + mark, length - mark);
+        return td_vocab_set_piece(vocab, id, mark > 0, spelling + mark, length - mark);
+    }
+    /* One that is spelt with U+2581 is not found in text, where that is still a space. */
+    if (kind == TD_TOKEN_ADDED && form != BYTE_LEVEL &&
+        !td_vocab_set(vocab, id, TD_TOKEN_NORMAL, spelling, length))
+        return false;
+    return td_vocab_set(vocab, id, kind, spelling, length);
+}
+
 static tandem_status read_vocab(td_vocab *vocab, model form, const td_checkpoint *checkpoint,
                                 td_settings *s)
 {
-    bool byte_level = form == BYTE_LEVEL, by_score = form == SENTENCEPIECE;
+    bool by_score = form == SENTENCEPIECE || form == UNIGRAM;
+    bool by_rules = form == BYTE_LEVEL || form == GEMMA4;
     td_gguf_array tokens = td_gguf_find_array(checkpoint, s, KEY("tokens"), TD_GGUF_STRING);
     td_gguf_array types = td_gguf_find_array(checkpoint, s, KEY("token_type"), TD_GGUF_I32);
     td_gguf_array scores = td_gguf_find_array(checkpoint, s, KEY("scores"), TD_GGUF_F32);
@@ -164,19 +188,16 @@ static tandem_status read_vocab(td_vocab *vocab, model form, const td_checkpoint
     if ((scores.count || by_score) && scores.count != tokens.count)
         td_settings_fail(s, TANDEM_E_FORMAT,
                          "\"" KEY("scores") "\" must have an entry for each token");
-    if (!by_score && !td_settings_has(s, KEY("merges")))
+    if (by_rules && !td_settings_has(s, KEY("merges")))
         td_settings_fail(s, TANDEM_E_FORMAT, "\"" KEY("merges") "\" is missing");
     TD_TRY(s->status);
 
-    size_t length, rules = by_score ? 0 : merges.count;
-    bool stored = td_vocab_init(vocab, byte_level, (uint32_t)tokens.count, rules);
+    size_t length, rules = by_rules ? merges.count : 0;
+    bool stored = td_vocab_init(vocab, form == BYTE_LEVEL, (uint32_t)tokens.count, rules);
     for (uint32_t id = 0; stored && id < tokens.count; id++) {
         const char *spelling = td_gguf_next_string(&tokens, &length);
         td_token_kind kind = types.count ? next_kind(&types, id, s) : TD_TOKEN_BYTE;
-        /* One that is spelt with U+2581 is not found in text, where that is still a space. */
-        if (kind == TD_TOKEN_ADDED && !byte_level)
-            stored = td_vocab_set(vocab, id, TD_TOKEN_NORMAL, spelling, length);
-        stored = stored && td_vocab_set(vocab, id, kind, spelling, length);
+        stored = set_token(vocab, form, id, kind, spelling, length);
         vocab->tokens[id].score = scores.count ? td_f32_from_bits(td_gguf_next_word(&scores)) : 0;
         if (isnan(vocab->tokens[id].score))
             td_settings_fail(s, TANDEM_E_FORMAT, "\"" KEY("scores") "\" gives token %u NaN", id);
@@ -219,6 +240,67 @@ static void read_named_tokens(td_tokenizer *tokenizer, td_settings *s, bool has_
         tokenizer->last = tokenizer->eos;
 }
 
+static int32_t require_token(td_settings *s, int32_t id, const char *key)
+{
+    if (id == TD_NO_TOKEN)
+        td_settings_fail(s, TANDEM_E_FORMAT, "\"%s\" is missing", key);
+    return id;
+}
+
+/* A text always has its two marks. The ids that are not named are those of BERT's own vocabulary.
+ */
+static tandem_status set_up_wordpiece(td_tokenizer *tokenizer, td_settings *s)
+{
+    enum {
+        BERT_UNKNOWN = 100,
+        BERT_FIRST = 101,
+        BERT_SEPARATOR = 102
+    };
+    int32_t unknown = read_id(tokenizer, s, KEY("unknown_token_id"), BERT_UNKNOWN);
+    tokenizer->method = TD_WORDS_WORDPIECE;
+    tokenizer->cutting = (td_piece_options){require_token(s, unknown, KEY("unknown_token_id")),
+                                            .longest_word = TD_LONGEST_WORD};
+    tokenizer->first = read_id(tokenizer, s, KEY("cls_token_id"),
+                               read_id(tokenizer, s, KEY("bos_token_id"), BERT_FIRST));
+    tokenizer->last = read_id(tokenizer, s, KEY("seperator_token_id"), BERT_SEPARATOR);
+    tokenizer->pair =
+        td_usual_pair_form(require_token(s, tokenizer->last, KEY("seperator_token_id")), false);
+
+    td_bert_edits edits = {.cleans = true,
+                           .parts_ideograms = true,
+                           .lowercases = td_settings_flag(s, KEY("normalizer.lowercase"), true)};
+    edits.strips_accents = td_settings_flag(s, KEY("normalizer.strip_accents"), edits.lowercases);
+    TD_TRY(td_add_bert_edits(&tokenizer->normaliser, edits, s->err));
+    return td_add_bert_splits(&tokenizer->splitter, s->err);
+}
+
+static tandem_status set_up_unigram(td_tokenizer *tokenizer, const td_checkpoint *checkpoint,
+                                    td_settings *s)
+{
+    tokenizer->method = TD_WORDS_UNIGRAM;
+    tokenizer->cutting =
+        (td_piece_options){require_token(s, tokenizer->unknown, KEY("unknown_token_id")),
+                           .unknown_score = td_unknown_score(&tokenizer->vocab)};
+    td_gguf_array table =
+        td_gguf_find_array(checkpoint, s, KEY("precompiled_charsmap"), TD_GGUF_U8);
+    if (table.count) {
+        td_edit edit = {.kind = TD_EDIT_MAP};
+        tandem_error why;
+        tandem_status status = td_charsmap_create(table.next, table.count, &edit.map, &why);
+        if (status)
+            td_settings_fail(s, status, "%s", why.message);
+        TD_TRY(td_normaliser_add(&tokenizer->normaliser, edit, s->err));
+    }
+    if (td_settings_flag(s, KEY("remove_extra_whitespaces"), false))
+        TD_TRY(td_normaliser_add_pattern(&tokenizer->normaliser, (td_edit){.kind = TD_EDIT_REPLACE},
+                                         "\\A +| (?= |\\z)", s->err));
+    td_split_step mark = {.marks_spaces = true};
+    if (td_settings_flag(s, KEY("add_space_prefix"), true))
+        mark.prefix = TD_PREFIX_ALWAYS;
+    TD_TRY(td_splitter_add(&tokenizer->splitter, mark, s->err));
+    return td_splitter_add_pattern(&tokenizer->splitter, TD_SPACE_MARK, TD_SPLIT_WITH_NEXT, s->err);
+}
+
 tandem_status td_tokenizer_read_gguf(td_tokenizer *tokenizer, const td_checkpoint *checkpoint,
                                      tandem_error *err)
 {
@@ -227,8 +309,15 @@ tandem_status td_tokenizer_read_gguf(td_tokenizer *tokenizer, const td_checkpoin
     const td_pre_tokenizer *pre = form == BYTE_LEVEL ? find_pre_tokenizer(&s) : NULL;
     TD_TRY(read_vocab(&tokenizer->vocab, form, checkpoint, &s));
     read_named_tokens(tokenizer, &s, form == SENTENCEPIECE, !pre || pre->adds_bos);
+    if (tokenizer->last !=
+        TD_NO_TOKEN) /* of the models with such a mark, only RoBERTa's take pairs */
+        tokenizer->pair = td_usual_pair_form(tokenizer->last, true);
     if (pre)
         TD_TRY(set_up_byte_level(tokenizer, pre, &s));
+    else if (form == WORDPIECE)
+        TD_TRY(set_up_wordpiece(tokenizer, &s));
+    else if (form == UNIGRAM)
+        TD_TRY(set_up_unigram(tokenizer, checkpoint, &s));
     else if (form == GEMMA4)
         TD_TRY(set_up_gemma4(tokenizer, &s));
     else

@@ -1,6 +1,9 @@
 /* A tokenizer from tokenizer.json: its vocabulary, merges and added tokens. */
 #include "text/read_json.h"
 
+#include <float.h>
+#include <math.h>
+
 #include "base/arith.h"
 #include "formats/sniff.h"
 
@@ -9,10 +12,11 @@ static void out_of_memory(td_settings *s)
     td_settings_fail(s, TANDEM_E_NO_MEMORY, "out of host memory");
 }
 
+/* `spellings` is an object that gives each one's id, or Unigram's list. */
 static uint32_t count_tokens(td_json_reader *r, json_t *spellings, const json_t *added)
 {
-    uint64_t count = 0, id = 0;
-    bool valid = json_object_size(spellings) > 0;
+    uint64_t count = json_array_size(spellings), id = 0;
+    bool valid = json_object_size(spellings) > 0 || (count > 0 && count <= TD_MAX_TOKENS);
     const char *spelling;
     json_t *value;
     json_object_foreach (spellings, spelling, value) {
@@ -95,7 +99,20 @@ static void read_added_tokens(td_json_reader *r, const json_t *added)
     }
 }
 
-static void read_spellings(td_json_reader *r, json_t *spellings, td_token_kind kind)
+/* With WordPiece, `prefix` marks the tokens that go on with a word. Otherwise it is NULL. */
+static bool set_token(td_vocab *vocab, uint32_t id, td_token_kind kind, const char *spelling,
+                      const char *prefix)
+{
+    if (!prefix)
+        return td_vocab_set(vocab, id, kind, spelling, strlen(spelling));
+    bool goes_on = strncmp(spelling, prefix, strlen(prefix)) == 0 && spelling[strlen(prefix)];
+    if (goes_on)
+        spelling += strlen(prefix);
+    return td_vocab_set_piece(vocab, id, !goes_on, spelling, strlen(spelling));
+}
+
+static void read_spellings(td_json_reader *r, json_t *spellings, td_token_kind kind,
+                           const char *prefix)
 {
     td_vocab *vocab = &r->tokenizer->vocab;
     const char *spelling;
@@ -104,19 +121,13 @@ static void read_spellings(td_json_reader *r, json_t *spellings, td_token_kind k
         uint32_t id = (uint32_t)json_number_value(value);
         if (vocab->tokens[id].kind != TD_TOKEN_UNUSED)
             td_settings_fail(&r->s, TANDEM_E_FORMAT, "\"vocab\" gives two tokens the id %u", id);
-        else if (!td_vocab_set(vocab, id, kind, spelling, strlen(spelling)))
+        else if (!set_token(vocab, id, kind, spelling, prefix))
             out_of_memory(&r->s);
     }
 }
 
-static void check_model(td_json_reader *r)
+static void check_bpe(td_json_reader *r)
 {
-    const char *type = td_settings_text(&r->s, "type", "BPE");
-    if (strcmp(type, "BPE") != 0)
-        td_settings_fail(&r->s, TANDEM_E_UNSUPPORTED,
-                         "the tokenizer model \"%s\" is not supported; use a model with a "
-                         "SentencePiece or byte-level BPE tokenizer",
-                         type);
     if (*td_settings_text(&r->s, "continuing_subword_prefix", "") ||
         *td_settings_text(&r->s, "end_of_word_suffix", ""))
         td_json_reader_refuse(r, "BPE option", "continuing_subword_prefix or end_of_word_suffix");
@@ -126,35 +137,119 @@ static void check_model(td_json_reader *r)
         td_json_reader_refuse(r, "tokenizer model", "BPE without ByteLevel or Metaspace");
 }
 
-static void read_model(td_json_reader *r, const json_t *root)
+/* False after a fault. */
+static bool make_vocab(td_json_reader *r, uint32_t count, size_t rules)
 {
-    td_tokenizer *tokenizer = r->tokenizer;
-    r->s.object = root;
-    const json_t *added = td_settings_nested(&r->s, "added_tokens", JSON_ARRAY);
-    r->s.object = td_settings_nested(&r->s, "model", JSON_OBJECT);
-    check_model(r);
+    if (!r->s.status && !td_vocab_init(&r->tokenizer->vocab, r->byte_level, count, rules))
+        out_of_memory(&r->s);
+    return !r->s.status;
+}
+
+static int32_t unknown_token(td_json_reader *r, const json_t *spellings)
+{
+    const json_t *id = json_object_get(spellings, td_settings_text(&r->s, "unk_token", ""));
+    return id ? (int32_t)json_number_value(id) : TD_NO_TOKEN;
+}
+
+static void read_bpe(td_json_reader *r, const json_t *added)
+{
+    check_bpe(r);
     json_t *spellings = td_settings_nested(&r->s, "vocab", JSON_OBJECT);
     const json_t *merges = td_settings_nested(&r->s, "merges", JSON_ARRAY);
     uint32_t count = count_tokens(r, spellings, added);
     if (!merges)
         td_settings_fail(&r->s, TANDEM_E_FORMAT, "\"merges\" is missing");
-    if (!r->s.status &&
-        !td_vocab_init(&tokenizer->vocab, r->byte_level, count, json_array_size(merges)))
-        out_of_memory(&r->s);
-    if (r->s.status)
+    if (!make_vocab(r, count, json_array_size(merges)))
         return;
 
-    const json_t *unknown = json_object_get(spellings, td_settings_text(&r->s, "unk_token", ""));
-    tokenizer->merging = (td_merge_options){
+    r->tokenizer->merging = (td_merge_options){
         .whole_words = td_settings_flag(&r->s, "ignore_merges", false),
-        .unknown = unknown ? (int32_t)json_number_value(unknown) : TD_NO_TOKEN,
+        .unknown = unknown_token(r, spellings),
         .fuse_unknown = td_settings_flag(&r->s, "fuse_unk", false),
     };
-    read_spellings(r, spellings,
-                   td_settings_flag(&r->s, "byte_fallback", false) ? TD_TOKEN_BYTE
-                                                                   : TD_TOKEN_NORMAL);
+    read_spellings(
+        r, spellings,
+        td_settings_flag(&r->s, "byte_fallback", false) ? TD_TOKEN_BYTE : TD_TOKEN_NORMAL, NULL);
     read_added_tokens(r, added);
     read_merges(r, merges, spellings);
+}
+
+static void read_wordpiece(td_json_reader *r, const json_t *added)
+{
+    json_t *spellings = td_settings_nested(&r->s, "vocab", JSON_OBJECT);
+    const char *prefix = td_settings_text(&r->s, "continuing_subword_prefix", "##");
+    if (!*prefix || r->byte_level)
+        td_json_reader_refuse(r, "tokenizer model", "WordPiece without a prefix, or on bytes");
+    if (!make_vocab(r, count_tokens(r, spellings, added), 0))
+        return;
+
+    r->tokenizer->method = TD_WORDS_WORDPIECE;
+    r->tokenizer->cutting = (td_piece_options){
+        .unknown = unknown_token(r, spellings),
+        .longest_word =
+            td_settings_count(&r->s, "max_input_chars_per_word", TD_LONGEST_WORD, 1, UINT32_MAX),
+    };
+    if (r->tokenizer->cutting.unknown == TD_NO_TOKEN)
+        td_settings_fail(&r->s, TANDEM_E_FORMAT, "\"unk_token\" must be a token of \"vocab\"");
+    read_spellings(r, spellings, TD_TOKEN_NORMAL, prefix);
+    read_added_tokens(r, added);
+}
+
+static void read_unigram(td_json_reader *r, const json_t *added)
+{
+    td_vocab *vocab = &r->tokenizer->vocab;
+    json_t *entries = td_settings_nested(&r->s, "vocab", JSON_ARRAY);
+    if (td_settings_flag(&r->s, "byte_fallback", false) || r->byte_level)
+        td_json_reader_refuse(r, "tokenizer model", "Unigram on bytes");
+    if (!make_vocab(r, count_tokens(r, entries, added), 0))
+        return;
+
+    for (uint32_t id = 0; id < json_array_size(entries) && !r->s.status; id++) {
+        const json_t *spelling = json_array_get(json_array_get(entries, id), 0);
+        const json_t *score = json_array_get(json_array_get(entries, id), 1);
+        if (!json_is_string(spelling) || !json_is_number(score) ||
+            fabs(json_number_value(score)) > FLT_MAX)
+            td_settings_fail(&r->s, TANDEM_E_FORMAT,
+                             "entry %u of \"vocab\" is not a spelling and a score", id);
+        else if (!td_vocab_set(vocab, id, TD_TOKEN_NORMAL, json_string_value(spelling),
+                               json_string_length(spelling)))
+            out_of_memory(&r->s);
+        else
+            vocab->tokens[id].score = (float)json_number_value(score);
+    }
+    r->tokenizer->method = TD_WORDS_UNIGRAM;
+    r->tokenizer->cutting = (td_piece_options){
+        .unknown = (int32_t)td_settings_count(&r->s, "unk_id", TD_REQUIRED, 0, vocab->count - 1),
+        .unknown_score = td_unknown_score(vocab),
+    };
+    read_added_tokens(r, added);
+}
+
+/* The first files that `tokenizers` wrote do not name the model. */
+static const char *implied_model(const td_settings *s)
+{
+    if (td_settings_has(s, "unk_id"))
+        return "Unigram";
+    return td_settings_has(s, "max_input_chars_per_word") ? "WordPiece" : "BPE";
+}
+
+static void read_model(td_json_reader *r, const json_t *root)
+{
+    r->s.object = root;
+    const json_t *added = td_settings_nested(&r->s, "added_tokens", JSON_ARRAY);
+    r->s.object = td_settings_nested(&r->s, "model", JSON_OBJECT);
+    const char *type = td_settings_text(&r->s, "type", implied_model(&r->s));
+    if (strcmp(type, "BPE") == 0)
+        read_bpe(r, added);
+    else if (strcmp(type, "WordPiece") == 0)
+        read_wordpiece(r, added);
+    else if (strcmp(type, "Unigram") == 0)
+        read_unigram(r, added);
+    else
+        td_settings_fail(&r->s, TANDEM_E_UNSUPPORTED,
+                         "the tokenizer model \"%s\" is not supported; use a model with a BPE, "
+                         "WordPiece or Unigram tokenizer",
+                         type);
 }
 
 tandem_status td_tokenizer_read_json(td_tokenizer *tokenizer, const char *path, tandem_error *err)

@@ -1,5 +1,6 @@
 /* The steps of tokenizer.json around its model. One that is not implemented is refused by name. */
 #include "base/arith.h"
+#include "text/bert_steps.h"
 #include "text/read_json.h"
 
 #define MAX_NESTING 4U
@@ -87,7 +88,17 @@ static void read_edit_text(td_json_reader *r, const char *key, td_edit *edit)
                          sizeof(edit->text) - 1);
 }
 
-static void read_normaliser(td_json_reader *r, const char *type)
+static void read_bert_normaliser(td_json_reader *r)
+{
+    td_bert_edits edits = {.cleans = td_settings_flag(&r->s, "clean_text", true),
+                           .parts_ideograms = td_settings_flag(&r->s, "handle_chinese_chars", true),
+                           .lowercases = td_settings_flag(&r->s, "lowercase", true)};
+    edits.strips_accents = td_settings_flag(&r->s, "strip_accents", edits.lowercases);
+    tandem_error why;
+    record(r, td_add_bert_edits(&r->tokenizer->normaliser, edits, &why), &why);
+}
+
+static void read_edit(td_json_reader *r, const char *type)
 {
     static const char *const forms[] = {
         [TD_FORM_NFC] = "NFC",
@@ -98,6 +109,7 @@ static void read_normaliser(td_json_reader *r, const char *type)
     };
     size_t form = index_of(type, forms, TD_COUNT(forms));
     td_edit edit = {.kind = TD_EDIT_CONVERT};
+    tandem_error why;
     if (form < TD_COUNT(forms)) {
         edit.form = (td_unicode_form)form;
     } else if (is(type, "Prepend")) {
@@ -111,11 +123,25 @@ static void read_normaliser(td_json_reader *r, const char *type)
         edit = (td_edit){.kind = TD_EDIT_STRIP,
                          .left = td_settings_flag(&r->s, "strip_left", true),
                          .right = td_settings_flag(&r->s, "strip_right", true)};
+    } else if (is(type, "StripAccents")) {
+        edit.kind = TD_EDIT_REPLACE;
+        record(r, td_pattern_create("\\p{M}", false, &edit.pattern, &why), &why);
+    } else if (is(type, "Precompiled")) {
+        const char *table = td_settings_text(&r->s, "precompiled_charsmap", NULL);
+        edit.kind = TD_EDIT_MAP;
+        record(r, td_charsmap_from_base64(table, &edit.map, &why), &why);
     } else {
         td_json_reader_refuse(r, "normaliser", type);
     }
-    tandem_error why;
     record(r, td_normaliser_add(&r->tokenizer->normaliser, edit, &why), &why);
+}
+
+static void read_normaliser(td_json_reader *r, const char *type)
+{
+    if (is(type, "BertNormalizer"))
+        read_bert_normaliser(r);
+    else
+        read_edit(r, type);
 }
 
 static void add_step(td_json_reader *r, td_split_step step)
@@ -176,6 +202,7 @@ static void read_byte_level(td_json_reader *r)
 
 static void read_pre_tokenizer(td_json_reader *r, const char *type)
 {
+    tandem_error why;
     if (r->byte_level) /* it would see the letters that stand for bytes, instead of text */
         td_json_reader_refuse(r, "pre-tokenizer after ByteLevel", type);
     else if (is(type, "Metaspace"))
@@ -187,7 +214,11 @@ static void read_pre_tokenizer(td_json_reader *r, const char *type)
                     td_settings_flag(&r->s, "individual_digits", false) ? TD_SPLIT_ISOLATED
                                                                         : TD_SPLIT_CONTIGUOUS);
     else if (is(type, "Punctuation"))
-        add_pattern(r, "[\\p{P}$+<=>^`|~]", read_mode(r));
+        add_pattern(r, TD_PATTERN_PUNCTUATION, read_mode(r));
+    else if (is(type, "WhitespaceSplit"))
+        add_pattern(r, TD_PATTERN_SPACE, TD_SPLIT_REMOVED);
+    else if (is(type, "BertPreTokenizer"))
+        record(r, td_add_bert_splits(&r->tokenizer->splitter, &why), &why);
     else if (is(type, "Split"))
         add_step(r, (td_split_step){.pattern = read_pattern(r),
                                     .mode = read_mode(r),
@@ -202,36 +233,90 @@ void td_json_read_steps_before(td_json_reader *r, const json_t *root)
     read_section(r, root, "pre_tokenizer", "pretokenizers", read_pre_tokenizer);
 }
 
-static int32_t template_token(td_json_reader *r, const json_t *item)
+/* TD_NO_TOKEN unless it is an id of the vocabulary. */
+static int32_t id_of(const td_json_reader *r, const json_t *value)
+{
+    uint64_t id;
+    return td_json_whole(value, r->tokenizer->vocab.count - 1, &id) ? (int32_t)id : TD_NO_TOKEN;
+}
+
+/* TD_NO_TOKEN unless a template's item stands for one token. */
+static int32_t item_token(const td_json_reader *r, const json_t *item)
 {
     const char *name =
         json_string_value(json_object_get(json_object_get(item, "SpecialToken"), "id"));
     const json_t *ids = json_object_get(
         json_object_get(json_object_get(r->s.object, "special_tokens"), name ? name : ""), "ids");
-    uint64_t id;
-    if (json_array_size(ids) == 1 &&
-        td_json_whole(json_array_get(ids, 0), r->tokenizer->vocab.count - 1, &id))
-        return (int32_t)id;
-    td_json_reader_refuse(r, "form of post-processor", "TemplateProcessing");
-    return TD_NO_TOKEN;
+    return json_array_size(ids) == 1 ? id_of(r, json_array_get(ids, 0)) : TD_NO_TOKEN;
 }
 
-static void read_post_processor(td_json_reader *r, const char *type)
+static int32_t template_token(td_json_reader *r, const json_t *item)
 {
-    if (is(type, "ByteLevel")) /* it changes only offsets */
+    int32_t id = item_token(r, item);
+    if (id == TD_NO_TOKEN)
+        td_json_reader_refuse(r, "form of post-processor", "TemplateProcessing");
+    return id;
+}
+
+/* Only a reranker needs pairs, so a template of another shape is no fault here. */
+static void read_pair_template(td_json_reader *r, const json_t *items)
+{
+    td_tokenizer *tokenizer = r->tokenizer;
+    td_pair_form pair = {0};
+    size_t at = 2;
+    for (; pair.joint_count < TD_COUNT(pair.joint); pair.joint_count++, at++) {
+        pair.joint[pair.joint_count] = item_token(r, json_array_get(items, at));
+        if (pair.joint[pair.joint_count] == TD_NO_TOKEN)
+            break;
+    }
+    const json_t *second = json_object_get(json_array_get(items, at), "Sequence");
+    uint64_t type;
+    if (json_array_size(items) != at + 2 ||
+        item_token(r, json_array_get(items, 0)) != tokenizer->first ||
+        item_token(r, json_array_get(items, at + 1)) != tokenizer->last ||
+        !is(json_string_value(json_object_get(second, "id")), "B") ||
+        !td_json_whole(json_object_get(second, "type_id"), INT32_MAX, &type))
         return;
+    pair.second_type = (uint32_t)type;
+    tokenizer->pair = pair;
+}
+
+static void read_template(td_json_reader *r)
+{
     const json_t *items = td_settings_nested(&r->s, "single", JSON_ARRAY);
     size_t text_at = json_object_get(json_array_get(items, 0), "Sequence") ? 0 : 1;
-    if (!is(type, "TemplateProcessing") ||
-        !json_object_get(json_array_get(items, text_at), "Sequence") ||
+    if (!json_object_get(json_array_get(items, text_at), "Sequence") ||
         json_array_size(items) > text_at + 2) {
-        td_json_reader_refuse(r, "post-processor", type);
+        td_json_reader_refuse(r, "post-processor", "TemplateProcessing");
         return;
     }
     if (text_at == 1)
         r->tokenizer->first = template_token(r, json_array_get(items, 0));
     if (json_array_size(items) > text_at + 1)
         r->tokenizer->last = template_token(r, json_array_get(items, text_at + 1));
+    read_pair_template(r, json_object_get(r->s.object, "pair"));
+}
+
+/* "cls" and "sep" are each a spelling and an id. */
+static void read_fixed_template(td_json_reader *r, bool is_roberta)
+{
+    td_tokenizer *tokenizer = r->tokenizer;
+    tokenizer->first = id_of(r, json_array_get(json_object_get(r->s.object, "cls"), 1));
+    tokenizer->last = id_of(r, json_array_get(json_object_get(r->s.object, "sep"), 1));
+    if (tokenizer->first == TD_NO_TOKEN || tokenizer->last == TD_NO_TOKEN)
+        td_settings_fail(&r->s, TANDEM_E_FORMAT,
+                         "\"cls\" and \"sep\" must each give a token of the vocabulary");
+    tokenizer->pair = td_usual_pair_form(tokenizer->last, is_roberta);
+}
+
+static void read_post_processor(td_json_reader *r, const char *type)
+{
+    if (is(type, "TemplateProcessing"))
+        read_template(r);
+    else if (is(type, "BertProcessing") || is(type, "RobertaProcessing"))
+        read_fixed_template(r, is(type, "RobertaProcessing"));
+    else if (!is(type, "ByteLevel")) /* which changes only offsets */
+        td_json_reader_refuse(r, "post-processor", type);
 }
 
 void td_json_read_steps_after(td_json_reader *r, const json_t *root)

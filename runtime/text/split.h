@@ -10,6 +10,8 @@
 #define TD_PATTERN_GPT2 \
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 #define TD_PATTERN_DIGIT "\\p{N}"
+#define TD_PATTERN_SPACE "\\s+"
+#define TD_PATTERN_PUNCTUATION "[\\p{P}$+<=>^`|~]"
 
 /* What becomes of a match. */
 typedef enum td_split_mode {

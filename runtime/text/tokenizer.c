@@ -154,7 +154,7 @@ bool td_tokenizer_ends_text(const td_tokenizer *tokenizer, int32_t id)
 
 bool td_tokenizer_adds_space(const td_tokenizer *tokenizer)
 {
-    bool adds = false;
+    bool adds = tokenizer->method == TD_WORDS_WORDPIECE;
     for (size_t i = 0; i < tokenizer->normaliser.count; i++)
         adds |= tokenizer->normaliser.edits[i].kind == TD_EDIT_PREPEND;
     for (size_t i = 0; i < tokenizer->splitter.count; i++)

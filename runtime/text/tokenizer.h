@@ -1,4 +1,4 @@
-/* Text to tokens and back: SentencePiece BPE and byte-level BPE. Immutable once loaded. */
+/* Text to tokens and back: BPE, WordPiece and Unigram. Immutable once loaded. */
 #ifndef TD_TEXT_TOKENIZER_H
 #define TD_TEXT_TOKENIZER_H
 
@@ -6,14 +6,39 @@
 #include "text/added.h"
 #include "text/merge.h"
 #include "text/normalise.h"
+#include "text/pieces.h"
 #include "text/split.h"
+
+/* How a word becomes tokens. */
+typedef enum td_word_method {
+    TD_WORDS_BPE,
+    TD_WORDS_WORDPIECE,
+    TD_WORDS_UNIGRAM,
+} td_word_method;
+
+/* A *pair* of texts is `first`, one text, the joint, the other text and `last`. */
+typedef struct td_pair_form {
+    int32_t joint[2];
+    uint32_t joint_count; /* 0: the tokenizer has no such form */
+    uint32_t second_type; /* the token type of all after the joint; the rest have 0 */
+} td_pair_form;
+
+static inline td_pair_form td_usual_pair_form(int32_t separator, bool is_roberta)
+{
+    if (is_roberta)
+        return (td_pair_form){{separator, separator}, .joint_count = 2};
+    return (td_pair_form){{separator}, .joint_count = 1, .second_type = 1};
+}
 
 typedef struct td_tokenizer {
     td_vocab vocab;
     td_added_tokens added_raw, added_normalised;
     td_normaliser normaliser;
     td_splitter splitter;
-    td_merge_options merging;
+    td_word_method method;
+    td_merge_options merging; /* of BPE */
+    td_piece_options cutting; /* of the other two */
+    td_pair_form pair;
 
     /* Any of these tokens may be TD_NO_TOKEN. */
     int32_t first, last;            /* put around a prompt */

@@ -104,6 +104,19 @@ bool td_unicode_convert(td_unicode_form form, const char *text, size_t length, t
     return true;
 }
 
+size_t td_unicode_cluster_bytes(const char *text, size_t length)
+{
+    size_t end = 0;
+    int32_t state = 0, last = read_point(text, length, &end);
+    for (size_t after = end; end < length; end = after) {
+        int32_t next = read_point(text, length, &after);
+        if (utf8proc_grapheme_break_stateful(last, next, &state))
+            break;
+        last = next;
+    }
+    return end;
+}
+
 bool td_unicode_starts_with_word(const char *text, size_t length)
 {
     if (length == 0)

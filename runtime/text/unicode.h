@@ -15,6 +15,9 @@ typedef enum td_unicode_form {
 /* Replaces the contents of `out`. False if memory runs out. */
 bool td_unicode_convert(td_unicode_form form, const char *text, size_t length, td_bytes *out);
 
+/* The length of the grapheme cluster that starts a text of at least one character. */
+size_t td_unicode_cluster_bytes(const char *text, size_t length);
+
 /* Whether the first or the last character is one of a word, as in UTS #18. False for no text. */
 bool td_unicode_starts_with_word(const char *text, size_t length);
 bool td_unicode_ends_with_word(const char *text, size_t length);

@@ -50,7 +50,7 @@ GGUF_FAULTS: dict[str, tuple[Change, str]] = {
     "projector": (setting("general.architecture", "clip"), "this is a projector"),
     "matrix": (setting("general.type", "imatrix"), "this is an importance matrix"),
     "adapter": (setting("general.type", "adapter"), "this is a LoRA adapter"),
-    "tokenizer": (setting("tokenizer.ggml.model", "bert"), '"bert" is not supported'),
+    "tokenizer": (setting("tokenizer.ggml.model", "rwkv"), '"rwkv" is not supported'),
     "type": (retype, "TQ1_0, which is not supported"),
     "tensor": (lambda w: w.add_tensor("fc.weight", np.ones(8, np.float32)), "has no place"),
 }

@@ -202,7 +202,7 @@ def retype_output(writer):
     [
         (lambda w: w.add_token_scores([1.0]), '"tokenizer.ggml.scores" must have an entry'),
         (lambda w: w.add_bos_token_id(9999), '"tokenizer.ggml.bos_token_id" must be'),
-        (lambda w: w.add_tokenizer_model("bert"), '"bert" is not supported'),
+        (lambda w: w.add_tokenizer_model("rwkv"), '"rwkv" is not supported'),
         (retype_output, "TQ1_0, which is not supported; use a file with only F32, F16"),
     ],
 )

@@ -21,7 +21,9 @@ def split(pattern: str, behavior: str = "Isolated") -> dict[str, Any]:
 
 FIRST_STEP = "pre_tokenizer/pretokenizers/0"
 JSON_FAULTS = [
-    ("normalizer", {"type": "Precompiled"}, '"Precompiled" is not supported'),
+    ("normalizer", {"type": "Nmt"}, '"Nmt" is not supported'),
+    ("normalizer", {"type": "Precompiled", "precompiled_charsmap": "a-b"}, "is not base64"),
+    ("normalizer", {"type": "Precompiled", "precompiled_charsmap": "CAAAAAAA"}, "is damaged"),
     ("normalizer", {"type": "Sequence", "normalizers": [{"type": "NFC"}] * 17}, "over 16"),
     ("normalizer", {"type": "Replace", "content": "x"}, '"pattern" must hold'),
     ("normalizer", [], '"normalizer" must be an object'),
@@ -31,9 +33,10 @@ JSON_FAULTS = [
     (FIRST_STEP, split("[a-z&&[^b]]"), "what starts at &&"),
     (FIRST_STEP, split("a", "Sideways"), '"Sideways" is not supported'),
     ("pre_tokenizer", None, "without ByteLevel or Metaspace"),
-    ("post_processor", {"type": "BertProcessing"}, '"BertProcessing" is not supported'),
+    ("post_processor", {"type": "Novel"}, '"Novel" is not supported'),
+    ("post_processor", {"type": "BertProcessing"}, '"cls" and "sep" must each give a token'),
     ("post_processor/special_tokens/<s>/ids", [10**6], "TemplateProcessing"),
-    ("model", {"type": "Unigram"}, '"Unigram" is not supported'),
+    ("model", {"type": "WordLevel"}, '"WordLevel" is not supported'),
     ("model", None, '"vocab"'),
     ("model/dropout", 0.1, '"dropout" is not supported'),
     ("model/ignore_merges", "yes", '"ignore_merges" must be true or false'),
@@ -87,7 +90,7 @@ def test_a_folder_without_tokenizer_json(tmp_path: Path) -> None:
 @pytest.mark.parametrize(
     ("keys", "want"),
     [
-        ({"model": "bert"}, 'the tokenizer "bert" is not supported'),
+        ({"model": "rwkv"}, 'the tokenizer "rwkv" is not supported'),
         ({"model": None}, 'model" is missing'),
         ({"model": "llama"}, 'scores" must have an entry for each token'),
         ({"pre": "novel"}, 'the pre-tokenizer "novel" is not supported'),

@@ -34,5 +34,5 @@ def assert_published_ids(model: Path, path: Path) -> None:
     """`path` is one of llama.cpp's test vocabularies, which has texts and their ids beside it."""
     texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
     lines = path.with_suffix(".gguf.out").read_text().splitlines()
-    first, *got = encode(model, ["", *texts[: len(lines)]], is_plain=True)
-    assert got == [first + [int(word) for word in line.split()] for line in lines]
+    marks, *got = encode(model, ["", *texts[: len(lines)]], is_plain=True)
+    assert got == [marks[:1] + [int(word) for word in line.split()] + marks[1:] for line in lines]

@@ -1,7 +1,7 @@
 /* Shows the Python tests many uses of one tokenizer. `text_probe MODEL` answers each line of JSON
  * on stdin with another:
  *
- *   {"encode": TEXT, "plain": [[BEGIN, END], ...]}   the ids, after any first token
+ *   {"encode": TEXT, "plain": [[BEGIN, END], ...]}   the ids, with any first and last token
  *   {"decode": [ID, ...]}                            the text that each token releases
  *   {"ends": [ID, ...]}                              those of them that end a text */
 #include "engine/model.h"
@@ -26,6 +26,8 @@ static void encode(const td_tokenizer *tokenizer, const json_t *text, const json
         td_bytes_append(&ids, &tokenizer->first, sizeof(int32_t));
     CHECK_OK(td_tokenizer_encode(tokenizer, json_string_value(text), json_string_length(text),
                                  ranges, json_array_size(plain), &ids, &err));
+    if (tokenizer->last != TD_NO_TOKEN)
+        td_bytes_append(&ids, &tokenizer->last, sizeof(int32_t));
     for (size_t i = 0; i < ids.size / sizeof(int32_t); i++)
         json_array_append_new(out, json_integer(((int32_t *)ids.data)[i]));
     td_bytes_free(&ids);
