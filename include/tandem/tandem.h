@@ -3,6 +3,7 @@
 #define TANDEM_TANDEM_H
 
 #include "tandem/chat.h"
+#include "tandem/embed.h"
 #include "tandem/engine.h"
 #include "tandem/hardware.h"
 #include "tandem/model.h"

@@ -163,7 +163,7 @@ static void find_costs(td_setup *setup, uint32_t site, bool is_needed)
 }
 
 /* Whatever may change a GPU's description goes here, before anything is planned from it. */
-static tandem_status select_kernels(const td_setup *setup, td_device_info *gpu, tandem_error *err)
+tandem_status td_setup_select_kernels(const td_setup *setup, td_device_info *gpu, tandem_error *err)
 {
     static const td_effort efforts[] = {[TD_PROFILING_STORED] = TD_EFFORT_STORED,
                                         [TD_PROFILING_QUICK] = TD_EFFORT_QUICK,
@@ -191,7 +191,7 @@ static tandem_status adopt(td_setup *setup, const td_device_list *list, tandem_e
         setup->devices.of[TD_CPU_SITE].threads = setup->params.threads;
     for (uint32_t site = 1; site < list->count; site++) {
         td_device_info *gpu = &setup->devices.of[site];
-        TD_TRY(select_kernels(setup, gpu, err));
+        TD_TRY(td_setup_select_kernels(setup, gpu, err));
         gpu->free_bytes = td_hardware_capacity(setup->params.hardware, gpu, gpu->free_bytes);
     }
     return TANDEM_OK;

@@ -71,7 +71,7 @@ static tandem_status open_network(tandem_model *model, const char *path,
     }
     TD_TRY(td_model_create(model->checkpoint, &model->network, err));
     td_checkpoint_drop_source(model->checkpoint);
-    return TANDEM_OK;
+    return td_recipe_read(model->network, &model->recipe, err);
 }
 
 static tandem_status load(tandem_model *model, const char *path, bool with_network,
@@ -144,9 +144,15 @@ void tandem_model_close(tandem_model *model)
         return;
     td_free(atomic_load(&model->trie));
     td_tokenizer_destroy(model->tokenizer);
+    td_recipe_destroy(&model->recipe);
     td_free(model->network);
     td_checkpoint_close(model->checkpoint);
     td_free(model);
+}
+
+tandem_task tandem_model_task(const tandem_model *model)
+{
+    return model->recipe.task;
 }
 
 uint32_t tandem_model_vocab_size(const tandem_model *model)

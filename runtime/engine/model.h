@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "embed/recipe.h"
 #include "grammar/trie.h"
 #include "model/model.h"
 #include "tandem/model.h"
@@ -12,6 +13,7 @@
 struct tandem_model {
     td_checkpoint *checkpoint;
     td_model *network; /* NULL after tandem_model_open_text() */
+    td_recipe recipe;  /* zero unless it embeds or reranks */
     td_tokenizer *tokenizer;
     _Atomic(td_trie *) trie;
 };

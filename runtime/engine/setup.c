@@ -39,9 +39,9 @@ td_draft_mode td_draft_mode_of(const char *name)
     return mode;
 }
 
-tandem_status td_setup_init(td_setup *setup, const td_model *model,
-                            const tandem_engine_params *params, td_profiling profiling,
-                            tandem_error *err)
+tandem_status td_setup_init_any(td_setup *setup, const td_model *model,
+                                const tandem_engine_params *params, td_profiling profiling,
+                                tandem_error *err)
 {
     *setup = (td_setup){.params = *params,
                         .profiling = profiling,
@@ -55,6 +55,20 @@ tandem_status td_setup_init(td_setup *setup, const td_model *model,
     TD_TRY(parse_kv_type(params->kv_type, &kv_type, err));
     setup->model = td_model_with_kv_type(model, kv_type);
     return setup->model ? TANDEM_OK : td_fail_no_memory(err);
+}
+
+tandem_status td_setup_init(td_setup *setup, const td_model *model,
+                            const tandem_engine_params *params, td_profiling profiling,
+                            tandem_error *err)
+{
+    TD_TRY(td_setup_init_any(setup, model, params, profiling, err));
+    if (model->spec.lacks_output)
+        return td_fail(err, TANDEM_E_UNSUPPORTED,
+                       "%s: this model %s, and does not generate text; use it with `tandem %s` or "
+                       "tandem_embedder_create()",
+                       model->path, model->spec.encoder.has_classifier ? "reranks" : "embeds",
+                       model->spec.encoder.has_classifier ? "serve" : "embed");
+    return TANDEM_OK;
 }
 
 void td_setup_destroy(td_setup *setup)

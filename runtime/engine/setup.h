@@ -53,6 +53,11 @@ typedef struct td_setup {
 tandem_status td_setup_init(td_setup *setup, const td_model *model,
                             const tandem_engine_params *params, td_profiling profiling,
                             tandem_error *err);
+
+/* The same for an embedder, whose model need not be able to generate. */
+tandem_status td_setup_init_any(td_setup *setup, const td_model *model,
+                                const tandem_engine_params *params, td_profiling profiling,
+                                tandem_error *err);
 void td_setup_destroy(td_setup *setup);
 
 /* One device, and if it is a GPU the CPU beside it. */
@@ -63,6 +68,10 @@ bool td_setup_is_auto(const td_setup *setup);
 
 /* The devices that params->device names, or for "auto" those worth comparing. */
 tandem_status td_setup_list(const td_setup *setup, td_device_list *out, tandem_error *err);
+
+/* Sets the variants and the tuning of one of those, which is a GPU. */
+tandem_status td_setup_select_kernels(const td_setup *setup, td_device_info *gpu,
+                                      tandem_error *err);
 
 /* These settle the devices: all of the list; its fastest alone; or what params->device asks for. */
 tandem_status td_setup_use(td_setup *setup, const td_device_list *list, tandem_error *err);

@@ -46,6 +46,9 @@ struct td_room {
     uint64_t set_aside; /* of that figure, beyond `bytes` */
 };
 
+/* Makes the room a user's budget, unless that is 0 or more than is free. `field` names it. */
+void td_apply_budget(td_room *room, uint64_t budget, uint64_t free_bytes, const char *field);
+
 td_room td_gpu_room(const td_device_info *gpu, const tandem_engine_params *params);
 
 typedef struct td_fit {

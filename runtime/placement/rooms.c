@@ -9,7 +9,7 @@
 #define MOST_SET_ASIDE_BYTES (64 * TD_MIB)
 #define SET_ASIDE_SHARE 8U
 
-static void apply_budget(td_room *room, uint64_t budget, uint64_t free_bytes, const char *field)
+void td_apply_budget(td_room *room, uint64_t budget, uint64_t free_bytes, const char *field)
 {
     if (budget && budget <= free_bytes)
         *room = (td_room){
@@ -22,8 +22,8 @@ td_room td_gpu_room(const td_device_info *gpu, const tandem_engine_params *param
     td_room room = {.bytes = gpu->free_bytes - gpu->free_bytes / 10,
                     .limited_by = "the device's free memory",
                     .remedy = "use " TD_PARAM(device) " = cpu"};
-    apply_budget(&room, params->device_memory_bytes, gpu->free_bytes,
-                 TD_PARAM(device_memory_bytes));
+    td_apply_budget(&room, params->device_memory_bytes, gpu->free_bytes,
+                    TD_PARAM(device_memory_bytes));
     return room;
 }
 
@@ -41,13 +41,14 @@ void td_fitter_find_rooms(td_fitter *f)
     *host = (td_room){.bytes = TD_SUB_OR_ZERO(f->in->host.free_bytes, reserve),
                       .limited_by = f->in->host.limited_by,
                       .remedy = "allow more memory"};
-    apply_budget(host, params->host_memory_bytes, host->bytes, TD_PARAM(host_memory_bytes));
+    td_apply_budget(host, params->host_memory_bytes, host->bytes, TD_PARAM(host_memory_bytes));
     if (host->is_budget) {
         host->set_aside = TD_MIN(host->bytes / SET_ASIDE_SHARE, MOST_SET_ASIDE_BYTES);
         host->bytes -= host->set_aside;
     }
     if (devices->count == 1)
-        apply_budget(host, params->device_memory_bytes, host->bytes, TD_PARAM(device_memory_bytes));
+        td_apply_budget(host, params->device_memory_bytes, host->bytes,
+                        TD_PARAM(device_memory_bytes));
     for (uint32_t site = 1; site < devices->count; site++)
         f->fit.rooms[site] = td_gpu_room(&devices->of[site], params);
 }

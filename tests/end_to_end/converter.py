@@ -103,6 +103,7 @@ def convert_here(
     head_only: bool = False,  # as in an mtp- file
     unmerged: bool = False,  # Qwen3.5's projections stay apart, as in earlier converters' files
     hollow: bool = False,  # a BF16 file with holes, instead of an F32 one
+    wordpiece: bool = False,  # the folder's own vocabulary is kept
     **options: bool,  # the converter's own
 ) -> None:
     import conversion
@@ -117,6 +118,11 @@ def convert_here(
     model = getattr(model, "impl", model)  # Ministral's class only picks another
     writer = model.gguf_writer
     model.set_vocab = lambda: add_vocabulary(writer)  # it knows only published vocabularies
+    if wordpiece:
+        from conversion.bert import BertModel
+
+        model.get_vocab_base_pre = lambda _: "bert-bge"
+        model.set_vocab = lambda: BertModel.set_vocab(model)
     if unmerged:
         model._SHARED_INPUT_MERGES = ()
     if hollow:
@@ -133,8 +139,11 @@ def serve() -> None:
         fault = None
         with tempfile.TemporaryDirectory() as staged, contextlib.redirect_stdout(sys.stderr):
             try:
-                stage(Path(folder), Path(staged))
-                convert_here(Path(staged), Path(path), **options)
+                if options.get("wordpiece"):  # such a folder lacks nothing
+                    convert_here(Path(folder), Path(path), **options)
+                else:
+                    stage(Path(folder), Path(staged))
+                    convert_here(Path(staged), Path(path), **options)
             except Exception:
                 fault = traceback.format_exc()
         print(json.dumps(fault), flush=True)

@@ -7,12 +7,14 @@
  *                              text and true if control tokens stay text
  *   probe chat [MODEL]         see chat_probe.h
  *   probe drafts               see draft_probe.h
+ *   probe rerank MODEL DEVICE  see rerank_probe.h
  *   probe reply                see reply_probe.h */
 #include "cpu/matmul.h"
 #include "quant/repack.h"
 #include "support/chat_probe.h"
 #include "support/draft_probe.h"
 #include "support/reply_probe.h"
+#include "support/rerank_probe.h"
 #include "support/test.h"
 #include "text/tokenizer.h"
 
@@ -84,6 +86,10 @@ int main(int argc, char **argv)
     }
     if (argc > 1 && strcmp(argv[1], "drafts") == 0) {
         draft_probe();
+        return 0;
+    }
+    if (argc > 3 && strcmp(argv[1], "rerank") == 0) {
+        rerank_probe(argv[2], argv[3]);
         return 0;
     }
     td_checkpoint *checkpoint;

@@ -13,6 +13,7 @@ static const struct {
 } rows[] = {
     {.heading = "Use a model"},
     {.command = &cli_run_command},
+    {.command = &cli_embed_command},
 #if TD_HAVE_SERVER
     {.command = &cli_serve_command},
 #endif

@@ -16,6 +16,7 @@ cli_progress cli_progress_start(size_t total, size_t done_before)
 {
     const char *kind = getenv("TERM");
     return (cli_progress){
+        .noun = "requests",
         .total = total,
         .done = done_before,
         .done_before = done_before,
@@ -33,9 +34,8 @@ static void write_rates(const cli_progress *p, char *text, size_t capacity)
         return;
     }
     long left = lround(ceil((double)(p->total - p->done) / rate));
-    snprintf(text, capacity, "%.*f requests/s, %.0f tokens/s, %ld:%02ld:%02ld left",
-             rate < 10 ? 2 : 0, rate, (double)p->tokens / seconds, left / 3600, left / 60 % 60,
-             left % 60);
+    snprintf(text, capacity, "%.*f %s/s, %.0f tokens/s, %ld:%02ld:%02ld left", rate < 10 ? 2 : 0,
+             rate, p->noun, (double)p->tokens / seconds, left / 3600, left / 60 % 60, left % 60);
 }
 
 void cli_progress_draw(cli_progress *progress)

@@ -7,8 +7,9 @@
 
 /* Zero shows nothing. The owner keeps the counts up. */
 typedef struct cli_progress {
-    size_t total, done; /* requests, with those of earlier runs */
-    size_t tokens;      /* that this run has generated */
+    const char *noun;   /* what is counted; at first "requests" */
+    size_t total, done; /* with those of earlier runs */
+    size_t tokens;      /* that this run has generated or embedded */
 
     size_t done_before;
     double started, drawn; /* in seconds */

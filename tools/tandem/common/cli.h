@@ -12,6 +12,7 @@ enum {
 };
 
 extern const cli_command cli_run_command;
+extern const cli_command cli_embed_command;
 extern const cli_command cli_serve_command;
 extern const cli_command cli_pull_command;
 extern const cli_command cli_list_command;
