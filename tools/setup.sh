@@ -13,6 +13,8 @@ build_packages=(gcc libc6-dev make cmake pkgconf libjansson-dev libpcre2-dev lib
 test_packages=(g++ libcmocka-dev mesa-vulkan-drivers vulkan-validationlayers pocl-opencl-icd
                libclblast1 python3-venv openssl ca-certificates time)
 # shellcheck disable=SC2034
+kit_packages=(g++ libvulkan1 ocl-icd-libopencl1 libegl1 libgl1 libopengl0 libgles2 libxext6)
+# shellcheck disable=SC2034
 install_packages=(g++ git python3 dpkg-dev file groff-base systemd abigail-tools
                   gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
 

@@ -44,6 +44,8 @@ static void cuda_close(td_device *dev)
         td_cu_queues_destroy(gpu);
         if (gpu->module)
             gpu->cu.ModuleUnload(gpu->module);
+        if (gpu->given_module)
+            gpu->cu.ModuleUnload(gpu->given_module);
         if (entered)
             leave(gpu, TANDEM_OK);
         gpu->cu.DevicePrimaryCtxRelease(gpu->adapter.handle);
@@ -52,20 +54,34 @@ static void cuda_close(td_device *dev)
     td_free(gpu);
 }
 
-static tandem_status init_device(td_cu_device *gpu, uint32_t index, tandem_error *err)
+static tandem_status load_module(td_cu_device *gpu, const void *image, CUmodule *out,
+                                 tandem_error *err)
+{
+    CUmodule module;
+    TD_TRY(TD_CU_CALL(&gpu->cu, err, ModuleLoadData, &module, image));
+    *out = module;
+    return TANDEM_OK;
+}
+
+static tandem_status load_kernels(td_cu_device *gpu, const td_kernel_file *file, tandem_error *err)
+{
+    TD_TRY(load_module(gpu, gpu->adapter.image->start, &gpu->module, err));
+    tandem_status status =
+        file ? load_module(gpu, file->image, &gpu->given_module, err) : TANDEM_OK;
+    return status ? td_context(err, status, "the given cubin") : TANDEM_OK;
+}
+
+static tandem_status init_device(td_cu_device *gpu, const td_device_info *info, tandem_error *err)
 {
     TD_TRY(td_cu_load(&gpu->cu, err));
-    TD_TRY(td_cu_find_adapter(&gpu->cu, index, &gpu->adapter, err));
+    TD_TRY(td_cu_find_adapter(&gpu->cu, info->index, &gpu->adapter, err));
     gpu->common.limits = gpu->adapter.limits;
     CUcontext context;
     TD_TRY(TD_CU_CALL(&gpu->cu, err, DevicePrimaryCtxRetain, &context, gpu->adapter.handle));
     gpu->context = context;
 
     TD_TRY(enter(gpu, err));
-    CUmodule module;
-    tandem_status status =
-        TD_CU_CALL(&gpu->cu, err, ModuleLoadData, &module, gpu->adapter.image->start);
-    gpu->module = status ? NULL : module;
+    tandem_status status = load_kernels(gpu, info->kernel_file, err);
     return leave(gpu, status ? status : td_cu_queues_init(gpu, err));
 }
 
@@ -74,7 +90,7 @@ static tandem_status cuda_open(const td_device_info *info, td_device **out, tand
     td_cu_device *gpu = td_zalloc(sizeof(*gpu));
     if (!gpu)
         return td_fail_no_memory(err);
-    tandem_status status = init_device(gpu, info->index, err);
+    tandem_status status = init_device(gpu, info, err);
     if (status)
         cuda_close(&gpu->common.base);
     else
@@ -106,6 +122,14 @@ static tandem_status cuda_program_create(td_device *dev, const td_op *ops, size_
     td_cu_device *gpu = (td_cu_device *)dev;
     TD_TRY(enter(gpu, err));
     return leave(gpu, td_cu_program_create(gpu, ops, count, out, err));
+}
+
+static tandem_status cuda_bare_gemm_create(td_device *dev, const td_square_gemm *gemm,
+                                           td_program **out, tandem_error *err)
+{
+    td_cu_device *gpu = (td_cu_device *)dev;
+    TD_TRY(enter(gpu, err));
+    return leave(gpu, td_cu_bare_gemm_create(gpu, gemm, out, err));
 }
 
 static void cuda_program_destroy(td_device *dev, td_program *program)
@@ -150,6 +174,7 @@ const td_backend td_cuda_backend = {
     .buffer_destroy = cuda_buffer_destroy,
     .program_create = cuda_program_create,
     .program_destroy = cuda_program_destroy,
+    .bare_gemm_create = cuda_bare_gemm_create,
     .run = cuda_run,
     .copy = cuda_copy,
     .wait = cuda_wait,

@@ -61,7 +61,6 @@ static tandem_status check(int result, const char *call, tandem_error *err)
     return TANDEM_OK;
 }
 
-/* Setting the stream resets the workspace, so it comes first. */
 static tandem_status init(td_cu_device *gpu, td_cu_blas *blas, tandem_error *err)
 {
     if (!load(&gpu->cu, blas))
@@ -72,9 +71,7 @@ static tandem_status init(td_cu_device *gpu, td_cu_blas *blas, tandem_error *err
     CUdeviceptr workspace;
     TD_TRY(TD_CU_CALL(&gpu->cu, err, MemAlloc, &workspace, WORKSPACE_BYTES));
     blas->workspace = workspace;
-    TD_TRY(check(blas->set_stream(handle, gpu->capture), "cublasSetStream", err));
-    return check(blas->set_workspace(handle, workspace, WORKSPACE_BYTES), "cublasSetWorkspace",
-                 err);
+    return check(blas->set_stream(handle, gpu->capture), "cublasSetStream", err);
 }
 
 tandem_status td_cu_blas_open(td_cu_device *gpu, tandem_error *err)
@@ -102,9 +99,17 @@ void td_cu_blas_close(td_cu_device *gpu)
     gpu->blas = NULL;
 }
 
+static tandem_status set_workspace(const td_cu_blas *blas, td_span given, tandem_error *err)
+{
+    CUdeviceptr memory = given.buffer ? td_cu_address(given.buffer, given.offset) : blas->workspace;
+    size_t bytes = given.buffer ? given.size : WORKSPACE_BYTES;
+    return check(blas->set_workspace(blas->handle, memory, bytes), "cublasSetWorkspace", err);
+}
+
 /* cuBLAS is column-major, so it sees each of our matrices transposed: out' = weights * in'. */
 tandem_status td_cu_blas_record(td_cu_device *gpu, const td_gemm *gemm, tandem_error *err)
 {
+    TD_TRY(set_workspace(gpu->blas, gemm->workspace, err));
     const float one = 1, zero = 0;
     int result = gpu->blas->gemm(
         gpu->blas->handle, TRANSPOSED, AS_IT_IS, (int)gemm->weight_rows, (int)gemm->in_rows,

@@ -41,6 +41,7 @@ typedef struct td_cu_device {
     td_cu_adapter adapter;
     CUcontext context;
     CUmodule module;
+    CUmodule given_module; /* of the kernel file, if there is one */
     td_cu_queue queues[2];
     CUstream capture; /* records graphs, and never runs anything */
     td_cu_blas *blas; /* once a program needs it */
@@ -80,6 +81,8 @@ td_compile_fn td_cu_find_entry;
 /* program.c */
 tandem_status td_cu_program_create(td_cu_device *gpu, const td_op *ops, size_t count,
                                    td_program **out, tandem_error *err);
+tandem_status td_cu_bare_gemm_create(td_cu_device *gpu, const td_square_gemm *gemm,
+                                     td_program **out, tandem_error *err);
 void td_cu_program_destroy(td_cu_device *gpu, td_program *program);
 
 /* queue.c. A submission is a program, or else copies. */

@@ -22,6 +22,15 @@ tandem_status td_cu_find_entry(td_gpu *gpu, const td_form *form, void **handle, 
     if (!symbol)
         return td_fail(err, TANDEM_E_UNSUPPORTED, "kernels/cuda/entries.h has no such form");
     CUfunction function;
+    if (device->given_module) {
+        CUresult result = device->cu.ModuleGetFunction(&function, device->given_module, symbol);
+        if (result != CUDA_ERROR_NOT_FOUND) {
+            TD_TRY(td_cu_check(&device->cu, result, "cuModuleGetFunction", err));
+            gpu->base.info.kernel_file->is_used = true;
+            *handle = function;
+            return TANDEM_OK;
+        }
+    }
     TD_TRY(TD_CU_CALL(&device->cu, err, ModuleGetFunction, &function, device->module, symbol));
     *handle = function;
     return TANDEM_OK;

@@ -57,20 +57,50 @@ static tandem_status capture(td_cu_device *gpu, td_dispatches dispatches, td_pro
     return status;
 }
 
-tandem_status td_cu_program_create(td_cu_device *gpu, const td_op *ops, size_t count,
-                                   td_program **out, tandem_error *err)
+static tandem_status create(td_cu_device *gpu, td_dispatches dispatches, td_program **out,
+                            tandem_error *err)
 {
-    td_dispatches dispatches;
-    TD_TRY(td_gpu_lower(&gpu->common, ops, count, &dispatches, err));
     td_program *program = td_zalloc(sizeof(*program));
     tandem_status status =
         program ? capture(gpu, dispatches, program, err) : td_fail_no_memory(err);
-    td_free(dispatches.items);
     if (status)
         td_free(program);
     else
         *out = program;
     return status;
+}
+
+tandem_status td_cu_program_create(td_cu_device *gpu, const td_op *ops, size_t count,
+                                   td_program **out, tandem_error *err)
+{
+    td_dispatches dispatches;
+    TD_TRY(td_gpu_lower(&gpu->common, ops, count, &dispatches, err));
+    tandem_status status = create(gpu, dispatches, out, err);
+    td_free(dispatches.items);
+    return status;
+}
+
+tandem_status td_cu_bare_gemm_create(td_cu_device *gpu, const td_square_gemm *gemm,
+                                     td_program **out, tandem_error *err)
+{
+    td_dispatch call = {
+        .kind = TD_DISPATCH_GEMM,
+        .gemm =
+            {
+                .in = gemm->left,
+                .weights = gemm->right,
+                .out = gemm->out,
+                .workspace = gemm->workspace,
+                .in_rows = gemm->side,
+                .weight_rows = gemm->side,
+                .depth = gemm->side,
+                .in_pitch = gemm->side,
+                .weight_pitch = gemm->side,
+                .out_pitch = gemm->side,
+                .is_f16 = true,
+            },
+    };
+    return create(gpu, (td_dispatches){&call, 1}, out, err);
 }
 
 void td_cu_program_destroy(td_cu_device *gpu, td_program *program)

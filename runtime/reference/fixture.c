@@ -246,6 +246,14 @@ void td_fixture_list(td_fixture *fixture, uint32_t list, const uint32_t *records
     ((uint32_t *)fixture->words.data)[TD_LIST_COUNT(list)] = count;
 }
 
+void td_fixture_own_program(td_fixture *fixture, td_program *program)
+{
+    if (td_bytes_append(&fixture->programs, &program, sizeof(td_program *)))
+        return;
+    td_program_destroy(fixture->dev, program);
+    td_fixture_must(fixture, td_fail_no_memory(&fixture->outcome->why));
+}
+
 td_program *td_fixture_program(td_fixture *fixture, td_op *ops, size_t count)
 {
     for (td_op *op = ops; op < ops + count; op++) {
@@ -259,10 +267,9 @@ td_program *td_fixture_program(td_fixture *fixture, td_op *ops, size_t count)
     }
     td_program *program;
     fixture->dev->variants_used = 0;
-    reserve(fixture, &fixture->programs, sizeof(td_program *));
     td_fixture_must(fixture,
                     td_program_create(fixture->dev, ops, count, &program, &fixture->outcome->why));
-    td_bytes_append(&fixture->programs, &program, sizeof(td_program *));
+    td_fixture_own_program(fixture, program);
     return program;
 }
 

@@ -105,6 +105,9 @@ void td_fixture_list(td_fixture *fixture, uint32_t list, const uint32_t *records
 /* Ops without a table get the fixture's, which may still double in size, and by default list 1. */
 td_program *td_fixture_program(td_fixture *fixture, td_op *ops, size_t count);
 
+/* Has a program that was made otherwise destroyed when the trial ends. */
+void td_fixture_own_program(td_fixture *fixture, td_program *program);
+
 /* True if the device has a variant isolated, and left all of the latest program to
  * other kernels. */
 bool td_fixture_misses_variant(const td_fixture *fixture);

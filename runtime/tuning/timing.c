@@ -11,6 +11,9 @@
 #define MAX_COPIES 16U
 #define PATTERN_BYTES TD_MIB
 
+/* What cuBLAS's manual recommends for its newest cards. */
+#define GEMM_WORKSPACE_BYTES (32 * TD_MIB)
+
 #define ENOUGH_NS 30e6
 #define MAX_RUNS 20U
 
@@ -361,4 +364,31 @@ td_timing td_time_memory(td_fixture *fixture, bool by_kernel)
     return (td_timing){
         least_ns(fixture, by_kernel ? td_fixture_program(fixture, &op, 1) : NULL, &copy),
         2 * (double)from.size};
+}
+
+/* The operands are random, since a card multiplies zeros faster: they take less power. */
+td_timing td_time_bare_gemm(td_fixture *fixture, uint32_t side)
+{
+    td_device *dev = fixture->dev;
+    tandem_error *err = &fixture->outcome->why;
+    const uint64_t elements = (uint64_t)side * side;
+    td_square_gemm gemm = {.side = side};
+    td_arena *arena = make_arena(fixture);
+    td_arena_reserve(arena, &gemm.left, elements * sizeof(td_f16));
+    td_arena_reserve(arena, &gemm.right, elements * sizeof(td_f16));
+    td_arena_reserve(arena, &gemm.out, elements * sizeof(float));
+    td_arena_reserve(arena, &gemm.workspace, GEMM_WORKSPACE_BYTES);
+    td_fixture_must(fixture, td_arena_commit(arena, dev, TD_MEMORY_DEVICE, err));
+
+    const size_t count = 8198;
+    td_buffer *halves =
+        make_pattern(fixture, td_random_weights(fixture, td_format_by_name("F16"), count, 1),
+                     count * sizeof(td_f16), PATTERN_BYTES);
+    fill(fixture, gemm.left, halves);
+    fill(fixture, gemm.right, halves);
+
+    td_program *program;
+    td_fixture_must(fixture, dev->info.backend->bare_gemm_create(dev, &gemm, &program, err));
+    td_fixture_own_program(fixture, program);
+    return (td_timing){.ns = least_ns(fixture, program, NULL), .macs = (double)elements * side};
 }

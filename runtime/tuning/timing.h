@@ -32,4 +32,8 @@ td_timing td_time_attention(td_fixture *fixture, const td_timed_attention *set, 
 /* A large move within device memory, by MOVE_ROWS or else by a copy. Both directions count. */
 td_timing td_time_memory(td_fixture *fixture, bool by_kernel);
 
+/* The vendor's GEMM of large square matrices that are f16 already, with nothing around it. The
+ * backend must have bare_gemm_create(). */
+td_timing td_time_bare_gemm(td_fixture *fixture, uint32_t side);
+
 #endif

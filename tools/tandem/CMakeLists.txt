@@ -47,8 +47,8 @@ endif()
 set_target_properties(tandem_command PROPERTIES
     OUTPUT_NAME tandem RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-# A relocatable tools/gpu-report, with the command and its libraries. Not built by default.
+# The kit, from whatever this build has; tools/make-kit sees that it is whole. Not built by default.
 add_custom_target(gpu-report
-    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/diagnostics/report/pack $<TARGET_FILE:tandem_command>
+    COMMAND ${PROJECT_SOURCE_DIR}/tools/kit/pack ${PROJECT_BINARY_DIR}
         ${PROJECT_BINARY_DIR}/tandem-gpu-report.tar.gz
     DEPENDS tandem_command VERBATIM)

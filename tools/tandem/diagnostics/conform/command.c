@@ -1,50 +1,22 @@
 #include "diagnostics/conform/command.h"
 
+#include <stdlib.h>
+
 #include "common/cli.h"
 #include "common/output.h"
 #include "common/result.h"
+#include "common/shell.h"
 #include "diagnostics/conform/report.h"
+#include "diagnostics/conform/variants_flag.h"
+#include "diagnostics/report/cubin.h"
 
 typedef struct options {
-    const char *device, *filter, *junit;
+    const char *device, *filter, *junit, *cubin;
     bool json, list, as_pi5, staged;
     uint32_t seed, variants;
     uint64_t binding_bytes;
     double case_seconds, total_seconds;
 } options;
-
-static void name_variants(uint32_t variants, char *text, size_t capacity)
-{
-    size_t used = strlen(text);
-    for (td_variant v = 0, count = 0; v < TD_VARIANTS && used < capacity; v++) {
-        if (variants & TD_VARIANT_BIT(v) && v != TD_VARIANT_DIRECT)
-            used += (size_t)snprintf(text + used, capacity - used, "%s%s", count++ ? "," : "",
-                                     td_variant_traits_of(v)->name);
-    }
-}
-
-static const char *store_variants(const cli_flag *flag, const char *value, void *field,
-                                  char wanted[96])
-{
-    (void)flag;
-    uint32_t *variants = field;
-    *variants = TD_VARIANT_BIT(TD_VARIANT_PORTABLE) | TD_VARIANT_BIT(TD_VARIANT_DIRECT);
-    for (size_t length;; value += length + 1) {
-        length = strcspn(value, ",");
-        td_variant v = 0;
-        while (v < TD_VARIANTS && (strlen(td_variant_traits_of(v)->name) != length ||
-                                   strncmp(td_variant_traits_of(v)->name, value, length) != 0))
-            v++;
-        if (v == TD_VARIANTS)
-            break;
-        *variants |= TD_VARIANT_BIT(v);
-        if (!value[length])
-            return NULL;
-    }
-    snprintf(wanted, 96, "some of ");
-    name_variants(~0U, wanted, 96);
-    return wanted;
-}
 
 static const char *store_limits(const cli_flag *flag, const char *value, void *field,
                                 char wanted[96])
@@ -65,8 +37,9 @@ static const cli_flag flags[] = {
     {"--list", NULL, cli_store_switch, AT(list), 0, 0, "print the cases' names, and run none"},
     {"--json", NULL, cli_store_switch, AT(json), 0, 0, "print JSON"},
     {"--junit", "FILE", cli_store_text, AT(junit), 0, 0, "also write JUnit XML"},
-    {"--variants", "V,...", store_variants, AT(variants), 0, 0,
+    {"--variants", "V,...", conform_store_variants, AT(variants), 0, 0,
      "the only kernel variants that a GPU may use"},
+    {"--cubin", "FILE", cli_store_text, AT(cubin), 0, 0, REPORT_CUBIN_HELP},
     {"--limits", "pi5", store_limits, AT(as_pi5), 0, 0, "impose a Raspberry Pi 5's limits"},
     {"--binding-size", "SIZE", cli_store_size, AT(binding_bytes), 0, 0, "the largest binding"},
     {"--staged", NULL, cli_store_switch, AT(staged), 0, 0, "keep kernels out of host memory"},
@@ -79,16 +52,8 @@ static const cli_flag flags[] = {
 
 static int impose_limits(const options *o, td_device_info *info)
 {
-    uint32_t missing = o->variants & ~info->variants & ~TD_VARIANT_BIT(TD_VARIANT_PORTABLE) &
-                       ~TD_VARIANT_BIT(TD_VARIANT_DIRECT);
-    if (missing) {
-        char names[256] = "";
-        name_variants(missing, names, sizeof(names));
-        return cli_fail(CLI_FAILED, "%s does not have the variant %s", td_device_id_of(info).text,
-                        names);
-    }
-    if (o->variants)
-        info->variants &= o->variants;
+    if (!conform_keep_variants(o->variants, info))
+        return CLI_FAILED;
     if (o->staged)
         info->variants &= ~TD_VARIANT_BIT(TD_VARIANT_DIRECT);
     if (o->binding_bytes)
@@ -101,15 +66,21 @@ static int impose_limits(const options *o, td_device_info *info)
     return CLI_DONE;
 }
 
-static void write_command(const options *o, const td_device_info *info, char *text, size_t capacity)
+static cli_text write_command(const options *o, const td_device_info *info)
 {
-    char binding[48] = "";
-    if (o->binding_bytes)
-        snprintf(binding, sizeof(binding), " --binding-size %" PRIu64, o->binding_bytes);
-    snprintf(text, capacity, "tandem conform --device %s --seed %" PRIu32 "%s%s%s%s",
-             td_device_id_of(info).text, o->seed, o->as_pi5 ? " --limits pi5" : "", binding,
-             o->staged ? " --staged" : "", o->variants ? " --variants " : "");
-    name_variants(o->variants, text, capacity);
+    char seed[16], binding[24], variants[256] = "";
+    snprintf(seed, sizeof(seed), "%" PRIu32, o->seed);
+    snprintf(binding, sizeof(binding), "%" PRIu64, o->binding_bytes);
+    conform_name_variants(o->variants, variants, sizeof(variants));
+    cli_text command = {0};
+    cli_shell_append(&command, "tandem conform --device ", td_device_id_of(info).text);
+    cli_shell_append(&command, " --seed ", seed);
+    cli_shell_append(&command, " --limits ", o->as_pi5 ? "pi5" : NULL);
+    cli_shell_append(&command, " --binding-size ", o->binding_bytes ? binding : NULL);
+    cli_shell_append(&command, " ", o->staged ? "--staged" : NULL);
+    cli_shell_append(&command, " --variants ", o->variants ? variants : NULL);
+    cli_shell_append(&command, " --cubin ", o->cubin);
+    return command;
 }
 
 static int run_suite(const options *o, const conform_suite *suite)
@@ -121,9 +92,8 @@ static int run_suite(const options *o, const conform_suite *suite)
     FILE *junit = o->junit ? cli_output_open(&kind, o->junit) : NULL;
     if (o->junit && !junit)
         return CLI_FAILED;
-    char command[512];
-    write_command(o, &suite->info, command, sizeof(command));
-    conform_report report = {suite, o->seed, command, o->json ? NULL : stdout};
+    cli_text command = write_command(o, &suite->info);
+    conform_report report = {suite, o->seed, command.data, o->json ? NULL : stdout};
     conform_report_begin(&report);
     bool in_time = conform_run_cases(&(conform_run){suite, o->seed, o->case_seconds,
                                                     o->total_seconds, conform_report_add, &report});
@@ -136,6 +106,7 @@ static int run_suite(const options *o, const conform_suite *suite)
         is_saved = cli_output_close(junit, o->junit);
     }
     conform_report_free(&report);
+    free(command.data);
 
     if (!is_saved)
         return CLI_FAILED;
@@ -161,6 +132,8 @@ int conform_command(int argc, char **argv, const td_device_info *device)
         return cli_fail_engine(&err);
     if ((status = impose_limits(&o, &info)))
         return status;
+    if (!report_cubin_open(o.list ? NULL : o.cubin, &info))
+        return CLI_FAILED;
 
     conform_suite suite = conform_suite_make(&info, o.filter);
     for (size_t i = 0; o.list && i < suite.count; i++)
@@ -171,7 +144,7 @@ int conform_command(int argc, char **argv, const td_device_info *device)
     else if (!o.list)
         status = run_suite(&o, &suite);
     conform_suite_free(&suite);
-    return status;
+    return report_cubin_close(o.cubin, &info, status);
 }
 
 static int conform_main(int argc, char **argv)

@@ -15,7 +15,7 @@
 /* An odd number, so that work is dealt unevenly whatever the machine. */
 #define CPU_THREADS 3U
 
-static bool passes_filter(const char *filter, const char *name)
+bool conform_passes_filter(const char *filter, const char *name)
 {
     char path[CONFORM_NAME_MAX + 2], pattern[2 * CONFORM_NAME_MAX];
     snprintf(path, sizeof(path), "/%s/", name);
@@ -43,7 +43,7 @@ void conform_add(conform_suite *suite, unsigned bears_on, td_scene_fn *play, con
     va_end(args);
     for (char *at = c.name; *at; at++)
         *at = (char)(*at == ' ' ? '-' : tolower((unsigned char)*at));
-    if (!(bears_on & setup->wants) || !passes_filter(suite->filter, c.name))
+    if (!(bears_on & setup->wants) || !conform_passes_filter(suite->filter, c.name))
         return;
 
     if (suite->count == suite->capacity) {

@@ -36,8 +36,11 @@ typedef struct conform_suite {
     size_t setup_count, count, capacity;
 } conform_suite;
 
-/* `filter` is NULL, or shell patterns between commas. A case is listed if one of them matches a
- * run of whole parts of its name. */
+/* `filter` is NULL, which lets all pass, or shell patterns between commas. A name passes if one of
+ * them matches a run of its whole parts, in either case. */
+bool conform_passes_filter(const char *filter, const char *name);
+
+/* Lists the cases whose names pass the filter. */
 conform_suite conform_suite_make(const td_device_info *info, const char *filter);
 void conform_suite_free(conform_suite *suite);
 

@@ -5,13 +5,15 @@
 #include "common/output.h"
 #include "common/result.h"
 #include "common/stats.h"
+#include "diagnostics/conform/variants_flag.h"
+#include "diagnostics/report/cubin.h"
 #include "diagnostics/report/survey.h"
 #include "engine/backends.h"
 #include "os/thread.h"
 #include "tuning/tune.h"
 
 typedef struct options {
-    const char *device, *stats;
+    const char *device, *stats, *filter, *cubin;
     bool is_small, json;
     double seconds;
 } options;
@@ -39,27 +41,32 @@ static double tflops(double macs_per_ns)
     return 2 * macs_per_ns / 1000;
 }
 
+static void print_ceilings(FILE *to, const report_ceilings *c)
+{
+    fprintf(to, "Bandwidth: %.4g GB/s by a copy, %.4g by a kernel (read plus written)\n",
+            c->copy_bytes_per_ns, c->kernel_bytes_per_ns);
+    fprintf(to, "GEMM:      %.4g TFLOP/s by Tandem's MATMUL (square, F16 weights)\n",
+            tflops(c->matmul_macs_per_ns));
+    if (c->vendor_macs_per_ns > 0)
+        fprintf(to, "           %.4g TFLOP/s by vendor BLAS (%s)\n", tflops(c->vendor_macs_per_ns),
+                c->is_bare ? "one bare call, f16 with f32 sums" : "with MATMUL's conversions");
+    else
+        fputs("           There is no vendor BLAS here, so that ceiling is only Tandem's best.\n",
+              to);
+}
+
 static void add_ceilings(sheet *s)
 {
     report_ceilings c = report_measure_ceilings(&s->survey);
-    double vendor = 0;
     s->bytes_per_ns = fmax(c.copy_bytes_per_ns, c.kernel_bytes_per_ns);
+    s->macs_per_ns = fmax(c.matmul_macs_per_ns, c.vendor_macs_per_ns);
     if (s->table)
-        fprintf(s->table, "Bandwidth: %.4g GB/s by a copy, %.4g by a kernel (read plus written)\n",
-                c.copy_bytes_per_ns, c.kernel_bytes_per_ns);
-    for (td_variant variant = 0; variant <= REPORT_DEFAULT; variant++) {
-        s->macs_per_ns = fmax(s->macs_per_ns, c.macs_per_ns[variant]);
-        vendor = fmax(vendor, is_vendors(variant) ? c.macs_per_ns[variant] : 0);
-        if (s->table && c.macs_per_ns[variant] > 0)
-            fprintf(s->table, "GEMM:      %.4g TFLOP/s by %s (square, F16 weights)\n",
-                    tflops(c.macs_per_ns[variant]), report_variant_name(variant));
-    }
-    if (s->table && vendor == 0)
-        fputs("           There is no vendor BLAS here, so that ceiling is only Tandem's best.\n",
-              s->table);
+        print_ceilings(s->table, &c);
     set_figure(s->json, "bandwidth_gb_per_s", s->bytes_per_ns);
     set_figure(s->json, "gemm_tflops", tflops(s->macs_per_ns));
-    set_figure(s->json, "vendor_gemm_tflops", tflops(vendor));
+    set_figure(s->json, "vendor_gemm_tflops", tflops(c.vendor_macs_per_ns));
+    json_object_set_new(s->json, "vendor_gemm_is_bare",
+                        json_boolean(c.is_bare && c.vendor_macs_per_ns > 0));
 }
 
 /* The least time that the ceilings allow, as a share of the time taken. */
@@ -85,7 +92,7 @@ static void print_heading(const sheet *s, const report_plan *plan, const char *t
 {
     if (!s->table)
         return;
-    fprintf(s->table, "\n%s\n%-24s", title, "ROWS");
+    fprintf(s->table, "\n%s\n%-26s", title, "ROWS");
     for (size_t i = 0; i < REPORT_SIZES && plan->sizes[i]; i++)
         fprintf(s->table, "%7u", plan->sizes[i]);
     fputc('\n', s->table);
@@ -94,10 +101,12 @@ static void print_heading(const sheet *s, const report_plan *plan, const char *t
 static void print_variant(const sheet *s, const report_plan *plan, td_variant variant,
                           cell_fn *cell)
 {
-    for (size_t subject = 0; s->table && subject < REPORT_SUBJECTS && plan->subjects[subject];
-         subject++) {
-        fprintf(s->table, "%-15s %-8s", subject ? "" : report_variant_name(variant),
-                plan->subjects[subject]);
+    const char *label = report_variant_name(variant);
+    for (size_t subject = 0; s->table && subject < REPORT_SUBJECTS; subject++) {
+        if (!report_wants_subject(&s->survey, plan, variant, subject))
+            continue;
+        fprintf(s->table, "%-17s %-8s", label, plan->subjects[subject]);
+        label = "";
         for (size_t i = 0; i < REPORT_SIZES && plan->sizes[i]; i++) {
             double value = cell(s, variant, subject, i);
             if (isfinite(value))
@@ -117,40 +126,46 @@ static void list_times(sheet *s, const report_plan *plan, td_variant variant)
         const td_timing *t = &s->times[variant].of[subject][size];
         if (t->ns == 0)
             continue;
-        json_t *item = json_pack("{sssssssisfsfsf}", "op", td_op_name(plan->op), "variant",
-                                 report_variant_name(variant), "data", plan->subjects[subject],
-                                 "rows", (int)plan->sizes[size], "microseconds", t->ns / 1000,
-                                 "gb_per_s", t->bytes / t->ns, "tflops", tflops(t->macs / t->ns));
+        json_t *item = json_pack(
+            "{sssssssssisfsfsf}", "name", report_name_of(plan, variant, subject, size).text, "op",
+            td_op_name(plan->op), "variant", report_variant_name(variant), "data",
+            plan->subjects[subject], "rows", (int)plan->sizes[size], "microseconds", t->ns / 1000,
+            "gb_per_s", t->bytes / t->ns, "tflops", tflops(t->macs / t->ns));
         set_figure(item, "ceiling_share", ceiling_share(s, variant, subject, size));
         set_figure(item, "speed_over_vendor", speed_over_vendor(s, variant, subject, size));
         json_array_append_new(s->kernels, item);
     }
 }
 
-static bool takes_part(const sheet *s, const report_plan *plan, td_variant variant)
+static bool wants_any(const report_survey *survey, const report_plan *plan)
 {
-    return variant == REPORT_DEFAULT || variant == TD_VARIANT_PORTABLE ||
-           (s->survey.info.variants & TD_VARIANT_BIT(variant) &&
-            td_variant_traits_of(variant)->op == plan->op);
+    for (td_variant variant = 0; variant <= REPORT_DEFAULT; variant++) {
+        if (report_wants(survey, plan, variant))
+            return true;
+    }
+    return false;
 }
 
 /* The default comes first and the portable kernels last, in case time runs out. */
 static void add_plan(sheet *s, const report_plan *plan, const char *title)
 {
     memset(s->times, 0, sizeof(s->times));
+    if (!wants_any(&s->survey, plan))
+        return;
     print_heading(s, plan, title);
+    bool has_vendor = false;
     for (td_variant variant = REPORT_DEFAULT + 1; variant-- > 0;) {
-        if (!takes_part(s, plan, variant))
+        if (!report_wants(&s->survey, plan, variant))
             continue;
         s->times[variant] = report_measure(&s->survey, plan, variant);
         print_variant(s, plan, variant, ceiling_share);
+        has_vendor |= is_vendors(variant);
     }
-    bool has_vendor = plan->op == TD_OP_MATMUL && s->survey.info.variants & TD_VENDOR_VARIANTS;
     if (has_vendor)
         print_heading(s, plan, "The same, as a multiple of the speed through vendor BLAS");
     for (td_variant variant = REPORT_DEFAULT + 1; variant-- > 0;) {
         list_times(s, plan, variant);
-        if (has_vendor && takes_part(s, plan, variant) && !is_vendors(variant))
+        if (has_vendor && !is_vendors(variant))
             print_variant(s, plan, variant, speed_over_vendor);
     }
 }
@@ -185,6 +200,12 @@ static void survey(sheet *s)
                 info->kind == TD_DEVICE_SOFTWARE
                     ? "           A software driver: these times say nothing about any GPU.\n"
                     : "");
+    char variants[512] = "";
+    conform_name_variants(info->variants | TD_VARIANT_BIT(TD_VARIANT_PORTABLE), variants,
+                          sizeof(variants));
+    if (s->table)
+        fprintf(s->table, "Variants:  %s\n", variants);
+    json_object_set_new(s->json, "variants", json_string(variants));
     add_ceilings(s);
 
     char title[128];
@@ -206,12 +227,21 @@ static int run_survey(const options *o, const td_device_info *info)
                                          .opening = "{\"timing\": ",
                                          .mark = "\"kernels\": [",
                                          .is_one_line = true};
+    sheet s = {.survey = {.info = *info,
+                          .is_small = o->is_small || info->kind == TD_DEVICE_SOFTWARE,
+                          .filter = o->filter,
+                          .deadline_ns = TD_FOREVER},
+               .table = o->json ? NULL : stdout};
+    if (o->seconds > 0)
+        s.survey.deadline_ns = td_deadline_ns((uint64_t)(o->seconds * 1e9));
+    if (!wants_any(&s.survey, &report_attention) && !wants_any(&s.survey, &report_matmuls))
+        return cli_fail(CLI_USAGE,
+                        "no kernel of %s matches --filter %s; a name is VARIANT/OP/DATA/ROWS, such "
+                        "as default/matmul/q4_k/1 or portable/attention/f16/32",
+                        td_device_id_of(info).text, o->filter);
     FILE *stats = o->stats ? cli_output_open(&kind, o->stats) : NULL;
     if (o->stats && !stats)
         return CLI_FAILED;
-    sheet s = {{*info, o->is_small || info->kind == TD_DEVICE_SOFTWARE,
-                o->seconds > 0 ? td_deadline_ns((uint64_t)(o->seconds * 1e9)) : TD_FOREVER},
-               o->json ? NULL : stdout};
     survey(&s);
     bool is_saved = !stats || cli_stats_save(stats, o->stats, json_incref(s.json));
     if (o->json)
@@ -229,6 +259,9 @@ static int kernels_main(int argc, char **argv)
     static const cli_flag flags[] = {
         {"--device", "D", cli_store_text, offsetof(options, device), 0, 0,
          "a GPU, such as cuda or vulkan:1 (auto)"},
+        {"--filter", "P,...", cli_store_text, offsetof(options, filter), 0, 0,
+         "only kernels with such parts in VARIANT/OP/DATA/ROWS"},
+        {"--cubin", "FILE", cli_store_text, offsetof(options, cubin), 0, 0, REPORT_CUBIN_HELP},
         {"--small", NULL, cli_store_switch, offsetof(options, is_small), 0, 0,
          "reduced sizes, as a software driver always gets"},
         {"--time-limit", "TIME", cli_store_seconds, offsetof(options, seconds), 0, 0,
@@ -248,7 +281,9 @@ static int kernels_main(int argc, char **argv)
     if (info.kind == TD_DEVICE_CPU)
         return cli_fail(CLI_FAILED, "this times a GPU's kernels; name one of `tandem devices` with "
                                     "--device, or for the CPU use `tandem bench --read-rate`");
-    return run_survey(&o, &info);
+    if (!report_cubin_open(o.cubin, &info))
+        return CLI_FAILED;
+    return report_cubin_close(o.cubin, &info, run_survey(&o, &info));
 }
 
 const cli_command cli_kernels_command = {
@@ -258,6 +293,7 @@ const cli_command cli_kernels_command = {
     .details = "Measures the card's bandwidth and GEMM rate, then each kernel variant on an 8B\n"
                "model's shapes. Needs no files.\n\n"
                "Examples:\n"
-               "  tandem kernels --device cuda --stats kernels.json\n",
+               "  tandem kernels --device cuda --stats kernels.json\n"
+               "  tandem kernels --device cuda --cubin mine.cubin --filter gemv/matmul/q4_k\n",
     .main = kernels_main,
 };

@@ -7,6 +7,8 @@
 #include "common/cli.h"
 #include "diagnostics/report/shapes.h"
 
+#define SHAPE_NAMES "llama-3.1-8b, llama-3.2-1b, smollm2-135m, qwen3-30b-a3b or small-mixture"
+
 typedef struct options {
     const char *shape_name, *format;
     bool is_small;
@@ -33,6 +35,8 @@ static bool choose_sizes(options *o)
           .other_format = "Q6_K",
           .mixes_as_q4_k_m = true,
           .is_tied = true}},
+        {"qwen3-30b-a3b", {48, 2048, 768, 151936, 131072, {32, 4, 128}, 128, 8, "Q4_K", "Q6_K"}},
+        {"small-mixture", {4, 256, 256, 1024, 8192, {4, 1, 64}, 32, 2, "Q4_K", "Q6_K"}},
         {"smollm2-135m",
          {30, 576, 1536, 49152, 131072, {9, 3, 64}, .format = "Q8_0", .is_tied = true}},
     };
@@ -47,7 +51,7 @@ static bool choose_sizes(options *o)
             return true;
         }
     }
-    return !cli_fail(CLI_USAGE, "--shape takes llama-3.1-8b, llama-3.2-1b or smollm2-135m");
+    return !cli_fail(CLI_USAGE, "--shape takes " SHAPE_NAMES);
 }
 
 /* False after saying why. */
@@ -87,7 +91,7 @@ static int random_model_main(int argc, char **argv)
 {
     static const cli_flag flags[] = {
         {"--shape", "NAME", cli_store_text, offsetof(options, shape_name), 0, 0,
-         "llama-3.1-8b, llama-3.2-1b or smollm2-135m (the first)"},
+         SHAPE_NAMES " (the first)"},
         {"--format", "NAME", cli_store_text, offsetof(options, format), 0, 0,
          "of every matrix, such as Q4_0 or BF16 (the shape's usual ones)"},
         {"--layers", "N", cli_store_u32, offsetof(options, layers), 1, CONFORM_MAX_LAYERS,

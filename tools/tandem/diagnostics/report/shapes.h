@@ -12,7 +12,7 @@ static inline conform_shape report_shape(bool is_small)
                            4096,
                            14336,
                            128256,
-                           8192,
+                           131072,
                            {32, 8, 128, TD_KV_F16},
                            .format = "Q4_K",
                            .other_format = "Q6_K"};

@@ -1,6 +1,10 @@
 #include "diagnostics/report/survey.h"
 
+#include <ctype.h>
+#include <stdio.h>
+
 #include "common/cli.h"
+#include "diagnostics/conform/suite.h"
 #include "diagnostics/report/shapes.h"
 #include "os/thread.h"
 #include "tuning/tune.h"
@@ -15,6 +19,7 @@ const report_plan report_attention = {TD_OP_ATTENTION, {"f16", "q8_0"}, {1, 8, 3
 typedef struct task {
     const report_survey *survey;
     const report_plan *plan;
+    td_variant variant;
     size_t subject;
     td_timing *times;
 } task;
@@ -22,6 +27,54 @@ typedef struct task {
 const char *report_variant_name(td_variant variant)
 {
     return variant == REPORT_DEFAULT ? "default" : td_variant_traits_of(variant)->name;
+}
+
+report_name report_name_of(const report_plan *plan, td_variant variant, size_t subject, size_t size)
+{
+    report_name name;
+    snprintf(name.text, sizeof(name.text), "%s/%s/%s/%u", report_variant_name(variant),
+             td_op_name(plan->op), plan->subjects[subject], plan->sizes[size]);
+    for (char *at = name.text; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    return name;
+}
+
+/* A small survey leaves some formats and sizes out, unless a filter asks for them. */
+static bool wants_size(const report_survey *survey, const report_plan *plan, td_variant variant,
+                       size_t subject, size_t size)
+{
+    const char *data = plan->subjects[subject];
+    uint32_t rows = plan->sizes[size];
+    if (!data || !rows)
+        return false;
+    if (survey->filter)
+        return conform_passes_filter(survey->filter,
+                                     report_name_of(plan, variant, subject, size).text);
+    bool is_extra =
+        !strcmp(data, "Q6_K") || !strcmp(data, "Q8_0") || rows == 4 || rows == 16 || rows > 64;
+    return !survey->is_small || !is_extra;
+}
+
+bool report_wants_subject(const report_survey *survey, const report_plan *plan, td_variant variant,
+                          size_t subject)
+{
+    bool is_offered = variant == REPORT_DEFAULT || variant == TD_VARIANT_PORTABLE ||
+                      (survey->info.variants & TD_VARIANT_BIT(variant) &&
+                       td_variant_traits_of(variant)->op == plan->op);
+    for (size_t size = 0; is_offered && size < REPORT_SIZES; size++) {
+        if (wants_size(survey, plan, variant, subject, size))
+            return true;
+    }
+    return false;
+}
+
+bool report_wants(const report_survey *survey, const report_plan *plan, td_variant variant)
+{
+    for (size_t subject = 0; subject < REPORT_SUBJECTS; subject++) {
+        if (report_wants_subject(survey, plan, variant, subject))
+            return true;
+    }
+    return false;
 }
 
 uint32_t report_context(const report_survey *survey)
@@ -73,29 +126,56 @@ static void play_square(td_fixture *fixture, const void *argument)
     t->times[0] = td_time_matmuls(fixture, td_timed_matmuls_make(fixture, &square, 1, side), side);
 }
 
+/* The larger size keeps the largest cards busy to the end, and takes 544 MiB. */
+static void play_bare_gemm(td_fixture *fixture, const void *argument)
+{
+    const task *t = argument;
+    const td_device_info *info = &t->survey->info;
+    bool is_large = info->kind == TD_DEVICE_DISCRETE && info->free_bytes >= 16 * TD_GIB;
+    uint32_t side = is_large ? 8192 : 4096;
+    t->times[0] = td_time_bare_gemm(fixture, t->survey->is_small ? 256 : side);
+}
+
 static double per_ns(double amount, double ns)
 {
     return ns > 0 ? amount / ns : 0;
 }
 
+static double vendor_macs_per_ns(report_survey *survey, bool is_bare)
+{
+    uint32_t offered = survey->info.variants & TD_VENDOR_VARIANTS;
+    if (!offered)
+        return 0;
+    td_variant variant = (td_variant)__builtin_ctz(offered);
+    td_timing square = {0};
+    td_device *dev = open_with(survey, variant);
+    try_task(survey, dev, variant, is_bare ? play_bare_gemm : play_square,
+             &(task){survey, .times = &square});
+    td_device_close(dev);
+    return per_ns(square.macs, square.ns);
+}
+
+/* A cubin under study must not move the ceilings that it is held against. */
 report_ceilings report_measure_ceilings(report_survey *survey)
 {
-    report_ceilings ceilings = {0};
-    for (td_variant variant = REPORT_DEFAULT; variant > 0; variant--) {
-        if (variant != REPORT_DEFAULT &&
-            !(survey->info.variants & TD_VENDOR_VARIANTS & TD_VARIANT_BIT(variant)))
-            continue;
-        td_device *dev = open_with(survey, variant);
-        td_timing square = {0}, memory[2] = {{0}};
-        for (size_t by_kernel = 0; variant == REPORT_DEFAULT && by_kernel < 2; by_kernel++)
-            try_task(survey, dev, variant, play_memory,
-                     &(task){survey, NULL, by_kernel, &memory[by_kernel]});
-        try_task(survey, dev, variant, play_square, &(task){survey, .times = &square});
-        td_device_close(dev);
-        ceilings.copy_bytes_per_ns += per_ns(memory[0].bytes, memory[0].ns);
-        ceilings.kernel_bytes_per_ns += per_ns(memory[1].bytes, memory[1].ns);
-        ceilings.macs_per_ns[variant] = per_ns(square.macs, square.ns);
-    }
+    report_survey own = *survey;
+    own.info.kernel_file = NULL;
+    td_timing square = {0}, memory[2] = {{0}};
+    td_device *dev = open_with(&own, REPORT_DEFAULT);
+    for (size_t by_kernel = 0; by_kernel < 2; by_kernel++)
+        try_task(&own, dev, REPORT_DEFAULT, play_memory,
+                 &(task){&own, .subject = by_kernel, .times = &memory[by_kernel]});
+    try_task(&own, dev, REPORT_DEFAULT, play_square, &(task){&own, .times = &square});
+    td_device_close(dev);
+
+    report_ceilings ceilings = {
+        .copy_bytes_per_ns = per_ns(memory[0].bytes, memory[0].ns),
+        .kernel_bytes_per_ns = per_ns(memory[1].bytes, memory[1].ns),
+        .matmul_macs_per_ns = per_ns(square.macs, square.ns),
+        .is_bare = own.info.backend->bare_gemm_create != NULL,
+    };
+    ceilings.vendor_macs_per_ns = vendor_macs_per_ns(&own, ceilings.is_bare);
+    survey->has_failures = own.has_failures;
     return ceilings;
 }
 
@@ -141,7 +221,7 @@ static void play_subject(td_fixture *fixture, const void *argument)
         uint32_t rows = t->plan->sizes[i], decodes = rows <= REPORT_DECODES ? rows : 0;
         if (td_now_ns() >= t->survey->deadline_ns)
             break;
-        if (t->survey->is_small && (rows == 4 || rows == 16 || rows > 64))
+        if (!wants_size(t->survey, t->plan, t->variant, t->subject, i))
             continue;
         t->times[i] = matmuls ? td_time_matmuls(fixture, matmuls, rows)
                               : td_time_attention(fixture, attention, decodes, rows - decodes);
@@ -152,10 +232,10 @@ report_times report_measure(report_survey *survey, const report_plan *plan, td_v
 {
     report_times times = {0};
     td_device *dev = open_with(survey, variant);
-    for (size_t i = 0; i < REPORT_SUBJECTS && plan->subjects[i]; i++) {
-        bool is_extra = !strcmp(plan->subjects[i], "Q6_K") || !strcmp(plan->subjects[i], "Q8_0");
-        if (!survey->is_small || !is_extra)
-            try_task(survey, dev, variant, play_subject, &(task){survey, plan, i, times.of[i]});
+    for (size_t i = 0; i < REPORT_SUBJECTS; i++) {
+        if (report_wants_subject(survey, plan, variant, i))
+            try_task(survey, dev, variant, play_subject,
+                     &(task){survey, plan, variant, i, times.of[i]});
     }
     td_device_close(dev);
     return times;
