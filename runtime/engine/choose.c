@@ -163,7 +163,7 @@ static void find_costs(td_setup *setup, uint32_t site, bool is_needed)
 }
 
 /* Whatever may change a GPU's description goes here, before anything is planned from it. */
-tandem_status td_setup_select_kernels(const td_setup *setup, td_device_info *gpu, tandem_error *err)
+static tandem_status select_kernels(const td_setup *setup, td_device_info *gpu, tandem_error *err)
 {
     static const td_effort efforts[] = {[TD_PROFILING_STORED] = TD_EFFORT_STORED,
                                         [TD_PROFILING_QUICK] = TD_EFFORT_QUICK,
@@ -183,7 +183,7 @@ tandem_status td_setup_select_kernels(const td_setup *setup, td_device_info *gpu
     return status;
 }
 
-static tandem_status adopt(td_setup *setup, const td_device_list *list, tandem_error *err)
+tandem_status td_setup_adopt(td_setup *setup, const td_device_list *list, tandem_error *err)
 {
     setup->devices = *list;
     memset(setup->has_costs, 0, sizeof(setup->has_costs));
@@ -191,7 +191,7 @@ static tandem_status adopt(td_setup *setup, const td_device_list *list, tandem_e
         setup->devices.of[TD_CPU_SITE].threads = setup->params.threads;
     for (uint32_t site = 1; site < list->count; site++) {
         td_device_info *gpu = &setup->devices.of[site];
-        TD_TRY(td_setup_select_kernels(setup, gpu, err));
+        TD_TRY(select_kernels(setup, gpu, err));
         gpu->free_bytes = td_hardware_capacity(setup->params.hardware, gpu, gpu->free_bytes);
     }
     return TANDEM_OK;
@@ -201,7 +201,7 @@ static tandem_status adopt(td_setup *setup, const td_device_list *list, tandem_e
 tandem_status td_setup_use(td_setup *setup, const td_device_list *list, tandem_error *err)
 {
     td_fit fit;
-    TD_TRY(adopt(setup, list, err));
+    TD_TRY(td_setup_adopt(setup, list, err));
     TD_TRY(td_setup_fit(setup, &fit, err));
     if (setup->params.profile_path)
         TD_TRY(read_given_profile(setup, list->count - 1, err));

@@ -1,12 +1,13 @@
 /* The calls of tandem/embed.h. An embedder has no thread: each caller tokenizes its own texts, and
  * then takes turns with the others at the pass, a batch at a time. */
-#include "tandem/embed.h"
+#include "engine/embedder.h"
 
 #include <math.h>
 
 #include "base/log.h"
 #include "base/sized.h"
 #include "embed/pass.h"
+#include "engine/hardware.h"
 #include "engine/model.h"
 #include "engine/setup.h"
 #include "os/thread.h"
@@ -16,6 +17,8 @@
 
 struct tandem_embedder {
     td_text_rules rules;
+    bool is_only_expected; /* it is planned, and not loaded */
+    td_grant grant;        /* on shared hardware */
     td_device *device;
     td_device_id device_id;
     td_pass *pass;
@@ -26,31 +29,21 @@ struct tandem_embedder {
     tandem_error failure; /* final, once its status is set */
 };
 
-static tandem_status check_room(uint64_t needed, td_room room, tandem_error *err)
+static tandem_status check_room(const td_room *room, tandem_error *err)
 {
-    if (needed <= room.bytes)
+    if (room->used <= room->bytes)
         return TANDEM_OK;
     return td_fail(err, TANDEM_E_NO_MEMORY,
                    "%s allows %s, but %s is needed; %s, or use a smaller or quantised model",
-                   room.limited_by, td_size(room.bytes).text, td_size(needed).text, room.remedy);
-}
-
-static td_room host_room(const tandem_engine_params *params, bool is_on_cpu)
-{
-    td_host_memory host = td_host_memory_free("");
-    td_room room = {
-        .bytes = host.free_bytes, .limited_by = host.limited_by, .remedy = "allow more memory"};
-    td_apply_budget(&room, params->host_memory_bytes, room.bytes, TD_PARAM(host_memory_bytes));
-    if (is_on_cpu)
-        td_apply_budget(&room, params->device_memory_bytes, room.bytes,
-                        TD_PARAM(device_memory_bytes));
-    return room;
+                   room->limited_by, td_size(room->bytes + room->set_aside).text,
+                   td_size(room->used + room->set_aside).text, room->remedy);
 }
 
 /* Memory that a GPU shares with the host counts in both. */
-static tandem_status count_bytes(tandem_embedder *embedder, const td_device_info *info,
-                                 const tandem_engine_params *params, tandem_error *err)
+static tandem_status count_bytes(tandem_embedder *embedder, const td_setup *setup, td_demand *out,
+                                 tandem_error *err)
 {
+    const td_device_info *info = &setup->devices.of[setup->devices.count - 1];
     td_pass_bytes bytes = td_pass_bytes_of(embedder->pass);
     bool is_on_cpu = info->kind == TD_DEVICE_CPU;
     uint64_t own = bytes.weights + bytes.scratch;
@@ -58,23 +51,43 @@ static tandem_status count_bytes(tandem_embedder *embedder, const td_device_info
         own += td_variant_overhead_bytes(info, 0);
     embedder->info.device_bytes = is_on_cpu ? 0 : own;
     embedder->info.host_bytes = bytes.staging + (info->kind == TD_DEVICE_DISCRETE ? 0 : own);
-    if (!is_on_cpu)
-        TD_TRY(check_room(own, td_gpu_room(info, params), err));
-    return check_room(embedder->info.host_bytes, host_room(params, is_on_cpu), err);
+
+    td_budget_input in = td_setup_budget(setup);
+    *out = (td_demand){.devices = &setup->devices};
+    td_find_rooms(&in, out->rooms);
+    out->rooms[TD_CPU_SITE].used = embedder->info.host_bytes;
+    out->rooms[1].used = embedder->info.device_bytes;
+    TD_TRY(check_room(&out->rooms[1], err));
+    return check_room(&out->rooms[TD_CPU_SITE], err);
 }
 
-static tandem_status load(tandem_embedder *embedder, const td_model *network, const td_setup *setup,
-                          td_device_info info, tandem_error *err)
+/* Others may have to make room, and the caller may cancel meanwhile. */
+static tandem_status take_memory(tandem_embedder *embedder, const td_setup *setup,
+                                 const td_demand *demand, tandem_error *err)
 {
-    if (info.kind != TD_DEVICE_CPU)
-        TD_TRY(td_setup_select_kernels(setup, &info, err));
-    else if (setup->params.threads)
-        info.threads = setup->params.threads;
+    if (!setup->params.hardware)
+        return TANDEM_OK;
+    tandem_status status = td_hardware_grant(setup->params.hardware, demand,
+                                             embedder->info.host_bytes, &embedder->grant, err);
+    TD_TRY(td_progress_report(setup->progress, 0, err));
+    return status;
+}
+
+static tandem_status load(tandem_embedder *embedder, const td_model *network, td_setup *setup,
+                          td_device_info chosen, tandem_error *err)
+{
+    td_device_list list = td_device_list_of(&chosen);
+    TD_TRY(td_setup_adopt(setup, &list, err));
+    const td_device_info *info = &setup->devices.of[list.count - 1];
     TD_TRY(td_pass_plan(network, setup->quantize, embedder->rules.recipe->pooling,
-                        embedder->rules.max_tokens, &info, &embedder->pass, err));
-    TD_TRY(count_bytes(embedder, &info, &setup->params, err));
-    TD_TRY(td_device_open(&info, &embedder->device, err));
-    embedder->device_id = td_device_id_of(&info);
+                        embedder->rules.max_tokens, info, &embedder->pass, err));
+    td_demand demand;
+    TD_TRY(count_bytes(embedder, setup, &demand, err));
+    embedder->device_id = td_device_id_of(info);
+    if (embedder->is_only_expected)
+        return td_hardware_expect(setup->params.hardware, network, &demand, false, err);
+    TD_TRY(take_memory(embedder, setup, &demand, err));
+    TD_TRY(td_hardware_open(setup->params.hardware, info, &embedder->device, err));
     setup->progress->total_bytes = td_pass_bytes_of(embedder->pass).weights;
     return td_pass_load(embedder->pass, embedder->device, setup->progress, err);
 }
@@ -84,6 +97,7 @@ static void unload(tandem_embedder *embedder)
     td_device_drain(embedder->device);
     td_pass_destroy(embedder->pass);
     td_device_close(embedder->device);
+    td_grant_release(&embedder->grant);
     embedder->pass = NULL;
     embedder->device = NULL;
 }
@@ -159,6 +173,8 @@ static tandem_status start(tandem_embedder *embedder, const tandem_model *model,
     embedder->info.device = embedder->device_id.text;
     embedder->info.dimensions = model->recipe.dimensions;
     embedder->info.max_tokens = embedder->rules.max_tokens;
+    if (embedder->is_only_expected)
+        return TANDEM_OK;
     td_log(&params, TANDEM_LOG_INFO, "%s %s texts of up to %u tokens, in %s", embedder->info.device,
            model->recipe.task == TANDEM_TASK_EMBED ? "embeds" : "reranks",
            embedder->info.max_tokens,
@@ -185,6 +201,16 @@ tandem_status tandem_embedder_create(const tandem_model *model, const tandem_eng
     }
     *out = embedder;
     return TANDEM_OK;
+}
+
+tandem_status td_embedder_expect(const tandem_model *model, const tandem_engine_params *params,
+                                 uint32_t *out_context, tandem_error *err)
+{
+    tandem_embedder planned = {.is_only_expected = true};
+    tandem_status status = start(&planned, model, params, err);
+    *out_context = planned.info.max_tokens;
+    unload(&planned);
+    return status;
 }
 
 void tandem_embedder_destroy(tandem_embedder *embedder)

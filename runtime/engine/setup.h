@@ -69,9 +69,8 @@ bool td_setup_is_auto(const td_setup *setup);
 /* The devices that params->device names, or for "auto" those worth comparing. */
 tandem_status td_setup_list(const td_setup *setup, td_device_list *out, tandem_error *err);
 
-/* Sets the variants and the tuning of one of those, which is a GPU. */
-tandem_status td_setup_select_kernels(const td_setup *setup, td_device_info *gpu,
-                                      tandem_error *err);
+/* Takes just those devices, and sets their threads, variants and tuning. Nothing is fitted. */
+tandem_status td_setup_adopt(td_setup *setup, const td_device_list *list, tandem_error *err);
 
 /* These settle the devices: all of the list; its fastest alone; or what params->device asks for. */
 tandem_status td_setup_use(td_setup *setup, const td_device_list *list, tandem_error *err);

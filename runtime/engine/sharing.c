@@ -4,6 +4,7 @@
 
 #include "base/sized.h"
 #include "engine/drafter_files.h"
+#include "engine/embedder.h"
 #include "engine/model.h"
 
 /* A need has KV for one request of this length, unless the parameters give a context or a pool; and
@@ -81,6 +82,7 @@ tandem_status td_sharing_grant(const td_setup *setup, td_fit *fit, td_grant *out
         need.rooms[site].bytes = TD_MAX(need.rooms[site].bytes, fit->rooms[site].bytes);
     if (!grant_fit(setup, need, fit, out, NULL))
         return TANDEM_OK;
+    TD_TRY(td_progress_report(setup->progress, 0, err));
     td_demand left = need;
     td_hardware_leftover(setup->params.hardware, &left);
     in.rooms = left.rooms;
@@ -113,6 +115,10 @@ tandem_status tandem_model_expect(const tandem_model *model, const tandem_engine
         return td_fail(
             err, TANDEM_E_INVALID,
             "the model was opened with tandem_model_open_text(); use tandem_model_open()");
+    if (!out_context)
+        out_context = &unwanted;
+    if (tandem_model_task(model) != TANDEM_TASK_GENERATE)
+        return td_embedder_expect(model, &params, out_context, err);
     TD_TRY(td_check_draft_vocabulary(model, &params, err));
     td_setup *setup = td_zalloc(sizeof(*setup));
     if (!setup)
@@ -121,7 +127,7 @@ tandem_status tandem_model_expect(const tandem_model *model, const tandem_engine
     tandem_status status = td_setup_init(setup, model->network, &params, TD_PROFILING_QUICK, err);
     setup->progress = &progress;
     if (!status)
-        status = expect_engine(setup, out_context ? out_context : &unwanted, err);
+        status = expect_engine(setup, out_context, err);
     td_setup_destroy(setup);
     td_free(setup);
     return status;

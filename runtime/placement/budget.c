@@ -222,7 +222,7 @@ tandem_status td_budget_fit(const td_budget_input *in, td_fit *out, tandem_error
                        "%u devices; list at most %u",
                        td_layer_parts(spec) - 1, listed, td_layer_parts(spec));
     memcpy(f.fit.placement.devices, in->devices->of, sizeof(in->devices->of));
-    td_fitter_find_rooms(&f);
+    td_find_rooms(in, f.fit.rooms);
     TD_TRY(td_check_asked_pools(&f));
 
     td_pool_limit limit;

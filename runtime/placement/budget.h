@@ -46,10 +46,10 @@ struct td_room {
     uint64_t set_aside; /* of that figure, beyond `bytes` */
 };
 
-/* Makes the room a user's budget, unless that is 0 or more than is free. `field` names it. */
-void td_apply_budget(td_room *room, uint64_t budget, uint64_t free_bytes, const char *field);
-
 td_room td_gpu_room(const td_device_info *gpu, const tandem_engine_params *params);
+
+/* By site, with nothing used. Of the input it reads the devices, the host and the budgets. */
+void td_find_rooms(const td_budget_input *in, td_room rooms[TD_MAX_SITES]);
 
 typedef struct td_fit {
     td_placement placement; /* its context is less than was wanted if the pools are too small */

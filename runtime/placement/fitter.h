@@ -37,7 +37,6 @@ tandem_status td_fitter_try(td_fitter *f, td_attempt a);
 tandem_status td_tune_fit(td_fitter *f, td_attempt fullest);
 
 /* rooms.c */
-void td_fitter_find_rooms(td_fitter *f);
 tandem_status td_fitter_measure(td_fitter *f);
 bool td_gpus_fit(const td_fitter *f);
 bool td_all_fits(const td_fitter *f);

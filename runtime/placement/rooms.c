@@ -9,7 +9,7 @@
 #define MOST_SET_ASIDE_BYTES (64 * TD_MIB)
 #define SET_ASIDE_SHARE 8U
 
-void td_apply_budget(td_room *room, uint64_t budget, uint64_t free_bytes, const char *field)
+static void apply_budget(td_room *room, uint64_t budget, uint64_t free_bytes, const char *field)
 {
     if (budget && budget <= free_bytes)
         *room = (td_room){
@@ -22,35 +22,34 @@ td_room td_gpu_room(const td_device_info *gpu, const tandem_engine_params *param
     td_room room = {.bytes = gpu->free_bytes - gpu->free_bytes / 10,
                     .limited_by = "the device's free memory",
                     .remedy = "use " TD_PARAM(device) " = cpu"};
-    td_apply_budget(&room, params->device_memory_bytes, gpu->free_bytes,
-                    TD_PARAM(device_memory_bytes));
+    apply_budget(&room, params->device_memory_bytes, gpu->free_bytes,
+                 TD_PARAM(device_memory_bytes));
     return room;
 }
 
-void td_fitter_find_rooms(td_fitter *f)
+void td_find_rooms(const td_budget_input *in, td_room rooms[TD_MAX_SITES])
 {
-    const td_device_list *devices = f->in->devices;
-    const tandem_engine_params *params = f->in->params;
-    if (f->in->rooms) {
-        memcpy(f->fit.rooms, f->in->rooms, devices->count * sizeof(td_room));
+    const td_device_list *devices = in->devices;
+    const tandem_engine_params *params = in->params;
+    if (in->rooms) {
+        memcpy(rooms, in->rooms, devices->count * sizeof(td_room));
         return;
     }
     uint64_t reserve =
         HOST_RESERVE_BYTES + (devices->of[TD_CPU_SITE].threads + 2) * TD_THREAD_STACK_BYTES;
-    td_room *host = &f->fit.rooms[TD_CPU_SITE];
-    *host = (td_room){.bytes = TD_SUB_OR_ZERO(f->in->host.free_bytes, reserve),
-                      .limited_by = f->in->host.limited_by,
+    td_room *host = &rooms[TD_CPU_SITE];
+    *host = (td_room){.bytes = TD_SUB_OR_ZERO(in->host.free_bytes, reserve),
+                      .limited_by = in->host.limited_by,
                       .remedy = "allow more memory"};
-    td_apply_budget(host, params->host_memory_bytes, host->bytes, TD_PARAM(host_memory_bytes));
+    apply_budget(host, params->host_memory_bytes, host->bytes, TD_PARAM(host_memory_bytes));
     if (host->is_budget) {
         host->set_aside = TD_MIN(host->bytes / SET_ASIDE_SHARE, MOST_SET_ASIDE_BYTES);
         host->bytes -= host->set_aside;
     }
     if (devices->count == 1)
-        td_apply_budget(host, params->device_memory_bytes, host->bytes,
-                        TD_PARAM(device_memory_bytes));
+        apply_budget(host, params->device_memory_bytes, host->bytes, TD_PARAM(device_memory_bytes));
     for (uint32_t site = 1; site < devices->count; site++)
-        f->fit.rooms[site] = td_gpu_room(&devices->of[site], params);
+        rooms[site] = td_gpu_room(&devices->of[site], params);
 }
 
 static void charge(td_fitter *f, uint32_t room, uint64_t weights, uint64_t kv, uint64_t scratch)

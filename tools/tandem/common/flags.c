@@ -76,13 +76,20 @@ const char *cli_store_size(const cli_flag *flag, const char *value, void *field,
 const char *cli_store_seconds(const cli_flag *flag, const char *value, void *field, char wanted[96])
 {
     (void)flag, (void)wanted;
+    static const struct {
+        const char *name;
+        double seconds;
+    } units[] = {{"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
     double number;
     const char *unit;
-    if (!parse_number(value, &number, &unit) || number <= 0 || number > 1e9 ||
-        (strcmp(unit, "ms") != 0 && strcmp(unit, "s") != 0))
-        return "a time such as 500ms or 2s";
-    *(double *)field = *unit == 'm' ? number / 1000 : number;
-    return NULL;
+    bool is_number = parse_number(value, &number, &unit) && number > 0 && number <= 1e9;
+    for (size_t i = 0; is_number && i < sizeof(units) / sizeof(units[0]); i++) {
+        if (strcmp(unit, units[i].name) == 0) {
+            *(double *)field = number * units[i].seconds;
+            return NULL;
+        }
+    }
+    return "a time such as 500ms, 2s or 10m";
 }
 /* NOLINTEND(readability-non-const-parameter) */
 
@@ -221,17 +228,18 @@ bool cli_parse(const cli_command *command, const cli_flag_group *groups, int arg
                const char **operands, int *status)
 {
     const char *awaited = command->operands;
-    bool flags_ended = false;
+    bool flags_ended = false, repeats = false;
     *status = CLI_USAGE;
     for (parser p = {command, groups, argv, argv + argc}; p.at < p.end; p.at++) {
         const char *word = *p.at;
         if (flags_ended || word[0] != '-' || !word[1]) {
-            if (!*awaited)
+            if (!*awaited && !repeats)
                 return !cli_fail(CLI_USAGE, "unexpected argument \"%s\"; %s", word,
                                  strcmp(command->name, "run") == 0
                                      ? "put a prompt in quotes, after -p"
                                      : "leave it out");
             *operands++ = word;
+            repeats = repeats || strncmp(awaited + strcspn(awaited, ". "), "...", 3) == 0;
             awaited += strcspn(awaited, " ");
             awaited += *awaited == ' ';
         } else if (strcmp(word, "--") == 0) {

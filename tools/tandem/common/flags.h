@@ -40,11 +40,14 @@ cli_store_fn cli_store_u32;    /* from min to max, as are the next two */
 cli_store_fn cli_store_u64;
 cli_store_fn cli_store_float;
 cli_store_fn cli_store_size;    /* uint64_t bytes, from 512M, 6GiB and the like */
-cli_store_fn cli_store_seconds; /* double, from 500ms or 2s */
+cli_store_fn cli_store_seconds; /* double, from 500ms, 2s, 10m or 1h */
 
 typedef struct cli_command {
     const char *name;
-    const char *operands; /* such as "MODEL FILE"; one in brackets may be left out */
+
+    /* Such as "MODEL FILE". One in brackets may be left out. A last one that ends in "..." may be
+     * repeated, so cli_parse() then needs room for `argc` of them. */
+    const char *operands;
     const char *summary, *details;
     int (*main)(int argc, char **argv); /* `argv` starts after the name; gives the exit status */
 } cli_command;

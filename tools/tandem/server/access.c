@@ -46,8 +46,6 @@ bool srv_access_read_keys(srv_access *access, const char *key, const char *path)
 void srv_access_free(srv_access *access)
 {
     free(access->keys.data);
-    free(access->origins.data);
-    free(access->hosts.data);
 }
 
 /* The number of the last line that is the text, or 0. Its time does not tell how much of the text

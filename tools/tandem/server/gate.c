@@ -16,7 +16,6 @@
 #define HEADER_BYTES ((size_t)64 << 10)
 #define OVERFLOW_HEADER_BYTES ((size_t)8 << 10)
 #define OVERFLOW_TIMEOUT_SECONDS 5U
-#define HELPER_STACK_BYTES ((size_t)1 << 20)
 #define RETRY_MS 10
 
 struct srv_gate {
@@ -103,7 +102,7 @@ static bool start(srv_gate *gate, unsigned max_sockets)
         MHD_OPTION_CONNECTION_LIMIT, max_sockets,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, OVERFLOW_HEADER_BYTES,
         MHD_OPTION_CONNECTION_TIMEOUT, OVERFLOW_TIMEOUT_SECONDS,
-        MHD_OPTION_THREAD_STACK_SIZE, HELPER_STACK_BYTES,
+        MHD_OPTION_THREAD_STACK_SIZE, SRV_SMALL_STACK_BYTES,
         MHD_OPTION_NOTIFY_COMPLETED, srv_http_on_request_end, gate->server,
         MHD_OPTION_END);
     gate->threaded = MHD_start_daemon(
@@ -117,11 +116,8 @@ static bool start(srv_gate *gate, unsigned max_sockets)
     /* clang-format on */
     if (!gate->overflow || !gate->threaded)
         return false;
-    pthread_attr_t small;
-    pthread_attr_init(&small);
-    pthread_attr_setstacksize(&small, HELPER_STACK_BYTES);
-    gate->has_acceptor = pthread_create(&gate->acceptor, &small, accept_connections, gate) == 0;
-    pthread_attr_destroy(&small);
+    gate->has_acceptor =
+        srv_start_thread(&gate->acceptor, SRV_SMALL_STACK_BYTES, accept_connections, gate);
     return gate->has_acceptor;
 }
 

@@ -52,13 +52,14 @@ static bool check_sender(srv_exchange *x, struct MHD_Connection *c)
     const srv_access *access = &x->server->access;
     x->client.key_number =
         srv_access_key_number(access, header(c, "Authorization"), header(c, "X-Api-Key"));
+    x->is_trusted = x->client.key_number || srv_access_takes_host(access, header(c, "Host"));
     if (x->client.key_number)
         return true;
     if (!x->route->is_open && access->keys.size)
         return srv_fail(&x->fault, 401, "invalid_api_key",
                         "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\" "
                         "or as \"X-Api-Key: KEY\"");
-    if (!x->route->tells_nothing && !srv_access_takes_host(access, header(c, "Host")))
+    if (!x->is_trusted && (!x->route->tells_nothing || x->query_model))
         return srv_fail(&x->fault, 403, "host_not_allowed",
                         "this server listens on loopback, and does not answer to that name; use "
                         "localhost, or start it with --allow-host");
@@ -126,6 +127,8 @@ static ssize_t read_reply(void *user, uint64_t position, char *buffer, size_t ro
         r->sent = x->reply.size = 0;
         srv_connection_enter(x->server->connections, x->connection, SRV_WORKING);
         r->is_streaming = srv_generation_stream(x->generation, &x->reply, &x->fault);
+        if (!r->is_streaming)
+            srv_exchange_drop_model(x);
     }
     srv_connection_enter(x->server->connections, x->connection, SRV_SENDING);
     size_t size = x->reply.size - r->sent < room ? x->reply.size - r->sent : room;
@@ -226,6 +229,7 @@ enum MHD_Result srv_http_on_request(void *user, struct MHD_Connection *c, const 
         .connection =
             MHD_get_connection_info(c, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context,
         .client.socket = MHD_get_connection_info(c, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+        .query_model = MHD_lookup_connection_value(c, MHD_GET_ARGUMENT_KIND, "model"),
         .content_type = "application/json",
     };
     srv_connection_enter(r->x.server->connections, r->x.connection, SRV_RECEIVING);
@@ -248,11 +252,13 @@ static void log_request(const request *r, bool was_sent)
               : was_sent      ? 200
                               : SRV_CLIENT_LEFT);
     srv_print(&line, " in %.3f s", srv_seconds() - r->started);
-    if (x->generation) {
-        srv_usage usage = srv_generation_usage(x->generation);
-        srv_print(&line, ", %lld prompt tokens (%lld cached), %lld generated", usage.prompt,
-                  usage.cached_prompt, usage.generated);
-    }
+    if (x->model && x->server->models.count > 1)
+        srv_print(&line, ", %s", x->model->served.name);
+    if (x->has_usage && x->route->protocol)
+        srv_print(&line, ", %lld prompt tokens (%lld cached), %lld generated", x->usage.prompt,
+                  x->usage.cached_prompt, x->usage.generated);
+    else if (x->has_usage)
+        srv_print(&line, ", %lld tokens", x->usage.prompt);
     srv_log("%s", line.data);
     free(line.data);
 }
@@ -265,8 +271,8 @@ void srv_http_on_request_end(void *user, struct MHD_Connection *c, void **state,
     request *r = *state;
     if (!r)
         return;
+    srv_exchange_drop_model(&r->x);
     log_request(r, how == MHD_REQUEST_TERMINATED_COMPLETED_OK);
-    srv_generation_destroy(r->x.generation);
     srv_account_close(&r->x.client.account);
     srv_connection_enter(server->connections, r->x.connection, SRV_AWAITING);
     free(r->x.body.data);

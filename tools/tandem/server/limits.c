@@ -20,6 +20,16 @@ static uint64_t lesser(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
+bool srv_start_thread(pthread_t *thread, size_t stack_bytes, void *(*run)(void *), void *argument)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, stack_bytes);
+    bool has_started = pthread_create(thread, &attributes, run, argument) == 0;
+    pthread_attr_destroy(&attributes);
+    return has_started;
+}
+
 uint64_t srv_own_budget(uint64_t host_memory_bytes)
 {
     return lesser(host_memory_bytes / 4, 64 * MIB + host_memory_bytes / 32);

@@ -2,10 +2,16 @@
 #ifndef TD_SERVER_LIMITS_H
 #define TD_SERVER_LIMITS_H
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #define SRV_STACK_BYTES ((size_t)4 << 20) /* of a connection; a chat template may take 1 MiB */
+#define SRV_SMALL_STACK_BYTES ((size_t)1 << 20)
+#define SRV_LOADING_STACK_BYTES ((size_t)8 << 20) /* drivers compile kernels on it */
+
+bool srv_start_thread(pthread_t *thread, size_t stack_bytes, void *(*run)(void *), void *argument);
 
 /* The part of --host-memory that is not the engine's; 0 without a budget. */
 uint64_t srv_own_budget(uint64_t host_memory_bytes);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "server/anthropic/anthropic.h"
+#include "server/choose.h"
 #include "server/core/body.h"
 #include "server/core/values.h"
 #include "server/log.h"
@@ -12,6 +13,7 @@
 #include "server/openai/openai.h"
 #include "server/page.h"
 #include "server/responses/responses.h"
+#include "server/status.h"
 
 static void reply_json(srv_exchange *x, json_t *json)
 {
@@ -22,20 +24,16 @@ static void reply_json(srv_exchange *x, json_t *json)
 bool srv_route_has_loaded(srv_exchange *exchange)
 {
     return exchange->server->state != SRV_LOADING ||
-           srv_fail(&exchange->fault, 503, "loading", "the model is still loading");
+           srv_fail(&exchange->fault, 503, "loading", "the server is still loading");
 }
 
 static bool is_serving(srv_exchange *x)
 {
-    if (!srv_route_has_loaded(x))
+    srv_models *models = &x->server->models;
+    if (!srv_route_has_loaded(x) ||
+        (models->count == 1 && !srv_models_check_final(models, models->all, &x->fault)))
         return false;
-    tandem_stats stats = {.size = sizeof(stats)};
-    tandem_engine_stats(x->server->served.engine, &stats);
-    if (stats.failure)
-        return srv_fail(&x->fault, 503, "engine_failed",
-                        "a device has failed; the server must be restarted");
-    return x->server->state == SRV_SERVING ||
-           srv_fail(&x->fault, 503, "shutting_down", "the server is shutting down");
+    return x->server->state == SRV_SERVING || srv_fail_shutting_down(&x->fault);
 }
 
 void srv_exchange_drop_body(srv_exchange *exchange)
@@ -45,8 +43,23 @@ void srv_exchange_drop_body(srv_exchange *exchange)
     exchange->body = (cli_text){0};
 }
 
+void srv_exchange_drop_model(srv_exchange *exchange)
+{
+    if (exchange->generation) {
+        exchange->usage = srv_generation_usage(exchange->generation);
+        exchange->has_usage = true;
+    }
+    srv_generation_destroy(exchange->generation);
+    srv_passages_destroy(exchange->passages);
+    if (exchange->holds_model)
+        srv_models_release(&exchange->server->models, exchange->model);
+    exchange->generation = NULL;
+    exchange->passages = NULL;
+    exchange->holds_model = false;
+}
+
 /* Has `read` parse the body, once it is this request's turn and if there is memory for that. */
-static void read_body(srv_exchange *x, void (*read)(srv_exchange *x))
+static void parse_body(srv_exchange *x, void (*read)(srv_exchange *x))
 {
     srv_account *account = &x->client.account;
     uint64_t bytes = srv_reading_bytes(x->body);
@@ -56,33 +69,92 @@ static void read_body(srv_exchange *x, void (*read)(srv_exchange *x))
         read(x);
         srv_account_give(account, bytes);
     }
-    srv_exchange_drop_body(x);
     sem_post(&x->server->readers);
+}
+
+/* The same, for the last time. */
+static void read_body(srv_exchange *x, void (*read)(srv_exchange *x))
+{
+    parse_body(x, read);
+    srv_exchange_drop_body(x);
 
     /* A reply that is ready stays until the client has read it. */
-    if (!srv_account_take_for_reply(account, 2 * x->reply.size, &x->fault)) {
+    if (!srv_account_take_for_reply(&x->client.account, 2 * x->reply.size, &x->fault)) {
         free(x->reply.data);
         x->reply = (cli_text){0};
     }
 }
 
+static void read_model_name(srv_exchange *x)
+{
+    json_t *body = srv_body_load(x->body, &x->fault);
+    const json_t *name = json_object_get(body, "model");
+    const char *text = json_string_value(name);
+    if (name && !json_is_null(name) && !(text && srv_is(name, text)))
+        srv_refuse(&x->fault, "model", "must be a string, without a NUL");
+    else if (body)
+        x->model = srv_choose_model(&x->server->models, text, x->route->task, &x->fault);
+    json_decref(body);
+}
+
+/* With several, the body is parsed just for that: its tree must not wait for a load. */
+static bool choose_model(srv_exchange *x)
+{
+    srv_models *models = &x->server->models;
+    if (models->count > 1 && strcmp(x->route->methods, "POST") == 0)
+        parse_body(x, read_model_name);
+    else
+        x->model = srv_choose_model(models, x->query_model, x->route->task, &x->fault);
+    return x->model && srv_models_check_final(models, x->model, &x->fault);
+}
+
+static bool hold_model(srv_exchange *x)
+{
+    x->holds_model = choose_model(x) && srv_check_task(x->model, x->route->task, &x->fault) &&
+                     srv_models_hold(&x->server->models, x->model, &x->client, &x->fault);
+    return x->holds_model;
+}
+
 static void start_generation(srv_exchange *x)
 {
-    x->generation = srv_generation_start(x->route->protocol, &x->server->served, x->server->relay,
+    x->generation = srv_generation_start(x->route->protocol, &x->model->served, x->model->relay,
                                          x->body, &x->client, &x->fault);
 }
 
 static void generate(srv_exchange *x)
 {
+    if (!hold_model(x))
+        return;
     read_body(x, start_generation);
-    if (x->generation && !srv_generation_is_streamed(x->generation))
+    if (x->generation && srv_generation_is_streamed(x->generation))
+        return;
+    if (x->generation)
         srv_generation_finish(x->generation, &x->reply, &x->fault);
+    srv_exchange_drop_model(x);
+}
+
+static void read_passages(srv_exchange *x)
+{
+    x->passages = srv_passages_read(&x->model->served, &x->client, x->body, &x->fault);
+}
+
+static void embed(srv_exchange *x)
+{
+    if (!hold_model(x))
+        return;
+    read_body(x, read_passages);
+    if (x->passages) {
+        x->usage.prompt = (json_int_t)srv_passages_answer(
+            x->passages, &x->server->models.is_stopped, &x->reply, &x->fault);
+        x->has_usage = true;
+    }
+    srv_exchange_drop_model(x);
 }
 
 static void write_count(srv_exchange *x)
 {
     const srv_protocol *protocol = x->route->protocol;
-    size_t count = srv_protocol_count(protocol, &x->server->served, &x->client, x->body, &x->fault);
+    size_t count = srv_protocol_count(protocol, &x->model->served, &x->client, x->body, &x->fault);
     if (!x->fault.status)
         reply_json(x, srv_pack("{ss*sI}", "object",
                                protocol == &srv_responses ? "response.input_tokens" : NULL,
@@ -91,7 +163,8 @@ static void write_count(srv_exchange *x)
 
 static void count_tokens(srv_exchange *x)
 {
-    read_body(x, write_count);
+    if (choose_model(x) && srv_check_task(x->model, x->route->task, &x->fault))
+        read_body(x, write_count);
 }
 
 static void write_stored(srv_exchange *x)
@@ -109,54 +182,54 @@ static void stored_response(srv_exchange *x)
 
 static void write_tokens(srv_exchange *x)
 {
-    srv_tokenize(&x->server->served, &x->client.ignored_fields, x->body, &x->reply, &x->fault);
+    srv_tokenize(&x->model->served, &x->client.ignored_fields, x->body, &x->reply, &x->fault);
 }
 
 static void tokenize(srv_exchange *x)
 {
-    read_body(x, write_tokens);
+    if (choose_model(x))
+        read_body(x, write_tokens);
 }
 
 static void write_text(srv_exchange *x)
 {
-    reply_json(x,
-               srv_detokenize(&x->server->served, &x->client.ignored_fields, x->body, &x->fault));
+    reply_json(x, srv_detokenize(&x->model->served, &x->client.ignored_fields, x->body, &x->fault));
 }
 
 static void detokenize(srv_exchange *x)
 {
-    read_body(x, write_text);
+    if (choose_model(x))
+        read_body(x, write_text);
 }
 
 static void tokenizer_info(srv_exchange *x)
 {
-    reply_json(x, srv_tokenizer_info(&x->server->served));
+    if (choose_model(x))
+        reply_json(x, srv_tokenizer_info(&x->model->served));
 }
 
-static void models(srv_exchange *x)
+static void list_models(srv_exchange *x)
 {
-    reply_json(x, srv_list_models(&x->server->served));
+    reply_json(x, srv_list_models(&x->server->models));
 }
 
-static void model(srv_exchange *x)
+static void get_model(srv_exchange *x)
 {
-    reply_json(x, srv_get_model(&x->server->served, x->operand, &x->fault));
+    reply_json(x, srv_get_model(&x->server->models, x->operand, &x->fault));
 }
 
 static void health(srv_exchange *x)
 {
     if (is_serving(x))
-        reply_json(x, srv_pack("{ss}", "status", "ok"));
+        reply_json(x, srv_health(&x->server->models, x->query_model, x->is_trusted, &x->fault));
 }
 
 static void metrics(srv_exchange *x)
 {
-    srv_server *s = x->server;
     if (!srv_route_has_loaded(x))
         return;
     x->content_type = "text/plain; version=0.0.4; charset=utf-8";
-    srv_metrics_write(&s->metrics, s->served.engine, srv_connections_open(s->connections),
-                      &x->reply);
+    srv_write_metrics(x->server, &x->reply);
 }
 
 static void page(srv_exchange *x)
@@ -179,8 +252,10 @@ static const srv_route routes[] = {
     {"GET, DELETE", "/v1/responses/*", stored_response, .is_open = false},
     {"POST", "/v1/messages", generate, .protocol = &srv_anthropic},
     {"POST", "/v1/messages/count_tokens", count_tokens, .protocol = &srv_anthropic},
-    {"GET", "/v1/models", models, .is_open = false},
-    {"GET", "/v1/models/*", model, .is_open = false},
+    {"POST", "/v1/embeddings", embed, .task = TANDEM_TASK_EMBED},
+    {"POST", "/v1/rerank", embed, .task = TANDEM_TASK_RERANK},
+    {"GET", "/v1/models", list_models, .is_open = false},
+    {"GET", "/v1/models/*", get_model, .is_open = false},
     {"POST", "/tokenize", tokenize, .is_open = false},
     {"POST", "/detokenize", detokenize, .is_open = false},
     {"GET", "/tokenizer_info", tokenizer_info, .is_open = false},

@@ -44,13 +44,24 @@ static const char *store_room(const cli_flag *flag, const char *value, void *fie
     return NULL;
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): it is a cli_store_fn */
+static const char *store_name(const cli_flag *flag, const char *value, void *field, char wanted[96])
+{
+    (void)flag, (void)wanted;
+    cli_text_append(field, (const char *)&value, sizeof(value));
+    return NULL;
+}
+
 #define AT(field) offsetof(srv_options, field)
 
 /* clang-format off */
 static const cli_flag flags[] = {
     {"--host", "ADDRESS", cli_store_text, AT(host), 0, 0, "where to listen (127.0.0.1)"},
     {"--port", "N", cli_store_u32, AT(port), 0, 65535, "0 takes any that is free (8080)"},
-    {"--name", "NAME", cli_store_text, AT(name), 0, 0, "the model's name in replies (from MODEL)"},
+    {"--name", "NAME", store_name, AT(names), 0, 0,
+     "a model's name; give one for each MODEL, in order (from MODEL)"},
+    {"--idle-unload", "TIME", cli_store_seconds, AT(unload_seconds), 0, 0,
+     "free a model that has had no request for that long (never)"},
     {"--api-key", "KEY", cli_store_text, AT(api_key), 0, 0,
      "require this key ($TANDEM_API_KEY, or none)"},
     {"--api-key-file", "FILE", cli_store_text, AT(api_key_file), 0, 0,
@@ -78,9 +89,24 @@ static const cli_flag flags[] = {
 };
 /* clang-format on */
 
+static bool check_models(srv_options *o)
+{
+    while (o->models[o->model_count])
+        o->model_count++;
+    size_t name_count = o->names.size / sizeof(const char *);
+    if (name_count && name_count != o->model_count)
+        return !cli_fail(CLI_USAGE, "--name is given %zu times for %zu models; give one for each",
+                         name_count, o->model_count);
+    if (o->engine.params.trace_path && (o->model_count > 1 || o->unload_seconds > 0))
+        return !cli_fail(CLI_USAGE, "--trace follows one load of one model; leave it out, or else "
+                                    "--idle-unload and the other models");
+    return true;
+}
+
 bool srv_parse_flags(int argc, char **argv, srv_options *out, int *status)
 {
-    *out = (srv_options){.host = "127.0.0.1",
+    *out = (srv_options){.models = cli_calloc((size_t)argc + 1, sizeof(const char *)),
+                         .host = "127.0.0.1",
                          .port = 8080,
                          .max_body_bytes = 8 << 20,
                          .store_bytes = 256 << 20,
@@ -89,10 +115,14 @@ bool srv_parse_flags(int argc, char **argv, srv_options *out, int *status)
                          .idle_seconds = 120,
                          .drain_seconds = 60};
     cli_flag_group groups[] = {{flags, out}, cli_engine_flags(&out->engine), {0}};
-    if (cli_parse(&cli_serve_command, groups, argc, argv, &out->model, status) &&
-        cli_engine_settle(&out->engine))
-        return true;
-    free(out->origins.data);
-    free(out->hosts.data);
-    return false;
+    return cli_parse(&cli_serve_command, groups, argc, argv, out->models, status) &&
+           check_models(out) && cli_engine_settle(&out->engine);
+}
+
+void srv_options_free(srv_options *options)
+{
+    free(options->models);
+    free(options->names.data);
+    free(options->origins.data);
+    free(options->hosts.data);
 }

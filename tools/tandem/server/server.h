@@ -6,18 +6,17 @@
 
 #include "server/access.h"
 #include "server/connections.h"
-#include "server/core/relay.h"
+#include "server/models.h"
 
 typedef enum srv_state {
-    SRV_LOADING, /* only the main thread may touch `served`, `relay`, `ledger` and `store` */
+    SRV_LOADING, /* only the main thread may touch `models`, `ledger` and `store` */
     SRV_SERVING,
     SRV_DRAINING,
 } srv_state;
 
 typedef struct srv_server {
     _Atomic srv_state state;
-    srv_served served;
-    srv_relay *relay;
+    srv_models models;
     srv_ledger *ledger;
     srv_store *store; /* of responses; may be NULL */
     srv_connections *connections;

@@ -240,6 +240,8 @@ static const char *error_type(unsigned status)
         return "authentication_error";
     case 403:
         return "permission_error";
+    case 404:
+        return "not_found_error";
     case 413:
         return "request_too_large";
     case 429:

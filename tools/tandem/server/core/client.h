@@ -20,4 +20,7 @@ typedef struct srv_client {
     srv_names omitted_tools;  /* the types of those that only a cloud can run */
 } srv_client;
 
+/* False, with a fault, once the client has closed its connection. */
+bool srv_client_check(const srv_client *client, srv_fault *fault);
+
 #endif

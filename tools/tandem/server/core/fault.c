@@ -40,6 +40,17 @@ bool srv_fail(srv_fault *fault, unsigned status, const char *code, const char *f
     return false;
 }
 
+bool srv_fail_shutting_down(srv_fault *fault)
+{
+    return srv_fail(fault, 503, "shutting_down", "the server is shutting down");
+}
+
+bool srv_fail_queue_full(srv_fault *fault, size_t waiting)
+{
+    return srv_fail(fault, 429, "queue_full", "%zu requests are waiting already; try again later",
+                    waiting);
+}
+
 bool srv_blame(srv_fault *fault, const tandem_error *err, const json_t *request, const char *param)
 {
     if (err->status == TANDEM_E_NO_MEMORY)

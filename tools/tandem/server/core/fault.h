@@ -26,6 +26,8 @@ __attribute__((format(printf, 3, 4))) bool srv_refuse(srv_fault *fault, const ch
                                                       const char *format, ...);
 __attribute__((format(printf, 4, 5))) bool srv_fail(srv_fault *fault, unsigned status,
                                                     const char *code, const char *format, ...);
+bool srv_fail_shutting_down(srv_fault *fault);
+bool srv_fail_queue_full(srv_fault *fault, size_t waiting);
 
 /* A failure of the library. It is the fault of the request's field that the message starts with, or
  * else of `param`. */

@@ -1,7 +1,6 @@
 /* Turns the engine's tokens into the events of protocol.h. It runs on the connection's thread. */
 #include "server/core/generation.h"
 
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -230,10 +229,7 @@ static void watch_client(srv_generation *g, srv_fault *fault)
     if (now < g->watched + WATCH_MS / 2e3)
         return;
     g->watched = now;
-    struct pollfd watch = {.fd = g->client->socket, .events = POLLRDHUP};
-    if (poll(&watch, 1, 0) > 0)
-        srv_fail(fault, SRV_CLIENT_LEFT, "client_left",
-                 "the connection was closed before the reply had ended");
+    srv_client_check(g->client, fault);
 }
 
 /* Waits a little, and takes what has come. */

@@ -16,16 +16,17 @@
 #define SMALL_REPLY_BYTES (MIB / 16)
 
 struct srv_ledger {
-    tandem_engine *engine;
+    uint64_t (*grammar_bytes)(void *user);
+    void *user;
     uint64_t room;
     pthread_mutex_t lock;
     uint64_t held, credit;
 };
 
-srv_ledger *srv_ledger_create(uint64_t room, tandem_engine *engine)
+srv_ledger *srv_ledger_create(uint64_t room, uint64_t (*grammar_bytes)(void *user), void *user)
 {
     srv_ledger *ledger = cli_calloc(1, sizeof(*ledger));
-    *ledger = (srv_ledger){.engine = engine, .room = room};
+    *ledger = (srv_ledger){.grammar_bytes = grammar_bytes, .user = user, .room = room};
     pthread_mutex_init(&ledger->lock, NULL);
     return ledger;
 }
@@ -69,11 +70,10 @@ bool srv_account_take(srv_account *account, uint64_t bytes, srv_fault *fault)
                         "requests; send less, set max_tokens, or give the server more memory",
                         (double)(account->held + bytes) / MIB, (double)most / MIB);
 
-    tandem_stats stats = {.size = sizeof(stats)};
-    tandem_engine_stats(ledger->engine, &stats);
+    uint64_t grammar_bytes = ledger->grammar_bytes(ledger->user);
     pthread_mutex_lock(&ledger->lock);
-    bool is_granted = ledger->held + stats.grammar_bytes + bytes <= most &&
-                      machine_has(ledger, bytes, MARGIN_BYTES);
+    bool is_granted =
+        ledger->held + grammar_bytes + bytes <= most && machine_has(ledger, bytes, MARGIN_BYTES);
     if (is_granted) {
         ledger->held += bytes;
         account->held += bytes;

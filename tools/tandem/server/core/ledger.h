@@ -18,8 +18,8 @@ typedef struct srv_account {
     uint64_t reply_bytes; /* of `held` */
 } srv_account;
 
-/* The engine's compiled grammars count as held. */
-srv_ledger *srv_ledger_create(uint64_t room, tandem_engine *engine);
+/* The engines' compiled grammars count as held, and `grammar_bytes` says how large they are. */
+srv_ledger *srv_ledger_create(uint64_t room, uint64_t (*grammar_bytes)(void *user), void *user);
 void srv_ledger_destroy(srv_ledger *ledger);
 
 /* For new work. The fault is a 503, or a 413 if there could never be room. */

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "common/input.h"
-#include "tandem/tandem.h"
+#include "server/core/served.h"
 
 #define SRV_BUCKETS 18
 
@@ -13,14 +13,35 @@ typedef struct srv_histogram {
     atomic_ullong counts[SRV_BUCKETS], sum_us;
 } srv_histogram;
 
-/* Zero is where it starts. Any thread may use it. */
-typedef struct srv_metrics {
+/* These two start at zero, and any thread may use them. The first is a model's. */
+typedef struct srv_latencies {
     srv_histogram first_token, token_gap;
+} srv_latencies;
+
+typedef struct srv_metrics {
     atomic_ullong responses[600]; /* by status */
 } srv_metrics;
 
-void srv_metrics_token(srv_metrics *metrics, double waited_seconds, bool is_first);
-void srv_metrics_write(srv_metrics *metrics, tandem_engine *engine, size_t connections,
-                       cli_text *out);
+/* How a model stands at one moment. */
+typedef struct srv_model_stats {
+    const srv_served *served;
+    const srv_latencies *latencies;
+    tandem_stats engine; /* without its `device`, which may not outlast the engine */
+    char device[256];    /* empty until it has been loaded */
+    bool is_loaded, is_loading;
+    uint64_t loads;
+} srv_model_stats;
+
+/* Of an engine that has done nothing. */
+extern const tandem_stats srv_no_stats;
+
+void srv_metrics_token(srv_latencies *latencies, double waited_seconds, bool is_first);
+
+/* Several models are told apart by a label. */
+void srv_metrics_write_models(const srv_model_stats *models, size_t count, cli_text *out);
+
+/* `hardware` may be NULL. */
+void srv_metrics_write_server(srv_metrics *metrics, size_t connections, tandem_hardware *hardware,
+                              cli_text *out);
 
 #endif

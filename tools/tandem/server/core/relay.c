@@ -34,7 +34,7 @@ struct srv_subscription {
 
 struct srv_relay {
     tandem_engine *engine;
-    srv_metrics *metrics;
+    srv_latencies *latencies;
     uint32_t max_queue;
     pthread_mutex_t lock;
     size_t arriving; /* replies that have been let in, and are not yet with the engine */
@@ -42,10 +42,10 @@ struct srv_relay {
     srv_subscription *first;
 };
 
-srv_relay *srv_relay_create(tandem_engine *engine, uint32_t max_queue, srv_metrics *metrics)
+srv_relay *srv_relay_create(tandem_engine *engine, uint32_t max_queue, srv_latencies *latencies)
 {
     srv_relay *relay = cli_calloc(1, sizeof(*relay));
-    *relay = (srv_relay){.engine = engine, .metrics = metrics, .max_queue = max_queue};
+    *relay = (srv_relay){.engine = engine, .latencies = latencies, .max_queue = max_queue};
     pthread_mutex_init(&relay->lock, NULL);
     return relay;
 }
@@ -142,7 +142,7 @@ static void deliver(srv_relay *relay, const tandem_event *event, double now)
     srv_token *token = copy(event);
     token->reply = (size_t)(s - subscription->replies);
     if (event->token >= 0)
-        srv_metrics_token(relay->metrics, now - s->latest, !s->has_token);
+        srv_metrics_token(relay->latencies, now - s->latest, !s->has_token);
     s->latest = now;
     s->has_token = true;
 
@@ -197,11 +197,7 @@ static srv_subscription *create(srv_relay *relay, size_t count)
     subscription->relay = relay;
     subscription->count = subscription->open = subscription->unsent = count;
     subscription->last = &subscription->first;
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&subscription->changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    srv_condition_init(&subscription->changed);
 
     pthread_mutex_lock(&relay->lock);
     subscription->link = &relay->first;
@@ -211,11 +207,6 @@ static srv_subscription *create(srv_relay *relay, size_t count)
     relay->first = subscription;
     pthread_mutex_unlock(&relay->lock);
     return subscription;
-}
-
-static bool refuse_stopped(srv_fault *fault)
-{
-    return srv_fail(fault, 503, "shutting_down", "the server is shutting down");
 }
 
 /* A request that finds any room in the queue is let in whole. */
@@ -230,9 +221,8 @@ static bool admit(srv_relay *relay, size_t count, srv_fault *fault)
         relay->arriving += count;
     pthread_mutex_unlock(&relay->lock);
     if (is_stopped)
-        return refuse_stopped(fault);
-    return has_room || srv_fail(fault, 429, "queue_full",
-                                "%zu requests are waiting already; try again later", waiting);
+        return srv_fail_shutting_down(fault);
+    return has_room || srv_fail_queue_full(fault, waiting);
 }
 
 tandem_request_params srv_reply_params(const srv_request *request, size_t index)
@@ -271,7 +261,7 @@ static bool submit(srv_subscription *subscription, const srv_request *request, s
     relay->arriving--;
     bool is_stopped = relay->is_stopped;
     pthread_mutex_unlock(&relay->lock);
-    return !is_stopped || refuse_stopped(fault);
+    return !is_stopped || srv_fail_shutting_down(fault);
 }
 
 srv_subscription *srv_subscription_start(srv_relay *relay, const srv_request *request,
@@ -293,8 +283,7 @@ srv_subscription *srv_subscription_start(srv_relay *relay, const srv_request *re
 
 srv_token *srv_subscription_take(srv_subscription *subscription, int timeout_ms, srv_fault *fault)
 {
-    double end = srv_seconds() + timeout_ms / 1e3;
-    struct timespec deadline = {(time_t)end, (long)((end - floor(end)) * 1e9)};
+    struct timespec deadline = srv_deadline(timeout_ms / 1e3);
     pthread_mutex_lock(&subscription->relay->lock);
     for (int late = 0; !subscription->first && !late;)
         late =

@@ -17,7 +17,7 @@ typedef struct srv_token {
     tandem_event event;
 } srv_token;
 
-srv_relay *srv_relay_create(tandem_engine *engine, uint32_t max_queue, srv_metrics *metrics);
+srv_relay *srv_relay_create(tandem_engine *engine, uint32_t max_queue, srv_latencies *latencies);
 void srv_relay_destroy(srv_relay *relay);
 
 /* Hands out events for that long. One thread must keep calling it while there are subscriptions. */

@@ -1,4 +1,4 @@
-/* The model as the routes see it. Nothing in it changes once it has loaded. */
+/* A model as the routes see it. Nothing in it changes while a request holds it. */
 #ifndef TD_SERVER_CORE_SERVED_H
 #define TD_SERVER_CORE_SERVED_H
 
@@ -8,8 +8,10 @@ typedef struct srv_served {
     const char *name;
     json_int_t created;
     tandem_model *model;
-    tandem_engine *engine;
-    uint32_t context;
+    tandem_task task;
+    tandem_engine *engine; /* one of these two, while it is loaded */
+    tandem_embedder *embedder;
+    _Atomic uint32_t context; /* a load may correct it while a request only tokenizes */
     tandem_request_params defaults;
 
     cli_template template;

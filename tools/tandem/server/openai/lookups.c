@@ -12,28 +12,6 @@
 #include "server/openai/read.h"
 #include "server/openai/tables.h"
 
-static json_t *describe(const srv_served *served)
-{
-    return srv_pack("{sssssIsssI}", "id", served->name, "object", "model", "created",
-                    served->created, "owned_by", "tandem", "max_model_len",
-                    (json_int_t)served->context);
-}
-
-json_t *srv_list_models(const srv_served *served)
-{
-    return srv_pack("{sss[o]}", "object", "list", "data", describe(served));
-}
-
-json_t *srv_get_model(const srv_served *served, const char *name, srv_fault *fault)
-{
-    if (strcmp(name, served->name) == 0)
-        return describe(served);
-    srv_refuse(fault, "model", "must be %s, which is the only one here", served->name);
-    fault->status = 404;
-    fault->code = "model_not_found";
-    return NULL;
-}
-
 /* What templates know by that name, or null. */
 static json_t *special_token(const tandem_model *model, const char *name)
 {

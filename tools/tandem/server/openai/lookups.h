@@ -7,8 +7,6 @@
 #include "server/core/names.h"
 #include "server/core/served.h"
 
-json_t *srv_list_models(const srv_served *served);
-json_t *srv_get_model(const srv_served *served, const char *name, srv_fault *fault);
 json_t *srv_tokenizer_info(const srv_served *served);
 json_t *srv_detokenize(const srv_served *served, srv_names *ignored, cli_text body,
                        srv_fault *fault);

@@ -134,3 +134,20 @@ const srv_field srv_detokenize_fields[] = {
     {"skip_special_tokens", SRV_FLAG},
     {0},
 };
+
+static const srv_field passage_fields[] = {
+    {"model", SRV_TEXT}, {"truncate", SRV_FLAG}, {"prompt_name", SRV_TEXT}, {"user", SRV_TEXT}, {0},
+};
+
+const srv_field srv_embedding_fields[] = {
+    {"input", SRV_TEXT | SRV_LIST | SRV_REQUIRED},
+    {"encoding_format", SRV_TEXT, .choices = "float, base64"},
+    {"dimensions", SRV_WHOLE, 1, SRV_MOST},
+    {.rest = passage_fields},
+};
+
+const srv_field srv_rerank_fields[] = {
+    {"query", SRV_NEEDED_TEXT},        {"documents", SRV_LIST | SRV_REQUIRED, 0, SRV_MAX_PASSAGES},
+    {"top_n", SRV_WHOLE, 1, SRV_MOST}, {"return_documents", SRV_FLAG},
+    {.rest = passage_fields},
+};

@@ -9,4 +9,8 @@
 extern const srv_field srv_chat_fields[], srv_completion_fields[];
 extern const srv_field srv_tokenize_fields[], srv_detokenize_fields[];
 
+#define SRV_MAX_PASSAGES 2048U /* in one request, as OpenAI has it */
+
+extern const srv_field srv_embedding_fields[], srv_rerank_fields[];
+
 #endif
