@@ -3,6 +3,7 @@
 
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_spirv_intrinsics : require
+#extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 
 #define uint32_t uint
@@ -28,6 +29,10 @@
 #define BARRIER() barrier()
 #define END_OF_KERNEL()
 
+/* The default scope is the device, which takes a further feature under Vulkan's memory model. */
+#define SHARED_ADD(array, index, value) \
+    atomicAdd(array[index], value, gl_ScopeWorkgroup, gl_StorageSemanticsNone, gl_SemanticsRelaxed)
+
 #define TO_FLOAT(x) float(x)
 #define TO_INT(x) int(x)
 #define TO_UINT(x) uint(x)
@@ -38,7 +43,7 @@
 
 /* OpSDot on packed 8-bit vectors, for which glslang 12 has no name. Declaring it is enough to make a
  * module need the feature. */
-#ifdef KERNEL_gemv
+#if defined(KERNEL_gemv) || defined(KERNEL_gemm_int8)
 spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4450)
 int packed_dot(uint a, uint b, spirv_literal int format);
 #define DOT4(a, b, sum) (packed_dot(a, b, 0) + (sum))

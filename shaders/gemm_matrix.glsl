@@ -4,7 +4,7 @@
  * Each step decodes an octet for every invocation into f16 rows in `staged`, followed by the inputs'
  * rows (gpu/halves.h), while the next step's loads are under way. So fewer pairs go deeper. */
 #include "cooperative.glsl"
-#include "gpu/pairs.h"
+#include "gpu/gather.h"
 #include "gpu/quads.h"
 
 const uint OCTETS = 16U / TILES;
@@ -45,19 +45,17 @@ void add_step()
 }
 
 /* `staged` holds the quads of MATRIX_N inputs, from `first` on. */
-void store_block(ENV, uint first)
+void store_block(ENV, gemm_work work, uint first)
 {
     for (uint item = THREAD; item < MATRIX_N * 4U * TILES; item += TD_GROUP_SIZE) {
-        uint row = gathered[first + item / (4U * TILES)], at = item / 4U * 8U + item % 4U;
-        if (row == TD_NONE)
-            continue;
-        float scale = row_scales[row / args.outputs_per_input];
-        store_quads(env, TILES * GROUP_X + item / 4U % TILES, GROUP_Z, row, item % 4U,
-                    floats_of(staged[at]) * scale, floats_of(staged[at + 4U]) * scale);
+        uint index = first + item / (4U * TILES), at = item / 4U * 8U + item % 4U;
+        float scale = row_scales[input_of(env, index)];
+        finish_quads(env, work, work.first_pair + item / 4U % TILES, index, item % 4U,
+                     floats_of(staged[at]) * scale, floats_of(staged[at + 4U]) * scale);
     }
 }
 
-void finish(ENV)
+void finish(ENV, gemm_work work)
 {
     UNROLL
     for (uint j = 0U; j < OWN_INPUTS; j++) {
@@ -70,33 +68,38 @@ void finish(ENV)
                                  BY_COLUMNS);
             }
             BARRIER();
-            store_block(env, (j * ACROSS + column) * MATRIX_N);
+            store_block(env, work, (j * ACROSS + column) * MATRIX_N);
         }
     }
 }
 
-void multiply(ENV)
+void run_kernel(ENV)
 {
+    gemm_work work = find_work(env);
+    if (work.count == 0U)
+        return;
+    gather(env, work);
+
     /* Eight neighbours take four octets of two quads, whose rows then lie in different banks. */
     uint rest = THREAD / 8U, quad = rest % (4U * TILES) * 2U + THREAD % 2U;
-    uint octet = rest / (4U * TILES) * 4U + THREAD / 2U % 4U, last = args.cols / 8U - 1U;
-    uint tile = locate(env, TILES * GROUP_X + quad / 8U, quad / 4U % 2U, GROUP_Z).at;
-    octet_bits bits = load_octet(env, tile, quad % 4U, 8U * min(octet, last));
+    uint octet = rest / (4U * TILES) * 4U + THREAD / 2U % 4U;
+    uint begin = 4U * work.begin, last = 4U * work.end - 1U;
+    uint tile = locate(env, work.first_pair + quad / 8U, quad / 4U % 2U, work.expert).at;
+    octet_bits bits = load_octet(env, tile, quad % 4U, 8U * min(begin + octet, last));
 
     uint x_octet = THREAD % OCTETS, from[2];
     uint4 x[2];
     UNROLL
     for (uint i = 0U; i < 2U; i++) {
-        uint row = gathered[(i * TD_GROUP_SIZE + THREAD) / OCTETS];
-        from[i] = input_of(env, row, gathered[0]) * (args.cols / 8U);
-        x[i] = halves[from[i] + min(x_octet, last)];
+        from[i] = input_of(env, (i * TD_GROUP_SIZE + THREAD) / OCTETS) * (args.cols / 8U);
+        x[i] = halves[from[i] + min(begin + x_octet, last)];
     }
     UNROLL
     for (uint i = 0U; i < OWN_ROWS * OWN_INPUTS; i++)
         sums[i] = SUM_BLOCK(0.0F);
 
     /* Past the last column, weights are repeated and inputs are zero. */
-    for (uint first = 0U; first <= last; first += OCTETS) {
+    for (uint first = begin; first <= last; first += OCTETS) {
         octet_halves w = decode_halves(env, bits, 8U * min(first + octet, last));
         bits = load_octet(env, tile, quad % 4U, 8U * min(first + OCTETS + octet, last));
         BARRIER();
@@ -113,7 +116,5 @@ void multiply(ENV)
         if (gl_SubgroupID < DOWN * ACROSS)
             add_step();
     }
-    finish(env);
+    finish(env, work);
 }
-
-#include "gpu/gather.h"

@@ -62,6 +62,7 @@ static tandem_status describe(const td_cu *cu, td_cu_adapter *adapter, tandem_er
                                       .has_int8 = true,
                                       .compute_units = (uint32_t)sms};
     info->variants = TD_VARIANT_BIT(TD_VARIANT_DIRECT) | TD_VARIANT_BIT(TD_VARIANT_GEMV) |
+                     TD_VARIANT_BIT(TD_VARIANT_GEMM_INT8) | TD_VARIANT_BIT(TD_VARIANT_MATRIX_INT8) |
                      TD_MATRIX_VARIANTS | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_GROUPED) |
                      TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX);
     if (td_cu_blas_is_installed(cu))

@@ -18,11 +18,14 @@ typedef union td_kernel_buffers {
     TD_BUFFERS_OF(TD_EMBED_BUFFERS) embed;
     TD_BUFFERS_OF(TD_NORM_BUFFERS) norm;
     TD_BUFFERS_OF(TD_MATMUL_BUFFERS) matmul;
-    TD_BUFFERS_OF(TD_PAIRS_BUFFERS) pairs; /* what the next three begin with */
+    TD_BUFFERS_OF(TD_PAIRS_BUFFERS) pairs; /* what the next four begin with */
     TD_BUFFERS_OF(TD_GEMV_BUFFERS) gemv;
     TD_BUFFERS_OF(TD_GEMM_BUFFERS) gemm;
     TD_BUFFERS_OF(TD_GEMM_MATRIX_BUFFERS) gemm_matrix;
-    TD_BUFFERS_OF(TD_GEMV_SUM_BUFFERS) gemv_sum;
+    TD_BUFFERS_OF(TD_GEMM_INT8_BUFFERS) gemm_int8; /* with matrix units too */
+    TD_BUFFERS_OF(TD_SORT_PICKS_BUFFERS) sort_picks;
+    TD_BUFFERS_OF(TD_ROUND_BUFFERS) round;
+    TD_BUFFERS_OF(TD_GEMM_SUM_BUFFERS) gemm_sum;
     TD_BUFFERS_OF(TD_HALVE_BUFFERS) halve;
     TD_BUFFERS_OF(TD_BLAS_WEIGHTS_BUFFERS) blas_weights;
     TD_BUFFERS_OF(TD_BLAS_OUTPUTS_BUFFERS) blas_outputs;

@@ -16,14 +16,27 @@ static bool fits_shared_memory(const td_lowering *l, td_kernel kernel)
     return td_kernel_traits_of(kernel)->shared_bytes <= l->gpu->base.info.limits.shared_bytes;
 }
 
-/* The GEMM kernels read columns in runs of 32. They have no code for f32 weights, and leave any
- * such part to the portable kernel. */
-static bool has_common_weights(const td_matmul_op *matmul)
+/* A bit for each TD_LAYOUT kind that a part has. */
+static uint32_t kinds_of(const td_matmul_op *matmul)
 {
-    bool has_packed_part = false;
+    uint32_t kinds = 0;
     for (uint32_t i = 0; i < matmul->part_count; i++)
-        has_packed_part |= matmul->parts[i].matrix->layout.kind != TD_LAYOUT_F32;
-    return has_packed_part && matmul->parts[0].matrix->cols % 32 == 0;
+        kinds |= 1U << matmul->parts[i].matrix->layout.kind;
+    return kinds;
+}
+
+/* A variant that rounds its factors leaves any part in f32 to the portable kernel. */
+static uint32_t rounded_kinds_of(const td_matmul_op *matmul)
+{
+    return kinds_of(matmul) & ~(1U << TD_LAYOUT_F32);
+}
+
+/* The GEMM kernels read columns in runs of 32. */
+static bool gemm_fits(const td_lowering *l, td_variant variant)
+{
+    const td_matrix *first = l->op->matmul.parts[0].matrix;
+    return first->cols % 32 == 0 && first->experts <= TD_GPU_MAX_EXPERTS &&
+           fits_shared_memory(l, td_gemm_kernel(variant));
 }
 
 static bool has_matrix_heads(td_heads heads)
@@ -48,12 +61,15 @@ static bool can_run(const td_lowering *l, td_variant variant)
         return td_gemv_fits(l);
     case TD_VARIANT_GEMM_32:
     case TD_VARIANT_GEMM_64:
-        return has_common_weights(&op->matmul) && fits_shared_memory(l, TD_KERNEL_GEMM);
+        return gemm_fits(l, variant);
+    case TD_VARIANT_GEMM_INT8:
+    case TD_VARIANT_MATRIX_INT8:
+        return limits->has_int8 && rounded_kinds_of(&op->matmul) == 1U << TD_LAYOUT_QUANT &&
+               gemm_fits(l, variant);
     case TD_VARIANT_MATRIX_16:
     case TD_VARIANT_MATRIX_32:
     case TD_VARIANT_MATRIX_64:
-        return has_common_weights(&op->matmul) && limits->has_f16 &&
-               fits_shared_memory(l, TD_KERNEL_GEMM_MATRIX);
+        return limits->has_f16 && rounded_kinds_of(&op->matmul) != 0 && gemm_fits(l, variant);
     case TD_VARIANT_ATTENTION_GROUPED:
         return op->attention.heads.dim % 32 == 0 &&
                fits_shared_memory(l, TD_KERNEL_ATTENTION_GROUPED);
@@ -89,26 +105,37 @@ static const td_variant *attention_defaults(const td_lowering *l, uint32_t rows)
     return matrix;
 }
 
+/* Weights in f32, with so few rows that a GEMM's tiles would make few work-groups of them. */
+static bool is_like_a_router(const td_matmul_op *matmul)
+{
+    return rounded_kinds_of(matmul) == 0 && matmul->parts[0].matrix->rows <= 256;
+}
+
 static const td_variant *matmul_defaults(const td_lowering *l, uint32_t rows)
 {
     static const td_variant few[] = {TD_VARIANT_GEMV, TD_VARIANT_BLOCKED, TD_VARIANT_PORTABLE};
-    static const td_variant up_to_16[] = {TD_VARIANT_MATRIX_16, TD_VARIANT_GEMV, TD_VARIANT_GEMM_32,
-                                          TD_VARIANT_BLOCKED, TD_VARIANT_PORTABLE};
-    static const td_variant up_to_128[] = {TD_VARIANT_MATRIX_32, TD_VARIANT_GEMM_32,
-                                           TD_VARIANT_GEMV, TD_VARIANT_BLOCKED,
-                                           TD_VARIANT_PORTABLE};
-    static const td_variant many[] = {TD_VARIANT_MATRIX_64, TD_VARIANT_GEMM_64, TD_VARIANT_BLOCKED,
-                                      TD_VARIANT_PORTABLE};
+    static const td_variant blocked[] = {TD_VARIANT_BLOCKED, TD_VARIANT_PORTABLE};
+    static const td_variant up_to_16[] = {
+        TD_VARIANT_MATRIX_INT8, TD_VARIANT_MATRIX_16, TD_VARIANT_GEMM_INT8, TD_VARIANT_GEMV,
+        TD_VARIANT_GEMM_32,     TD_VARIANT_BLOCKED,   TD_VARIANT_PORTABLE};
+    static const td_variant up_to_128[] = {TD_VARIANT_MATRIX_INT8, TD_VARIANT_MATRIX_32,
+                                           TD_VARIANT_GEMM_INT8,   TD_VARIANT_GEMM_32,
+                                           TD_VARIANT_BLOCKED,     TD_VARIANT_PORTABLE};
+    static const td_variant many[] = {TD_VARIANT_MATRIX_INT8, TD_VARIANT_MATRIX_64,
+                                      TD_VARIANT_GEMM_INT8,   TD_VARIANT_GEMM_64,
+                                      TD_VARIANT_BLOCKED,     TD_VARIANT_PORTABLE};
 
     /* GEMV reads a matrix once for up to 8 rows, but an expert again for each row. */
     uint32_t gemv_rows = l->op->matmul.expert_map.buffer ? 1 : TD_GPU_MAX_INPUTS;
     if (rows <= gemv_rows)
         return few;
+    if (is_like_a_router(&l->op->matmul))
+        return rows <= 128 ? few : blocked;
     if (rows <= 16)
         return up_to_16;
 
     /* The widest tiles would make too few work-groups here: 32 for each 64 rows, with a matrix of
-     * 4,096 rows. */
+     * 4,096 rows. The int8 variants choose their own tiles (gemm.c). */
     if (rows <= 128)
         return up_to_128;
     return many;

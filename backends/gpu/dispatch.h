@@ -10,7 +10,9 @@ typedef union td_kernel_args {
     struct td_norm_args norm;
     struct td_matmul_args matmul;
     struct td_pairs_args pairs;
-    struct td_gemv_args gemv; /* begins as `pairs` does */
+    struct td_gemv_args gemv;           /* begins as `pairs` does */
+    struct td_gemm_int8_args gemm_int8; /* likewise */
+    struct td_sort_args sort;
     struct td_blas_args blas;
     struct td_rope_kv_args rope_kv;
     struct td_attention_args attention;

@@ -20,16 +20,25 @@ static bool norm_can_halve(const td_op *norm, const td_op *op, uint32_t cols)
            !td_spans_overlap(op->scratch, norm->norm.delta.span);
 }
 
-/* Whether the op before this one is a MATMUL of the same rows, which has left them in `halves`. The
- * size of that span implies the pitch. */
-static bool is_halved_already(const td_lowering *l, td_span halves)
+/* Whether the op before this one is a MATMUL of the same rows, which has left them in `rows`. The
+ * size of that span implies their type and pitch. */
+static bool is_converted_already(const td_lowering *l, td_span rows)
 {
-    const td_op *op = l->op, *before = l->halved;
+    const td_op *op = l->op, *before = l->inputs.op;
     return before && before + 1 == op && td_lists_alike(before, op) &&
            td_rows_alike(before->in, op->in) && !td_spans_overlap(before->out.span, op->in.span) &&
            before->matmul.parts[0].matrix->cols == op->matmul.parts[0].matrix->cols &&
            td_matmul_inputs(&before->matmul) == td_matmul_inputs(&op->matmul) &&
-           td_spans_start_alike(l->halves, halves) && l->halves.size == halves.size;
+           td_spans_start_alike(l->inputs.rows, rows) && l->inputs.rows.size == rows.size;
+}
+
+bool td_lower_claim_inputs(td_lowering *l, td_span rows, td_span row_scales)
+{
+    bool is_done = is_converted_already(l, rows);
+    l->inputs.op = l->op;
+    l->inputs.rows = rows;
+    l->inputs.row_scales = row_scales;
+    return is_done;
 }
 
 /* Has the dispatch before this op write the f16 rows too. Returns false if it cannot. */
@@ -70,10 +79,7 @@ tandem_status td_lower_halves(td_lowering *l, td_span halves, td_span row_scales
     const td_op *op = l->op;
     uint32_t cols = op->matmul.parts[0].matrix->cols, inputs = td_matmul_inputs(&op->matmul);
 
-    bool is_done = is_halved_already(l, halves);
-    l->halved = op;
-    l->halves = halves;
-    if (is_done)
+    if (td_lower_claim_inputs(l, halves, row_scales))
         return TANDEM_OK;
 
     /* A producer writes one unpadded row for each of its own. */

@@ -15,6 +15,8 @@
  *   pairs.c       what those two share
  *   blas.c        MATMUL through the vendor's GEMM
  *   halves.c      input rows as f16, for the variants that multiply in f16
+ *   rounded.c     input rows as int8, likewise
+ *   picks.c       a mixture's rows sorted by expert, for gemm.c
  *   attention.c   ROPE_KV and ATTENTION
  *   recurrent.c   CONV and DELTA_RULE
  *   elementwise.c ELEMENTWISE, which the NORM before it may take over
@@ -33,9 +35,18 @@ typedef struct td_lowering {
     td_bytes dispatches; /* td_dispatch: those of the ops before it, and its own so far */
     tandem_error *err;
 
-    /* The last MATMUL whose input rows were left as f16, and where. */
-    const td_op *halved;
-    td_span halves;
+    /* The last MATMUL whose input rows were left as f16 or int8, and where. */
+    struct {
+        const td_op *op;
+        td_span rows, row_scales; /* int8 rows hold their own scales */
+    } inputs;
+
+    /* The last MATMUL whose picks were sorted, and into what. */
+    struct {
+        const td_op *op;
+        td_span sorted;
+        uint32_t batch_rows, batches;
+    } picks;
 } td_lowering;
 
 /* dispatch.c. Appends a dispatch, if the device's limits allow it. Drivers want every binding
@@ -148,7 +159,12 @@ bool td_gemv_fits(const td_lowering *l);
 tandem_status td_lower_gemv(td_lowering *l);
 
 /* gemm.c */
+td_kernel td_gemm_kernel(td_variant variant);
 tandem_status td_lower_gemm(td_lowering *l, td_variant variant);
+
+/* picks.c. Has the output rows of the MATMUL being lowered sorted into batches of at most
+ * `batch_rows`, and sets `picks`. */
+tandem_status td_lower_sorted_picks(td_lowering *l, uint32_t batch_rows);
 
 /* blas.c */
 bool td_blas_fits(const td_lowering *l, const td_op *op, bool is_f16);
@@ -157,6 +173,12 @@ tandem_status td_lower_blas(td_lowering *l, const td_op *op, bool is_f16);
 /* halves.c. Has the input rows of the MATMUL being lowered left in `halves` as f16, `pitch`
  * elements apart. Each row is scaled into f16's range, and `row_scales` gets what undoes that. */
 tandem_status td_lower_halves(td_lowering *l, td_span halves, td_span row_scales, uint32_t pitch);
+
+/* Sets `inputs` for the op being lowered. True if the op before has left the same rows there. */
+bool td_lower_claim_inputs(td_lowering *l, td_span rows, td_span row_scales);
+
+/* rounded.c. Has the input rows left in the op's scratch as int8, and sets `inputs`. */
+tandem_status td_lower_rounded(td_lowering *l);
 
 /* attention.c */
 tandem_status td_lower_rope_kv(td_lowering *l, const td_op *op);

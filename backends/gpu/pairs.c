@@ -118,13 +118,18 @@ td_dispatch td_pairs_dispatch(const td_op *op, td_kernel kernel, const td_part_r
     };
 }
 
+static bool reads_f32(td_variant variant)
+{
+    return variant == TD_VARIANT_GEMV || td_gemm_kernel(variant) == TD_KERNEL_GEMM;
+}
+
 tandem_status td_lower_part_runs(td_lowering *l, td_variant variant, td_run_emitter *emit)
 {
     const td_op *op = l->op;
     td_part_run run = {.count = 1};
     for (uint32_t first = 0; first < op->matmul.part_count; first += run.count) {
         const td_matrix *m = op->matmul.parts[first].matrix;
-        if (m->layout.kind == TD_LAYOUT_F32 && variant != TD_VARIANT_GEMV) {
+        if (m->layout.kind == TD_LAYOUT_F32 && !reads_f32(variant)) {
             run.count = 1;
             TD_TRY(td_lower_portable_part(l, op, first, true));
             continue;

@@ -102,7 +102,8 @@ static tandem_status describe(const td_cl *cl, td_cl_adapter *adapter, tandem_er
     info->limits.has_int8 = true;
     info->limits.subgroup = fixed_subgroup(cl, device);
     info->limits.compute_units = compute_units(cl, device);
-    info->variants = TD_VARIANT_BIT(TD_VARIANT_GEMV) | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_GROUPED);
+    info->variants = TD_VARIANT_BIT(TD_VARIANT_GEMV) | TD_VARIANT_BIT(TD_VARIANT_GEMM_INT8) |
+                     TD_VARIANT_BIT(TD_VARIANT_ATTENTION_GROUPED);
     td_gpu_describe(info, (uint32_t)number(cl, device, CL_DEVICE_VENDOR_ID));
     TD_TRY(check_usable(cl, adapter, err));
     if (td_cl_blas_is_installed())

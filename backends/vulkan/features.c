@@ -6,6 +6,7 @@
 #define DOT_PRODUCT VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME
 #define SIZE_CONTROL VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME
 #define MAX_SHAPES 128U
+#define DOT_VARIANTS (TD_VARIANT_BIT(TD_VARIANT_GEMV) | TD_VARIANT_BIT(TD_VARIANT_GEMM_INT8))
 #define MATRIX_ATTENTION TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX)
 
 typedef struct feature_chain {
@@ -112,7 +113,7 @@ void td_vk_find_features(const td_vk *vk, td_vk_adapter *adapter)
     if (info->limits.subgroup)
         info->variants |= TD_VARIANT_BIT(TD_VARIANT_ATTENTION_GROUPED);
     if (info->limits.subgroup && info->limits.has_int8)
-        info->variants |= TD_VARIANT_BIT(TD_VARIANT_GEMV);
+        info->variants |= DOT_VARIANTS;
 #if TD_HAVE_MATRIX
     /* lavapipe 26 offers them with subgroups of 16 too, but its compiler then crashes. */
     bool compiles = info->kind != TD_DEVICE_SOFTWARE || info->limits.subgroup == 8;
@@ -131,7 +132,7 @@ tandem_status td_vk_create_device(td_vk_device *gpu, const td_device_info *info,
                                   VkDeviceCreateInfo create, tandem_error *err)
 {
     uint32_t variants = info->variants & gpu->adapter.info.variants;
-    bool has_dot = info->limits.has_int8 && (variants & TD_VARIANT_BIT(TD_VARIANT_GEMV));
+    bool has_dot = info->limits.has_int8 && (variants & DOT_VARIANTS);
     bool has_matrix = info->limits.has_f16 && (variants & (TD_MATRIX_VARIANTS | MATRIX_ATTENTION));
     feature_chain chain;
     link_chain(&chain, has_dot, has_matrix);

@@ -60,7 +60,8 @@ struct td_constants {
 
 #define TD_GROUP_SHARES 16U /* of a reduction (gpu/group.h) */
 #define TD_SPLIT_TOKENS 128U
-#define TD_GEMM_MAX_INPUTS 64U
+#define TD_GEMM_MAX_INPUTS 64U /* in register tiles */
+#define TD_GEMM_MAX_BATCH 128U /* in any GEMM kernel */
 #define TD_GROUPED_MAX_Q_ROWS 8U
 #define TD_GROUPED_QUERY_FLOATS 2048U /* for all its rows of Q */
 #define TD_GPU_MAX_INPUTS 8U
@@ -85,6 +86,24 @@ struct td_constants {
 #define TD_FOLD_NORM 1U
 #define TD_FOLD_COMBINE 2U
 #define TD_FOLD_ADDITION 4U
+
+/* A MATMUL's inputs as int8. A run of 32 columns is three *pieces* of 16 bytes: two of signed
+ * bytes, and one of four floats. These are the bytes' scale, and the sums of the rounded values: of
+ * all 32, and of each 16. The largest value is 127 steps, but counts as at least
+ * TD_ROUNDED_LEAST_BITS, so that the scale has an inverse. */
+#define TD_ROUNDED_PIECES 3U
+#define TD_ROUNDED_SCALE 0U
+#define TD_ROUNDED_SUM 1U
+#define TD_ROUNDED_HALF_SUMS 2U
+#define TD_ROUNDED_LEAST_BITS 0x08000000U
+#define TD_ROUNDED_COLS (4U * TD_GROUP_SIZE) /* that a work-group rounds at once */
+#define TD_ODD_PAIRS_AT (TD_GROUP_SIZE + 8U) /* in gpu/rounded_pairs.h */
+
+/* The record of a batch of one expert's rows (gpu/sort_picks.h). */
+#define TD_BATCH_EXPERT 0U
+#define TD_BATCH_FIRST 1U /* the word at which its rows are listed */
+#define TD_BATCH_COUNT 2U
+#define TD_BATCH_WORDS 3U
 
 /* Attention on matrix units takes a wide head in *sections* of this many dimensions. The wider the
  * head, the fewer rows of Q a work-group has room for. */
@@ -126,6 +145,7 @@ struct td_embed_args {
 struct td_norm_args {
     uint32_t list, in_stride, out_stride, delta_stride; /* a delta_stride of 0: no delta */
     uint32_t width, has_halves;         /* it also leaves the rows as gpu/halves.h does */
+    uint32_t rounded_cols;              /* of all heads, if it leaves the rows as int8; else 0 */
     uint32_t gates_stride, gates_first; /* of a fused gate; a stride of 0: none */
     float epsilon;
 };
@@ -170,6 +190,16 @@ struct td_gemv_args {
     float epsilon; /* of a folded NORM */
 };
 
+struct td_gemm_int8_args {
+    TD_PAIRS_FIELDS
+    uint32_t rounds_outputs; /* it also leaves its gated results as int8 */
+};
+
+struct td_sort_args {
+    uint32_t list, picks, experts;
+    uint32_t batch_rows, batches; /* the most of each */
+};
+
 /* The kernels around a vendor's GEMM. Rows of f16 or f32 for it are `pitch` elements apart. */
 struct td_blas_args {
     uint32_t list, in_stride, out_stride, out_col;
@@ -193,6 +223,7 @@ struct td_attention_args {
     uint32_t splits, partial_floats, band; /* heads for a work-group, if tuned or of the sum */
     float scale;
     uint32_t has_halves; /* the sum also leaves its rows as f16, for a MATMUL */
+    uint32_t rounds;     /* or as int8 */
 };
 
 struct td_conv_args {

@@ -15,12 +15,16 @@
  * A body is in kernels/gpu/, or else with each language that has one of its own. */
 #define TD_KERNEL_LIST(X) \
     X(TD_KERNEL_EMBED, embed, td_embed_args, TD_EMBED_BUFFERS, TD_NO_ARRAYS) \
-    X(TD_KERNEL_NORM, norm, td_norm_args, TD_NORM_BUFFERS, TD_REDUCE_ARRAYS) \
+    X(TD_KERNEL_NORM, norm, td_norm_args, TD_NORM_BUFFERS, TD_PRODUCER_ARRAYS) \
     X(TD_KERNEL_MATMUL, matmul, td_matmul_args, TD_MATMUL_BUFFERS, TD_MATMUL_ARRAYS) \
     X(TD_KERNEL_GEMV, gemv, td_gemv_args, TD_GEMV_BUFFERS, TD_GEMV_ARRAYS) \
-    X(TD_KERNEL_GEMV_SUM, gemv_sum, td_pairs_args, TD_GEMV_SUM_BUFFERS, TD_NO_ARRAYS) \
+    X(TD_KERNEL_GEMM_SUM, gemm_sum, td_pairs_args, TD_GEMM_SUM_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_GEMM, gemm, td_pairs_args, TD_GEMM_BUFFERS, TD_GEMM_ARRAYS) \
     X(TD_KERNEL_GEMM_MATRIX, gemm_matrix, td_pairs_args, TD_GEMM_MATRIX_BUFFERS, TD_GEMM_MATRIX_ARRAYS) \
+    X(TD_KERNEL_GEMM_INT8, gemm_int8, td_gemm_int8_args, TD_GEMM_INT8_BUFFERS, TD_GEMM_INT8_ARRAYS) \
+    X(TD_KERNEL_GEMM_MATRIX_INT8, gemm_matrix_int8, td_gemm_int8_args, TD_GEMM_INT8_BUFFERS, TD_GEMM_MATRIX_INT8_ARRAYS) \
+    X(TD_KERNEL_SORT_PICKS, sort_picks, td_sort_args, TD_SORT_PICKS_BUFFERS, TD_SORT_PICKS_ARRAYS) \
+    X(TD_KERNEL_ROUND, round, td_blas_args, TD_ROUND_BUFFERS, TD_ROUNDED_ARRAYS) \
     X(TD_KERNEL_HALVE, halve, td_blas_args, TD_HALVE_BUFFERS, TD_REDUCE_ARRAYS) \
     X(TD_KERNEL_BLAS_WEIGHTS, blas_weights, td_blas_args, TD_BLAS_WEIGHTS_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_BLAS_OUTPUTS, blas_outputs, td_blas_args, TD_BLAS_OUTPUTS_BUFFERS, TD_NO_ARRAYS) \
@@ -29,7 +33,7 @@
     X(TD_KERNEL_ATTENTION_GROUPED, attention_grouped, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_GROUPED_ARRAYS) \
     X(TD_KERNEL_ATTENTION_MATRIX, attention_matrix, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_ATTENTION_MATRIX_ARRAYS) \
     X(TD_KERNEL_ATTENTION_COOPERATIVE, attention_cooperative, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_COOPERATIVE_ARRAYS) \
-    X(TD_KERNEL_ATTENTION_SUM, attention_sum, td_attention_args, TD_SUM_BUFFERS, TD_REDUCE_ARRAYS) \
+    X(TD_KERNEL_ATTENTION_SUM, attention_sum, td_attention_args, TD_SUM_BUFFERS, TD_PRODUCER_ARRAYS) \
     X(TD_KERNEL_MERGE, merge, td_rows_args, TD_MERGE_BUFFERS, TD_REDUCE_ARRAYS) \
     X(TD_KERNEL_ROUTE, route, td_route_args, TD_ROUTE_BUFFERS, TD_ROUTE_ARRAYS) \
     X(TD_KERNEL_COMBINE, combine, td_rows_args, TD_COMBINE_BUFFERS, TD_NO_ARRAYS) \
@@ -51,9 +55,8 @@
 #define TD_MATMUL_BUFFERS(READS, WRITES) \
     READS(1, uint, weights) READS(2, float4, inputs) READS(3, float, bias) \
     READS(4, uint, expert_map) WRITES(5, float, outputs)
-#define TD_GEMV_SUM_BUFFERS(READS, WRITES) \
-    READS(1, float, bias) READS(2, uint, expert_map) WRITES(3, float, outputs) \
-    READS(4, float4, partial_sums)
+#define TD_GEMM_SUM_BUFFERS(READS, WRITES) \
+    READS(1, float, bias) WRITES(2, float, outputs) READS(3, float4, partial_sums)
 #define TD_PAIRS_BUFFERS(READS, WRITES) \
     READS(1, float, bias) READS(2, uint, expert_map) WRITES(3, float, outputs) \
     READS(4, uint, weights) READS(5, uint4, weight_quads)
@@ -63,6 +66,10 @@
     READS(9, float, pick_weights) WRITES(10, float, combined) WRITES(11, float, residual)
 #define TD_GEMM_MATRIX_BUFFERS(READS, WRITES) TD_PAIRS_BUFFERS(READS, WRITES) \
     READS(6, uint4, halves) READS(7, float, row_scales)
+#define TD_GEMM_INT8_BUFFERS(READS, WRITES) TD_PAIRS_BUFFERS(READS, WRITES) \
+    READS(6, uint4, rounded) WRITES(7, uint, rounded_outputs)
+#define TD_SORT_PICKS_BUFFERS(READS, WRITES) READS(1, uint, expert_map) WRITES(2, uint, sorted)
+#define TD_ROUND_BUFFERS(READS, WRITES) READS(1, float4, inputs) WRITES(2, uint, rounded)
 #define TD_HALVE_BUFFERS(READS, WRITES) \
     READS(1, float, inputs) WRITES(2, uint, halves) WRITES(3, float, row_scales)
 #define TD_BLAS_WEIGHTS_BUFFERS(READS, WRITES) \
@@ -117,11 +124,22 @@
     ARRAY(float, partial, TD_GPU_MAX_INPUTS * TD_GROUP_SIZE)
 #define TD_GEMV_ARRAYS(ARRAY) \
     ARRAY(uint4, staged, 4U * TD_GROUP_SIZE) ARRAY(float, terms, TD_GROUP_SIZE + TD_GROUP_SHARES)
-#define TD_GATHER_ARRAYS(ARRAY) \
-    ARRAY(uint, tally, TD_GROUP_SIZE) ARRAY(uint, gathered, TD_GEMM_MAX_INPUTS)
+#define TD_GATHER_ARRAYS(ARRAY) ARRAY(uint, gathered, TD_GEMM_MAX_BATCH)
 #define TD_GEMM_ARRAYS(ARRAY) TD_GATHER_ARRAYS(ARRAY) \
     ARRAY(float4, staged_weights, 32U * 16U) ARRAY(float4, staged_inputs, 8U * TD_GEMM_MAX_INPUTS)
 #define TD_GEMM_MATRIX_ARRAYS(ARRAY) TD_GATHER_ARRAYS(ARRAY) ARRAY(uint4, staged, 1024U)
+#define TD_GEMM_INT8_ARRAYS(ARRAY) TD_GATHER_ARRAYS(ARRAY) TD_ROUNDED_ARRAYS(ARRAY) \
+    ARRAY(uint4, staged_levels, 2U * TD_GROUP_SIZE) ARRAY(float4, staged_factors, TD_GROUP_SIZE) \
+    ARRAY(uint4, staged_inputs, 2U * TD_ROUNDED_PIECES * TD_GEMM_MAX_INPUTS)
+#define TD_GEMM_MATRIX_INT8_ARRAYS(ARRAY) TD_GATHER_ARRAYS(ARRAY) TD_ROUNDED_ARRAYS(ARRAY) \
+    ARRAY(uint4, staged, 2U * 256U * TD_ROUNDED_PIECES) ARRAY(uint4, product_start, 1U)
+#define TD_SORT_PICKS_ARRAYS(ARRAY) ARRAY(uint, places, TD_GPU_MAX_EXPERTS) \
+    ARRAY(uint, own_rows, TD_GROUP_SIZE) ARRAY(uint, own_batches, TD_GROUP_SIZE)
+#define TD_ROUNDED_ARRAYS(ARRAY) \
+    ARRAY(uint, run_largest, TD_GROUP_SIZE) ARRAY(uint, run_sums, TD_GROUP_SIZE)
+#define TD_ROUNDED_PAIRS_ARRAYS(ARRAY) TD_ROUNDED_ARRAYS(ARRAY) \
+    ARRAY(float2, unrounded, TD_ODD_PAIRS_AT + TD_GROUP_SIZE)
+#define TD_PRODUCER_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) TD_ROUNDED_PAIRS_ARRAYS(ARRAY)
 #define TD_GROUPED_ARRAYS(ARRAY) \
     ARRAY(float4, queries, TD_GROUPED_QUERY_FLOATS / 4U) \
     ARRAY(float4, scores, TD_GROUPED_MAX_Q_ROWS * TD_SPLIT_TOKENS / 4U) \

@@ -23,6 +23,7 @@ typedef uint32_t uint;
 #define GROUP_Z blockIdx.z
 #define BARRIER() __syncthreads()
 #define END_OF_KERNEL()
+#define SHARED_ADD(array, index, value) atomicAdd(&(array)[index], value)
 
 #define TO_FLOAT(x) ((float)(x))
 #define TO_INT(x) ((int)(x))

@@ -16,21 +16,38 @@ struct td_cuda_buffers {
 #define TD_CUDA_BITS(FIX, low, high, lookup, halves, coded) \
     FIX(kind, TD_LAYOUT_QUANT) FIX(low_bits, low) FIX(high_bits, high) FIX(has_lookup, lookup) \
     FIX(has_halves, halves) FIX(codes, coded)
-#define TD_CUDA_LAYOUTS(X, FIX, kernel, symbol, fixed) \
+#define TD_CUDA_FLOAT_LAYOUTS(X, FIX, kernel, symbol, fixed) \
     X(kernel, symbol##_f16, fixed FIX(kind, TD_LAYOUT_F16)) \
     X(kernel, symbol##_bf16, fixed FIX(kind, TD_LAYOUT_BF16)) \
-    X(kernel, symbol##_8, fixed TD_CUDA_BITS(FIX, 8, 0, 0, 0, 0)) \
-    X(kernel, symbol##_6, fixed TD_CUDA_BITS(FIX, 4, 2, 0, 1, 0)) \
+    X(kernel, symbol##_f8_e4m3, fixed FIX(kind, TD_LAYOUT_FP8))
+#define TD_CUDA_COMMON_LAYOUTS(X, FIX, kernel, symbol, fixed) \
+    X(kernel, symbol##_8, fixed FIX(has_min, 0) TD_CUDA_BITS(FIX, 8, 0, 0, 0, 0)) \
+    X(kernel, symbol##_6, fixed FIX(has_min, 0) TD_CUDA_BITS(FIX, 4, 2, 0, 1, 0)) \
     X(kernel, symbol##_5, fixed TD_CUDA_BITS(FIX, 4, 1, 0, 0, 0)) \
     X(kernel, symbol##_4, fixed TD_CUDA_BITS(FIX, 4, 0, 0, 0, 0)) \
-    X(kernel, symbol##_lookup, fixed TD_CUDA_BITS(FIX, 4, 0, 1, 0, 0)) \
-    X(kernel, symbol##_3, fixed TD_CUDA_BITS(FIX, 2, 1, 0, 1, 0)) \
+    X(kernel, symbol##_lookup, fixed FIX(has_min, 0) TD_CUDA_BITS(FIX, 4, 0, 1, 0, 0))
+#define TD_CUDA_RARE_LAYOUTS(X, FIX, kernel, symbol, fixed) \
+    X(kernel, symbol##_3, fixed FIX(has_min, 0) TD_CUDA_BITS(FIX, 2, 1, 0, 1, 0)) \
     X(kernel, symbol##_2, fixed TD_CUDA_BITS(FIX, 2, 0, 0, 1, 0)) \
-    X(kernel, symbol##_1, fixed TD_CUDA_BITS(FIX, 1, 0, 0, 0, 0)) \
-    X(kernel, symbol##_fp4, fixed TD_CUDA_BITS(FIX, 4, 0, 1, 1, 0)) \
-    X(kernel, symbol##_octet_codes, fixed TD_CUDA_BITS(FIX, 4, 0, 1, 1, 1)) \
-    X(kernel, symbol##_quad_codes, fixed TD_CUDA_BITS(FIX, 4, 0, 1, 1, 2)) \
-    X(kernel, symbol##_f8_e4m3, fixed FIX(kind, TD_LAYOUT_FP8))
+    X(kernel, symbol##_1, fixed FIX(has_min, 0) TD_CUDA_BITS(FIX, 1, 0, 0, 0, 0)) \
+    X(kernel, symbol##_fp4, fixed FIX(has_min, 0) TD_CUDA_BITS(FIX, 4, 0, 1, 1, 0)) \
+    X(kernel, symbol##_octet_codes, fixed FIX(has_min, 0) TD_CUDA_BITS(FIX, 4, 0, 1, 1, 1)) \
+    X(kernel, symbol##_quad_codes, fixed FIX(has_min, 0) TD_CUDA_BITS(FIX, 4, 0, 1, 1, 2))
+#define TD_CUDA_LAYOUTS(X, FIX, kernel, symbol, fixed) \
+    TD_CUDA_FLOAT_LAYOUTS(X, FIX, kernel, symbol, fixed) \
+    TD_CUDA_COMMON_LAYOUTS(X, FIX, kernel, symbol, fixed) \
+    TD_CUDA_RARE_LAYOUTS(X, FIX, kernel, symbol, fixed)
+
+/* Quantised weights take f16 products only where tuning finds that faster, so they share an entry. */
+#define TD_CUDA_F16_PRODUCTS(X, FIX, symbol, fixed) \
+    TD_CUDA_FLOAT_LAYOUTS(X, FIX, gemm_matrix, symbol, fixed) \
+    X(gemm_matrix, symbol##_quantised, fixed FIX(kind, TD_LAYOUT_QUANT))
+
+/* Most weights are Q4_K, so its entries know their factors too. */
+#define TD_CUDA_INT8_PRODUCTS(X, FIX, symbol, fixed) \
+    X(gemm_matrix_int8, symbol##_q4_k, fixed TD_CUDA_BITS(FIX, 4, 0, 0, 0, 0) FIX(block_shift, 8) \
+      FIX(group, 32) FIX(has_min, 1) FIX(zero, 0) FIX(factors, TD_FACTORS_WIDE)) \
+    TD_CUDA_COMMON_LAYOUTS(X, FIX, gemm_matrix_int8, symbol, fixed)
 #define TD_CUDA_KV_TYPES(X, FIX, kernel, symbol, fixed) \
     X(kernel, symbol##_f16, fixed FIX(kv_type, TD_KV_F16)) \
     X(kernel, symbol##_q8_0, fixed FIX(kv_type, TD_KV_Q8_0))
@@ -49,12 +66,22 @@ struct td_cuda_buffers {
     TD_CUDA_LAYOUTS(X, FIX, gemv, td_gemv_1, FIX(inputs, 1) FIX(subgroup, 32)) \
     TD_CUDA_LAYOUTS(X, FIX, gemv, td_gemv_4, FIX(inputs, 4) FIX(subgroup, 32)) \
     TD_CUDA_LAYOUTS(X, FIX, gemv, td_gemv_8, FIX(inputs, 8) FIX(subgroup, 32)) \
-    X(gemv_sum, td_gemv_sum, ) \
+    X(gemm_sum, td_gemm_sum, ) \
     X(gemm, td_gemm_32, FIX(inputs, 32) FIX(subgroup, 32)) \
     X(gemm, td_gemm_64, FIX(inputs, 64) FIX(subgroup, 32)) \
-    TD_CUDA_LAYOUTS(X, FIX, gemm_matrix, td_gemm_matrix_16, FIX(inputs, 16) FIX(tiles, 1)) \
-    TD_CUDA_LAYOUTS(X, FIX, gemm_matrix, td_gemm_matrix_32, FIX(inputs, 32) FIX(tiles, 2)) \
-    TD_CUDA_LAYOUTS(X, FIX, gemm_matrix, td_gemm_matrix_64, FIX(inputs, 64) FIX(tiles, 4)) \
+    X(gemm_int8, td_gemm_int8_16, FIX(inputs, 16) FIX(subgroup, 32) FIX(kind, TD_LAYOUT_QUANT)) \
+    X(gemm_int8, td_gemm_int8_32, FIX(inputs, 32) FIX(subgroup, 32) FIX(kind, TD_LAYOUT_QUANT)) \
+    X(gemm_int8, td_gemm_int8_64, FIX(inputs, 64) FIX(subgroup, 32) FIX(kind, TD_LAYOUT_QUANT)) \
+    TD_CUDA_F16_PRODUCTS(X, FIX, td_gemm_matrix_16, FIX(inputs, 16) FIX(tiles, 1)) \
+    TD_CUDA_F16_PRODUCTS(X, FIX, td_gemm_matrix_32, FIX(inputs, 32) FIX(tiles, 2)) \
+    TD_CUDA_F16_PRODUCTS(X, FIX, td_gemm_matrix_64, FIX(inputs, 64) FIX(tiles, 4)) \
+    TD_CUDA_INT8_PRODUCTS(X, FIX, td_gemm_matrix_int8_16, FIX(inputs, 16) FIX(tiles, 1)) \
+    TD_CUDA_RARE_LAYOUTS(X, FIX, gemm_matrix_int8, td_gemm_matrix_int8_16, FIX(inputs, 16) FIX(tiles, 1)) \
+    TD_CUDA_INT8_PRODUCTS(X, FIX, td_gemm_matrix_int8_64, FIX(inputs, 64) FIX(tiles, 4)) \
+    TD_CUDA_RARE_LAYOUTS(X, FIX, gemm_matrix_int8, td_gemm_matrix_int8_64, FIX(inputs, 64) FIX(tiles, 4)) \
+    TD_CUDA_INT8_PRODUCTS(X, FIX, td_gemm_matrix_int8_128, FIX(inputs, 128) FIX(tiles, 4)) \
+    X(sort_picks, td_sort_picks, ) \
+    X(round, td_round, ) \
     X(halve, td_halve, ) \
     X(blas_weights, td_blas_weights, ) \
     X(blas_outputs, td_blas_outputs, ) \

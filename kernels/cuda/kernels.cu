@@ -26,7 +26,9 @@ template <class Kernel> constexpr uint least_blocks(uint inputs, uint head_dim)
 {
     if (std::is_same_v<Kernel, gemv_kernel>)
         return inputs == 1U ? 4U : inputs == 4U ? 3U : 2U;
-    if (std::is_same_v<Kernel, gemm_kernel> || std::is_same_v<Kernel, gemm_matrix_kernel>)
+    if (std::is_same_v<Kernel, gemm_kernel> || std::is_same_v<Kernel, gemm_int8_kernel> ||
+        std::is_same_v<Kernel, gemm_matrix_kernel> ||
+        std::is_same_v<Kernel, gemm_matrix_int8_kernel>)
         return inputs < 64U ? 3U : 2U;
     if (std::is_same_v<Kernel, attention_grouped_kernel>)
         return inputs == 4U ? 3U : 2U;

@@ -11,6 +11,12 @@ template <class T> using shared_array = T *;
 #define GLOBAL_ARRAY(type, name, address) ((type *)__cvta_global_to_generic(address))
 #define SHARED_ARRAY(array) (array)
 
+/* Shared memory, in smaller elements. */
+template <class T> __device__ __forceinline__ shared_array<T> view_as(shared_array<uint4> array)
+{
+    return reinterpret_cast<T *>(array);
+}
+
 __device__ __forceinline__ float2 ptx_unpack_f16(uint32_t word)
 {
     float2 pair;
@@ -47,6 +53,15 @@ __device__ __forceinline__ float ptx_shuffle_xor(float x, uint32_t mask)
     return __shfl_xor_sync(0xffffffffU, x, (int)mask);
 }
 
+/* The value that lane 4g + `member` has, for all lanes 4g + t. */
+__device__ __forceinline__ float4 ptx_from_member(float4 v, uint32_t member)
+{
+    const uint32_t all = 0xffffffffU;
+    return make_float4(__shfl_sync(all, v.x, (int)member, 4), __shfl_sync(all, v.y, (int)member, 4),
+                       __shfl_sync(all, v.z, (int)member, 4),
+                       __shfl_sync(all, v.w, (int)member, 4));
+}
+
 /* sum += A B over a warp, with f16 factors of 16 x 16 and 16 x 8. Lane 4g + t holds
  *   of A, pairs of columns: (g, 2t), (g + 8, 2t), (g, 2t + 8), (g + 8, 2t + 8)
  *   of B, pairs of rows:    (2t, g), (2t + 8, g)
@@ -65,6 +80,46 @@ __device__ __forceinline__ void ptx_mma(float4 &sum, uint4 a, uint32_t b0, uint3
 #endif
                  : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
                  : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+}
+
+/* start + A B over a warp, with signed bytes as factors of 16 x 16 and 16 x 8, and sums of 32 bits
+ * that lie as those above. Lane 4g + t holds four columns of A from (g, 4t) and from (g + 8, 4t),
+ * and four rows of B from (4t, g). sm_75 takes the first eight rows of A and the last eight apart.
+ */
+__device__ __forceinline__ uint4 ptx_mma_16_bytes(uint4 start, uint2 a, uint32_t b)
+{
+    uint4 sum;
+#if __CUDA_ARCH__ >= 800
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32\n"
+                 "  {%0, %1, %2, %3}, {%4, %5}, {%6}, {%7, %8, %9, %10};"
+                 : "=r"(sum.x), "=r"(sum.y), "=r"(sum.z), "=r"(sum.w)
+                 : "r"(a.x), "r"(a.y), "r"(b), "r"(start.x), "r"(start.y), "r"(start.z),
+                   "r"(start.w));
+#else
+    asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%4, %5};"
+                 : "=r"(sum.x), "=r"(sum.y)
+                 : "r"(a.x), "r"(b), "r"(start.x), "r"(start.y));
+    asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%4, %5};"
+                 : "=r"(sum.z), "=r"(sum.w)
+                 : "r"(a.y), "r"(b), "r"(start.z), "r"(start.w));
+#endif
+    return sum;
+}
+
+/* The same for 32 columns: `first` and b.x are the first 16, and `second` and b.y the rest. */
+__device__ __forceinline__ uint4 ptx_mma_32_bytes(uint4 start, uint2 first, uint2 second, uint2 b)
+{
+#if __CUDA_ARCH__ >= 800
+    uint4 sum;
+    asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32\n"
+                 "  {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
+                 : "=r"(sum.x), "=r"(sum.y), "=r"(sum.z), "=r"(sum.w)
+                 : "r"(first.x), "r"(first.y), "r"(second.x), "r"(second.y), "r"(b.x), "r"(b.y),
+                   "r"(start.x), "r"(start.y), "r"(start.z), "r"(start.w));
+    return sum;
+#else
+    return ptx_mma_16_bytes(ptx_mma_16_bytes(start, first, b.x), second, b.y);
+#endif
 }
 
 /* 16 bytes from global to shared memory, which arrive at some time from begin() to end(). They

@@ -13,6 +13,7 @@ FUNCTION float row_value(ENV, uint row, uint col)
 }
 
 #include "gpu/halves.h"
+#include "gpu/rounded_pairs.h"
 
 /* Rounding may leave a mean just above the largest value. */
 FUNCTION float within_f16(float x)
@@ -63,6 +64,12 @@ FUNCTION void run_kernel(ENV)
             if (col == 0U)
                 row_scales[row] = 1.0F;
         }
+        if (args.rounds != 0U)
+            offer_to_round(env, i / 2U, pair);
+    }
+    if (args.rounds != 0U) {
+        round_offered(env, row * cols + GROUP_X * own_cols, own_cols);
+        END_OF_KERNEL();
     }
     if (KV_TYPE == TD_KV_Q8_0 && args.has_halves != 0U) {
         halve_row(env, row, cols);

@@ -1,18 +1,26 @@
-/* MATMUL of two pairs by INPUTS rows in f32 register tiles, for devices without matrix units.
+/* MATMUL in f32 register tiles, for devices without matrix units.
  *
  * Each step decodes 32 columns of the weights into shared memory, beside those of the inputs, while
- * the next step's loads are under way. An invocation sums a quad of both tiles of a pair, for every
- * 16th input. */
-#include "gpu/pairs.h"
-#include "gpu/quads.h"
+ * the next step's loads are under way. */
+#include "gpu/register_tiles.h"
 
-#define GEMM_SHARE (INPUTS / 16U)
-#define GEMM_ROOM (ROOM_FOR(INPUTS, TD_GEMM_MAX_INPUTS) / 16U)
-
-RECORD(gemm_sums)
+/* The octet that has these four columns. Four of f32 lie as an octet of 16-bit weights does. */
+FUNCTION octet_bits load_four(ENV, uint tile, uint col)
 {
-    float4 a[GEMM_ROOM], b[GEMM_ROOM];
-};
+    return load_octet(env, tile, THREAD % 4U, KIND == TD_LAYOUT_F32 ? 2U * col : col & ~4U);
+}
+
+FUNCTION four_columns weights_of(ENV, octet_bits bits, uint col)
+{
+    if (KIND != TD_LAYOUT_F32)
+        return decode_four(env, bits, col);
+    four_columns w;
+    w.of[0] = floats_of(bits.a);
+    w.of[1] = floats_of(bits.b);
+    w.of[2] = floats_of(bits.c);
+    w.of[3] = floats_of(bits.d);
+    return w;
+}
 
 FUNCTION four_columns staged_four(ENV, uint four, uint quad)
 {
@@ -39,28 +47,30 @@ FUNCTION gemm_sums add_step(ENV, gemm_sums sums)
     return sums;
 }
 
-FUNCTION void multiply(ENV)
+FUNCTION void run_kernel(ENV)
 {
-    uint pair = 2U * GROUP_X + THREAD / 4U % 2U, quad = THREAD % 4U, own_col = THREAD / 16U * 4U;
-    uint tile = locate(env, pair, THREAD / 8U % 2U, GROUP_Z).at, from[GEMM_ROOM];
-    octet_bits bits = load_octet(env, tile, quad, own_col & ~4U);
+    gemm_work work = find_work(env);
+    if (work.count == 0U)
+        return;
+    gather(env, work);
+
+    uint tile = decoded_tile(env, work), own_col = THREAD / 16U * 4U;
+    uint from[GEMM_ROOM];
+    octet_bits bits = load_four(env, tile, 32U * work.begin + own_col);
     float4 x[GEMM_ROOM];
-    gemm_sums sums;
     UNROLL
     for (uint i = 0U; i < GEMM_SHARE; i++) {
-        from[i] =
-            input_of(env, gathered[16U * i + THREAD / 8U], gathered[0]) * (args.in_stride / 4U) +
-            THREAD % 8U;
-        x[i] = inputs[from[i]];
-        sums.a[i] = sums.b[i] = four_times(0.0F);
+        from[i] = input_of(env, own_row(i)) * (args.in_stride / 4U) + THREAD % 8U;
+        x[i] = inputs[from[i] + 8U * work.begin];
     }
 
-    for (uint col = 0U; col < args.cols; col += 32U) {
+    gemm_sums sums = no_sums(env);
+    for (uint col = 32U * work.begin; col < 32U * work.end; col += 32U) {
         if (TD_HAS_FEW_REGISTERS(SUBGROUP))
-            bits = load_octet(env, tile, quad, col + (own_col & ~4U));
-        four_columns w = decode_four(env, bits, own_col);
-        uint next = min(col + 32U, args.cols - 32U);
-        bits = load_octet(env, tile, quad, next + (own_col & ~4U));
+            bits = load_four(env, tile, col + own_col);
+        four_columns w = weights_of(env, bits, own_col);
+        uint next = min(col + 32U, 32U * work.end - 32U);
+        bits = load_four(env, tile, next + own_col);
         BARRIER();
         UNROLL
         for (uint i = 0U; i < 4U; i++)
@@ -76,15 +86,8 @@ FUNCTION void multiply(ENV)
     }
     ROLLED
     for (uint i = 0U; i < GEMM_SHARE; i++) {
-        uint row = gathered[16U * i + THREAD / 8U];
-        if (row != TD_NONE)
-            store_quads(env, pair, GROUP_Z, row, quad, sums.a[0], sums.b[0]);
-        UNROLL
-        for (uint later = 1U; later < GEMM_SHARE; later++) {
-            sums.a[later - 1U] = sums.a[later];
-            sums.b[later - 1U] = sums.b[later];
-        }
+        finish_quads(env, work, own_pair(work), own_row(i), THREAD % 4U, sums.a[0], sums.b[0]);
+        sums = without_first(env, sums);
     }
+    END_OF_KERNEL();
 }
-
-#include "gpu/gather.h"

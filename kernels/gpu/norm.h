@@ -8,6 +8,7 @@
  * It may also multiply its results by the SiLU of `gates`, in place of an ELEMENTWISE. */
 #include "gpu/gate.h"
 #include "gpu/group.h"
+#include "gpu/rounded_pairs.h"
 
 #define HELD (2U * INPUTS)
 #define STRETCH (HELD * TD_GROUP_SIZE)
@@ -126,6 +127,20 @@ FUNCTION void halve_stretch(ENV, stretch y)
     }
 }
 
+/* Leaves the row as int8 too, two pairs from each invocation at a time. */
+FUNCTION void round_stretch(ENV, stretch y)
+{
+    UNROLL
+    for (uint i = 0U; i < INPUTS; i++) {
+        uint first = i / 2U * TD_ROUNDED_COLS;
+        offer_to_round(env, i % 2U * TD_GROUP_SIZE + THREAD,
+                       FLOAT2(y.of[2U * i], y.of[2U * i + 1U]));
+        if (i % 2U == 1U || INPUTS == 1U)
+            round_offered(env, head_at(env, args.rounded_cols) + first,
+                          max(args.width, first) - first);
+    }
+}
+
 FUNCTION void run_kernel(ENV)
 {
     if (GROUP_Y >= list_count(env))
@@ -142,6 +157,8 @@ FUNCTION void run_kernel(ENV)
     if (args.width <= STRETCH) {
         if (args.has_halves != 0U)
             halve_stretch(env, y);
+        if (args.rounded_cols != 0U)
+            round_stretch(env, y);
     } else {
         ROLLED
         for (uint first = STRETCH; first < args.width; first += STRETCH)

@@ -79,9 +79,3 @@ FUNCTION uint output_count(ENV)
 {
     return list_count(env) * args.outputs_per_row;
 }
-
-/* The input row of an output row. TD_NONE, whose results are dropped, gets that of `otherwise`. */
-FUNCTION uint input_of(ENV, uint output_row, uint otherwise)
-{
-    return (output_row == TD_NONE ? otherwise : output_row) / args.outputs_per_input;
-}

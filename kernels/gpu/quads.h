@@ -198,6 +198,17 @@ FUNCTION uint4 octet_levels(ENV, octet_bits bits, uint col)
     return levels(env, low, bits.c, col / 4U);
 }
 
+/* The same less ZERO. Flipping the top bits first keeps one byte from borrowing from the next. */
+FUNCTION uint4 centred_levels(ENV, octet_bits bits, uint col)
+{
+    uint4 q = octet_levels(env, bits, col);
+    if (LOW_BITS == 8U)
+        return q;
+    uint top = 0x80808080U, zeros = ZERO * 0x01010101U;
+    return UINT4(((q.x ^ top) - zeros) ^ top, ((q.y ^ top) - zeros) ^ top,
+                 ((q.z ^ top) - zeros) ^ top, ((q.w ^ top) - zeros) ^ top);
+}
+
 FUNCTION float4 plain_column(ENV, uint4 words, bool is_odd)
 {
     if (KIND == TD_LAYOUT_BF16)

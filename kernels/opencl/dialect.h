@@ -21,6 +21,7 @@
 #define GROUP_Y ((uint)get_group_id(1))
 #define GROUP_Z ((uint)get_group_id(2))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define SHARED_ADD(array, index, value) atomic_add(&(array)[index], value)
 
 /* In a kernel that may return before a barrier, PoCL 3.1 can have all work-items enter the last
  * loop if the first does, unless another barrier follows it. */

@@ -139,7 +139,8 @@ static void check_matmul(checker *c, const td_op *op)
     allow_span(c, "the expert map", matmul->expert_map, outputs * sizeof(uint32_t));
     need_rows(c, "in", op->in, inputs, first->cols);
     need_rows(c, "out", op->out, outputs, width);
-    need_span(c, "scratch", op->scratch, td_matmul_scratch_bytes(inputs, first->cols));
+    uint64_t sort_bytes = matmul->expert_map.buffer ? td_matmul_sort_bytes(outputs) : 0;
+    need_span(c, "scratch", op->scratch, td_matmul_scratch_bytes(inputs, first->cols) + sort_bytes);
 }
 
 static void check_rope_kv(checker *c, const td_op *op)

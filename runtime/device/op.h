@@ -347,6 +347,12 @@ static inline uint64_t td_matmul_scratch_bytes(uint32_t input_rows, uint32_t col
     return (uint64_t)input_rows * (TD_DIV_UP(cols, 32) * 64 + 4) + 2 * TD_SPAN_ALIGN;
 }
 
+/* With an expert map, the scratch has this much more, in which to sort the output rows. */
+static inline uint64_t td_matmul_sort_bytes(uint32_t output_rows)
+{
+    return (uint64_t)output_rows * 4 * sizeof(uint32_t) + TD_SPAN_ALIGN;
+}
+
 /* Of a row of ROPE_KV's input. */
 static inline uint32_t td_qkv_floats(td_heads heads, td_kv_source source)
 {

@@ -18,6 +18,8 @@ const td_variant_traits *td_variant_traits_of(td_variant variant)
         [TD_VARIANT_MATRIX_16] = {"matrix-16", TD_OP_MATMUL, TD_PRECISION_F16},
         [TD_VARIANT_MATRIX_32] = {"matrix-32", TD_OP_MATMUL, TD_PRECISION_F16},
         [TD_VARIANT_MATRIX_64] = {"matrix-64", TD_OP_MATMUL, TD_PRECISION_F16},
+        [TD_VARIANT_GEMM_INT8] = {"gemm-int8", TD_OP_MATMUL, TD_PRECISION_INT8},
+        [TD_VARIANT_MATRIX_INT8] = {"matrix-int8", TD_OP_MATMUL, TD_PRECISION_INT8},
         [TD_VARIANT_ATTENTION_GROUPED] = {"attention-grouped", TD_OP_ATTENTION, TD_PRECISION_F32},
         [TD_VARIANT_ATTENTION_MATRIX] = {"attention-matrix", TD_OP_ATTENTION, TD_PRECISION_F16},
     };

@@ -18,6 +18,8 @@ typedef enum td_variant {
     TD_VARIANT_MATRIX_16, /* tensor cores or cooperative matrices, likewise */
     TD_VARIANT_MATRIX_32,
     TD_VARIANT_MATRIX_64,
+    TD_VARIANT_GEMM_INT8,   /* packed dot products, for quantised weights */
+    TD_VARIANT_MATRIX_INT8, /* integer tensor cores, likewise */
     TD_VARIANT_ATTENTION_GROUPED,
     TD_VARIANT_ATTENTION_MATRIX,
     TD_VARIANTS,

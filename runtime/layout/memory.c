@@ -47,8 +47,9 @@ static void plan_activations(const td_exec_memory *memory, uint32_t index, td_si
                                shape->max_rows, td_max_outputs(shape));
     }
     if (shape->cache_rows) { /* each pick is then an input of its own */
+        uint32_t picks = td_most_picks(&memory->placement);
         uint64_t bytes =
-            td_matmul_scratch_bytes(td_most_picks(&memory->placement), memory->spec->width);
+            td_matmul_scratch_bytes(picks, memory->spec->width) + td_matmul_sort_bytes(picks);
         site->at.scratch.size = TD_MAX(site->at.scratch.size, bytes);
     }
     td_span *spans[TD_ACTIVATION_SPANS];

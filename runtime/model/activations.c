@@ -117,7 +117,8 @@ void td_activations_fit(td_activations *at, const td_spec *spec, const td_segmen
         if (node->op == TD_OP_MATMUL) {
             uint32_t inputs = segment->kind == TD_SEGMENT_HEAD ? slots : counts[node->in];
             uint32_t cols = td_shape_of(spec, node->first_role, segment->layer).cols.size;
-            grow(&at->scratch, td_matmul_scratch_bytes(inputs, cols));
+            uint64_t sort = segment->kind == TD_SEGMENT_EXPERTS ? td_matmul_sort_bytes(picks) : 0;
+            grow(&at->scratch, td_matmul_scratch_bytes(inputs, cols) + sort);
         } else if (node->op == TD_OP_ATTENTION) {
             grow(&at->scratch, td_attention_scratch_bytes(rows, layer->attention.heads));
         } else if (node->op == TD_OP_ROUTE) {

@@ -202,7 +202,8 @@ void td_play_layer(td_fixture *fixture, const void *argument)
     builder *b = td_fixture_alloc(fixture, 1, sizeof(*b));
     *b = (builder){fixture, s};
     uint32_t widest = TD_MAX(TD_MAX(s->width, s->ffn_width), s->heads.count * s->heads.dim);
-    uint64_t scratch_bytes = td_matmul_scratch_bytes(s->max_rows * TD_MAX(s->picks, 1), widest);
+    uint64_t scratch_bytes = td_matmul_scratch_bytes(s->max_rows * TD_MAX(s->picks, 1), widest) +
+                             td_matmul_sort_bytes(s->max_rows * s->picks);
     scratch_bytes = TD_MAX(scratch_bytes, td_attention_scratch_bytes(s->max_rows, s->heads));
     if (!s->is_apart)
         pack(b, scratch_bytes);

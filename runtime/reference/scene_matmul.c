@@ -4,6 +4,9 @@
 #include "reference/matrix.h"
 #include "reference/scenes.h"
 
+/* What one work-group may leave when the columns are split. */
+#define PARTIAL_SUM_BYTES (32 * TD_KIB)
+
 /* Each run of 32 is whole steps of a power of two, and reaches 127 of them; some runs are zero.
  * The step changes only between blocks, which may share one int8 scale. */
 static void fill_exactly(td_fixture *fixture, float *x, size_t cols, size_t block, float magnitude)
@@ -119,6 +122,25 @@ static void make_parts(td_fixture *fixture, const td_matmul_scene *scene, td_mat
     }
 }
 
+typedef struct kept_limits {
+    td_device *dev;
+    td_kernel_limits limits;
+} kept_limits;
+
+static void restore_limits(void *object)
+{
+    const kept_limits *kept = object;
+    kept->dev->info.limits = kept->limits;
+}
+
+static void pretend_compute_units(td_fixture *fixture, uint32_t count)
+{
+    kept_limits *kept = td_fixture_alloc(fixture, 1, sizeof(*kept));
+    *kept = (kept_limits){fixture->dev, fixture->dev->info.limits};
+    td_fixture_own(fixture, kept, restore_limits);
+    fixture->dev->info.limits.compute_units = count;
+}
+
 void td_play_matmul(td_fixture *fixture, const void *argument)
 {
     const td_matmul_scene *scene = argument;
@@ -126,6 +148,8 @@ void td_play_matmul(td_fixture *fixture, const void *argument)
                 .matmul = {.gate = scene->gate,
                            .picks = scene->picks,
                            .input_per_pick = scene->input_per_pick}};
+    if (scene->compute_units)
+        pretend_compute_units(fixture, scene->compute_units);
     make_parts(fixture, scene, &op.matmul);
     if (scene->experts)
         op.matmul.expert_map = td_fixture_span(fixture, "the expert map", TD_MEMORY_DEVICE,
@@ -136,6 +160,10 @@ void td_play_matmul(td_fixture *fixture, const void *argument)
     uint32_t inputs = op.max_rows * td_matmul_inputs(&op.matmul);
     uint32_t outputs = op.max_rows * td_matmul_outputs(&op.matmul);
     uint64_t scratch_bytes = td_matmul_scratch_bytes(inputs, cols);
+    if (scene->compute_units > 1)
+        scratch_bytes += (uint64_t)scene->compute_units * PARTIAL_SUM_BYTES;
+    if (scene->experts)
+        scratch_bytes += td_matmul_sort_bytes(outputs);
     if (scene->is_packed)
         td_fixture_pack(fixture, TD_MEMORY_DEVICE,
                         sizeof(float) * (inputs * (cols + 3) + outputs * (width + 3)) +

@@ -25,6 +25,11 @@ typedef struct td_matmul_scene {
     td_gate gate;
     td_inputs inputs;
     uint32_t tiles_per_slice, experts, picks;
+
+    /* What the device is taken to have, unless this is 0. With 1, a GPU uses the largest tiles that
+     * the rows allow. With more, the scratch has room to split the columns among them. */
+    uint32_t compute_units;
+
     bool has_bias, input_per_pick;
     bool is_skewed; /* every row picks the last expert first, and none picks expert 0 */
     bool is_packed; /* spans are neighbours, as in an arena */

@@ -42,8 +42,9 @@ static void play_matmuls(variant_test *s)
         {3, 4, {35, 35}, MAX_WIDTH, TD_GATE_SILU, .is_packed = true},
         {19, 32, {35, 18}, MAX_WIDTH, .inputs = TD_INPUTS_FAR, .is_packed = true},
         {3, 4, {18}, MAX_WIDTH, .inputs = TD_INPUTS_SPOILT},
-        {19, 32, {18}, MAX_WIDTH, .inputs = TD_INPUTS_SPOILT},
-        {130, 512, {18}, MAX_WIDTH, .has_bias = true},
+        {19, 32, {18}, MAX_WIDTH, .inputs = TD_INPUTS_SPOILT, .compute_units = 1},
+        {130, 512, {18}, MAX_WIDTH, .compute_units = 1, .has_bias = true},
+        {35, 64, {18, 18}, 2 * MAX_WIDTH, TD_GATE_SILU, .compute_units = 2, .is_packed = true},
         {9, 16, {18, 18}, MAX_WIDTH, TD_GATE_SILU, .experts = 3, .picks = 2, .is_packed = true},
     };
     size_t count = TD_COUNT(scenes) - !s->needs->projections[TD_PROJECTIONS - 1].experts;

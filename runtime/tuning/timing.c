@@ -204,7 +204,9 @@ static void make_activations(td_fixture *fixture, const td_projection *p, uint32
     reserve_rows(arena, &op->in, inputs, p->cols);
     reserve_rows(arena, &op->out, (uint64_t)max_rows * td_matmul_outputs(&op->matmul),
                  p->rows[0] + (p->gate ? 0 : p->rows[1] + p->rows[2]));
-    td_arena_reserve(arena, &op->scratch, td_matmul_scratch_bytes(inputs, p->cols));
+    td_arena_reserve(arena, &op->scratch,
+                     td_matmul_scratch_bytes(inputs, p->cols) +
+                         td_matmul_sort_bytes(max_rows * p->picks));
     td_fixture_must(fixture,
                     td_arena_commit(arena, fixture->dev, TD_MEMORY_DEVICE, &fixture->outcome->why));
     fill(fixture, op->in.span, random_floats(fixture));

@@ -96,32 +96,10 @@ static void test_llama_8b(void **state)
     expect_in_decode("8B", shape, 5);
 }
 
-static conform_shape qwen3_30b_a3b(void)
-{
-    return (conform_shape){.width = 2048,
-                           .ffn_width = 768,
-                           .context = 8192,
-                           .heads = {32, 4, 128, TD_KV_F16},
-                           .experts = 128,
-                           .picks = 8,
-                           .format = "Q4_K"};
-}
-
 static void test_qwen3_30b_a3b(void **state)
 {
     (void)state;
-    expect_in_decode("30B-A3B", qwen3_30b_a3b(), 7);
-}
-
-static void as_delta_net(td_spec *spec)
-{
-    spec->layers[0].mixer = TD_MIXER_DELTA_NET;
-    spec->layers[0].recurrent = (td_recurrent_spec){4, {16, 48, 128, 128, true}};
-}
-
-static void with_a_gate(td_spec *spec)
-{
-    spec->layers[0].attention.has_gate = true;
+    expect_in_decode("30B-A3B", test_qwen3_30b_a3b_shape(), 7);
 }
 
 /* In place of attention, DeltaNet has two GEMVs for its gates, of which the betas and alphas have
@@ -130,15 +108,8 @@ static void with_a_gate(td_spec *spec)
 static void test_qwen3_5_27b(void **state)
 {
     (void)state;
-    conform_shape shape = {.width = 5120,
-                           .ffn_width = 17408,
-                           .context = 8192,
-                           .heads = {24, 4, 256, TD_KV_F16},
-                           .format = "Q4_K",
-                           .vary = as_delta_net};
-    expect_in_decode("Qwen3.5-27B, DeltaNet", shape, 9);
-    shape.vary = with_a_gate;
-    expect_in_decode("Qwen3.5-27B, attention", shape, 7);
+    expect_in_decode("Qwen3.5-27B, DeltaNet", test_qwen3_5_27b_shape(TD_MIXER_DELTA_NET), 9);
+    expect_in_decode("Qwen3.5-27B, attention", test_qwen3_5_27b_shape(TD_MIXER_ATTENTION), 7);
 }
 
 int main(void)

@@ -24,9 +24,12 @@ static counts count_on(test_layer *layer, uint32_t rows, uint32_t variants, uint
         card.limits.matrix_shape[i] = matrix_side;
     td_dispatches made = test_layer_lower(layer, card, rows);
     counts found = {made.count, 0};
-    for (const td_dispatch *d = made.items; d < made.items + made.count; d++)
+    for (const td_dispatch *d = made.items; d < made.items + made.count; d++) {
         found.portable +=
             d->form.kernel == TD_KERNEL_MATMUL || d->form.kernel == TD_KERNEL_ATTENTION;
+        if (d->form.kernel == TD_KERNEL_GEMM_SUM) /* batches_test.c says where a GEMM is split */
+            found.all--;
+    }
     td_free(made.items);
     return found;
 }
@@ -35,7 +38,9 @@ static counts count_on(test_layer *layer, uint32_t rows, uint32_t variants, uint
 static counts most_dispatches(const char *other_format, void (*vary)(td_spec *spec))
 {
     const uint32_t all = TD_VARIANT_BIT(TD_VARIANTS) - 1;
-    const uint32_t matrices = TD_MATRIX_VARIANTS | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX);
+    const uint32_t integer_matrices = TD_VARIANT_BIT(TD_VARIANT_MATRIX_INT8);
+    const uint32_t matrices =
+        integer_matrices | TD_MATRIX_VARIANTS | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX);
     conform_shape shape = report_shape(false);
     shape.other_format = other_format;
     shape.vary = vary;
@@ -43,7 +48,7 @@ static counts most_dispatches(const char *other_format, void (*vary)(td_spec *sp
     counts most = {0};
     for (uint32_t rows = 1; rows <= TEST_LAYER_MAX_ROWS; rows *= 2) {
         most = larger(most, count_on(layer, rows, all, 0));
-        most = larger(most, count_on(layer, rows, all, 16));
+        most = larger(most, count_on(layer, rows, all & ~integer_matrices, 16));
         most = larger(most, count_on(layer, rows, all & ~matrices, 0));
     }
     test_layer_close(layer);
@@ -69,11 +74,11 @@ static void test_a_layer_of_two_formats(void **state)
     expect(most_dispatches("Q6_K", NULL), MOST_DISPATCHES + 1, 0);
 }
 
-/* Only V and the down projection go to the portable kernel, and the latter needs no rows as f16. */
+/* Only V goes to the portable kernel, beside Q and K in int8 or f16. */
 static void test_a_part_in_f32(void **state)
 {
     (void)state;
-    expect(most_dispatches("F32", NULL), MOST_DISPATCHES, 2);
+    expect(most_dispatches("F32", NULL), MOST_DISPATCHES, 1);
 }
 
 static void as_delta_net(td_spec *spec)

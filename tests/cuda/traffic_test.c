@@ -78,6 +78,8 @@ static bool count_matmul(td_variant variant, const char *name, uint32_t inputs, 
 {
     const td_format *format = td_format_by_name(name);
     td_matmul_scene scene = {inputs, inputs, {rows}, cols, .is_packed = true, .formats = {format}};
+    if (variant != TD_VARIANT_GEMV) /* the tiles that a real model's larger matrices get */
+        scene.compute_units = 1;
     bounds b = {(double)td_format_bytes(format, (uint64_t)rows * cols),
                 4.0 * inputs * (rows + cols), 1, variant == TD_VARIANT_GEMV};
     char what[64];
@@ -107,14 +109,16 @@ static void test_gemm(void **state)
         td_variant variant;
         uint32_t inputs;
     } cases[] = {
-        {"Q4_K", TD_VARIANT_MATRIX_16, 16}, {"Q4_K", TD_VARIANT_MATRIX_32, 32},
-        {"Q4_K", TD_VARIANT_MATRIX_64, 64}, {"Q6_K", TD_VARIANT_MATRIX_64, 64},
-        {"F16", TD_VARIANT_MATRIX_64, 64},  {"Q4_K", TD_VARIANT_GEMM_32, 32},
-        {"Q4_K", TD_VARIANT_GEMM_64, 64},   {"Q8_0", TD_VARIANT_GEMM_64, 64},
+        {"Q4_K", TD_VARIANT_MATRIX_INT8, 16},  {"Q4_K", TD_VARIANT_MATRIX_INT8, 64},
+        {"Q4_K", TD_VARIANT_MATRIX_INT8, 128}, {"Q6_K", TD_VARIANT_MATRIX_INT8, 64},
+        {"Q4_K", TD_VARIANT_GEMM_INT8, 16},    {"Q4_K", TD_VARIANT_GEMM_INT8, 64},
+        {"F16", TD_VARIANT_MATRIX_16, 16},     {"F16", TD_VARIANT_MATRIX_32, 32},
+        {"F16", TD_VARIANT_MATRIX_64, 64},     {"Q4_K", TD_VARIANT_GEMM_32, 32},
+        {"Q8_0", TD_VARIANT_GEMM_64, 64},
     };
     bool is_good = true;
     for (size_t i = 0; i < TD_COUNT(cases); i++)
-        is_good &= count_matmul(cases[i].variant, cases[i].format, cases[i].inputs, 1024, 1024);
+        is_good &= count_matmul(cases[i].variant, cases[i].format, cases[i].inputs, 512, 1024);
     assert_true(is_good);
 }
 

@@ -20,6 +20,38 @@ struct test_layer {
     bool leaves_addition;
 };
 
+conform_shape test_qwen3_30b_a3b_shape(void)
+{
+    return (conform_shape){.width = 2048,
+                           .ffn_width = 768,
+                           .context = 8192,
+                           .heads = {32, 4, 128, TD_KV_F16},
+                           .experts = 128,
+                           .picks = 8,
+                           .format = "Q4_K"};
+}
+
+static void as_delta_net(td_spec *spec)
+{
+    spec->layers[0].mixer = TD_MIXER_DELTA_NET;
+    spec->layers[0].recurrent = (td_recurrent_spec){4, {16, 48, 128, 128, true}};
+}
+
+static void with_a_gate(td_spec *spec)
+{
+    spec->layers[0].attention.has_gate = true;
+}
+
+conform_shape test_qwen3_5_27b_shape(td_mixer mixer)
+{
+    return (conform_shape){.width = 5120,
+                           .ffn_width = 17408,
+                           .context = 8192,
+                           .heads = {24, 4, 256, TD_KV_F16},
+                           .format = "Q4_K",
+                           .vary = mixer == TD_MIXER_DELTA_NET ? as_delta_net : with_a_gate};
+}
+
 static void reserve_rows(test_layer *layer)
 {
     const td_model *network = layer->model->network;

@@ -9,6 +9,10 @@
 
 typedef struct test_layer test_layer;
 
+/* In Q4_K. The second has layers with either mixer. */
+conform_shape test_qwen3_30b_a3b_shape(void);
+conform_shape test_qwen3_5_27b_shape(td_mixer mixer);
+
 /* The first layer of a model of that shape. */
 test_layer *test_layer_open(conform_shape shape);
 void test_layer_close(test_layer *layer);

@@ -128,6 +128,19 @@ template <class T, size_t count> checked_array<T> open_shared(T (&array)[count])
 #define GLOBAL_ARRAY(type, name, address) open_global<type>(#name, address)
 #define SHARED_ARRAY(array) open_shared(array)
 
+template <class T> checked_array<T> view_as(checked_array<uint4> array)
+{
+    return {reinterpret_cast<T *>(array.elements), array.count * sizeof(uint4) / sizeof(T), 0,
+            nullptr};
+}
+
+/* Fibers change only where they meet. */
+inline uint32_t atomicAdd(uint32_t *word, uint32_t value)
+{
+    *word += value;
+    return *word - value;
+}
+
 inline float2 ptx_unpack_f16(uint32_t word)
 {
     return {standin::from_f16(word), standin::from_f16(word >> 16)};
@@ -181,6 +194,16 @@ inline float ptx_shuffle_xor(float x, uint32_t mask)
     return lanes[other / 16][other % 16];
 }
 
+inline float4 ptx_from_member(float4 v, uint32_t member)
+{
+    static float4 both[2][32];
+    float4 *lanes = both[standin::warp_meetings % 2];
+    unsigned lane = threadIdx.x % 32;
+    lanes[lane] = v;
+    standin::meet_warp();
+    return lanes[lane / 4 * 4 + member];
+}
+
 /* The last lane to arrive multiplies for all. */
 inline void ptx_mma(float4 &sum, uint4 a, uint32_t b0, uint32_t b1)
 {
@@ -195,6 +218,41 @@ inline void ptx_mma(float4 &sum, uint4 a, uint32_t b0, uint32_t b1)
         standin::multiply_on_tensor_core(lanes);
     standin::meet_warp();
     std::memcpy(&sum, lanes.sums[lane], sizeof(sum));
+}
+
+/* The fragments are as the PTX manual has them for mma.m16n8k32 with s8. Those of mma.m16n8k16 are
+ * the first two words of A and the first of B. */
+inline uint4 ptx_mma_32_bytes(uint4 start, uint2 first, uint2 second, uint2 b)
+{
+    struct operands {
+        int8_t a[16][32], b[8][32];
+    };
+    static operands both[2];
+    operands &m = both[standin::warp_meetings % 2];
+    unsigned group = threadIdx.x % 32 >> 2, member = threadIdx.x % 4;
+    const uint32_t a_words[] = {first.x, first.y, second.x, second.y}, b_words[] = {b.x, b.y};
+    for (unsigned i = 0; i < 16; i += 4) {
+        unsigned row = i < 4 || (i >= 8 && i < 12) ? group : group + 8;
+        std::memcpy(&m.a[row][member * 4 + (i >= 8 ? 16 : 0)], &a_words[i / 4], 4);
+    }
+    for (unsigned i = 0; i < 8; i += 4)
+        std::memcpy(&m.b[group][member * 4 + (i >= 4 ? 16 : 0)], &b_words[i / 4], 4);
+    standin::meet_warp();
+
+    uint32_t *c[] = {&start.x, &start.y, &start.z, &start.w};
+    for (unsigned i = 0; i < 4; i++) {
+        const int8_t *row = m.a[i < 2 ? group : group + 8], *col = m.b[member * 2 + (i & 1)];
+        int32_t sum = 0;
+        for (unsigned k = 0; k < 32; k++)
+            sum += row[k] * col[k];
+        *c[i] += uint32_t(sum);
+    }
+    return start;
+}
+
+inline uint4 ptx_mma_16_bytes(uint4 start, uint2 a, uint32_t b)
+{
+    return ptx_mma_32_bytes(start, a, {}, {b, 0});
 }
 
 /* Its target is NaN from the earliest time that the bytes may arrive until the latest. */

@@ -29,6 +29,7 @@ static const named_matmul sizes[] = {
     {"one row",                 {  1,   1, {48},        2080}},
     {"three rows",              {  3,   4, {21, 9},      288, .has_bias = true}},
     {"a ragged batch",          { 37,  64, {70},         288}},
+    {"a large batch",           { 70, 128, {20},          96}},
     {"a batch beyond f16",      { 17,  32, {16},          64, .inputs = TD_INPUTS_FAR}},
     {"experts across slices",   {  3,   4, {35, 35},      64, TD_GATE_SILU, .tiles_per_slice = 4,
                                  .experts = 5, .picks = 2, .has_bias = true}},
@@ -47,6 +48,12 @@ static const named_matmul shapes[] = {
     {"many outputs",            {  4,   8, {700},        290}},
     {"narrow and long",         {  1,   1, {5},        14336}},
     {"narrow and long batch",   { 19,  32, {18},        4350, .has_bias = true}},
+    {"split batch",             { 13,  16, {40, 9},     1120, .compute_units = 12, .has_bias = true,
+                                 .is_packed = true}},
+    {"split gated batch",       { 35,  64, {20, 20},     800, TD_GATE_SILU, .compute_units = 3,
+                                 .has_bias = true, .is_packed = true}},
+    {"split gate apart",        { 18,  32, {20, 20},     512, TD_GATE_GELU, .compute_units = 2,
+                                 .tiles_per_slice = 1, .replays = true}},
     {"slices",                  {  9,  16, {150, 150},    29, .tiles_per_slice = 3}},
     {"slices of a batch",       { 33,  64, {200},         64, .tiles_per_slice = 5}},
     {"gelu sliced",             {  1,   1, {70, 70},      58, TD_GATE_GELU, .tiles_per_slice = 2}},
@@ -81,6 +88,9 @@ static const named_matmul shapes[] = {
                                  .picks = 2, .is_packed = true}},
     {"one expert for all rows", {131, 256, {17},          32, .experts = 5, .picks = 2,
                                  .has_bias = true, .input_per_pick = true, .is_skewed = true}},
+    {"sliced experts in a batch", {50, 64, {20, 20},      32, TD_GATE_SILU, .tiles_per_slice = 3,
+                                 .experts = 4, .picks = 2, .has_bias = true}},
+    {"the most experts",        {140, 256, {2},           32, .experts = 1024, .picks = 8}},
     {"more experts than rows",  { 18,  32, {6},           32, .tiles_per_slice = 50,
                                  .experts = 130, .picks = 3}},
     {"replayed",                {  3,   8, {33},          64, .replays = true}},
@@ -131,6 +141,10 @@ static void add_matmul(conform_suite *suite, const named_matmul *row, const td_f
 {
     td_matmul_scene scene = row->scene;
     scene.formats[0] = format;
+
+    /* These matrices are so small that a card would give any batch its smallest tiles. */
+    if (scene.max_rows > 8 && !scene.compute_units)
+        scene.compute_units = 1;
     unsigned bears_on = CONFORM_OP(TD_OP_MATMUL) | (scene.is_mapped ? CONFORM_MAPPED : 0);
 
     /* Equal weights all round to f16 alike, which is no fault and has no random bound. */

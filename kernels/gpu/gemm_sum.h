@@ -1,4 +1,4 @@
-/* Finishes a GEMV that was split along its columns. Grid: pairs / 32, output rows. */
+/* Finishes a GEMM that was split along its columns. Grid: pairs / 32, output rows. */
 #include "gpu/pairs.h"
 
 FUNCTION void run_kernel(ENV)
@@ -12,5 +12,5 @@ FUNCTION void run_kernel(ENV)
         a = a + partial_sums[at];
         b = b + partial_sums[at + 4U];
     }
-    store_quads(env, pair, args.has_map != 0U ? expert_map[GROUP_Y] : 0U, GROUP_Y, quad, a, b);
+    store_quads(env, pair, 0U, GROUP_Y, quad, a, b);
 }
