@@ -48,12 +48,14 @@ tandem_status td_lower_emit(td_lowering *l, td_dispatch dispatch)
 }
 
 /* The pairs of columns that an invocation holds. CUDA has an entry for each of these counts. */
-static uint32_t norm_pairs(uint32_t width)
+static uint32_t norm_pairs(const td_lowering *l, uint32_t width)
 {
     uint32_t needed = TD_DIV_UP(width, 2 * TD_GROUP_SIZE);
     if (needed == 1)
         return 1;
-    return needed <= 8 ? 8 : TD_NORM_MAX_PAIRS;
+    if (needed <= TD_NORM_FEW_PAIRS || TD_HAS_FEW_REGISTERS(l->gpu->base.info.limits.subgroup))
+        return TD_NORM_FEW_PAIRS;
+    return TD_NORM_MAX_PAIRS;
 }
 
 static tandem_status lower_norm(td_lowering *l, const td_op *op)
@@ -63,7 +65,7 @@ static tandem_status lower_norm(td_lowering *l, const td_op *op)
     if (delta.span.buffer && td_fold_addition(l, op->in, delta, norm->width))
         delta = (td_rows){0};
     td_dispatch dispatch = {
-        .form = {TD_KERNEL_NORM, {.inputs = norm_pairs(norm->width)}},
+        .form = {TD_KERNEL_NORM, {.inputs = norm_pairs(l, norm->width)}},
         .args.norm =
             {
                 .list = op->list,

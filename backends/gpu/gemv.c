@@ -14,8 +14,11 @@
 #include "gpu/folds.h"
 #include "gpu/part_runs.h"
 
-/* A small GPU holds several work-groups on each of its few units. */
-#define LEAST_WANTED_GROUPS 64U
+/* A matrix of fewer weights is read too soon for a wider grid to repay reading it again. */
+#define LEAST_REREAD_WEIGHTS (1U << 18)
+
+/* A router's weights are few, so even a small GPU is better off with all their loads under way. */
+#define LEAST_ROUTER_GROUPS 64U
 
 #define NARROW_INPUTS 4U
 
@@ -37,9 +40,10 @@ static uint64_t group_count(const shape *s)
     return (uint64_t)s->grid[0] * s->grid[1] * s->grid[2];
 }
 
-static uint32_t wanted_groups(const td_lowering *l)
+static uint32_t wanted_groups(const td_lowering *l, uint32_t most_splits)
 {
-    return TD_MAX(l->gpu->base.info.limits.compute_units, LEAST_WANTED_GROUPS);
+    uint32_t least = most_splits > 1 ? LEAST_ROUTER_GROUPS : 1;
+    return TD_MAX(l->gpu->base.info.limits.compute_units, least);
 }
 
 /* How often a lane loads weights, without splits: for 32 quantised columns, or for 8 plain ones. */
@@ -57,6 +61,7 @@ static shape shape_for(const td_lowering *l, const td_dispatch *gemv, uint32_t i
     const bool combines = args->folds & TD_FOLD_COMBINE;
     const uint32_t pick_bits = combines ? TD_GEMV_PICK_BITS(args->outputs_per_row) : 0;
     const uint32_t rows = l->op->max_rows * (combines ? 1 : args->outputs_per_row);
+    const uint32_t wanted = wanted_groups(l, most_splits);
     const uint64_t uncut = (uint64_t)args->pairs * TD_DIV_UP(rows, inputs);
 
     /* A team needs an invocation for each of a piece's rows, and a gate a quad of each tile. */
@@ -68,10 +73,10 @@ static shape shape_for(const td_lowering *l, const td_dispatch *gemv, uint32_t i
 
     /* The first cut leaves loads whole, so it is also made for a second work-group on each unit. */
     while (cuts < most_cuts && loads_per_lane(gemv, pick_bits, cuts) > 1 &&
-           uncut << cuts < (cuts == 0 ? 2 : 1) * wanted_groups(l))
+           uncut << cuts < (cuts == 0 ? 2 : 1) * wanted)
         cuts++;
 
-    uint32_t splits = (uint32_t)TD_DIV_UP(wanted_groups(l), uncut << cuts);
+    uint32_t splits = (uint32_t)TD_DIV_UP(wanted, uncut << cuts);
     splits = TD_MIN(TD_MIN(splits, most_splits), loads_per_lane(gemv, pick_bits, cuts));
     return (shape){inputs, cuts, splits, {args->pairs << cuts, TD_DIV_UP(rows, inputs), splits}};
 }
@@ -89,13 +94,12 @@ static uint32_t most_inputs(const td_lowering *l, const struct td_gemv_args *arg
 void td_gemv_shape(const td_lowering *l, td_dispatch *gemv, uint32_t most_splits)
 {
     static const uint32_t fewer_inputs[] = {NARROW_INPUTS, 1};
-    shape best = shape_for(l, gemv, most_inputs(l, &gemv->args.gemv), most_splits);
-    for (size_t i = 0; i < TD_COUNT(fewer_inputs); i++) {
-        if (group_count(&best) >= wanted_groups(l) || fewer_inputs[i] >= best.inputs)
-            continue;
-        shape other = shape_for(l, gemv, fewer_inputs[i], most_splits);
-        if (group_count(&other) >= LEAST_WANTED_GROUPS) /* or the product is too small to matter */
-            best = other;
+    const struct td_gemv_args *args = &gemv->args.gemv;
+    bool may_reread = (uint64_t)args->pairs * TD_PAIR_ROWS * args->cols >= LEAST_REREAD_WEIGHTS;
+    shape best = shape_for(l, gemv, most_inputs(l, args), most_splits);
+    for (size_t i = 0; may_reread && i < TD_COUNT(fewer_inputs); i++) {
+        if (group_count(&best) < wanted_groups(l, most_splits) && fewer_inputs[i] < best.inputs)
+            best = shape_for(l, gemv, fewer_inputs[i], most_splits);
     }
     gemv->form.constants.inputs = best.inputs;
     gemv->args.gemv.cuts = best.cuts;

@@ -71,7 +71,8 @@ struct td_constants {
 #define TD_CONV_STEP 8U                          /* rows that an invocation loads at once */
 
 #define TD_NORM_MAX_PAIRS 20U /* of columns, that an invocation holds: a row of 5,120 */
-#define TD_ROUTE_STEP 16U     /* keys that an invocation compares at once */
+#define TD_NORM_FEW_PAIRS 8U
+#define TD_ROUTE_STEP 16U /* keys that an invocation compares at once */
 #define TD_ROUTE_MAX_SPLITS 8U
 
 /* gpu/gemv_shape.h explains these. Each input needs a run staged for every lane, which bounds the

@@ -35,9 +35,9 @@
 /* CONV and DELTA_RULE. A record is one request's consecutive rows, with the state that they start
  * from and the state that they leave. The two may be the same; if they differ, FROM stays as it is,
  * which is how a snapshot is taken without a copy. No record reads or writes another's TO. */
-#define TD_STATE_ROW 0U /* the first, of the op's input and output */
-#define TD_STATE_COUNT 1U
-#define TD_STATE_FROM 2U /* TD_NONE: a state of zeros */
+#define TD_STATE_ROW 0U   /* the first, of the op's input and output */
+#define TD_STATE_COUNT 1U /* at least 1 */
+#define TD_STATE_FROM 2U  /* TD_NONE: a state of zeros */
 #define TD_STATE_TO 3U
 #define TD_STATE_WORDS 4U
 

@@ -55,8 +55,8 @@ struct td_cuda_buffers {
 #define TD_CUDA_ENTRY_LIST(X, FIX) \
     X(embed, td_embed, ) \
     X(norm, td_norm_1, FIX(inputs, 1)) \
-    X(norm, td_norm_8, FIX(inputs, 8)) \
-    X(norm, td_norm_20, FIX(inputs, 20)) \
+    X(norm, td_norm_8, FIX(inputs, TD_NORM_FEW_PAIRS)) \
+    X(norm, td_norm_20, FIX(inputs, TD_NORM_MAX_PAIRS)) \
     X(matmul, td_matmul_1x1, FIX(inputs, 1) FIX(tiles, 1)) \
     X(matmul, td_matmul_4x2, FIX(inputs, 4) FIX(tiles, 2)) \
     X(matmul, td_matmul_8x4, FIX(inputs, 8) FIX(tiles, 4)) \

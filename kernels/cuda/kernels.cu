@@ -24,6 +24,8 @@
  * large kernels to fit one block more. */
 template <class Kernel> constexpr uint least_blocks(uint inputs, uint head_dim)
 {
+    if (std::is_same_v<Kernel, norm_kernel>) /* or it would wait for some loads, to reuse theirs */
+        return inputs == 1U ? 0U : 2U;
     if (std::is_same_v<Kernel, gemv_kernel>)
         return inputs == 1U ? 4U : inputs == 4U ? 3U : 2U;
     if (std::is_same_v<Kernel, gemm_kernel> || std::is_same_v<Kernel, gemm_int8_kernel> ||

@@ -34,20 +34,20 @@ FUNCTION uint to_bytes(float4 x)
     return bits.x | bits.y << 8 | bits.z << 16 | bits.w << 24;
 }
 
-/* Returns the sum of the run's squares, if a NORM needs it. */
-FUNCTION float stage_run(ENV, uint row_at, uint run)
+FUNCTION void stage_run(ENV, uint row_at, uint run)
 {
     float4 x[8];
-    float squares = 0.0F;
     UNROLL
     for (uint i = 0U; i < 8U; i++)
         x[i] = inputs[row_at + 8U * run + i];
     if (folds(env, TD_FOLD_NORM)) {
+        float squares = terms[THREAD];
         UNROLL
         for (uint i = 0U; i < 8U; i++) {
             squares += dot(x[i], x[i]);
             x[i] = x[i] * norm_weights[8U * run + i];
         }
+        terms[THREAD] = squares;
     }
 
     uint largest = 0U; /* as bits, where NaN is above every number */
@@ -67,7 +67,6 @@ FUNCTION float stage_run(ENV, uint row_at, uint run)
         sums[h] = TO_FLOAT(DOT4(q.x, ones, DOT4(q.y, ones, DOT4(q.z, ones, DOT4(q.w, ones, 0)))));
     }
     staged[2U * TD_GROUP_SIZE + THREAD] = bits_of(FLOAT4(sums[0], sums[1], scale, 0.0F));
-    return squares;
 }
 
 FUNCTION run_bits load_run(ENV, gemv_task task, uint run)
@@ -142,7 +141,7 @@ FUNCTION gemv_sums add_quantised(ENV, gemv_sums sums, gemv_task task)
     for (uint first = task.begin; first < task.end; first += 1U << staged_bits) {
         BARRIER();
         if (first + own < task.end)
-            sums.squares += stage_run(env, from, first + own);
+            stage_run(env, from, first + own);
         BARRIER();
         ROLLED
         for (; run < min(first + (1U << staged_bits), task.end); run += lanes) {
@@ -204,7 +203,7 @@ FUNCTION gemv_sums add_plain(ENV, gemv_sums sums, gemv_task task)
         from[i] = input_at(env, i + (THREAD >> team_bits(env)));
     octet_bits next = load_octet(env, task.tile, task.in_tile, min(col, end - 8U));
     if (folds(env, TD_FOLD_NORM))
-        sums.squares = share_of_squares(env);
+        terms[THREAD] = share_of_squares(env);
     ROLLED
     for (; col < end; col += step) {
         four_columns a, b;
@@ -243,8 +242,8 @@ FUNCTION void run_kernel(ENV)
     task.end = runs * (GROUP_Z + 1U) / args.splits;
     task.is_idle = team >= own_outputs(env);
 
+    terms[THREAD] = 0.0F;
     gemv_sums sums;
-    sums.squares = 0.0F;
     UNROLL
     for (uint i = 0U; i < INPUTS; i++)
         sums.of[i] = four_times(0.0F);

@@ -37,7 +37,8 @@ FUNCTION float add_lanes(ENV, uint first, uint n)
     return n % 2U == 0U ? even : odd;
 }
 
-/* The squares are added up as in gpu/group.h, between barriers that the sums need anyway. */
+/* For a folded NORM, terms[THREAD] has some of the squares of input THREAD / (TD_GROUP_SIZE /
+ * INPUTS). They are added up as in gpu/group.h, between barriers that the sums need anyway. */
 FUNCTION void add_share_of_squares(ENV)
 {
     if (!folds(env, TD_FOLD_NORM) || THREAD >= TD_GROUP_SHARES)
@@ -181,7 +182,6 @@ FUNCTION void finish_four(ENV, gemv_sums sums, uint first_input, uint expert)
 FUNCTION void finish(ENV, gemv_sums sums, uint expert)
 {
     sums = add_neighbours(env, sums);
-    terms[THREAD] = sums.squares;
     ROLLED
     for (uint first = 0U; first < INPUTS; first += 4U)
         finish_four(env, sums, first, expert);

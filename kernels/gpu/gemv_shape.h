@@ -108,7 +108,4 @@ FUNCTION tile_place own_tile(ENV, uint side, uint expert)
 RECORD(gemv_sums)
 {
     float4 of[ROOM_FOR(INPUTS, TD_GPU_MAX_INPUTS)];
-
-    /* For a folded NORM: a share of the squares of input THREAD / (TD_GROUP_SIZE / INPUTS). */
-    float squares;
 };

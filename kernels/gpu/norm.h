@@ -1,8 +1,8 @@
 /* NORM. Grid: heads, rows. An invocation reads back only what it wrote itself.
  *
  * One work-group has a whole row, so its time is that of its trips to memory. Each invocation thus
- * holds INPUTS pairs of columns in registers, and the work-group a *stretch* of the row. A row of
- * one stretch takes two trips: for the residual and the delta, and for the weights and the gates.
+ * holds INPUTS pairs of columns in registers, and the work-group a *stretch* of the row. All the
+ * loads for a row of one stretch come before the first store, and so can be on their way at once.
  * A load past the row's end takes the last column, since a branch would make it a trip of its own.
  *
  * It may also multiply its results by the SiLU of `gates`, in place of an ELEMENTWISE. */
@@ -149,7 +149,7 @@ FUNCTION void run_kernel(ENV)
     ROLLED
     for (uint first = STRETCH; first < args.width; first += STRETCH)
         squares += squares_of(env, add_delta(env, first));
-    stretch x = add_delta(env, 0U), factors = load_factors(env, 0U);
+    stretch factors = load_factors(env, 0U), x = add_delta(env, 0U);
 
     float scale =
         inverse_rms(group_sum(env, squares + squares_of(env, x)), args.width, args.epsilon);

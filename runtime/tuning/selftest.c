@@ -56,6 +56,18 @@ static void play_matmuls(variant_test *s)
     }
 }
 
+/* Products that are wide enough to be cut into pieces, with the ops that a GEMV takes over. */
+static void play_folds(variant_test *s)
+{
+    const td_projection *up = &s->needs->projections[2];
+    td_folds_scene dense = {
+        1, 1, 9 * MAX_WIDTH, MAX_WIDTH, 18, .gate = up->gate, .format = up->formats[0]};
+    play(s, td_play_folds, &dense, "a folded norm");
+    if (up->experts)
+        play(s, td_play_folds, &(td_folds_scene){1, 1, 4 * MAX_WIDTH, .experts = 40, .picks = 4},
+             "a split router");
+}
+
 /* The model's heads, but only one group of them. */
 static td_heads one_group(td_heads heads)
 {
@@ -162,6 +174,8 @@ static td_outcome examine(td_device_info info, const td_needs *needs, td_variant
     bool is_general = op == TD_OP_KINDS && variant != TD_VARIANT_DIRECT;
     if (is_general || op == TD_OP_MATMUL)
         play_matmuls(&s);
+    if (variant == TD_VARIANT_GEMV)
+        play_folds(&s);
     for (uint32_t i = 0; i < needs->head_shapes; i++) {
         if (is_general || op == TD_OP_ATTENTION)
             play_attentions(&s, one_group(needs->heads[i]));

@@ -113,6 +113,7 @@ void run_block(unsigned warps, bool falling)
 {
     shared_arrays.clear();
     shared_bytes = 0;
+    uint64_t barriers = 0;
     for (stop first = stop::block; first == stop::block;) {
         for (unsigned i = 0; i < warps; i++) {
             stop reached = run_warp(falling ? warps - 1 - i : i, falling);
@@ -120,9 +121,13 @@ void run_block(unsigned warps, bool falling)
                 violation("the warps of a block do not all reach a barrier");
             first = reached;
         }
+        if (first == stop::block)
+            barriers++;
     }
-    if (is_counting)
+    if (is_counting) {
         count_meeting(true);
+        count_barriers(barriers);
+    }
 }
 
 } // namespace

@@ -67,6 +67,7 @@ struct site {
 void count_global(site where, const char *buffer, uint64_t address, size_t bytes);
 void count_shared(site where, const void *address, size_t bytes);
 void count_meeting(bool is_end_of_block);
+void count_barriers(uint64_t of_block);
 void count_launch(const char *symbol);
 
 } // namespace standin

@@ -1,6 +1,6 @@
 /* Counts what the kernels move, and appends a line for each launch to the file STANDIN_TRAFFIC:
  *
- *   symbol  streamed  kept  by_block  by_request  shared_requests  conflicts  file:line
+ *   symbol  streamed  kept  by_block  by_request  shared_requests  conflicts  file:line  barriers
  *
  * The first four are bytes of global memory, in whole sectors:
  *
@@ -12,6 +12,7 @@
  * A *request* is the Nth access that each lane of a warp makes on one line of source between two
  * meetings. Shared memory serves 128 bytes of one at a time, so 128-bit accesses go by quarters of
  * the warp. A conflict is a further pass, for different words of one bank; the line has the most.
+ * The barriers are the most that any block passed.
  */
 #include <algorithm>
 #include <array>
@@ -50,7 +51,7 @@ struct source_line {
 };
 
 struct launch_counts {
-    uint64_t streamed, kept, by_block, by_request, shared_requests;
+    uint64_t streamed, kept, by_block, by_request, shared_requests, barriers;
 };
 
 std::map<std::tuple<unsigned, const char *, size_t, space>, source_line> lines;
@@ -141,6 +142,11 @@ void count_meeting(bool is_end_of_block)
         block_sectors.clear();
 }
 
+void count_barriers(uint64_t of_block)
+{
+    counts.barriers = std::max(counts.barriers, of_block);
+}
+
 void count_launch(const char *symbol)
 {
     uint64_t conflicts = 0, most = 0;
@@ -155,10 +161,11 @@ void count_launch(const char *symbol)
     FILE *file = std::fopen(path, "ae");
     if (!file)
         violation("%s cannot be written", path);
-    std::fprintf(file, "%s %lu %lu %lu %lu %lu %lu %s:%u\n", symbol, counts.streamed * SECTOR_BYTES,
-                 counts.kept * SECTOR_BYTES, counts.by_block * SECTOR_BYTES,
-                 counts.by_request * SECTOR_BYTES, counts.shared_requests, conflicts,
-                 slash ? slash + 1 : worst.file, worst.line);
+    std::fprintf(file, "%s %lu %lu %lu %lu %lu %lu %s:%u %lu\n", symbol,
+                 counts.streamed * SECTOR_BYTES, counts.kept * SECTOR_BYTES,
+                 counts.by_block * SECTOR_BYTES, counts.by_request * SECTOR_BYTES,
+                 counts.shared_requests, conflicts, slash ? slash + 1 : worst.file, worst.line,
+                 counts.barriers);
     std::fclose(file);
     counts = {};
     lines.clear();

@@ -87,7 +87,17 @@ static bool count_matmul(td_variant variant, const char *name, uint32_t inputs, 
     return report(variant, what, play(variant, td_play_matmul, &scene), b);
 }
 
-/* 1024 x 4096 is an 8B model's key projection. Fewer rows are split along the columns. */
+/* 16 tiles are too few for the stand-in's 28 SMs, so two blocks share each. They read their own
+ * halves of its 2,048 bytes of Q4_K for 256 columns, but both read the 320 of scales. */
+static bool count_half_tiles(void)
+{
+    const td_format *format = td_format_by_name("Q4_K");
+    td_matmul_scene scene = {1, 1, {256}, 4096, .is_packed = true, .formats = {format}};
+    traffic t = play(TD_VARIANT_GEMV, td_play_matmul, &scene);
+    return t.streamed == 16 * 16 * (2048 + 2 * 320) && t.conflicts == 0;
+}
+
+/* 1024 x 4096 is an 8B model's key projection. */
 static void test_gemv(void **state)
 {
     (void)state;
@@ -97,7 +107,8 @@ static void test_gemv(void **state)
         is_good &= count_matmul(TD_VARIANT_GEMV, formats[i], 1, 1024, 4096);
     is_good &= count_matmul(TD_VARIANT_GEMV, "Q4_K", 4, 1024, 4096);
     is_good &= count_matmul(TD_VARIANT_GEMV, "Q4_K", 8, 1024, 4096);
-    is_good &= count_matmul(TD_VARIANT_GEMV, "Q4_K", 1, 256, 4096);
+    is_good &= count_matmul(TD_VARIANT_GEMV, "Q4_K", 1, 512, 4096);
+    is_good &= count_half_tiles();
     assert_true(is_good);
 }
 

@@ -16,7 +16,7 @@ from rules import HOT, Compiled, faults
 TARGETS = [*nvidia.LIMITS, "navi21", "tgllp"]
 
 # ocloc is slow, so it gets the commonest formats and those that take the most registers.
-INTEL_DATA = ("F16", "Q8_0", "Q4_K", "Q6_K", "IQ4_XS")
+INTEL_DATA = ("F32", "F16", "Q8_0", "Q4_K", "Q6_K", "IQ4_XS")
 
 Job = Callable[[], list[Compiled]]
 
@@ -29,8 +29,8 @@ def compile_form(build: Path, target: str, form: drivers.Form) -> list[Compiled]
 
 def runs_on_intel(form: drivers.Form) -> bool:
     """Where TD_HAS_FEW_REGISTERS, the widest forms are not used."""
-    most = 32 if form.kernel == "gemm" else 4
-    is_common = form.data in INTEL_DATA or form.kernel == "delta_rule"
+    most = {"gemm": 32, "norm": 8}.get(form.kernel, 4)
+    is_common = form.data in INTEL_DATA
     return is_common and form.constants["INPUTS"] <= most
 
 

@@ -46,5 +46,10 @@ int main(void)
         print_form(attention, type == TD_KV_F16 ? "F16" : "Q8_0", TD_GROUPED_MAX_Q_ROWS);
     }
     print_form((td_form){.kernel = TD_KERNEL_DELTA_RULE}, "F32", 0);
+    print_form((td_form){.kernel = TD_KERNEL_CONV}, "F32", 0);
+    print_form((td_form){.kernel = TD_KERNEL_ROUTE}, "F32", 0);
+    print_form((td_form){.kernel = TD_KERNEL_NORM}, "F32", TD_NORM_FEW_PAIRS);
+    print_form((td_form){.kernel = TD_KERNEL_NORM}, "F32", TD_NORM_MAX_PAIRS);
+    print_form(td_layout_form(TD_KERNEL_GEMV, td_format_by_name("F32")->layout), "F32", 1);
     return ferror(stdout) != 0;
 }

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+import rounds
+
 # The least occupancy, by target. NVIDIA's is in warps an SM, of 32 to 64; AMD's in waves of 64 a
 # SIMD, of 16. An Intel EU always holds seven threads, so there it is the lanes of a thread.
 # The GEMV of one row only waits for memory, so it has the higher floor.
@@ -30,6 +32,11 @@ INSTRUCTIONS = {
 }
 HOT = ("gemv", "gemm", "gemm_matrix", "attention_grouped", "attention_matrix", "delta_rule")
 
+# NORM's forms for whole rows, by the pairs of columns that an invocation holds. Such a row must be
+# loaded outside any loop, in two rounds after the one for the step table's count of rows.
+WIDE_NORMS = {"norm_8": 8, "norm_20": 20}
+NORM_ROUNDS = 2
+
 
 @dataclass(frozen=True)
 class Compiled:
@@ -55,7 +62,7 @@ def expected_instructions(kernel: Compiled) -> list[str]:
     if kernel.kernel == "delta_rule":  # an invocation has one column of the state
         return ["128-bit shared load"]
     names = ["128-bit load"]
-    if kernel.kernel == "gemv" and kernel.data.upper() not in ("F16", "BF16", "F8_E4M3"):
+    if kernel.kernel == "gemv" and kernel.data.upper() not in ("F32", "F16", "BF16", "F8_E4M3"):
         names.append("dot product")
     if kernel.kernel.endswith("_matrix"):
         names.append("matrix")
@@ -64,8 +71,18 @@ def expected_instructions(kernel: Compiled) -> list[str]:
     return names
 
 
+def norm_faults(kernel: Compiled) -> list[str]:
+    code = rounds.outside_loops(rounds.instructions(kernel.code))
+    if rounds.count_loads(code) < 3 * 2 * WIDE_NORMS[kernel.kernel]:  # residual, delta and weights
+        return ["loads its row in a loop"]
+    taken = rounds.count_rounds(code) - 1
+    return [f"takes {taken} rounds, over {NORM_ROUNDS}"] if taken > NORM_ROUNDS else []
+
+
 def faults(kernel: Compiled) -> list[str]:
     found = [f"spills ({kernel.spilled})"] if kernel.spilled else []
+    if kernel.kernel in WIDE_NORMS:
+        found += norm_faults(kernel)
     if kernel.kernel not in HOT:
         return found
     for name in expected_instructions(kernel):
