@@ -164,10 +164,10 @@ static bool joins_previous(const op_work *j, size_t row)
     return is_continued(a) && !is_long(j, a) && !is_long(j, b);
 }
 
-static void attend_tile(const op_work *j, size_t row, size_t rows, bundle heads)
+static void attend_chunks(const op_work *j, size_t row, size_t rows, bundle heads, sums *total)
 {
-    sums total, partial;
-    clear(&total, rows * heads.count, j->heads.dim);
+    sums partial;
+    clear(total, rows * heads.count, j->heads.dim);
     uint32_t end = end_chunk(record_at(j, row + rows - 1));
     for (uint32_t chunk = first_chunk(record_at(j, row)), from = 0, to = 0; chunk < end; chunk++) {
         while (end_chunk(record_at(j, row + from)) <= chunk)
@@ -176,9 +176,20 @@ static void attend_tile(const op_work *j, size_t row, size_t rows, bundle heads)
             to++;
         attend_chunk(j, record_at(j, row + from), to - from, (place){heads, chunk},
                      (place){heads, chunk + 1}, partial.out, partial.lse);
-        fold(&total, from * heads.count, partial.out, partial.lse, (to - from) * heads.count,
+        fold(total, from * heads.count, partial.out, partial.lse, (to - from) * heads.count,
              j->heads.dim);
     }
+}
+
+static void attend_tile(const op_work *j, size_t row, size_t rows, bundle heads)
+{
+    sums total;
+    const uint32_t chunk = first_chunk(record_at(j, row));
+    if (end_chunk(record_at(j, row + rows - 1)) == chunk + 1) /* there is nothing to fold */
+        attend_chunk(j, record_at(j, row), rows, (place){heads, chunk}, (place){heads, chunk + 1},
+                     total.out, total.lse);
+    else
+        attend_chunks(j, row, rows, heads, &total);
     for (size_t i = 0; i < rows; i++)
         store(j, &total, i * heads.count, heads,
               td_row(j->task->op->out, record_at(j, row + i)[TD_KV_ROW]));

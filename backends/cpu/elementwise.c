@@ -41,7 +41,8 @@ static void evaluate(const td_task *task, const float *x, size_t count, float *y
         td_kernels_for(task->isa)->unary(unaries[formula->function], x, count, y);
         x = y;
     }
-    scale(x, formula->scale, count, y);
+    if (x != y || formula->scale != 1)
+        scale(x, formula->scale, count, y);
 }
 
 static void run_piece(const td_task *task, size_t row, size_t first, size_t count)
@@ -49,7 +50,9 @@ static void run_piece(const td_task *task, size_t row, size_t first, size_t coun
     const td_op *op = task->op;
     const td_formula *formula = &op->elementwise.formula;
     const float *in = td_row(op->in.span.buffer ? op->in : op->out, row) + formula->in_first;
-    _Alignas(64) float y[PIECE_FLOATS];
+    float *out = td_row(op->out, row) + first;
+    _Alignas(64) float spare[PIECE_FLOATS];
+    float *y = op->in.span.buffer || formula->update != TD_UPDATE_STORE ? spare : out;
     if (formula->broadcasts) {
         evaluate(task, in, 1, y);
         for (size_t i = 1; i < count; i++)
@@ -60,13 +63,12 @@ static void run_piece(const td_task *task, size_t row, size_t first, size_t coun
     if (op->elementwise.other.span.buffer)
         multiply(y, td_row(op->elementwise.other, row) + formula->other_first + first, count);
 
-    float *out = td_row(op->out, row) + first;
-    if (formula->update == TD_UPDATE_STORE)
-        memcpy(out, y, count * sizeof(float));
-    else if (formula->update == TD_UPDATE_ADD)
+    if (formula->update == TD_UPDATE_ADD)
         add(out, y, count);
-    else
+    else if (formula->update == TD_UPDATE_MULTIPLY)
         multiply(out, y, count);
+    else if (y != out)
+        memcpy(out, y, count * sizeof(float));
     if (op->elementwise.factor.buffer)
         scale(out, *(const float *)td_span_mapped(op->elementwise.factor), count, out);
 }

@@ -257,6 +257,8 @@ static void run_experts(op_work j, td_team *team)
 
 void td_run_matmul(const td_task *task)
 {
+    if (td_try_panels(task))
+        return;
     const td_matmul_op *matmul = &task->op->matmul;
     const group all = {.end = task->rows};
     op_work j = {

@@ -80,9 +80,10 @@ static void append_token(const td_task *task, const float *keys, const float *an
             td_kernels_for(task->isa)->norm(value, NULL, dim, rope->epsilon, normed);
             value = normed;
         }
-        td_page_store(rope->heads.kv_type,
-                      td_page_head(&rope->pages, rope->heads, append / TD_PAGE_TOKENS, head),
-                      append % TD_PAGE_TOKENS, key, value, dim);
+        td_kernels_for(task->isa)->page_store(
+            rope->heads.kv_type,
+            td_page_head(&rope->pages, rope->heads, append / TD_PAGE_TOKENS, head),
+            append % TD_PAGE_TOKENS, key, value, dim);
     }
 }
 

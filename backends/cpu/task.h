@@ -23,6 +23,9 @@ void td_run_conv(const td_task *task);
 void td_run_delta_rule(const td_task *task);
 void td_run_rows(const td_task *task); /* every other op */
 
+/* Runs a MATMUL of the kind that panels.c is for. False, having done nothing, for any other. */
+bool td_try_panels(const td_task *task);
+
 void td_route_row(const td_task *task, size_t row);
 
 /* Every CPU buffer is mapped. */

@@ -13,7 +13,9 @@
 typedef struct td_kernels {
     td_quantise_fn *quantise;
     td_tile_fn *(*tile_for)(const td_layout *layout);
+    td_panel_fn *panel; /* NULL at the scalar level */
     td_attend_fn *(*attend_for)(size_t dim);
+    td_page_store_fn *page_store;
     td_norm_fn *norm;
     td_layer_norm_fn *layer_norm;
     td_gate_fn *gate;

@@ -137,6 +137,11 @@ static run read_run(const td_layout *layout, const uint8_t *tile, size_t row, si
 void td_tile_decode_row(const td_layout *layout, const uint8_t *tile, uint32_t cols, uint32_t row,
                         float *out)
 {
+    if (layout->kind == TD_LAYOUT_F32) { /* an encoder looks up three rows for each token */
+        for (size_t col = 0; col < cols; col++)
+            out[col] = load_float(tile + (col * LANES + row) * 4);
+        return;
+    }
     if (layout->kind != TD_LAYOUT_QUANT) {
         for (size_t col = 0; col < cols; col++)
             out[col] = plain_weight(layout, tile, row, col);

@@ -49,6 +49,21 @@ static inline td_cpu_tile td_streamed_tile(const uint8_t *weights, uint32_t cols
 typedef void td_tile_fn(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
                         uint32_t count, float out[][TD_CPU_TILE_ROWS]);
 
+#define TD_CPU_PANEL_TILES 3U
+
+/* Whole tiles of F32, to be multiplied by many rows. Strides are in floats. */
+typedef struct td_panel {
+    const uint8_t *tiles[TD_CPU_PANEL_TILES];
+    size_t tile_count, cols, count;
+    const float *bias; /* may be NULL */
+    const float *in;
+    float *out;
+    size_t in_stride, out_stride;
+} td_panel;
+
+/* Gives the same bits as that instruction set's td_tile_fn, plus the bias. */
+typedef void td_panel_fn(const td_panel *panel);
+
 td_quantise_fn td_quantise;
 td_tile_fn td_tile_plain, td_tile_quantised;
 

@@ -9,8 +9,10 @@
 #include "abi/page.h"
 
 /* Spoils what the page cannot hold. */
-void td_page_store(uint32_t type, uint32_t *head, size_t place, const float *key,
-                   const float *value, size_t dim);
+typedef void td_page_store_fn(uint32_t type, uint32_t *head, size_t place, const float *key,
+                              const float *value, size_t dim);
+
+td_page_store_fn td_page_store;
 
 void td_page_load_key(uint32_t type, const uint32_t *head, size_t place, size_t dim, float *out);
 void td_page_load_value(uint32_t type, const uint32_t *head, size_t place, size_t dim, float *out);

@@ -15,6 +15,7 @@ const td_kernels td_kernels_scalar = {
     .quantise = td_quantise,
     .tile_for = tile_for,
     .attend_for = attend_for,
+    .page_store = td_page_store,
     .norm = td_rms_norm,
     .layer_norm = td_layer_norm,
     .gate = td_apply_gate,

@@ -134,6 +134,59 @@ static void check_tile(const td_kernels *k, const td_format *format, uint32_t co
     check_streams(scalar, format, cols, inputs[INPUTS - 1]);
 }
 
+/* A number of inputs that no block divides, and every number of tiles. */
+static void check_panel(const td_kernels *k, size_t tile_count)
+{
+    enum {
+        COLS = 35,
+        COUNT = 13,
+        WIDTH = TD_CPU_PANEL_TILES * ROWS
+    };
+    static float weights[TD_CPU_PANEL_TILES][COLS * ROWS], in[COUNT][COLS], bias[WIDTH];
+    float out[COUNT + 1][WIDTH] = {{0}};
+    fill((float *)weights, sizeof(weights) / sizeof(float), 1);
+    fill((float *)in, sizeof(in) / sizeof(float), 1);
+    fill(bias, WIDTH, 1);
+    td_panel panel = {{0}, tile_count, COLS, COUNT, bias, (float *)in, (float *)out, COLS, WIDTH};
+    for (size_t i = 0; i < tile_count; i++)
+        panel.tiles[i] = (const uint8_t *)weights[i];
+    k->panel(&panel);
+
+    const td_layout *layout = &td_format_by_name("F32")->layout;
+    for (size_t i = 0; i <= COUNT; i++) {
+        for (size_t tile = 0; tile < TD_CPU_PANEL_TILES; tile++) {
+            float want[TD_CPU_MAX_INPUTS][ROWS] = {{0}};
+            if (i < COUNT && tile < tile_count) {
+                k->tile_for(layout)(layout, td_streamed_tile(panel.tiles[tile], COLS, 1),
+                                    (const void *[]){in[i]}, 1, want);
+                for (size_t row = 0; row < ROWS; row++)
+                    want[0][row] += bias[tile * ROWS + row];
+            }
+            EXPECT(same_bits(out[i] + tile * ROWS, want, sizeof(want[0])), "input %zu, tile %zu", i,
+                   tile);
+        }
+    }
+}
+
+/* Sizes from below f16's subnormals to beyond its range. */
+static void check_page_store(const td_kernels *k, float magnitude)
+{
+    enum {
+        DIM = 48
+    };
+    uint32_t got[TD_HEAD_WORDS(TD_KV_F16, DIM)] = {0}, want[TD_COUNT(got)] = {0};
+    for (size_t place = 0; place < TD_PAGE_TOKENS; place++) {
+        float key[DIM], value[DIM];
+        fill(key, DIM, magnitude);
+        fill(value, DIM, magnitude);
+        if (place == 3)
+            value[below(DIM)] = NAN;
+        k->page_store(TD_KV_F16, got, place, key, value, DIM);
+        scalar->page_store(TD_KV_F16, want, place, key, value, DIM);
+    }
+    EXPECT(same_bits(got, want, sizeof(got)), "values of up to %g", magnitude);
+}
+
 static void check_quantise(const td_kernels *k, size_t span)
 {
     static const float sizes[] = {1, 0, 1e-35F, 68706, 1e30F},
@@ -204,6 +257,9 @@ static void check_rows(const td_kernels *k, float magnitude)
         k->norm(x, y, width, 1e-5F, got);
         scalar->norm(x, y, width, 1e-5F, want);
         expect_near("norm", got, want, width);
+        k->layer_norm(x, y, y, y, width, 1e-5F, got);
+        scalar->layer_norm(x, y, y, y, width, 1e-5F, want);
+        expect_near("layer norm", got, want, width);
     }
     for (int is_gelu = 0; is_gelu < 2; is_gelu++) {
         k->gate(memcpy(got, x, sizeof(x)), y, MOST_COLS, is_gelu);
@@ -318,6 +374,11 @@ static void check_level(td_isa isa)
         check_tile(k, format, MOST_COLS);
         check_tile(k, format, format->file_block > 1 ? format->file_block : 35);
     }
+    for (size_t tiles = 1; k->panel && tiles <= TD_CPU_PANEL_TILES; tiles++)
+        check_panel(k, tiles);
+    check_page_store(k, 1e-6F);
+    check_page_store(k, 3);
+    check_page_store(k, 66000);
     check_quantise(k, 32);
     check_quantise(k, 256);
     for (size_t i = 0; i < 2 * TD_COUNT(dims); i++) {

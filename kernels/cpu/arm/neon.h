@@ -69,6 +69,11 @@ SPECIALISED floats load_f16(const void *from)
     return vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8(from)));
 }
 
+SPECIALISED void store_f16(void *to, floats v)
+{
+    vst1_u8(to, vreinterpret_u8_f16(vcvt_f16_f32(v)));
+}
+
 SPECIALISED ints load_i8(const void *from)
 {
     return vmovl_s16(vget_low_s16(vmovl_s8(vget_low_s8((int8x16_t)splat_word(from)))));

@@ -6,6 +6,8 @@
 #include "cpu/vector/attention.h"
 #include "cpu/vector/functions.h"
 #include "cpu/vector/matmul.h"
+#include "cpu/vector/page.h"
+#include "cpu/vector/panel.h"
 #include "cpu/vector/peak.h"
 #include "cpu/vector/recurrent.h"
 #include "cpu/vector/row.h"
@@ -13,7 +15,9 @@
 const td_kernels KERNELS = {
     .quantise = quantise,
     .tile_for = tile_for,
+    .panel = multiply_panel,
     .attend_for = attend_for,
+    .page_store = page_store,
     .norm = norm,
     .layer_norm = layer_norm,
     .gate = gate,

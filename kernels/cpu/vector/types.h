@@ -8,7 +8,7 @@
  *        add_pairs                       sums of neighbouring lanes: those of a, then those of b
  *        round_floats                    to the nearest integer
  *        load_f16, load_i8, load_u8      LANES elements from memory, widened
- *        store_i8                        and back
+ *        store_f16, store_i8             and back
  *        load_table, look_up             16 bytes; each byte of a vector, below 16, in those
  *        gather_words                    the words of a table that each lane chooses
  *   2. the integer products that quantised.h asks for

@@ -74,6 +74,11 @@ SPECIALISED floats load_f16(const void *from)
     return _mm256_cvtph_ps(_mm_loadu_si128(from));
 }
 
+SPECIALISED void store_f16(void *to, floats v)
+{
+    _mm_storeu_si128(to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
 SPECIALISED ints load_i8(const void *from)
 {
     return (ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from));

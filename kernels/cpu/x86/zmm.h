@@ -71,6 +71,11 @@ SPECIALISED floats load_f16(const void *from)
     return _mm512_cvtph_ps(_mm256_loadu_si256(from));
 }
 
+SPECIALISED void store_f16(void *to, floats v)
+{
+    _mm256_storeu_si256(to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
 SPECIALISED ints load_i8(const void *from)
 {
     return (ints)_mm512_cvtepi8_epi32(_mm_loadu_si128(from));

@@ -23,6 +23,7 @@
 
 #undef _mm256_dpbusd_avx_epi32
 #undef _mm512_cvtph_ps
+#undef _mm512_cvtps_ph
 #undef _mm512_cvtps_epi32
 #undef _mm512_cvtepi8_epi32
 #undef _mm512_cvtepu8_epi32
@@ -35,6 +36,9 @@
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 #define _mm512_cvtph_ps(v) \
     JOIN(__m512, _mm256_cvtph_ps(HALF(__m128i, v, 0)), _mm256_cvtph_ps(HALF(__m128i, v, 1)))
+#define _mm512_cvtps_ph(v, how)                             \
+    JOIN(__m256i, _mm256_cvtps_ph(HALF(__m256, v, 0), how), \
+         _mm256_cvtps_ph(HALF(__m256, v, 1), how))
 #define _mm512_cvtps_epi32(v) \
     JOIN(__m512i, _mm256_cvtps_epi32(HALF(__m256, v, 0)), _mm256_cvtps_epi32(HALF(__m256, v, 1)))
 #define _mm512_cvtepi8_epi32(v) \

@@ -168,6 +168,7 @@ static void add_mixtures(conform_suite *suite)
     } mixes[] = {
         {"one row", {"Q4_K", "Q4_K", "Q6_K"}, {1, 1, {19, 19, 35}}},
         {"a batch", {"Q4_K", "Q4_K", "Q6_K"}, {18, 32, {19, 19, 35}}},
+        {"panels of f32", {"F32", "F32", "F32"}, {53, 64, {64, 16, 96}, .has_bias = true}},
         {"three formats", {"Q8_0", "F16", "Q5_K"}, {5, 8, {19, 19, 35}}},
         {"plain around quantised", {"F32", "Q4_0", "BF16"}, {5, 8, {19, 19, 35}}},
         {"gated", {"Q4_K", "Q6_K"}, {1, 1, {19, 19}, .gate = TD_GATE_SILU}},
