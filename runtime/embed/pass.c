@@ -1,45 +1,45 @@
 /* An encoder's rows see later ones, so a text cannot go through all the layers chunk by chunk, as a
- * prompt does. Here the whole batch goes through one stage (model/segments.h) at a time instead, in
- * *slices* of a few hundred rows. A slice's program for a stage is
+ * prompt does. Here the whole pack goes through one stage (model/segments.h) at a time instead, in
+ * *bands* of a few hundred rows. A band's program for a stage is
  *
  *   ATTENTION of the layer before | the stage's segments | ROPE_KV of the next layer, or the head
  *
- * By the time any slice attends, every slice has appended its keys and values. Those are needed
+ * By the time any band attends, every band has appended its keys and values. Those are needed
  * only until the next stage, so all the layers share two pools: one is read while the other is
- * written. A slice has its own table and the rows that it keeps between stages; the other rows are
+ * written. A band has its own table and the rows that it keeps between stages; the other rows are
  * shared.
  *
- * A long text then takes memory for two layers' KV, and no submission is longer than a slice's. */
+ * A long text then takes memory for two layers' KV, and no submission is longer than a band's. */
 #include "embed/pass.h"
 
 #include "exec/ops.h"
 #include "os/thread.h"
 
-#define MOST_SLICE_ROWS 512U
+#define MOST_BAND_ROWS 512U
 
-/* A GPU is idle while the host pools one batch and writes the next, so its batches are longer. */
-#define GPU_BATCH_SLICES 4U
+/* A GPU is idle while the host pools one pack and writes the next, so its packs are longer. */
+#define GPU_PACK_BANDS 4U
 
-typedef struct slice {
+typedef struct band {
     td_span kept[TD_ACTIVATIONS];
     td_span table, upload, results;
     uint32_t result_count;
     td_program *programs[TD_MAX_LAYERS + 1]; /* by stage; each is made when it is first needed */
-} slice;
+} band;
 
 struct td_pass {
     const td_model *model;
     td_device *dev;
     td_weights *weights;
-    uint32_t max_tokens, slice_rows, slice_count;
-    uint32_t batch_rows; /* that a batch of several texts may have */
+    uint32_t max_tokens, band_rows, band_count;
+    uint32_t pack_rows; /* that a pack of several texts may have */
 
     td_arena scratch, uploads, readbacks;
     td_activations at;
     td_pages pools[2];
-    td_batch batch;
+    td_pack pack;
     td_table table;
-    slice slices[];
+    band bands[];
 };
 
 static tandem_status check_layers(const td_model *model, tandem_error *err)
@@ -56,7 +56,7 @@ static tandem_status check_layers(const td_model *model, tandem_error *err)
 }
 
 /* As many as end before the device's watchdog, in the costliest layer and the longest text. */
-static uint32_t slice_rows_for(const td_spec *spec, uint32_t max_tokens, const td_device_info *info)
+static uint32_t band_rows_for(const td_spec *spec, uint32_t max_tokens, const td_device_info *info)
 {
     uint64_t row_macs = 1;
     for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
@@ -65,7 +65,7 @@ static uint32_t slice_rows_for(const td_spec *spec, uint32_t max_tokens, const t
         row_macs = TD_MAX(row_macs, td_layer_weights(spec, layer).per_row + attention);
     }
     uint64_t rows = info->max_submission_macs ? info->max_submission_macs / row_macs : UINT64_MAX;
-    return (uint32_t)TD_MAX(TD_MIN(rows, MOST_SLICE_ROWS), TD_PAGE_TOKENS);
+    return (uint32_t)TD_MAX(TD_MIN(rows, MOST_BAND_ROWS), TD_PAGE_TOKENS);
 }
 
 /* The rows that are live between a ROPE_KV and its ATTENTION. */
@@ -82,20 +82,20 @@ static uint64_t results_bytes(const td_pass *pass, uint32_t rows)
     return (uint64_t)rows * pass->at.rows[TD_ACT_DELTA].stride * sizeof(float);
 }
 
-static void reserve_slices(td_pass *pass, uint64_t table_bytes)
+static void reserve_bands(td_pass *pass, uint64_t table_bytes)
 {
     const td_activation_set kept = kept_rows(&pass->model->graph);
-    const uint32_t results = td_pools_one_row(pass->batch.pooling)
-                                 ? TD_MIN(TD_MAX_BATCH_TEXTS, pass->slice_rows)
-                                 : pass->slice_rows;
-    for (slice *s = pass->slices; s < pass->slices + pass->slice_count; s++) {
+    const uint32_t results = td_pools_one_row(pass->pack.pooling)
+                                 ? TD_MIN(TD_MAX_PACK_TEXTS, pass->band_rows)
+                                 : pass->band_rows;
+    for (band *b = pass->bands; b < pass->bands + pass->band_count; b++) {
         for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
             if (kept & td_activation_bit(a))
-                td_arena_reserve(&pass->scratch, &s->kept[a], pass->at.rows[a].span.size);
+                td_arena_reserve(&pass->scratch, &b->kept[a], pass->at.rows[a].span.size);
         }
-        td_arena_reserve(&pass->scratch, &s->table, table_bytes);
-        td_arena_reserve(&pass->uploads, &s->upload, table_bytes);
-        td_arena_reserve(&pass->readbacks, &s->results, results_bytes(pass, results));
+        td_arena_reserve(&pass->scratch, &b->table, table_bytes);
+        td_arena_reserve(&pass->uploads, &b->upload, table_bytes);
+        td_arena_reserve(&pass->readbacks, &b->results, results_bytes(pass, results));
     }
     for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
         if (kept & td_activation_bit(a))
@@ -107,29 +107,29 @@ static tandem_status reserve(td_pass *pass, const td_device_info *info, tandem_e
 {
     const td_spec *spec = &pass->model->spec;
     const td_graph *graph = &pass->model->graph;
-    const uint32_t most_rows = pass->slice_count * pass->slice_rows;
-    const uint64_t table_bytes = td_batch_table_bytes(spec, pass->slice_rows, most_rows);
+    const uint32_t most_rows = pass->band_count * pass->band_rows;
+    const uint64_t table_bytes = td_pack_table_bytes(spec, pass->band_rows, most_rows);
     pass->table.words = td_zalloc(table_bytes);
-    pass->batch.rows = td_calloc(most_rows, sizeof(td_batch_row));
-    if (!pass->table.words || !pass->batch.rows)
+    pass->pack.rows = td_calloc(most_rows, sizeof(td_pack_row));
+    if (!pass->table.words || !pass->pack.rows)
         return td_fail_no_memory(err);
 
     pass->at = td_activations_of(spec);
     for (uint32_t i = 0; i < td_head_segment(graph); i++) /* the head reuses their rows */
-        td_activations_fit(&pass->at, spec, &graph->segments[i], pass->slice_rows, 1);
-    reserve_slices(pass, table_bytes);
+        td_activations_fit(&pass->at, spec, &graph->segments[i], pass->band_rows, 1);
+    reserve_bands(pass, table_bytes);
     td_span *spans[TD_ACTIVATION_SPANS];
     for (size_t i = td_activations_spans(&pass->at, spans); i-- > 0;)
         td_arena_reserve(&pass->scratch, spans[i], spans[i]->size);
 
     const uint64_t page_bytes = td_largest_page_bytes(spec);
-    if (td_batch_pages(most_rows) > td_max_pool_pages(info, page_bytes))
+    if (td_pack_pages(most_rows) > td_max_pool_pages(info, page_bytes))
         return td_fail(
             err, TANDEM_E_NO_MEMORY,
             "the keys of %u tokens exceed the device's binding limit; lower " TD_PARAM(context),
             pass->max_tokens);
     for (size_t i = 0; i < TD_COUNT(pass->pools); i++)
-        td_arena_reserve_pages(&pass->scratch, info, &pass->pools[i], td_batch_pages(most_rows),
+        td_arena_reserve_pages(&pass->scratch, info, &pass->pools[i], td_pack_pages(most_rows),
                                page_bytes);
     return TANDEM_OK;
 }
@@ -140,18 +140,18 @@ tandem_status td_pass_plan(const td_model *model, const td_format *quantize, td_
 {
     *out = NULL;
     TD_TRY(check_layers(model, err));
-    const uint32_t slice_rows = slice_rows_for(&model->spec, max_tokens, info);
-    const uint32_t batch_rows = slice_rows * (info->kind == TD_DEVICE_CPU ? 1 : GPU_BATCH_SLICES);
-    const uint32_t slice_count = TD_DIV_UP(TD_MAX(max_tokens, batch_rows), slice_rows);
-    td_pass *pass = *out = td_zalloc(sizeof(*pass) + slice_count * sizeof(slice));
+    const uint32_t band_rows = band_rows_for(&model->spec, max_tokens, info);
+    const uint32_t pack_rows = band_rows * (info->kind == TD_DEVICE_CPU ? 1 : GPU_PACK_BANDS);
+    const uint32_t band_count = TD_DIV_UP(TD_MAX(max_tokens, pack_rows), band_rows);
+    td_pass *pass = *out = td_zalloc(sizeof(*pass) + band_count * sizeof(band));
     if (!pass)
         return td_fail_no_memory(err);
     *pass = (td_pass){.model = model,
                       .max_tokens = max_tokens,
-                      .slice_rows = slice_rows,
-                      .slice_count = slice_count,
-                      .batch_rows = batch_rows,
-                      .batch = {&model->spec, pooling}};
+                      .band_rows = band_rows,
+                      .band_count = band_count,
+                      .pack_rows = pack_rows,
+                      .pack = {&model->spec, pooling}};
 
     td_share share = td_share_all(&model->spec);
     share.quantize = quantize;
@@ -163,15 +163,15 @@ void td_pass_destroy(td_pass *pass)
 {
     if (!pass)
         return;
-    for (const slice *s = pass->slices; s < pass->slices + pass->slice_count; s++) {
-        for (size_t stage = 0; stage < TD_COUNT(s->programs); stage++)
-            td_program_destroy(pass->dev, s->programs[stage]);
+    for (const band *b = pass->bands; b < pass->bands + pass->band_count; b++) {
+        for (size_t stage = 0; stage < TD_COUNT(b->programs); stage++)
+            td_program_destroy(pass->dev, b->programs[stage]);
     }
     td_arena_destroy(&pass->scratch);
     td_arena_destroy(&pass->uploads);
     td_arena_destroy(&pass->readbacks);
     td_weights_destroy(pass->weights);
-    td_free(pass->batch.rows);
+    td_free(pass->pack.rows);
     td_free(pass->table.words);
     td_free(pass);
 }
@@ -193,19 +193,19 @@ static void add_attention_node(td_op_list *list, const td_pass *pass, uint32_t a
     td_add_nodes(list, segment, node, node + 1);
 }
 
-static tandem_status make_program(td_pass *pass, slice *s, uint32_t stage, tandem_error *err)
+static tandem_status make_program(td_pass *pass, band *b, uint32_t stage, tandem_error *err)
 {
     const td_graph *graph = &pass->model->graph;
     const td_segment *head = &graph->segments[td_head_segment(graph)];
     td_activations at = pass->at;
     for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
-        if (s->kept[a].buffer)
-            at.rows[a].span = s->kept[a];
+        if (b->kept[a].buffer)
+            at.rows[a].span = b->kept[a];
     }
     td_op_list list = {.weights = pass->weights,
                        .at = &at,
-                       .table = s->table,
-                       .max_rows = pass->slice_rows,
+                       .table = b->table,
+                       .max_rows = pass->band_rows,
                        .max_tokens = pass->max_tokens};
     if (stage > 0)
         add_attention_node(&list, pass, stage - 1, 1);
@@ -220,7 +220,7 @@ static tandem_status make_program(td_pass *pass, slice *s, uint32_t stage, tande
     tandem_status status =
         list.failed ? td_fail_no_memory(err)
                     : td_program_create(pass->dev, (const td_op *)list.ops.data,
-                                        list.ops.size / sizeof(td_op), &s->programs[stage], err);
+                                        list.ops.size / sizeof(td_op), &b->programs[stage], err);
     td_bytes_free(&list.ops);
     return status;
 }
@@ -233,7 +233,7 @@ tandem_status td_pass_load(td_pass *pass, td_device *dev, td_progress *progress,
     TD_TRY(td_arena_commit(&pass->readbacks, dev, TD_MEMORY_READBACK, err));
     TD_TRY(td_weights_load(pass->weights, dev, progress, err));
     for (uint32_t stage = 0; stage <= pass->model->graph.attention_count; stage++)
-        TD_TRY(make_program(pass, pass->slices, stage, err));
+        TD_TRY(make_program(pass, pass->bands, stage, err));
     return TANDEM_OK;
 }
 
@@ -248,47 +248,47 @@ static tandem_status copy(td_pass *pass, td_span from, td_span to, uint64_t byte
 static tandem_status submit(td_pass *pass, uint32_t index, uint32_t stage, td_ticket *latest,
                             tandem_error *err)
 {
-    slice *s = &pass->slices[index];
+    band *b = &pass->bands[index];
     if (stage == 0) {
-        uint32_t first = index * pass->slice_rows;
-        td_batch_write(&pass->batch, first, TD_MIN(first + pass->slice_rows, pass->batch.row_count),
-                       &pass->table);
-        s->result_count = *td_table_count(&pass->table, TD_LIST_GATHER);
+        uint32_t first = index * pass->band_rows;
+        td_pack_write(&pass->pack, first, TD_MIN(first + pass->band_rows, pass->pack.row_count),
+                      &pass->table);
+        b->result_count = *td_table_count(&pass->table, TD_LIST_GATHER);
         uint64_t bytes = pass->table.used * sizeof(uint32_t);
-        memcpy(td_span_mapped(s->upload), pass->table.words, bytes);
-        TD_TRY(copy(pass, s->upload, s->table, bytes, latest, err));
+        memcpy(td_span_mapped(b->upload), pass->table.words, bytes);
+        TD_TRY(copy(pass, b->upload, b->table, bytes, latest, err));
     }
-    if (!s->programs[stage])
-        TD_TRY(make_program(pass, s, stage, err));
-    TD_TRY(td_device_run(pass->dev, s->programs[stage], (td_ticket){0}, latest, err));
-    if (stage < pass->model->graph.attention_count || !s->result_count)
+    if (!b->programs[stage])
+        TD_TRY(make_program(pass, b, stage, err));
+    TD_TRY(td_device_run(pass->dev, b->programs[stage], (td_ticket){0}, latest, err));
+    if (stage < pass->model->graph.attention_count || !b->result_count)
         return TANDEM_OK;
-    return copy(pass, pass->at.rows[TD_ACT_DELTA].span, s->results,
-                results_bytes(pass, s->result_count), latest, err);
+    return copy(pass, pass->at.rows[TD_ACT_DELTA].span, b->results,
+                results_bytes(pass, b->result_count), latest, err);
 }
 
 static void pool(const td_pass *pass, uint32_t dimensions, float *vectors)
 {
-    const td_batch *batch = &pass->batch;
+    const td_pack *pack = &pass->pack;
     const float *result = NULL;
-    for (uint32_t i = 0; i < batch->row_count; i++) {
-        const td_batch_row *row = &batch->rows[i];
-        if (i % pass->slice_rows == 0)
-            result = td_span_mapped(pass->slices[i / pass->slice_rows].results);
+    for (uint32_t i = 0; i < pack->row_count; i++) {
+        const td_pack_row *row = &pack->rows[i];
+        if (i % pass->band_rows == 0)
+            result = td_span_mapped(pass->bands[i / pass->band_rows].results);
         if (!row->is_pooled)
             continue;
-        td_pooled rows = td_pooled_rows(batch->pooling, row->text->skipped, row->text->count);
-        td_pool_row(batch->pooling, rows, row->position, result, dimensions,
-                    vectors + (size_t)(row->text - batch->texts->of) * dimensions);
+        td_pooled rows = td_pooled_rows(pack->pooling, row->text->skipped, row->text->count);
+        td_pool_row(pack->pooling, rows, row->position, result, dimensions,
+                    vectors + (size_t)(row->text - pack->texts->of) * dimensions);
         result += pass->at.rows[TD_ACT_DELTA].stride;
     }
 }
 
-static tandem_status run_batch(td_pass *pass, tandem_error *err)
+static tandem_status run_pack(td_pass *pass, tandem_error *err)
 {
     td_ticket latest = {0};
     for (uint32_t stage = 0; stage <= pass->model->graph.attention_count; stage++) {
-        for (uint32_t i = 0; i < TD_DIV_UP(pass->batch.row_count, pass->slice_rows); i++)
+        for (uint32_t i = 0; i < TD_DIV_UP(pass->pack.row_count, pass->band_rows); i++)
             TD_TRY(submit(pass, i, stage, &latest, err));
     }
     return td_device_wait(pass->dev, latest, TD_FOREVER, err);
@@ -297,13 +297,13 @@ static tandem_status run_batch(td_pass *pass, tandem_error *err)
 tandem_status td_pass_run(td_pass *pass, const td_texts *texts, size_t *next, size_t end,
                           uint32_t dimensions, float *vectors, tandem_error *err)
 {
-    td_batch_fill(&pass->batch, texts, *next, end, pass->batch_rows);
-    tandem_status status = run_batch(pass, err);
+    td_pack_fill(&pass->pack, texts, *next, end, pass->pack_rows);
+    tandem_status status = run_pack(pass, err);
     if (status) {
-        td_device_drain(pass->dev); /* before the next batch writes the uploads again */
+        td_device_drain(pass->dev); /* before the next pack writes the uploads again */
         return status;
     }
     pool(pass, dimensions, vectors);
-    *next += pass->batch.text_count;
+    *next += pass->pack.text_count;
     return TANDEM_OK;
 }

@@ -2,7 +2,7 @@
 #ifndef TD_EMBED_PASS_H
 #define TD_EMBED_PASS_H
 
-#include "embed/batch.h"
+#include "embed/pack.h"
 #include "weights/weights.h"
 
 typedef struct td_pass td_pass;
@@ -26,7 +26,7 @@ td_pass_bytes td_pass_bytes_of(const td_pass *pass);
 /* Allocates it all, and reads the weights. `progress` may be NULL. */
 tandem_status td_pass_load(td_pass *pass, td_device *dev, td_progress *progress, tandem_error *err);
 
-/* Runs one batch of the texts from *next on, and before `end`, and moves *next past them. Text i
+/* Runs one pack of the texts from *next on, and before `end`, and moves *next past them. Text i
  * leaves its first `dimensions` pooled values at vectors[i * dimensions]. */
 tandem_status td_pass_run(td_pass *pass, const td_texts *texts, size_t *next, size_t end,
                           uint32_t dimensions, float *vectors, tandem_error *err);

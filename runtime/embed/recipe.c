@@ -198,7 +198,10 @@ static tandem_status read_gguf(const td_model *model, td_recipe *recipe, tandem_
     td_settings s = td_checkpoint_settings(model->checkpoint, err);
     char key[96];
     snprintf(key, sizeof(key), "%s.pooling_type", td_settings_text(&s, "general.architecture", ""));
-    uint32_t type = td_settings_count(&s, key, 0, 0, RANK);
+    double type = json_number_value(json_object_get(s.object, key));
+    if (recipe->task && type > RANK) /* a decoder can still generate */
+        td_settings_fail(&s, TANDEM_E_UNSUPPORTED, "\"%s\" is %g, which is not supported", key,
+                         type);
     if (type == FIRST || type == LAST)
         recipe->pooling = type == FIRST ? TD_POOLING_FIRST : TD_POOLING_LAST;
     if (type >= MEAN && type <= LAST && !recipe->task)

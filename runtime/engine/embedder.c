@@ -1,5 +1,5 @@
 /* The calls of tandem/embed.h. An embedder has no thread: each caller tokenizes its own texts, and
- * then takes turns with the others at the pass, a batch at a time. */
+ * then takes turns with the others at the pass, a pack at a time. */
 #include "engine/embedder.h"
 
 #include <math.h>

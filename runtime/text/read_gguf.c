@@ -291,9 +291,13 @@ static tandem_status set_up_unigram(td_tokenizer *tokenizer, const td_checkpoint
             td_settings_fail(s, status, "%s", why.message);
         TD_TRY(td_normaliser_add(&tokenizer->normaliser, edit, s->err));
     }
-    if (td_settings_flag(s, KEY("remove_extra_whitespaces"), false))
-        TD_TRY(td_normaliser_add_pattern(&tokenizer->normaliser, (td_edit){.kind = TD_EDIT_REPLACE},
-                                         "\\A +| (?= |\\z)", s->err));
+    if (td_settings_flag(s, KEY("remove_extra_whitespaces"), false)) {
+        const td_edit one_space = {.kind = TD_EDIT_REPLACE, .text = " "};
+        const td_edit strip = {.kind = TD_EDIT_STRIP, .left = true, .right = true};
+        TD_TRY(
+            td_normaliser_add_pattern(&tokenizer->normaliser, one_space, TD_PATTERN_SPACE, s->err));
+        TD_TRY(td_normaliser_add(&tokenizer->normaliser, strip, s->err));
+    }
     td_split_step mark = {.marks_spaces = true};
     if (td_settings_flag(s, KEY("add_space_prefix"), true))
         mark.prefix = TD_PREFIX_ALWAYS;

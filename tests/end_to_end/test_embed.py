@@ -16,7 +16,7 @@ def model(tmp_path_factory):
 
 
 def test_a_vector_depends_on_its_text_alone(model):
-    """There are more texts than a batch or a group has."""
+    """There are more texts than a pack or a group has."""
     texts = TEXTS + sentences(2, [1, 2] * 150)
     together = embed(model, texts)
     assert np.array_equal(embed(model, texts[::-1], "--threads", "3")[::-1], together)
@@ -25,7 +25,7 @@ def test_a_vector_depends_on_its_text_alone(model):
 
 
 @pytest.mark.parametrize("device", [VULKAN, OPENCL, CUDA])
-def test_gpus_agree_on_texts_that_cross_slices(tmp_path, device):
+def test_gpus_agree_on_texts_that_cross_bands(tmp_path, device):
     folder = Encoder(max_position_embeddings=600).write_folder(tmp_path)
     texts = sentences(3, [5, 540, 1, 17])
     cosines = (embed(folder, texts, *device) * embed(folder, texts, "--device", "cpu")).sum(1)

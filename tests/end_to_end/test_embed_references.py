@@ -93,7 +93,7 @@ def test_a_berts_gguf_cannot_rerank(tmp_path):
 
 @pytest.mark.parametrize("device", [CPU, VULKAN])
 def test_a_decoder_saved_as_qwen3_embedding_is(tmp_path, device):
-    """It has no head, its last layer has a window, and one text is longer than a slice."""
+    """It has no head, its last layer has a window, and one text is longer than a band."""
     import torch
     import transformers
 

@@ -22,7 +22,7 @@ from vocabularies import (
 )
 
 TEXTS = ["", *random_texts(2, 300), *long_words(4, 200), "cat" * 33 + "s", "cat" * 33 + "ss"]
-KNOWN = [piece for piece in PIECES if piece not in ("ไทย", "😀") and "<" not in piece]
+KNOWN = [piece for piece in PIECES if piece not in ("ไทย", "😀", "▁") and "<" not in piece]
 MARKS = ["<unk>", "<s>", "</s>"]
 
 

@@ -135,7 +135,9 @@ def write_gguf(path: Path, keys: dict[str, Any], architecture: str = "llama") ->
     """`keys` go under tokenizer.ggml; None leaves one out."""
     writer = gguf.GGUFWriter(path, architecture)
     for key, value in keys.items():
-        if value is not None:
+        if isinstance(value, bytes):
+            writer.add_array(f"tokenizer.ggml.{key}", value)
+        elif value is not None:
             writer.add_key_value(f"tokenizer.ggml.{key}", value, gguf.GGUFValueType.get_type(value))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
