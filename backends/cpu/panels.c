@@ -1,6 +1,8 @@
 /* MATMUL of F32 weights and many rows, as in an encoder. Its speed is bound by arithmetic and not
  * by memory, so each thread takes *panels* of a few tiles, and runs the rows through them in
  * blocks. */
+#include <assert.h>
+
 #include "cpu/task.h"
 
 /* With fewer rows, the weights' way from memory matters more, and matmul.c sees to that. */
@@ -61,6 +63,7 @@ bool td_try_panels(const td_task *task)
             return false;
         j.panels += panels_of(matrix);
     }
+    assert(j.panels > 0);
     const uint32_t row_parts = TD_DIV_UP(ITEMS_PER_THREAD * td_team_size(task->team), j.panels);
     j.item_rows = TD_ROUND_UP(TD_DIV_UP(task->rows, row_parts), ROW_STEP);
     td_team_run(task->team, j.panels * TD_DIV_UP(task->rows, j.item_rows), run_item, &j);

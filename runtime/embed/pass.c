@@ -151,7 +151,7 @@ tandem_status td_pass_plan(const td_model *model, const td_format *quantize, td_
                       .band_rows = band_rows,
                       .band_count = band_count,
                       .pack_rows = pack_rows,
-                      .pack = {&model->spec, pooling}};
+                      .pack = {.spec = &model->spec, .pooling = pooling}};
 
     td_share share = td_share_all(&model->spec);
     share.quantize = quantize;
