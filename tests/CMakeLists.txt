@@ -85,6 +85,8 @@ foreach(source IN LISTS tests)
     td_test(${path} ${devices})
 endforeach()
 
+target_link_options(disk_engine_test PRIVATE
+    LINKER:--wrap=td_disk_entry_read,--wrap=td_write_all,--wrap=fstatvfs)
 if(TARGET faults_allocation_test)
     target_link_options(faults_allocation_test PRIVATE
         LINKER:--wrap=mmap,--wrap=munmap,--wrap=pthread_create,--wrap=json_loadb)

@@ -7,8 +7,8 @@ export root cache
 
 # shellcheck disable=SC2034
 build_packages=(gcc libc6-dev make cmake pkgconf libjansson-dev libpcre2-dev libutf8proc-dev
-                libcurl4-openssl-dev libssl-dev libedit-dev libmicrohttpd-dev libvulkan-dev
-                glslang-tools opencl-c-headers)
+                libsodium-dev libcurl4-openssl-dev libssl-dev libedit-dev libmicrohttpd-dev
+                libvulkan-dev glslang-tools opencl-c-headers)
 # shellcheck disable=SC2034
 test_packages=(g++ libcmocka-dev mesa-vulkan-drivers vulkan-validationlayers pocl-opencl-icd
                libclblast1 python3-venv openssl ca-certificates time)

@@ -64,6 +64,12 @@ typedef struct tandem_engine_params {
     const char *draft;
     const char *draft_device; /* for such a model: "auto", or one device as in `device` */
 
+    /* A folder that keeps prefixes across restarts (docs/prompt-cache.md); NULL: none. It is made
+     * if need be, and other engines and processes may share it. What it holds gives away the texts
+     * of prompts and replies. */
+    const char *prompt_cache;
+    uint64_t prompt_cache_bytes; /* the most that it holds, of all models together; 0: 10 GiB */
+
     /* The workers, devices and budgets to share with others, which must outlive the engine. NULL:
      * it has its own. */
     struct tandem_hardware *hardware;
@@ -75,7 +81,8 @@ TANDEM_API tandem_status tandem_engine_create(const tandem_model *model,
                                               const tandem_engine_params *params,
                                               tandem_engine **out, tandem_error *err);
 
-/* Drops every request and waits for the device. No other call may be in progress. Takes NULL. */
+/* Drops every request, writes what the prompt cache still lacks, and waits for the device. No other
+ * call may be in progress. Takes NULL. */
 TANDEM_API void tandem_engine_destroy(tandem_engine *engine);
 
 #define TANDEM_MAX_LOGPROBS 256
@@ -175,9 +182,10 @@ TANDEM_API tandem_status tandem_model_sampling(const tandem_model *model,
 
 /* Queues a request; its tokens arrive through tandem_engine_poll().
  *
- * Callable from any thread. Never waits for a device. On failure nothing is queued and *out_id
- * is 0. TANDEM_E_INVALID: a field is out of range, or the prompt is empty or fills the context.
- * After a device has failed, every call returns that failure. */
+ * Callable from any thread. Never waits for a device, but looks the prompt up in any prompt cache.
+ * On failure nothing is queued and *out_id is 0. TANDEM_E_INVALID: a field is out of range, or the
+ * prompt is empty or fills the context. After a device has failed, every call returns that failure.
+ */
 TANDEM_API tandem_status tandem_engine_submit(tandem_engine *engine,
                                               const tandem_request_params *params,
                                               tandem_request_id *out_id, tandem_error *err);
@@ -288,6 +296,12 @@ typedef struct tandem_stats {
     /* Sent from host memory to a GPU, so that it could compute with them there. */
     uint64_t streamed_weight_bytes, streamed_kv_bytes;
     double expert_hit_share; /* negative without an expert cache */
+
+    /* All zero without a prompt cache; docs/prompt-cache.md defines them. */
+    uint64_t prompt_cache_read_tokens, prompt_cache_declined_tokens;
+    uint64_t prompt_cache_read_bytes, prompt_cache_written_bytes, prompt_cache_held_bytes;
+    uint64_t prompt_cache_damaged_entries, prompt_cache_failed_writes;
+    uint64_t prompt_cache_unwritten_prefixes;
 } tandem_stats;
 
 /* The host memory that this process can still take: the least that free RAM, its cgroups and its

@@ -4,6 +4,7 @@
 #include "sched/policy/pace.h"
 
 #include "base/sized.h"
+#include "disk/prompt_cache.h"
 #include "engine/events.h"
 #include "engine/meter.h"
 #include "engine/request.h"
@@ -14,6 +15,9 @@
 /* If no request can advance for this long for lack of host memory, the oldest fails. */
 #define MOST_STARVED_NS ((uint64_t)10 * 1000 * 1000 * 1000)
 
+/* While all requests wait for the disk, cancellations are looked for this often. */
+#define DISK_WAIT_NS ((uint64_t)20 * 1000 * 1000)
+
 typedef struct request_list {
     td_request *first, *last;
     uint32_t count;
@@ -22,7 +26,8 @@ typedef struct request_list {
 struct tandem_engine {
     td_request_home home;
     td_runner *runner;
-    uint64_t starved_since_ns; /* when the requests began to wait for host memory, or 0 */
+    td_prompt_cache *prompt_cache; /* may be NULL */
+    uint64_t starved_since_ns;     /* when the requests began to wait for host memory, or 0 */
     td_sampler *sampler;
     td_thread thread;
 
@@ -194,15 +199,26 @@ static void wait_for_memory(tandem_engine *engine)
     publish(engine, oldest, td_request_abort(oldest, TANDEM_FINISH_ERROR, &err), now_ns);
 }
 
+/* Called locked, when the oldest request waits for the prompt cache. */
+static void wait_for_disk(tandem_engine *engine)
+{
+    if (!engine->arrived.first && !td_prompt_cache_has_work(engine->prompt_cache))
+        td_monitor_wait(&engine->monitor, td_deadline_ns(DISK_WAIT_NS));
+}
+
 /* Called locked; unlocks while the devices work. */
 static void run_step(tandem_engine *engine)
 {
     td_monitor_unlock(&engine->monitor);
-    const td_plan *step;
+    const td_plan *step = NULL;
     tandem_error err;
     td_ram_keeper_tend(&engine->runner->ram, td_now_ns());
-    tandem_status status = td_runner_advance(engine->runner, &step, &err);
-    bool is_stuck = !status && !step && engine->live.first;
+    tandem_status status = td_prompt_cache_tend(engine->prompt_cache, &err);
+    if (!status)
+        status = td_runner_advance(engine->runner, &step, &err);
+    bool has_no_step = !status && !step && engine->live.first;
+    bool awaits_disk = has_no_step && td_prompt_cache_holds_up(engine->prompt_cache);
+    bool is_stuck = has_no_step && !awaits_disk;
     if (step)
         status = deliver(engine, step, &err);
     else if (is_stuck && !td_ram_keeper_withholds(&engine->runner->ram))
@@ -218,6 +234,8 @@ static void run_step(tandem_engine *engine)
         status = td_fail_no_memory(&err);
     if (status)
         fail_all(engine, &err);
+    else if (awaits_disk)
+        wait_for_disk(engine);
     else if (is_stuck && !engine->stopping)
         wait_for_memory(engine);
     else if (step && step->entry_count)
@@ -244,7 +262,8 @@ static void *run(void *argument)
     while (!engine->stopping && !engine->failure.status) {
         take_arrivals_and_cancels(engine);
         tidy_up(engine);
-        if (engine->live.first || engine->ended.first)
+        if (engine->live.first || engine->ended.first ||
+            td_prompt_cache_has_work(engine->prompt_cache))
             run_step(engine);
         else
             wait_for_requests(engine);
@@ -252,6 +271,18 @@ static void *run(void *argument)
     td_monitor_wake_all(&engine->monitor);
     td_monitor_unlock(&engine->monitor);
     return NULL;
+}
+
+static tandem_status start_prompt_cache(tandem_engine *engine, tandem_error *err)
+{
+    td_runner *runner = engine->runner;
+    td_prompt_cache_host host = {.placement = &runner->memory->placement,
+                                 .quantize = runner->setup.quantize,
+                                 .sched = &runner->sched,
+                                 .exec = runner->exec,
+                                 .monitor = &engine->monitor,
+                                 .spare_bytes = &runner->request_bytes};
+    return td_prompt_cache_start(engine->prompt_cache, &host, err);
 }
 
 static tandem_status start(tandem_engine *engine, const tandem_engine_params *given,
@@ -265,7 +296,9 @@ static tandem_status start(tandem_engine *engine, const tandem_engine_params *gi
     tandem_engine_params params;
     TD_TRY(td_copy_sized(&params, sizeof(params), given, "tandem_engine_params", err));
     TD_TRY(td_check_draft_vocabulary(engine->home.model, &params, err));
+    TD_TRY(td_prompt_cache_open(network, &params, &engine->prompt_cache, err));
     TD_TRY(td_runner_create(network, &params, override, &engine->runner, err));
+    TD_TRY(start_prompt_cache(engine, err));
     const td_exec_shape *shape = &engine->runner->memory->placement.shape;
     uint64_t guide_bytes = engine->runner->request_bytes / shape->max_running;
     engine->home.drafting = &engine->runner->drafting;
@@ -323,6 +356,7 @@ void tandem_engine_destroy(tandem_engine *engine)
     td_monitor_unlock(&engine->monitor);
     td_thread_join(&engine->thread);
 
+    td_prompt_cache_close(engine->prompt_cache, engine->failure.status != TANDEM_OK);
     td_runner_destroy(engine->runner);
     list_destroy(&engine->arrived);
     list_destroy(&engine->live);
@@ -343,6 +377,7 @@ tandem_status tandem_engine_submit(tandem_engine *engine, const tandem_request_p
     td_request *request;
     TD_TRY(td_copy_sized(&params, sizeof(params), given, "tandem_request_params", err));
     TD_TRY(td_request_create(&engine->home, &params, &request, err));
+    td_prompt_cache_look_up(engine->prompt_cache, &request->sequence.request);
 
     td_monitor_lock(&engine->monitor);
     tandem_status status = engine->failure.status;
@@ -422,6 +457,7 @@ void tandem_engine_stats(tandem_engine *engine, tandem_stats *stats)
     all.prediction_error = td_meter_prediction_error(&engine->meter);
     td_monitor_unlock(&engine->monitor);
     all.grammar_bytes = td_grammars_bytes(&engine->home.grammars);
+    td_prompt_cache_stats(engine->prompt_cache, &all);
     all.size = stats->size;
     memcpy(stats, &all, TD_MIN(stats->size, sizeof(all)));
 }

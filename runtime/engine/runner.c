@@ -353,6 +353,7 @@ void td_runner_stats(const td_runner *runner, tandem_stats *stats)
     stats->streamed_weight_bytes = counters->streamed_weight_bytes;
     stats->streamed_kv_bytes = counters->streamed_kv_bytes;
     stats->reused_prompt_tokens = runner->sched.reused_tokens;
+    stats->prompt_cache_unwritten_prefixes = runner->sched.prefixes.unsaved_count;
     stats->drafted_tokens = runner->sched.drafts.drafted;
     stats->accepted_tokens = runner->sched.drafts.accepted;
     stats->device_pool = stats->host_pool = (tandem_pool_stats){0};

@@ -57,6 +57,9 @@ void td_expert_cache_destroy(td_expert_cache *cache);
 /* Gives back whatever a step has taken from the pools, before any of it is submitted. */
 tandem_status td_expert_cache_begin(td_exec *exec, const td_plan *plan, tandem_error *err);
 
+/* The same for pages that were taken between steps. */
+tandem_status td_expert_cache_renew_loan(td_exec *exec, tandem_error *err);
+
 /* Takes note of the uploads that have landed. */
 tandem_status td_poll_expert_uploads(td_exec *exec, tandem_error *err);
 

@@ -104,6 +104,18 @@ tandem_status td_poll_expert_uploads(td_exec *exec, tandem_error *err)
     return TANDEM_OK;
 }
 
+tandem_status td_expert_cache_renew_loan(td_exec *exec, tandem_error *err)
+{
+    td_expert_cache *cache = &exec->experts;
+    if (!cache->kv || !td_loan_renew(&cache->loan, &exec->memory->placement, cache->kv))
+        return TANDEM_OK;
+    TD_TRY(td_timeline_drain(&exec->timelines[TD_TIMELINE_DEVICE], err));
+    TD_TRY(td_timeline_drain(&exec->timelines[TD_TIMELINE_BUS], err));
+    td_follow_transfers(exec, TD_CACHE_SITE); /* pages may take an expert's place */
+    move_seats(exec);
+    return TANDEM_OK;
+}
+
 tandem_status td_expert_cache_begin(td_exec *exec, const td_plan *plan, tandem_error *err)
 {
     td_expert_cache *cache = &exec->experts;
@@ -112,13 +124,7 @@ tandem_status td_expert_cache_begin(td_exec *exec, const td_plan *plan, tandem_e
     cache->counts_picks = true;
     for (uint32_t i = 0; i < plan->entry_count; i++)
         cache->counts_picks &= plan->entries[i].is_decode;
-
-    if (td_loan_renew(&cache->loan, &exec->memory->placement, cache->kv)) {
-        TD_TRY(td_timeline_drain(&exec->timelines[TD_TIMELINE_DEVICE], err));
-        TD_TRY(td_timeline_drain(&exec->timelines[TD_TIMELINE_BUS], err));
-        td_follow_transfers(exec, TD_CACHE_SITE); /* pages may take an expert's place */
-        move_seats(exec);
-    }
+    TD_TRY(td_expert_cache_renew_loan(exec, err));
     return td_poll_expert_uploads(exec, err);
 }
 

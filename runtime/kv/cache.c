@@ -171,6 +171,18 @@ void td_kv_trim(td_kv *kv, td_kv_sequence *sequence, uint32_t position)
                        td_kv_window_start(kv, group, position) / TD_PAGE_TOKENS);
 }
 
+void td_kv_skip_to(td_kv *kv, td_kv_sequence *sequence, uint32_t position)
+{
+    for (uint32_t group = 0; group < kv->group_count; group++) {
+        td_page_table *table = &sequence->tables[group];
+        uint32_t first = td_kv_window_start(kv, group, position) / TD_PAGE_TOKENS;
+        release_before(kv, group, table, TD_MIN(first, table->end));
+        if (table->end < first)
+            table->first = table->end = first;
+    }
+    td_state_release(kv, &sequence->state);
+}
+
 void td_kv_release(td_kv *kv, td_kv_sequence *sequence)
 {
     for (uint32_t group = 0; group < kv->group_count; group++) {

@@ -132,6 +132,10 @@ uint32_t td_kv_truncate(td_kv *kv, td_kv_sequence *sequence, uint32_t tokens);
 
 /* Lets go of the pages that no row at or after `position` sees. */
 void td_kv_trim(td_kv *kv, td_kv_sequence *sequence, uint32_t position);
+
+/* The same for a page boundary beyond the sequence's end, and of its state. What td_kv_extend()
+ * then adds is just what it lacks to resume there. */
+void td_kv_skip_to(td_kv *kv, td_kv_sequence *sequence, uint32_t position);
 void td_kv_release(td_kv *kv, td_kv_sequence *sequence);
 
 #endif

@@ -67,8 +67,18 @@ static void free_prefix(td_prefix *prefix)
     td_free(prefix);
 }
 
+void td_prefix_mark_saved(td_prefix_index *index, td_prefix *prefix)
+{
+    if (prefix->is_unsaved)
+        index->unsaved_count--;
+    prefix->is_unsaved = false;
+}
+
 static void drop(td_prefix_index *index, td_kv *kv, td_prefix *prefix)
 {
+    td_prefix_mark_saved(index, prefix);
+    if (prefix->watcher)
+        *prefix->watcher = NULL;
     if (prefix->length > 0)
         cut_to(index, kv, prefix, 0);
     unlink_prefix(index, prefix);
@@ -214,6 +224,10 @@ void td_prefix_keep(td_prefix_index *index, td_kv *kv, td_text text)
     set_kept(kv, created, 0, true);
     link_newest(index, created);
     index->bytes += created->bytes;
+    if (index->is_saved_to_disk) {
+        created->is_unsaved = true;
+        index->unsaved_count++;
+    }
 
     /* A snapshot stays, since td_prefix_find() may not come upon the text that covers it. */
     if (!td_kv_forgets(kv))

@@ -32,6 +32,9 @@ typedef struct td_prefix {
     uint64_t bytes;  /* of its tokens and tables */
     uint32_t moving; /* pages on their way to the host; it stays as it is meanwhile */
     struct td_prefix *older, *newer;
+
+    bool is_unsaved;            /* the prompt cache has yet to deal with it */
+    struct td_prefix **watcher; /* NULL, or a pointer to it that is cleared when it is dropped */
 } td_prefix;
 
 /* Zero, with `max_bytes`, is the empty one. */
@@ -40,6 +43,9 @@ typedef struct td_prefix_index {
     uint32_t count;
     td_prefix *oldest, *newest; /* by last use */
     td_bytes sorted;            /* pointers to the same, by key (sorted.h) */
+
+    bool is_saved_to_disk; /* a prompt cache (disk/prompt_cache.h) follows it */
+    uint32_t unsaved_count;
 } td_prefix_index;
 
 static inline td_text td_text_of(const td_prefix *prefix)
@@ -71,6 +77,8 @@ const td_kv_sequence *td_prefix_find(td_prefix_index *index, const td_kv *kv, td
 /* Shares the text's full pages and its state. The prefixes that it can stand in for make way, and
  * the least recently used if the index is full. Without memory it keeps nothing. */
 void td_prefix_keep(td_prefix_index *index, td_kv *kv, td_text text);
+
+void td_prefix_mark_saved(td_prefix_index *index, td_prefix *prefix);
 
 /* There must be one, and it may not be moving. */
 void td_prefix_drop_oldest(td_prefix_index *index, td_kv *kv);

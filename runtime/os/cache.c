@@ -35,17 +35,6 @@ static void make_folders(td_path path)
     }
 }
 
-static bool write_all(int descriptor, const char *data, size_t size)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t wrote = write(descriptor, data + done, size - done);
-        if (wrote < 0 && errno != EINTR)
-            return false;
-        done += wrote < 0 ? 0 : (size_t)wrote;
-    }
-    return fsync(descriptor) == 0;
-}
-
 /* Not mkstemp(), whose file only its owner could read. */
 static int create_beside(const char *path, td_path *temporary)
 {
@@ -74,7 +63,7 @@ tandem_status td_file_replace(const char *path, const void *data, size_t size, t
     if (descriptor < 0)
         return td_fail(err, TANDEM_E_IO, "cannot write %s: %s", path, strerror(errno));
 
-    int cause = write_all(descriptor, data, size) ? 0 : errno;
+    int cause = td_write_all(descriptor, data, size) && fsync(descriptor) == 0 ? 0 : errno;
     if (close(descriptor) != 0 && !cause)
         cause = errno;
     if (!cause && rename(temporary.text, path) != 0)

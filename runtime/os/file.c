@@ -110,6 +110,17 @@ tandem_status td_file_read_all(const char *path, uint64_t max_bytes, char **out,
     return status;
 }
 
+bool td_write_all(int descriptor, const void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t wrote = write(descriptor, (const char *)data + done, size - done);
+        if (wrote < 0 && errno != EINTR)
+            return false;
+        done += wrote < 0 ? 0 : (size_t)wrote;
+    }
+    return true;
+}
+
 bool td_path_exists(const char *path)
 {
     struct stat info;
@@ -122,14 +133,15 @@ bool td_path_is_folder(const char *path)
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
-void td_folder_list(const char *folder, void (*take)(void *user, const char *name), void *user)
+bool td_folder_list(const char *folder, void (*take)(void *user, const char *name), void *user)
 {
     DIR *entries = opendir(folder);
     if (!entries)
-        return;
+        return false;
     for (const struct dirent *entry; (entry = readdir(entries));)
         take(user, entry->d_name);
     closedir(entries);
+    return true;
 }
 
 td_path td_path_join(const char *folder, const char *name)

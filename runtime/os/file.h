@@ -1,4 +1,4 @@
-/* Reading regular files. They are read, never mapped: a file that shrinks gives an error instead
+/* Regular files. They are read, never mapped: a file that shrinks gives an error instead
  * of a signal, and its pages do not count towards the process. Every error names the file. */
 #ifndef TD_OS_FILE_H
 #define TD_OS_FILE_H
@@ -31,11 +31,14 @@ tandem_status td_file_read(const td_file *file, uint64_t offset, void *out, size
 tandem_status td_file_read_all(const char *path, uint64_t max_bytes, char **out, size_t *out_size,
                                tandem_error *err);
 
+/* False, with errno set, unless all of it was written. */
+bool td_write_all(int descriptor, const void *data, size_t size);
+
 bool td_path_exists(const char *path);
 bool td_path_is_folder(const char *path);
 
-/* Calls `take` with the name of each entry, in no order; with none if the folder cannot be read. */
-void td_folder_list(const char *folder, void (*take)(void *user, const char *name), void *user);
+/* Calls `take` with the name of each entry, in no order. False if the folder cannot be read. */
+bool td_folder_list(const char *folder, void (*take)(void *user, const char *name), void *user);
 
 /* "folder/name". A result that is too long is cut, and then fails to open. */
 typedef struct td_path {

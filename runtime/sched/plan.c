@@ -187,6 +187,7 @@ bool td_sched_plan(const td_sched *sched, td_plan *plan)
     predict(&planner, 1);
     if (plan->entry_count > 0 || plan->migration_count > 0 || plan->preemptions > 0)
         return true;
-    plan->drops_prefixes = sched->steps_in_flight == 0 && is_blocked_by_prefixes(sched);
+    plan->drops_prefixes =
+        sched->steps_in_flight == 0 && !sched->fetching && is_blocked_by_prefixes(sched);
     return plan->drops_prefixes;
 }

@@ -98,6 +98,12 @@ static inline bool td_is_moving(const td_planner *planner, const td_sched_reques
     return false;
 }
 
+/* The fetch holds most of its pages, so nobody need make room for them again. */
+static inline bool td_is_fetching(const td_sched *sched, const td_sched_request *request)
+{
+    return request == sched->fetching && td_awaits_fetch(request);
+}
+
 /* It is running, and all of its text but the last token has been issued, or was and is rewound. */
 static inline bool td_is_decode(const td_sched_request *request)
 {

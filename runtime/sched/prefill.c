@@ -18,6 +18,8 @@ static uint32_t spare_states(const td_planner *planner)
 bool td_has_pages_for(const td_planner *planner, const td_sched_request *request)
 {
     const td_sched *sched = planner->sched;
+    if (td_is_fetching(sched, request))
+        return true;
     if (request->defers_prefix && (request->older || planner->saves_idle))
         return false;
     for (uint32_t group = 0; group < sched->kv.group_count; group++) {
@@ -38,6 +40,8 @@ bool td_has_pages_for(const td_planner *planner, const td_sched_request *request
 static bool has_room_for(const td_planner *planner, const td_sched_request *request)
 {
     if (td_kv_has_states(&planner->sched->kv) && spare_states(planner) == 0)
+        return false;
+    if (td_awaits_fetch(request))
         return false;
     return planner->admits && planner->slots_left > 0 && td_has_pages_for(planner, request);
 }

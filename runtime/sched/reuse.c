@@ -30,9 +30,7 @@ static td_text text_with(const td_sched *sched, const td_sched_request *request,
     return text;
 }
 
-/* What it could take from others. A position that gives an output has to be computed: the last, and
- * any that is scored. */
-static td_text wanted_text(const td_sched_request *request)
+td_text td_reuse_wanted(const td_sched_request *request)
 {
     uint32_t most = TD_MIN(request->known, request->limit) - 1 - request->scores_left;
     return (td_text){request->tokens, most, request->salt, NULL, request->is_long};
@@ -82,7 +80,7 @@ static void defer_unless_room(td_sched *sched, td_sched_request *request, const 
 /* Gives a waiting request the longest prefix there is, if that beats the one that it has. */
 static void match(td_sched *sched, td_sched_request *request)
 {
-    td_text wanted = wanted_text(request);
+    td_text wanted = td_reuse_wanted(request);
     td_kv_sequence view, best_view;
     uint32_t length = request->computed;
     const td_kv_sequence *source = td_prefix_find(&sched->prefixes, &sched->kv, wanted, &length);
@@ -136,7 +134,7 @@ void td_reuse_expect_branches(const td_sched *sched, td_sched_request *request)
 /* Compares a waiting request with the kept texts, and with the prompts before it. */
 static void find_branches(const td_sched *sched, td_sched_request *request)
 {
-    td_text wanted = wanted_text(request);
+    td_text wanted = td_reuse_wanted(request);
     uint32_t common = td_prefix_common_start(&sched->prefixes, wanted, request->computed);
     for (td_sched_request *r = sched->oldest; r != request; r = r->newer) {
         if (!r->tokens)
@@ -229,6 +227,14 @@ void td_reuse_keep_branches(td_sched *sched, const td_entry *entry)
         sched->prefix_version++;
     }
     forget_branches_before(request, request->computed);
+}
+
+void td_reuse_keep_prompt(td_sched *sched, const td_entry *entry)
+{
+    const td_sched_request *request = entry->request;
+    if (sched->prefixes.is_saved_to_disk && !td_kv_forgets(&sched->kv) &&
+        entry->position < request->prompt && request->computed >= request->prompt)
+        td_reuse_keep(sched, request);
 }
 
 void td_reuse_keep(td_sched *sched, const td_sched_request *request)

@@ -9,6 +9,10 @@
 
 #include "sched/sched.h"
 
+/* What a request could take from others. A position that gives an output has to be computed: the
+ * last, and any that is scored. */
+td_text td_reuse_wanted(const td_sched_request *request);
+
 /* For a request that has just arrived. */
 void td_reuse_expect_branches(const td_sched *sched, td_sched_request *request);
 
@@ -19,6 +23,10 @@ void td_reuse_match(td_sched *sched);
 /* Keeps a snapshot of each branch that the entry has passed. Its rows are complete, and the pages
  * behind their windows have not been let go yet. */
 void td_reuse_keep_branches(td_sched *sched, const td_entry *entry);
+
+/* If the entry has completed a prompt, keeps that for the prompt cache to write during the reply.
+ * A model that forgets has a snapshot for this, at its turn's branch. */
+void td_reuse_keep_prompt(td_sched *sched, const td_entry *entry);
 
 /* For a request that is ending. */
 void td_reuse_keep(td_sched *sched, const td_sched_request *request);

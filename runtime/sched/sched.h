@@ -86,6 +86,7 @@ typedef struct td_sched_request {
 
     uint64_t cohort; /* requests with the same one take their turns as one (queue.h); 0: none */
     uint32_t shared_start; /* tokens that later requests are expected to start with too, or 0 */
+    uint32_t fetchable;    /* tokens of its prompt that the owner can fetch (fetch.h), or 0 */
 
     td_request_state state;
     uint32_t prompt;   /* `known` when it arrived */
@@ -392,6 +393,8 @@ typedef struct td_sched {
     td_prefix_index prefixes;
     uint64_t prefix_version; /* rises when there may be more to share */
     uint64_t reused_tokens;  /* by all requests admitted so far */
+
+    td_sched_request *fetching; /* NULL, or the waiting request whose fetch has begun (fetch.h) */
 } td_sched;
 
 typedef enum td_event_kind {
@@ -469,6 +472,12 @@ static inline td_stages td_stages_of(const td_plan *plan, uint32_t layer_count)
 static inline bool td_is_paused(const td_sched *sched, const td_sched_request *request)
 {
     return request == sched->pause.entry.request;
+}
+
+/* A waiting request is not admitted while this holds. */
+static inline bool td_awaits_fetch(const td_sched_request *request)
+{
+    return request->fetchable > request->computed;
 }
 
 /* The positions that the request could compute now. */

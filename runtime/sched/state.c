@@ -10,6 +10,7 @@
 #include <assert.h>
 
 #include "base/alloc.h"
+#include "sched/fetch.h"
 #include "sched/policy/draft_costs.h"
 #include "sched/policy/pace.h"
 #include "sched/policy/record.h"
@@ -170,6 +171,7 @@ static void admit(td_sched *sched, td_sched_request *request)
 {
     td_queue_admit(sched, request);
     request->state = TD_REQUEST_RUNNING;
+    td_fetch_forgo(sched, request);
     request->slot = sched->free_slots[--sched->free_slot_count];
     sched->waiting_count--;
     sched->policy.is_inviting = false;
@@ -313,6 +315,7 @@ static void complete_rows(td_sched *sched, const td_entry *entry)
     if (!entry->is_decode)
         sched->prefix_version++;
     td_reuse_keep_branches(sched, entry);
+    td_reuse_keep_prompt(sched, entry);
     td_state origin = entry->origin;
     td_state_release(&sched->kv, &origin);
     if (request->rewinds_to && request->computed > request->rewinds_to)
@@ -416,6 +419,7 @@ static void end(td_sched *sched, td_sched_request *request)
         td_roll_to(sched, request, request->kv.state);
     td_reuse_keep(sched, request);
     td_drop_rolling(sched, request);
+    td_fetch_forgo(sched, request);
     if (request->state == TD_REQUEST_WAITING)
         sched->waiting_count--;
     td_queue_leave(sched, request);

@@ -236,6 +236,8 @@ static void make_room(balance *b, const uint32_t *needs, bool only_if_wanted)
 /* An oversized request needs room only for a chunk, since its older pages leave as it goes. */
 uint32_t td_pages_to_admit(const td_sched *sched, const td_sched_request *request, uint32_t group)
 {
+    if (td_is_fetching(sched, request))
+        return 0;
     const td_page_table *table = &request->kv.tables[group];
     uint32_t ahead = td_pages_for(request->issued + td_request_ready(request)) - table->end;
     uint32_t pages = TD_MIN(ahead, td_pages_needed(sched, request, group));

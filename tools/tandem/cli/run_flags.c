@@ -137,7 +137,8 @@ bool cli_run_parse(const cli_command *command, int argc, char **argv, cli_option
                                      .top_k = UINT32_MAX,
                                      .top_p = NAN,
                                      .min_p = NAN}};
-    cli_flag_group groups[] = {{flags, out}, cli_engine_flags(&out->engine), {0}};
+    cli_flag_group groups[] = {
+        {flags, out}, cli_engine_flags(&out->engine), cli_prompt_cache_flags(&out->engine), {0}};
     if (!cli_parse(command, groups, argc, argv, &out->model, status))
         return false;
     settle_sampling(out);

@@ -52,7 +52,21 @@ static const cli_flag flags[] = {
      "write a trace for Perfetto or chrome://tracing"},
     {0},
 };
+
+static const cli_flag prompt_cache_flags[] = {
+    CLI_HEADING("Prompt cache"),
+    {"--prompt-cache", "DIR", cli_store_text, AT(params.prompt_cache), 0, 0,
+     "keep prompts and replies there, to reuse after a restart (off)"},
+    {"--prompt-cache-size", "SIZE", cli_store_size, AT(params.prompt_cache_bytes), 0, 0,
+     "the most that it holds, of all models together (10G)"},
+    {0},
+};
 /* clang-format on */
+
+cli_flag_group cli_prompt_cache_flags(cli_engine_options *options)
+{
+    return (cli_flag_group){prompt_cache_flags, options};
+}
 
 cli_flag_group cli_engine_flags(cli_engine_options *options)
 {

@@ -15,6 +15,9 @@ typedef struct cli_engine_options {
 /* Sets the defaults, and gives the group that fills them in. */
 cli_flag_group cli_engine_flags(cli_engine_options *options);
 
+/* A further group, for the commands that answer users' prompts. */
+cli_flag_group cli_prompt_cache_flags(cli_engine_options *options);
+
 /* Call it after parsing. False, after saying why, if the flags make no sense together. */
 bool cli_engine_settle(cli_engine_options *options);
 

@@ -31,6 +31,21 @@ static json_t *percentiles(tandem_percentiles p)
     return json_pack("{sfsfsf}", "p50", p.p50, "p99", p.p99, "max", p.max);
 }
 
+static json_t *prompt_cache(const tandem_stats *s)
+{
+    /* clang-format off */
+    return json_pack("{so so so so so so so so}",
+                     "read_tokens", count(s->prompt_cache_read_tokens),
+                     "declined_tokens", count(s->prompt_cache_declined_tokens),
+                     "read_bytes", count(s->prompt_cache_read_bytes),
+                     "written_bytes", count(s->prompt_cache_written_bytes),
+                     "held_bytes", count(s->prompt_cache_held_bytes),
+                     "damaged_entries", count(s->prompt_cache_damaged_entries),
+                     "failed_writes", count(s->prompt_cache_failed_writes),
+                     "unwritten_prefixes", count(s->prompt_cache_unwritten_prefixes));
+    /* clang-format on */
+}
+
 json_t *cli_stats_json(const tandem_stats *s, const char *timing)
 {
     const struct {
@@ -61,6 +76,7 @@ json_t *cli_stats_json(const tandem_stats *s, const char *timing)
         {"pages_to_device", count(s->pages_to_device)},
         {"streamed_weight_bytes", count(s->streamed_weight_bytes)},
         {"streamed_kv_bytes", count(s->streamed_kv_bytes)},
+        {"prompt_cache", prompt_cache(s)},
         {"prediction_error",
          s->prediction_error < 0 ? json_null() : json_real(s->prediction_error)},
         {"device_bytes_peak", count(s->device_bytes_peak)},

@@ -21,6 +21,8 @@ static const struct {
     {PARAM("host_memory_bytes"), "--host-memory"},
     {PARAM("kv_type"), "--kv-type"},
     {PARAM("profile_path"), "--profile"},
+    {PARAM("prompt_cache_bytes"), "--prompt-cache-size"},
+    {PARAM("prompt_cache"), "--prompt-cache"},
     {PARAM("quantize"), "--quantize"},
     {PARAM("trace_path"), "--trace"},
     {"tandem_chat_create() with ChatML or a template", "--chat-template chatml or a file"},

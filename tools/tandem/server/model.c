@@ -123,12 +123,28 @@ static void add_counters(tandem_stats *to, const tandem_stats *past)
 {
 #define AT(field) offsetof(tandem_stats, field)
     static const size_t counters[] = {
-        AT(requests),          AT(prompt_tokens),  AT(reused_prompt_tokens),
-        AT(generated_tokens),  AT(drafted_tokens), AT(accepted_tokens),
-        AT(preemptions),       AT(pages_to_host),  AT(pages_to_device),
-        AT(device_only_steps), AT(split_steps),    AT(pipeline_steps),
-        AT(stride_steps),      AT(overlap_steps),  AT(streamed_weight_bytes),
+        AT(requests),
+        AT(prompt_tokens),
+        AT(reused_prompt_tokens),
+        AT(generated_tokens),
+        AT(drafted_tokens),
+        AT(accepted_tokens),
+        AT(preemptions),
+        AT(pages_to_host),
+        AT(pages_to_device),
+        AT(device_only_steps),
+        AT(split_steps),
+        AT(pipeline_steps),
+        AT(stride_steps),
+        AT(overlap_steps),
+        AT(streamed_weight_bytes),
         AT(streamed_kv_bytes),
+        AT(prompt_cache_read_tokens),
+        AT(prompt_cache_declined_tokens),
+        AT(prompt_cache_read_bytes),
+        AT(prompt_cache_written_bytes),
+        AT(prompt_cache_damaged_entries),
+        AT(prompt_cache_failed_writes),
     };
     for (size_t i = 0; i < sizeof(counters) / sizeof(counters[0]); i++)
         *(uint64_t *)((char *)to + counters[i]) +=
@@ -145,7 +161,7 @@ srv_model_stats srv_model_stats_of(const srv_model *model)
         snprintf(out.device, sizeof(out.device), "%s", stats->device);
     } else {
         stats->waiting_requests = stats->running_requests = 0;
-        stats->pages_in_use = stats->grammar_bytes = 0;
+        stats->pages_in_use = stats->grammar_bytes = stats->prompt_cache_unwritten_prefixes = 0;
         stats->device_pool = stats->host_pool = (tandem_pool_stats){0};
         stats->failure = model->failure.status;
     }

@@ -114,7 +114,8 @@ bool srv_parse_flags(int argc, char **argv, srv_options *out, int *status)
                          .max_queue = 512,
                          .idle_seconds = 120,
                          .drain_seconds = 60};
-    cli_flag_group groups[] = {{flags, out}, cli_engine_flags(&out->engine), {0}};
+    cli_flag_group groups[] = {
+        {flags, out}, cli_engine_flags(&out->engine), cli_prompt_cache_flags(&out->engine), {0}};
     return cli_parse(&cli_serve_command, groups, argc, argv, out->models, status) &&
            check_models(out) && cli_engine_settle(&out->engine);
 }

@@ -222,6 +222,7 @@ static json_t *describe(const simulation *s)
     json_object_del(object, "host_overlap_share");
     json_object_del(object, "streamed_weight_bytes");
     json_object_del(object, "streamed_kv_bytes");
+    json_object_del(object, "prompt_cache");
     json_object_set_new(object, "running_peak", json_integer(r->most_running));
     if (r->timed_plans)
         json_object_set_new(object, "planning_us",

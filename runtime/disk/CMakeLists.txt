@@ -1,0 +1,2 @@
+td_module(USES runtime/base runtime/os runtime/formats runtime/model runtime/kv runtime/sched
+    runtime/exec LIBRARIES PkgConfig::SODIUM)
