@@ -2,10 +2,12 @@
 
 import fcntl
 import json
+import os
 import shutil
+import subprocess
 
 import pytest
-from harness import refusal, tandem
+from harness import ROOT, TANDEM, refusal, tandem
 from test_download import FOLDER, NAME, OFFLINE, SPLIT, contents, named, pull, python
 from test_download_faults import BODY, held_pull
 
@@ -168,3 +170,21 @@ def test_a_running_download_is_left_alone(hub, flags):
             fcntl.flock(lock, kind)
             assert "is downloading" in refusal("rm", NAME, *flags, env=hub.env)
     assert len(blobs(hub)) == 2
+
+
+def test_the_shell_completes_downloaded_names(hub):
+    hub.publish(named(*QUANTS, "$(echo odd).gguf"))
+    for suffix in (":Q8_0", ":Q4_K_M", ":$(echo odd).gguf"):
+        pull(hub, suffix)
+
+    def complete(line, *words):
+        script = """source "$1"; COMP_LINE=$2 COMP_POINT=${#2} COMP_WORDS=("${@:3}")
+            COMP_CWORD=$(($# - 3)) COMP_WORDBREAKS=" :"; _tandem; echo "${COMPREPLY[@]}" """
+        command = ["bash", "-c", script, "bash", ROOT / "packaging" / "completion.bash", line]
+        env = os.environ | hub.env
+        return subprocess.check_output([*command, TANDEM, *words], env=env, text=True).split()
+
+    assert complete("tandem rm ", "rm", "") == [f"{NAME}:Q4_K_M", f"{NAME}:Q8_0"]
+    typed = ["hf", ":", "owner/model", ":", "Q8"]
+    assert complete(f"tandem run {NAME}:Q8", "run", *typed) == ["Q8_0"]
+    assert complete("tandem r", "r") == ["run", "rm", "random-model"]

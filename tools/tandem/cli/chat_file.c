@@ -42,8 +42,10 @@ static bool check(const json_t *root, tandem_error *err)
 {
     const json_t *version = json_object_get(root, "version");
     const json_t *settings = json_object_get(root, "settings");
-    if (!has_text(root, "format", FORMAT) || json_number_value(version) < 1)
+    if (!has_text(root, "format", FORMAT))
         return cli_refuse(err, "it is not a conversation that /save wrote");
+    if (json_number_value(version) < 1)
+        return cli_refuse(err, "\"version\" must be a number, such as %d", VERSION);
     if (json_number_value(version) > VERSION)
         return cli_refuse(err, "it has version %g, and this Tandem reads up to %d; upgrade Tandem",
                           json_number_value(version), VERSION);
