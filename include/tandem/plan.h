@@ -130,8 +130,8 @@ typedef struct tandem_plan {
 } tandem_plan;
 
 /* Settles what tandem_engine_create() would with the memory that is free now, and fails as that
- * would if the model does not fit. It loads no weights and measures nothing, so without a stored
- * profile "auto" may later take another device.
+ * would if the model does not fit, or does not generate text. It loads no weights and measures
+ * nothing, so without a stored profile "auto" may later take another device.
  *
  * `model` may be from tandem_model_open_headers(), and need not outlive the plan. `params` may be
  * NULL; its `log` gets the warnings. Callable from any thread. */

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from encoders import Encoder
 from harness import data, skip
 from playwright.sync_api import expect, sync_playwright
 from scripted import pieces_of, write_scripted
@@ -208,3 +209,25 @@ def test_version_1_of_the_store_opens_and_a_damaged_one_is_passed_over(page, bab
             expect(page.get_by_role("status")).to_have_text("Running on cpu")
     expect(page.locator(".content em")).to_have_text("b")
     expect(page.get_by_label("Top-k")).to_have_value("3")
+
+
+def test_the_chooser_offers_the_models_that_generate(page, writer, tmp_path):
+    embedder = Encoder().write_folder(tmp_path / "embedder")
+    other = write_scripted(tmp_path / "other", ["Hello"], do_sample=False)
+    for folder in (other, writer):
+        (folder / "chat_template.jinja").write_text("{{ messages[-1].content }}")
+    odd_name = 'a "b" {c}'
+    with Server(
+        embedder, writer, other, "--name", "e", "--name", "w", "--name", odd_name
+    ) as server:
+        page.goto(server.url)
+        expect(page.locator("#model option")).to_have_text(["w", odd_name])
+        expect(page.get_by_role("status")).to_have_text("Loads when it is asked")
+        page.get_by_label("Model").select_option(odd_name)
+        assert ask(page, lambda: send(page, "a"))["model"] == odd_name
+        expect(page.locator(".content")).to_have_text("Hello")
+        page.reload()
+        expect(page.get_by_label("Model")).to_have_value(odd_name)
+        expect(page.get_by_role("status")).to_have_text("Running on cpu")
+        page.get_by_label("Model").select_option("w")
+        expect(page.get_by_role("status")).to_have_text("Loads when it is asked")

@@ -57,6 +57,7 @@ static const cli_advice commands[] = {
     {"remove delete", "use `tandem rm hf:OWNER/NAME`", NULL},
     {"show info", "use `tandem plan MODEL`", NULL},
     {"quantize", "`tandem run MODEL --quantize q8_0` converts as it loads", NULL},
+    {"embedding embeddings", "use `tandem embed MODEL`", NULL},
     {"version -v -V", "use `tandem --version`", NULL},
     {"--list-devices", "use `tandem devices`", NULL},
     {"-m --model -hf", "write `tandem run MODEL` or `tandem serve MODEL`", NULL},

@@ -62,6 +62,10 @@ static const cli_flag flags[] = {
      "a model's name; give one for each MODEL, in order (from MODEL)"},
     {"--idle-unload", "TIME", cli_store_seconds, AT(unload_seconds), 0, 0,
      "free a model that has had no request for that long (never)"},
+    {"--quiet", NULL, cli_store_switch, AT(is_quiet), 0, 0, "log no requests"},
+    {"--stats", "FILE", cli_store_text, AT(stats), 0, 0, "write statistics as JSON at the end"},
+
+    CLI_HEADING("Access"),
     {"--api-key", "KEY", cli_store_text, AT(api_key), 0, 0,
      "require this key ($TANDEM_API_KEY, or none)"},
     {"--api-key-file", "FILE", cli_store_text, AT(api_key_file), 0, 0,
@@ -70,6 +74,8 @@ static const cli_flag flags[] = {
      "let web pages of this origin call; may be repeated (none)"},
     {"--allow-host", "NAME", store_host, AT(hosts), 0, 0,
      "a proxy's name for a server on loopback; may be repeated (none)"},
+
+    CLI_HEADING("Limits"),
     {"--max-body", "SIZE", cli_store_size, AT(max_body_bytes), 0, 0, "of a request (8M)"},
     {"--response-store", "SIZE", store_room, AT(store_bytes), 0, 0,
      "memory for previous_response_id; none keeps nothing (256M)"},
@@ -81,10 +87,10 @@ static const cli_flag flags[] = {
      "for a client to send a request, or to read on (120s)"},
     {"--drain-timeout", "TIME", cli_store_seconds, AT(drain_seconds), 0, 0,
      "for replies to end after SIGTERM (60s)"},
+
+    CLI_HEADING("Chat templates"),
     {"--chat-template-kwargs", "JSON", cli_store_json_object, AT(template_variables), 0, 0,
      "further variables for the chat template"},
-    {"--stats", "FILE", cli_store_text, AT(stats), 0, 0, "write statistics as JSON at the end"},
-    {"--quiet", NULL, cli_store_switch, AT(is_quiet), 0, 0, "log no requests"},
     {0},
 };
 /* clang-format on */
