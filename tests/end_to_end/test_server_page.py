@@ -217,9 +217,8 @@ def test_the_chooser_offers_the_models_that_generate(page, writer, tmp_path):
     for folder in (other, writer):
         (folder / "chat_template.jinja").write_text("{{ messages[-1].content }}")
     odd_name = 'a "b" {c}'
-    with Server(
-        embedder, writer, other, "--name", "e", "--name", "w", "--name", odd_name
-    ) as server:
+    names = ["--name", "e", "--name", "w", "--name", odd_name]
+    with Server(embedder, writer, other, *names) as server:
         page.goto(server.url)
         expect(page.locator("#model option")).to_have_text(["w", odd_name])
         expect(page.get_by_role("status")).to_have_text("Loads when it is asked")

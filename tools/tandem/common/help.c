@@ -3,11 +3,26 @@
 #include <stdio.h>
 #include <string.h>
 
+#define USAGE_COLUMNS 27
+#define HELP_COLUMNS 70 /* so that a line has at most 100 */
+
+/* Of the first line, which ends before a space if the help does not fit. */
+static int line_length(const char *help)
+{
+    const char *space = strlen(help) > HELP_COLUMNS ? memrchr(help, ' ', HELP_COLUMNS + 1) : NULL;
+    return (int)(space ? (size_t)(space - help) : strlen(help));
+}
+
 static void print_flag(const char *name, const char *value_name, const char *help)
 {
     char usage[64];
     snprintf(usage, sizeof(usage), "%s %s", name, value_name ? value_name : "");
-    printf("  %-27s %s\n", usage, help);
+    do {
+        int length = line_length(help);
+        printf("  %-*s %.*s\n", USAGE_COLUMNS, usage, length, help);
+        help += length + strspn(help + length, " ");
+        usage[0] = '\0';
+    } while (*help);
 }
 
 /* Those of every table that stand under the heading; with "", under none. */
