@@ -20,7 +20,7 @@ static void print_flag(const char *name, const char *value_name, const char *hel
     do {
         int length = line_length(help);
         printf("  %-*s %.*s\n", USAGE_COLUMNS, usage, length, help);
-        help += length + strspn(help + length, " ");
+        help += (size_t)length + strspn(help + length, " ");
         usage[0] = '\0';
     } while (*help);
 }
