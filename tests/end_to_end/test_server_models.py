@@ -6,7 +6,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import CPU, STAND_IN, VULKAN, batch, refusal, skip
+from harness import CPU, STAND_IN, VULKAN, batch, refusal, skip, tandem
 from serving import CHAT, COMPLETIONS, HELLO, PROMPT, Server, conforms, until
 from tiny import Tiny
 
@@ -192,19 +192,25 @@ def test_failed_models_leave_the_others_serving(babbler, tiny, heavy, tmp_path):
         assert statuses(server)["fickle"] == "loaded"
 
 
+def test_a_server_whose_models_all_fail_exits(heavy, tmp_path):
+    args = [heavy, tmp_path / "missing.gguf", "--device", "cpu", "--device-memory", "8M"]
+    log = tandem("serve", *args, "--port", 0, status=1).stderr
+    assert "missing.gguf" in log
+    assert "heavy: --device-memory allows" in log
+
+
 @pytest.mark.cuda
-def test_a_model_whose_device_fails_is_loaded_again(babbler, tiny):
-    flags = [babbler, tiny, *LONG, "--device", "cuda", "--schedule", "device-only"]
-    with Server(*flags, env=STAND_IN) as server:  # fills the caches
-        expected = {name: text_of(server, name) for name in ("tiny", "babbler")}
-    env = {**STAND_IN, "STANDIN_FAIL_AT": "5000", "STANDIN_FAIL_WITH": "1"}
+def test_a_model_whose_device_fails_is_loaded_again(babbler):
+    flags = [*triplets(babbler), *LONG, "--device", "cuda", "--schedule", "device-only"]
+    Server(*flags, env=STAND_IN).close()  # fills the caches
+    env = {**STAND_IN, "STANDIN_FAIL_AT": "1500", "STANDIN_FAIL_WITH": "1"}  # which is not sticky
     with Server(*flags, env=env, status=1) as server:
-        with server.stream(COMPLETIONS, {**ENDLESS, "model": "babbler"}) as stream:
+        with server.stream(COMPLETIONS, {**ENDLESS, "model": "a"}) as stream:
             assert "error" in list(stream)[-1]
-        assert statuses(server) == {"babbler": "failed", "tiny": "unloaded"}
-        assert text_of(server, "tiny") == expected["tiny"]
-        until(lambda: server.ask(COMPLETIONS, {**GREEDY, "model": "babbler"}).status == 200)
-        assert text_of(server, "babbler") == expected["babbler"]
+        assert statuses(server) == {"a": "failed", "b": "unloaded", "c": "unloaded"}
+        expected = text_of(server, "b")
+        until(lambda: server.ask(COMPLETIONS, {**GREEDY, "model": "a"}).status == 200)
+        assert text_of(server, "a") == expected
 
 
 @pytest.mark.slow

@@ -254,7 +254,7 @@ static void log_request(const request *r, bool was_sent)
     srv_print(&line, " in %.3f s", srv_seconds() - r->started);
     if (x->model && x->server->models.count > 1)
         srv_print(&line, ", %s", x->model->served.name);
-    if (x->has_usage && x->route->protocol)
+    if (x->has_usage && x->route && x->route->protocol)
         srv_print(&line, ", %lld prompt tokens (%lld cached), %lld generated", x->usage.prompt,
                   x->usage.cached_prompt, x->usage.generated);
     else if (x->has_usage)

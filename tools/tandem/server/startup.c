@@ -7,7 +7,9 @@
 #include "common/cli.h"
 #include "common/result.h"
 #include "common/signals.h"
+#include "common/wording.h"
 #include "server/limits.h"
+#include "server/log.h"
 
 #define MIB ((double)(1 << 20))
 
@@ -132,33 +134,40 @@ static bool share_hardware(srv_models *models, const tandem_engine_params *flags
     return true;
 }
 
-static tandem_status expect(srv_model *model, tandem_error *err)
+/* False after a signal. A model that cannot be served is noted as failed, and sets *status. */
+static bool expect(srv_model *model, uint64_t kept_bytes, int *status)
 {
+    if (model->failure.status)
+        return true;
     uint32_t context = 0;
-    tandem_status status = tandem_model_expect(model->served.model, &model->params, &context, err);
+    tandem_error err;
+    tandem_status outcome =
+        tandem_model_expect(model->served.model, &model->params, &context, &err);
     model->served.context = context;
-    return status;
+    if (outcome == TANDEM_E_CANCELLED) {
+        *status = CLI_DONE;
+        return false;
+    }
+    if (outcome) {
+        *status = refuse_model(srv_path_of("%s: ", model->served.name).text, &err, kept_bytes);
+        srv_models_note_failure(model, &err);
+    }
+    return true;
 }
 
-/* Each engine's context depends on all the other models, so there is a second round for those. */
 static bool expect_all(srv_models *models, uint64_t kept_bytes, int *status)
 {
-    bool can_serve = false;
-    for (size_t turn = 0; turn < 2 * models->count; turn++) {
-        srv_model *model = &models->all[turn % models->count];
-        tandem_error err;
-        if (model->failure.status ||
-            (turn >= models->count && model->served.task != TANDEM_TASK_GENERATE))
-            continue;
-        if (!expect(model, &err)) {
-            can_serve = true;
-        } else if (err.status == TANDEM_E_CANCELLED) {
-            *status = CLI_DONE;
+    srv_model *end = models->all + models->count;
+    for (srv_model *model = models->all; model < end; model++) {
+        if (!expect(model, kept_bytes, status))
             return false;
-        } else {
-            *status = refuse_model(srv_path_of("%s: ", model->served.name).text, &err, kept_bytes);
-            srv_models_note_failure(model, &err);
-        }
+    }
+    /* An engine's context depends on the models that were expected after it too. */
+    bool can_serve = false;
+    for (srv_model *model = models->all; model < end; model++) {
+        if (model->served.task == TANDEM_TASK_GENERATE && !expect(model, kept_bytes, status))
+            return false;
+        can_serve |= !model->failure.status;
     }
     return can_serve;
 }
@@ -177,6 +186,14 @@ static bool plan_several(srv_models *models, const srv_options *options, int *st
     return share_hardware(models, flags, kept_bytes) && expect_all(models, kept_bytes, status);
 }
 
+/* For loads while the server runs, which must not wait for whoever reads the log. */
+static void log_warning(void *user, tandem_log_level level, const char *message)
+{
+    const srv_model *model = user;
+    if (level == TANDEM_LOG_WARNING)
+        srv_log("warning: %s: %s", model->served.name, cli_with_flags(message).text);
+}
+
 bool srv_prepare_models(srv_models *models, const srv_options *options, int *status)
 {
     *status = CLI_FAILED;
@@ -185,6 +202,8 @@ bool srv_prepare_models(srv_models *models, const srv_options *options, int *sta
     for (srv_model *model = models->all; model < models->all + models->count; model++) {
         model->params.progress = srv_models_is_load_wanted;
         model->params.progress_user = models;
+        model->params.log = log_warning;
+        model->params.log_user = model;
         if (model->failure.status)
             fprintf(stderr, "tandem: warning: going on without %s\n", model->served.name);
     }
