@@ -132,7 +132,7 @@ def test_a_busy_model_finishes_before_it_gives_way(babbler):
 
             # A stream of requests for the one that is loaded cannot keep the other out.
             other = crowd.submit(text_of, server, "b")
-            until(lambda: statuses(server)["b"] == "loading")
+            until(lambda: statuses(server) == {"a": "unloading", "b": "loading", "c": "unloaded"})
             with server.send(COMPLETIONS, {**GREEDY, "model": "b"}):
                 until(lambda: waiting("b") == 2)
             until(lambda: waiting("b") == 1, "the client that left to be noticed")

@@ -358,6 +358,7 @@ srv_model_stats srv_models_stats(srv_models *models, const srv_model *model)
     pthread_mutex_lock(&models->lock);
     srv_model_stats stats = srv_model_stats_of(model);
     stats.is_loading = model == models->loading;
+    stats.is_leaving = model == models->leaving;
     pthread_mutex_unlock(&models->lock);
     return stats;
 }

@@ -14,6 +14,8 @@ static const char *status_of(srv_models *models, const srv_model *model)
         return "loading";
     if (stats.engine.failure)
         return "failed";
+    if (stats.is_leaving)
+        return "unloading";
     return stats.is_loaded ? "loaded" : "unloaded";
 }
 

@@ -29,6 +29,7 @@ typedef struct srv_model_stats {
     tandem_stats engine; /* without its `device`, which may not outlast the engine */
     char device[256];    /* empty until it has been loaded */
     bool is_loaded, is_loading;
+    bool is_leaving; /* it finishes its requests, to make room */
     uint64_t loads;
 } srv_model_stats;
 
