@@ -71,8 +71,10 @@ static part read_part(const td_judge *judge, size_t index)
     size_t rows = (size_t)m->rows * m->experts, each = TD_DIV_UP(m->cols, RUN);
     run *runs = td_fixture_alloc(judge->fixture, rows * each, sizeof(*runs));
     part p = {(const td_known_matrix *)m, .runs = runs};
-    for (size_t row = 0; row < rows; row++)
-        measure_runs(p.known->values + row * m->cols, m->cols, runs + row * each);
+    for (size_t row = 0; row < rows; row++) {
+        if (td_known_row(p.known, row))
+            measure_runs(td_known_row(p.known, row), m->cols, runs + row * each);
+    }
     if (matmul->parts[index].bias.buffer)
         p.bias = td_fixture_image(judge->fixture, matmul->parts[index].bias);
     p.rounds_to_f16 = td_may_round(info, TD_OP_MATMUL, TD_PRECISION_F16);
@@ -99,7 +101,7 @@ static estimate multiply(const part *p, size_t expert, size_t row, const float *
 {
     const td_matrix *m = &p->known->matrix;
     size_t at = expert * m->rows + row, count = TD_DIV_UP(m->cols, RUN);
-    double sum = dot(p->known->values + at * m->cols, x, m->cols), spread = 0, variance = 0;
+    double sum = dot(td_known_row(p->known, at), x, m->cols), spread = 0, variance = 0;
     double bias = p->bias ? p->bias[at] : 0;
     for (size_t i = 0; i < count; i++) {
         const run *w = &p->runs[at * count + i];
@@ -152,7 +154,12 @@ void td_judge_matmul(const td_judge *judge)
         measure_input(judge, x, runs);
         for (size_t i = 0; i < (matmul->gate ? 1 : matmul->part_count); i++) {
             assert(parts[i].known);
-            for (size_t j = 0; j < matmul->parts[i].matrix->rows; j++) {
+            const size_t height = matmul->parts[i].matrix->rows;
+            for (size_t j = 0; j < height; j++) {
+                if (!td_known_row(parts[i].known, expert * height + j)) {
+                    td_expect_anything(&out, row, col++);
+                    continue;
+                }
                 estimate want = multiply(&parts[i], expert, j, x, runs);
                 if (matmul->gate && parts[1].known)
                     want = apply_gate(matmul->gate, want, multiply(&parts[1], expert, j, x, runs));
@@ -176,8 +183,7 @@ void td_judge_embed(const td_judge *judge)
         size_t token = record[TD_EMBED_TOKEN] == TD_NONE ? slots[record[TD_EMBED_SLOT]]
                                                          : record[TD_EMBED_TOKEN];
         double scale = token < m->rows ? embed->scale : 0;
-        const float *values =
-            ((const td_known_matrix *)m)->values + (token < m->rows ? token : 0) * m->cols;
+        const float *values = td_known_row((const td_known_matrix *)m, token < m->rows ? token : 0);
         measure_runs(values, m->cols, runs);
         for (size_t col = 0; col < m->cols; col++)
             td_expect(&out, row, col, scale * values[col],

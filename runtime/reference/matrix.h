@@ -17,7 +17,17 @@ uint8_t *td_uniform_weights(td_fixture *fixture, const td_format *format, size_t
 typedef struct td_known_matrix {
     td_matrix matrix;
     const float *values;
+
+    /* In place of `values`, for a matrix too large to judge whole: the weights of each row that is
+     * to be judged, and else NULL. Both parts of a gate have the same rows. */
+    const float *const *rows;
 } td_known_matrix;
+
+/* `row` counts over all experts. NULL if it is not to be judged. */
+static inline const float *td_known_row(const td_known_matrix *known, size_t row)
+{
+    return known->rows ? known->rows[row] : known->values + row * known->matrix.cols;
+}
 
 typedef struct td_matrix_shape {
     uint32_t rows, cols;

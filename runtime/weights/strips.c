@@ -103,24 +103,51 @@ static uint64_t block_row(td_strip strip, uint32_t index)
     return row / height * TD_DIV_UP(height, strip.scales.rows) + row % height / strip.scales.rows;
 }
 
+/* The scales of a row of blocks come first in `scratch`, which has room for as many more. */
+static tandem_status read_scales(td_strip_rows rows, uint64_t blocks_row, float *scratch,
+                                 tandem_error *err)
+{
+    const td_scales scales = rows.strip.scales;
+    const uint32_t across = TD_DIV_UP(rows.cols, scales.cols);
+    uint8_t *stored = (uint8_t *)(scratch + across);
+    TD_TRY(td_tensor_read(scales.tensor, blocks_row * across, across, stored, err));
+    td_format_decode(scales.tensor->format, stored, across, scratch);
+    return TANDEM_OK;
+}
+
 tandem_status td_strip_scale_tile(td_strip_rows rows, uint32_t tile_rows, float *scratch,
                                   uint8_t *tile, tandem_error *err)
 {
     const td_scales scales = rows.strip.scales;
     const td_layout *layout = &rows.strip.tensor->format->layout;
-    const uint32_t across = TD_DIV_UP(rows.cols, scales.cols);
     uint64_t held = UINT64_MAX;
     for (uint32_t row = 0; row < rows.count; row++) {
         const uint64_t wanted = block_row(rows.strip, rows.first + row);
         if (wanted != held) {
-            uint8_t *stored = (uint8_t *)(scratch + across);
-            TD_TRY(td_tensor_read(scales.tensor, wanted * across, across, stored, err));
-            td_format_decode(scales.tensor->format, stored, across, scratch);
+            TD_TRY(read_scales(rows, wanted, scratch, err));
             held = wanted;
         }
         for (uint32_t block = 0; block < rows.cols / layout->block; block++)
             td_scale_block(layout, tile, tile_rows, row, block,
                            scratch[block * layout->block / scales.cols]);
     }
+    return TANDEM_OK;
+}
+
+size_t td_strip_decode_scratch_bytes(td_strip_rows row)
+{
+    return TD_MAX(td_strip_room_bytes(row), row.cols * sizeof(float));
+}
+
+tandem_status td_strip_decode_row(td_strip_rows row, void *scratch, float *out, tandem_error *err)
+{
+    TD_TRY(td_strip_read(row, scratch, err));
+    td_format_decode(row.strip.tensor->format, scratch, row.cols, out);
+    if (!row.strip.scales.tensor)
+        return TANDEM_OK;
+    const float *scales = scratch;
+    TD_TRY(read_scales(row, block_row(row.strip, row.first), scratch, err));
+    for (uint32_t col = 0; col < row.cols; col++)
+        out[col] *= scales[col / row.strip.scales.cols];
     return TANDEM_OK;
 }

@@ -22,4 +22,8 @@ tandem_status td_strip_read(td_strip_rows rows, uint8_t *out, tandem_error *err)
 tandem_status td_strip_scale_tile(td_strip_rows rows, uint32_t tile_rows, float *scratch,
                                   uint8_t *tile, tandem_error *err);
 
+/* The weights of one row as floats, with their scales. */
+size_t td_strip_decode_scratch_bytes(td_strip_rows row);
+tandem_status td_strip_decode_row(td_strip_rows row, void *scratch, float *out, tandem_error *err);
+
 #endif

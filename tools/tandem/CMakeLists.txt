@@ -27,7 +27,7 @@ add_library(td_diagnostics STATIC ${sources})
 target_link_libraries(td_diagnostics PUBLIC td_common td_internal)
 
 # Cases are tables in which zero is each field's plain choice.
-list(FILTER sources INCLUDE REGEX "/(conform|report)/[^/]*$")
+list(FILTER sources INCLUDE REGEX "/(compare|conform|report)/[^/]*$")
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Wno-missing-field-initializers)
 
 add_subdirectory(server)

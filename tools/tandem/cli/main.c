@@ -39,6 +39,7 @@ static const struct {
 
     {.heading = "Check a device, or work on Tandem"},
     {.command = &cli_conform_command},
+    {.command = &cli_compare_command},
     {.command = &cli_kernels_command},
     {.command = &cli_cpu_kernels_command},
     {.command = &cli_random_model_command},
