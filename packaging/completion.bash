@@ -30,6 +30,7 @@ _tandem() {
         --schedule) choices="auto device-only split pipeline stride: overlap apex" ;;
         --draft) choices="auto none lookup mtp" ;;
         --quantize) choices="q8_0 q4_0" ;;
+        --prompt-cache) compopt -o dirnames +o default 2>/dev/null ;;
         --kv-type) choices="f16 q8_0" ;;
         esac
     fi
