@@ -126,6 +126,18 @@ static int hash_json_text(const char *text, size_t size, void *hasher)
     return crypto_generichash_update(hasher, (const unsigned char *)text, size);
 }
 
+/* They are in the file too, but tools edit them in place, and a server may load the weights long
+ * after it has read these. A GGUF's texts need not be UTF-8, so they cannot be dumped as JSON. */
+static void hash_gguf_numbers(td_hasher *hasher, json_t *settings)
+{
+    for (void *at = json_object_iter(settings); at; at = json_object_iter_next(settings, at)) {
+        const json_t *value = json_object_iter_value(at);
+        double number = json_is_true(value) ? 1 : json_number_value(value);
+        td_hash_string(hasher, json_object_iter_key(at));
+        td_hash_field(hasher, &number, sizeof(number));
+    }
+}
+
 tandem_status td_identify(const td_checkpoint *checkpoint, const tandem_engine_params *params,
                           td_identity *out, tandem_error *err)
 {
@@ -142,8 +154,9 @@ tandem_status td_identify(const td_checkpoint *checkpoint, const tandem_engine_p
         TD_TRY(recall_or_hash(files[i], &now, params, &contents, err));
         td_hash_field(&hasher, &contents, sizeof(contents));
     }
-    if (!checkpoint->is_gguf && /* a GGUF's settings are in its file */
-        json_dump_callback(checkpoint->settings, hash_json_text, &hasher, JSON_SORT_KEYS) != 0)
+    if (checkpoint->is_gguf)
+        hash_gguf_numbers(&hasher, checkpoint->settings);
+    else if (json_dump_callback(checkpoint->settings, hash_json_text, &hasher, JSON_SORT_KEYS) != 0)
         return td_fail_no_memory(err);
     out->weights = td_hasher_end(&hasher);
     return TANDEM_OK;

@@ -211,7 +211,7 @@ static bool decide(td_disk_reader *reader, td_sched_request *request, bool may_w
         return true;
     }
     double compute_ns = td_prefill_ns(sched, fetch->from, fetch->to);
-    bool is_worth_it = pays(reader, fetch, compute_ns);
+    bool is_worth_it = td_fetch_could_fit(sched, request, fetch) && pays(reader, fetch, compute_ns);
     if (is_worth_it && td_fetch_begin(sched, request, fetch)) {
         start_job(reader, request, compute_ns);
         return true;

@@ -87,6 +87,21 @@ static bool has_room_on_host(const td_sched *sched, const td_sched_request *requ
                td_pool_available(&sched->kv.pools[group][TD_TIER_HOST]);
 }
 
+bool td_fetch_could_fit(const td_sched *sched, const td_sched_request *request,
+                        const td_fetch *fetch)
+{
+    for (uint32_t group = 0; group < TD_POOL_GROUPS; group++) {
+        const td_pool *pools = sched->kv.pools[group];
+        if (count_to_fill(fetch, group) <= pools[TD_TIER_HOST].capacity)
+            continue;
+        uint32_t needed =
+            group == TD_STATE_GROUP ? STATES_TO_RESUME : td_pages_needed(sched, request, group);
+        if (needed > pools[TD_TIER_DEVICE].capacity)
+            return false;
+    }
+    return true;
+}
+
 static void take(td_sched *sched, td_fetch *fetch, uint32_t group, td_tier tier)
 {
     td_reclaim(sched, group, tier, count_to_fill(fetch, group));

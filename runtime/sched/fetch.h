@@ -29,6 +29,10 @@ td_sched_request *td_fetch_next(const td_sched *sched);
  * to fetch or no memory. Otherwise begin or release it before the next plan. */
 bool td_fetch_prepare(td_sched *sched, const td_sched_request *request, td_fetch *fetch);
 
+/* False if td_fetch_begin() would fail even in empty pools. */
+bool td_fetch_could_fit(const td_sched *sched, const td_sched_request *request,
+                        const td_fetch *fetch);
+
 /* Takes the pages to fill: on the device if the whole prompt has room there, and else on the host.
  * False, taking none, if neither has room now. */
 bool td_fetch_begin(td_sched *sched, td_sched_request *request, td_fetch *fetch);

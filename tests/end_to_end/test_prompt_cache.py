@@ -22,7 +22,7 @@ from families import Member
 from harness import CUDA, OPENCL, TANDEM, VULKAN, batch, data, jsonl, parse, refusal, tandem
 from serving import COMPLETIONS, Server, until
 from specimens import SPECIMENS, Specimen
-from test_expert_cache import squeezed, write_skewed
+from test_expert_cache import plan, squeezed, write_skewed
 from tiny import Tiny
 
 ON_CPU = ["--device", "cpu", "--threads", 1]
@@ -131,6 +131,14 @@ def from_disk_and_memory(model, folder, prompt, *flags):
 def test_every_device(tmp_path, device):
     model = Specimen("qwen35").write_folder(tmp_path / "model")
     read, kept = from_disk_and_memory(model, tmp_path / "prompts", text(70), *device)
+    assert read == kept
+
+
+@pytest.mark.cuda
+def test_layers_on_a_gpu_and_the_cpu(babbler, tmp_path):
+    flags = ["--device", "cuda", "--device-memory", "1M", "--max-running", 1, "--draft", "none"]
+    assert all(device["layers"] for device in plan(babbler, *flags)["devices"])
+    read, kept = from_disk_and_memory(babbler, tmp_path / "prompts", text(40), *flags)
     assert read == kept
 
 
@@ -354,6 +362,18 @@ def test_the_least_recently_used_go_and_nobody_elses_files(model, folder):
     assert reused(text(10), pages=10) == 0
     assert reused(text(900, 5), pages=10) == 9 * 16
     assert [path.stat().st_size for path in others] == [500_000] * len(others)
+
+
+def test_models_of_one_server_share_the_folder_and_outlive_an_unload(model, tiny, folder):
+    flags = ["--prompt-cache", folder, "--idle-unload", "100ms", "--threads", 1]
+    with Server(model, tiny, *flags) as server:
+        names = [entry["id"] for entry in server.ask("/v1/models").json()["data"]]
+        cold = [complete(server, text(100), model=name) for name in names]
+        for name in names:
+            until(lambda name=name: server.metric(f'model_loaded{{model="{name}"}}') == 0)
+        warm = [complete(server, text(100), model=name) for name in names]
+    assert [reused for _, reused in cold] == [0, 0]
+    assert warm == [(choices, 96) for choices, _ in cold]
 
 
 def test_bad_flags(model, tmp_path):
