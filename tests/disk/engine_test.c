@@ -147,7 +147,7 @@ static void set_scene(void (*vary)(td_spec *), uint32_t layers)
                                             .ffn_width = 64,
                                             .vocab = VOCAB,
                                             .context = 512,
-                                            .heads = {4, 2, 16},
+                                            .heads = {4, 2, 16, TD_KV_F16},
                                             .format = "F32",
                                             .vary = vary});
     tandem_engine *plain = start(NULL, 1024, 0);
