@@ -105,10 +105,9 @@ static const td_variant *attention_defaults(const td_lowering *l, uint32_t rows)
     return matrix;
 }
 
-/* Weights in f32, with so few rows that a GEMM's tiles would make few work-groups of them. */
 static bool is_like_a_router(const td_matmul_op *matmul)
 {
-    return rounded_kinds_of(matmul) == 0 && matmul->parts[0].matrix->rows <= 256;
+    return rounded_kinds_of(matmul) == 0 && matmul->parts[0].matrix->rows <= TD_SMALL_F32_ROWS;
 }
 
 static const td_variant *matmul_defaults(const td_lowering *l, uint32_t rows)
@@ -130,7 +129,7 @@ static const td_variant *matmul_defaults(const td_lowering *l, uint32_t rows)
     if (rows <= gemv_rows)
         return few;
     if (is_like_a_router(&l->op->matmul))
-        return rows <= 128 ? few : blocked;
+        return rows <= TD_SMALL_F32_GEMV_INPUTS ? few : blocked;
     if (rows <= 16)
         return up_to_16;
 

@@ -35,6 +35,12 @@ bool td_gemv_fits(const td_lowering *l)
            td_fits_bindings(l, TD_KERNEL_GEMV);
 }
 
+bool td_gemv_suits_f32(const td_lowering *l, const td_matrix *m)
+{
+    return m->rows <= TD_SMALL_F32_ROWS && l->op->max_rows <= TD_SMALL_F32_GEMV_INPUTS &&
+           m->experts == 1 && td_lower_may_use(l, TD_VARIANT_GEMV) && td_gemv_fits(l);
+}
+
 static uint64_t group_count(const shape *s)
 {
     return (uint64_t)s->grid[0] * s->grid[1] * s->grid[2];
@@ -107,20 +113,20 @@ void td_gemv_shape(const td_lowering *l, td_dispatch *gemv, uint32_t most_splits
     memcpy(gemv->grid, best.grid, sizeof(best.grid));
 }
 
-static tandem_status emit_gemv(td_lowering *l, const td_part_run *run, td_variant variant)
+tandem_status td_emit_gemv(td_lowering *l, const td_part_run *run, td_variant variant)
 {
-    (void)variant;
     td_dispatch gemv = td_pairs_dispatch(l->op, TD_KERNEL_GEMV, run);
     gemv.form.constants.subgroup = l->gpu->base.info.limits.subgroup;
     gemv.args.gemv.folds = 0;
     gemv.args.gemv.epsilon = 0;
     gemv.buffers.gemv.inputs = l->op->in.span;
-    td_fold_norm(l, &gemv);
+    if (variant == TD_VARIANT_GEMV) /* the others want their inputs from the NORM's own kernel */
+        td_fold_norm(l, &gemv);
     td_gemv_shape(l, &gemv, 1);
     return td_lower_emit(l, gemv);
 }
 
 tandem_status td_lower_gemv(td_lowering *l)
 {
-    return td_lower_part_runs(l, TD_VARIANT_GEMV, emit_gemv);
+    return td_lower_part_runs(l, TD_VARIANT_GEMV, td_emit_gemv);
 }

@@ -154,8 +154,14 @@ typedef struct td_part_place {
 
 td_part_place td_place_of_part(const td_matmul_op *matmul, uint32_t part);
 
+/* A router, or DeltaNet's betas, has f32 weights in so few rows that a GEMM's tiles would make few
+ * work-groups of them. GEMV takes such a matrix for a batch of up to so many inputs too. */
+#define TD_SMALL_F32_ROWS 256U
+#define TD_SMALL_F32_GEMV_INPUTS 128U
+
 /* gemv.c */
 bool td_gemv_fits(const td_lowering *l);
+bool td_gemv_suits_f32(const td_lowering *l, const td_matrix *m);
 tandem_status td_lower_gemv(td_lowering *l);
 
 /* gemm.c */

@@ -129,14 +129,18 @@ tandem_status td_lower_part_runs(td_lowering *l, td_variant variant, td_run_emit
     td_part_run run = {.count = 1};
     for (uint32_t first = 0; first < op->matmul.part_count; first += run.count) {
         const td_matrix *m = op->matmul.parts[first].matrix;
+        td_run_emitter *emit_part = emit;
         if (m->layout.kind == TD_LAYOUT_F32 && !reads_f32(variant)) {
-            run.count = 1;
-            TD_TRY(td_lower_portable_part(l, op, first, true));
-            continue;
+            if (!td_gemv_suits_f32(l, m)) {
+                run.count = 1;
+                TD_TRY(td_lower_portable_part(l, op, first, true));
+                continue;
+            }
+            emit_part = td_emit_gemv;
         }
         for (uint32_t slice = 0; slice < td_matrix_slices(m); slice++) {
             run = gather_parts(l, first, slice);
-            TD_TRY(emit(l, &run, variant));
+            TD_TRY(emit_part(l, &run, variant));
         }
     }
     return TANDEM_OK;

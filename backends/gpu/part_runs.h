@@ -14,8 +14,11 @@ typedef struct td_part_run {
 
 typedef tandem_status td_run_emitter(td_lowering *l, const td_part_run *run, td_variant variant);
 
-/* Calls `emit` for each run of the op being lowered. Only GEMV reads f32, so the other
- * variants leave such parts to the portable kernel. */
+/* gemv.c. The variant may be another, which leaves it a part in f32. */
+td_run_emitter td_emit_gemv;
+
+/* Calls `emit` for each run of the op being lowered. A variant that rounds its factors leaves any
+ * part in f32 to GEMV or the portable kernel. */
 tandem_status td_lower_part_runs(td_lowering *l, td_variant variant, td_run_emitter *emit);
 
 /* The form, arguments and buffers that the tuned kernels' dispatches have in common. */

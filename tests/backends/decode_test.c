@@ -43,6 +43,8 @@ static void check_grids(const char *name, uint32_t rows, uint32_t units, td_disp
         bool is_router = d + 1 < made.items + made.count && d[1].form.kernel == TD_KERNEL_ROUTE;
         CHECK(!is_router || groups_of(d) >= LEAST_ROUTER_GROUPS,
               "%s at %u rows: the router has %u work-groups", name, rows, groups_of(d));
+        CHECK(d->form.kernel != TD_KERNEL_MATMUL || groups_of(d) >= LEAST_ROUTER_GROUPS,
+              "%s at %u rows: f32 weights get %u work-groups", name, rows, groups_of(d));
         if (d->form.kernel != TD_KERNEL_GEMV || rows > TD_GPU_MAX_INPUTS)
             continue;
         CHECK(groups_of(d) >= units || loads_all_at_once(d) || has_a_group_for_each_quad(d),
