@@ -119,8 +119,10 @@ void td_play_folds(td_fixture *fixture, const void *argument)
     builder *b = td_fixture_alloc(fixture, 1, sizeof(*b));
     *b = (builder){fixture, s};
     uint32_t inputs = s->max_rows * TD_MAX(s->picks, 1);
-    b->scratch = td_fixture_scratch(
-        fixture, td_matmul_scratch_bytes(inputs, TD_MAX(s->width, s->inner_width)));
+    uint64_t scratch_bytes = td_matmul_scratch_bytes(inputs, TD_MAX(s->width, s->inner_width));
+    if (s->experts && s->inner_width)
+        scratch_bytes += td_matmul_sort_bytes(inputs);
+    b->scratch = td_fixture_scratch(fixture, scratch_bytes);
     td_fixture_list(fixture, 1, NULL, s->count, 0);
     if (s->experts) {
         add_mixture(b);
