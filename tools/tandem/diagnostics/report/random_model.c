@@ -91,7 +91,7 @@ static int random_model_main(int argc, char **argv)
 {
     static const cli_flag flags[] = {
         {"--shape", "NAME", cli_store_text, offsetof(options, shape_name), 0, 0,
-         SHAPE_NAMES " (the first)"},
+         "such as llama-3.2-1b, smollm2-135m or qwen3-30b-a3b (llama-3.1-8b)"},
         {"--format", "NAME", cli_store_text, offsetof(options, format), 0, 0,
          "of every matrix, such as Q4_0 or BF16 (the shape's usual ones)"},
         {"--layers", "N", cli_store_u32, offsetof(options, layers), 1, CONFORM_MAX_LAYERS,
