@@ -143,7 +143,7 @@ def test_layers_on_a_gpu_and_the_cpu(babbler, tmp_path):
 
 
 @pytest.mark.cuda
-def test_pages_take_memory_back_from_the_expert_cache(tmp_path):
+def test_a_pool_that_is_lent_to_the_expert_cache(tmp_path):
     write_skewed(tmp_path / "model")
     flags = ["--device", "cuda", "--max-running", 1, "--draft", "none", "--device-kv-tokens", 256]
     flags, _ = squeezed(tmp_path / "model", *flags)
