@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cuda/internal.h"
+#include "os/build.h"
 
 extern const td_blob td_cu_images[];
 
@@ -50,8 +51,11 @@ static tandem_status describe(const td_cu *cu, td_cu_adapter *adapter, tandem_er
         return td_fail(err, TANDEM_E_DEVICE,
                        "this build has no code for %s (sm_%d%d); use " TD_PARAM(device) " = vulkan",
                        info->name, major, minor);
-    snprintf(info->driver, sizeof(info->driver), "CUDA %d.%d, code for %s", cu->version / 1000,
-             cu->version % 1000 / 10, adapter->image->name);
+
+    /* Many releases of the driver have one version of CUDA, and it names no other. */
+    snprintf(info->driver, sizeof(info->driver), "CUDA %d.%d (build %08x), code for %s",
+             cu->version / 1000, cu->version % 1000 / 10,
+             (unsigned)td_build_hash_at((uintptr_t)cu->Init), adapter->image->name);
     info->backend = &td_cuda_backend;
     info->kind = is_integrated ? TD_DEVICE_INTEGRATED : TD_DEVICE_DISCRETE;
     info->max_buffer_bytes = UINT64_MAX;
@@ -65,8 +69,11 @@ static tandem_status describe(const td_cu *cu, td_cu_adapter *adapter, tandem_er
                      TD_VARIANT_BIT(TD_VARIANT_GEMM_INT8) | TD_VARIANT_BIT(TD_VARIANT_MATRIX_INT8) |
                      TD_MATRIX_VARIANTS | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_GROUPED) |
                      TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX);
-    if (td_cu_blas_is_installed(cu))
-        info->variants |= TD_VARIANT_BIT(TD_VARIANT_BLAS_F16);
+
+    /* The GTX 16 series is sm_75 too, but has no tensor cores, and emulates their instructions. */
+    if (major == 7)
+        info->doubtful_variants = TD_MATRIX_VARIANTS | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX);
+    info->code_hash = td_hash_bytes(0, adapter->image->start, td_blob_bytes(adapter->image));
     td_gpu_describe(info, TD_VENDOR_NVIDIA);
     for (size_t axis = 0; axis < 3; axis++)
         adapter->limits.max_grid[axis] = (uint32_t)grid[axis];
@@ -87,19 +94,4 @@ tandem_status td_cu_find_adapter(const td_cu *cu, uint32_t index, td_cu_adapter 
             return TANDEM_OK;
     }
     return td_fail(err, TANDEM_E_DEVICE, "%s", why.message);
-}
-
-tandem_status td_cu_read_free_memory(const td_cu *cu, td_cu_adapter *adapter, tandem_error *err)
-{
-    CUcontext context;
-    size_t free_bytes = 0, total_bytes;
-    TD_TRY(TD_CU_CALL(cu, err, DevicePrimaryCtxRetain, &context, adapter->handle));
-    tandem_status status = TD_CU_CALL(cu, err, CtxPushCurrent, context);
-    if (!status) {
-        status = TD_CU_CALL(cu, err, MemGetInfo, &free_bytes, &total_bytes);
-        cu->CtxPopCurrent(&context);
-    }
-    cu->DevicePrimaryCtxRelease(adapter->handle);
-    adapter->info.free_bytes = free_bytes;
-    return status;
 }

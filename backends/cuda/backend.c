@@ -3,23 +3,18 @@
  * primary one, which cuBLAS and any other CUDA code in the process share. */
 #include "cuda/internal.h"
 
-/* A card that another process holds alone, or has filled, is listed with no free memory, so that
- * the others keep their numbers. If all are so, that is why there is none. */
 static size_t cuda_list(td_device_info *infos, size_t capacity, tandem_error *why_none)
 {
     td_cu cu;
     td_cu_adapter adapter;
     uint32_t count = 0;
-    bool has_usable = false;
     if (!td_cu_load(&cu, why_none)) {
         while (count < capacity &&
-               !td_cu_find_adapter(&cu, count, &adapter, count ? NULL : why_none)) {
-            has_usable |= !td_cu_read_free_memory(&cu, &adapter, why_none);
+               !td_cu_find_adapter(&cu, count, &adapter, count ? NULL : why_none))
             infos[count++] = adapter.info;
-        }
     }
     td_cu_unload(&cu);
-    return has_usable ? count : 0;
+    return count;
 }
 
 static tandem_status enter(td_cu_device *gpu, tandem_error *err)
@@ -178,4 +173,7 @@ const td_backend td_cuda_backend = {
     .run = cuda_run,
     .copy = cuda_copy,
     .wait = cuda_wait,
+    .hold = td_cu_hold,
+    .let_go = td_cu_let_go,
+    .find_blas = td_cu_find_blas,
 };

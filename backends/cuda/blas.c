@@ -4,7 +4,7 @@
 #include "cuda/internal.h"
 #include "os/library.h"
 
-/* Without memory of its own, cuBLAS would put allocations into the graph. */
+/* Without memory of its own, cuBLAS would allocate during a step. */
 #define WORKSPACE_BYTES (4 * TD_MIB)
 
 /* cuBLAS's C interface, so that the build does not need its headers. */
@@ -42,12 +42,14 @@ static bool load(const td_cu *cu, td_cu_blas *blas)
            FIND(gemm, "cublasGemmEx");
 }
 
-bool td_cu_blas_is_installed(const td_cu *cu)
+void td_cu_find_blas(td_device_info *info)
 {
-    td_cu_blas blas;
-    bool found = load(cu, &blas);
+    td_cu cu;
+    td_cu_blas blas = {0};
+    if (!td_cu_load(&cu, NULL) && load(&cu, &blas))
+        info->variants |= TD_VARIANT_BIT(TD_VARIANT_BLAS_F16);
     td_library_close(blas.library);
-    return found;
+    td_cu_unload(&cu);
 }
 
 static tandem_status check(int result, const char *call, tandem_error *err)
@@ -71,7 +73,8 @@ static tandem_status init(td_cu_device *gpu, td_cu_blas *blas, tandem_error *err
     CUdeviceptr workspace;
     TD_TRY(TD_CU_CALL(&gpu->cu, err, MemAlloc, &workspace, WORKSPACE_BYTES));
     blas->workspace = workspace;
-    return check(blas->set_stream(handle, gpu->capture), "cublasSetStream", err);
+    return check(blas->set_stream(handle, gpu->queues[TD_QUEUE_COMPUTE].stream), "cublasSetStream",
+                 err);
 }
 
 tandem_status td_cu_blas_open(td_cu_device *gpu, tandem_error *err)
@@ -107,7 +110,7 @@ static tandem_status set_workspace(const td_cu_blas *blas, td_span given, tandem
 }
 
 /* cuBLAS is column-major, so it sees each of our matrices transposed: out' = weights * in'. */
-tandem_status td_cu_blas_record(td_cu_device *gpu, const td_gemm *gemm, tandem_error *err)
+tandem_status td_cu_blas_enqueue(td_cu_device *gpu, const td_gemm *gemm, tandem_error *err)
 {
     TD_TRY(set_workspace(gpu->blas, gemm->workspace, err));
     const float one = 1, zero = 0;

@@ -20,12 +20,13 @@
     X(EventRecord, 2000)                \
     X(EventSynchronize, 2000)           \
     X(GetErrorName, 6000)               \
+    X(GraphAddKernelNode, 12000)        \
+    X(GraphCreate, 10000)               \
     X(GraphDestroy, 10000)              \
     X(GraphExecDestroy, 10000)          \
     X(GraphInstantiateWithFlags, 11040) \
     X(GraphLaunch, 10000)               \
     X(Init, 2000)                       \
-    X(LaunchKernel, 4000)               \
     X(MemAlloc, 3020)                   \
     X(MemFree, 3020)                    \
     X(MemFreeHost, 2000)                \
@@ -36,10 +37,8 @@
     X(ModuleGetFunction, 2000)          \
     X(ModuleLoadData, 2000)             \
     X(ModuleUnload, 2000)               \
-    X(StreamBeginCapture, 10010)        \
     X(StreamCreate, 2000)               \
     X(StreamDestroy, 4000)              \
-    X(StreamEndCapture, 10000)          \
     X(StreamSynchronize, 2000)          \
     X(StreamWaitEvent, 3020)
 

@@ -1,5 +1,5 @@
-/* The objects that the CUDA backend's files share. All but adapter.c expect the device's context
- * to be current, which backend.c sees to. */
+/* The objects that the CUDA backend's files share. Those that take a td_cu_device expect its
+ * context to be current, which backend.c sees to. */
 #ifndef TD_CUDA_INTERNAL_H
 #define TD_CUDA_INTERNAL_H
 
@@ -43,30 +43,27 @@ typedef struct td_cu_device {
     CUmodule module;
     CUmodule given_module; /* of the kernel file, if there is one */
     td_cu_queue queues[2];
-    CUstream capture; /* records graphs, and never runs anything */
     td_cu_blas *blas; /* once a program needs it */
 } td_cu_device;
-
-struct td_program {
-    CUgraphExec graph;
-};
 
 static inline CUdeviceptr td_cu_address(const td_buffer *buffer, uint64_t offset)
 {
     return ((const td_cu_buffer *)buffer)->address + offset;
 }
 
-/* adapter.c: fills in the index-th usable device, or says why there is none. Its free memory is
- * read apart, since that takes a context. */
+/* adapter.c: fills in the index-th usable device, or says why there is none. */
 tandem_status td_cu_find_adapter(const td_cu *cu, uint32_t index, td_cu_adapter *out,
                                  tandem_error *err);
-tandem_status td_cu_read_free_memory(const td_cu *cu, td_cu_adapter *adapter, tandem_error *err);
 
-/* blas.c: cuBLAS, on the capturing stream. */
-bool td_cu_blas_is_installed(const td_cu *cu);
+/* hold.c: td_backend's entries. */
+tandem_status td_cu_hold(td_device_info *info, void **out, tandem_error *err);
+void td_cu_let_go(void *held);
+
+/* blas.c: cuBLAS, on the compute stream. */
+void td_cu_find_blas(td_device_info *info);
 tandem_status td_cu_blas_open(td_cu_device *gpu, tandem_error *err);
 void td_cu_blas_close(td_cu_device *gpu);
-tandem_status td_cu_blas_record(td_cu_device *gpu, const td_gemm *gemm, tandem_error *err);
+tandem_status td_cu_blas_enqueue(td_cu_device *gpu, const td_gemm *gemm, tandem_error *err);
 
 /* buffer.c */
 tandem_status td_cu_buffer_create(td_cu_device *gpu, td_memory kind, uint64_t bytes,
@@ -84,6 +81,8 @@ tandem_status td_cu_program_create(td_cu_device *gpu, const td_op *ops, size_t c
 tandem_status td_cu_bare_gemm_create(td_cu_device *gpu, const td_square_gemm *gemm,
                                      td_program **out, tandem_error *err);
 void td_cu_program_destroy(td_cu_device *gpu, td_program *program);
+tandem_status td_cu_enqueue_program(td_cu_device *gpu, const td_program *program,
+                                    tandem_error *err);
 
 /* queue.c. A submission is a program, or else copies. */
 tandem_status td_cu_queues_init(td_cu_device *gpu, tandem_error *err);

@@ -1,27 +1,27 @@
-/* A program is a graph. It is captured from a stream, since cuBLAS can be recorded no other way. */
+/* A program is a list of *pieces*: graphs of kernels, and between them any copies and calls of
+ * cuBLAS. Most programs are one graph.
+ *
+ * Graphs are built node by node. They are never captured from a stream, since any thread of the
+ * embedding program that synchronises the device meanwhile would break the capture, and fail too.
+ * cuBLAS can be recorded no other way, so it is called at each run. It only takes large batches,
+ * beside which that costs nothing. */
 #include "cuda/entries.h"
 #include "cuda/internal.h"
 
-/* Loading code may allocate and synchronise, which a capture forbids. */
-static tandem_status load_code(td_cu_device *gpu, td_dispatches dispatches, tandem_error *err)
-{
-    for (const td_dispatch *d = dispatches.items; d < dispatches.items + dispatches.count; d++) {
-        void *function;
-        if (d->kind == TD_DISPATCH_KERNEL)
-            TD_TRY(td_gpu_compile(&gpu->common, &d->form, td_cu_find_entry, &function, err));
-        else if (d->kind == TD_DISPATCH_GEMM)
-            TD_TRY(td_cu_blas_open(gpu, err));
-    }
-    return TANDEM_OK;
-}
+typedef struct piece {
+    CUgraphExec graph; /* or else: */
+    td_dispatch other;
+} piece;
 
-static tandem_status record(td_cu_device *gpu, td_dispatch *dispatch, tandem_error *err)
-{
-    if (dispatch->kind == TD_DISPATCH_COPY)
-        return td_cu_enqueue_copy(gpu, gpu->capture, &dispatch->copy, err);
-    if (dispatch->kind == TD_DISPATCH_GEMM)
-        return td_cu_blas_record(gpu, &dispatch->gemm, err);
+struct td_program {
+    size_t count;
+    piece pieces[];
+};
 
+/* The node follows `*last`, if that is not NULL, and then takes its place. */
+static tandem_status add_kernel(td_cu_device *gpu, CUgraph graph, td_dispatch *dispatch,
+                                CUgraphNode *last, tandem_error *err)
+{
     void *function;
     TD_TRY(td_gpu_compile(&gpu->common, &dispatch->form, td_cu_find_entry, &function, err));
     const td_span *bindings = dispatch->buffers.bindings;
@@ -29,42 +29,73 @@ static tandem_status record(td_cu_device *gpu, td_dispatch *dispatch, tandem_err
     for (uint32_t i = 0; i < td_kernel_traits_of(dispatch->form.kernel)->bindings; i++)
         buffers.at[i] = td_cu_address(bindings[i].buffer, bindings[i].offset);
     void *arguments[] = {&dispatch->args, &dispatch->form.constants, &buffers};
-    return TD_CU_CALL(&gpu->cu, err, LaunchKernel, function, dispatch->grid[0], dispatch->grid[1],
-                      dispatch->grid[2], TD_GROUP_SIZE, 1, 1, 0, gpu->capture, arguments, NULL);
+    CUDA_KERNEL_NODE_PARAMS launch = {
+        .func = function,
+        .gridDimX = dispatch->grid[0],
+        .gridDimY = dispatch->grid[1],
+        .gridDimZ = dispatch->grid[2],
+        .blockDimX = TD_GROUP_SIZE,
+        .blockDimY = 1,
+        .blockDimZ = 1,
+        .kernelParams = arguments,
+    };
+    CUgraphNode before = *last;
+    return TD_CU_CALL(&gpu->cu, err, GraphAddKernelNode, last, graph, before ? &before : NULL,
+                      before ? 1 : 0, &launch);
 }
 
-/* In the relaxed mode, a capture neither minds nor hinders what other threads do with CUDA. */
-static tandem_status capture(td_cu_device *gpu, td_dispatches dispatches, td_program *program,
-                             tandem_error *err)
+static tandem_status build_graph(td_cu_device *gpu, td_dispatches kernels, CUgraphExec *out,
+                                 tandem_error *err)
 {
-    TD_TRY(load_code(gpu, dispatches, err));
-    TD_TRY(TD_CU_CALL(&gpu->cu, err, StreamBeginCapture, gpu->capture,
-                      CU_STREAM_CAPTURE_MODE_RELAXED));
+    CUgraph graph;
+    TD_TRY(TD_CU_CALL(&gpu->cu, err, GraphCreate, &graph, 0));
+    CUgraphNode last = NULL;
     tandem_status status = TANDEM_OK;
-    for (size_t i = 0; !status && i < dispatches.count; i++)
-        status = record(gpu, &dispatches.items[i], err);
-
-    CUgraph graph = NULL;
-    CUgraphExec ready = NULL;
-    CUresult ended = gpu->cu.StreamEndCapture(gpu->capture, &graph);
+    for (size_t i = 0; !status && i < kernels.count; i++)
+        status = add_kernel(gpu, graph, &kernels.items[i], &last, err);
     if (!status)
-        status = td_cu_check(&gpu->cu, ended, "cuStreamEndCapture", err);
-    if (!status)
-        status = TD_CU_CALL(&gpu->cu, err, GraphInstantiateWithFlags, &ready, graph, 0);
-    if (graph)
-        gpu->cu.GraphDestroy(graph);
-    program->graph = status ? NULL : ready;
+        status = TD_CU_CALL(&gpu->cu, err, GraphInstantiateWithFlags, out, graph, 0);
+    gpu->cu.GraphDestroy(graph);
     return status;
 }
 
-static tandem_status create(td_cu_device *gpu, td_dispatches dispatches, td_program **out,
+/* Where the piece ends that starts with dispatch `first`. */
+static size_t end_of_piece(td_dispatches all, size_t first)
+{
+    size_t end = first + 1;
+    while (all.items[first].kind == TD_DISPATCH_KERNEL && end < all.count &&
+           all.items[end].kind == TD_DISPATCH_KERNEL)
+        end++;
+    return end;
+}
+
+static tandem_status add_pieces(td_cu_device *gpu, td_dispatches all, td_program *program,
+                                tandem_error *err)
+{
+    for (size_t first = 0; first < all.count; first = end_of_piece(all, first)) {
+        td_dispatches own = {&all.items[first], end_of_piece(all, first) - first};
+        piece made = {.other = own.items[0]};
+        if (own.items[0].kind == TD_DISPATCH_KERNEL)
+            TD_TRY(build_graph(gpu, own, &made.graph, err));
+        else if (own.items[0].kind == TD_DISPATCH_GEMM)
+            TD_TRY(td_cu_blas_open(gpu, err));
+        program->pieces[program->count++] = made;
+    }
+    return TANDEM_OK;
+}
+
+static tandem_status create(td_cu_device *gpu, td_dispatches all, td_program **out,
                             tandem_error *err)
 {
-    td_program *program = td_zalloc(sizeof(*program));
-    tandem_status status =
-        program ? capture(gpu, dispatches, program, err) : td_fail_no_memory(err);
+    size_t pieces = 0;
+    for (size_t first = 0; first < all.count; first = end_of_piece(all, first))
+        pieces++;
+    td_program *program = td_zalloc(sizeof(*program) + pieces * sizeof(piece));
+    if (!program)
+        return td_fail_no_memory(err);
+    tandem_status status = add_pieces(gpu, all, program, err);
     if (status)
-        td_free(program);
+        td_cu_program_destroy(gpu, program);
     else
         *out = program;
     return status;
@@ -105,6 +136,23 @@ tandem_status td_cu_bare_gemm_create(td_cu_device *gpu, const td_square_gemm *ge
 
 void td_cu_program_destroy(td_cu_device *gpu, td_program *program)
 {
-    gpu->cu.GraphExecDestroy(program->graph);
+    for (const piece *p = program->pieces; p < program->pieces + program->count; p++) {
+        if (p->graph)
+            gpu->cu.GraphExecDestroy(p->graph);
+    }
     td_free(program);
+}
+
+tandem_status td_cu_enqueue_program(td_cu_device *gpu, const td_program *program, tandem_error *err)
+{
+    CUstream stream = gpu->queues[TD_QUEUE_COMPUTE].stream;
+    for (const piece *p = program->pieces; p < program->pieces + program->count; p++) {
+        if (p->graph)
+            TD_TRY(TD_CU_CALL(&gpu->cu, err, GraphLaunch, p->graph, stream));
+        else if (p->other.kind == TD_DISPATCH_COPY)
+            TD_TRY(td_cu_enqueue_copy(gpu, stream, &p->other.copy, err));
+        else
+            TD_TRY(td_cu_blas_enqueue(gpu, &p->other.gemm, err));
+    }
+    return TANDEM_OK;
 }

@@ -14,8 +14,7 @@ static tandem_status create_stream(td_cu_device *gpu, CUstream *out, tandem_erro
 tandem_status td_cu_queues_init(td_cu_device *gpu, tandem_error *err)
 {
     TD_TRY(create_stream(gpu, &gpu->queues[TD_QUEUE_COMPUTE].stream, err));
-    TD_TRY(create_stream(gpu, &gpu->queues[TD_QUEUE_TRANSFER].stream, err));
-    return create_stream(gpu, &gpu->capture, err);
+    return create_stream(gpu, &gpu->queues[TD_QUEUE_TRANSFER].stream, err);
 }
 
 void td_cu_queues_destroy(td_cu_device *gpu)
@@ -31,8 +30,6 @@ void td_cu_queues_destroy(td_cu_device *gpu)
         }
         gpu->cu.StreamDestroy(queue->stream);
     }
-    if (gpu->capture)
-        gpu->cu.StreamDestroy(gpu->capture);
 }
 
 static td_cu_events *slot_of(td_cu_device *gpu, td_ticket ticket)
@@ -71,7 +68,7 @@ static tandem_status enqueue(td_cu_device *gpu, const td_program *program, const
 
     if (program) {
         TD_TRY(mark(gpu, ticket.queue, &events->first, err));
-        TD_TRY(TD_CU_CALL(&gpu->cu, err, GraphLaunch, program->graph, stream));
+        TD_TRY(td_cu_enqueue_program(gpu, program, err));
     }
     for (size_t i = 0; i < count; i++)
         TD_TRY(td_cu_enqueue_copy(gpu, stream, &copies[i], err));

@@ -37,12 +37,31 @@ static td_device_kind device_kind(const td_cl *cl, cl_device_id device)
                                                              : TD_DEVICE_DISCRETE;
 }
 
+static bool has_extension(const td_cl *cl, cl_device_id device, const char *name)
+{
+    text all = words(cl, device, CL_DEVICE_EXTENSIONS);
+    size_t length = strlen(name);
+    for (const char *at = strstr(all.chars, name); at; at = strstr(at + length, name)) {
+        if (at[length] == ' ' || !at[length])
+            return true;
+    }
+    return false;
+}
+
+/* Only OpenCL C 3.0 has feature macros, by which the dialect finds the packed dot product. Every
+ * device of OpenCL 3.0 compiles that language, whatever older one it names as its own. */
+static bool needs_c_3(const td_cl *cl, cl_device_id device)
+{
+    return has_extension(cl, device, "cl_khr_integer_dot_product") &&
+           strcmp(words(cl, device, CL_DEVICE_VERSION).chars, "OpenCL 3") >= 0;
+}
+
 /* OpenCL leaves a subgroup's width to the compiler, unless Intel's extension fixes it. The
  * narrowest leaves each invocation the most registers. */
 static uint32_t fixed_subgroup(const td_cl *cl, cl_device_id device)
 {
     size_t widths[8] = {0};
-    if (!strstr(words(cl, device, CL_DEVICE_EXTENSIONS).chars, "cl_intel_subgroups ") ||
+    if (!has_extension(cl, device, "cl_intel_subgroups") ||
         cl->GetDeviceInfo(device, SUB_GROUP_SIZES, sizeof(widths), widths, NULL) != CL_SUCCESS)
         return 0;
     uint32_t best = 0;
@@ -57,7 +76,7 @@ static uint32_t fixed_subgroup(const td_cl *cl, cl_device_id device)
 static uint32_t compute_units(const td_cl *cl, cl_device_id device)
 {
     uint64_t units = number(cl, device, CL_DEVICE_MAX_COMPUTE_UNITS);
-    if (strstr(words(cl, device, CL_DEVICE_EXTENSIONS).chars, "cl_intel_device_attribute_query"))
+    if (has_extension(cl, device, "cl_intel_device_attribute_query"))
         units /= TD_MAX(number(cl, device, EUS_PER_SUB_SLICE), 1);
     return (uint32_t)units;
 }
@@ -98,17 +117,16 @@ static tandem_status describe(const td_cl *cl, td_cl_adapter *adapter, tandem_er
     info->max_buffer_bytes = number(cl, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
     info->limits.shared_bytes = (uint32_t)number(cl, device, CL_DEVICE_LOCAL_MEM_SIZE);
     info->limits.invocations = (uint32_t)number(cl, device, CL_DEVICE_MAX_WORK_GROUP_SIZE);
-    info->limits.has_f16 = strstr(words(cl, device, CL_DEVICE_EXTENSIONS).chars, "cl_khr_fp16");
+    info->limits.has_f16 = has_extension(cl, device, "cl_khr_fp16");
     info->limits.has_int8 = true;
     info->limits.subgroup = fixed_subgroup(cl, device);
     info->limits.compute_units = compute_units(cl, device);
     info->variants = TD_VARIANT_BIT(TD_VARIANT_GEMV) | TD_VARIANT_BIT(TD_VARIANT_GEMM_INT8) |
                      TD_VARIANT_BIT(TD_VARIANT_ATTENTION_GROUPED);
     td_gpu_describe(info, (uint32_t)number(cl, device, CL_DEVICE_VENDOR_ID));
-    TD_TRY(check_usable(cl, adapter, err));
-    if (td_cl_blas_is_installed())
-        info->variants |= TD_VARIANT_BIT(TD_VARIANT_BLAS);
-    return TANDEM_OK;
+    info->code_hash = td_blobs_hash(td_cl_sources);
+    adapter->needs_c_3 = needs_c_3(cl, device);
+    return check_usable(cl, adapter, err);
 }
 
 tandem_status td_cl_find_adapter(const td_cl *cl, uint32_t index, td_cl_adapter *out,
@@ -131,7 +149,8 @@ tandem_status td_cl_find_adapter(const td_cl *cl, uint32_t index, td_cl_adapter 
         if (code == CL_DEVICE_NOT_FOUND || td_cl_check(code, "clGetDeviceIDs", &why))
             continue;
         for (cl_uint i = 0; i < TD_MIN(count, MAX_DEVICES); i++) {
-            *out = (td_cl_adapter){platforms[p], handles[i], {.index = index}};
+            *out = (td_cl_adapter){
+                .platform = platforms[p], .handle = handles[i], .info.index = index};
             if (!describe(cl, out, &why) && usable++ == index)
                 return TANDEM_OK;
         }

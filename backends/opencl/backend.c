@@ -73,4 +73,5 @@ const td_backend td_opencl_backend = {
     .run = td_cl_run,
     .copy = td_cl_copy,
     .wait = td_cl_wait,
+    .find_blas = td_cl_find_blas,
 };

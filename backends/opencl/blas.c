@@ -22,12 +22,12 @@ static sgemm_fn *find_sgemm(void *library)
     return library ? (sgemm_fn *)td_library_function(library, "CLBlastSgemm") : NULL;
 }
 
-bool td_cl_blas_is_installed(void)
+void td_cl_find_blas(td_device_info *info)
 {
     void *library = td_library_open(LIBRARY);
-    bool found = find_sgemm(library) != NULL;
+    if (find_sgemm(library))
+        info->variants |= TD_VARIANT_BIT(TD_VARIANT_BLAS);
     td_library_close(library);
-    return found;
 }
 
 tandem_status td_cl_blas_open(td_cl_device *gpu, tandem_error *err)

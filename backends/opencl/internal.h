@@ -2,15 +2,19 @@
 #ifndef TD_OPENCL_INTERNAL_H
 #define TD_OPENCL_INTERNAL_H
 
+#include "gpu/blob.h"
 #include "gpu/dispatch.h"
 #include "opencl/backend.h"
 #include "opencl/loader.h"
+
+extern const td_blob td_cl_sources[];
 
 /* A usable device. */
 typedef struct td_cl_adapter {
     cl_platform_id platform;
     cl_device_id handle;
     td_device_info info;
+    bool needs_c_3; /* else kernels are built as OpenCL C 1.2 */
 } td_cl_adapter;
 
 /* The events of a submission: of its first command, if that is a kernel, and after its last. */
@@ -54,7 +58,7 @@ tandem_status td_cl_find_adapter(const td_cl *cl, uint32_t index, td_cl_adapter 
                                  tandem_error *err);
 
 /* blas.c: CLBlast. */
-bool td_cl_blas_is_installed(void);
+void td_cl_find_blas(td_device_info *info);
 tandem_status td_cl_blas_open(td_cl_device *gpu, tandem_error *err);
 void td_cl_blas_close(td_cl_device *gpu);
 tandem_status td_cl_blas_enqueue(td_cl_device *gpu, const td_gemm *gemm, tandem_error *err);

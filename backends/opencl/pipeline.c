@@ -1,11 +1,8 @@
 /* Building a kernel's form from the embedded source, and keeping the driver's binary on disk. */
 #include <stdio.h>
 
-#include "gpu/blob.h"
 #include "opencl/internal.h"
 #include "os/cache.h"
-
-extern const td_blob td_cl_sources[];
 
 typedef struct options {
     char text[1024];
@@ -19,13 +16,15 @@ static bool must_stay_plain(const td_device_info *info, td_kernel kernel)
             kernel == TD_KERNEL_SAMPLE);
 }
 
-static options options_for(const td_device_info *info, const td_form *form)
+static options options_for(const td_cl_adapter *adapter, const td_form *form)
 {
     options o;
 #define FORMAT(number, NAME, name) " -D" #NAME "=%uU"
 #define VALUE(number, NAME, name) , form->constants.name
-    snprintf(o.text, sizeof(o.text), "-cl-std=CL1.2 -w%s" TD_CONSTANT_LIST(FORMAT),
-             must_stay_plain(info, form->kernel) ? " -cl-opt-disable" : "" TD_CONSTANT_LIST(VALUE));
+    snprintf(o.text, sizeof(o.text), "-cl-std=CL%s -w%s" TD_CONSTANT_LIST(FORMAT),
+             adapter->needs_c_3 ? "3.0" : "1.2",
+             must_stay_plain(&adapter->info, form->kernel) ? " -cl-opt-disable"
+                                                           : "" TD_CONSTANT_LIST(VALUE));
     return o;
 }
 
@@ -92,7 +91,7 @@ tandem_status td_cl_compile(td_gpu *gpu, const td_form *form, void **handle, tan
     td_cl_device *device = (td_cl_device *)gpu;
     const char *source =
         td_blob_find(td_cl_sources, td_kernel_traits_of(form->kernel)->name)->start;
-    options o = options_for(&gpu->base.info, form);
+    options o = options_for(&device->adapter, form);
     uint64_t key = td_hash_text(td_hash_text(0, gpu->base.info.name), gpu->base.info.driver);
     key = td_hash_text(td_hash_text(key, source), o.text);
     *handle = load(device, key, &o);

@@ -1,6 +1,9 @@
 /* OpenCL C's meaning of the names that kernels/gpu/ is written in. ENV is in entry.cl.in. */
 #define TD_DIALECT
 
+/* OpenCL C reserves this name, for a type of 128 bits. */
+#define quad quad_number
+
 #define uint32_t uint
 #define UINT4(x, y, z, w) ((uint4)(x, y, z, w))
 #define FLOAT2(x, y) ((float2)(x, y))

@@ -49,7 +49,7 @@ tandem_status td_device_open(const td_device_info *info, td_device **out, tandem
 void td_device_close(td_device *dev)
 {
     td_device_drain(dev);
-    if (dev)
+    if (dev && !dev->is_hung)
         dev->info.backend->close(dev);
 }
 
@@ -84,7 +84,7 @@ tandem_status td_buffer_borrow(td_device *cpu, td_span span, td_buffer **out, ta
 
 void td_buffer_destroy(td_buffer *buffer)
 {
-    while (buffer) {
+    while (buffer && !buffer->device->is_hung) {
         td_buffer *shadow = buffer->shadow;
         buffer->device->info.backend->buffer_destroy(buffer->device, buffer);
         buffer = shadow;
@@ -103,7 +103,7 @@ tandem_status td_program_create(td_device *dev, const td_op *ops, size_t count, 
 
 void td_program_destroy(td_device *dev, td_program *program)
 {
-    if (program)
+    if (program && !dev->is_hung)
         dev->info.backend->program_destroy(dev, program);
 }
 
@@ -131,6 +131,20 @@ tandem_status td_device_copy(td_device *dev, td_queue queue, const td_copy *copi
     return TANDEM_OK;
 }
 
+static tandem_status wait_within_limit(td_device *dev, td_ticket ticket, uint64_t timeout_ns,
+                                       uint64_t *busy_ns, tandem_error *err)
+{
+    uint64_t limit_ns = dev->wait_limit_ns;
+    if (!limit_ns || timeout_ns <= limit_ns)
+        return dev->info.backend->wait(dev, ticket, timeout_ns, busy_ns, err);
+    tandem_status status = dev->info.backend->wait(dev, ticket, limit_ns, busy_ns, err);
+    if (status != TANDEM_E_TIMEOUT)
+        return status;
+    dev->is_hung = dev->lost = true;
+    return td_fail(err, TANDEM_E_DEVICE_LOST, "the device has hung: its work did not end in %g s",
+                   (double)limit_ns / 1e9);
+}
+
 tandem_status td_device_wait(td_device *dev, td_ticket ticket, uint64_t timeout_ns,
                              tandem_error *err)
 {
@@ -145,7 +159,7 @@ tandem_status td_device_wait_timed(td_device *dev, td_ticket ticket, uint64_t ti
     TD_TRY(check_usable(dev, ticket, err));
     if (ticket.serial == 0)
         return TANDEM_OK;
-    return result(dev, dev->info.backend->wait(dev, ticket, timeout_ns, busy_ns, err), err);
+    return result(dev, wait_within_limit(dev, ticket, timeout_ns, busy_ns, err), err);
 }
 
 td_ticket td_device_latest(const td_device *dev, td_queue queue)
@@ -157,7 +171,7 @@ td_ticket td_device_latest(const td_device *dev, td_queue queue)
 void td_device_drain(td_device *dev)
 {
     for (td_queue queue = TD_QUEUE_COMPUTE; dev && queue <= TD_QUEUE_TRANSFER; queue++) {
-        if (dev->issued[queue])
-            dev->info.backend->wait(dev, td_device_latest(dev, queue), UINT64_MAX, NULL, NULL);
+        if (dev->issued[queue] && !dev->is_hung)
+            wait_within_limit(dev, td_device_latest(dev, queue), UINT64_MAX, NULL, NULL);
     }
 }

@@ -24,13 +24,13 @@ bool td_setup_is_auto(const td_setup *setup)
     return !setup->params.device || strcmp(setup->params.device, "auto") == 0;
 }
 
-static tandem_status add_named(td_device_list *list, const char *name, const char *all,
-                               tandem_error *err)
+static tandem_status add_named(td_device_list *list, td_holds *holds, const char *name,
+                               const char *all, tandem_error *err)
 {
     td_device_info info;
     if (strcmp(name, "auto") == 0)
         return td_fail(err, TANDEM_E_INVALID, "auto cannot be part of a list of devices (%s)", all);
-    TD_TRY(td_device_choose(name, &info, err));
+    TD_TRY(td_device_find(name, holds, &info, err));
     bool is_repeated = info.kind == TD_DEVICE_CPU && list->names_cpu;
     for (uint32_t i = 1; i < list->count; i++)
         is_repeated |= list->of[i].backend == info.backend && list->of[i].index == info.index;
@@ -47,14 +47,15 @@ static tandem_status add_named(td_device_list *list, const char *name, const cha
     return TANDEM_OK;
 }
 
-static tandem_status list_named(const char *names, td_device_list *list, tandem_error *err)
+static tandem_status list_named(const char *names, td_holds *holds, td_device_list *list,
+                                tandem_error *err)
 {
     for (const char *at = names;; at++) {
         char name[64];
         at += strspn(at, " ");
         size_t length = strcspn(at, ",");
         snprintf(name, sizeof(name), "%.*s", (int)TD_MIN(length, sizeof(name) - 1), at);
-        TD_TRY(add_named(list, name, names, err));
+        TD_TRY(add_named(list, holds, name, names, err));
         at += length;
         if (!*at)
             break;
@@ -65,11 +66,11 @@ static tandem_status list_named(const char *names, td_device_list *list, tandem_
 
 /* Each backend's best, since one card may be faster through one than through another. Beside a
  * discrete card an integrated one is not worth measuring, and a software one never is. */
-static void list_candidates(td_device_list *list)
+static void list_candidates(td_holds *holds, td_device_list *list)
 {
     td_listing listing;
     td_device_kind least = TD_DEVICE_INTEGRATED;
-    for (size_t i = 1; td_backend_list(i, &listing) && list->count < TD_MAX_SITES; i++) {
+    for (size_t i = 1; td_backend_list(i, holds, &listing) && list->count < TD_MAX_SITES; i++) {
         const td_device_info *best = listing.count ? td_listing_best(&listing) : NULL;
         if (!best || best->kind < least)
             continue;
@@ -88,21 +89,35 @@ static bool drivers_crowd_out(const td_setup *setup)
     return room > weights && room - weights < DRIVER_ADDRESS_BYTES;
 }
 
-tandem_status td_setup_list(const td_setup *setup, td_device_list *out, tandem_error *err)
+static tandem_status list_devices(td_setup *setup, td_device_list *out, tandem_error *err)
 {
     *out = (td_device_list){.count = 1, .of = {td_cpu_info()}};
     if (!td_setup_is_auto(setup))
-        return list_named(setup->params.device, out, err);
+        return list_named(setup->params.device, &setup->holds, out, err);
     /* Models that share hardware would else reach one card through several backends. */
     td_device_id gpu;
-    if (td_hardware_gpu(setup->params.hardware, &gpu) && !add_named(out, gpu.text, gpu.text, NULL))
+    if (td_hardware_gpu(setup->params.hardware, &gpu) &&
+        !add_named(out, &setup->holds, gpu.text, gpu.text, NULL))
         return TANDEM_OK;
     if (drivers_crowd_out(setup))
         td_log(&setup->params, TANDEM_LOG_WARNING,
                "no GPU is looked for: the address-space limit (ulimit -v) leaves no room for its "
                "driver; " TD_PARAM(device) " names one all the same");
     else
-        list_candidates(out);
+        list_candidates(&setup->holds, out);
+    return TANDEM_OK;
+}
+
+/* A card that is only held still has a driver's state in its memory. */
+static void hold_only(td_setup *setup, const td_device_list *list)
+{
+    td_holds_release(&setup->holds, list->of, list->count);
+}
+
+tandem_status td_setup_list(td_setup *setup, td_device_list *out, tandem_error *err)
+{
+    TD_TRY(list_devices(setup, out, err));
+    hold_only(setup, out);
     return TANDEM_OK;
 }
 
@@ -227,6 +242,7 @@ tandem_status td_setup_fall_back(td_setup *setup, const tandem_error *cause, tan
     td_log(&setup->params, TANDEM_LOG_WARNING, "running on the CPU, since %s cannot be used: %s",
            id.text, cause->message);
     snprintf(setup->why, sizeof(setup->why), "%s cannot be used", id.text);
+    td_holds_release(&setup->holds, NULL, 0);
     return use_cpu_instead(setup, &setup->devices.of[TD_CPU_SITE], err);
 }
 
@@ -310,6 +326,7 @@ tandem_status td_setup_use_fastest(td_setup *setup, const td_device_list *list, 
     }
     const char *profile_path = setup->params.profile_path;
     *setup = best->setup;
+    hold_only(setup, &setup->devices);
     setup->params.profile_path = profile_path;
     explain(list, candidates, setup->why, sizeof(setup->why));
     td_free(candidates);

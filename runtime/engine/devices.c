@@ -35,10 +35,10 @@ const tandem_device *td_show_device(const td_device_info *info, td_shown_device 
     return &storage->shown;
 }
 
-static const tandem_backend *show_backend(size_t index, shown_backend *storage)
+static const tandem_backend *show_backend(size_t index, td_holds *holds, shown_backend *storage)
 {
     const td_listing *listing = &storage->listing;
-    td_backend_list(index, &storage->listing);
+    td_backend_list(index, holds, &storage->listing);
     for (size_t i = 0; i < listing->count; i++)
         storage->pointers[i] = td_show_device(&listing->devices[i], &storage->devices[i]);
     storage->shown =
@@ -52,13 +52,15 @@ static const tandem_backend *show_backend(size_t index, shown_backend *storage)
 tandem_status tandem_devices_list(tandem_devices **out, tandem_error *err)
 {
     *out = NULL;
-    td_device_info automatic;
-    TD_TRY(td_device_choose("auto", &automatic, err));
     shown_devices *all = td_zalloc(sizeof(*all));
     if (!all)
         return td_fail_no_memory(err);
+    td_holds holds = {0};
     for (size_t i = 0; i < TD_BACKENDS; i++)
-        all->pointers[i] = show_backend(i, &all->backends[i]);
+        all->pointers[i] = show_backend(i, &holds, &all->backends[i]);
+    td_device_info automatic;
+    td_device_find("auto", &holds, &automatic, NULL); /* there is always the CPU */
+    td_holds_release(&holds, NULL, 0);
     all->automatic = td_device_id_of(&automatic);
     all->shown = (tandem_devices){
         .backends = all->pointers, .backend_count = TD_BACKENDS, .automatic = all->automatic.text};

@@ -74,6 +74,7 @@ tandem_status td_setup_init(td_setup *setup, const td_model *model,
 void td_setup_destroy(td_setup *setup)
 {
     td_setup_drop_drafter(setup);
+    td_holds_release(&setup->holds, NULL, 0);
     td_free(setup->model);
 }
 

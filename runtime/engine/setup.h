@@ -4,6 +4,7 @@
 #define TD_ENGINE_SETUP_H
 
 #include "base/progress.h"
+#include "engine/backends.h"
 #include "engine/drafter_files.h"
 #include "placement/budget.h"
 #include "placement/speed.h"
@@ -40,6 +41,7 @@ typedef struct td_setup {
     td_draft_mode draft;
     td_host_memory imagined_host; /* in place of this machine's, unless it is zero */
 
+    td_holds holds; /* so that the self-test, the profile and the engine share one CUDA context */
     td_device_list devices;
     char why[1024]; /* those */
     bool has_costs[TD_MAX_SITES];
@@ -67,7 +69,7 @@ td_device_list td_device_list_of(const td_device_info *device);
 bool td_setup_is_auto(const td_setup *setup);
 
 /* The devices that params->device names, or for "auto" those worth comparing. */
-tandem_status td_setup_list(const td_setup *setup, td_device_list *out, tandem_error *err);
+tandem_status td_setup_list(td_setup *setup, td_device_list *out, tandem_error *err);
 
 /* Takes just those devices, and sets their threads, variants and tuning. Nothing is fitted. */
 tandem_status td_setup_adopt(td_setup *setup, const td_device_list *list, tandem_error *err);

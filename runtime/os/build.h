@@ -7,4 +7,7 @@
 /* Of the linker's build ID, so it changes with any code or embedded kernel. */
 uint64_t td_build_hash(void);
 
+/* The same for the loaded library that holds an address. */
+uint64_t td_build_hash_at(uintptr_t address);
+
 #endif

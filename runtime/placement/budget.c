@@ -19,11 +19,42 @@
 /* Scratch under this share of a room is not worth smaller steps. */
 #define SMALL_SCRATCH_SHARE 16U
 
+/* The weights that a row meets in the stage that has the most. */
+static uint64_t largest_stage_weights(const td_spec *spec)
+{
+    uint64_t largest = 0, stage = 0;
+    for (uint32_t layer = 0; layer < spec->layer_count; layer++) {
+        td_weight_counts counts = td_layer_weights(spec, layer);
+        if (td_attends(&spec->layers[layer])) {
+            largest = TD_MAX(largest, stage + counts.qkv);
+            stage = counts.per_row - counts.qkv;
+        } else {
+            stage += counts.per_row;
+        }
+    }
+    return TD_MAX(largest, stage);
+}
+
+/* Neither a stage nor the head is ever submitted in parts, so on an integrated GPU each takes only
+ * the rows that end before the watchdog does. A card is far within that with any step. */
+static uint64_t rows_within_watchdog(const td_fitter *f, uint64_t weights_per_row)
+{
+    const td_device_list *devices = f->in->devices;
+    uint64_t rows = UINT32_MAX;
+    for (const td_device_info *info = devices->of; info < devices->of + devices->count; info++) {
+        if (info->kind == TD_DEVICE_INTEGRATED && info->max_submission_macs)
+            rows = TD_MIN(rows, info->max_submission_macs / weights_per_row);
+    }
+    return rows > MIN_ROWS ? rows / MIN_ROWS * MIN_ROWS : TD_MAX(rows, 1);
+}
+
 static uint32_t most_outputs(const td_fitter *f, uint32_t rows)
 {
     const td_device_list *devices = f->in->devices;
     uint64_t logit_rows = devices->of[devices->count - 1].max_binding_bytes /
                           (TD_ROUND_UP(f->spec->vocab, 4) * sizeof(float));
+    logit_rows =
+        TD_MIN(logit_rows, rows_within_watchdog(f, (uint64_t)f->spec->vocab * f->spec->width));
     return (uint32_t)TD_MIN(rows, TD_MAX(logit_rows, 1));
 }
 
@@ -55,6 +86,8 @@ static bool has_expert_cache(const td_fitter *f, td_attempt a)
 
 void td_fitter_set(td_fitter *f, td_attempt a)
 {
+    uint64_t safe_rows = rows_within_watchdog(f, largest_stage_weights(f->spec));
+    a.rows = (uint32_t)TD_MIN(a.rows, safe_rows);
     f->fit.placement.shape = (td_exec_shape){
         .max_rows = a.rows, .max_running = running_for(f, a), .context = f->fit.wanted_context};
     f->fit.placement.shape.extra_outputs = td_extra_outputs(f, &f->fit.placement.shape);

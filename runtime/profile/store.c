@@ -40,7 +40,8 @@ td_profile_key td_profile_key_of(const td_subject *subject)
     td_heads heads = spec->layers[td_first_attending(spec)].attention.heads;
     td_experts experts = td_spec_experts(spec);
     td_profile_key key = {.threads = cpu->threads};
-    uint64_t kernels = td_hash_bytes(device->variants, &device->tuning, sizeof(device->tuning));
+    uint64_t kernels = td_hash_bytes(device->code_hash + device->variants, &device->tuning,
+                                     sizeof(device->tuning));
     snprintf(key.device, sizeof(key.device), "%s: %s", device->backend->name, device->name);
     snprintf(key.driver, sizeof(key.driver), "%s; Tandem %s, kernels %08x", device->driver,
              TD_VERSION, (unsigned)kernels);

@@ -4,6 +4,10 @@
 #include "reference/scenes.h"
 #include "weights/weights.h"
 
+/* A trial's submission takes a GPU under a second. A software driver may compile in the wait. */
+#define HARDWARE_WAIT_NS UINT64_C(30000000000)
+#define SOFTWARE_WAIT_NS UINT64_C(600000000000)
+
 static uint64_t format_bit(const td_format *format)
 {
     size_t index = 0;
@@ -139,12 +143,19 @@ tandem_status td_needs_of(const td_model *model, const td_format *quantize,
     return TANDEM_OK;
 }
 
+tandem_status td_trial_open(const td_device_info *info, td_device **out, tandem_error *err)
+{
+    TD_TRY(td_device_open(info, out, err));
+    (*out)->wait_limit_ns = info->kind <= TD_DEVICE_SOFTWARE ? SOFTWARE_WAIT_NS : HARDWARE_WAIT_NS;
+    return TANDEM_OK;
+}
+
 uint64_t td_device_hash(const td_device_info *info)
 {
     const td_kernel_limits *l = &info->limits;
     const uint32_t numbers[] = {l->shared_bytes, l->invocations,   l->subgroup,   l->has_f16,
                                 l->has_int8,     l->compute_units, info->variants};
-    uint64_t hash = td_hash_text(td_hash_text(0, info->backend->name), info->name);
+    uint64_t hash = td_hash_text(td_hash_text(info->code_hash, info->backend->name), info->name);
     hash = td_hash_bytes(td_hash_text(hash, info->driver), numbers, sizeof(numbers));
     for (td_variant variant = 0; variant < TD_VARIANTS; variant++)
         hash = td_hash_text(hash, td_variant_traits_of(variant)->name);

@@ -35,7 +35,11 @@ typedef struct td_needs {
 tandem_status td_needs_of(const td_model *model, const td_format *quantize,
                           const td_device_info *info, td_needs *out, tandem_error *err);
 
-/* For keys in the cache: the device, its driver, its limits and the variants that it may use. */
+/* td_device_open() for kernels that have yet to prove themselves: every wait has a limit. */
+tandem_status td_trial_open(const td_device_info *info, td_device **out, tandem_error *err);
+
+/* For keys in the cache: the device, its driver, its limits, the variants that it may use and
+ * their code. */
 uint64_t td_device_hash(const td_device_info *info);
 
 #endif

@@ -11,9 +11,9 @@
 #define SEED 1U
 #define MAX_WIDTH 256U /* a block of any format */
 
-/* Why each variant failed; empty if it did not. */
 typedef struct findings {
-    char of[TD_VARIANTS][256];
+    uint32_t settled;          /* a TD_VARIANT_BIT of each variant that need not be tried again */
+    char of[TD_VARIANTS][256]; /* why it failed; empty if it did not */
 } findings;
 
 /* Stops at its first failure. */
@@ -161,12 +161,13 @@ static void play_mapped(variant_test *s)
 }
 
 /* All but DIRECT are tried with staging, so that a fault of that one is blamed on no other. */
-static td_outcome examine(td_device_info info, const td_needs *needs, td_variant variant)
+static td_outcome examine(td_device_info info, const td_needs *needs, td_variant variant,
+                          bool *has_hung)
 {
     td_variant_isolate(&info, variant);
     info.variants &= TD_VARIANT_BIT(variant);
     variant_test s = {.needs = needs};
-    if (td_device_open(&info, &s.dev, &s.outcome.why)) {
+    if (td_trial_open(&info, &s.dev, &s.outcome.why)) {
         s.outcome.verdict = TD_VERDICT_ERROR;
         return s.outcome;
     }
@@ -188,41 +189,62 @@ static td_outcome examine(td_device_info info, const td_needs *needs, td_variant
     }
     if (variant == TD_VARIANT_PORTABLE || variant == TD_VARIANT_DIRECT)
         play_mapped(&s);
+    *has_hung = s.dev->is_hung;
     td_device_close(s.dev);
     return s.outcome;
 }
 
-/* A call that failed may work next time, as when memory was short: only verdicts are kept. */
-static tandem_status examine_all(const td_device_info *info, const td_needs *needs, uint64_t key,
-                                 findings *found, tandem_error *err)
+static uint32_t unsettled(const td_device_info *info, const findings *found)
 {
-    td_outcome portable = examine(*info, needs, TD_VARIANT_PORTABLE);
+    return (info->variants | TD_VARIANT_BIT(TD_VARIANT_PORTABLE)) & ~found->settled;
+}
+
+static tandem_status refuse_device(const td_device_info *info, const td_outcome *portable,
+                                   tandem_error *err)
+{
     td_device_id id = td_device_id_of(info);
-    if (portable.verdict == TD_VERDICT_WRONG)
+    if (portable->verdict == TD_VERDICT_WRONG)
         return td_fail(err, TANDEM_E_DEVICE,
                        "%s (%s; %s) computes wrong numbers: %s; update its driver or use "
                        "another " TD_PARAM(device) ", and see `tandem conform --device %s`",
-                       id.text, info->name, info->driver, portable.why.message, id.text);
-    if (portable.verdict)
-        return td_fail(err, portable.why.status, "the self-test of %s failed: %s", id.text,
-                       portable.why.message);
+                       id.text, info->name, info->driver, portable->why.message, id.text);
+    return td_fail(err, portable->why.status, "the self-test of %s failed: %s", id.text,
+                   portable->why.message);
+}
 
-    bool is_final = true;
-    for (td_variant variant = TD_VARIANT_PORTABLE + 1; variant < TD_VARIANTS; variant++) {
-        if (!(info->variants & TD_VARIANT_BIT(variant)))
+/* A call that failed may work next time, as when memory was short, so it settles nothing. A kernel
+ * that hangs is never tried again; but it may still be running, so the device is given up for now.
+ */
+static tandem_status examine_all(const td_device_info *info, const td_needs *needs, uint64_t key,
+                                 findings *found, tandem_error *err)
+{
+    for (td_variant variant = TD_VARIANT_PORTABLE; variant < TD_VARIANTS; variant++) {
+        if (!(unsettled(info, found) & TD_VARIANT_BIT(variant)))
             continue;
-        td_outcome outcome = examine(*info, needs, variant);
-        if (outcome.verdict)
-            snprintf(found->of[variant], sizeof(found->of[variant]), "%s", outcome.why.message);
-        is_final &= outcome.verdict != TD_VERDICT_ERROR;
-    }
-    if (is_final)
+        bool has_hung = false;
+        td_outcome outcome = examine(*info, needs, variant, &has_hung);
+        if (outcome.verdict && variant == TD_VARIANT_PORTABLE)
+            return refuse_device(info, &outcome, err);
+        snprintf(found->of[variant], sizeof(found->of[variant]), "%s",
+                 outcome.verdict ? outcome.why.message : "");
+        if (outcome.verdict == TD_VERDICT_ERROR && !has_hung)
+            continue;
+        found->settled |= TD_VARIANT_BIT(variant);
         td_cache_store(CACHE_KIND, key, found, sizeof(*found));
+        if (has_hung)
+            return td_fail(err, TANDEM_E_DEVICE_LOST,
+                           "the self-test of the \"%s\" kernels failed: %s; start again, and they "
+                           "are left out",
+                           td_variant_traits_of(variant)->name, outcome.why.message);
+    }
     return TANDEM_OK;
 }
 
+/* Each variant is tried alone, so its verdict holds whatever others there are. */
 static uint64_t key_of(const td_device_info *info, const td_needs *needs)
 {
+    td_device_info plain = *info;
+    plain.variants = 0;
     const td_projection *up = &needs->projections[2];
     const td_delta_heads delta = few_heads(needs->delta_net.heads);
     const uint64_t numbers[] = {td_build_hash(),        needs->formats,        up->gate,
@@ -230,7 +252,7 @@ static uint64_t key_of(const td_device_info *info, const td_needs *needs)
                                 needs->short_conv.taps, needs->delta_net.taps, delta.key_count,
                                 delta.value_count,      delta.key_dim,         delta.value_dim,
                                 delta.is_tiled};
-    uint64_t hash = td_hash_bytes(td_device_hash(info), numbers, sizeof(numbers));
+    uint64_t hash = td_hash_bytes(td_device_hash(&plain), numbers, sizeof(numbers));
     for (uint32_t i = 0; i < needs->head_shapes; i++) {
         td_heads heads = one_group(needs->heads[i]);
         hash = td_hash_bytes(hash, &heads, sizeof(heads));
@@ -238,15 +260,13 @@ static uint64_t key_of(const td_device_info *info, const td_needs *needs)
     return hash;
 }
 
-static bool load_findings(uint64_t key, findings *found)
+static void load_findings(uint64_t key, findings *found)
 {
     size_t size;
     void *stored = td_cache_load(CACHE_KIND, key, &size);
-    bool is_whole = stored && size == sizeof(*found);
-    if (is_whole)
+    if (stored && size == sizeof(*found))
         memcpy(found, stored, size);
     td_free(stored);
-    return is_whole;
 }
 
 static void distrust(td_device_info *info, td_variant variant)
@@ -266,13 +286,14 @@ tandem_status td_selftest(td_device_info *info, const td_needs *needs, bool may_
     uint64_t key = key_of(info, needs);
     td_device_id id = td_device_id_of(info);
     findings found = {0};
-    if (!load_findings(key, &found) && may_run) {
+    load_findings(key, &found);
+    if (may_run && unsettled(info, &found)) {
         td_log(params, TANDEM_LOG_INFO, "checking the kernels of %s, once for this driver",
                id.text);
         TD_TRY(examine_all(info, needs, key, &found, err));
     }
     for (td_variant variant = 0; variant < TD_VARIANTS; variant++) {
-        if (!found.of[variant][0])
+        if (!found.of[variant][0] || !(info->variants & TD_VARIANT_BIT(variant)))
             continue;
         distrust(info, variant);
         td_log(params, TANDEM_LOG_WARNING,

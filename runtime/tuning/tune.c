@@ -21,6 +21,8 @@
 #define QUICK_FIRST_CLASS 6U
 #define QUICK_NS 4000000000U
 
+static const td_op_kind tuned_ops[] = {TD_OP_MATMUL, TD_OP_ATTENTION};
+
 /* One variant's times for one op; infinite where there is none. */
 typedef struct timing_run {
     const td_needs *needs;
@@ -75,7 +77,7 @@ static bool time_variant(const td_device_info *info, const timing_run *run, cons
         run->ns[i] = INFINITY;
     td_device *dev;
     td_outcome outcome = {TD_VERDICT_ERROR};
-    if (!td_device_open(info, &dev, &outcome.why))
+    if (!td_trial_open(info, &dev, &outcome.why))
         td_fixture_try(dev, 1, time_classes, run, &outcome);
     td_device_close(dev);
     if (outcome.verdict)
@@ -126,19 +128,49 @@ static uint32_t variants_of(const td_device_info *info, td_op_kind op)
 td_tuning td_tune_fully(const td_device_info *info, const td_needs *needs,
                         const tandem_engine_params *params)
 {
-    static const td_op_kind ops[] = {TD_OP_MATMUL, TD_OP_ATTENTION};
     td_tuning tuning = {0};
-    for (size_t i = 0; i < TD_COUNT(ops); i++) {
-        uint32_t variants = variants_of(info, ops[i]);
+    for (size_t i = 0; i < TD_COUNT(tuned_ops); i++) {
+        uint32_t variants = variants_of(info, tuned_ops[i]);
         if (!variants)
             continue;
-        td_log(params, TANDEM_LOG_INFO, "timing the %s kernels of %s", td_op_name(ops[i]),
+        td_log(params, TANDEM_LOG_INFO, "timing the %s kernels of %s", td_op_name(tuned_ops[i]),
                td_device_id_of(info).text);
-        compare_variants(info, (timing_run){needs, ops[i], 0, TD_FOREVER},
+        compare_variants(info, (timing_run){needs, tuned_ops[i], 0, TD_FOREVER},
                          variants | TD_VARIANT_BIT(TD_VARIANT_PORTABLE), params,
-                         ops[i] == TD_OP_MATMUL ? tuning.matmul : tuning.attention);
+                         tuned_ops[i] == TD_OP_MATMUL ? tuning.matmul : tuning.attention);
     }
     return tuning;
+}
+
+/* On the largest batch, which is what matrix units are for. A time of zero is a failure. */
+static double largest_batch_ns(const td_device_info *info, const td_needs *needs, td_op_kind op,
+                               const tandem_engine_params *params)
+{
+    double ns[TD_ROW_CLASSES];
+    timing_run run = {needs, op, TD_ROW_CLASSES - 1, TD_FOREVER, .ns = ns};
+    return time_variant(info, &run, "default", params) ? ns[run.first_class] : 0;
+}
+
+bool td_find_slow_variants(const td_device_info *info, const td_needs *needs,
+                           const tandem_engine_params *params, uint32_t *slow)
+{
+    *slow = 0;
+    for (size_t i = 0; i < TD_COUNT(tuned_ops); i++) {
+        uint32_t doubtful = variants_of(info, tuned_ops[i]) & info->doubtful_variants;
+        if (!doubtful)
+            continue;
+        td_log(params, TANDEM_LOG_INFO, "timing %s on %s, with its matrix units and without",
+               td_op_name(tuned_ops[i]), td_device_id_of(info).text);
+        td_device_info plain = *info;
+        plain.variants &= ~doubtful;
+        double with_ns = largest_batch_ns(info, needs, tuned_ops[i], params);
+        double without_ns = largest_batch_ns(&plain, needs, tuned_ops[i], params);
+        if (with_ns == 0 || without_ns == 0)
+            return false;
+        if (without_ns < CLEAR_WIN * with_ns)
+            *slow |= doubtful;
+    }
+    return true;
 }
 
 td_tuning td_tune_quickly(const td_device_info *info, const td_needs *needs,
@@ -168,7 +200,7 @@ uint64_t td_tuning_key(const td_device_info *info, const td_needs *needs)
     return hash;
 }
 
-bool td_tuning_load(uint64_t key, td_tuning *out)
+bool td_tuning_load(uint64_t key, td_tuned *out)
 {
     size_t size;
     void *stored = td_cache_load(CACHE_KIND, key, &size);
@@ -179,7 +211,7 @@ bool td_tuning_load(uint64_t key, td_tuning *out)
     return is_whole;
 }
 
-void td_tuning_store(uint64_t key, const td_tuning *tuning)
+void td_tuning_store(uint64_t key, const td_tuned *tuned)
 {
-    td_cache_store(CACHE_KIND, key, tuning, sizeof(*tuning));
+    td_cache_store(CACHE_KIND, key, tuned, sizeof(*tuned));
 }

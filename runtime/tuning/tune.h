@@ -9,6 +9,11 @@
 td_tuning td_tune_fully(const td_device_info *info, const td_needs *needs,
                         const tandem_engine_params *params);
 
+/* Those of the device's doubtful variants without which an op is clearly faster. False if it could
+ * not be timed. */
+bool td_find_slow_variants(const td_device_info *info, const td_needs *needs,
+                           const tandem_engine_params *params, uint32_t *slow);
+
 /* Only compares vendor BLAS with the default, from the largest batch down while it wins. Starts no
  * measurement after a few seconds. */
 td_tuning td_tune_quickly(const td_device_info *info, const td_needs *needs,
@@ -17,9 +22,14 @@ td_tuning td_tune_quickly(const td_device_info *info, const td_needs *needs,
 /* The variants that a backend uses only where tuning names them. */
 #define TD_VENDOR_VARIANTS (TD_VARIANT_BIT(TD_VARIANT_BLAS) | TD_VARIANT_BIT(TD_VARIANT_BLAS_F16))
 
+typedef struct td_tuned {
+    td_tuning tuning;
+    uint32_t slow_variants;
+} td_tuned;
+
 /* In the cache, for a device and driver and for those shapes. */
 uint64_t td_tuning_key(const td_device_info *info, const td_needs *needs);
-bool td_tuning_load(uint64_t key, td_tuning *out);
-void td_tuning_store(uint64_t key, const td_tuning *tuning);
+bool td_tuning_load(uint64_t key, td_tuned *out);
+void td_tuning_store(uint64_t key, const td_tuned *tuned);
 
 #endif

@@ -74,6 +74,8 @@ template <class T> class handles
 
 /* streams.cpp */
 CUresult enqueue(CUstream stream, std::function<void()> work);
-bool is_capturing();
+
+/* driver.cpp: checks a launch, and copies its arguments. */
+std::function<void()> prepare_launch(const CUDA_KERNEL_NODE_PARAMS &launch);
 
 } // namespace standin

@@ -5,6 +5,7 @@
 #pragma GCC visibility pop
 
 #include "f16.h"
+#include "narrate.h"
 #include "standin.h"
 
 using namespace standin;
@@ -16,6 +17,11 @@ struct cublasContext {
 
 namespace
 {
+
+__attribute__((constructor)) void announce()
+{
+    narrate("cuBLAS is loaded");
+}
 
 /* Column-major, as cuBLAS has it. */
 template <class T> T *matrix(const void *address, int rows, int cols, int pitch)

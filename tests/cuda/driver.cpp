@@ -6,10 +6,13 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <string>
 #include <string_view>
 
 #include "calls.h"
 #include "cuda/functions.h"
+#include "narrate.h"
 
 using namespace standin;
 
@@ -30,6 +33,7 @@ namespace
 std::recursive_mutex driver_lock;
 bool is_initialised;
 CUctx_st context; /* all the cards share it */
+std::map<CUdevice, unsigned> references_to;
 thread_local unsigned pushes;
 handles<CUmod_st> modules;
 long calls;
@@ -150,7 +154,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     const std::pair<CUdevice_attribute, int> known[] = {
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, capability() / 10},
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, capability() % 10},
-        {CU_DEVICE_ATTRIBUTE_INTEGRATED, 0},
+        {CU_DEVICE_ATTRIBUTE_INTEGRATED, int(setting("STANDIN_INTEGRATED", 0))},
         {CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 1},
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, int(setting("STANDIN_SMS", 28))},
         {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 48 << 10},
@@ -171,6 +175,8 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice device)
 {
     CALL(false);
     check_device(device);
+    if (references_to[device]++ == 0)
+        narrate("a context is created on card " + std::to_string(device - 100));
     context.references++;
     *out = &context;
     return CUDA_SUCCESS;
@@ -180,7 +186,10 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device)
 {
     call this_call(__func__, false);
     check_device(device);
-    require(context.references > 0 && !pushes, "the context is released twice, or while current");
+    require(references_to[device]-- > 0 && !pushes,
+            "the context is released twice, or while current");
+    if (references_to[device] == 0)
+        narrate("a context is destroyed on card " + std::to_string(device - 100));
     if (--context.references == 0 && live_objects)
         violation("%zu objects outlive their context", live_objects);
     return CUDA_SUCCESS;
@@ -221,27 +230,26 @@ CUresult cuModuleUnload(CUmodule module)
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *symbol)
 {
     CALL();
-    require(!is_capturing(), "code is loaded during a capture");
     const entry *found = find_entry(symbol);
     *function = reinterpret_cast<CUfunction>(const_cast<entry *>(found));
     bool is_built = modules[module].image.find(symbol) != std::string_view::npos;
     return found && is_built ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads,
-                        unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
-                        CUstream stream, void **arguments, void **extra)
+std::function<void()> standin::prepare_launch(const CUDA_KERNEL_NODE_PARAMS &launch)
 {
-    CALL();
-    require(x && y && z && x <= INT32_MAX && y <= 65535 && z <= 65535, "a grid is out of range");
-    require(threads == 128 && threads_y == 1 && threads_z == 1 && !shared_bytes && !extra,
+    index grid = {launch.gridDimX, launch.gridDimY, launch.gridDimZ};
+    require(grid.x && grid.y && grid.z && grid.x <= INT32_MAX && grid.y <= 65535 && grid.z <= 65535,
+            "a grid is out of range");
+    require(launch.blockDimX == 128 && launch.blockDimY == 1 && launch.blockDimZ == 1 &&
+                !launch.sharedMemBytes && !launch.extra,
             "a block is not what the kernels were compiled for");
-    const auto *found = reinterpret_cast<const entry *>(function);
-    return enqueue(stream, [=, thread = found->bind(arguments)] {
-        run_grid({x, y, z}, threads, thread);
+    const auto *found = reinterpret_cast<const entry *>(launch.func);
+    return [=, threads = launch.blockDimX, thread = found->bind(launch.kernelParams)] {
+        run_grid(grid, threads, thread);
         if (is_counting)
             count_launch(found->symbol);
-    });
+    };
 }
 
 /* It offers what the backend asks for. The real header checks that each has its version's type. */

@@ -35,7 +35,6 @@ size_t total_bytes()
 uint64_t allocate(size_t bytes, bool is_host)
 {
     require(bytes > 0, "an allocation is empty");
-    require(!is_capturing(), "memory is allocated during a capture");
     uint64_t address = next_address;
     next_address += (bytes + (1 << 20)) / 256 * 256; /* aligned no better than CUDA promises */
     allocations[address] = {std::vector<char>(bytes, '\xff'), is_host};
@@ -87,6 +86,8 @@ CUresult cuMemGetInfo(size_t *free, size_t *total)
     CALL();
     *total = total_bytes();
     *free = *total - device_bytes;
+    if (setting("STANDIN_INTEGRATED", 0)) /* the page cache has the rest, and would give it up */
+        *free /= 1024;
     return CUDA_SUCCESS;
 }
 

@@ -1,5 +1,6 @@
 /* The stand-in driver's streams, events and graphs. Work runs as late as it may: when the host
- * waits for it, or work that the host waits for does. An event's first query finds it pending. */
+ * waits for it, or work that the host waits for does. An event's first query finds it pending.
+ * Capture is not offered, since an embedding program could break one at any time. */
 #include <chrono>
 #include <deque>
 #include <memory>
@@ -12,7 +13,6 @@ using work_list = std::vector<std::function<void()>>;
 
 struct CUstream_st {
     std::deque<std::function<void()>> pending;
-    std::unique_ptr<work_list> captured;
 };
 
 /* One recording of an event. A wait refers to the latest one at the time of the call. */
@@ -42,7 +42,6 @@ handles<CUstream_st> streams;
 handles<CUevent_st> events;
 handles<CUgraph_st> graphs;
 handles<CUgraphExec_st> executables;
-thread_local unsigned captures;
 
 void run_next(CUstream stream)
 {
@@ -67,10 +66,7 @@ const std::shared_ptr<recording> &latest(CUevent event)
 
 CUresult standin::enqueue(CUstream stream, std::function<void()> work)
 {
-    if (streams[stream].captured)
-        stream->captured->push_back(std::move(work));
-    else
-        stream->pending.push_back(std::move(work));
+    streams[stream].pending.push_back(std::move(work));
     return CUDA_SUCCESS;
 }
 
@@ -78,11 +74,6 @@ int standin::enqueue_library_work(void *stream, std::function<void()> work)
 {
     CALL();
     return enqueue(static_cast<CUstream>(stream), std::move(work));
-}
-
-bool standin::is_capturing()
-{
-    return captures > 0;
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags)
@@ -97,8 +88,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags)
 CUresult cuStreamSynchronize(CUstream stream)
 {
     CALL_THAT_FREES();
-    require(!streams[stream].captured, "the host waits for a capturing stream");
-    while (!sticky && !stream->pending.empty())
+    while (!sticky && !streams[stream].pending.empty())
         run_next(stream);
     stream->pending.clear();
     return sticky;
@@ -107,14 +97,14 @@ CUresult cuStreamSynchronize(CUstream stream)
 CUresult cuStreamDestroy(CUstream stream)
 {
     CALL_THAT_FREES();
-    require(streams[stream].pending.empty() && !stream->captured, "a busy stream is destroyed");
+    require(streams[stream].pending.empty(), "a busy stream is destroyed");
     return streams.destroy(stream);
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 {
     CALL();
-    require(flags == 0 && !streams[stream].captured, "a capturing stream waits for an event");
+    require(flags == 0, "cuStreamWaitEvent has flags");
     return enqueue(stream, [mark = latest(event)] { await(*mark); });
 }
 
@@ -134,7 +124,6 @@ CUresult cuEventDestroy(CUevent event)
 CUresult cuEventRecord(CUevent event, CUstream stream)
 {
     CALL();
-    require(!streams[stream].captured, "an event is recorded in a capturing stream");
     events[event].latest = std::make_shared<recording>(recording{stream});
     return enqueue(stream, [mark = event->latest] {
         mark->is_done = true;
@@ -168,25 +157,25 @@ CUresult cuEventElapsedTime(float *ms, CUevent start, CUevent end)
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode)
+CUresult cuGraphCreate(CUgraph *graph, unsigned flags)
 {
     CALL();
-    require(!streams[stream].captured, "a capture begins twice");
-    stream->captured = std::make_unique<work_list>();
-    captures++;
+    require(flags == 0, "cuGraphCreate has flags");
+    *graph = graphs.make();
     return CUDA_SUCCESS;
 }
 
-/* The capture ends even if this fails. */
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
+/* A node's handle is its number, from 1. */
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS *launch)
 {
-    call this_call(__func__);
-    std::unique_ptr<work_list> work = std::move(streams[stream].captured);
-    require(work != nullptr, "a capture ends that never began");
-    captures--;
-    CUresult failure = this_call.failure();
-    *graph = failure ? nullptr : graphs.make({*work});
-    return failure;
+    CALL();
+    work_list &work = graphs[graph].work;
+    require(work.empty() ? count == 0 : count == 1 && size_t(dependencies[0]) == work.size(),
+            "a kernel does not wait for the one before it");
+    work.push_back(prepare_launch(*launch));
+    *node = reinterpret_cast<CUgraphNode>(work.size()); // NOLINT(performance-no-int-to-ptr)
+    return CUDA_SUCCESS;
 }
 
 CUresult cuGraphDestroy(CUgraph graph)

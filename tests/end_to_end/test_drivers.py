@@ -63,6 +63,49 @@ def test_a_card_gets_its_cubin_or_else_ptx(babbler, card, code):
     )
 
 
+def narrated(*args, cards, **env):
+    done = tandem(*args, env={**STAND_IN, "STANDIN_NARRATE": "1", "STANDIN_DEVICES": cards, **env})
+    return re.findall(r"^\((.*)\)$", done.stderr, re.M)
+
+
+@pytest.mark.cuda
+def test_a_start_creates_one_context_and_only_on_the_named_card(babbler, tmp_path):
+    """Each takes a real driver a large part of a second, and hundreds of MiB of the card."""
+    args = ["run", babbler, *ONE_TOKEN, "--device", "cuda:1"]
+    assert narrated(*args, cards="3", XDG_CACHE_HOME=str(tmp_path)) == [
+        "a context is created on card 1",
+        "cuBLAS is loaded",
+        "a context is destroyed on card 1",
+    ]
+
+
+@pytest.mark.cuda
+def test_listing_visits_each_card_once_and_loads_no_blas():
+    assert sorted(narrated("devices", cards="2")) == [
+        f"a context is {what} on card {card}" for what in ("created", "destroyed") for card in "01"
+    ]
+
+
+@pytest.mark.cuda
+def test_the_page_cache_is_free_on_a_card_that_shares_the_ram(babbler):
+    env = {**STAND_IN, "STANDIN_INTEGRATED": "1", "STANDIN_MEMORY_MIB": "64"}
+    [card] = [device for device in listing(env)["devices"] if device["backend"] == "cuda"]
+    assert (card["kind"], card["free_bytes"]) == ("integrated", 64 << 20)
+    done = tandem("run", babbler, *ONE_TOKEN, "--device", "cuda", env=env)
+    assert done.stdout == on_the_cpu(babbler)
+
+
+@pytest.mark.cuda
+def test_a_drivers_release_is_part_of_its_description():
+    """The caches' keys hold that, and releases may share their version of CUDA."""
+
+    def description(folder):
+        devices = listing({"LD_LIBRARY_PATH": STAND_IN["LD_LIBRARY_PATH"] + folder})["devices"]
+        return next(device["driver"] for device in devices if device["backend"] == "cuda")
+
+    assert description("") == description("") != description("/faulty")
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize(("code", "says"), [(2, "out of"), (700, "lost"), (1, "failed with")])
 def test_any_cuda_call_may_fail(babbler, code, says):
@@ -71,7 +114,7 @@ def test_any_cuda_call_may_fail(babbler, code, says):
     tandem(*args, env=STAND_IN)  # fills the caches
     want, named, call = on_the_cpu(babbler), set(), 0
     while True:
-        call += 1 if call < 45 else 7
+        call += 7 if "cuStreamCreate" in named else 1
         env = {**STAND_IN, "STANDIN_FAIL_AT": str(call), "STANDIN_FAIL_WITH": str(code)}
         done = tandem(*args, env=env, status=None)
         failed = re.search(r"\(failing (cu[A-Za-z]+)", done.stderr)
@@ -81,7 +124,12 @@ def test_any_cuda_call_may_fail(babbler, code, says):
         if done.returncode:
             assert re.search(f"cuda.*({failed[1]}.*{says}|was lost)", done.stderr), done.stderr
             named.add(failed[1])
-    assert named >= {"cuDeviceGetCount", "cuModuleLoadData", "cuStreamCreate", "cuLaunchKernel"}
+    assert named >= {
+        "cuDeviceGetCount",
+        "cuModuleLoadData",
+        "cuStreamCreate",
+        "cuGraphAddKernelNode",
+    }
 
 
 @pytest.mark.opencl

@@ -16,6 +16,7 @@ typedef struct script {
 impostor_state impostor;
 static td_backend real, posing;
 static uint64_t last_ns;
+static const td_device *hung;
 
 static td_variant variant_for(const td_device_info *info, const td_op *op)
 {
@@ -57,6 +58,8 @@ static tandem_status pose_program_create(td_device *dev, const td_op *ops, size_
         if (impostor.refused & TD_VARIANT_BIT(variant_for(&dev->info, &ops[i])))
             return td_fail(err, TANDEM_E_DEVICE, "the kernel does not compile");
     }
+    if (impostor.inspect)
+        impostor.inspect(dev, ops, count);
     script *s = test_alloc(1, sizeof(*s) + count * sizeof(*ops));
     s->count = count;
     memcpy(s->ops, ops, count * sizeof(*ops));
@@ -68,7 +71,16 @@ static tandem_status pose_program_create(td_device *dev, const td_op *ops, size_
 
 static void pose_program_destroy(td_device *dev, td_program *program)
 {
+    CHECK(dev != hung, "a driver would first wait for the work that hangs");
     real.program_destroy(dev, ((script *)program)->real);
+}
+
+static uint64_t matmul_macs(const td_op *op)
+{
+    uint64_t weights = 0;
+    for (uint32_t i = 0; op->kind == TD_OP_MATMUL && i < op->matmul.part_count; i++)
+        weights += (uint64_t)op->matmul.parts[i].matrix->rows * op->matmul.parts[i].matrix->cols;
+    return weights ? weights * impostor_row_count(op) * td_matmul_outputs(&op->matmul) : 0;
 }
 
 static tandem_status pose_run(td_device *dev, td_program *program, td_ticket after,
@@ -78,7 +90,13 @@ static tandem_status pose_run(td_device *dev, td_program *program, td_ticket aft
     TD_TRY(real.run(dev, s->real, after, ticket, err));
     TD_TRY(real.wait(dev, ticket, UINT64_MAX, NULL, err));
     last_ns = 0;
+    uint64_t macs = 0;
     for (const td_op *op = s->ops; op < s->ops + s->count; op++) {
+        macs += matmul_macs(op);
+        if (impostor.watchdog && macs > impostor.watchdog)
+            return td_fail(err, TANDEM_E_DEVICE_LOST, "the watchdog has reset the device");
+        if (impostor.hanging & TD_VARIANT_BIT(variant_for(&dev->info, op)))
+            hung = dev;
         if (impostor.after && impostor_row_count(op))
             impostor.after(op, variant_for(&dev->info, op));
         last_ns += impostor.time_ns ? impostor.time_ns(op, variant_for(&dev->info, op)) : 0;
@@ -89,9 +107,19 @@ static tandem_status pose_run(td_device *dev, td_program *program, td_ticket aft
 static tandem_status pose_wait(td_device *dev, td_ticket ticket, uint64_t timeout_ns,
                                uint64_t *busy_ns, tandem_error *err)
 {
+    if (dev == hung) {
+        CHECK(timeout_ns < UINT64_MAX, "a wait would never end");
+        return td_fail(err, TANDEM_E_TIMEOUT, "the work is not complete");
+    }
     if (busy_ns)
         *busy_ns = last_ns;
     return real.wait(dev, ticket, timeout_ns, NULL, err);
+}
+
+static void pose_find_blas(td_device_info *info)
+{
+    impostor.blas_searches++;
+    info->variants |= impostor.blas;
 }
 
 td_device_info impostor_info(uint32_t variants)
@@ -106,6 +134,7 @@ td_device_info impostor_info(uint32_t variants)
     posing.program_destroy = pose_program_destroy;
     posing.run = pose_run;
     posing.wait = pose_wait;
+    posing.find_blas = pose_find_blas;
     info.backend = &posing;
     info.kind = TD_DEVICE_DISCRETE;
     info.threads = 1;

@@ -8,9 +8,13 @@
 typedef struct impostor_state {
     void (*distort)(td_op *op);                         /* may change the op that is really run */
     void (*after)(const td_op *op, td_variant variant); /* may change what the op wrote */
-    uint64_t (*time_ns)(const td_op *op, td_variant variant); /* for the device's clock */
-    uint32_t refused;                                         /* variants that cannot be compiled */
-    unsigned opens;
+    uint64_t (*time_ns)(const td_op *op, td_variant variant);        /* for the device's clock */
+    void (*inspect)(td_device *dev, const td_op *ops, size_t count); /* each new program */
+    uint32_t refused;  /* variants that cannot be compiled */
+    uint32_t hanging;  /* variants whose work never ends */
+    uint32_t blas;     /* the variant that find_blas() adds */
+    uint64_t watchdog; /* multiply-adds of MATMULs in a submission, over which the device is lost */
+    unsigned opens, blas_searches;
 } impostor_state;
 
 extern impostor_state impostor;

@@ -128,6 +128,21 @@ static void test_a_failed_call_is_tried_again(void **state)
     assert_int_equal(vetted(info, "F32", TD_EFFORT_QUICK).variants, OWN);
 }
 
+static void test_a_kernel_that_hangs_is_given_up_and_then_left_out(void **state)
+{
+    (void)state;
+    impostor_fresh_cache();
+    td_device_info info = impostor_info(OWN), first = info;
+    impostor.hanging = BIT(BLOCKED);
+    tandem_error err;
+    assert_int_equal(select_kernels(&first, "F32", TD_EFFORT_QUICK, &err), TANDEM_E_DEVICE_LOST);
+    CHECK(strstr(err.message, "\"blocked\" kernels") && strstr(err.message, "did not end in 30 s"),
+          "%s", err.message);
+    assert_int_equal(vetted(info, "F32", TD_EFFORT_QUICK).variants, BIT(TD_VARIANT_DIRECT));
+    assert_int_equal(impostor.opens, 0);
+    CHECK(strstr(warnings, "has hung"), "%s", warnings);
+}
+
 static void test_wrong_portable_kernels_are_an_error(void **state)
 {
     (void)state;
@@ -173,9 +188,67 @@ static void test_the_fastest_are_chosen_and_kept(void **state)
     expect_tuning(&got, true, true);
     assert_int_equal(impostor.opens, 0);
 
+    info.code_hash++;
+    got = vetted(info, "F32", TD_EFFORT_STORED);
+    expect_tuning(&got, false, false);
+
+    info.code_hash--;
     snprintf(info.name, sizeof(info.name), "another card");
     got = vetted(info, "F32", TD_EFFORT_STORED);
     expect_tuning(&got, false, false);
+}
+
+/* BLAS is never ahead. */
+static uint64_t slow_blas_ns(const td_op *op, td_variant variant)
+{
+    return (uint64_t)op->max_rows * (variant == BLAS ? 2000000 : 1000000);
+}
+
+static void test_blas_is_loaded_only_to_be_timed_or_used(void **state)
+{
+    (void)state;
+    for (int wins = 0; wins < 2; wins++) {
+        impostor_fresh_cache();
+        td_device_info info = impostor_info(OWN);
+        impostor.time_ns = wins ? made_up_ns : slow_blas_ns;
+        td_device_info got = vetted(info, "F32", TD_EFFORT_QUICK);
+        expect_tuning(&got, false, false);
+
+        impostor.blas = BIT(BLAS); /* it is installed after the first start */
+        got = vetted(info, "F32", TD_EFFORT_QUICK);
+        expect_tuning(&got, false, wins);
+        impostor.blas_searches = 0;
+        got = vetted(info, "F32", TD_EFFORT_QUICK);
+        expect_tuning(&got, false, wins);
+        assert_int_equal(impostor.blas_searches, wins);
+    }
+}
+
+static uint32_t slow_variants;
+
+static uint64_t slow_or_fast_ns(const td_op *op, td_variant variant)
+{
+    uint64_t each = variant == TD_VARIANT_PORTABLE ? 2 : slow_variants & BIT(variant) ? 3 : 1;
+    return each * op->max_rows * 1000000;
+}
+
+static void test_matrix_units_are_kept_only_where_they_are_not_slower(void **state)
+{
+    (void)state;
+    const uint32_t matmul = BIT(TD_VARIANT_MATRIX_64), attention = BIT(TD_VARIANT_ATTENTION_MATRIX);
+    const uint32_t cases[] = {0, matmul, attention};
+    for (size_t i = 0; i < TD_COUNT(cases); i++) {
+        impostor_fresh_cache();
+        td_device_info info = impostor_info(matmul | attention);
+        info.doubtful_variants = info.variants;
+        impostor.time_ns = slow_or_fast_ns;
+        slow_variants = cases[i];
+        for (int start = 0; start < 2; start++) {
+            assert_int_equal(vetted(info, "F32", TD_EFFORT_QUICK).variants,
+                             info.variants & ~slow_variants);
+            assert_int_equal(impostor.opens > 0, start == 0);
+        }
+    }
 }
 
 static void test_a_software_driver_is_timed_only_on_request(void **state)
@@ -299,6 +372,9 @@ int main(void)
         cmocka_unit_test(test_a_sound_device_is_tested_once_for_each_driver),
         cmocka_unit_test(test_a_wrong_variant_is_dropped_with_a_warning),
         cmocka_unit_test(test_a_failed_call_is_tried_again),
+        cmocka_unit_test(test_a_kernel_that_hangs_is_given_up_and_then_left_out),
+        cmocka_unit_test(test_blas_is_loaded_only_to_be_timed_or_used),
+        cmocka_unit_test(test_matrix_units_are_kept_only_where_they_are_not_slower),
         cmocka_unit_test(test_wrong_portable_kernels_are_an_error),
         cmocka_unit_test(test_a_model_is_tested_for_the_ops_that_it_has),
         cmocka_unit_test(test_the_fastest_are_chosen_and_kept),
