@@ -170,6 +170,23 @@ def test_an_idle_model_is_freed_and_comes_back(heavy):
         assert (server.metric("model_loads_total"), server.metric("requests_total")) == (2, 1)
 
 
+def test_each_model_finds_its_own_prompts_after_an_unload(heavy, babbler, tmp_path):
+    def ask(name):
+        body = {**GREEDY, "model": name, "prompt": list(range(3, 103))}
+        reply = server.ask(COMPLETIONS, body).json()
+        return reply["choices"], reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    flags = ["--prompt-cache", tmp_path / "prompts", "--idle-unload", "100ms"]
+    with Server(heavy, babbler, *flags, env={"XDG_CACHE_HOME": str(tmp_path)}) as server:
+        cold = {}
+        for name in ("heavy", "babbler"):
+            cold[name], cached = ask(name)
+            assert cached == 0
+            server.wait_for(f"unloaded {name}")
+        assert ask("heavy") == (cold["heavy"], 96)
+        assert ask("babbler")[0] == cold["babbler"]
+
+
 def test_failed_models_leave_the_others_serving(babbler, tiny, heavy, tmp_path):
     damaged, fickle = tmp_path / "damaged.gguf", tmp_path / "fickle.gguf"
     damaged.write_bytes(tiny.read_bytes()[:100])

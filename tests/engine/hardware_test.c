@@ -150,6 +150,26 @@ static void test_a_full_budget_is_made_room_in_or_refused(void **state)
     tandem_hardware_destroy(hardware);
 }
 
+static void test_an_engine_makes_do_with_what_is_left(void **state)
+{
+    (void)state;
+    const uint64_t budget = 12 * TD_MIB;
+    tandem_hardware *hardware =
+        expecting((tandem_hardware_params){.device_memory_bytes = budget}, 0);
+    tandem_engine_params params = params_on(hardware);
+    params.device_kv_tokens = params.context;
+    tandem_engine *small;
+    CHECK_OK(tandem_engine_create(models[0], &params, &small, &err));
+    uint64_t small_bytes = granted(hardware, false);
+    tandem_engine *rest = start(hardware, 1);
+    assert_in_range(granted(hardware, false), small_bytes + (budget - small_bytes) / 2, budget);
+    submit(rest);
+    expect_story(rest);
+    tandem_engine_destroy(small);
+    tandem_engine_destroy(rest);
+    tandem_hardware_destroy(hardware);
+}
+
 static void test_allotments(void **state)
 {
     (void)state;
@@ -190,6 +210,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_engines_work_at_once),
         cmocka_unit_test(test_a_full_budget_is_made_room_in_or_refused),
+        cmocka_unit_test(test_an_engine_makes_do_with_what_is_left),
         cmocka_unit_test(test_allotments),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
