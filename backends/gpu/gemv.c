@@ -65,7 +65,8 @@ static shape shape_for(const td_lowering *l, const td_dispatch *gemv, uint32_t i
 {
     const struct td_gemv_args *args = &gemv->args.gemv;
     const bool combines = args->folds & TD_FOLD_COMBINE;
-    const uint32_t pick_bits = combines ? TD_GEMV_PICK_BITS(args->outputs_per_row) : 0;
+    const uint32_t picks = combines ? TD_MAX(args->outputs_per_row, 1) : 1;
+    const uint32_t pick_bits = TD_GEMV_PICK_BITS(picks);
     const uint32_t rows = l->op->max_rows * (combines ? 1 : args->outputs_per_row);
     const uint32_t wanted = wanted_groups(l, most_splits);
     const uint64_t uncut = (uint64_t)args->pairs * TD_DIV_UP(rows, inputs);

@@ -67,7 +67,7 @@ static void test_recurrent_mixers(void **state)
     (void)state;
     static const uint32_t row_counts[] = {1, 16, 32};
     for (size_t i = 0; i < TD_COUNT(row_counts); i++) {
-        td_recurrent_scene batch = {.runs = {{row_counts[i]}}};
+        td_recurrent_scene batch = {.runs = {{row_counts[i], TD_START_IN_PLACE}}};
         play(TD_VARIANT_PORTABLE, td_play_conv, &(td_conv_scene){512, 4, true, batch});
         assert_int_equal(barriers_of("td_conv"), 0);
         play(TD_VARIANT_PORTABLE, td_play_delta_rule,
