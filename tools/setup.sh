@@ -62,6 +62,28 @@ need_conda() {
     touch "$cache/$1/installed-$2"
 }
 
+# need_backports NAME PACKAGE...: those from Debian 12's backports, unpacked in $cache/NAME. The
+# system's own packages and lists stay as they are.
+need_backports() {
+    local folder=$cache/$1 package
+    [[ -f $folder/installed ]] && return
+    say "Unpacking ${*:2} from Debian's backports"
+    rm -rf "$folder"
+    mkdir -p "$folder/apt/lists/partial"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]" \
+         "http://deb.debian.org/debian bookworm-backports main" >"$folder/apt/sources.list"
+    local options=(-qq -o "Dir::Etc::SourceList=$folder/apt/sources.list"
+                   -o Dir::Etc::SourceParts=/dev/null -o "Dir::State::Lists=$folder/apt/lists"
+                   -o "Dir::Cache=$folder/apt" -t bookworm-backports)
+    apt-get "${options[@]}" update >&2
+    (cd "$folder/apt" && apt-get "${options[@]}" download "${@:2}" >&2)
+    for package in "$folder"/apt/*.deb; do
+        dpkg-deb --extract "$package" "$folder"
+    done
+    rm -rf "$folder/apt"
+    touch "$folder/installed"
+}
+
 # build PRESET
 build() {
     say "Building ($1)"

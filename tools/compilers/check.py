@@ -11,9 +11,9 @@ from pathlib import Path
 import drivers
 import nvidia
 import planted
-from rules import HOT, Compiled, faults
+from rules import COOPERATIVE, HOT, Compiled, faults
 
-TARGETS = [*nvidia.LIMITS, "navi21", "tgllp"]
+TARGETS = [*nvidia.LIMITS, "navi21", "navi31", "tgllp"]
 
 # ocloc is slow, so it gets the commonest formats and those that take the most registers.
 INTEL_DATA = ("F32", "F16", "Q8_0", "Q4_K", "Q6_K", "IQ4_XS")
@@ -22,16 +22,30 @@ Job = Callable[[], list[Compiled]]
 
 
 def compile_form(build: Path, target: str, form: drivers.Form) -> list[Compiled]:
-    if target == "navi21":
-        return [drivers.radv(build, build / f"generated/vulkan/{form.kernel}.spv", form)]
+    if target != "tgllp":
+        return [drivers.radv(build, build / f"generated/vulkan/{form.kernel}.spv", form, target)]
     return [drivers.ocloc(build / f"generated/opencl/{form.kernel}.cl", form)]
 
 
 def runs_on_intel(form: drivers.Form) -> bool:
     """Where TD_HAS_FEW_REGISTERS, the widest forms are not used."""
-    most = {"gemm": 32, "norm": 8}.get(form.kernel, 4)
+    most = {"gemm": 32, "gemm_int8": 32, "norm": 8}.get(form.kernel, 4)
     is_common = form.data in INTEL_DATA
     return is_common and form.constants["INPUTS"] <= most
+
+
+def is_for(target: str, form: drivers.Form) -> bool:
+    if form.uses_matrices:
+        return target == "navi31"
+    return target == "navi21" or (target == "tgllp" and runs_on_intel(form))
+
+
+def hot_on(target: str) -> list[str]:
+    if target in nvidia.LIMITS:
+        return [name for name in HOT if name != "attention_cooperative"]
+    if target == "navi31":
+        return [name for name in HOT if name in COOPERATIVE]
+    return [name for name in HOT if "matrix" not in name and name not in COOPERATIVE]
 
 
 def jobs_for(build: Path, target: str) -> list[Job]:
@@ -40,7 +54,7 @@ def jobs_for(build: Path, target: str) -> list[Job]:
         if not cubin.exists():
             raise ValueError(f"there is no {cubin}; see TANDEM_CUDA_ARCHITECTURES")
         return [partial(nvidia.read, cubin, target)]
-    forms = [form for form in drivers.list_forms(build) if target != "tgllp" or runs_on_intel(form)]
+    forms = [form for form in drivers.list_forms(build) if is_for(target, form)]
     return [partial(compile_form, build, target, form) for form in forms]
 
 
@@ -72,8 +86,7 @@ def check(build: Path, targets: list[str]) -> list[str]:
     found = [f"{kernel.name} {fault}" for kernel in kernels for fault in faults(kernel)]
     for target in targets:
         seen = {kernel.kernel for kernel in kernels if kernel.target == target}
-        wanted = [name for name in HOT if target in nvidia.LIMITS or "matrix" not in name]
-        found += [f"{target} has no {name}" for name in wanted if name not in seen]
+        found += [f"{target} has no {name}" for name in hot_on(target) if name not in seen]
         found += planted.unnoticed(build, target)
     return found
 

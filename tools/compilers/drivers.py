@@ -16,6 +16,10 @@ class Form:
     data: str
     constants: dict[str, int]
 
+    @property
+    def uses_matrices(self) -> bool:
+        return self.constants["MATRIX_M"] != 0
+
     def with_subgroup(self, width: int) -> dict[str, int]:
         return self.constants | {"SUBGROUP": width}
 
@@ -38,23 +42,33 @@ def run(command: list[str | Path], folder: str | None = None, **variables: str) 
     return done.stdout
 
 
-def radv(build: Path, spirv: Path, form: Form) -> Compiled:
+def radv_driver(target: str) -> dict[str, str]:
+    """Debian 12's own RADV has no cooperative matrices, so navi31 gets that of its backports."""
+    machine = os.uname().machine
+    if target == "navi21":
+        return {"VK_ICD_FILENAMES": f"/usr/share/vulkan/icd.d/radeon_icd.{machine}.json"}
+    root = Path(os.environ["TANDEM_RADV_25"])
+    return {
+        "VK_ICD_FILENAMES": str(next(root.glob("usr/share/vulkan/icd.d/radeon_icd*.json"))),
+        "LD_LIBRARY_PATH": str(root / f"usr/lib/{machine}-linux-gnu"),
+    }
+
+
+def radv(build: Path, spirv: Path, form: Form, target: str) -> Compiled:
+    constants = form.with_subgroup(64 if form.uses_matrices else 32)
     text = run(
-        [
-            build / "tools/compilers/vulkan_compile",
-            spirv,
-            *map(str, form.with_subgroup(32).values()),
-        ],
-        VK_ICD_FILENAMES=f"/usr/share/vulkan/icd.d/radeon_icd.{os.uname().machine}.json",
+        [build / "tools/compilers/vulkan_compile", spirv, *map(str, constants.values())],
+        None,
         VK_INSTANCE_LAYERS="",
-        RADV_FORCE_FAMILY="navi21",
+        RADV_FORCE_FAMILY=target,
         RADV_DEBUG="nocache",
+        **radv_driver(target),
     )
     numbers = {name: int(value) for name, value in re.findall(r"^(.+): (\d+)$", text, re.M)}
     return Compiled(
-        "navi21",
+        target,
         form.kernel,
-        form.constants["INPUTS"],
+        form.constants["INPUTS"] or form.constants["HEAD_DIM"],
         form.data,
         numbers["VGPRs"],
         numbers["Spilled SGPRs"] + numbers["Spilled VGPRs"] + numbers["Scratch size"],

@@ -1,5 +1,6 @@
 /* Prints the forms of the hot kernels that drivers compile at run time, one to a line: the kernel,
- * a weight format or KV type, and every constant as NAME=value. SUBGROUP is left 0. */
+ * a weight format or KV type, and every constant as NAME=value. SUBGROUP is left 0, and
+ * cooperative matrices have sides of 16. */
 #include <stdio.h>
 
 #include "gpu/lower.h"
@@ -25,6 +26,34 @@ static bool is_like_another(const td_format *format)
     return false;
 }
 
+static td_form with_matrices(td_form form)
+{
+    form.constants.matrix_m = form.constants.matrix_n = form.constants.matrix_k = 16;
+    return form;
+}
+
+/* Quantised weights take the f32 kernel only on a device without dot products, and it decodes them
+ * as the kernel for cooperative matrices does. So one of the two is enough for most formats. */
+static void print_gemms(const td_format *format)
+{
+    const bool is_quantised = format->layout.kind == TD_LAYOUT_QUANT;
+    const bool has_all_sizes =
+        !is_quantised || format == td_format_by_name("Q4_K") || format == td_format_by_name("Q6_K");
+    for (uint32_t inputs = 16; inputs <= TD_GEMM_MAX_INPUTS; inputs *= 2) {
+        td_form form = td_layout_form(TD_KERNEL_GEMM_INT8, format->layout);
+        form.constants.tiles = 2;
+        if (is_quantised && (has_all_sizes || inputs > 16))
+            print_form(form, format->name, inputs);
+        form.kernel = TD_KERNEL_GEMM;
+        if (has_all_sizes && inputs > 16)
+            print_form(form, format->name, inputs);
+        form.kernel = TD_KERNEL_GEMM_MATRIX;
+        form.constants.tiles = inputs / 16;
+        if (has_all_sizes || inputs == TD_GEMM_MAX_INPUTS)
+            print_form(with_matrices(form), format->name, inputs);
+    }
+}
+
 int main(void)
 {
     const td_format *format;
@@ -35,10 +64,7 @@ int main(void)
         print_form(gemv, format->name, 1);
         print_form(gemv, format->name, 4);
         print_form(gemv, format->name, TD_GPU_MAX_INPUTS);
-        td_form gemm = td_layout_form(TD_KERNEL_GEMM, format->layout);
-        gemm.constants.tiles = 2;
-        print_form(gemm, format->name, 32);
-        print_form(gemm, format->name, TD_GEMM_MAX_INPUTS);
+        print_gemms(format);
     }
     for (uint32_t type = TD_KV_F16; type <= TD_KV_Q8_0; type++) {
         td_form attention = {TD_KERNEL_ATTENTION_GROUPED, {.kv_type = type}};
@@ -51,5 +77,7 @@ int main(void)
     print_form((td_form){.kernel = TD_KERNEL_NORM}, "F32", TD_NORM_FEW_PAIRS);
     print_form((td_form){.kernel = TD_KERNEL_NORM}, "F32", TD_NORM_MAX_PAIRS);
     print_form(td_layout_form(TD_KERNEL_GEMV, td_format_by_name("F32")->layout), "F32", 1);
+    print_form((td_form){.kernel = TD_KERNEL_SORT_PICKS}, "F32", 0);
+    print_form((td_form){.kernel = TD_KERNEL_ROUND}, "F32", 0);
     return ferror(stdout) != 0;
 }

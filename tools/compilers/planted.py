@@ -52,7 +52,7 @@ def compile_bad_kernel(build: Path, target: str, folder: Path) -> Compiled:
         return drivers.ocloc(source, form)
     (source := folder / "bad.comp").write_text(GLSL + BODY)
     drivers.run([program(build, "GLSLANG"), "-V", "-o", output, source])
-    return drivers.radv(build, output, form)
+    return drivers.radv(build, output, form, target)
 
 
 def program(build: Path, name: str) -> str:

@@ -8,7 +8,7 @@ import rounds
 # The least occupancy, by target. NVIDIA's is in warps an SM, of 32 to 64; AMD's in waves of 64 a
 # SIMD, of 16. An Intel EU always holds seven threads, so there it is the lanes of a thread.
 # The GEMV of one row only waits for memory, so it has the higher floor.
-FLOORS = {"sm": (16, 8), "navi21": (8, 4), "tgllp": (8, 8)}
+FLOORS = {"sm": (16, 8), "navi21": (8, 4), "navi31": (8, 4), "tgllp": (8, 8)}
 
 INSTRUCTIONS = {
     "sm": {
@@ -16,12 +16,18 @@ INSTRUCTIONS = {
         "128-bit shared load": r"\bLDS[.\w]*\.128",
         "dot product": r"\bIDP\.4A",
         "matrix": r"\bHMMA\.168(8|16)\.F32",
+        "integer matrix": r"\bIMMA\.(8816|16816|16832)\.S8\.S8",
         "asynchronous copy": r"\bLDGSTS\.E[.\w]*\.128",
     },
     "navi21": {
         "128-bit shared load": r"\bds_read_b128",
         "128-bit load": r"\bbuffer_load_dwordx4",
         "dot product": r"\bv_dot4c?_i32_i8",
+    },
+    "navi31": {
+        "128-bit load": r"\bbuffer_load_(b128|dwordx4)",
+        "dot product": r"\bv_dot4_i32_iu8",
+        "matrix": r"\bv_wmma_f32_16x16x16_f16",
     },
     # Surfaces from 0xF0 up are not buffers: shared memory is 0xFE.
     "tgllp": {
@@ -30,7 +36,17 @@ INSTRUCTIONS = {
         "dot product": r"\bdp4a\b",
     },
 }
-HOT = ("gemv", "gemm", "gemm_matrix", "attention_grouped", "attention_matrix", "delta_rule")
+HOT = (
+    "gemv",
+    "gemm",
+    "gemm_int8",
+    "gemm_matrix",
+    "gemm_matrix_int8",
+    "attention_grouped",
+    "attention_matrix",
+    "delta_rule",
+)
+COOPERATIVE = ("gemm_matrix", "attention_cooperative")  # in Vulkan
 
 # NORM's forms for whole rows, by the pairs of columns that an invocation holds. Such a row must be
 # loaded outside any loop, in two rounds after the one for the step table's count of rows.
@@ -64,9 +80,13 @@ def expected_instructions(kernel: Compiled) -> list[str]:
     names = ["128-bit load"]
     if kernel.kernel == "gemv" and kernel.data.upper() not in ("F32", "F16", "BF16", "F8_E4M3"):
         names.append("dot product")
+    if kernel.kernel == "gemm_int8":
+        names.append("dot product")
+    if kernel.kernel == "gemm_matrix_int8":
+        names.append("integer matrix")
     if kernel.kernel.endswith("_matrix"):
         names.append("matrix")
-    if kernel.kernel == "gemm_matrix" and kernel.target != "sm_75":
+    if kernel.kernel.startswith("gemm_matrix") and kernel.target in ("sm_86", "sm_90"):
         names.append("asynchronous copy")
     return names
 

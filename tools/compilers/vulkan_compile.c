@@ -5,8 +5,10 @@
  * code. Nothing is run. */
 #include <dlfcn.h>
 #include <inttypes.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <vulkan/vulkan_core.h>
 
 #include "gpu/dispatch.h"
@@ -29,7 +31,7 @@ static void require(bool holds, const char *what)
 
 #define CALL(name, ...) require(((PFN_##name)find(instance, #name))(__VA_ARGS__) >= 0, #name)
 
-static VkDevice open_device(void)
+static VkDevice open_device(bool uses_matrices)
 {
     void *library = dlopen("libvulkan.so.1", RTLD_NOW);
     require(library, "loading libvulkan.so.1");
@@ -50,6 +52,8 @@ static VkDevice open_device(void)
     VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR features = {
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR, &core,
         VK_TRUE};
+    const char *const extensions[] = {VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME,
+                                      "VK_KHR_cooperative_matrix"};
     VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                      .queueCount = 1,
                                      .pQueuePriorities = &(float){1}};
@@ -58,9 +62,8 @@ static VkDevice open_device(void)
         .pNext = &features,
         .queueCreateInfoCount = 1,
         .pQueueCreateInfos = &queue,
-        .enabledExtensionCount = 1,
-        .ppEnabledExtensionNames =
-            &(const char *){VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME},
+        .enabledExtensionCount = uses_matrices ? 2 : 1,
+        .ppEnabledExtensionNames = extensions,
     };
     VkDevice device;
     CALL(vkCreateDevice, adapter, &info, NULL, &device);
@@ -161,7 +164,8 @@ static void print_code(VkDevice device, const VkPipelineExecutableInfoKHR *execu
 int main(int argc, char **argv)
 {
     require(argc == 2 + TD_CONSTANTS, "counting the constants");
-    VkDevice device = open_device();
+    bool uses_matrices = strcmp(argv[2 + offsetof(struct td_constants, matrix_m) / 4], "0") != 0;
+    VkDevice device = open_device(uses_matrices);
     VkPipelineExecutableInfoKHR executable = {
         .sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR,
         .pipeline = compile(device, load_module(device, argv[1]), argv + 2)};
