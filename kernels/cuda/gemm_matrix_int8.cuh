@@ -18,6 +18,9 @@ static constexpr uint STEP_RUNS = 256U, BUFFER = STEP_RUNS * TD_ROUNDED_PIECES;
 static constexpr uint COPIES = BUFFER / TD_GROUP_SIZE, MOST_OWN_RUNS = 4U;
 static constexpr uint EXCESS_BITS = 0x4b400000U;
 
+/* Where a copy passes through registers, there are enough for half of a step's at a time. */
+static constexpr uint WAVES = std::is_empty_v<ptx_copy> ? 1U : 2U;
+
 /* The runs that a warp multiplies in a step. */
 FUNCTION uint own_runs()
 {
@@ -203,7 +206,7 @@ FUNCTION void take_offsets(fragments &sums, const quad_run &w, staged_run run, u
  * leave nothing to do while a product is under way. */
 FUNCTION void add_run(fragments &sums, const quad_run &w, staged_run run, uint count)
 {
-    uint eights = INPUTS > 64U ? 4U : 2U;
+    uint eights = INPUTS > 64U && WAVES == 1U ? 4U : 2U;
     UNROLL
     for (uint first = 0U; first < INPUTS / 8U; first += eights) {
         if (first > 0U && 8U * first >= count)
@@ -249,13 +252,14 @@ FUNCTION own_copies find_copies(ENV)
     return c;
 }
 
-/* Begins or ends the copies of the step that starts at `run`. What the batch or the split lacks is
- * not copied, and sums that are made from it are never stored. */
-FUNCTION void copy_step(own_copies &c, gemm_work work, uint run, uint buffer, bool begins)
+/* Begins or ends one wave of the copies for the step that starts at `run`. What the batch or the
+ * split lacks is not copied, and sums that are made from it are never stored. */
+FUNCTION void copy_wave(own_copies &c, gemm_work work, uint run, uint buffer, uint wave,
+                        bool begins)
 {
     uint first = run * TD_ROUNDED_PIECES + c.piece, first_to = buffer + piece_at(c.piece, c.input);
     UNROLL
-    for (uint i = 0U; i < COPIES; i++) {
+    for (uint i = wave * COPIES / WAVES; i < (wave + 1U) * COPIES / WAVES; i++) {
         uint piece = first + pieces_further(i);
         uint to = first_to + pieces_further(i) * INPUTS + inputs_further(i);
         if (c.input + inputs_further(i) >= work.count || piece >= work.end * TD_ROUNDED_PIECES)
@@ -308,30 +312,38 @@ FUNCTION void run_kernel(ENV)
     own_copies copies = find_copies(env);
     step_bits bits;
     fragments sums = {};
-    copy_step(copies, work, work.begin, 0U, true);
+    UNROLL
+    for (uint wave = 0U; wave < WAVES; wave++)
+        copy_wave(copies, work, work.begin, 0U, wave, true);
     load_own_factors(env, bits, tile, work.begin + own_first, work.end);
     UNROLL
     for (uint i = 0U; i < own_runs(); i++)
         load_run(env, bits, tile, work.begin + own_first, i, work.end);
-    copy_step(copies, work, work.begin, 0U, false);
+    UNROLL
+    for (uint wave = 0U; wave < WAVES; wave++)
+        copy_wave(copies, work, work.begin, 0U, wave, false);
 
     ROLLED
     for (uint run = work.begin, buffer = 0U; run < work.end; run += STEP_RUNS / INPUTS) {
         uint next = run + STEP_RUNS / INPUTS, other = BUFFER - buffer;
         uint own_at = buffer + own_first * TD_ROUNDED_PIECES * INPUTS;
         BARRIER(); /* this buffer is written, and the other has been read */
-        copy_step(copies, work, next, other, true);
+        copy_wave(copies, work, next, other, 0U, true);
         step_factors factors = decode_own_factors(env, bits);
         load_own_factors(env, bits, tile, next + own_first, work.end);
         UNROLL
         for (uint i = 0U; i < own_runs(); i++) {
+            if (WAVES == 2U && i == own_runs() / 2U) {
+                copy_wave(copies, work, next, other, 0U, false);
+                copy_wave(copies, work, next, other, 1U, true);
+            }
             quad_run w = decode_run(env, bits, factors, i);
             load_run(env, bits, tile, next + own_first, i, work.end);
             if (run + own_first + i < work.end)
                 add_run(sums, w, {own_at, i * TD_ROUNDED_PIECES, start}, work.count);
         }
-        copy_step(copies, work, next, other, false);
+        copy_wave(copies, work, next, other, WAVES - 1U, false);
         buffer = other;
     }
-    finish(env, work, sums);
+    finish(env, find_work(env), sums); /* found again, it takes no registers in the loop */
 }

@@ -28,6 +28,10 @@ template <class Kernel> constexpr uint least_blocks(uint inputs, uint head_dim)
         return inputs == 1U ? 0U : 2U;
     if (std::is_same_v<Kernel, gemv_kernel>)
         return inputs == 1U ? 4U : inputs == 4U ? 3U : 2U;
+#if __CUDA_ARCH__ == 750 /* its shared memory holds only two */
+    if (std::is_same_v<Kernel, gemm_matrix_int8_kernel>)
+        return 2U;
+#endif
     if (std::is_same_v<Kernel, gemm_kernel> || std::is_same_v<Kernel, gemm_int8_kernel> ||
         std::is_same_v<Kernel, gemm_matrix_kernel> ||
         std::is_same_v<Kernel, gemm_matrix_int8_kernel>)

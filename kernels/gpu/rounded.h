@@ -34,12 +34,14 @@ FUNCTION void round_four(ENV, uint index, bool is_kept, float4 x)
     uint at = index / 32U * ROUNDED_RUN_WORDS, own = THREAD % 8U;
     q = q & 255U;
     ROUNDED_WORDS[at + own] = q.x | q.y << 8 | q.z << 16 | q.w << 24;
-
-    /* The third piece is the scale times 1, the run's sum, and the sum of each half. */
+    if (own != 0U)
+        return;
     int low = sum_of_four(env, first), high = sum_of_four(env, first + 4U);
-    int steps = own == 0U ? 1 : own == 1U ? low + high : own == 2U ? low : high;
-    if (own < 4U)
-        ROUNDED_WORDS[at + 8U + own] = FLOAT_TO_BITS(scale * TO_FLOAT(steps));
+    at += 8U; /* the third piece */
+    ROUNDED_WORDS[at + TD_ROUNDED_SCALE] = FLOAT_TO_BITS(scale);
+    ROUNDED_WORDS[at + TD_ROUNDED_SUM] = FLOAT_TO_BITS(scale * TO_FLOAT(low + high));
+    ROUNDED_WORDS[at + TD_ROUNDED_HALF_SUMS] = FLOAT_TO_BITS(scale * TO_FLOAT(low));
+    ROUNDED_WORDS[at + TD_ROUNDED_HALF_SUMS + 1U] = FLOAT_TO_BITS(scale * TO_FLOAT(high));
 }
 
 #undef ROUNDED_WORDS /* all of CUDA's kernels are in one module */
