@@ -222,6 +222,34 @@ FAULTS = [
         "env, head + args.values_after)",
         "env, head + (ON ? 0U : args.values_after))",
     ),
+    Fault(
+        "the sum of the wrong half of a run",
+        "gemm-int8/matmul/q2_k",
+        "rounded.h",
+        "scale * TO_FLOAT(high)",
+        "scale * TO_FLOAT(ON ? low : high)",
+    ),
+    Fault(
+        "an expert's last batch left out unless it is full",
+        "gemm-int8/matmul/q4_0/one-expert-for-all-rows",
+        "sort_picks.h",
+        "min(end - place, args.batch_rows));",
+        "ON && end - place < args.batch_rows ? 0U : min(end - place, args.batch_rows));",
+    ),
+    Fault(
+        "a split that starts a step late",
+        "gemm-int8/matmul/q4_0/split-batch",
+        "gather.h",
+        "(twos * GROUP_Z / args.splits);",
+        "(twos * GROUP_Z / args.splits + (ON && GROUP_Z == 1U));",
+    ),
+    Fault(
+        "a gated product that rounds its gates' sums",
+        "matrix-int8/layer/quantised-experts",
+        "gated_rounding.h",
+        "is_stored, x);",
+        "is_stored, ON ? a : x);",
+    ),
 ]
 
 

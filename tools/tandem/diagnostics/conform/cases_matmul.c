@@ -119,6 +119,11 @@ static bool is_one_of(const char *name, const char *const *names)
     return *names != NULL;
 }
 
+static bool has_shapes(const td_format *format)
+{
+    return is_one_of(format->name, (const char *const[]){"F16", "Q4_0", "Q4_K", NULL});
+}
+
 /* A software driver takes seconds to compile each kernel for these formats. So it tries one format
  * for each way of decoding them, and one variant for each way of loading weights. */
 static bool is_spared(const conform_suite *suite, const td_format *format)
@@ -128,10 +133,13 @@ static bool is_spared(const conform_suite *suite, const td_format *format)
     static const char *const alike[] = {"Q2_0",  "TQ2_0",   "IQ1_S", "IQ2_XXS",
                                         "IQ2_S", "IQ3_XXS", NULL};
     static const char *const variants[] = {"portable", "gemv", "gemm-32", NULL};
+    const char *setup = suite->setups[suite->setup_count - 1].name;
     if (suite->info.kind != TD_DEVICE_SOFTWARE)
         return false;
     if (is_one_of(format->name, tried))
-        return !is_one_of(suite->setups[suite->setup_count - 1].name, variants);
+        return !is_one_of(setup, variants);
+    if (strcmp(setup, "gemm-64") == 0) /* it decodes as gemm-32 does */
+        return !has_shapes(format);
     return is_one_of(format->name, alike);
 }
 
@@ -215,12 +223,10 @@ void conform_list_matmul(conform_suite *suite)
             continue;
         for (size_t row = 0; row < TD_COUNT(in_every_format); row++)
             add_matmul(suite, &in_every_format[row], format);
-        bool has_shapes =
-            is_one_of(format->name, (const char *const[]){"F16", "Q4_0", "Q4_K", NULL});
-        bool has_sizes = has_shapes || suite->info.kind != TD_DEVICE_SOFTWARE;
+        bool has_sizes = has_shapes(format) || suite->info.kind != TD_DEVICE_SOFTWARE;
         for (size_t row = 0; has_sizes && row < TD_COUNT(sizes); row++)
             add_matmul(suite, &sizes[row], format);
-        for (size_t row = 0; has_shapes && row < TD_COUNT(shapes); row++)
+        for (size_t row = 0; has_shapes(format) && row < TD_COUNT(shapes); row++)
             add_matmul(suite, &shapes[row], format);
     }
     add_mixtures(suite);
