@@ -2,15 +2,16 @@
  * softmax over steps of 32 tokens.
  *
  * Nobody knows which invocation holds which element of a cooperative matrix, so all passes through
- * `staged`. For the queries and the softmax, four invocations take a q_row. For a step's keys, and
- * then for its values, each takes eight dimensions of four tokens, and loads them a turn ahead.
- * Those of a wide head pass through a section at a time. */
+ * `staged`. For the queries and the softmax, four invocations take a q_row, in each of up to two
+ * *passes*. For a step's keys, and then for its values, each takes eight dimensions of four tokens,
+ * and loads them a turn ahead. They pass through a section at a time. With two passes a section is
+ * half as wide, so that all still fits 32 KiB. */
 #include "cooperative.glsl"
 #include "gpu/q_tile.h"
 #include "gpu/page_factors.h"
 
-const uint Q_ROWS = TD_COOPERATIVE_Q_ROWS(HEAD_DIM), STEP = 32U;
-const uint SECTIONS = TD_HEAD_SECTIONS(HEAD_DIM), SECTION_DIM = HEAD_DIM / SECTIONS;
+const uint Q_ROWS = TD_MATRIX_Q_ROWS(HEAD_DIM), PASSES = (Q_ROWS + 31U) / 32U, STEP = 32U;
+const uint SECTION_DIM = TD_SECTION_DIM / PASSES, SECTIONS = HEAD_DIM / SECTION_DIM;
 const uint OCTETS = SECTION_DIM / 8U;
 
 /* In 128-bit words. Pitches are odd, which spreads the rows over the banks. The queries come first;
@@ -28,9 +29,14 @@ const uint OWN_SUMS = (SUM_BLOCKS + SUBGROUPS - 1U) / SUBGROUPS;
 const float BOOST = 4096.0F;
 
 SUM_BLOCK sums[SECTIONS * OWN_SUMS];
-q_row_task task;
-float query_scale, largest = TD_EMPTY_LSE, total = 0.0F;
+q_row_task tasks[PASSES];
+float query_scales[PASSES], largests[PASSES], totals[PASSES];
 float2 factors = FLOAT2(1.0F, 1.0F); /* of the keys, and of the values */
+
+uint q_row_of(uint pass)
+{
+    return 32U * pass + THREAD / 4U;
+}
 
 float largest_of(float4 x)
 {
@@ -61,7 +67,7 @@ void find_factors(ENV, record_run run)
     for (uint chunk = run.first_chunk_at; chunk < run.end; chunk += args.splits * TD_SPLIT_TOKENS) {
         UNROLL
         for (uint section = 0U; section < SECTIONS; section++) {
-            uint block = 4U * section + THREAD / 32U % (SECTION_DIM / 32U);
+            uint block = SECTION_DIM / 32U * section + THREAD / 32U % (SECTION_DIM / 32U);
             factors = min(factors, factors_of_quad(env, run, chunk + THREAD % 32U * 4U, block));
         }
     }
@@ -75,17 +81,18 @@ void find_factors(ENV, record_run run)
 }
 
 /* Each query is scaled by a power of two into f16's range. */
-void stage_queries()
+void stage_queries(uint pass)
 {
+    q_row_task task = tasks[pass];
     float most = 0.0F;
     for (uint i = THREAD % 4U; i < HEAD_DIM / 4U; i += 4U)
         most = fmaxf(most, largest_of(abs(inputs[task.query_at + i])));
     uint exponent = max(FLOAT_TO_BITS(largest_in_q_row(most)) >> 23, 15U) - 14U;
-    query_scale = BITS_TO_FLOAT(exponent << 23) * args.scale / factors.x;
+    query_scales[pass] = BITS_TO_FLOAT(exponent << 23) * args.scale / factors.x;
     float factor = BITS_TO_FLOAT((254U - exponent) << 23);
     for (uint octet = THREAD % 4U; octet < HEAD_DIM / 8U; octet += 4U) {
         uint at = task.query_at + 2U * octet;
-        staged[THREAD / 4U * QUERY_PITCH + octet] =
+        staged[q_row_of(pass) * QUERY_PITCH + octet] =
             as_halves(inputs[at] * factor, inputs[at + 1U] * factor);
     }
 }
@@ -155,20 +162,22 @@ void score(uint section)
 }
 
 /* Leaves the weights, and a row for each q_row of how far its earlier sums fade. */
-void soften(uint first)
+void soften(uint first, uint pass)
 {
-    uint at = SCORES_AT + THREAD / 4U * 9U + THREAD % 4U * 2U, token = first + THREAD % 4U * 8U;
+    q_row_task task = tasks[pass];
+    float query_scale = query_scales[pass], before = largests[pass];
+    uint at = SCORES_AT + q_row_of(pass) * 9U + THREAD % 4U * 2U, token = first + THREAD % 4U * 8U;
     float4 a = masked(floats_of(staged[at]) * query_scale, token, task, TD_EMPTY_LSE);
     float4 b = masked(floats_of(staged[at + 1U]) * query_scale, token + 4U, task, TD_EMPTY_LSE);
-    float before = largest;
-    largest = fmaxf(largest, largest_in_q_row(largest_of(max(a, b))));
+    float largest = fmaxf(before, largest_in_q_row(largest_of(max(a, b))));
+    largests[pass] = largest;
     float fade = expf(before - largest);
     a = masked(BOOST * exp(a - largest), token, task, 0.0F);
     b = masked(BOOST * exp(b - largest), token + 4U, task, 0.0F);
-    total = total * fade + dot(a + b, four_times(1.0F));
+    totals[pass] = totals[pass] * fade + dot(a + b, four_times(1.0F));
     subgroupBarrier(); /* the scores have been read */
-    staged[WEIGHTS_AT + THREAD / 4U * 9U + THREAD % 4U] = as_halves(a, b);
-    staged[FADES_AT + THREAD / 4U * 9U + THREAD % 4U] = bits_of(four_times(fade));
+    staged[WEIGHTS_AT + q_row_of(pass) * 9U + THREAD % 4U] = as_halves(a, b);
+    staged[FADES_AT + q_row_of(pass) * 9U + THREAD % 4U] = bits_of(four_times(fade));
 }
 
 void add_values(uint section)
@@ -223,8 +232,9 @@ four_words pass_values(ENV, record_run run, uint first, uint next, four_words wo
             else if (next < run.end)
                 words = fetch_keys(env, run, next, 0U);
         }
-        if (section == 0U)
-            soften(first);
+        UNROLL
+        for (uint pass = 0U; section == 0U && pass < PASSES; pass++)
+            soften(first, pass);
         BARRIER();
         add_values(section);
         BARRIER();
@@ -233,9 +243,19 @@ four_words pass_values(ENV, record_run run, uint first, uint next, four_words wo
 }
 
 /* NaN is not 0, and must be stored. */
-bool is_unused()
+bool is_used(uint pass)
 {
-    return magnitude_bits(total) == 0U;
+    return magnitude_bits(totals[pass]) != 0U;
+}
+
+void store_q_row(uint section, uint pass)
+{
+    for (uint four = THREAD % 4U; is_used(pass) && four < 2U * OCTETS; four += 4U) {
+        float4 sum = floats_of(staged[q_row_of(pass) * SUMS_PITCH + four]) / (totals[pass] * factors.y);
+        UNROLL
+        for (uint i = 0U; i < 4U; i++)
+            partials[tasks[pass].out_at + section * SECTION_DIM + 4U * four + i] = sum[i];
+    }
 }
 
 void store_section(uint section)
@@ -248,26 +268,26 @@ void store_section(uint section)
             coopMatStore(sums[section * OWN_SUMS + i], staged, at, SUMS_PITCH, BY_ROWS);
     }
     BARRIER();
-    for (uint quad = THREAD % 4U; !is_unused() && quad < 2U * OCTETS; quad += 4U) {
-        float4 sum = floats_of(staged[THREAD / 4U * SUMS_PITCH + quad]) / (total * factors.y);
-        UNROLL
-        for (uint i = 0U; i < 4U; i++)
-            partials[task.out_at + section * SECTION_DIM + 4U * quad + i] = sum[i];
-    }
+    UNROLL
+    for (uint pass = 0U; pass < PASSES; pass++)
+        store_q_row(section, pass);
 }
 
 void finish()
 {
-    total += SHUFFLE_XOR(total, 1U);
-    total += SHUFFLE_XOR(total, 2U);
+    UNROLL
+    for (uint pass = 0U; pass < PASSES; pass++) {
+        totals[pass] += SHUFFLE_XOR(totals[pass], 1U);
+        totals[pass] += SHUFFLE_XOR(totals[pass], 2U);
+        if (is_used(pass) && THREAD % 4U == 0U)
+            partials[tasks[pass].lse_at] = largests[pass] + logf(totals[pass] / BOOST);
+    }
     UNROLL
     for (uint section = 0U; section < SECTIONS; section++) {
         if (section > 0U)
             BARRIER();
         store_section(section);
     }
-    if (!is_unused() && THREAD % 4U == 0U)
-        partials[task.lse_at] = largest + logf(total / BOOST);
 }
 
 void run_kernel(ENV)
@@ -275,22 +295,26 @@ void run_kernel(ENV)
     record_run run = find_run(env, Q_ROWS);
     if (run.records == 0U)
         return;
-    task = task_of(env, run, THREAD / 4U);
     if (KV_TYPE == TD_KV_Q8_0)
         find_factors(env, run);
-    if (THREAD < 4U * Q_ROWS)
-        stage_queries();
+    UNROLL
+    for (uint pass = 0U; pass < PASSES; pass++) {
+        tasks[pass] = task_of(env, run, q_row_of(pass));
+        largests[pass] = TD_EMPTY_LSE;
+        totals[pass] = 0.0F;
+        if (THREAD < 4U * Q_ROWS)
+            stage_queries(pass);
+    }
     UNROLL
     for (uint i = 0U; i < SECTIONS * OWN_SUMS; i++)
         sums[i] = SUM_BLOCK(0.0F);
 
-    uint first = max(run.first_chunk_at, run.begin / STEP * STEP);
+    uint first = first_step(run, STEP);
     four_words words;
     if (DOES_LOAD)
         words = fetch_keys(env, run, first, 0U);
     while (first < run.end) {
-        uint next = first + STEP;
-        next += next % TD_SPLIT_TOKENS == 0U ? (args.splits - 1U) * TD_SPLIT_TOKENS : 0U;
+        uint next = next_step(env, first, STEP);
         words = pass_keys(env, run, first, words);
         words = pass_values(env, run, first, next, words);
         first = next;

@@ -28,6 +28,17 @@
 #define GROUP_Z gl_WorkGroupID.z
 #define BARRIER() barrier()
 #define END_OF_KERNEL()
+#define GLOBAL_BARRIER() (memoryBarrierBuffer(), barrier())
+#define DEVICE_FENCE() memoryBarrierBuffer()
+#define ATOMIC_ADD(element, x) atomicAdd(element, x)
+#define WORD_IN(buffer, at) buffer[(at) / 4U][(at) % 4U]
+
+/* Those two fences order only the accesses to coherent buffers. */
+#ifdef KERNEL_attention_decode
+#define COHERENT coherent
+#else
+#define COHERENT
+#endif
 
 /* The default scope is the device, which takes a further feature under Vulkan's memory model. */
 #define SHARED_ADD(array, index, value) \

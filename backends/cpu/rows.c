@@ -1,4 +1,5 @@
 /* The ops whose rows are independent and small enough to go to one thread each. */
+#include "abi/edit.h"
 #include "base/half.h"
 #include "cpu/draw.h"
 #include "cpu/task.h"
@@ -158,10 +159,33 @@ static void move_row(const td_task *task, size_t index)
            task->op->move.width * sizeof(float));
 }
 
+static void steer(const uint32_t *table, const uint32_t *record, float *logits, uint32_t vocab)
+{
+    const uint32_t *edit = table + record[TD_SAMPLE_EDITS_AT];
+    for (uint32_t i = 0; i < record[TD_SAMPLE_EDITS]; i++, edit += TD_EDIT_WORDS) {
+        float *logit = &logits[edit[TD_EDIT_TOKEN]];
+        if (isfinite(*logit))
+            *logit = td_edited(*logit, td_f32_from_bits(edit[TD_EDIT_PENALTY]),
+                               td_f32_from_bits(edit[TD_EDIT_OFFSET]));
+    }
+    const uint32_t *mask = table + record[TD_SAMPLE_MASK_AT];
+    for (uint32_t first = 0; record[TD_SAMPLE_MASK_AT] && first < vocab; first += 32) {
+        for (uint32_t out = ~mask[first / 32]; out; out &= out - 1) {
+            uint32_t token = first + (uint32_t)__builtin_ctz(out);
+            if (token < vocab && isfinite(logits[token]))
+                logits[token] = TD_MASKED_LOGIT;
+        }
+    }
+}
+
 static void sample_row(const td_task *task, size_t row)
 {
     const td_sample_op *sample = &task->op->sample;
     const uint32_t *record = task->records + row * TD_SAMPLE_WORDS;
+    if (record[TD_SAMPLE_SLOT] == TD_NONE)
+        return;
+    if (sample->is_steered)
+        steer(td_span_mapped(task->op->table), record, td_row(task->op->in, row), sample->vocab);
     td_draw draw = {
         .temperature = td_f32_from_bits(record[TD_SAMPLE_TEMPERATURE]),
         .top_k = record[TD_SAMPLE_TOP_K],

@@ -30,12 +30,15 @@ typedef union td_kernel_buffers {
     TD_BUFFERS_OF(TD_BLAS_WEIGHTS_BUFFERS) blas_weights;
     TD_BUFFERS_OF(TD_BLAS_OUTPUTS_BUFFERS) blas_outputs;
     TD_BUFFERS_OF(TD_ROPE_KV_BUFFERS) rope_kv;
-    TD_BUFFERS_OF(TD_ATTENTION_BUFFERS) attention; /* the tuned kernels have the same ones */
+    TD_BUFFERS_OF(TD_ATTENTION_BUFFERS) attention;     /* the tuned kernels have the same ones */
+    TD_BUFFERS_OF(TD_DECODE_BUFFERS) attention_decode; /* it begins with those */
     TD_BUFFERS_OF(TD_SUM_BUFFERS) attention_sum;
     TD_BUFFERS_OF(TD_MERGE_BUFFERS) merge;
     TD_BUFFERS_OF(TD_ROUTE_BUFFERS) route;
     TD_BUFFERS_OF(TD_COMBINE_BUFFERS) combine;
     TD_BUFFERS_OF(TD_MOVE_ROWS_BUFFERS) move_rows;
+    TD_BUFFERS_OF(TD_STEER_BUFFERS) sample_steer;
+    TD_BUFFERS_OF(TD_SLICES_BUFFERS) sample_slices;
     TD_BUFFERS_OF(TD_SAMPLE_BUFFERS) sample;
     TD_BUFFERS_OF(TD_ELEMENTWISE_BUFFERS) elementwise;
     TD_BUFFERS_OF(TD_LAYER_NORM_BUFFERS) layer_norm;

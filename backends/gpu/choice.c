@@ -39,11 +39,6 @@ static bool gemm_fits(const td_lowering *l, td_variant variant)
            fits_shared_memory(l, td_gemm_kernel(variant));
 }
 
-static bool has_matrix_heads(td_heads heads)
-{
-    return heads.dim == 64 || heads.dim == 128 || heads.dim == 256 || heads.dim == 512;
-}
-
 static bool can_run(const td_lowering *l, td_variant variant)
 {
     const td_op *op = l->op;
@@ -71,11 +66,9 @@ static bool can_run(const td_lowering *l, td_variant variant)
     case TD_VARIANT_MATRIX_64:
         return limits->has_f16 && rounded_kinds_of(&op->matmul) != 0 && gemm_fits(l, variant);
     case TD_VARIANT_ATTENTION_GROUPED:
-        return op->attention.heads.dim % 32 == 0 &&
-               fits_shared_memory(l, TD_KERNEL_ATTENTION_GROUPED);
     case TD_VARIANT_ATTENTION_MATRIX:
-        return has_matrix_heads(op->attention.heads) && limits->has_f16 &&
-               fits_shared_memory(l, td_matrix_attention_kernel(l));
+    case TD_VARIANT_ATTENTION_TILED:
+        return td_attention_fits(l, variant);
     default:
         return true;
     }
@@ -91,19 +84,6 @@ static uint32_t rows_per_matrix(const td_op *op)
 }
 
 /* The defaults below are reasoned, not measured. Each list is in order of preference. */
-
-static const td_variant *attention_defaults(const td_lowering *l, uint32_t rows)
-{
-    static const td_variant matrix[] = {TD_VARIANT_ATTENTION_MATRIX, TD_VARIANT_ATTENTION_GROUPED,
-                                        TD_VARIANT_PORTABLE};
-    static const td_variant grouped[] = {TD_VARIANT_ATTENTION_GROUPED, TD_VARIANT_PORTABLE};
-
-    /* Cooperative matrices pass every page through shared memory, which only a prompt repays. */
-    if (td_matrix_attention_kernel(l) == TD_KERNEL_ATTENTION_COOPERATIVE &&
-        rows <= TD_MOSTLY_DECODE_ROWS)
-        return grouped;
-    return matrix;
-}
 
 static bool is_like_a_router(const td_matmul_op *matmul)
 {
@@ -147,7 +127,7 @@ static const td_variant *defaults_for(const td_lowering *l, uint32_t rows)
     if (l->gpu->base.info.kind == TD_DEVICE_SOFTWARE)
         return simple;
     if (l->op->kind == TD_OP_ATTENTION)
-        return attention_defaults(l, rows);
+        return td_attention_defaults(l);
     return matmul_defaults(l, rows);
 }
 

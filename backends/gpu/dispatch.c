@@ -224,23 +224,6 @@ static tandem_status lower_route(td_lowering *l, const td_op *op)
     return td_lower_emit(l, dispatch);
 }
 
-static tandem_status lower_sample(td_lowering *l, const td_op *op)
-{
-    td_dispatch dispatch = {
-        .form = {.kernel = TD_KERNEL_SAMPLE},
-        .args.sample = {.list = op->list, .in_stride = op->in.stride, .choices = op->sample.vocab},
-        .buffers.sample =
-            {
-                .table = op->table,
-                .inputs = op->in.span,
-                .slots = op->sample.slots,
-                .tokens = op->sample.tokens,
-            },
-        .grid = {1, op->max_rows, 1},
-    };
-    return td_lower_emit(l, dispatch);
-}
-
 tandem_status td_gpu_lower(td_gpu *gpu, const td_op *ops, size_t count, td_dispatches *out,
                            tandem_error *err)
 {
@@ -254,7 +237,7 @@ tandem_status td_gpu_lower(td_gpu *gpu, const td_op *ops, size_t count, td_dispa
         [TD_OP_ROUTE] = lower_route,
         [TD_OP_COMBINE] = lower_combine,
         [TD_OP_MOVE_ROWS] = lower_move_rows,
-        [TD_OP_SAMPLE] = lower_sample,
+        [TD_OP_SAMPLE] = td_lower_sample,
         [TD_OP_ELEMENTWISE] = td_lower_elementwise,
         [TD_OP_LAYER_NORM] = lower_layer_norm,
         [TD_OP_SINK] = lower_sink,

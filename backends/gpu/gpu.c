@@ -47,7 +47,8 @@ void td_gpu_describe(td_device_info *info, uint32_t vendor_id)
     info->max_buffer_bytes = TD_MIN(info->max_buffer_bytes, TD_GIB);
     info->max_binding_bytes = info->max_buffer_bytes;
     info->variants |= TD_VARIANT_BIT(TD_VARIANT_BLOCKED) | TD_VARIANT_BIT(TD_VARIANT_GEMM_32) |
-                      TD_VARIANT_BIT(TD_VARIANT_GEMM_64);
+                      TD_VARIANT_BIT(TD_VARIANT_GEMM_64) |
+                      TD_VARIANT_BIT(TD_VARIANT_ATTENTION_TILED);
 }
 
 void td_gpu_release(td_gpu *gpu, void (*destroy)(td_gpu *gpu, void *handle))

@@ -55,7 +55,7 @@ static bool fuse_with_producer(td_lowering *l, td_span halves, td_span row_scale
         last->buffers.norm.row_scales = row_scales;
         return true;
     }
-    if (producer->kind == TD_OP_ATTENTION) {
+    if (last->kind == TD_DISPATCH_KERNEL && last->form.kernel == TD_KERNEL_ATTENTION_SUM) {
         td_heads heads = producer->attention.heads;
         td_span partials = last->buffers.attention_sum.partials;
         if (heads.count * heads.dim != cols || td_spans_overlap(halves, partials) ||

@@ -18,6 +18,7 @@
  *   rounded.c     input rows as int8, likewise
  *   picks.c       a mixture's rows sorted by expert, for gemm.c
  *   attention.c   ROPE_KV and ATTENTION
+ *   sample.c      SAMPLE
  *   recurrent.c   CONV and DELTA_RULE
  *   elementwise.c ELEMENTWISE, which the NORM before it may take over
  *   staging.c     a last pass, for devices whose kernels cannot use host-visible memory
@@ -63,17 +64,6 @@ static inline bool td_fits_bindings(const td_lowering *l, td_kernel kernel)
 /* choice.c. The variant for the op being lowered, which is then counted as used. */
 td_variant td_lower_choose(const td_lowering *l);
 bool td_lower_may_use(const td_lowering *l, td_variant variant);
-
-/* An ATTENTION of up to this many rows is taken to be decodes, and a larger one a prompt. */
-#define TD_MOSTLY_DECODE_ROWS 64U
-
-/* Vulkan hides the layout of a cooperative matrix. CUDA documents that of its fragments, which
- * allows a kernel that keeps more in registers. */
-static inline td_kernel td_matrix_attention_kernel(const td_lowering *l)
-{
-    bool is_cooperative = l->gpu->limits.matrix_shape[0] != 0;
-    return is_cooperative ? TD_KERNEL_ATTENTION_COOPERATIVE : TD_KERNEL_ATTENTION_MATRIX;
-}
 
 static inline void td_set_matrix_shape(const td_lowering *l, struct td_constants *constants)
 {
@@ -189,6 +179,14 @@ tandem_status td_lower_rounded(td_lowering *l);
 /* attention.c */
 tandem_status td_lower_rope_kv(td_lowering *l, const td_op *op);
 tandem_status td_lower_attention(td_lowering *l, const td_op *op);
+
+/* Whether an attention variant has a kernel for the op being lowered, and the variants to try for
+ * it in order of preference, of which the last is the portable one. */
+bool td_attention_fits(const td_lowering *l, td_variant variant);
+const td_variant *td_attention_defaults(const td_lowering *l);
+
+/* sample.c */
+tandem_status td_lower_sample(td_lowering *l, const td_op *op);
 
 /* recurrent.c */
 tandem_status td_lower_conv(td_lowering *l, const td_op *op);

@@ -68,6 +68,7 @@ struct td_constants {
 #define TD_GPU_MAX_TILES 4U
 #define TD_GPU_MAX_EXPERTS 1024U
 #define TD_ELEMENTWISE_COLS (4U * TD_GROUP_SIZE) /* for a work-group */
+#define TD_STEER_SLICE (8U * TD_GROUP_SIZE)      /* tokens, likewise */
 #define TD_CONV_STEP 8U                          /* rows that an invocation loads at once */
 
 #define TD_NORM_MAX_PAIRS 20U /* of columns, that an invocation holds: a row of 5,120 */
@@ -111,7 +112,7 @@ struct td_constants {
 #define TD_SECTION_DIM 128U
 #define TD_HEAD_SECTIONS(dim) (((dim) + TD_SECTION_DIM - 1U) / TD_SECTION_DIM)
 #define TD_MATRIX_Q_ROWS(dim) (64U / TD_HEAD_SECTIONS(dim))
-#define TD_COOPERATIVE_Q_ROWS(dim) ((dim) > 256U ? 16U : 32U)
+#define TD_PROMPT_Q_ROWS(dim) (128U / TD_HEAD_SECTIONS(dim))
 
 /* gpu/delta_rule.h explains these. The pitch spreads the shares over shared memory's banks. */
 #define TD_DELTA_CHUNK 4U
@@ -225,6 +226,14 @@ struct td_attention_args {
     float scale;
     uint32_t has_halves; /* the sum also leaves its rows as f16, for a MATMUL */
     uint32_t rounds;     /* or as int8 */
+
+    /* For decodes that are dispatched apart (gpu/splits.h), among the first `decodes` records. */
+    uint32_t decodes, decode_splits, takes_decodes, first_partial;
+
+    /* For the kernel that also does ROPE_KV. The others of these are as in its arguments. */
+    uint32_t qkv_stride, appends, folds;
+    uint32_t rotated_dim, split_halves, has_norm, values_after, normalises_values, scales_queries;
+    float epsilon;
 };
 
 struct td_conv_args {
@@ -257,7 +266,7 @@ struct td_route_args {
 };
 
 struct td_sample_args {
-    uint32_t list, in_stride, choices;
+    uint32_t list, in_stride, choices, slices;
 };
 
 #endif

@@ -31,6 +31,9 @@
     X(TD_KERNEL_ROPE_KV, rope_kv, td_rope_kv_args, TD_ROPE_KV_BUFFERS, TD_ROPE_KV_ARRAYS) \
     X(TD_KERNEL_ATTENTION, attention, td_attention_args, TD_ATTENTION_BUFFERS, TD_ATTENTION_ARRAYS) \
     X(TD_KERNEL_ATTENTION_GROUPED, attention_grouped, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_GROUPED_ARRAYS) \
+    X(TD_KERNEL_ATTENTION_DECODE, attention_decode, td_attention_args, TD_DECODE_BUFFERS, TD_GROUPED_ARRAYS) \
+    X(TD_KERNEL_ATTENTION_TILED, attention_tiled, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_PROMPT_ARRAYS) \
+    X(TD_KERNEL_ATTENTION_PROMPT, attention_prompt, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_PROMPT_ARRAYS) \
     X(TD_KERNEL_ATTENTION_MATRIX, attention_matrix, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_ATTENTION_MATRIX_ARRAYS) \
     X(TD_KERNEL_ATTENTION_COOPERATIVE, attention_cooperative, td_attention_args, TD_WIDE_ATTENTION_BUFFERS, TD_COOPERATIVE_ARRAYS) \
     X(TD_KERNEL_ATTENTION_SUM, attention_sum, td_attention_args, TD_SUM_BUFFERS, TD_PRODUCER_ARRAYS) \
@@ -38,7 +41,9 @@
     X(TD_KERNEL_ROUTE, route, td_route_args, TD_ROUTE_BUFFERS, TD_ROUTE_ARRAYS) \
     X(TD_KERNEL_COMBINE, combine, td_rows_args, TD_COMBINE_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_MOVE_ROWS, move_rows, td_rows_args, TD_MOVE_ROWS_BUFFERS, TD_NO_ARRAYS) \
-    X(TD_KERNEL_SAMPLE, sample, td_sample_args, TD_SAMPLE_BUFFERS, TD_REDUCE_ARRAYS) \
+    X(TD_KERNEL_SAMPLE_STEER, sample_steer, td_sample_args, TD_STEER_BUFFERS, TD_NO_ARRAYS) \
+    X(TD_KERNEL_SAMPLE_SLICES, sample_slices, td_sample_args, TD_SLICES_BUFFERS, TD_REDUCE_ARRAYS) \
+    X(TD_KERNEL_SAMPLE, sample, td_sample_args, TD_SAMPLE_BUFFERS, TD_SAMPLE_ARRAYS) \
     X(TD_KERNEL_ELEMENTWISE, elementwise, td_elementwise_args, TD_ELEMENTWISE_BUFFERS, TD_NO_ARRAYS) \
     X(TD_KERNEL_LAYER_NORM, layer_norm, td_layer_norm_args, TD_LAYER_NORM_BUFFERS, TD_REDUCE_ARRAYS) \
     X(TD_KERNEL_SINK, sink, td_rows_args, TD_SINK_BUFFERS, TD_NO_ARRAYS) \
@@ -86,6 +91,11 @@
 #define TD_WIDE_ATTENTION_BUFFERS(READS, WRITES) \
     READS(1, float4, inputs) WRITES(2, float, partials) \
     READS(3, uint4, bank0) READS(4, uint4, bank1) READS(5, uint4, bank2) READS(6, uint4, bank3)
+#define TD_DECODE_BUFFERS(READS, WRITES) \
+    READS(1, float, inputs) WRITES(2, float, partials) \
+    WRITES(3, uint4, bank0) WRITES(4, uint4, bank1) WRITES(5, uint4, bank2) WRITES(6, uint4, bank3) \
+    READS(7, float, norm_weights) WRITES(8, float4, rotated_queries) WRITES(9, float, outputs) \
+    WRITES(10, uint, arrivals)
 #define TD_SUM_BUFFERS(READS, WRITES) \
     READS(1, float, partials) WRITES(2, float, outputs) WRITES(3, uint, halves) \
     WRITES(4, float, row_scales)
@@ -98,8 +108,11 @@
     READS(1, float, inputs) WRITES(2, float, outputs) READS(3, float, pick_weights)
 #define TD_MOVE_ROWS_BUFFERS(READS, WRITES) \
     READS(1, uint, inputs) WRITES(2, uint, outputs)
+#define TD_STEER_BUFFERS(READS, WRITES) WRITES(1, float, logits)
+#define TD_SLICES_BUFFERS(READS, WRITES) READS(1, float4, inputs) WRITES(2, uint, summaries)
 #define TD_SAMPLE_BUFFERS(READS, WRITES) \
-    READS(1, float, inputs) WRITES(2, uint, slots) WRITES(3, uint, tokens)
+    READS(1, float4, inputs) READS(2, uint4, summaries) WRITES(3, uint, slots) \
+    WRITES(4, uint, tokens)
 #define TD_ELEMENTWISE_BUFFERS(READS, WRITES) \
     READS(1, float, inputs) READS(2, float, others) READS(3, float, factor) WRITES(4, float, outputs)
 #define TD_LAYER_NORM_BUFFERS(READS, WRITES) \
@@ -145,8 +158,11 @@
     ARRAY(float4, scores, TD_GROUPED_MAX_Q_ROWS * TD_SPLIT_TOKENS / 4U) \
     ARRAY(float, lanes, TD_GROUP_SIZE) ARRAY(float, of_q_row, TD_GROUPED_MAX_Q_ROWS) \
     ARRAY(uint, page_bank, 8U) ARRAY(uint, page_head, 8U)
+#define TD_PROMPT_ARRAYS(ARRAY) ARRAY(uint4, staged, 2048U)
+#define TD_SAMPLE_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \
+    ARRAY(float, listed_logits, 2U * TD_GROUP_SIZE) ARRAY(uint, listed_tokens, 2U * TD_GROUP_SIZE)
 #define TD_ATTENTION_MATRIX_ARRAYS(ARRAY) ARRAY(float4, handed, 2U * 17U * 32U)
-#define TD_COOPERATIVE_ARRAYS(ARRAY) ARRAY(uint4, staged, 32U * (33U + 17U + 9U))
+#define TD_COOPERATIVE_ARRAYS(ARRAY) ARRAY(uint4, staged, 64U * (17U + 9U) + 32U * 9U)
 #define TD_ROPE_KV_ARRAYS(ARRAY) TD_REDUCE_ARRAYS(ARRAY) \
     ARRAY(float, turned, TD_MAX_HEAD_DIM) ARRAY(float, mixed, TD_MAX_HEAD_DIM) \
     ARRAY(float, values, TD_MAX_HEAD_DIM)

@@ -1,7 +1,7 @@
 /* Sampling by the Gumbel-max trick: the token with the largest logit / temperature + noise is a
  * draw from the softmax. The noise depends only on a key and the token, so the host and every
  * device draw the same token, in any order. Included by host and device code. */
-#ifndef TD_ABI_NOISE_H
+#if !defined(TD_ABI_NOISE_H) || defined(TD_DIALECT) /* each CUDA kernel has its own copy */
 #define TD_ABI_NOISE_H
 
 #ifndef TD_DIALECT

@@ -52,15 +52,29 @@
 #define TD_MOVE_TO 1U
 #define TD_MOVE_WORDS 2U
 
-/* SAMPLE. A filter that is 0 is off. */
-#define TD_SAMPLE_SLOT 0U
+/* SAMPLE. A filter that is 0 is off. Only an op that `is_steered` reads the last three words. */
+#define TD_SAMPLE_SLOT 0U        /* TD_NONE: nothing is drawn from this row, or written for it */
 #define TD_SAMPLE_TEMPERATURE 1U /* a float */
 #define TD_SAMPLE_KEY_LOW 2U     /* for td_gumbel() */
 #define TD_SAMPLE_KEY_HIGH 3U
 #define TD_SAMPLE_TOP_K 4U
 #define TD_SAMPLE_TOP_P 5U /* a float below 1 */
 #define TD_SAMPLE_MIN_P 6U /* a float */
-#define TD_SAMPLE_WORDS 7U
+#define TD_SAMPLE_MASK_AT \
+    7U /* a bit for each token, set if it is allowed, the first lowest; or 0 */
+#define TD_SAMPLE_EDITS_AT 8U
+#define TD_SAMPLE_EDITS 9U /* how many; each is of another token */
+#define TD_SAMPLE_WORDS 10U
+
+/* An edit of one logit (abi/edit.h). The last two are finite floats. */
+#define TD_EDIT_TOKEN 0U
+#define TD_EDIT_PENALTY 1U /* divides a positive logit, and multiplies any other */
+#define TD_EDIT_OFFSET 2U  /* is then added */
+#define TD_EDIT_WORDS 3U
+
+/* A GPU summarises a row of logits in slices, in this many 128-bit words (gpu/draw.h). */
+#define TD_SAMPLE_SLICE 4096U
+#define TD_SAMPLE_SUMMARIES(slices) ((slices) + ((slices) + 3U) / 4U * 128U)
 
 #define TD_SAMPLE_MAX_TOP_K 128U /* one for each invocation of a work-group */
 

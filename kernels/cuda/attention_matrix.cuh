@@ -1,4 +1,5 @@
-/* The first half of ATTENTION on tensor cores, for heads of HEAD_DIM, with an online softmax.
+/* The first half of ATTENTION for a few rows on tensor cores, for heads of HEAD_DIM, with an online
+ * softmax.
  *
  * A warp takes 16 q_rows and 32 tokens at a time. With fewer than there is room for, as in a
  * decode, the warps share out the tokens instead, and merge at the end. Pages go straight into B
@@ -11,6 +12,7 @@
  */
 #include "gpu/q_tile.h"
 
+#include "cuda/q_lanes.cuh"
 #include "gpu/page_factors.h"
 
 FUNCTION uint sections()
@@ -37,16 +39,6 @@ struct warp_state {
     q_row_task tasks[2];
 };
 
-FUNCTION float over_four_lanes(float x, bool is_max)
-{
-    UNROLL
-    for (uint mask = 1U; mask < 4U; mask *= 2U) {
-        float other = ptx_shuffle_xor(x, mask);
-        x = is_max ? fmaxf(x, other) : x + other;
-    }
-    return x;
-}
-
 /* Each query is scaled by a power of two into f16's range. */
 FUNCTION void load_queries(warp_state &w)
 {
@@ -57,8 +49,7 @@ FUNCTION void load_queries(warp_state &w)
         UNROLL
         for (uint i = 0U; i < section_dim() / 16U; i++) {
             q[i] = inputs[w.tasks[q_row].query_at + first_dim() / 4U + 4U * i + THREAD % 4U];
-            largest = fmaxf(fmaxf(largest, fmaxf(fabsf(q[i].x), fabsf(q[i].y))),
-                            fmaxf(fabsf(q[i].z), fabsf(q[i].w)));
+            largest = largest_magnitude(largest, q[i]);
         }
         uint exponent = max(FLOAT_TO_BITS(over_four_lanes(largest, true)) >> 23, 15U) - 14U;
         w.scale[q_row] = BITS_TO_FLOAT(exponent << 23) * args.scale;
@@ -69,18 +60,6 @@ FUNCTION void load_queries(warp_state &w)
             (q_row ? w.queries[i].w : w.queries[i].z) = PACK_F16(x.z, x.w);
         }
     }
-}
-
-/* Two of a word's signed bytes as f16, exactly: a byte under 0x64 is the f16 1024 + byte. */
-FUNCTION uint bytes_as_halves(uint word, uint first)
-{
-    uint biased = PERMUTE_BYTES(word ^ 0x80808080U, 0x64U, first ? 0x4342U : 0x4140U);
-    return ptx_fma_f16x2(biased, 0x3c003c00U, 0xe480e480U);
-}
-
-static FUNCTION uint word_of(uint4 words, uint index)
-{
-    return index == 0U ? words.x : index == 1U ? words.y : index == 2U ? words.z : words.w;
 }
 
 /* The scale words of this lane's eight tokens for a block, as two quads. */
@@ -225,10 +204,8 @@ FUNCTION uint4 value_as_halves(uint4 bits, float factor)
         return bits;
     float scale = BITS_TO_FLOAT(bits.z) * factor;
     uint scales = PACK_F16(scale, scale);
-    return UINT4(ptx_fma_f16x2(bytes_as_halves(bits.x, 0U), scales, 0U),
-                 ptx_fma_f16x2(bytes_as_halves(bits.x, 2U), scales, 0U),
-                 ptx_fma_f16x2(bytes_as_halves(bits.y, 0U), scales, 0U),
-                 ptx_fma_f16x2(bytes_as_halves(bits.y, 2U), scales, 0U));
+    return UINT4(scaled_halves(bits.x, 0U, scales), scaled_halves(bits.x, 2U, scales),
+                 scaled_halves(bits.y, 0U, scales), scaled_halves(bits.y, 2U, scales));
 }
 
 /* sums[8 * band + e] is of dimensions 64 * band + 16t + e, and 8 more. */

@@ -24,6 +24,10 @@ typedef uint32_t uint;
 #define BARRIER() __syncthreads()
 #define END_OF_KERNEL()
 #define SHARED_ADD(array, index, value) atomicAdd(&(array)[index], value)
+#define GLOBAL_BARRIER() __syncthreads()
+#define DEVICE_FENCE() __threadfence()
+#define ATOMIC_ADD(element, x) atomicAdd(&(element), x)
+#define WORD_IN(buffer, at) ((uint *)&(buffer)[(at) / 4U])[(at) % 4U]
 
 #define TO_FLOAT(x) ((float)(x))
 #define TO_INT(x) ((int)(x))

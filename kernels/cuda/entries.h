@@ -89,15 +89,27 @@ struct td_cuda_buffers {
     TD_CUDA_KV_TYPES(X, FIX, attention, td_attention, ) \
     TD_CUDA_KV_TYPES(X, FIX, attention_grouped, td_attention_grouped_4, FIX(inputs, 4) FIX(subgroup, 32)) \
     TD_CUDA_KV_TYPES(X, FIX, attention_grouped, td_attention_grouped_8, FIX(inputs, 8) FIX(subgroup, 32)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_decode, td_attention_decode_4, FIX(inputs, 4) FIX(subgroup, 32)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_decode, td_attention_decode_8, FIX(inputs, 8) FIX(subgroup, 32)) \
     TD_CUDA_KV_TYPES(X, FIX, attention_matrix, td_attention_matrix_64, FIX(head_dim, 64)) \
     TD_CUDA_KV_TYPES(X, FIX, attention_matrix, td_attention_matrix_128, FIX(head_dim, 128)) \
     TD_CUDA_KV_TYPES(X, FIX, attention_matrix, td_attention_matrix_256, FIX(head_dim, 256)) \
     TD_CUDA_KV_TYPES(X, FIX, attention_matrix, td_attention_matrix_512, FIX(head_dim, 512)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_tiled, td_attention_tiled_128, FIX(inputs, 4) FIX(head_dim, 128)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_tiled, td_attention_tiled_256, FIX(inputs, 2) FIX(head_dim, 256)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_tiled, td_attention_tiled_512, FIX(inputs, 1) FIX(head_dim, 512)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_prompt, td_attention_prompt_64, FIX(head_dim, 64)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_prompt, td_attention_prompt_96, FIX(head_dim, 96)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_prompt, td_attention_prompt_128, FIX(head_dim, 128)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_prompt, td_attention_prompt_256, FIX(head_dim, 256)) \
+    TD_CUDA_KV_TYPES(X, FIX, attention_prompt, td_attention_prompt_512, FIX(head_dim, 512)) \
     X(attention_sum, td_attention_sum, ) \
     X(merge, td_merge, ) \
     X(route, td_route, ) \
     X(combine, td_combine, ) \
     X(move_rows, td_move_rows, ) \
+    X(sample_steer, td_sample_steer, ) \
+    X(sample_slices, td_sample_slices, ) \
     X(sample, td_sample, ) \
     X(elementwise, td_elementwise, ) \
     X(layer_norm, td_layer_norm, ) \

@@ -36,8 +36,12 @@ template <class Kernel> constexpr uint least_blocks(uint inputs, uint head_dim)
         std::is_same_v<Kernel, gemm_matrix_kernel> ||
         std::is_same_v<Kernel, gemm_matrix_int8_kernel>)
         return inputs < 64U ? 3U : 2U;
-    if (std::is_same_v<Kernel, attention_grouped_kernel>)
+    if (std::is_same_v<Kernel, attention_grouped_kernel> ||
+        std::is_same_v<Kernel, attention_decode_kernel>)
         return inputs == 4U ? 3U : 2U;
+    if (std::is_same_v<Kernel, attention_tiled_kernel> ||
+        std::is_same_v<Kernel, attention_prompt_kernel> || std::is_same_v<Kernel, sample_kernel>)
+        return 2U;
     if (std::is_same_v<Kernel, attention_matrix_kernel>)
         return head_dim == 64U ? 3U : 2U;
     return std::is_same_v<Kernel, attention_kernel> ? 8U : 0U;

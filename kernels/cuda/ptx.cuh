@@ -62,6 +62,31 @@ __device__ __forceinline__ float4 ptx_from_member(float4 v, uint32_t member)
                        __shfl_sync(all, v.w, (int)member, 4));
 }
 
+__device__ __forceinline__ bool ptx_any(bool x)
+{
+    return __any_sync(0xffffffffU, x);
+}
+
+/* 2 to a power, or 0 where that is subnormal. */
+__device__ __forceinline__ float ptx_exp2(float x)
+{
+    float y;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
+/* Four matrices of 8 x 8 f16 from shared memory. Lane 8m + r names row r of matrix m. Lane 4g + t
+ * gets, of each matrix, column g of the rows 2t and 2t + 1. */
+__device__ __forceinline__ uint4 ptx_load_transposed(const uint4 *shared, uint32_t row_at)
+{
+    uint4 m;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(m.x), "=r"(m.y), "=r"(m.z), "=r"(m.w)
+                 : "r"((uint32_t)__cvta_generic_to_shared(shared + row_at))
+                 : "memory");
+    return m;
+}
+
 /* sum += A B over a warp, with f16 factors of 16 x 16 and 16 x 8. Lane 4g + t holds
  *   of A, pairs of columns: (g, 2t), (g + 8, 2t), (g, 2t + 8), (g + 8, 2t + 8)
  *   of B, pairs of rows:    (2t, g), (2t + 8, g)

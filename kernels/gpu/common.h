@@ -5,8 +5,11 @@
  * and arrays of abi/kernels.h, and calls run_kernel(). Those are global in GLSL but not in OpenCL
  * C, so a function that touches them takes ENV first, and is passed `env`. There are no pointers.
  * Barriers must be reached by all or none, and a kernel with one ends with END_OF_KERNEL().
- * An array that a constant fills, up to a limit, has ROOM_FOR(constant, limit) elements.
- * Portable kernels assume no subgroup width, and no 8- or 16-bit types. */
+ * GLOBAL_BARRIER() also lets a work-group see what it has written to a buffer. Between work-groups
+ * that takes DEVICE_FENCE() on both sides of an ATOMIC_ADD(). WORD_IN() names one word of a buffer
+ * of uint4. In GLSL, a kernel that relies on either fence must be listed for COHERENT. An array
+ * that a constant fills, up to a limit, has ROOM_FOR(constant, limit) elements. Portable kernels
+ * assume no subgroup width, and no 8- or 16-bit types. */
 
 FUNCTION uint list_count(ENV)
 {

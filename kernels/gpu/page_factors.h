@@ -20,7 +20,7 @@ FUNCTION float2 factors_of_quad(ENV, record_run run, uint token, uint block)
     float2 least = FLOAT2(1.0F, 1.0F);
     UNROLL
     for (uint i = 0U; i < 4U; i++) {
-        uint word = i == 0U ? scales.x : i == 1U ? scales.y : i == 2U ? scales.z : scales.w;
+        uint word = word_of(scales, i);
         if (is_within(token + i, run.begin, run.end))
             least =
                 FLOAT2(fminf(least.x, factor_for(word)), fminf(least.y, factor_for(word >> 16)));

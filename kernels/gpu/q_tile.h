@@ -4,11 +4,6 @@
 #include "gpu/pages.h"
 #include "gpu/splits.h"
 
-FUNCTION uint field_of(ENV, uint index, uint field)
-{
-    return table[record_at(env, index, TD_KV_WORDS) + field];
-}
-
 /* A run's tokens have no gaps, so all of them hold numbers. */
 FUNCTION bool continues_run(ENV, uint index, uint longest)
 {
@@ -32,7 +27,8 @@ FUNCTION record_run find_run(ENV, uint q_rows)
     uint longest = q_rows / args.band;
     run.records = run.begin = run.end = run.pages_at = run.first_chunk_at = 0U;
     run.kv_head = GROUP_X % args.kv_heads;
-    if (GROUP_Y >= list_count(env) || continues_run(env, GROUP_Y, longest))
+    if (GROUP_Y >= list_count(env) || continues_run(env, GROUP_Y, longest) ||
+        is_apart(env, GROUP_Y) != (args.takes_decodes != 0U))
         return run;
     for (run.records = 1U; continues_run(env, GROUP_Y + run.records, longest);)
         run.records++;
@@ -43,6 +39,18 @@ FUNCTION record_run find_run(ENV, uint q_rows)
     if (max(run.begin, run.first_chunk_at) >= run.end)
         run.records = 0U;
     return run;
+}
+
+/* A split's tokens in *steps* of a size that divides a chunk. They end at or after `run.end`. */
+FUNCTION uint first_step(record_run run, uint size)
+{
+    return max(run.first_chunk_at, run.begin / size * size);
+}
+
+FUNCTION uint next_step(ENV, uint first, uint size)
+{
+    uint next = first + size;
+    return next % TD_SPLIT_TOKENS == 0U ? next + (args.splits - 1U) * TD_SPLIT_TOKENS : next;
 }
 
 RECORD(q_row_task)
@@ -131,30 +139,57 @@ FUNCTION uint scales_at(ENV, uint head, uint block, uint token_quad)
     return head + TD_SCALE_WORD(bundles(env), 0U, block) / 4U + token_quad;
 }
 
-/* Eight dimensions of the values of four tokens: f16, or bytes in x and y with their scale in z.
- * Tokens outside the run, which may hold NaN, give zeros. */
-FUNCTION four_words load_values(ENV, record_run run, uint bank, uint head, uint token, uint octet)
+/* Eight dimensions of the values of four tokens, as they are loaded. */
+RECORD(value_words)
+{
+    four_words tokens;
+    uint4 scales;
+};
+
+FUNCTION value_words fetch_value_words(ENV, uint bank, uint head, uint token, uint octet)
 {
     uint place = token % TD_PAGE_TOKENS, pitch = bundles(env) / 4U;
     uint at = head + TD_VALUE_WORD(bundles(env), place, 0U) / 4U;
-    four_words v =
+    value_words words;
+    words.tokens =
         load_four(env, bank, steps_from(at + (KV_TYPE == TD_KV_F16 ? octet : octet / 2U), pitch));
-    uint4 scales = UINT4(0U, 0U, 0U, 0U);
+    words.scales = UINT4(0U, 0U, 0U, 0U);
     if (KV_TYPE == TD_KV_Q8_0)
-        scales = load_four(env, bank, steps_from(scales_at(env, head, octet / 4U, place / 4U), 0U))
-                     .of[0];
+        words.scales =
+            load_four(env, bank, steps_from(scales_at(env, head, octet / 4U, place / 4U), 0U))
+                .of[0];
+    return words;
+}
+
+FUNCTION uint word_of(uint4 words, uint index)
+{
+    return index == 0U ? words.x : index == 1U ? words.y : index == 2U ? words.z : words.w;
+}
+
+/* Each token's as f16, or as bytes in x and y with their scale in z. Tokens outside the run, which
+ * may hold NaN, give zeros. */
+FUNCTION four_words values_in(ENV, value_words words, record_run run, uint token, uint octet)
+{
+    four_words v;
     UNROLL
     for (uint i = 0U; i < 4U; i++) {
-        uint4 bits = v.of[i];
-        uint scale = (i == 0U   ? scales.x
-                      : i == 1U ? scales.y
-                      : i == 2U ? scales.z
-                                : scales.w) &
-                     0xffff0000U;
+        uint4 bits = words.tokens.of[i];
+        uint scale = word_of(words.scales, i) & 0xffff0000U;
         if (KV_TYPE == TD_KV_Q8_0)
             bits = octet % 2U == 0U ? UINT4(bits.x, bits.y, scale, 0U)
                                     : UINT4(bits.z, bits.w, scale, 0U);
         v.of[i] = bits & (is_within(token + i, run.begin, run.end) ? TD_NONE : 0U);
     }
     return v;
+}
+
+FUNCTION four_words load_values(ENV, record_run run, uint bank, uint head, uint token, uint octet)
+{
+    return values_in(env, fetch_value_words(env, bank, head, token, octet), run, token, octet);
+}
+
+FUNCTION float4 f16_quad(uint low, uint high)
+{
+    float2 a = UNPACK_F16(low), b = UNPACK_F16(high);
+    return FLOAT4(a.x, a.y, b.x, b.y);
 }

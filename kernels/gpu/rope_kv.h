@@ -2,34 +2,7 @@
 #include "gpu/bank_stores.h"
 #include "gpu/group.h"
 #include "gpu/pages.h"
-
-/* Rounds here, to nearest even: PACK_F16 may truncate. */
-FUNCTION float round_for_f16(float x)
-{
-    uint bits = FLOAT_TO_BITS(x), magnitude = bits & 0x7fffffffU;
-    magnitude = (magnitude + 0xfffU + (magnitude >> 13 & 1U)) & 0xffffe000U;
-    return BITS_TO_FLOAT((bits & 0x80000000U) | magnitude);
-}
-
-FUNCTION float normalised(ENV, uint head, uint d)
-{
-    float x = inputs[head + d];
-    return args.has_norm != 0U ? x * norm_weights[(GROUP_X < args.heads ? 0U : args.dim) + d] : x;
-}
-
-FUNCTION float rotated(ENV, uint head, uint angles, uint d)
-{
-    float x = normalised(env, head, d);
-    if (d >= args.rotated_dim)
-        return x;
-    uint pairs = args.rotated_dim / 2U;
-    bool halves = args.split_halves != 0U;
-    uint pair = halves ? d % pairs : d / 2U;
-    uint partner = halves ? (d + pairs) % args.rotated_dim : d ^ 1U;
-    float cosine = BITS_TO_FLOAT(table[angles + 2U * pair]);
-    float sine = BITS_TO_FLOAT(table[angles + 2U * pair + 1U]);
-    return x * cosine + normalised(env, head, partner) * (d < partner ? -sine : sine);
-}
+#include "gpu/rotation.h"
 
 FUNCTION float norm_scale(ENV, uint head)
 {
@@ -45,9 +18,8 @@ FUNCTION float transformed(ENV, uint d)
     uint run = TD_HADAMARD_RUN(args.dim);
     float sum = 0.0F;
     for (uint other = 0U; other < run; other++) {
-        bool is_odd = (0x96696996U >> (d & other) & 1U) != 0U; /* the parity of five bits */
         float x = turned[d - d % run + other];
-        sum += is_odd ? -x : x;
+        sum += is_negative_at(d, other) ? -x : x;
     }
     return sum * rsqrtf(TO_FLOAT(run));
 }
@@ -60,73 +32,7 @@ FUNCTION float element(ENV, bool is_value, uint d)
     return is_value ? values[d] : mixed[d];
 }
 
-/* The largest magnitude of `count` dimensions as bits, where NaN is above every number. */
-FUNCTION uint largest_bits(ENV, bool is_value, uint first, uint count)
-{
-    uint largest = 0U;
-    for (uint d = first; d < first + count; d++)
-        largest = max(largest, magnitude_bits(element(env, is_value, d)));
-    return largest;
-}
-
-/* The bf16 scale of a block, rounded up so that no element exceeds 127 steps. */
-FUNCTION uint scale_for(uint largest)
-{
-    if (BITS_TO_FLOAT(largest) < TD_KV_SMALLEST_MAX)
-        return 0U;
-    return (FLOAT_TO_BITS(BITS_TO_FLOAT(largest) / 127.0F) + 0xffffU) >> 16;
-}
-
-FUNCTION uint pack_bytes(ENV, bool is_value, uint bundle, uint scale)
-{
-    uint word = 0U;
-    for (uint i = 0U; i < 4U && scale != 0U; i++) {
-        float x = element(env, is_value, 4U * bundle + i) / BITS_TO_FLOAT(scale << 16);
-        word |= (TO_UINT(TO_INT(x + (x < 0.0F ? -0.5F : 0.5F))) & 255U) << 8U * i;
-    }
-    return word;
-}
-
-FUNCTION uint pack_halves(ENV, bool is_value, uint bundle)
-{
-    return PACK_F16(round_for_f16(element(env, is_value, 2U * bundle)),
-                    round_for_f16(element(env, is_value, 2U * bundle + 1U)));
-}
-
-/* What is spoilt is judged and written as bits, which no compiler's view of NaN can change. */
-FUNCTION void append_bundle(ENV, uint bank, uint head, uint place, uint bundle)
-{
-    bool is_f16 = KV_TYPE == TD_KV_F16;
-    uint first = is_f16 ? 2U * bundle : 4U * bundle / TD_KV_BLOCK * TD_KV_BLOCK;
-    uint of_key = largest_bits(env, false, first, is_f16 ? 2U : TD_KV_BLOCK);
-    uint of_value = largest_bits(env, true, first, is_f16 ? 2U : TD_KV_BLOCK);
-    bool is_spoilt = max(of_key, of_value) >= (is_f16 ? TD_F16_LIMIT_BITS : TD_Q8_0_LIMIT_BITS);
-
-    uint key = is_f16 ? TD_SPOILT_KEY : 0U, value = 0U, scales = TD_SPOILT_SCALES;
-    if (!is_spoilt && is_f16) {
-        key = pack_halves(env, false, bundle);
-        value = pack_halves(env, true, bundle);
-    } else if (!is_spoilt) {
-        uint key_scale = scale_for(of_key), value_scale = scale_for(of_value);
-        key = pack_bytes(env, false, bundle, key_scale);
-        value = pack_bytes(env, true, bundle, value_scale);
-        scales = key_scale | value_scale << 16;
-    }
-
-    store_word(env, bank, head + TD_KEY_WORD(place, bundle), key);
-    store_word(env, bank, head + TD_VALUE_WORD(bundles(env), place, bundle), value);
-    if (!is_f16 && 4U * bundle == first)
-        store_word(env, bank, head + TD_SCALE_WORD(bundles(env), place, first / TD_KV_BLOCK),
-                   scales);
-}
-
-FUNCTION void append_token(ENV, uint where)
-{
-    uint page = where / TD_PAGE_TOKENS, place = where % TD_PAGE_TOKENS;
-    uint bank = bank_of(env, page), head = head_at(env, page, GROUP_X - args.heads);
-    for (uint bundle = THREAD; bundle < bundles(env); bundle += TD_GROUP_SIZE)
-        append_bundle(env, bank, head, place, bundle);
-}
+#include "gpu/append.h"
 
 FUNCTION void run_kernel(ENV)
 {
@@ -143,7 +49,7 @@ FUNCTION void run_kernel(ENV)
         value_scale = norm_scale(env, head + args.values_after);
 
     for (uint d = THREAD; d < args.dim; d += TD_GROUP_SIZE) {
-        turned[d] = rotated(env, head, angles, d) * scale;
+        turned[d] = rotated(env, head, is_query ? 0U : args.dim, angles, d) * scale;
         if (!is_query)
             values[d] = inputs[head + args.values_after + d] * value_scale;
     }
@@ -155,6 +61,6 @@ FUNCTION void run_kernel(ENV)
     }
     BARRIER();
     if (!is_query && table[record + TD_KV_APPEND] != TD_NONE)
-        append_token(env, table[record + TD_KV_APPEND]);
+        append_token(env, table[record + TD_KV_APPEND], GROUP_X - args.heads);
     END_OF_KERNEL();
 }

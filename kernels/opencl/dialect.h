@@ -25,6 +25,10 @@
 #define GROUP_Z ((uint)get_group_id(2))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define SHARED_ADD(array, index, value) atomic_add(&(array)[index], value)
+#define GLOBAL_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define DEVICE_FENCE() /* OpenCL 1.2 has none: td_gpu_limits.lacks_device_fence */
+#define ATOMIC_ADD(element, x) atomic_add(&(element), x)
+#define WORD_IN(buffer, at) ((__global uint *)(buffer))[at]
 
 /* In a kernel that may return before a barrier, PoCL 3.1 can have all work-items enter the last
  * loop if the first does, unless another barrier follows it. */

@@ -164,6 +164,7 @@ static void check_attention(checker *c, const td_op *op)
     need_rows(c, "in", op->in, 1, (uint64_t)heads.count * heads.dim);
     need_rows(c, "out", op->out, 1, td_partial_floats(heads));
     need_span(c, "scratch", op->scratch, td_attention_scratch_bytes(op->max_rows, heads));
+    allow_span(c, "the arrivals", op->attention.arrivals, td_arrivals_bytes(op->max_rows, heads));
 }
 
 static void check_merge(checker *c, const td_op *op)
@@ -211,7 +212,8 @@ static void check_move(checker *c, const td_op *op)
 
 static void check_sample(checker *c, const td_op *op)
 {
-    need_rows(c, "in", op->in, op->max_rows, op->sample.vocab);
+    need_rows(c, "in", op->in, op->max_rows, TD_ROUND_UP((uint64_t)op->sample.vocab, 4));
+    need_span(c, "scratch", op->scratch, td_sample_scratch_bytes(op->max_rows, op->sample.vocab));
     need_span(c, "the slots", op->sample.slots, sizeof(uint32_t));
     need_span(c, "the tokens", op->sample.tokens, op->max_rows * sizeof(uint32_t));
 }

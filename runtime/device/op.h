@@ -198,6 +198,14 @@ typedef struct td_attention_op {
     td_pages pages;
     float scale;
     uint32_t max_tokens; /* no record spans more */
+
+    /* A hint that changes no result: up to this many records at the list's start are decodes. */
+    uint32_t max_decodes;
+
+    /* Optional; td_arrivals_bytes() of zeros, which are zeros again afterwards. It promises that if
+     * a ROPE_KV of the same list comes just before, each record appends only its own last token,
+     * and sees none that another appends. A GPU then does both ops in one dispatch. */
+    td_span arrivals;
 } td_attention_op;
 
 /* Folds a partial from `in` into one in `out`, giving the attention over the tokens of both. */
@@ -287,11 +295,14 @@ typedef struct td_move_op {
 /* Draws a token from each row of logits (abi/noise.h); at temperature 0 it takes the first of the
  * largest. Tokens rank by logit, then by lower id. The filters keep the first top_k; of those, the
  * fewest that hold top_p of their weight; and of those, the ones with min_p of the first's. A row
- * that is not all finite gives TD_NONE. */
+ * that is not all finite gives TD_NONE.
+ *
+ * If it `is_steered`, each record's mask and edits first change the finite logits in `in`. */
 typedef struct td_sample_op {
     uint32_t vocab;
     td_span slots;  /* out: u32, by the record's slot */
     td_span tokens; /* out: u32, by row */
+    bool is_steered;
 } td_sample_op;
 
 typedef enum td_op_kind {
@@ -319,7 +330,7 @@ typedef struct td_op {
     uint32_t list;
     uint32_t max_rows; /* the list is never longer; grids are sized for this */
     td_rows in, out;
-    td_span scratch; /* for MATMUL and ATTENTION; ops may share it */
+    td_span scratch; /* for MATMUL, ATTENTION and SAMPLE; ops may share it */
     union {
         td_embed_op embed;
         td_norm_op norm;
@@ -392,6 +403,17 @@ static inline uint64_t td_attention_scratch_bytes(uint32_t rows, td_heads heads)
 {
     return td_attention_partials_at(rows, heads) +
            (uint64_t)TD_MAX(2 * rows, 64) * td_partial_floats(heads) * sizeof(float);
+}
+
+static inline uint64_t td_sample_scratch_bytes(uint32_t rows, uint32_t vocab)
+{
+    uint64_t slices = TD_DIV_UP(vocab, TD_SAMPLE_SLICE);
+    return rows * TD_SAMPLE_SUMMARIES(slices) * sizeof(uint32_t[4]);
+}
+
+static inline uint64_t td_arrivals_bytes(uint32_t rows, td_heads heads)
+{
+    return (uint64_t)rows * heads.kv_count * sizeof(uint32_t);
 }
 
 static inline uint64_t td_page_bytes(td_heads heads)

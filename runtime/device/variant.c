@@ -22,6 +22,7 @@ const td_variant_traits *td_variant_traits_of(td_variant variant)
         [TD_VARIANT_MATRIX_INT8] = {"matrix-int8", TD_OP_MATMUL, TD_PRECISION_INT8},
         [TD_VARIANT_ATTENTION_GROUPED] = {"attention-grouped", TD_OP_ATTENTION, TD_PRECISION_F32},
         [TD_VARIANT_ATTENTION_MATRIX] = {"attention-matrix", TD_OP_ATTENTION, TD_PRECISION_F16},
+        [TD_VARIANT_ATTENTION_TILED] = {"attention-tiled", TD_OP_ATTENTION, TD_PRECISION_F16},
     };
     return &traits[variant];
 }

@@ -22,6 +22,7 @@ typedef enum td_variant {
     TD_VARIANT_MATRIX_INT8, /* integer tensor cores, likewise */
     TD_VARIANT_ATTENTION_GROUPED,
     TD_VARIANT_ATTENTION_MATRIX,
+    TD_VARIANT_ATTENTION_TILED,
     TD_VARIANTS,
 } td_variant;
 

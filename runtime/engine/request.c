@@ -85,6 +85,17 @@ static bool init_biases(td_request *request, const tandem_request_params *p)
     return true;
 }
 
+/* A step may be queued before the two tokens ahead of it are counted, and each may add an edit. */
+static void leave_many_edits_to_the_host(td_request *request)
+{
+    size_t most =
+        td_sampling_most_edits(&request->params, &request->tally, request->all_bias_count);
+    if (TD_MIN(most + 2, request->model->network->spec.vocab) > TD_MAX_LOGIT_EDITS)
+        request->sequence.request.samples_on_host = true;
+}
+
+static td_steer_fn steer;
+
 static bool init(td_request *request, const tandem_request_params *p, uint32_t context)
 {
     const td_spec *spec = &request->model->network->spec;
@@ -96,11 +107,13 @@ static bool init(td_request *request, const tandem_request_params *p, uint32_t c
                     .known = (uint32_t)p->prompt_len,
                     .limit = length - 1,
                     .samples_on_host = td_sampling_needs_host(p),
+                    .is_steered = td_sampling_is_steered(p),
                     .scores_left = (uint32_t)scored_tokens(p)},
         .tokens = td_calloc(length, sizeof(int32_t)),
         .sampling = td_sampling_of(p),
         .seed = p->seed,
         .score = take_score,
+        .steer = steer,
         .user = request,
     };
     request->params = *p;
@@ -161,6 +174,7 @@ tandem_status td_request_create(td_request_home *home, const tandem_request_para
         td_request_destroy(request);
         return status;
     }
+    leave_many_edits_to_the_host(request);
     *out = request;
     return TANDEM_OK;
 }
@@ -232,10 +246,23 @@ static void apply_min_tokens(td_request *request, uint32_t position)
             request->all_bias_count - (may_end(request) ? 0 : p->stop_token_count);
 }
 
+/* If the grammar fails, the token is drawn without a mask, and td_request_accept() drops it. */
+static td_steering steer(void *user, uint32_t position)
+{
+    td_request *request = user;
+    const uint64_t *allowed = NULL;
+    if (request->grammar && find_allowed(request, &allowed, &request->grammar_failure))
+        return (td_steering){0};
+    apply_min_tokens(request, position);
+    td_steering steering = td_sampler_steer(request->sampler, &request->params, &request->tally);
+    steering.allowed = allowed;
+    return steering;
+}
+
 static int32_t choose_token(td_request *request, const uint64_t *allowed, uint32_t position)
 {
     const td_sequence *sequence = &request->sequence;
-    if (!sequence->request.samples_on_host)
+    if (!sequence->drawn.logits)
         return (int32_t)sequence->drawn.token;
     int32_t forced = td_delivery_take_forced(&request->delivery);
     if (forced >= 0 && (uint32_t)forced < request->model->network->spec.vocab &&
@@ -289,8 +316,10 @@ tandem_event td_request_accept(td_request *request, const td_spec *spec, tandem_
     if (position == params->prompt_len)
         request->reused = sequence->request.reused;
     const uint64_t *allowed = NULL;
-    if (request->grammar && find_allowed(request, &allowed, err))
-        return td_request_abort(request, TANDEM_FINISH_ERROR, err);
+    if (request->grammar && sequence->drawn.logits)
+        (void)find_allowed(request, &allowed, &request->grammar_failure);
+    if (request->grammar_failure.status)
+        return td_request_abort(request, TANDEM_FINISH_ERROR, &request->grammar_failure);
     if (params->logprobs)
         td_sampler_logprobs(sampler, sequence->drawn.logits, params->logprobs, request->logprobs);
     apply_min_tokens(request, position);
@@ -298,6 +327,7 @@ tandem_event td_request_accept(td_request *request, const td_spec *spec, tandem_
     sequence->tokens[position] = token;
     if (td_sampling_has_penalties(params))
         td_tally_add(&request->tally, token);
+    leave_many_edits_to_the_host(request);
 
     tandem_finish finish = deliver(request, token, position == sequence->request.limit);
     if (finish == TANDEM_FINISH_ERROR) {

@@ -31,6 +31,7 @@ typedef struct td_request {
     td_tally tally;
     td_shared_grammar *grammar; /* NULL without one */
     td_guide *guide;            /* made for the first token, so that waiting takes little memory */
+    tandem_error grammar_failure; /* once its status is set */
     tandem_logprob *logprobs, *prompt_logprobs;
     bool has_bad_score;
     uint32_t reused; /* tokens of the prompt; known with the first of the reply */

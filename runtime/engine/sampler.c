@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "abi/edit.h"
 #include "abi/table.h"
 #include "base/alloc.h"
 #include "base/arith.h"
@@ -16,19 +17,25 @@
 struct td_sampler {
     const td_kernels *kernels;
     uint32_t vocab;
-    float *adjusted; /* logits after penalties and biases */
-    uint8_t *zeros;  /* one for each token */
+    float *adjusted;      /* logits after penalties and biases */
+    uint8_t *zeros;       /* one for each token */
+    td_logit_edit *edits; /* with room for every token */
+    uint32_t edit_count;
+    uint32_t *edit_of; /* by token: 1 + its place among the edits that are being made, or 0 */
     td_candidate candidates[];
 };
 
 td_sampler *td_sampler_create(uint32_t vocab)
 {
     td_sampler *sampler =
-        td_zalloc(sizeof(*sampler) + vocab * (sizeof(td_candidate) + sizeof(float) + 1));
+        td_zalloc(sizeof(*sampler) + vocab * (sizeof(td_candidate) + sizeof(float) +
+                                              sizeof(td_logit_edit) + sizeof(uint32_t) + 1));
     if (sampler) {
         sampler->vocab = vocab;
         sampler->adjusted = (float *)(sampler->candidates + vocab);
-        sampler->zeros = (uint8_t *)(sampler->adjusted + vocab);
+        sampler->edits = (td_logit_edit *)(sampler->adjusted + vocab);
+        sampler->edit_of = (uint32_t *)(sampler->edits + vocab);
+        sampler->zeros = (uint8_t *)(sampler->edit_of + vocab);
         sampler->kernels = td_kernels_for(td_isa_detect());
     }
     return sampler;
@@ -54,9 +61,13 @@ td_sampling td_sampling_of(const tandem_request_params *p)
 
 bool td_sampling_needs_host(const tandem_request_params *p)
 {
-    return td_sampling_of(p).top_k > TD_SAMPLE_MAX_TOP_K || td_sampling_has_penalties(p) ||
-           p->logit_bias_count || p->logprobs || p->grammar || p->min_tokens ||
+    return td_sampling_of(p).top_k > TD_SAMPLE_MAX_TOP_K || p->dry_multiplier > 0 || p->logprobs ||
            p->top_n_sigma > 0 || td_filters_need_ranking(p);
+}
+
+bool td_sampling_is_steered(const tandem_request_params *p)
+{
+    return td_sampling_has_penalties(p) || p->logit_bias_count || p->grammar || p->min_tokens;
 }
 
 static void sift_down(td_candidate *heap, size_t size, size_t at)
@@ -124,28 +135,61 @@ void td_sampler_logprobs(td_sampler *sampler, const float *logits, uint32_t coun
         out[i] = (tandem_logprob){(int32_t)best[i].token, (float)(best[i].logit - offset)};
 }
 
-static float with_repetition_penalty(float logit, float penalty)
+static bool penalises_repeats(const tandem_request_params *p)
 {
-    return logit > 0 ? logit / penalty : logit * penalty;
+    return p->repetition_penalty != 0 && p->repetition_penalty != 1;
 }
 
-static void penalise(td_sampler *sampler, const float *logits, const tandem_request_params *p,
-                     const td_tally *tally)
+size_t td_sampling_most_edits(const tandem_request_params *p, const td_tally *tally,
+                              size_t bias_count)
 {
-    for (size_t i = 0;
-         p->repetition_penalty != 0 && i < TD_MIN(p->repetition_window, tally->length); i++) {
-        int32_t token = tally->text[tally->length - 1 - i];
-        sampler->adjusted[token] = with_repetition_penalty(logits[token], p->repetition_penalty);
+    size_t tokens = tally->count;
+    if (tokens && (!penalises_repeats(p) || p->repetition_window))
+        tokens = TD_MIN(tokens, tally->length - p->prompt_len + p->repetition_window);
+    return tokens + bias_count;
+}
+
+static td_logit_edit *edit_for(td_sampler *sampler, int32_t token)
+{
+    if (!sampler->edit_of[token]) {
+        sampler->edits[sampler->edit_count] = (td_logit_edit){(uint32_t)token, .penalty = 1};
+        sampler->edit_of[token] = ++sampler->edit_count;
     }
-    for (size_t i = 0; i < tally->count; i++) {
+    return &sampler->edits[sampler->edit_of[token] - 1];
+}
+
+static void add_offset(td_logit_edit *edit, float offset)
+{
+    edit->offset = fminf(fmaxf(edit->offset + offset, -FLT_MAX), FLT_MAX);
+}
+
+td_steering td_sampler_steer(td_sampler *sampler, const tandem_request_params *p,
+                             const td_tally *tally)
+{
+    sampler->edit_count = 0;
+    for (size_t i = 0; penalises_repeats(p) && i < TD_MIN(p->repetition_window, tally->length); i++)
+        edit_for(sampler, tally->text[tally->length - 1 - i])->penalty = p->repetition_penalty;
+    for (size_t i = 0; td_sampling_has_penalties(p) && i < tally->count; i++) {
         td_token_count seen = tally->counts[i];
-        float *logit = &sampler->adjusted[seen.token];
-        if (p->repetition_penalty != 0 && p->repetition_window == 0)
-            *logit = with_repetition_penalty(*logit, p->repetition_penalty);
+        if (penalises_repeats(p) && p->repetition_window == 0)
+            edit_for(sampler, seen.token)->penalty = p->repetition_penalty;
         if (seen.times)
-            *logit -= p->presence_penalty + p->frequency_penalty * (float)seen.times;
-        *logit = fminf(fmaxf(*logit, -FLT_MAX), FLT_MAX);
+            add_offset(edit_for(sampler, seen.token),
+                       -p->presence_penalty - p->frequency_penalty * (float)seen.times);
     }
+    for (size_t i = 0; i < p->logit_bias_count; i++)
+        add_offset(edit_for(sampler, p->logit_bias[i].token), p->logit_bias[i].bias);
+    for (size_t i = 0; i < sampler->edit_count; i++)
+        sampler->edit_of[sampler->edits[i].token] = 0;
+    return (td_steering){.edits = sampler->edits, .edit_count = sampler->edit_count};
+}
+
+/* With the arithmetic of a device, so that a token does not depend on which of the two draws it. */
+static void edit_logits(td_sampler *sampler, const tandem_request_params *p, const td_tally *tally)
+{
+    td_steering steering = td_sampler_steer(sampler, p, tally);
+    for (const td_logit_edit *e = steering.edits; e < steering.edits + steering.edit_count; e++)
+        sampler->adjusted[e->token] = td_edited(sampler->adjusted[e->token], e->penalty, e->offset);
     if (p->dry_multiplier > 0)
         td_dry_penalise(sampler->adjusted, p, tally->text, tally->length, &tally->breakers,
                         sampler->zeros);
@@ -191,13 +235,10 @@ static uint32_t draw_filtered(td_sampler *sampler, const float *logits,
 int32_t td_sampler_draw(td_sampler *sampler, const float *logits, const tandem_request_params *p,
                         const uint64_t *allowed, const td_tally *tally, uint64_t key)
 {
-    const float *given = logits;
-    if (td_sampling_has_penalties(p) || p->logit_bias_count || allowed)
-        logits = memcpy(sampler->adjusted, given, sampler->vocab * sizeof(float));
-    if (td_sampling_has_penalties(p))
-        penalise(sampler, given, p, tally);
-    for (size_t i = 0; i < p->logit_bias_count; i++)
-        sampler->adjusted[p->logit_bias[i].token] += p->logit_bias[i].bias;
+    if (td_sampling_has_penalties(p) || p->logit_bias_count || allowed) {
+        logits = memcpy(sampler->adjusted, logits, sampler->vocab * sizeof(float));
+        edit_logits(sampler, p, tally);
+    }
     if (allowed)
         rule_out(sampler, allowed);
 

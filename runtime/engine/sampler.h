@@ -18,6 +18,17 @@ td_sampling td_sampling_of(const tandem_request_params *params);
 bool td_sampling_has_penalties(const tandem_request_params *params);
 bool td_sampling_needs_host(const tandem_request_params *params);
 
+/* Whether it has a mask, penalties or biases, which a device can apply. */
+bool td_sampling_is_steered(const tandem_request_params *params);
+
+/* No fewer than the edits that the next token takes, with `bias_count` biases. */
+size_t td_sampling_most_edits(const tandem_request_params *params, const td_tally *tally,
+                              size_t bias_count);
+
+/* The penalties and biases for the next token, as edits in the sampler's memory. */
+td_steering td_sampler_steer(td_sampler *sampler, const tandem_request_params *params,
+                             const td_tally *tally);
+
 /* The `count` likeliest tokens, at most the vocabulary; the lower id wins a tie. */
 void td_sampler_logprobs(td_sampler *sampler, const float *logits, uint32_t count,
                          tandem_logprob *out);

@@ -34,6 +34,7 @@ static bool init(td_exec *exec)
     exec->jobs = td_jobs_in(exec->memory->job_table, exec->spec, shape);
     exec->stage_table.words =
         td_zalloc(TD_MAX(td_stage_table_bytes(shape), td_ring_table_bytes(shape)));
+    exec->draw_table.words = td_zalloc(td_draw_table_bytes(exec->spec, shape));
     exec->uploads_read = td_calloc(td_stage_uploads(placement), sizeof(uint64_t));
     exec->visitors = td_calloc(shape->max_running, sizeof(td_row));
     exec->slot_jobs = td_calloc(shape->max_running, sizeof(uint64_t));
@@ -43,8 +44,27 @@ static bool init(td_exec *exec)
             return false;
     }
     return td_uploader_init(&exec->uploader, exec->memory) && exec->stage_table.words &&
-           exec->uploads_read && exec->visitors && exec->slot_jobs &&
+           exec->draw_table.words && exec->uploads_read && exec->visitors && exec->slot_jobs &&
            td_step_init(&exec->step, placement) && td_programs_init(&exec->programs, exec->memory);
+}
+
+/* The zeros come from a table's upload, which is not yet in use. */
+static tandem_status clear_arrivals(td_exec *exec, uint32_t index, tandem_error *err)
+{
+    const td_site *site = &exec->memory->sites[index];
+    td_span zeros = site->step_uploads[0], arrivals = site->at.arrivals;
+    if (index == TD_CPU_SITE || !arrivals.buffer)
+        return TANDEM_OK;
+    memset(td_span_mapped(zeros), 0, TD_MIN(zeros.size, arrivals.size));
+    for (uint64_t done = 0; done < arrivals.size; done += zeros.size) {
+        td_copy copy = {zeros.buffer, arrivals.buffer, zeros.offset, arrivals.offset + done,
+                        TD_MIN(zeros.size, arrivals.size - done)};
+        td_ticket ticket;
+        TD_TRY(td_device_copy(site->device, TD_QUEUE_TRANSFER, &copy, 1, (td_ticket){0}, &ticket,
+                              err));
+        TD_TRY(td_device_wait(site->device, ticket, TD_FOREVER, err));
+    }
+    return TANDEM_OK;
 }
 
 tandem_status td_exec_create(const td_exec_memory *memory, td_trace *trace, td_exec **out,
@@ -59,13 +79,15 @@ tandem_status td_exec_create(const td_exec_memory *memory, td_trace *trace, td_e
     exec->graph = memory->graph;
     exec->trace = trace;
     tandem_status status = init(exec) ? td_expert_cache_init(exec, err) : td_fail_no_memory(err);
+    for (uint32_t i = 0; !status && i < memory->placement.site_count; i++)
+        status = clear_arrivals(exec, i, err);
     if (status) {
         td_exec_destroy(exec);
         return status;
     }
     for (uint32_t i = 0; i < memory->placement.site_count; i++) {
         if (memory->sites[i].device)
-            td_follow_transfers(exec, i); /* of the weights */
+            td_follow_transfers(exec, i); /* of the weights, and those zeros */
     }
     if (trace)
         name_tracks(exec);
@@ -84,6 +106,7 @@ void td_exec_destroy(td_exec *exec)
     td_bytes_free(&exec->copies.list);
     td_bytes_free(&exec->for_workers.list);
     td_free(exec->stage_table.words);
+    td_free(exec->draw_table.words);
     td_free(exec->uploads_read);
     td_free(exec->visitors);
     td_free(exec->slot_jobs);
@@ -138,10 +161,14 @@ static td_program_key step_key(const td_exec *exec, uint32_t stage, uint32_t fir
                           .end = end,
                           .rows = td_main_rows_in(&exec->step, stage).count,
                           .outputs = *td_table_count(&exec->step.table, TD_LIST_SAMPLE),
+                          .decodes = exec->step.decode_rows,
+                          .has_lone_rows = exec->step.has_lone_rows,
                           .turn = td_turn(exec),
                           .upload = td_turn(exec),
                           .streams_weights = td_stage_streams_weights(&exec->step, stage)};
     if (td_is_narrowed(&exec->step, stage)) {
+        key.decodes = key.rows;
+        key.has_lone_rows = true;
         key.lists = td_list_bit(TD_LIST_TAIL_ROWS);
         if (*td_table_count(&exec->step.table, TD_LIST_NARROW))
             key.lists |= td_list_bit(TD_LIST_NARROW);
@@ -281,6 +308,15 @@ static tandem_status head(void *self, const td_plan *plan, uint64_t *serial, tan
     return close_call(&exec->timelines[TD_TIMELINE_DEVICE], serial, err);
 }
 
+static tandem_status draw(void *self, const td_plan *plan, uint64_t *serial, tandem_error *err)
+{
+    (void)plan;
+    td_exec *exec = self;
+    TD_TRY(td_draw_late(exec, err));
+    *serial = exec->timelines[TD_TIMELINE_DEVICE].issued;
+    return TANDEM_OK;
+}
+
 static tandem_status move(void *self, const td_plan *plan, td_tier side, td_tier to,
                           uint64_t *serial, tandem_error *err)
 {
@@ -348,4 +384,5 @@ const td_machine td_exec_machine = {
     .end = end,
     .wait = wait,
     .now_ns = now_ns,
+    .draw = draw,
 };

@@ -12,6 +12,7 @@
  *   attend        step                     one ATTENTION segment, then host pages (stream.c)
  *   host_attend   job (jobs.c)             the same segment, on the CPU (host.c)
  *   head          stage                    the head, for the outputs (outputs.c)
+ *   draw          draws (outputs.c)        SAMPLE, for the outputs with masks or edits
  *   move                                   none, only copies (mover.c)
  *
  * pass.c cuts a range of segments where it changes device, weights.c brings the CPU's weights to a

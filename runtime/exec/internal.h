@@ -32,12 +32,20 @@ typedef struct td_uploader {
     bool *is_listed;          /* by number: a layer's pages or states that are to be copied */
 } td_uploader;
 
+/* What uses an output's logits. */
+typedef enum td_reader {
+    TD_READER_HEAD,      /* the head's own SAMPLE */
+    TD_READER_LATE_DRAW, /* a steered one, later */
+    TD_READER_HOST,
+} td_reader;
+
 /* A row that gives an output. */
 typedef struct td_output_row {
     td_sequence *sequence;
     uint32_t position;
     uint32_t index; /* among the rows of the last stage */
     bool draws;     /* a new token; otherwise it scores a known one */
+    td_reader reader;
 } td_output_row;
 
 /* A step's outputs: all that score, and then all that draw. */
@@ -63,7 +71,8 @@ struct td_exec {
     td_step step; /* the latest to begin */
     td_outputs outputs[TD_MAX_STEPS_IN_FLIGHT];
 
-    td_table stage_table;   /* the latest; the head and the rings also write theirs here */
+    td_table stage_table; /* the latest; the head and the rings also write theirs here */
+    td_table draw_table;
     uint64_t *uploads_read; /* by td_stage_upload(): the device's serial once it has been read */
 
     td_jobs jobs;
@@ -112,6 +121,9 @@ tandem_status td_run_head(td_exec *exec, const td_plan *plan, tandem_error *err)
 
 /* Has the logits that the host reads come back, once the head has run for the last time. */
 tandem_status td_fetch_logits(td_exec *exec, tandem_error *err);
+
+/* As td_machine.draw. */
+tandem_status td_draw_late(td_exec *exec, tandem_error *err);
 
 /* Gives the sequences the rest of a step's outputs, once it is done. */
 void td_deliver_outputs(td_exec *exec, uint32_t turn);

@@ -203,8 +203,10 @@ static td_op op_of(const td_op_list *list, const td_segment *segment, const td_n
         op.rope_kv = rope_kv_of(list, layer);
         break;
     case TD_OP_ATTENTION:
-        op.attention =
-            (td_attention_op){attention->heads, *list->pages, attention->scale, list->max_tokens};
+        op.attention = (td_attention_op){attention->heads, *list->pages, attention->scale,
+                                         list->max_tokens, .max_decodes = list->max_decodes};
+        if (list->has_lone_rows)
+            op.attention.arrivals = at->arrivals;
         break;
     case TD_OP_SINK:
         op.sink = (td_sink_op){attention->heads, vector_of(list, node->first_role, layer)};
@@ -226,7 +228,7 @@ static td_op op_of(const td_op_list *list, const td_segment *segment, const td_n
         op.move = (td_move_op){op.in.stride};
         break;
     case TD_OP_SAMPLE:
-        op.sample = (td_sample_op){spec->vocab, at->slots, list->tokens};
+        op.sample = (td_sample_op){spec->vocab, at->slots, .tokens = list->tokens};
         break;
     case TD_OP_MERGE: /* only the executor knows where attention is split */
     case TD_OP_KINDS:

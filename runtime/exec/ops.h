@@ -19,6 +19,8 @@ typedef struct td_op_list {
      * that one of them attends to. */
     const td_pages *pages;
     uint32_t kv_list, max_tokens;
+    uint32_t max_decodes; /* as in td_attention_op */
+    bool has_lone_rows;   /* each row is of another request */
 
     /* For a RECURRENT segment: its layer's pool of states, and the most requests in a step. */
     const td_pages *states;

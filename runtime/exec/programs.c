@@ -168,6 +168,8 @@ static void add_segments(builder *b)
     b->list.table = b->key.kind == TD_PROGRAM_STEP ? b->site->step_table : b->site->stage_table;
     b->list.tokens = b->site->sampled[b->key.turn];
     b->list.max_requests = b->memory->placement.shape.max_running;
+    b->list.max_decodes = b->key.decodes;
+    b->list.has_lone_rows = b->key.has_lone_rows;
     b->list.is_tail = has_list(b, TD_LIST_TAIL_ROWS);
     if (b->key.upload != TD_NO_UPLOAD)
         add_load(b);
@@ -223,6 +225,18 @@ static void add_job(builder *b)
     b->list.at = NULL;
 }
 
+static void add_steered_draw(builder *b)
+{
+    const td_site *site = b->site;
+    b->list.at = &site->at;
+    b->list.table = site->draw_table;
+    b->list.max_rows = b->key.outputs;
+    td_sample_op sample = {b->memory->spec->vocab, site->at.slots, site->sampled[b->key.turn],
+                           .is_steered = true};
+    td_add_op(&b->list, (td_op){TD_OP_SAMPLE, .list = TD_LIST_SAMPLE,
+                                .in = site->at.rows[TD_ACT_LOGITS], .sample = sample});
+}
+
 static void add_part_of_experts(builder *b, const td_weights *seats)
 {
     const td_segment *segment = &b->memory->graph->segments[b->key.first];
@@ -257,6 +271,8 @@ static tandem_status build(const td_programs *programs, cached *out, tandem_erro
         add_job(&b);
     else if (b.key.kind == TD_PROGRAM_RING)
         add_ring(&b);
+    else if (b.key.kind == TD_PROGRAM_DRAW)
+        add_steered_draw(&b);
     else if (b.key.kind >= TD_PROGRAM_ROUTE)
         add_part_of_experts(&b, programs->seats);
     else
@@ -298,6 +314,17 @@ static uint32_t first_attending_alike(const td_exec_memory *memory, const td_pla
     return segment;
 }
 
+static bool attends_on_a_gpu(const td_exec_memory *memory, const td_program_key *key)
+{
+    if (td_site_of(td_route_of(memory, key), key->first) == TD_CPU_SITE)
+        return false;
+    for (uint32_t i = key->first; i < key->end; i++) {
+        if (memory->graph->segments[i].kind == TD_SEGMENT_ATTENTION)
+            return true;
+    }
+    return false;
+}
+
 /* One key for all those that give the same program. */
 static td_program_key canonical(const td_exec_memory *memory, td_program_key key)
 {
@@ -307,6 +334,8 @@ static td_program_key canonical(const td_exec_memory *memory, td_program_key key
         key.rows = shape->max_rows;
     if (key.kind == TD_PROGRAM_ROUTE || key.kind == TD_PROGRAM_MISSES)
         key.rows = shape->cache_rows;
+    if (key.kind != TD_PROGRAM_STEP || !attends_on_a_gpu(memory, &key))
+        key.decodes = key.has_lone_rows = 0;
     key.caches_experts = td_is_cached(memory, &key, key.first);
     if (key.kind == TD_PROGRAM_RING) {
         key.first = first_attending_alike(memory, td_route(memory, key.streams_weights), key.first);
@@ -323,6 +352,8 @@ static td_program_key canonical(const td_exec_memory *memory, td_program_key key
         key.lists &= ~td_list_bit(TD_LIST_NARROW);
     key.rows =
         bucket_for(key.rows, key.kind == TD_PROGRAM_SIDE ? shape->max_running : shape->max_rows);
+    if (key.decodes)
+        key.decodes = bucket_for(key.decodes, key.rows);
     key.outputs = bucket_for(key.outputs, td_max_outputs(shape));
     return key;
 }

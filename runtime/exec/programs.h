@@ -12,6 +12,7 @@ typedef enum td_program_kind {
     TD_PROGRAM_SIDE,  /* a stage's segments for a side batch, in the side activations */
     TD_PROGRAM_RING,  /* adds a ring's pages to the attention of segment `first` */
     TD_PROGRAM_HOST,  /* the ATTENTION segment `first` for the current job, on the CPU */
+    TD_PROGRAM_DRAW,  /* the head's SAMPLE alone, steered, from the table of draws */
 
     /* Parts of the EXPERTS segment `first`, with an expert cache (exec/experts.c). */
     TD_PROGRAM_ROUTE,
@@ -26,8 +27,10 @@ typedef struct td_program_key {
     uint32_t kind;
     uint32_t first, end; /* segments, which are on one site */
     uint32_t rows;
-    uint32_t outputs; /* rows of the head */
-    uint32_t turn;    /* which of a pair it uses: of buffers for the head's tokens, or of rings */
+    uint32_t outputs;       /* rows of the head */
+    uint32_t decodes;       /* the first rows, which are those of decodes and their drafts */
+    uint32_t has_lone_rows; /* 1: each row is of another request */
+    uint32_t turn; /* which of a pair it uses: of buffers for the head's tokens, or of rings */
 
     /* Where it loads its table from: the step's turn, or a td_stage_upload(). TD_NO_UPLOAD if the
      * table is on the device already. RING and HOST ignore it. */

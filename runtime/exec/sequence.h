@@ -2,6 +2,7 @@
 #ifndef TD_EXEC_SEQUENCE_H
 #define TD_EXEC_SEQUENCE_H
 
+#include "layout/placement.h"
 #include "sched/sched.h"
 
 /* As SAMPLE's record has them (abi/table.h). */
@@ -23,6 +24,22 @@ typedef struct td_output {
 /* Takes an output whose next token is known already. */
 typedef void td_score_fn(void *user, const td_output *output);
 
+/* As a table has it (abi/table.h). */
+typedef struct td_logit_edit {
+    uint32_t token;
+    float penalty, offset;
+} td_logit_edit;
+
+/* What SAMPLE does to a row of logits before it draws. It is valid until the next one is made. */
+typedef struct td_steering {
+    const uint64_t *allowed; /* a bit for each token; NULL allows all */
+    const td_logit_edit *edits;
+    uint32_t edit_count; /* at most TD_MAX_LOGIT_EDITS */
+} td_steering;
+
+/* For the token at `position`. All before it are known. */
+typedef td_steering td_steer_fn(void *user, uint32_t position);
+
 typedef struct td_sequence {
     td_sched_request request; /* whose `sequence` points here */
     int32_t *tokens;          /* the first `request.known` are read, and the drafts after them */
@@ -35,6 +52,7 @@ typedef struct td_sequence {
     uint32_t given_from;
 
     td_score_fn *score; /* called once for each of `request.scores_left`, in order */
+    td_steer_fn *steer; /* if `request.is_steered` */
     void *user;
 
     td_output drawn; /* set at the end of each step that gives it a new token */

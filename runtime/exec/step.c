@@ -57,6 +57,10 @@ static void add_entry(td_step *step, const td_entry *entry)
         step->places[i] = places;
         step->rows[i].hand_off = step->rows[i].last_index = i;
     }
+    if (step->decode_rows == first && (entry->is_decode || entry->count == 1))
+        step->decode_rows += entry->count;
+    if (entry->count > 1)
+        step->has_lone_rows = false;
     step->row_count += entry->count;
     double share = entry->streams ? 1 : entry->streamed_share;
     if (share > 0) {
@@ -166,7 +170,8 @@ static void add_dense_lists(td_step *step)
 void td_step_write(td_step *step, const td_plan *plan)
 {
     td_table_clear(&step->table);
-    step->row_count = 0;
+    step->row_count = step->decode_rows = 0;
+    step->has_lone_rows = true;
     step->has_host_rows = step->streams = false;
     for (const td_entry *entry = plan->entries; entry < plan->entries + plan->entry_count;
          entry++) {

@@ -32,6 +32,9 @@ typedef struct td_step {
     td_row *rows; /* in the order of the entries */
     td_row_places *places;
     uint32_t row_count;
+    uint32_t
+        decode_rows;    /* the first: those of decodes, with their drafts, and of other lone rows */
+    bool has_lone_rows; /* no entry has more than one */
     bool narrows;
     td_main_rows tail;    /* if it narrows: copies, whose `hand_off` is their index in `rows` */
     bool has_host_rows;   /* the CPU attends for some of them */

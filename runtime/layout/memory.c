@@ -92,6 +92,11 @@ static void plan_head(const td_exec_memory *memory, td_site *site)
         reserve(site, TD_REGION_SAMPLES, &site->sampled[turn], outputs * sizeof(uint32_t));
     if (site->info->kind != TD_DEVICE_CPU)
         reserve_rows(site, TD_REGION_READBACK, &site->host_logits, outputs, TD_ACT_LOGITS);
+    if (td_is_multi_device(&memory->placement)) /* it never has two steps in flight */
+        return;
+    uint64_t bytes = td_draw_table_bytes(memory->spec, &memory->placement.shape);
+    reserve(site, TD_REGION_SCRATCH, &site->draw_table, bytes);
+    reserve_unbound(site, TD_REGION_UPLOAD, &site->draw_upload, bytes);
 }
 
 static td_activation_set live_after_attention(const td_graph *graph)

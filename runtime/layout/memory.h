@@ -45,8 +45,9 @@ typedef struct td_site {
     td_span aside;
 
     /* With the head. */
-    td_span sampled[2];  /* by turn: each output's token */
-    td_rows host_logits; /* absent on the CPU, whose logits are read in place */
+    td_span sampled[2];              /* by turn: each output's token */
+    td_span draw_table, draw_upload; /* for steered draws; absent if the model spans devices */
+    td_rows host_logits;             /* absent on the CPU, whose logits are read in place */
 
     /* With an MTP head's layer: `max_rows` hidden rows in host memory (exec/hidden.h). */
     td_rows given_up, hidden_down;

@@ -54,6 +54,9 @@ typedef struct td_placement {
     td_exec_shape shape;
 } td_placement;
 
+/* The most logits of one row that SAMPLE edits. The host samples for a request that needs more. */
+#define TD_MAX_LOGIT_EDITS 4096U
+
 /* The rows that the head takes at once; at most max_rows. */
 static inline uint32_t td_max_outputs(const td_exec_shape *shape)
 {

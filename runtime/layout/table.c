@@ -28,6 +28,13 @@ uint64_t td_stage_table_bytes(const td_exec_shape *shape)
                           (uint64_t)shape->max_running * (TD_STATE_WORDS + TD_MOVE_WORDS));
 }
 
+uint64_t td_draw_table_bytes(const td_spec *spec, const td_exec_shape *shape)
+{
+    uint64_t edit_words = (uint64_t)TD_MIN(spec->vocab, TD_MAX_LOGIT_EDITS) * TD_EDIT_WORDS;
+    return td_table_bytes(shape->max_running *
+                          (TD_SAMPLE_WORDS + TD_DIV_UP(spec->vocab, 32) + edit_words));
+}
+
 uint64_t td_ring_table_bytes(const td_exec_shape *shape)
 {
     return td_table_bytes(shape->ring_pages +

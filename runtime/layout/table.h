@@ -64,6 +64,9 @@ uint64_t td_step_table_bytes(const td_spec *spec, const td_exec_shape *shape);
 /* Enough for any stage, and for the head. */
 uint64_t td_stage_table_bytes(const td_exec_shape *shape);
 
+/* Enough for the late draws of any step, with their masks and edits. */
+uint64_t td_draw_table_bytes(const td_spec *spec, const td_exec_shape *shape);
+
 /* Of the table at the start of a ring. */
 uint64_t td_ring_table_bytes(const td_exec_shape *shape);
 

@@ -121,18 +121,22 @@ void td_activations_fit(td_activations *at, const td_spec *spec, const td_segmen
             grow(&at->scratch, td_matmul_scratch_bytes(inputs, cols) + sort);
         } else if (node->op == TD_OP_ATTENTION) {
             grow(&at->scratch, td_attention_scratch_bytes(rows, layer->attention.heads));
+            grow(&at->arrivals, td_arrivals_bytes(rows, layer->attention.heads));
         } else if (node->op == TD_OP_ROUTE) {
             grow(&at->expert_map, picks * sizeof(uint32_t));
             grow(&at->expert_weights, picks * sizeof(float));
         } else if (node->op == TD_OP_EMBED || node->op == TD_OP_SAMPLE) {
             grow(&at->slots, 2 * sizeof(uint32_t) * slots);
         }
+        if (node->op == TD_OP_SAMPLE)
+            grow(&at->scratch, td_sample_scratch_bytes(slots, spec->vocab));
     }
 }
 
 size_t td_activations_spans(td_activations *at, td_span *spans[TD_ACTIVATION_SPANS])
 {
-    td_span *others[] = {&at->expert_map, &at->expert_weights, &at->scratch, &at->slots};
+    td_span *others[] = {&at->expert_map, &at->expert_weights, &at->scratch, &at->arrivals,
+                         &at->slots};
     size_t count = 0;
     for (td_activation a = 0; a < TD_ACTIVATIONS; a++) {
         if (at->rows[a].span.size)

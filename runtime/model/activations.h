@@ -10,6 +10,7 @@ typedef struct td_activations {
     td_rows rows[TD_ACTIVATIONS];
     td_span expert_map, expert_weights; /* as ROUTE leaves them */
     td_span scratch;
+    td_span arrivals; /* for ATTENTION of decodes; whoever passes it on must have zeroed it */
 
     /* The latest token that was drawn in each slot, which the next step may embed before the host
      * has seen it. As many spare places follow, for the outputs that draw no token. */
@@ -27,7 +28,7 @@ td_activations td_activations_of(const td_spec *spec);
 void td_activations_fit(td_activations *at, const td_spec *spec, const td_segment *segment,
                         uint32_t rows, uint32_t slots);
 
-#define TD_ACTIVATION_SPANS (TD_ACTIVATIONS + 4)
+#define TD_ACTIVATION_SPANS (TD_ACTIVATIONS + 5)
 
 /* Lists the spans that have a size, and returns their number. */
 size_t td_activations_spans(td_activations *at, td_span *spans[TD_ACTIVATION_SPANS]);

@@ -1,4 +1,5 @@
 /* The references of NORM, COMBINE, MOVE_ROWS and SAMPLE. */
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -150,6 +151,28 @@ static uint32_t expected_draw(const float **ranked, const float *logits, uint32_
     return want;
 }
 
+/* Masked logits get the lowest float, and edited ones at least half of it. */
+static void expect_steered(const td_judge *judge, const uint32_t *record, size_t row)
+{
+    td_written in = td_judge_output(judge, "in", judge->op->in);
+    const float *logits = td_judge_input(judge, judge->op->in, row);
+    const uint32_t *mask = judge->table + record[TD_SAMPLE_MASK_AT];
+    for (uint32_t token = 0; record[TD_SAMPLE_MASK_AT] && token < judge->op->sample.vocab;
+         token++) {
+        if (!(mask[token / 32] >> token % 32 & 1) && isfinite(logits[token]))
+            td_expect(&in, row, token, -FLT_MAX, 0);
+    }
+    const uint32_t *edit = judge->table + record[TD_SAMPLE_EDITS_AT];
+    for (size_t i = 0; i < record[TD_SAMPLE_EDITS]; i++, edit += TD_EDIT_WORDS) {
+        double x = logits[edit[TD_EDIT_TOKEN]], offset = td_f32_from_bits(edit[TD_EDIT_OFFSET]);
+        if (!isfinite(x) || x == -FLT_MAX)
+            continue;
+        x *= pow(td_f32_from_bits(edit[TD_EDIT_PENALTY]), x > 0 ? -1 : 1);
+        td_expect(&in, row, edit[TD_EDIT_TOKEN], fmin(fmax(x + offset, -FLT_MAX / 2), FLT_MAX),
+                  TD_FEW_ROUNDINGS * fmin(fabs(x) + fabs(offset), FLT_MAX));
+    }
+}
+
 void td_judge_sample(const td_judge *judge)
 {
     const td_sample_op *sample = &judge->op->sample;
@@ -157,6 +180,10 @@ void td_judge_sample(const td_judge *judge)
     const float **ranked = td_fixture_alloc(judge->fixture, sample->vocab, sizeof(*ranked));
     for (size_t row = 0; row < judge->count; row++) {
         const uint32_t *record = judge->records + row * TD_SAMPLE_WORDS;
+        if (record[TD_SAMPLE_SLOT] == TD_NONE)
+            continue;
+        if (sample->is_steered)
+            expect_steered(judge, record, row);
         uint32_t want = expected_draw(ranked, td_judge_input(judge, judge->op->in, row),
                                       sample->vocab, record, tokens[row]);
         expect_word(judge, "tokens", sample->tokens, row, want);

@@ -32,6 +32,16 @@ td_kv_plan td_kv_plan_make(td_fixture *fixture, const td_attention_scene *scene,
     return plan;
 }
 
+uint32_t td_kv_plan_decodes(const td_kv_plan *plan)
+{
+    size_t leading = 0, kinds = request_count(plan->scene);
+    while (leading < kinds && plan->scene->requests[leading].rows == 1)
+        leading++;
+    if (leading == kinds)
+        return plan->scene->max_rows;
+    return leading ? TD_MIN(1U << td_row_class((uint32_t)leading), plan->scene->max_rows) : 0;
+}
+
 /* They are followed by a factor for the queries. */
 static uint32_t add_angles(td_fixture *fixture, uint32_t rotated_dim)
 {
@@ -119,7 +129,8 @@ void td_play_attention(td_fixture *fixture, const void *argument)
     td_kv_plan plan = td_kv_plan_make(fixture, scene, 0);
     uint32_t rows = plan.count + 2, width = heads.count * heads.dim;
     td_op op = {TD_OP_ATTENTION, .max_rows = scene->max_rows,
-                .attention = {heads, plan.pages, 1 / sqrtf((float)heads.dim), plan.max_tokens}};
+                .attention = {heads, plan.pages, 1 / sqrtf((float)heads.dim), plan.max_tokens,
+                              td_kv_plan_decodes(&plan)}};
     op.in = td_fixture_rows(fixture, "in", scene->is_mapped ? TD_MEMORY_UPLOAD : TD_MEMORY_DEVICE,
                             rows, width);
     op.out =

@@ -89,6 +89,15 @@ static td_rows add_sink(builder *b, td_rows attended)
                0);
 }
 
+static bool has_lone_rows(const td_layer_scene *scene)
+{
+    for (size_t i = 0; i < TD_SCENE_REQUESTS; i++) {
+        if (scene->requests[i].rows > 1)
+            return false;
+    }
+    return true;
+}
+
 static td_rows add_attention(builder *b, td_rows normed, const td_kv_plan *plan)
 {
     const td_layer_scene *s = b->scene;
@@ -105,7 +114,13 @@ static td_rows add_attention(builder *b, td_rows normed, const td_kv_plan *plan)
         rope.norm_weights =
             td_fixture_vector(b->fixture, "norms", TD_MEMORY_WEIGHTS, 2 * heads.dim, 1.5F);
     td_rows q = add(b, (td_op){TD_OP_ROPE_KV, .in = qkv, .rope_kv = rope}, 1, queries);
-    td_attention_op attention = {heads, plan->pages, 1 / sqrtf((float)heads.dim), plan->max_tokens};
+    td_attention_op attention = {heads, plan->pages, 1 / sqrtf((float)heads.dim), plan->max_tokens,
+                                 td_kv_plan_decodes(plan)};
+    if (has_lone_rows(s)) {
+        uint64_t bytes = td_arrivals_bytes(s->max_rows, heads);
+        attention.arrivals = td_fixture_span(b->fixture, "the arrivals", TD_MEMORY_DEVICE, bytes);
+        memset(td_fixture_image(b->fixture, attention.arrivals), 0, bytes);
+    }
     td_rows attended =
         add(b, (td_op){TD_OP_ATTENTION, .in = q, .attention = attention}, 1, queries + heads.count);
     if (has(b, TD_FEATURE_SINKS))
@@ -205,6 +220,7 @@ void td_play_layer(td_fixture *fixture, const void *argument)
     uint64_t scratch_bytes = td_matmul_scratch_bytes(s->max_rows * TD_MAX(s->picks, 1), widest) +
                              td_matmul_sort_bytes(s->max_rows * s->picks);
     scratch_bytes = TD_MAX(scratch_bytes, td_attention_scratch_bytes(s->max_rows, s->heads));
+    scratch_bytes = TD_MAX(scratch_bytes, td_sample_scratch_bytes(s->max_rows, VOCAB));
     if (!s->is_apart)
         pack(b, scratch_bytes);
     b->scratch = td_fixture_scratch(fixture, scratch_bytes);

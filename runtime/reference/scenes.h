@@ -185,6 +185,9 @@ typedef struct td_kv_plan {
     td_pages pages;
 } td_kv_plan;
 
+/* The hint for ATTENTION, which like the executor's is rounded up to a power of two. */
+uint32_t td_kv_plan_decodes(const td_kv_plan *plan);
+
 /* The first counts the rows and makes the pool; the second fills it afresh, and sets list 1. */
 td_kv_plan td_kv_plan_make(td_fixture *fixture, const td_attention_scene *scene,
                            uint32_t rotated_dim);

@@ -109,6 +109,7 @@ static tandem_status start_step(td_order *order, uint32_t turn, tandem_error *er
         result->started_ns += result->drafting_ns;
     }
     order->end_serials[turn] = 0;
+    order->owes_draw = step->draws_late;
     TD_TRY(order->machine->begin(order->self, step, err));
     TD_TRY(start_transfers(order, err));
     if (step->entry_count == 0)
@@ -156,6 +157,11 @@ tandem_status td_order_advance(td_order *order, const td_plan **out, tandem_erro
     td_sched *sched = order->sched;
     TD_TRY(td_poll_jobs(order, err));
     while (sched->steps_in_flight < TD_MAX_STEPS_IN_FLIGHT) {
+        if (order->owes_draw) { /* the caller has had the tokens of all earlier steps */
+            order->owes_draw = false;
+            TD_TRY(order->machine->draw(order->self, order->step,
+                                        &order->end_serials[order->oldest], err));
+        }
         uint32_t turn = (order->oldest + sched->steps_in_flight) % TD_MAX_STEPS_IN_FLIGHT;
         if (td_sched_plan(sched, &order->plans[turn])) {
             td_sched_commit(sched, &order->plans[turn]);

@@ -96,6 +96,9 @@ typedef struct td_machine {
     tandem_status (*wait)(void *self, td_mark mark, bool blocks, uint64_t *busy_ns,
                           tandem_error *err);
     uint64_t (*now_ns)(void *self);
+
+    /* The rest of a step that `draws_late`, which is the only one in flight by now. */
+    tandem_status (*draw)(void *self, const td_plan *step, uint64_t *serial, tandem_error *err);
 } td_machine;
 
 #define TD_MAX_HAND_OFFS 4U

@@ -43,6 +43,7 @@ struct td_order {
 
     td_plan *step;                   /* the latest to begin */
     td_transfer transfers[TD_TIERS]; /* its migrations, by where they go */
+    bool owes_draw;                  /* it draws late, and has not yet done so */
     td_host_wait main, side;
 
     /* Its visitors, sorted by the stage that they enter: those of stage s start at stage_starts[s].

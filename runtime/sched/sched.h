@@ -75,6 +75,10 @@ typedef struct td_sched_request {
     uint32_t limit;       /* the most positions to compute; the pools can hold them */
     bool samples_on_host; /* so its next step cannot be planned before this one ends */
 
+    /* Its tokens are drawn with a mask or edits that the host makes from the token before. The
+     * device does that in a step that `draws_late`; in any other, the host samples. */
+    bool is_steered;
+
     /* Positions just before the prompt's last whose logits are wanted, to score the prompt. The
      * scheduler counts it down, so each is given once, even if the request is preempted. */
     uint32_t scores_left;
@@ -259,6 +263,11 @@ typedef struct td_plan {
     td_schedule schedule; /* neither AUTO nor APEX */
     uint32_t stride;      /* as in td_choice */
     bool is_whole;        /* the CPU attends to none of its rows, so it need not be cut up */
+
+    /* Commit sets this. The tokens of its steered requests are drawn only once the owner has those
+     * of the step before, and before the next step begins. So steps are queued ahead all the same.
+     */
+    bool draws_late;
 
     /* Visitors that *ride* each join the main rows for one stage. Otherwise they go together, as a
      * *side* batch, through the stages [side_first, side_end), each from where it was parked. */

@@ -186,6 +186,15 @@ static bool host_reads_logits(const td_entry *entry)
            (entry->new_tokens > 0 && entry->request->samples_on_host);
 }
 
+static bool has_steered_draws(const td_plan *plan)
+{
+    for (const td_entry *e = plan->entries; e < plan->entries + plan->entry_count; e++) {
+        if (e->new_tokens > 0 && e->request->is_steered)
+            return true;
+    }
+    return false;
+}
+
 static void commit_entry(td_sched *sched, td_entry *entry)
 {
     td_sched_request *request = entry->request;
@@ -270,6 +279,7 @@ void td_sched_commit(td_sched *sched, td_plan *plan)
     if (!plan->is_whole || plan->migration_count > 0 || sched->limits.never_plans_ahead ||
         td_leg_of(plan))
         sched->must_drain = true;
+    plan->draws_late = !sched->must_drain && has_steered_draws(plan);
 }
 
 /* For an ended request that no step uses. The CPU may still be reading its pages. */

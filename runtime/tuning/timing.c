@@ -343,8 +343,12 @@ td_timing td_time_attention(td_fixture *fixture, const td_timed_attention *set, 
     }
     for (uint32_t i = lists_at; i < count; i++)
         table[i] = order[(i - lists_at) % set->pages];
-    return time_copies(fixture, set->ops, 1, set->copies, rows, make_words(fixture, table, count),
-                       work);
+    td_op ops[MAX_COPIES];
+    for (size_t i = 0; i < set->copies; i++) {
+        ops[i] = set->ops[i];
+        ops[i].attention.max_decodes = decodes;
+    }
+    return time_copies(fixture, ops, 1, set->copies, rows, make_words(fixture, table, count), work);
 }
 
 td_timing td_time_memory(td_fixture *fixture, bool by_kernel)

@@ -53,21 +53,6 @@ static void check_grids(const char *name, uint32_t rows, uint32_t units, td_disp
     }
 }
 
-/* ROPE_KV and ATTENTION count as one here; attention's own test holds them to that. */
-static size_t count_dispatches(td_dispatches made)
-{
-    size_t count = 0;
-    bool attends = false;
-    for (const td_dispatch *d = made.items; d < made.items + made.count; d++) {
-        const char *name = td_kernel_traits_of(d->form.kernel)->name;
-        if (strstr(name, "attention") || strstr(name, "rope"))
-            attends = true;
-        else
-            count++;
-    }
-    return count + attends;
-}
-
 static void expect_in_decode(const char *name, conform_shape shape, size_t dispatches)
 {
     static const uint32_t row_counts[] = {1, 2, 4, 8, 16, 32, TEST_LAYER_MAX_ROWS};
@@ -79,7 +64,7 @@ static void expect_in_decode(const char *name, conform_shape shape, size_t dispa
                 print_layer(name, *rows, made);
             check_grids(name, *rows, *units, made);
             if (*rows <= TD_GPU_MAX_INPUTS) {
-                assert_int_equal(count_dispatches(made), dispatches);
+                assert_int_equal(made.count, dispatches);
                 assert_false(test_layer_leaves_addition(layer));
             }
             td_free(made.items);

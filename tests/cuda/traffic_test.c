@@ -133,7 +133,7 @@ static void test_gemm(void **state)
     assert_true(is_good);
 }
 
-/* Two of an 8B model's eight KV heads. On tensor cores, 16 rows of a prompt share a read. */
+/* Two of an 8B model's eight KV heads. On tensor cores, 32 rows of a prompt share a read. */
 static bool count_attention(td_variant variant, uint32_t kv_type, uint32_t requests, uint32_t rows,
                             uint32_t tokens)
 {
@@ -141,8 +141,10 @@ static bool count_attention(td_variant variant, uint32_t kv_type, uint32_t reque
     td_attention_scene scene = {
         heads, requests * rows, {{.end = tokens, .rows = rows}}, .copies = requests};
     double token_bytes = 2.0 * heads.kv_count * heads.dim * (kv_type == TD_KV_F16 ? 2 : 34.0 / 32);
-    uint32_t rows_together = variant == TD_VARIANT_ATTENTION_MATRIX ? 16 : 1;
-    uint32_t reads = TD_DIV_UP(rows, rows_together);
+    static const uint32_t rows_together[TD_VARIANTS] = {[TD_VARIANT_ATTENTION_GROUPED] = 2,
+                                                        [TD_VARIANT_ATTENTION_TILED] = 16,
+                                                        [TD_VARIANT_ATTENTION_MATRIX] = 32};
+    uint32_t reads = TD_DIV_UP(rows, rows_together[variant]);
     bounds b = {token_bytes * tokens * requests, 8.0 * requests * rows * heads.count * heads.dim,
                 reads, rows == 1};
     char what[64];
@@ -163,6 +165,8 @@ static void test_attention(void **state)
             is_good &= count_attention(variant, type, 1, 32, 256);
         }
     }
+    for (uint32_t type = TD_KV_F16; type <= TD_KV_Q8_0; type++)
+        is_good &= count_attention(TD_VARIANT_ATTENTION_TILED, type, 1, 32, 256);
     assert_true(is_good);
 }
 

@@ -292,5 +292,5 @@ static uint64_t now_ns(void *self)
     return ((label_machine *)self)->now_ns;
 }
 
-const td_machine label_machine_calls = {begin, whole, dense, attend,   host_attend,
-                                        head,  move,  end,   wait_for, now_ns};
+const td_machine label_machine_calls = {begin, whole, dense,    attend, host_attend, head,
+                                        move,  end,   wait_for, now_ns, .draw = NULL};

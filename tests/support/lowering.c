@@ -122,6 +122,8 @@ td_dispatches test_layer_lower(test_layer *layer, td_gpu card, uint32_t rows)
 {
     td_op_list list = layer->list;
     list.max_rows = rows;
+    list.max_decodes = rows <= TEST_LAYER_MOST_DECODES ? rows : 0;
+    list.has_lone_rows = rows <= TEST_LAYER_MOST_DECODES;
     const td_segment *segment = layer->model->network->graph.segments + 1;
     for (; segment->kind != TD_SEGMENT_HEAD; segment++)
         td_add_segment(&list, segment);

@@ -6,6 +6,7 @@
 #include "gpu/dispatch.h"
 
 #define TEST_LAYER_MAX_ROWS 512U
+#define TEST_LAYER_MOST_DECODES 32U /* a step of more rows is a prompt's */
 
 typedef struct test_layer test_layer;
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import drivers
 import nvidia
 import planted
-from rules import COOPERATIVE, HOT, Compiled, faults
+from rules import COOPERATIVE, HOT, Compiled, attention_figure, faults, uses_tensor_cores
 
 TARGETS = [*nvidia.LIMITS, "navi21", "navi31", "tgllp"]
 
@@ -29,7 +29,7 @@ def compile_form(build: Path, target: str, form: drivers.Form) -> list[Compiled]
 
 def runs_on_intel(form: drivers.Form) -> bool:
     """Where TD_HAS_FEW_REGISTERS, the widest forms are not used."""
-    most = {"gemm": 32, "gemm_int8": 32, "norm": 8}.get(form.kernel, 4)
+    most = {"attention_tiled": 0, "gemm": 32, "gemm_int8": 32, "norm": 8}.get(form.kernel, 4)
     is_common = form.data in INTEL_DATA
     return is_common and form.constants["INPUTS"] <= most
 
@@ -45,7 +45,8 @@ def hot_on(target: str) -> list[str]:
         return [name for name in HOT if name != "attention_cooperative"]
     if target == "navi31":
         return [name for name in HOT if name in COOPERATIVE]
-    return [name for name in HOT if "matrix" not in name and name not in COOPERATIVE]
+    portable = [name for name in HOT if not uses_tensor_cores(name) and name not in COOPERATIVE]
+    return [name for name in portable if (target, name) != ("tgllp", "attention_tiled")]
 
 
 def jobs_for(build: Path, target: str) -> list[Job]:
@@ -83,6 +84,9 @@ def check(build: Path, targets: list[str]) -> list[str]:
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         kernels = [kernel for some in pool.map(lambda job: job(), jobs) for kernel in some]
     summarise(kernels)
+    for kernel in sorted(kernels, key=lambda kernel: kernel.name):
+        if figure := attention_figure(kernel):
+            print(f"{kernel.name}: {figure.value:.1f} {figure.unit}")
     found = [f"{kernel.name} {fault}" for kernel in kernels for fault in faults(kernel)]
     for target in targets:
         seen = {kernel.kernel for kernel in kernels if kernel.target == target}

@@ -68,8 +68,20 @@ int main(void)
     }
     for (uint32_t type = TD_KV_F16; type <= TD_KV_Q8_0; type++) {
         td_form attention = {TD_KERNEL_ATTENTION_GROUPED, {.kv_type = type}};
-        print_form(attention, type == TD_KV_F16 ? "F16" : "Q8_0", 4);
-        print_form(attention, type == TD_KV_F16 ? "F16" : "Q8_0", TD_GROUPED_MAX_Q_ROWS);
+        const char *name = type == TD_KV_F16 ? "F16" : "Q8_0";
+        print_form(attention, name, 4);
+        print_form(attention, name, TD_GROUPED_MAX_Q_ROWS);
+        attention.kernel = TD_KERNEL_ATTENTION_DECODE;
+        print_form(attention, name, 4);
+        print_form(attention, name, TD_GROUPED_MAX_Q_ROWS);
+
+        attention = (td_form){TD_KERNEL_ATTENTION_TILED, {.kv_type = type, .head_dim = 128}};
+        print_form(attention, name, 4);
+        attention.kernel = TD_KERNEL_ATTENTION_COOPERATIVE;
+        for (uint32_t dim = 128; dim <= TD_MAX_HEAD_DIM; dim *= 2) {
+            attention.constants.head_dim = dim;
+            print_form(with_matrices(attention), name, 0);
+        }
     }
     print_form((td_form){.kernel = TD_KERNEL_DELTA_RULE}, "F32", 0);
     print_form((td_form){.kernel = TD_KERNEL_CONV}, "F32", 0);

@@ -21,12 +21,16 @@ def instructions(sass: str) -> list[Instruction]:
     return [Instruction(int(address, 16), *rest) for address, *rest in found]
 
 
+def branch_target(one: Instruction) -> int | None:
+    target = re.search(r"0x[0-9a-f]+$", one.operands.strip())
+    return int(target[0], 16) if target and one.opcode.startswith("BRA") else None
+
+
 def outside_loops(code: list[Instruction]) -> list[Instruction]:
     loops = []
     for one in code:
-        target = re.search(r"0x[0-9a-f]+$", one.operands.strip())
-        if one.opcode.startswith("BRA") and target:
-            loops.append(range(int(target[0], 16), one.address + 1))  # empty, if it leads forward
+        if (target := branch_target(one)) is not None:
+            loops.append(range(target, one.address + 1))  # empty, if it leads forward
     return [one for one in code if not any(one.address in loop for loop in loops)]
 
 

@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import loops
 import rounds
 
 # The least occupancy, by target. NVIDIA's is in warps an SM, of 32 to 64; AMD's in waves of 64 a
@@ -31,7 +33,8 @@ INSTRUCTIONS = {
     },
     # Surfaces from 0xF0 up are not buffers: shared memory is 0xFE.
     "tgllp": {
-        "128-bit load": r"0x[0-9A-F]{6}[0-9A-E][0-9A-F] .*untyped surface read with xyzw",
+        "128-bit load": r"0x[0-9A-F]{6}[0-9A-E][0-9A-F] .*untyped surface read with xyzw"
+        r"|0x[0-9A-F]{2}4[0-9A-F]{3}FF .*a64 dword gathering read",  # into four registers
         "128-bit shared load": r"0x[0-9A-F]{6}FE .*untyped surface read with xyzw",
         "dot product": r"\bdp4a\b",
     },
@@ -43,10 +46,17 @@ HOT = (
     "gemm_matrix",
     "gemm_matrix_int8",
     "attention_grouped",
+    "attention_decode",
+    "attention_tiled",
     "attention_matrix",
+    "attention_prompt",
+    "attention_cooperative",
     "delta_rule",
 )
 COOPERATIVE = ("gemm_matrix", "attention_cooperative")  # in Vulkan
+
+MOST_INSTRUCTIONS_PER_MMA = 8
+LEAST_KIB_IN_FLIGHT = 32
 
 # NORM's forms for whole rows, by the pairs of columns that an invocation holds. Such a row must be
 # loaded outside any loop, in two rounds after the one for the step table's count of rows.
@@ -74,19 +84,25 @@ class Compiled:
         return f"{self.target} {self.kernel}" + (f" {self.size} {self.data}" if self.size else "")
 
 
+def uses_tensor_cores(name: str) -> bool:
+    return "matrix" in name or name == "attention_prompt"
+
+
 def expected_instructions(kernel: Compiled) -> list[str]:
     if kernel.kernel == "delta_rule":  # an invocation has one column of the state
         return ["128-bit shared load"]
     names = ["128-bit load"]
+    copies_pages = (kernel.kernel, kernel.data) == ("attention_prompt", "f16")
     if kernel.kernel == "gemv" and kernel.data.upper() not in ("F32", "F16", "BF16", "F8_E4M3"):
         names.append("dot product")
     if kernel.kernel == "gemm_int8":
         names.append("dot product")
     if kernel.kernel == "gemm_matrix_int8":
         names.append("integer matrix")
-    if kernel.kernel.endswith("_matrix"):
+    if kernel.kernel.endswith(("_matrix", "_prompt", "_cooperative")):
         names.append("matrix")
-    if kernel.kernel.startswith("gemm_matrix") and kernel.target in ("sm_86", "sm_90"):
+    copies = copies_pages or kernel.kernel.startswith("gemm_matrix")
+    if copies and kernel.target in ("sm_86", "sm_90"):
         names.append("asynchronous copy")
     return names
 
@@ -99,6 +115,26 @@ def norm_faults(kernel: Compiled) -> list[str]:
     return [f"takes {taken} rounds, over {NORM_ROUNDS}"] if taken > NORM_ROUNDS else []
 
 
+class Figure(NamedTuple):
+    value: float
+    unit: str
+    is_within_bounds: bool
+
+
+def attention_figure(kernel: Compiled) -> Figure | None:
+    """The bounds are for f16 pages. Those in q8_0 must also be expanded, and have half the bytes.
+    Heads of 128 and 256 have the most products for each score and each tile."""
+    is_free = kernel.data != "f16"
+    if kernel.family == "sm" and kernel.kernel == "attention_prompt":
+        each = loops.instructions_per_mma(kernel.code)
+        is_free = is_free or kernel.size not in (128, 256)
+        return Figure(each, "instructions an MMA", is_free or each < MOST_INSTRUCTIONS_PER_MMA)
+    if kernel.family == "sm" and kernel.kernel == "attention_decode" and not is_free:
+        kib = loops.bytes_in_flight(kernel.code) * 32 * kernel.occupancy / 1024
+        return Figure(kib, "KiB in flight an SM", kib >= LEAST_KIB_IN_FLIGHT)
+    return None
+
+
 def faults(kernel: Compiled) -> list[str]:
     found = [f"spills ({kernel.spilled})"] if kernel.spilled else []
     if kernel.kernel in WIDE_NORMS:
@@ -108,6 +144,9 @@ def faults(kernel: Compiled) -> list[str]:
     for name in expected_instructions(kernel):
         if not re.search(INSTRUCTIONS[kernel.family][name], kernel.code):
             found.append(f"has no {name} instruction")
+    figure = attention_figure(kernel)
+    if figure and not figure.is_within_bounds:
+        found.append(f"has {figure.value:.1f} {figure.unit}")
     floor = FLOORS[kernel.family][0 if (kernel.kernel, kernel.size) == ("gemv", 1) else 1]
     if kernel.occupancy < floor:
         found.append(f"has an occupancy of {kernel.occupancy}, under {floor}")

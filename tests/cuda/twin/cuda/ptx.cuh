@@ -55,6 +55,11 @@ inline uint32_t max(uint32_t a, uint32_t b)
     return std::max(a, b);
 }
 
+/* Blocks run one after another. */
+inline void __threadfence()
+{
+}
+
 inline float rsqrtf(float x)
 {
     return 1 / std::sqrt(x);
@@ -202,6 +207,34 @@ inline float4 ptx_from_member(float4 v, uint32_t member)
     lanes[lane] = v;
     standin::meet_warp();
     return lanes[lane / 4 * 4 + member];
+}
+
+inline bool ptx_any(bool x)
+{
+    float(&lanes)[16][16] = next_operands().a;
+    lanes[threadIdx.x % 32 / 16][threadIdx.x % 16] = x;
+    standin::meet_warp();
+    return std::count(lanes[0], lanes[0] + 16, 1.0F) || std::count(lanes[1], lanes[1] + 16, 1.0F);
+}
+
+inline float ptx_exp2(float x)
+{
+    return x < -126 ? 0 : std::exp2(x);
+}
+
+/* As the PTX manual has ldmatrix.m8n8.x4.trans. */
+inline uint4 ptx_load_transposed(checked_array<uint4> shared, placed_index row_at)
+{
+    auto rows = reinterpret_cast<uint16_t(*)[8]>(next_operands().a);
+    unsigned lane = threadIdx.x % 32, group = lane >> 2, member = lane % 4;
+    std::memcpy(rows[lane], &shared[row_at], sizeof(uint4));
+    standin::meet_warp();
+    uint32_t words[4];
+    for (unsigned matrix = 0; matrix < 4; matrix++) {
+        unsigned row = 8 * matrix + 2 * member;
+        words[matrix] = rows[row][group] | uint32_t{rows[row + 1][group]} << 16;
+    }
+    return {words[0], words[1], words[2], words[3]};
 }
 
 /* The last lane to arrive multiplies for all. */

@@ -68,6 +68,8 @@ static const named_attention attentions[] = {
                                                       {0, 2, 2}, {0, 120, 19}, {0, 64, 16},
                                                       {20, 70, 1}},
                                  .banks = 2, .is_in_order = true}},
+    {"deep decodes beside a prompt", {{4, 1, 96}, 64, {{0, 1100, 1}, {0, 3, 1}, {200, 700, 1},
+                                                      {0, 170, 37}}, .is_in_order = true}},
     {"many short chunks",       {{2, 1, 64},     64, {{0, 3, 3}, {0, 20, 2}, {0, 9, 1}},
                                  .copies = 9, .is_in_order = true}},
     {"drafts deep in a text",   {{4, 1, 32},      8, {{0, 4098, 7}}, .pool_pages = 37,

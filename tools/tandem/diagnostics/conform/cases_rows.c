@@ -1,4 +1,5 @@
 /* NORM, COMBINE, MOVE_ROWS and SAMPLE. Each has one row more than is listed, of poison. */
+#include <float.h>
 #include <math.h>
 
 #include "diagnostics/conform/suite.h"
@@ -11,7 +12,7 @@ typedef struct rows_scene {
     uint32_t count, width;
     uint32_t picks; /* of experts; SAMPLE's top_k; NORM's heads, among which the width is shared */
     float size;     /* NORM's first value; COMBINE's inputs; SAMPLE's temperature */
-    bool option;    /* NORM has a delta; MOVE_ROWS has records */
+    bool option;    /* NORM has a delta; MOVE_ROWS has records; SAMPLE is steered */
     td_memory from, to;
     float top_p, min_p;
 } rows_scene;
@@ -85,6 +86,35 @@ static void play_gather(td_fixture *fixture, const void *argument)
     td_judge_ops(fixture, &op, 1);
 }
 
+/* Rows take turns to have edits, a mask and edits, and a mask of few tokens. The last is left out.
+ */
+static void add_steering(td_fixture *fixture, const rows_scene *s, uint32_t row, uint32_t *record)
+{
+    static const float extremes[] = {-1e30F, -FLT_MAX, FLT_MAX};
+    uint32_t count = row % 3 == 2 ? 0 : s->width / 4, mask_words = TD_DIV_UP(s->width, 32);
+    uint32_t *words = td_fixture_alloc(fixture, s->width, sizeof(*words));
+    const uint32_t *tokens = td_fixture_shuffle(fixture, s->width);
+    for (size_t i = 0; i < count; i++) {
+        uint32_t *edit = words + i * TD_EDIT_WORDS;
+        bool is_extreme = s->size == 0 && row >= 6 && i < TD_COUNT(extremes);
+        edit[TD_EDIT_TOKEN] = tokens[i];
+        edit[TD_EDIT_PENALTY] = td_f32_bits(1 + td_fixture_uniform(fixture, 0.5F));
+        edit[TD_EDIT_OFFSET] =
+            td_f32_bits(is_extreme ? extremes[i] : td_fixture_uniform(fixture, 2));
+    }
+    record[TD_SAMPLE_EDITS_AT] = td_fixture_words(fixture, words, (size_t)count * TD_EDIT_WORDS);
+    record[TD_SAMPLE_EDITS] = count;
+
+    for (size_t i = 0; i < mask_words; i++)
+        words[i] = row % 3 == 2 ? 0 : td_fixture_below(fixture, UINT32_MAX);
+    for (size_t i = 0; i < 3; i++)
+        words[tokens[i] / 32] |= 1U << tokens[i] % 32;
+    if (row % 3)
+        record[TD_SAMPLE_MASK_AT] = td_fixture_words(fixture, words, mask_words);
+    if (row + 1 == s->count)
+        record[TD_SAMPLE_SLOT] = TD_NONE;
+}
+
 static td_op make_sample(td_fixture *fixture, const rows_scene *s)
 {
     td_op op = make_op(fixture, s, 1, 1);
@@ -92,6 +122,8 @@ static td_op make_sample(td_fixture *fixture, const rows_scene *s)
     op.sample =
         (td_sample_op){s->width, td_fixture_span(fixture, "slots", TD_MEMORY_DEVICE, bytes)};
     op.sample.tokens = td_fixture_span(fixture, "tokens", s->to, bytes);
+    op.sample.is_steered = s->option;
+    op.scratch = td_fixture_scratch(fixture, td_sample_scratch_bytes(op.max_rows, s->width));
     uint32_t *records = td_fixture_alloc(fixture, s->count, sizeof(uint32_t[TD_SAMPLE_WORDS]));
     for (uint32_t i = 0; i < s->count; i++) {
         uint32_t *record = records + i * TD_SAMPLE_WORDS;
@@ -102,6 +134,8 @@ static td_op make_sample(td_fixture *fixture, const rows_scene *s)
         record[TD_SAMPLE_TOP_K] = s->picks;
         record[TD_SAMPLE_TOP_P] = td_f32_bits(s->top_p);
         record[TD_SAMPLE_MIN_P] = td_f32_bits(s->min_p);
+        if (s->option)
+            add_steering(fixture, s, i, record);
     }
     td_fixture_list(fixture, 1, records, s->count, TD_SAMPLE_WORDS);
     return op;
@@ -192,6 +226,10 @@ static const rows_scene scenes[] = {
     {TD_OP_SAMPLE,    "min-p",                     24,   1003, 0,    0.5F, .min_p = 0.6F},
     {TD_OP_SAMPLE,    "top-p and min-p",           24,    300, 0,    0.5F, .top_p = 0.6F, .min_p = 0.6F},
     {TD_OP_SAMPLE,    "every filter",              24,    100, 20,   0.3F, .top_p = 0.7F, .min_p = 0.5F},
+    {TD_OP_SAMPLE,    "filters over many slices",   6, 135169, 40,   0.5F, .top_p = 0.9F},
+    {TD_OP_SAMPLE,    "steered and greedy",        10,   5003, .option = true},
+    {TD_OP_SAMPLE,    "steered with top-k",        10,   5003, 20,   0.7F, true},
+    {TD_OP_SAMPLE,    "steered with top-p",        10,   5003, 0,    0.1F, true, .top_p = 0.6F},
 };
 /* clang-format on */
 

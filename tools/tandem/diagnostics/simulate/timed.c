@@ -313,6 +313,17 @@ static tandem_status head(void *self, const td_plan *step, uint64_t *serial, tan
     return TANDEM_OK;
 }
 
+static tandem_status draw(void *self, const td_plan *step, uint64_t *serial, tandem_error *err)
+{
+    sim_timed *t = self;
+    uint64_t called_ns = now_ns(t);
+    if (t->inner)
+        TD_TRY(t->inner->draw(t->inner_self, step, serial, err));
+    *serial =
+        submit(t, "draw", called_ns, (sim_time){.ns[SIM_GPU_SITE] = SIM_SUBMISSION_NS}, *serial);
+    return TANDEM_OK;
+}
+
 /* The share of its read rate that the CPU loses while the bus runs, since both use its memory. */
 static double share_lost_to_bus(const sim_card *card)
 {
@@ -395,5 +406,5 @@ static tandem_status wait_for(void *self, td_mark mark, bool blocks, uint64_t *b
     return t->inner ? t->inner->wait(t->inner_self, mark, true, NULL, err) : TANDEM_OK;
 }
 
-const td_machine sim_timed_calls = {begin, whole, dense, attend,   host_attend,
-                                    head,  move,  end,   wait_for, now_ns};
+const td_machine sim_timed_calls = {begin, whole, dense,    attend, host_attend, head,
+                                    move,  end,   wait_for, now_ns, draw};
