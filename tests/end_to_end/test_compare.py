@@ -13,6 +13,7 @@ from families import Member
 from gguf import GGMLQuantizationType as Format
 from harness import BUILD, OPENCL, ROOT, STAND_IN, VULKAN, refusal, tandem
 from specimens import FULL, LINEAR, SLIDING, SPECIMENS, Specimen
+from test_scaled_weights import as_fp8, fused, write_folder
 from tiny import Tiny
 
 FAULTS = runpy.run_path(ROOT / "tests" / "cuda" / "faults.py")["FAULTS"]
@@ -144,6 +145,13 @@ def test_each_familys_ops_are_all_judged_and_agree_with_themselves(tmp_path, fam
     numbers = sorted({op["number"] for op in report["ops"]})
     assert numbers == list(range(numbers[0], numbers[-1] + 1))
     assert report["ops"][-1]["op"] == "SAMPLE"
+
+
+def test_the_reference_has_the_scales_of_fp8_weights(tmp_path):
+    model, block = fused(), (24, 64)
+    settings = {"quant_method": "fp8", "weight_block_size": block}
+    folder = write_folder(model, tmp_path / "fp8", as_fp8(model, block), **settings)
+    assert compare(folder, "--device", "cpu", "--prompt", "a")["first_divergence"] is None
 
 
 @pytest.mark.parametrize("device", [VULKAN, OPENCL])

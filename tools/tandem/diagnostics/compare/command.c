@@ -14,6 +14,7 @@
 #include "engine/model.h"
 #include "engine/setup.h"
 #include "tuning/select.h"
+#include "tuning/tune.h"
 
 #define DEFAULT_PROMPT                                                                          \
     "On 14 March the keeper climbed all 212 steps, lit the lamp, and wrote in her log: \"Wind " \
@@ -122,6 +123,8 @@ static void prefer_variants(uint32_t variants, td_device_info *info)
 static void select_as_an_engine(const td_setup *setup, td_device_info *info)
 {
     td_device_info selected = *info;
+    selected.variants &=
+        ~TD_VENDOR_VARIANTS; /* an engine looks for those only if tuning names one */
     td_needs needs;
     tandem_error why;
     if (!td_needs_of(setup->model, setup->quantize, info, &needs, &why) &&
