@@ -30,6 +30,11 @@ def write_odd(path, value_scale=1):
     return model.write_folder(path)
 
 
+def write_narrow(path, **changes):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "head_dim": 64}
+    return Tiny(**SMALL, **sizes, **changes).write_folder(path)
+
+
 def write_quantised(path):
     model = Tiny(**SMALL, hidden_size=256, intermediate_size=256, head_dim=128)
     return model.write_gguf(path, Format.Q6_K)
@@ -63,6 +68,8 @@ class Subject(NamedTuple):
 SUBJECTS = {
     "overflowing": Subject("beyond f16", functools.partial(write_odd, value_scale=1e5)),
     "gemma": Subject("values normalised", specimen("gemma4", SLIDING, FULL)),
+    "long": Subject("splits folded|keys staged", write_narrow, ("--prompt", "c" * 130)),
+    "wordy": Subject("slice's weight", functools.partial(write_narrow, vocab_size=4200), LONG),
     "mixture": Subject("router|picks", write_mixture, ("--quantize", "q4_0")),
     "quantised": Subject("q6_k|folds|layer", write_quantised),
     "q8_0 pages": Subject("attention/q8_0", write_odd, (*LONG, "--kv-type", "q8_0")),
@@ -80,6 +87,8 @@ FUSED = {
     "a folded norm with the first row's factor for every row": "MATMUL",
     "a folded addition that forgets the residual": "NORM",
     "a dropped barrier before the picks are combined": "COMBINE",
+    "a decode that does not see its own token": "ATTENTION",
+    "splits folded before the last has arrived": "ATTENTION",
 }
 
 

@@ -88,7 +88,7 @@ compare_bench *compare_bench_make(td_fixture *fixture, compare_range range)
 
     td_activations *at = &bench->at;
     uint64_t table_bytes = sizeof(uint32_t) * range.step->table.used;
-    uint64_t bytes = table_bytes + at->scratch.size + 4 * TD_SPAN_ALIGN;
+    uint64_t bytes = table_bytes + at->scratch.size + at->arrivals.size + 4 * TD_SPAN_ALIGN;
     for (uint32_t i = 0; i < COMPARE_PIECES; i++)
         bytes += TD_ROUND_UP(bench->spans[i].size, TD_SPAN_ALIGN);
     td_fixture_pack(fixture, TD_MEMORY_DEVICE, bytes);
@@ -96,6 +96,8 @@ compare_bench *compare_bench_make(td_fixture *fixture, compare_range range)
     bench->table = td_fixture_span(fixture, "the step table", TD_MEMORY_DEVICE, table_bytes);
     memcpy(td_fixture_image(fixture, bench->table), range.step->table.words, table_bytes);
     at->scratch = td_fixture_scratch(fixture, at->scratch.size);
+    at->arrivals = td_fixture_span(fixture, "the arrivals", TD_MEMORY_DEVICE, at->arrivals.size);
+    memset(td_fixture_image(fixture, at->arrivals), 0, at->arrivals.size);
     for (uint32_t i = 0; i < COMPARE_PIECES; i++) {
         if (bench->spans[i].size)
             bench->spans[i] = place_piece(bench, i);

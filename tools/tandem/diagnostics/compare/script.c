@@ -18,6 +18,8 @@
 #define LIST_MERGE_OLDER TD_LIST_UNPARK
 #define LIST_MERGE_NEWER TD_LIST_MERGE
 
+#define EDITS 16U
+
 #define WHOLE_PROMPT UINT32_MAX
 
 /* Some rows of one request. */
@@ -28,13 +30,13 @@ typedef struct entry {
 static const struct {
     const char *name;
     entry entries[COMPARE_REQUESTS]; /* up to the first without rows; decodes come first */
-    bool is_split;
+    bool is_split, is_steered;
 } plans[COMPARE_STEPS] = {
-    {"prompt", {{1, 1}, {2, 2}, {3, 3}, {0, WHOLE_PROMPT}}, false},
-    {"decode", {{0, 1}}, false},
-    {"batch", {{0, 1}, {1, 1}, {2, 1}, {3, 1}}, false},
-    {"mixed", {{1, 1}, {2, 1}, {0, 9}}, false},
-    {"split", {{0, 1}, {3, 1}}, true},
+    {"prompt", {{1, 1}, {2, 2}, {3, 3}, {0, WHOLE_PROMPT}}},
+    {"decode", {{0, 1}}},
+    {"batch", {{0, 1}, {1, 1}, {2, 1}, {3, 1}}},
+    {"mixed", {{1, 1}, {2, 1}, {0, 9}}, .is_steered = true},
+    {"split", {{0, 1}, {3, 1}}, .is_split = true},
 };
 
 /* How many tokens a request gains in those steps, at most, besides the whole prompt. */
@@ -134,6 +136,37 @@ static void add_merges(writer *w, td_list_id list, bool keeps)
     }
 }
 
+static uint32_t mask_words(const td_spec *spec)
+{
+    return TD_DIV_UP(spec->vocab, 32);
+}
+
+/* It allows half of the tokens, the first among them. Returns where it is. */
+static uint32_t put_mask(writer *w)
+{
+    td_table *table = &w->step->table;
+    uint32_t at = table->used;
+    for (uint32_t i = 0; i < mask_words(w->spec); i++)
+        td_table_put(table, &(uint32_t){(uint32_t)td_mix_u64(i + 1) | (i == 0)}, 1);
+    return at;
+}
+
+/* Penalties and biases of either sign, on tokens that the mask allows and on others. */
+static uint32_t put_edits(writer *w, uint32_t count)
+{
+    td_table *table = &w->step->table;
+    uint32_t at = table->used;
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t edit[TD_EDIT_WORDS] = {
+            [TD_EDIT_TOKEN] = i * (w->spec->vocab / count),
+            [TD_EDIT_PENALTY] = td_f32_bits(1.25F),
+            [TD_EDIT_OFFSET] = td_f32_bits(i % 2 ? 1.5F : -0.5F),
+        };
+        td_table_put(table, edit, TD_EDIT_WORDS);
+    }
+    return at;
+}
+
 /* The outputs take turns at ways of sampling, whose filters drop much of what would be drawn. */
 static void add_outputs(writer *w)
 {
@@ -149,6 +182,8 @@ static void add_outputs(writer *w)
     };
     compare_step *step = w->step;
     step->outputs = TD_MIN(step->rows, MAX_OUTPUTS);
+    uint32_t edits = step->is_steered ? TD_MIN(EDITS, w->spec->vocab) : 0;
+    uint32_t edits_at = put_edits(w, edits), mask_at = step->is_steered ? put_mask(w) : 0;
     for (uint32_t i = 0; i < step->outputs; i++)
         td_table_add_move(&step->table, TD_LIST_GATHER, step->rows - step->outputs + i, i);
     for (uint32_t i = 0; i < step->outputs; i++) {
@@ -162,6 +197,9 @@ static void add_outputs(writer *w)
             [TD_SAMPLE_TOP_K] = ways[way].top_k,
             [TD_SAMPLE_TOP_P] = td_f32_bits(ways[way].top_p),
             [TD_SAMPLE_MIN_P] = td_f32_bits(ways[way].min_p),
+            [TD_SAMPLE_MASK_AT] = mask_at,
+            [TD_SAMPLE_EDITS_AT] = edits_at,
+            [TD_SAMPLE_EDITS] = edits,
         };
         td_table_add(&step->table, TD_LIST_SAMPLE, record, TD_SAMPLE_WORDS);
     }
@@ -173,11 +211,13 @@ static void write_step(writer *w, size_t index, compare_step *step)
     size_t row_words = td_rope_angle_floats(w->spec) + TD_STATE_WORDS + TD_EMBED_WORDS +
                        2 * (TD_MAX_GROUPS * TD_KV_WORDS + TD_MERGE_WORDS) + TD_MOVE_WORDS +
                        TD_SAMPLE_WORDS;
+    size_t other_words = w->script->pages + mask_words(w->spec) + EDITS * TD_EDIT_WORDS;
     *step = (compare_step){
         .name = plans[index].name,
         .index = index,
         .is_split = plans[index].is_split,
-        .table.words = cli_calloc(td_table_bytes(w->script->pages + most_rows * row_words), 1),
+        .is_steered = plans[index].is_steered,
+        .table.words = cli_calloc(td_table_bytes(other_words + most_rows * row_words), 1),
     };
     w->step = step;
     w->rows = cli_calloc(most_rows, sizeof(row));
@@ -253,6 +293,8 @@ void compare_add_op(const compare_script *script, const compare_step *step, cons
     list->max_rows =
         compare_bucket(op->segment->kind == TD_SEGMENT_HEAD ? step->outputs : step->rows);
     list->max_requests = COMPARE_REQUESTS;
+    list->max_decodes = step->decodes ? compare_bucket(step->decodes) : 0;
+    list->has_lone_rows = step->has_lone_rows;
     list->max_tokens = window ? TD_MIN(script->max_tokens, window) : script->max_tokens;
     list->kv_list = (op->role == COMPARE_NODE ? TD_LIST_KV : LIST_NEWER_KV) + layer->group;
 
@@ -274,4 +316,8 @@ void compare_add_op(const compare_script *script, const compare_step *step, cons
     list->at = &redirected;
     td_add_nodes(list, op->segment, index, index + 1);
     list->at = at;
+    if (op->kind == TD_OP_SAMPLE && !list->failed) {
+        td_op *end = (td_op *)(list->ops.data + list->ops.size);
+        end[-1].sample.is_steered = step->is_steered;
+    }
 }

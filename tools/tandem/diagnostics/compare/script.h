@@ -19,6 +19,7 @@ typedef struct compare_step {
 
     /* Attention comes in two halves that are merged, as when some pages are on the host. */
     bool is_split;
+    bool is_steered; /* SAMPLE first applies masks and penalties */
 
     uint32_t decodes;   /* the leading rows that are a request's only one */
     bool has_lone_rows; /* all are */

@@ -63,7 +63,8 @@ compare_piece_set compare_writes(const compare_step *step, const compare_op *op)
     case TD_OP_ROUTE:
         return compare_piece_bit(COMPARE_EXPERT_MAP) | compare_piece_bit(COMPARE_EXPERT_WEIGHTS);
     case TD_OP_SAMPLE:
-        return compare_piece_bit(COMPARE_TOKENS) | compare_piece_bit(COMPARE_SLOTS);
+        return compare_piece_bit(COMPARE_TOKENS) | compare_piece_bit(COMPARE_SLOTS) |
+               (step->is_steered ? compare_piece_bit(node->in) : 0);
     default:
         return out;
     }
