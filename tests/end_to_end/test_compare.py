@@ -35,9 +35,9 @@ def write_narrow(path, **changes):
     return Tiny(**SMALL, **sizes, **changes).write_folder(path)
 
 
-def write_quantised(path):
+def write_quantised(path, form=Format.Q6_K):
     model = Tiny(**SMALL, hidden_size=256, intermediate_size=256, head_dim=128)
-    return model.write_gguf(path, Format.Q6_K)
+    return model.write_gguf(path, form)
 
 
 def write_grouped(path):
@@ -51,6 +51,11 @@ def write_grouped(path):
 
 def write_mixture(path):
     sizes = {"hidden_size": 512, "num_experts": 8, "num_experts_per_tok": 8, "vocab_size": 262}
+    return Member("qwen3-moe", **SMALL, **sizes).write_folder(path)
+
+
+def write_wide_experts(path):
+    sizes = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 128}
     return Member("qwen3-moe", **SMALL, **sizes).write_folder(path)
 
 
@@ -70,7 +75,9 @@ SUBJECTS = {
     "gemma": Subject("values normalised", specimen("gemma4", SLIDING, FULL)),
     "long": Subject("splits folded|keys staged", write_narrow, ("--prompt", "c" * 130)),
     "wordy": Subject("slice's weight", functools.partial(write_narrow, vocab_size=4200), LONG),
-    "mixture": Subject("router|picks", write_mixture, ("--quantize", "q4_0")),
+    "mixture": Subject("router|picks|split-batch", write_mixture, ("--quantize", "q4_0")),
+    "wide experts": Subject("-int8/.*expert", write_wide_experts, ("--quantize", "q4_0")),
+    "two bits": Subject("q2_k", functools.partial(write_quantised, form=Format.Q2_K)),
     "quantised": Subject("q6_k|folds|layer", write_quantised),
     "q8_0 pages": Subject("attention/q8_0", write_odd, (*LONG, "--kv-type", "q8_0")),
     "grouped": Subject("/route", write_grouped, LONG),
