@@ -73,7 +73,8 @@ class Subject(NamedTuple):
 SUBJECTS = {
     "overflowing": Subject("beyond f16", functools.partial(write_odd, value_scale=1e5)),
     "gemma": Subject("values normalised", specimen("gemma4", SLIDING, FULL)),
-    "long": Subject("splits folded|keys staged", write_narrow, ("--prompt", "c" * 130)),
+    "three splits": Subject("splits folded", write_narrow, ("--prompt", "c" * 260)),
+    "two tiles": Subject("keys staged", write_narrow, ("--prompt", "c" * 58)),
     "wordy": Subject("slice's weight", functools.partial(write_narrow, vocab_size=4200), LONG),
     "mixture": Subject("router|picks|split-batch", write_mixture, ("--quantize", "q4_0")),
     "wide experts": Subject("-int8/.*expert", write_wide_experts, ("--quantize", "q4_0")),
