@@ -7,12 +7,12 @@
 #include "diagnostics/compare/bench.h"
 
 typedef struct compare_finding {
-    bool is_made;
-    double error;      /* between the devices, as compare_error() gives it; negative: no result */
-    uint32_t variants; /* a TD_VARIANT_BIT of each that its program used */
-
     /* Wrong if the op diverges, and an error if the device under test failed to run it. */
     td_outcome outcome;
+
+    double error;      /* between the devices, as compare_error() gives it; negative: no result */
+    uint32_t variants; /* a TD_VARIANT_BIT of each that its program used */
+    bool is_made;
 } compare_finding;
 
 static inline bool compare_diverges(const compare_finding *finding)

@@ -174,8 +174,9 @@ static void know_matrices(td_fixture *fixture, const compare_case *c, const td_w
                           td_op *op)
 {
     td_matmul_op *matmul = &op->matmul;
+    const uint32_t part_count = matmul->part_count;
     sparse_matrix *parts[TD_MAX_PARTS] = {0};
-    for (uint32_t i = 0; i < matmul->part_count; i++) {
+    for (uint32_t i = 0; i < part_count; i++) {
         parts[i] =
             make_sparse(fixture, weights, op_of(c)->node->first_role + i, op_of(c)->segment->layer);
         matmul->parts[i].matrix = &parts[i]->known.matrix;
@@ -184,7 +185,7 @@ static void know_matrices(td_fixture *fixture, const compare_case *c, const td_w
     const suspect *suspects = rank_suspects(fixture, c, op, &count);
     count = TD_MIN(count, JUDGED_WEIGHTS / matmul->parts[0].matrix->cols + 1);
     for (const suspect *s = suspects; s < suspects + count && s->distance > 0; s++) {
-        for (uint32_t i = 0; i < matmul->part_count; i++) {
+        for (uint32_t i = 0; i < part_count; i++) {
             if (i == s->part || matmul->gate)
                 read_row(fixture, parts[i], s->row);
         }
