@@ -1,14 +1,6 @@
 /* Appending a token's key and value to a page (abi/page.h). The including kernel defines element(),
  * which gives a dimension of either, and store_word(). Needs gpu/pages.h. */
 
-/* Rounds here, to nearest even: PACK_F16 may truncate. */
-FUNCTION float round_for_f16(float x)
-{
-    uint bits = FLOAT_TO_BITS(x), magnitude = bits & 0x7fffffffU;
-    magnitude = (magnitude + 0xfffU + (magnitude >> 13 & 1U)) & 0xffffe000U;
-    return BITS_TO_FLOAT((bits & 0x80000000U) | magnitude);
-}
-
 /* The largest magnitude of `count` dimensions as bits, where NaN is above every number. */
 FUNCTION uint largest_bits(ENV, bool is_value, uint first, uint count)
 {
@@ -38,8 +30,7 @@ FUNCTION uint pack_bytes(ENV, bool is_value, uint bundle, uint scale)
 
 FUNCTION uint pack_halves(ENV, bool is_value, uint bundle)
 {
-    return PACK_F16(round_for_f16(element(env, is_value, 2U * bundle)),
-                    round_for_f16(element(env, is_value, 2U * bundle + 1U)));
+    return PACK_F16(element(env, is_value, 2U * bundle), element(env, is_value, 2U * bundle + 1U));
 }
 
 /* What is spoilt is judged and written as bits, which no compiler's view of NaN can change. */

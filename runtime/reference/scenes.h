@@ -70,6 +70,25 @@ typedef struct td_attention_scene {
 
 td_scene_fn td_play_attention;
 
+typedef struct td_merge_scene {
+    td_heads heads; /* four at least */
+    bool is_mapped;
+} td_merge_scene;
+
+td_scene_fn td_play_merge;
+
+typedef struct td_sample_scene {
+    uint32_t count, vocab;
+    float temperature;
+    uint32_t top_k;
+    float top_p, min_p;
+    bool is_steered, is_mapped;
+} td_sample_scene;
+
+/* The op and its records, over random logits. Playing takes five rows at least. */
+td_op td_make_sample(td_fixture *fixture, const td_sample_scene *s);
+td_scene_fn td_play_sample;
+
 typedef struct td_elementwise_scene {
     td_formula formula;
     uint32_t count;

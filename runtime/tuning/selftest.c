@@ -148,6 +148,15 @@ static void play_recurrences(variant_test *s)
     play(s, td_play_elementwise, &gated_norm, "a DeltaNet");
 }
 
+/* A row of several slices, with every filter; and with masks and edits. */
+static void play_samples(variant_test *s)
+{
+    const uint32_t vocab = TD_SAMPLE_SLICE + 907;
+    play(s, td_play_sample,
+         &(td_sample_scene){6, vocab, 0.7F, .top_k = 20, .top_p = 0.9F, .min_p = 0.1F}, "filters");
+    play(s, td_play_sample, &(td_sample_scene){6, vocab, .is_steered = true}, "masks");
+}
+
 static void play_mapped(variant_test *s)
 {
     td_matmul_scene scene = {1,
@@ -184,6 +193,8 @@ static td_outcome examine(td_device_info info, const td_needs *needs, td_variant
             play_layer(&s, one_group(needs->heads[i]));
     }
     if (variant == TD_VARIANT_PORTABLE) { /* no variant has these ops */
+        play(&s, td_play_merge, &(td_merge_scene){.heads = {4, 1, 130}}, "two parts of a context");
+        play_samples(&s);
         play_formulas(&s);
         play_recurrences(&s);
     }

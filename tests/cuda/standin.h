@@ -5,7 +5,7 @@
  *   STANDIN_VERSION     the driver's (that of cuda.h) STANDIN_DEVICES     how many cards (1)
  *   STANDIN_FAIL_AT     the call that fails, from 1   STANDIN_FAIL_WITH   its CUresult
  *   STANDIN_FAULT       the planted fault to enable   STANDIN_TRAFFIC     a file for traffic.cpp
- *   STANDIN_SMS         the card's SMs (28) */
+ *   STANDIN_SMS         the card's SMs (28)          STANDIN_INTEGRATED  1: it shares the RAM */
 #pragma once
 
 #include <cstddef>

@@ -182,36 +182,10 @@ static void play_rope_kv(td_fixture *fixture, const void *argument)
     td_judge_ops(fixture, &op, 1);
 }
 
-typedef struct merge_scene {
+typedef struct named_merge {
     const char *name;
-    td_heads heads;
-    bool is_mapped;
-} merge_scene;
-
-/* One output holds no part yet. Another's heads are far apart, or empty on either side or both. */
-static void play_merge(td_fixture *fixture, const void *argument)
-{
-    static const uint32_t records[][TD_MERGE_WORDS] = {{2, 0, 1}, {0, 1, 0}, {1, 2, 1}};
-    const merge_scene *s = argument;
-    uint32_t values = s->heads.count * s->heads.dim, width = values + s->heads.count;
-    td_op op = {TD_OP_MERGE, .max_rows = 4, .merge = {s->heads}};
-    op.in = td_fixture_rows(fixture, "in", s->is_mapped ? TD_MEMORY_UPLOAD : TD_MEMORY_DEVICE, 4,
-                            width);
-    op.out = td_fixture_rows(fixture, "out", TD_MEMORY_DEVICE, 4, width);
-    td_fixture_fill(fixture, op.in, 3, width, 4);
-    td_fixture_fill(fixture, op.out, 3, width, 4);
-    float *from = (float *)td_fixture_image(fixture, op.in.span) + op.in.stride;
-    float *to = (float *)td_fixture_image(fixture, op.out.span) + op.out.stride;
-    for (size_t i = 0; i < width; i++)
-        to[i] = td_f32_from_bits(TD_POISON);
-    to += op.out.stride;
-    from[values] = 300;
-    from[values + 1] = to[values + 2] = from[values + 3] = to[values + 3] = TD_EMPTY_LSE;
-    memset(from + 3 * s->heads.dim, 0, sizeof(float) * s->heads.dim);
-    memset(to + 3 * s->heads.dim, 0, sizeof(float) * s->heads.dim);
-    td_fixture_list(fixture, 1, records[0], TD_COUNT(records), TD_MERGE_WORDS);
-    td_judge_ops(fixture, &op, 1);
-}
+    td_merge_scene scene;
+} named_merge;
 
 void conform_list_attention(conform_suite *suite)
 {
@@ -253,8 +227,9 @@ void conform_list_attention(conform_suite *suite)
          .has_norm = true,
          .scales_queries = true},
     };
-    static const merge_scene merges[] = {
-        {"odd heads", {4, 1, 130}}, {"small heads", {9, 3, 2}}, {"mapped", {8, 2, 64}, true}};
+    static const named_merge merges[] = {{"odd heads", {.heads = {4, 1, 130}}},
+                                         {"small heads", {.heads = {9, 3, 2}}},
+                                         {"mapped", {{8, 2, 64}, true}}};
 
     for (uint32_t kv_type = TD_KV_F16; kv_type <= TD_KV_Q8_0; kv_type++) {
         for (size_t i = 0; i < TD_COUNT(ropes); i++) {
@@ -272,7 +247,7 @@ void conform_list_attention(conform_suite *suite)
     }
     for (size_t i = 0; i < TD_COUNT(beyond_f16); i++)
         add_attention(suite, beyond_f16[i].scene, TD_KV_Q8_0, beyond_f16[i].name);
-    for (const merge_scene *s = merges; s < merges + TD_COUNT(merges); s++)
-        conform_add(suite, CONFORM_OP(TD_OP_MERGE) | (s->is_mapped ? CONFORM_MAPPED : 0),
-                    play_merge, s, sizeof(*s), "merge/%s", s->name);
+    for (const named_merge *s = merges; s < merges + TD_COUNT(merges); s++)
+        conform_add(suite, CONFORM_OP(TD_OP_MERGE) | (s->scene.is_mapped ? CONFORM_MAPPED : 0),
+                    td_play_merge, &s->scene, sizeof(s->scene), "merge/%s", s->name);
 }

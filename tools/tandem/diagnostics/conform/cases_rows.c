@@ -1,5 +1,4 @@
 /* NORM, COMBINE, MOVE_ROWS and SAMPLE. Each has one row more than is listed, of poison. */
-#include <float.h>
 #include <math.h>
 
 #include "diagnostics/conform/suite.h"
@@ -86,80 +85,22 @@ static void play_gather(td_fixture *fixture, const void *argument)
     td_judge_ops(fixture, &op, 1);
 }
 
-/* Rows take turns to have edits, a mask and edits, and a mask of few tokens. The last is left out.
- */
-static void add_steering(td_fixture *fixture, const rows_scene *s, uint32_t row, uint32_t *record)
+static td_sample_scene sample_scene(const rows_scene *s)
 {
-    static const float extremes[] = {-1e30F, -FLT_MAX, FLT_MAX};
-    uint32_t count = row % 3 == 2 ? 0 : s->width / 4, mask_words = TD_DIV_UP(s->width, 32);
-    uint32_t *words = td_fixture_alloc(fixture, s->width, sizeof(*words));
-    const uint32_t *tokens = td_fixture_shuffle(fixture, s->width);
-    for (size_t i = 0; i < count; i++) {
-        uint32_t *edit = words + i * TD_EDIT_WORDS;
-        bool is_extreme = s->size == 0 && row >= 6 && i < TD_COUNT(extremes);
-        edit[TD_EDIT_TOKEN] = tokens[i];
-        edit[TD_EDIT_PENALTY] = td_f32_bits(1 + td_fixture_uniform(fixture, 0.5F));
-        edit[TD_EDIT_OFFSET] =
-            td_f32_bits(is_extreme ? extremes[i] : td_fixture_uniform(fixture, 2));
-    }
-    record[TD_SAMPLE_EDITS_AT] = td_fixture_words(fixture, words, (size_t)count * TD_EDIT_WORDS);
-    record[TD_SAMPLE_EDITS] = count;
-
-    for (size_t i = 0; i < mask_words; i++)
-        words[i] = row % 3 == 2 ? 0 : td_fixture_below(fixture, UINT32_MAX);
-    for (size_t i = 0; i < 3; i++)
-        words[tokens[i] / 32] |= 1U << tokens[i] % 32;
-    if (row % 3)
-        record[TD_SAMPLE_MASK_AT] = td_fixture_words(fixture, words, mask_words);
-    if (row + 1 == s->count)
-        record[TD_SAMPLE_SLOT] = TD_NONE;
+    return (td_sample_scene){.count = s->count,
+                             .vocab = s->width,
+                             .temperature = s->size,
+                             .top_k = s->picks,
+                             .top_p = s->top_p,
+                             .min_p = s->min_p,
+                             .is_steered = s->option,
+                             .is_mapped = s->to == TD_MEMORY_READBACK};
 }
 
-static td_op make_sample(td_fixture *fixture, const rows_scene *s)
-{
-    td_op op = make_op(fixture, s, 1, 1);
-    uint64_t bytes = sizeof(uint32_t) * op.max_rows;
-    op.sample =
-        (td_sample_op){s->width, td_fixture_span(fixture, "slots", TD_MEMORY_DEVICE, bytes)};
-    op.sample.tokens = td_fixture_span(fixture, "tokens", s->to, bytes);
-    op.sample.is_steered = s->option;
-    op.scratch = td_fixture_scratch(fixture, td_sample_scratch_bytes(op.max_rows, s->width));
-    uint32_t *records = td_fixture_alloc(fixture, s->count, sizeof(uint32_t[TD_SAMPLE_WORDS]));
-    for (uint32_t i = 0; i < s->count; i++) {
-        uint32_t *record = records + i * TD_SAMPLE_WORDS;
-        record[TD_SAMPLE_SLOT] = s->count - i;
-        record[TD_SAMPLE_TEMPERATURE] = td_f32_bits(s->size);
-        record[TD_SAMPLE_KEY_LOW] = td_fixture_below(fixture, UINT32_MAX);
-        record[TD_SAMPLE_KEY_HIGH] = td_fixture_below(fixture, UINT32_MAX);
-        record[TD_SAMPLE_TOP_K] = s->picks;
-        record[TD_SAMPLE_TOP_P] = td_f32_bits(s->top_p);
-        record[TD_SAMPLE_MIN_P] = td_f32_bits(s->min_p);
-        if (s->option)
-            add_steering(fixture, s, i, record);
-    }
-    td_fixture_list(fixture, 1, records, s->count, TD_SAMPLE_WORDS);
-    return op;
-}
-
-/* The first rows have their best last, a tie, nothing likely at all, a NaN and an infinity. From
- * the sixth on, every other row has few distinct values, so that the filters cut through ties. */
 static void play_sample(td_fixture *fixture, const void *argument)
 {
-    const rows_scene *s = argument;
-    td_op op = make_sample(fixture, s);
-    td_fixture_row(fixture, op.in, 0)[s->width - 1] = 2;
-    for (size_t i = 0; i < 3; i++)
-        td_fixture_row(fixture, op.in, 1)[td_fixture_below(fixture, s->width)] = 2;
-    for (size_t i = 0; s->size == 0 && i < s->width; i++)
-        td_fixture_row(fixture, op.in, 2)[i] = -1e30F;
-    td_fixture_row(fixture, op.in, 3)[s->width / 2] = NAN;
-    td_fixture_row(fixture, op.in, 4)[s->width / 3] = INFINITY;
-    for (size_t row = 5; row < s->count; row += 2) {
-        for (size_t i = 0; i < s->width; i++)
-            td_fixture_row(fixture, op.in, row)[i] =
-                roundf(4 * td_fixture_row(fixture, op.in, row)[i]) / 4;
-    }
-    td_judge_ops(fixture, &op, 1);
+    td_sample_scene scene = sample_scene(argument);
+    td_play_sample(fixture, &scene);
 }
 
 /* The judge shares the noise with the kernels; this does not. */
@@ -167,7 +108,8 @@ static void play_draws(td_fixture *fixture, const void *argument)
 {
     static const double chances[] = {0.05, 0.5, 0.15, 0.3};
     const rows_scene *s = argument;
-    td_op op = make_sample(fixture, s);
+    td_sample_scene scene = sample_scene(s);
+    td_op op = td_make_sample(fixture, &scene);
     for (size_t i = 0; i < (size_t)s->count * 4; i++)
         td_fixture_row(fixture, op.in, i / 4)[i % 4] = (float)(s->size * log(chances[i % 4]) + 3);
     td_judge_ops(fixture, &op, 1);
