@@ -22,12 +22,14 @@
 
 /* The blocks that an SM must have registers for; 0 leaves that to ptxas, which would spill from the
  * large kernels to fit one block more. */
-template <class Kernel> constexpr uint least_blocks(uint inputs, uint head_dim)
+template <class Kernel> constexpr uint least_blocks(uint inputs, uint head_dim, uint codes)
 {
     if (std::is_same_v<Kernel, norm_kernel>) /* or it would wait for some loads, to reuse theirs */
         return inputs == 1U ? 0U : 2U;
     if (std::is_same_v<Kernel, gemv_kernel>)
         return inputs == 1U ? 4U : inputs == 4U ? 3U : 2U;
+    if (std::is_same_v<Kernel, gemm_matrix_int8_kernel> && codes != 0U) /* it looks up a book too */
+        return 2U;
 #if __CUDA_ARCH__ == 750 /* its shared memory holds only two */
     if (std::is_same_v<Kernel, gemm_matrix_int8_kernel>)
         return 2U;
@@ -52,7 +54,8 @@ template <class Kernel> constexpr uint least_blocks(uint inputs, uint head_dim)
 #define ENTRY(kernel, symbol, fixed)                                                             \
     [[maybe_unused]] constexpr uint symbol##_blocks = [] {                                       \
         td_constants constants = {};                                                             \
-        fixed return least_blocks<kernel##_kernel>(constants.inputs, constants.head_dim);        \
+        fixed return least_blocks<kernel##_kernel>(constants.inputs, constants.head_dim,         \
+                                                   constants.codes);                             \
     }();                                                                                         \
     extern "C" __global__ void __launch_bounds__(TD_GROUP_SIZE, symbol##_blocks)                 \
         symbol(kernel##_kernel::args_type args, td_constants constants, td_cuda_buffers buffers) \

@@ -11,7 +11,7 @@ from pathlib import Path
 import drivers
 import nvidia
 import planted
-from rules import COOPERATIVE, HOT, Compiled, attention_figure, faults, uses_tensor_cores
+from rules import COOPERATIVE, HOT, Compiled, faults, figure_of, uses_tensor_cores
 
 TARGETS = [*nvidia.LIMITS, "navi21", "navi31", "tgllp"]
 
@@ -85,7 +85,7 @@ def check(build: Path, targets: list[str]) -> list[str]:
         kernels = [kernel for some in pool.map(lambda job: job(), jobs) for kernel in some]
     summarise(kernels)
     for kernel in sorted(kernels, key=lambda kernel: kernel.name):
-        if figure := attention_figure(kernel):
+        if figure := figure_of(kernel):
             print(f"{kernel.name}: {figure.value:.1f} {figure.unit}")
     found = [f"{kernel.name} {fault}" for kernel in kernels for fault in faults(kernel)]
     for target in targets:

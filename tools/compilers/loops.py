@@ -1,4 +1,4 @@
-"""Counts what the attention kernels' inner loops do, in their SASS."""
+"""Counts what the hot kernels' inner loops do, in their SASS."""
 
 import re
 
@@ -35,6 +35,13 @@ def instructions_per_mma(sass: str) -> float:
         if not count(skipped, "HMMA", "LDG", "LDS", "STS", "BAR"):
             usual -= set(skipped)
     return len(usual) / (count(body, "HMMA.16816") + count(body, "HMMA.1688") / 2)
+
+
+def instructions_per_integer_mma(sass: str) -> float:
+    """Of the whole loop, for each product of 16 x 8 x 32."""
+    (body,) = innermost_loops_with(sass, "IMMA")
+    shapes = {"IMMA.16832": 1, "IMMA.16816": 2, "IMMA.8816": 4}
+    return len(body) / sum(count(body, shape) / parts for shape, parts in shapes.items())
 
 
 def most_loads_in_flight(body: list[Instruction]) -> int:

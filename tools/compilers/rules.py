@@ -56,6 +56,7 @@ HOT = (
 COOPERATIVE = ("gemm_matrix", "attention_cooperative")  # in Vulkan
 
 MOST_INSTRUCTIONS_PER_MMA = 8
+MOST_INSTRUCTIONS_PER_Q4_K_MMA = 20  # from sm_80 on; 12 of them scale its sums
 LEAST_KIB_IN_FLIGHT = 32
 
 # NORM's forms for whole rows, by the pairs of columns that an invocation holds. Such a row must be
@@ -135,6 +136,14 @@ def attention_figure(kernel: Compiled) -> Figure | None:
     return None
 
 
+def figure_of(kernel: Compiled) -> Figure | None:
+    if (kernel.kernel, kernel.size) != ("gemm_matrix_int8", 128):
+        return attention_figure(kernel)
+    each = loops.instructions_per_integer_mma(kernel.code)
+    is_free = kernel.data != "q4_k" or kernel.target == "sm_75"
+    return Figure(each, "instructions an MMA", is_free or each < MOST_INSTRUCTIONS_PER_Q4_K_MMA)
+
+
 def faults(kernel: Compiled) -> list[str]:
     found = [f"spills ({kernel.spilled})"] if kernel.spilled else []
     if kernel.kernel in WIDE_NORMS:
@@ -144,7 +153,7 @@ def faults(kernel: Compiled) -> list[str]:
     for name in expected_instructions(kernel):
         if not re.search(INSTRUCTIONS[kernel.family][name], kernel.code):
             found.append(f"has no {name} instruction")
-    figure = attention_figure(kernel)
+    figure = figure_of(kernel)
     if figure and not figure.is_within_bounds:
         found.append(f"has {figure.value:.1f} {figure.unit}")
     floor = FLOORS[kernel.family][0 if (kernel.kernel, kernel.size) == ("gemv", 1) else 1]
