@@ -12,7 +12,7 @@ import pytest
 from families import Member
 from gguf import GGMLQuantizationType as Format
 from harness import BUILD, OPENCL, ROOT, STAND_IN, VULKAN, refusal, tandem
-from specimens import FULL, LINEAR, SLIDING, SPECIMENS, Specimen
+from specimens import FULL, LINEAR, SLIDING, Specimen
 from test_scaled_weights import as_fp8, fused, write_folder
 from tiny import Tiny
 
@@ -89,6 +89,8 @@ SUBJECTS = {
     "odd": Subject("", write_odd, LONG),
 }
 
+COSTLY = {"three splits", "mixture", "ties"}
+
 # A fault in a fused kernel, whose cases name no op, must be blamed on one of those that it spoils.
 FUSED = {
     "a split router's last part left out": "MATMUL",
@@ -120,14 +122,19 @@ def compare(*args, status=0, env=None):
     return json.loads(tandem("compare", *args, "--json", status=status, env=env).stdout)
 
 
+def fault_cases():
+    for number, fault in enumerate(FAULTS, 1):
+        text = f"{fault.cases} {fault.name}"
+        name = next(name for name, s in SUBJECTS.items() if re.search(s.reaches, text))
+        marks = [pytest.mark.exhaustive] if name in COSTLY else []
+        yield pytest.param(number, name, id=fault.name, marks=marks)
+
+
 @pytest.mark.cuda
-@pytest.mark.parametrize("number", range(1, len(FAULTS) + 1), ids=[f.name for f in FAULTS])
-def test_a_planted_fault_is_found_at_its_op_and_repeated_alone(subject, number):
+@pytest.mark.parametrize(("number", "name"), list(fault_cases()))
+def test_a_planted_fault_is_found_at_its_op_and_repeated_alone(subject, number, name):
     fault = FAULTS[number - 1]
     variant, what = fault.cases.split("/")[:2]
-    name = next(
-        n for n, s in SUBJECTS.items() if re.search(s.reaches, f"{fault.cases} {fault.name}")
-    )
     flags = ["--device", "cuda", "--variants", variant]
     report = compare(*subject(name), *flags, status=1, env=planted(number))
     first = report["first_divergence"]
@@ -154,9 +161,11 @@ def test_nothing_diverges_on_the_stand_in(subject, name):
     assert 0 < report["worst"] <= 1
 
 
-@pytest.mark.parametrize("family", SPECIMENS)
+@pytest.mark.parametrize(
+    "family", ["qwen35-moe", "gemma4-small", "gemma4-moe", "gpt-oss", "lfm2", "glm4-moe", "granite"]
+)
 def test_each_familys_ops_are_all_judged_and_agree_with_themselves(tmp_path, family):
-    report = compare(Specimen(family).write_folder(tmp_path / "model"), "--device", "cpu")
+    report = compare(Specimen(family).write_folder(tmp_path / "model"), "--device", "cpu", *LONG)
     assert report["first_divergence"] is None
     assert {op["error"] for op in report["ops"]} == {0}
     numbers = sorted({op["number"] for op in report["ops"]})
@@ -181,6 +190,15 @@ def test_the_table_has_each_op_of_each_layer(tiny, device):
     assert rows[2][-1] == "blk.0.attn_q.weight"
     assert all(0 < float(error) < 1e-5 for error in rows[2][3:8])
     assert lines[-1].startswith("No op diverges")
+
+
+@pytest.mark.cuda
+def test_a_kernel_that_never_ends_is_a_divergence(subject):
+    number = 1 + [fault.name for fault in FAULTS].index("the later of two equal logits")
+    flags = ["--device", "cuda", "--only", "prompt:15", "--timeout", "1s"]
+    first = compare(*subject("odd"), *flags, status=1, env=planted(number))["first_divergence"]
+    assert (first["op"], first["error"]) == ("SAMPLE", None)
+    assert "hung" in first["message"]
 
 
 @pytest.mark.cuda
