@@ -70,6 +70,8 @@ static tandem_status describe(const td_cu *cu, td_cu_adapter *adapter, tandem_er
                      TD_MATRIX_VARIANTS | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_GROUPED) |
                      TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX);
 
+    adapter->limits.copies_through_registers = major < 8;
+
     /* The GTX 16 series is sm_75 too, but has no tensor cores, and emulates their instructions. */
     if (major == 7)
         info->doubtful_variants = TD_MATRIX_VARIANTS | TD_VARIANT_BIT(TD_VARIANT_ATTENTION_MATRIX);

@@ -141,10 +141,13 @@ static bool is_cooperative(const td_lowering *l)
 static tuned_kernel matrix_kernel(const td_lowering *l, bool is_for_prompt)
 {
     uint32_t dim = l->op->attention.heads.dim;
+
+    /* With 128 sums and a tile that waits in registers, the prompt's kernel would spill. */
+    bool has_room_for_tiles = dim < TD_SECTION_DIM || !l->gpu->limits.copies_through_registers;
     tuned_kernel k = {{.kernel = TD_KERNEL_ATTENTION_MATRIX}, TD_MATRIX_Q_ROWS(dim)};
     if (is_cooperative(l))
         k.form.kernel = TD_KERNEL_ATTENTION_COOPERATIVE;
-    else if (is_for_prompt)
+    else if (is_for_prompt && has_room_for_tiles)
         k = (tuned_kernel){{.kernel = TD_KERNEL_ATTENTION_PROMPT}, TD_PROMPT_Q_ROWS(dim)};
     k.form.constants.head_dim = dim;
     td_set_matrix_shape(l, &k.form.constants);

@@ -130,6 +130,20 @@ static void test_a_prompts_reads(void **state)
     }
 }
 
+static void test_sm_75_keeps_wide_heads_in_registers(void **state)
+{
+    (void)state;
+    td_gpu card = card_of(TENSOR_CORES);
+    card.limits.copies_through_registers = true;
+    for (size_t model = 0; model < TD_COUNT(models); model++) {
+        td_heads heads = models[model].heads;
+        td_dispatches made = lower(card, heads, PROMPT_ROWS, 0);
+        assert_int_equal(made.items[1].form.kernel,
+                         heads.dim < 128 ? TD_KERNEL_ATTENTION_PROMPT : TD_KERNEL_ATTENTION_MATRIX);
+        td_free(made.items);
+    }
+}
+
 static void test_decodes_beside_a_prompt_keep_their_splits(void **state)
 {
     (void)state;
@@ -182,6 +196,7 @@ int main(void)
         cmocka_unit_test(test_decodes_take_one_dispatch),
         cmocka_unit_test(test_without_a_device_fence_the_sum_is_apart),
         cmocka_unit_test(test_a_prompts_reads),
+        cmocka_unit_test(test_sm_75_keeps_wide_heads_in_registers),
         cmocka_unit_test(test_decodes_beside_a_prompt_keep_their_splits),
         cmocka_unit_test(test_sample_has_two_short_stages),
     };

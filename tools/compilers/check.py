@@ -59,6 +59,11 @@ def jobs_for(build: Path, target: str) -> list[Job]:
     return [partial(compile_form, build, target, form) for form in forms]
 
 
+def is_used(kernel: Compiled) -> bool:
+    """Every cubin has every entry, but on sm_75 the lowering leaves wide heads to another."""
+    return (kernel.target, kernel.kernel) != ("sm_75", "attention_prompt") or kernel.size < 128
+
+
 def span(numbers: list[int]) -> str:
     low, high = min(numbers), max(numbers)
     return "-" if not high else str(low) if low == high else f"{low}-{high}"
@@ -83,6 +88,7 @@ def check(build: Path, targets: list[str]) -> list[str]:
     jobs = [job for target in targets for job in jobs_for(build, target)]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         kernels = [kernel for some in pool.map(lambda job: job(), jobs) for kernel in some]
+    kernels = [kernel for kernel in kernels if is_used(kernel)]
     summarise(kernels)
     for kernel in sorted(kernels, key=lambda kernel: kernel.name):
         if figure := figure_of(kernel):

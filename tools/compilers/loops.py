@@ -24,9 +24,9 @@ def innermost_loops_with(sass: str, *opcodes: str) -> list[list[Instruction]]:
 
 
 def instructions_per_mma(sass: str) -> float:
-    """On the usual way through the loop. That skips what a branch can skip without missing a product
-    or a load: the mask at a prompt's edge, and the rescaling of the sums. Two of sm_75's products
-    make one of 16 x 8 x 16."""
+    """On the usual way through the loop. That skips what a branch can skip without missing a
+    product or a load: the mask at a prompt's edge, and the rescaling of the sums. Two of sm_75's
+    products make one of 16 x 8 x 16."""
     (body,) = innermost_loops_with(sass, "HMMA")
     usual = set(body)
     for branch in body:
@@ -62,5 +62,5 @@ def most_loads_in_flight(body: list[Instruction]) -> int:
 
 def bytes_in_flight(sass: str) -> int:
     """For one lane, in the worse of the loops over the keys and over the values."""
-    loops = innermost_loops_with(sass, "LDG.E.128", "FFMA", "LDS.128")
+    loops = innermost_loops_with(sass, "LDG.E.128", "FFMA", "LDS")
     return 16 * min(map(most_loads_in_flight, loops))
