@@ -12,6 +12,10 @@
 #define ROW_STEP 24U
 #define ITEMS_PER_THREAD 4U
 
+/* A thread that takes the same rows in every op finds them in its own cache. It then reads all the
+ * weights, which this many rows repay. */
+#define LEAST_OWN_ROWS 120U
+
 typedef struct op_work {
     const td_task *task;
     uint32_t panels, item_rows;
@@ -64,7 +68,9 @@ bool td_try_panels(const td_task *task)
         j.panels += panels_of(matrix);
     }
     assert(j.panels > 0);
-    const uint32_t row_parts = TD_DIV_UP(ITEMS_PER_THREAD * td_team_size(task->team), j.panels);
+    const uint32_t threads = td_team_size(task->team);
+    const uint32_t row_parts = TD_MAX(TD_DIV_UP(ITEMS_PER_THREAD * threads, j.panels),
+                                      TD_MIN(threads, task->rows / LEAST_OWN_ROWS));
     j.item_rows = TD_ROUND_UP(TD_DIV_UP(task->rows, row_parts), ROW_STEP);
     td_team_run(task->team, j.panels * TD_DIV_UP(task->rows, j.item_rows), run_item, &j);
     return true;

@@ -23,7 +23,7 @@ import numpy as np
 import onnxruntime  # type: ignore[import-untyped]
 from tokenizers import Tokenizer
 
-ONNX_BATCHES = (4, 16, 64)
+ONNX_BATCHES = (8, 16, 32)
 LLAMA_BATCHES = (256, 512)
 
 
