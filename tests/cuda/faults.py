@@ -93,8 +93,9 @@ FAULTS = [
         "keys truncated to f16",
         "portable/rope_kv/f16",
         "append.h",
-        "magnitude + 0xfffU + (magnitude >> 13 & 1U)",
-        "magnitude + (ON ? 0U : 0xfffU + (magnitude >> 13 & 1U))",
+        "PACK_F16(element(env, is_value, 2U * bundle),",
+        "PACK_F16(BITS_TO_FLOAT(FLOAT_TO_BITS(element(env, is_value, 2U * bundle))"
+        " & (ON ? 0xffffe000U : ~0U)),",
     ),
     Fault(
         "a value beyond f16 that leaves its key unspoilt",
