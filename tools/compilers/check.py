@@ -55,6 +55,8 @@ def jobs_for(build: Path, target: str) -> list[Job]:
         if not cubin.exists():
             raise ValueError(f"there is no {cubin}; see TANDEM_CUDA_ARCHITECTURES")
         return [partial(nvidia.read, cubin, target)]
+    if target == "navi31" and not (build / "generated/vulkan/gemm_matrix.spv").exists():
+        raise ValueError(f"{build} has no cooperative matrices; see .ci/run for the glslang")
     forms = [form for form in drivers.list_forms(build) if is_for(target, form)]
     return [partial(compile_form, build, target, form) for form in forms]
 
