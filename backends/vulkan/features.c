@@ -119,7 +119,8 @@ void td_vk_find_features(const td_vk *vk, td_vk_adapter *adapter)
     bool compiles = info->kind != TD_DEVICE_SOFTWARE || info->limits.subgroup == 8;
     bool has_width = adapter->limits.matrix_subgroup && chain.sizes.subgroupSizeControl &&
                      chain.sizes.computeFullSubgroups;
-    if (compiles && has_width && chain.matrix.cooperativeMatrix && chain.core.vulkanMemoryModel &&
+    bool has_model = chain.core.vulkanMemoryModel && chain.core.vulkanMemoryModelDeviceScope;
+    if (compiles && has_width && chain.matrix.cooperativeMatrix && has_model &&
         info->limits.has_f16 && find_shape(vk, adapter))
         info->variants |= TD_MATRIX_VARIANTS | (info->limits.subgroup >= 4 ? MATRIX_ATTENTION : 0);
 #endif
@@ -138,6 +139,8 @@ tandem_status td_vk_create_device(td_vk_device *gpu, const td_device_info *info,
     link_chain(&chain, has_dot, has_matrix);
     chain.core.timelineSemaphore = chain.dot.shaderIntegerDotProduct = VK_TRUE;
     chain.core.shaderFloat16 = chain.core.vulkanMemoryModel = has_matrix;
+    /* Under that model, the other kernels' fences between work-groups need this too. */
+    chain.core.vulkanMemoryModelDeviceScope = has_matrix;
     chain.sizes.subgroupSizeControl = chain.sizes.computeFullSubgroups = VK_TRUE;
 #if TD_HAVE_MATRIX
     chain.matrix.cooperativeMatrix = VK_TRUE;
