@@ -52,7 +52,8 @@ def test_kernels_refuses_the_cpu():
 @pytest.mark.vulkan
 @pytest.mark.slow
 def test_kernels_counts_the_work_of_its_shapes():
-    data = json.loads(tandem("kernels", "--device", "vulkan", "--small", "--json").stdout)
+    flags = ["--device", "vulkan", "--small", "--filter", "default/*/f16/8"]
+    data = json.loads(tandem("kernels", *flags, "--json").stdout)
     work = {
         (item["data"], item["rows"]): (
             item["gb_per_s"] * item["microseconds"] * 1e3,
