@@ -13,6 +13,8 @@
  *   a few other rows       ATTENTION_GROUPED, or ATTENTION_MATRIX on tensor cores
  *   a prompt               ATTENTION_TILED, or with matrix units ATTENTION_PROMPT or _COOPERATIVE
  *   decodes and a prompt   a dispatch for each, with its own splits, and one sum */
+#include <assert.h>
+
 #include "gpu/lower.h"
 
 #define NARROW_Q_ROWS 4U
@@ -244,6 +246,7 @@ static td_dispatch portable_dispatch(const td_op *op, td_span partials)
 /* Has each work-group take a *band* of one KV head's query heads. */
 static td_dispatch with_kernel(td_dispatch dispatch, td_heads heads, tuned_kernel kernel)
 {
+    assert(kernel.q_rows > 0); /* a variant is chosen only for heads that it has a kernel for */
     dispatch.form = kernel.form;
     dispatch.args.attention.band = TD_MIN(group_of(heads), kernel.q_rows);
     dispatch.grid[0] = heads.kv_count * TD_DIV_UP(group_of(heads), kernel.q_rows);

@@ -76,9 +76,10 @@ static uint32_t fixed_subgroup(const td_cl *cl, cl_device_id device)
 static uint32_t compute_units(const td_cl *cl, cl_device_id device)
 {
     uint64_t units = number(cl, device, CL_DEVICE_MAX_COMPUTE_UNITS);
-    if (has_extension(cl, device, "cl_intel_device_attribute_query"))
-        units /= TD_MAX(number(cl, device, EUS_PER_SUB_SLICE), 1);
-    return (uint32_t)units;
+    if (!has_extension(cl, device, "cl_intel_device_attribute_query"))
+        return (uint32_t)units;
+    uint64_t each = number(cl, device, EUS_PER_SUB_SLICE);
+    return (uint32_t)(units / TD_MAX(each, 1));
 }
 
 static tandem_status check_usable(const td_cl *cl, const td_cl_adapter *adapter, tandem_error *err)

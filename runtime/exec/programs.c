@@ -209,7 +209,7 @@ static void add_ring(builder *b)
     td_add_op(&b->list, (td_op){TD_OP_ATTENTION, .list = TD_LIST_KV,
                                 .in = site->at.rows[TD_ACT_QUERIES], .out = site->spare_partials,
                                 .attention = {attention->heads, pages, attention->scale,
-                                              shape->ring_pages * TD_PAGE_TOKENS}});
+                                              .max_tokens = shape->ring_pages * TD_PAGE_TOKENS}});
     add_merge(b, segment, site->spare_partials);
 }
 

@@ -43,7 +43,7 @@ static uint64_t rows_within_watchdog(const td_fitter *f, uint64_t weights_per_ro
     uint64_t rows = UINT32_MAX;
     for (const td_device_info *info = devices->of; info < devices->of + devices->count; info++) {
         if (info->kind == TD_DEVICE_INTEGRATED && info->max_submission_macs)
-            rows = TD_MIN(rows, info->max_submission_macs / weights_per_row);
+            rows = TD_MIN(rows, info->max_submission_macs / TD_MAX(weights_per_row, 1));
     }
     return rows > MIN_ROWS ? rows / MIN_ROWS * MIN_ROWS : TD_MAX(rows, 1);
 }

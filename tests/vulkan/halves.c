@@ -44,8 +44,8 @@ static void append(spirv_words *list, const uint32_t *words, size_t count)
     list->at = reallocarray(list->at, list->count + count + 1, sizeof(*words));
     if (!list->at)
         abort();
-    memcpy(list->at + list->count, words, count * sizeof(*words));
-    list->count += count;
+    for (size_t i = 0; i < count; i++)
+        list->at[list->count++] = words[i];
 }
 
 static uint32_t define(rewriter *r, spirv_words *list, uint32_t opcode, uint32_t type,

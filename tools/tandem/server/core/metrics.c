@@ -45,9 +45,10 @@ static double or_nan(double ratio)
     return ratio < 0 ? NAN : ratio;
 }
 
+static const char on_device[] = "pool=\"device\"", on_host[] = "pool=\"host\"";
+
 static column column_of(const srv_model_stats *model)
 {
-    static const char on_device[] = "pool=\"device\"", on_host[] = "pool=\"host\"";
     const tandem_stats *s = &model->engine;
     const tandem_pool_stats *device = &s->device_pool, *host = &s->host_pool;
     /* clang-format off */
