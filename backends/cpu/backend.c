@@ -28,6 +28,7 @@ typedef struct cpu_device {
     td_isa isa;
     td_team *team;
     bool owns_team;
+    td_reader reader; /* for the compute queue's thread */
     td_cpu_queue queues[2];
 } cpu_device;
 
@@ -38,7 +39,7 @@ static void (*const own_runners[TD_OP_KINDS])(const td_task *) = {
     [TD_OP_DELTA_RULE] = td_run_delta_rule,
 };
 
-static void run_op(const cpu_device *cpu, const td_op *op)
+static void run_op(cpu_device *cpu, const td_op *op)
 {
     const uint32_t *table = td_span_mapped(op->table);
     td_task task = {
@@ -47,6 +48,7 @@ static void run_op(const cpu_device *cpu, const td_op *op)
         .records = table + table[TD_LIST_AT((size_t)op->list)],
         .rows = TD_MIN(table[TD_LIST_COUNT(op->list)], op->max_rows),
         .team = cpu->team,
+        .reader = &cpu->reader,
         .isa = cpu->isa,
     };
     if (task.rows == 0)
@@ -66,7 +68,7 @@ static void copy_item(const void *context, uint32_t item)
 
 static void run_work(void *context, const td_cpu_work *work, const td_copy *copies)
 {
-    const cpu_device *cpu = context;
+    cpu_device *cpu = context;
     if (work->ticket.queue == TD_QUEUE_TRANSFER) {
         for (uint32_t i = 0; i < work->copy_count; i++)
             copy_item(copies, i);
@@ -141,6 +143,11 @@ static void cpu_close(td_device *dev)
 tandem_status td_cpu_open_with(const td_device_info *info, td_team *team, td_device **out,
                                tandem_error *err)
 {
+    if (!td_isa_limit_is_valid())
+        return td_fail(err, TANDEM_E_INVALID,
+                       TD_ISA_LIMIT
+                       " must be a level of kernels, such as scalar or %s; or unset it",
+                       td_isa_name(info->isa));
     cpu_device *cpu = td_zalloc(sizeof(*cpu));
     if (!cpu)
         return td_fail_no_memory(err);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cpu/kernels.h"
+#include "cpu/reading.h"
 #include "cpu/team.h"
 #include "device/device.h"
 
@@ -13,6 +14,7 @@ typedef struct td_task {
     const uint32_t *table, *records;
     uint32_t rows; /* the list's length; at least 1 */
     td_team *team;
+    td_reader *reader;
     td_isa isa;
 } td_task;
 
@@ -22,9 +24,6 @@ void td_run_elementwise(const td_task *task);
 void td_run_conv(const td_task *task);
 void td_run_delta_rule(const td_task *task);
 void td_run_rows(const td_task *task); /* every other op */
-
-/* Runs a MATMUL of the kind that panels.c is for. False, having done nothing, for any other. */
-bool td_try_panels(const td_task *task);
 
 void td_route_row(const td_task *task, size_t row);
 

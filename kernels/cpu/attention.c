@@ -1,6 +1,7 @@
 #include "cpu/attention.h"
 
 #include <math.h>
+#include <stdbool.h>
 #include <string.h>
 
 static float attend_query(const td_chunk *chunk, const td_query *query, float *out)
@@ -39,11 +40,10 @@ void td_attend(const td_chunk *chunk, float *restrict out, float *restrict lse)
 void td_merge_partial(float *restrict out, float *restrict lse, const float *restrict other,
                       float other_lse, size_t dim)
 {
-    float max = fmaxf(*lse, other_lse);
-    float mine = expf(*lse - max), theirs = expf(other_lse - max), total = mine + theirs;
-    mine /= total;
-    theirs /= total;
+    const bool is_larger = *lse >= other_lse;
+    const float lesser = expf(-fabsf(*lse - other_lse)), total = 1 + lesser;
+    const float mine = (is_larger ? 1 : lesser) / total, theirs = (is_larger ? lesser : 1) / total;
     for (size_t d = 0; d < dim; d++)
         out[d] = out[d] * mine + other[d] * theirs;
-    *lse = max + logf(total);
+    *lse = (is_larger ? *lse : other_lse) + logf(total);
 }

@@ -1,5 +1,8 @@
 #include "cpu/isa.h"
 
+#include <stdlib.h>
+#include <strings.h>
+
 #include "base/arith.h"
 #include "cpu/kernels.h"
 
@@ -20,6 +23,7 @@ static const struct level {
     {TD_ISA_AVX_VNNI, "AVX-VNNI", &td_kernels_avx_vnni},
     {TD_ISA_AVX512, "AVX-512", &td_kernels_avx512},
     {TD_ISA_AVX512_VNNI, "AVX-512-VNNI", &td_kernels_avx512_vnni},
+    {TD_ISA_AVX512_BF16, "AVX-512-BF16", &td_kernels_avx512_vnni},
 #elif defined(__aarch64__)
     {TD_ISA_NEON, "NEON", &td_kernels_neon},
     {TD_ISA_DOTPROD, "dotprod", &td_kernels_dotprod},
@@ -32,7 +36,7 @@ static const struct level {
 #define LEAF_7_1_EAX_AVX_VNNI (1U << 4)
 
 /* __builtin_cpu_supports() also checks that the operating system saves the registers. */
-td_isa td_isa_detect(void)
+static td_isa ask_the_cpu(void)
 {
     unsigned a, b, c, d;
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
@@ -45,12 +49,15 @@ td_isa td_isa_detect(void)
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
         isa |= TD_ISA_AVX512 | (__builtin_cpu_supports("avx512vnni") ? TD_ISA_AVX512_VNNI : 0);
+    /* BF16 products cost accuracy, which only AMD's cores repay with twice the rate of f32. */
+    if (isa & TD_ISA_AVX512_VNNI && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd"))
+        isa |= TD_ISA_AVX512_BF16;
     return isa;
 }
 
 #elif defined(__aarch64__)
 
-td_isa td_isa_detect(void)
+static td_isa ask_the_cpu(void)
 {
     if (!(getauxval(AT_HWCAP) & HWCAP_ASIMDDP))
         return TD_ISA_NEON;
@@ -59,12 +66,39 @@ td_isa td_isa_detect(void)
 
 #else
 
-td_isa td_isa_detect(void)
+static td_isa ask_the_cpu(void)
 {
     return 0;
 }
 
 #endif
+
+/* NULL if it names none. */
+static const struct level *limit_level(void)
+{
+    const char *name = getenv(TD_ISA_LIMIT);
+    if (!name || !*name)
+        return &levels[TD_COUNT(levels) - 1];
+    for (size_t i = 0; i < TD_COUNT(levels); i++) {
+        if (strcasecmp(name, levels[i].name) == 0)
+            return &levels[i];
+    }
+    return NULL;
+}
+
+bool td_isa_limit_is_valid(void)
+{
+    return limit_level() != NULL;
+}
+
+td_isa td_isa_detect(void)
+{
+    const struct level *limit = limit_level();
+    td_isa allowed = 0;
+    for (const struct level *level = levels; limit && level <= limit; level++)
+        allowed |= level->isa;
+    return limit ? ask_the_cpu() & allowed : ask_the_cpu();
+}
 
 static const struct level *best_level(td_isa isa)
 {
@@ -82,6 +116,16 @@ const char *td_isa_name(td_isa isa)
 const td_kernels *td_kernels_for(td_isa isa)
 {
     return best_level(isa)->kernels;
+}
+
+const td_bf16_kernels *td_bf16_kernels_for(td_isa isa)
+{
+#if defined(__x86_64__)
+    if (isa & TD_ISA_AVX512_BF16)
+        return &td_kernels_avx512_bf16;
+#endif
+    (void)isa;
+    return NULL;
 }
 
 bool td_isa_level(td_isa supported, size_t index, td_isa *out)

@@ -12,8 +12,7 @@
 
 typedef struct td_kernels {
     td_quantise_fn *quantise;
-    td_tile_fn *(*tile_for)(const td_layout *layout);
-    td_panel_fn *panel; /* NULL at the scalar level */
+    td_product (*product_for)(const td_layout *layout);
     td_attend_fn *(*attend_for)(size_t dim);
     td_page_store_fn *page_store;
     td_norm_fn *norm;
@@ -33,10 +32,12 @@ typedef struct td_kernels {
 } td_kernels;
 
 const td_kernels *td_kernels_for(td_isa isa);
+const td_bf16_kernels *td_bf16_kernels_for(td_isa isa); /* NULL at most levels */
 
 extern const td_kernels td_kernels_scalar;
 extern const td_kernels td_kernels_avx2, td_kernels_avx_vnni, td_kernels_avx512,
     td_kernels_avx512_vnni;
+extern const td_bf16_kernels td_kernels_avx512_bf16;
 extern const td_kernels td_kernels_neon, td_kernels_dotprod, td_kernels_i8mm;
 
 #endif

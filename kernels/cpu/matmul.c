@@ -9,14 +9,11 @@
 static void quantise_block(const float *in, float inverse, float scale, td_q8_block *out)
 {
     *out = (td_q8_block){.scale = scale};
-    int sum = 0;
     for (size_t i = 0; i < 32; i++) {
         int16_t *negated = &out->negated_sums[i / 16][i % 4 / 2];
         out->q[i] = (int8_t)(isnan(scale) ? 0 : lrintf(in[i] * inverse));
         *negated = (int16_t)(*negated - out->q[i]);
-        sum += out->q[i];
     }
-    out->sum = scale * (float)sum;
 }
 
 void td_quantise(const float *restrict in, size_t count, size_t span, td_q8_block *restrict out)
@@ -28,8 +25,10 @@ void td_quantise(const float *restrict in, size_t count, size_t span, td_q8_bloc
             zero_or_nan += in[i] * 0;
         }
         float inverse = max > TD_Q8_SMALLEST_MAX ? 127 / max : 0;
-        for (size_t i = 0; i < span; i += 32)
-            quantise_block(in + i, inverse, max / 127 + zero_or_nan, out++);
+        for (size_t i = 0; i < span; i += 32, out++) {
+            quantise_block(in + i, inverse, max / 127 + zero_or_nan, out);
+            td_q8_derive_sums(out, i ? out[-1].block_sums[1] : 0);
+        }
     }
 }
 
@@ -155,7 +154,7 @@ void td_tile_decode_row(const td_layout *layout, const uint8_t *tile, uint32_t c
 }
 
 void td_tile_plain(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
-                   uint32_t count, float out[][TD_CPU_TILE_ROWS])
+                   uint32_t count, td_tile_sums *out)
 {
     memset(out, 0, tile.streams * count * sizeof(*out));
     for (size_t col = 0; col < tile.cols; col++) {
@@ -179,7 +178,7 @@ static float run_dot(const run *weights, const td_q8_block *input, size_t first)
 }
 
 void td_tile_quantised(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
-                       uint32_t count, float out[][TD_CPU_TILE_ROWS])
+                       uint32_t count, td_tile_sums *out)
 {
     memset(out, 0, tile.streams * count * sizeof(*out));
     for (size_t col = 0; col < tile.cols; col += 16) {

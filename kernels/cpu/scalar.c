@@ -1,8 +1,9 @@
 #include "cpu/kernels.h"
 
-static td_tile_fn *tile_for(const td_layout *layout)
+static td_product product_for(const td_layout *layout)
 {
-    return layout->kind == TD_LAYOUT_QUANT ? td_tile_quantised : td_tile_plain;
+    return (td_product){.tile =
+                            layout->kind == TD_LAYOUT_QUANT ? td_tile_quantised : td_tile_plain};
 }
 
 static td_attend_fn *attend_for(size_t dim)
@@ -13,7 +14,7 @@ static td_attend_fn *attend_for(size_t dim)
 
 const td_kernels td_kernels_scalar = {
     .quantise = td_quantise,
-    .tile_for = tile_for,
+    .product_for = product_for,
     .attend_for = attend_for,
     .page_store = td_page_store,
     .norm = td_rms_norm,

@@ -34,6 +34,7 @@ typedef enum td_precision {
     TD_PRECISION_F32,
     TD_PRECISION_F16,  /* both, after scaling each input row by a power of two */
     TD_PRECISION_INT8, /* inputs, with a scale for each 32, where the weights are quantised */
+    TD_PRECISION_BF16, /* inputs, where the weights are BF16 */
 } td_precision;
 
 typedef struct td_variant_traits {

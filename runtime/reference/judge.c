@@ -5,10 +5,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "cpu/kernels.h"
+
 bool td_may_round(const td_device_info *info, td_op_kind op, td_precision precision)
 {
     if (info->kind == TD_DEVICE_CPU)
-        return op == TD_OP_MATMUL && precision == TD_PRECISION_INT8;
+        return op == TD_OP_MATMUL &&
+               (precision == TD_PRECISION_INT8 ||
+                (precision == TD_PRECISION_BF16 && td_bf16_kernels_for(info->isa)));
     for (td_variant variant = 0; variant < TD_VARIANTS; variant++) {
         const td_variant_traits *traits = td_variant_traits_of(variant);
         if (info->variants & TD_VARIANT_BIT(variant) && traits->precision == precision &&

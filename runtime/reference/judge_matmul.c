@@ -14,6 +14,10 @@
 #define F32_SUMS 1e-5
 #define F16_FACTORS (3 * TD_F16_ROUNDING)
 
+/* An input in BF16 is on a grid whose step is at most 2^-7 of it, and deviates by a step over the
+ * root of 12. */
+#define BF16_INPUTS (TD_DEVIATIONS * 0x1p-7 / sqrt(12))
+
 /* Matrix units truncate where others round, so their error grows with the sum itself. */
 #define TRUNCATED_SUMS 4e-5
 
@@ -33,7 +37,7 @@ typedef struct part {
     const td_known_matrix *known;
     const float *bias;
     const run *runs;
-    bool rounds_to_f16, rounds_to_int8;
+    bool rounds_to_f16, rounds_to_int8, rounds_to_bf16;
 } part;
 
 static void measure_runs(const float *values, size_t cols, run *runs)
@@ -80,6 +84,8 @@ static part read_part(const td_judge *judge, size_t index)
     p.rounds_to_f16 = td_may_round(info, TD_OP_MATMUL, TD_PRECISION_F16);
     p.rounds_to_int8 =
         m->layout.kind == TD_LAYOUT_QUANT && td_may_round(info, TD_OP_MATMUL, TD_PRECISION_INT8);
+    p.rounds_to_bf16 =
+        m->layout.kind == TD_LAYOUT_BF16 && td_may_round(info, TD_OP_MATMUL, TD_PRECISION_BF16);
     return p;
 }
 
@@ -115,6 +121,8 @@ static estimate multiply(const part *p, size_t expert, size_t row, const float *
         tolerance += F16_FACTORS * spread + TRUNCATED_SUMS * fabs(sum);
     if (p->rounds_to_int8)
         tolerance += TD_DEVIATIONS * sqrt(variance);
+    if (p->rounds_to_bf16)
+        tolerance += BF16_INPUTS * spread;
     return (estimate){sum + bias, tolerance};
 }
 

@@ -70,10 +70,10 @@ def parse(text):
     return [json.loads(line) for line in text.split("\n") if line]
 
 
-def batch(model, requests, *flags, status=0):
+def batch(model, requests, *flags, **options):
     """The results of a batch, and its statistics."""
     args = ["run", model, "--input", "-", "--stats", "-", *flags]
-    *results, stats = parse(tandem(*args, stdin=jsonl(requests), status=status).stdout)
+    *results, stats = parse(tandem(*args, stdin=jsonl(requests), **options).stdout)
     assert [result["index"] for result in results] == list(range(len(requests)))
     return results, stats
 

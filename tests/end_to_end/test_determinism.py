@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from families import Member
 from gguf import GGMLQuantizationType as Format
-from harness import batch
+from harness import batch, refusal, tandem
 from specimens import SPECIMENS, Specimen
 from tiny import Tiny
 
@@ -78,3 +78,9 @@ def test_forgetting_changes_nothing(tmp_path: Path, family: str, window: int, kv
         for request, ids, (tokens, _) in zip(requests, prompts, alone, strict=True)
     ]
     assert outputs(resumed, "--threads", 2)[0] == [(t[-1:], p[-1:]) for t, p in alone]
+
+
+def test_the_cpu_level_can_be_limited(tiny: Path) -> None:
+    assert "scalar kernels" in tandem("devices", env={"TANDEM_MAX_CPU_LEVEL": "Scalar"}).stdout
+    run = ("run", tiny, "--device", "cpu", "--raw", "-p", "a")
+    assert "TANDEM_MAX_CPU_LEVEL must be" in refusal(*run, env={"TANDEM_MAX_CPU_LEVEL": "avx3"})

@@ -1,6 +1,7 @@
 """Log-probabilities against `transformers` in f32."""
 
 import json
+import platform
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +16,15 @@ pytestmark = pytest.mark.slow
 # The KV cache is f16 and, against quantised weights, the CPU's activations are int8.
 TOLERANCE = 0.03
 UNQUANTISED_TOLERANCE = 0.003
+# Above this level, inputs are rounded where they meet BF16 weights.
+F32_INPUTS = {"TANDEM_MAX_CPU_LEVEL": "AVX-512-VNNI"} if platform.machine() == "x86_64" else {}
 IDS = [int(token) for token in np.random.default_rng(2).integers(3, 270, 70)]
 
 
-def load(folder):
-    import torch
+def load(folder, dtype="float32"):
     import transformers
 
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
 
 
 def mean_difference(reference, prompt, result):
@@ -44,7 +46,7 @@ def mean_difference(reference, prompt, result):
 
 def compare(model, reference, device):
     request = {"prompt": IDS, "max_tokens": 6, "logprobs": 256, "ignore_eos": True}
-    return mean_difference(reference, IDS, batch(model, [request], *device)[0][0])
+    return mean_difference(reference, IDS, batch(model, [request], *device, env=F32_INPUTS)[0][0])
 
 
 @pytest.mark.parametrize("device", [CPU, VULKAN, OPENCL, split(256)])
@@ -61,6 +63,29 @@ def test_smollm2(smollm, device, record_property):
     record_property("worst_mean_difference", worst)
     assert worst < TOLERANCE
     assert (stats["host_attention_share"] > 0.3) == ("split" in device)
+
+
+def test_smollm2_is_nearer_to_f32_than_transformers_in_bf16(smollm, record_property):
+    """With the CPU's best level, which may round inputs to BF16."""
+    import torch
+
+    text = data("text/war-and-peace-opening.txt").read_text()
+    texts = [text[at : at + 300] for at in range(20000, 56000, 9000)]
+    prompts = [ids[:28] for ids in token_ids(smollm, texts)]
+    requests = [{"prompt": prompt, "max_tokens": 12, "logprobs": 20} for prompt in prompts]
+    results, _ = batch(smollm, requests, "--ignore-eos", "--device", "cpu")
+
+    exact, rounded = load(smollm), load(smollm, "bfloat16")
+    ours, theirs = [], []
+    for prompt, result in zip(prompts, results, strict=True):
+        with torch.no_grad():
+            logits = rounded(torch.tensor([prompt + result["tokens"][:-1]])).logits[0]
+        scores = logits[len(prompt) - 1 :].float().log_softmax(-1).tolist()
+        peer = {**result, "logprobs": [dict(enumerate(row)) for row in scores]}
+        ours.append(mean_difference(exact, prompt, result))
+        theirs.append(mean_difference(exact, prompt, peer))
+    record_property("worst_mean_differences", (max(ours), max(theirs)))
+    assert all(a <= b for a, b in zip(ours, theirs, strict=True)), (ours, theirs)
 
 
 @pytest.mark.exhaustive

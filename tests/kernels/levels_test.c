@@ -16,7 +16,9 @@
 
 #define ROWS TD_CPU_TILE_ROWS
 #define INPUTS TD_CPU_MAX_INPUTS
-#define MOST_COLS 512U
+#define PANEL_INPUTS 13U /* which no block of a kernel divides */
+#define PANEL_ROOM TD_ROUND_UP(PANEL_INPUTS, TD_CPU_PANEL_STEP)
+#define MOST_COLS 1280U
 #define MOST_DIM 256U
 #define LONG_ROW 5003U
 
@@ -73,99 +75,137 @@ static void fill_weights(const td_format *format, size_t cols, uint8_t *file)
     }
 }
 
-/* Tiles of different weights give together what they give alone. */
-static void check_streams(const td_kernels *k, const td_format *format, uint32_t cols,
-                          const void *input)
+/* A product as the backend uses it: the kernels, and inputs in the form that they take. */
+typedef struct product {
+    const td_format *format;
+    uint32_t cols;
+    td_product kernels;
+    const void *inputs[PANEL_ROOM];
+    const void *reference_inputs[PANEL_ROOM]; /* the same values, for the scalar kernel */
+} product;
+
+/* To the nearer of the two neighbours, and from a tie to the even one. */
+static float nearest_bf16(float x)
 {
-    static uint8_t file[ROWS * MOST_COLS * 4], tiles[TD_CPU_MAX_STREAMS][ROWS * MOST_COLS * 4];
-    td_tile_fn *multiply = k->tile_for(&format->layout);
-    float alone[TD_CPU_MAX_STREAMS][ROWS], together[TD_CPU_MAX_STREAMS][ROWS];
-    td_cpu_tile all = td_streamed_tile(NULL, cols, 1);
-    for (uint32_t s = 0; s < TD_CPU_MAX_STREAMS; s++) {
-        fill_weights(format, cols, file);
-        td_repack(format, file, ROWS, cols, ROWS, tiles[s]);
-        multiply(&format->layout, td_streamed_tile(tiles[s], cols, 1), &input, 1, alone + s);
-        all.weights[s] = tiles[s];
-        all.streams = s + 1;
-        multiply(&format->layout, all, &input, 1, together);
-        EXPECT(same_bits(together, alone, all.streams * sizeof(*alone)), "%s, %u streams",
-               format->name, all.streams);
-    }
+    int exponent;
+    frexpf(x, &exponent);
+    return ldexpf(rintf(ldexpf(x, 8 - exponent)), exponent - 8);
 }
 
-static void check_tile(const td_kernels *k, const td_format *format, uint32_t cols)
+static product make_product(td_isa isa, const td_format *format, uint32_t cols)
 {
-    static uint8_t file[ROWS * MOST_COLS * 4], tile[ROWS * MOST_COLS * 4];
-    static float x[INPUTS][MOST_COLS], weights[MOST_COLS];
-    static td_q8_block blocks[INPUTS][MOST_COLS / 32];
-    const td_layout *layout = &format->layout;
-    fill_weights(format, cols, file);
-    td_repack(format, file, ROWS, cols, ROWS, tile);
-    const void *inputs[INPUTS];
-    for (size_t i = 0; i < INPUTS; i++) {
+    static float x[PANEL_ROOM][MOST_COLS];
+    static td_q8_block blocks[PANEL_ROOM][MOST_COLS / 32];
+    static uint16_t halves[PANEL_ROOM][MOST_COLS];
+    const td_bf16_kernels *bf16 =
+        format->layout.kind == TD_LAYOUT_BF16 ? td_bf16_kernels_for(isa) : NULL;
+    product p = {format, cols,
+                 .kernels =
+                     bf16 ? bf16->product : td_kernels_for(isa)->product_for(&format->layout)};
+    memset(halves, 0xff, sizeof(halves));
+    for (size_t i = 0; i < PANEL_ROOM; i++) {
         fill(x[i], cols, 1);
         for (size_t col = 0; i < 2 && col < cols; col++)
             x[i][col] = i ? 1 : -1; /* the sums nearest to overflow */
+        p.inputs[i] = p.reference_inputs[i] = format->unpack ? (void *)blocks[i] : x[i];
         if (format->unpack)
-            scalar->quantise(x[i], cols, layout->block, blocks[i]);
-        inputs[i] = format->unpack ? (void *)blocks[i] : x[i];
+            scalar->quantise(x[i], cols, format->layout.block, blocks[i]);
+        if (!bf16)
+            continue;
+        bf16->round(x[i], cols, halves[i]);
+        p.inputs[i] = halves[i];
+        for (size_t col = 0; col < cols; col++)
+            x[i][col] = nearest_bf16(x[i][col]);
     }
+    return p;
+}
 
-    float want[INPUTS][ROWS], all[INPUTS][ROWS], some[INPUTS][ROWS];
-    EXPECT(k->tile_for(layout) != scalar->tile_for(layout), "%s has no kernel", format->name);
-    scalar->tile_for(layout)(layout, td_streamed_tile(tile, cols, 1), inputs, INPUTS, want);
-    k->tile_for(layout)(layout, td_streamed_tile(tile, cols, 1), inputs, INPUTS, all);
+typedef uint8_t tile_room[ROWS * MOST_COLS * 4];
+
+static void fill_tile(const product *p, uint8_t *tile)
+{
+    static tile_room file;
+    fill_weights(p->format, p->cols, file);
+    td_repack(p->format, file, ROWS, p->cols, ROWS, tile);
+}
+
+static void multiply(const product *p, const uint8_t *tile, size_t first, uint32_t count,
+                     td_tile_sums *out)
+{
+    p->kernels.tile(&p->format->layout, td_streamed_tile(tile, p->cols), p->inputs + first, count,
+                    out);
+}
+
+static void check_tile(const product *p, const uint8_t *tile)
+{
+    static float weights[MOST_COLS];
+    const td_layout *layout = &p->format->layout;
+    td_tile_fn *reference = scalar->product_for(layout).tile;
+    td_tile_sums want[INPUTS], all[INPUTS], some[INPUTS];
+    EXPECT(p->kernels.tile != reference, "%s has no kernel", p->format->name);
+    reference(layout, td_streamed_tile(tile, p->cols), p->reference_inputs, INPUTS, want);
+    multiply(p, tile, 0, INPUTS, all);
     for (uint32_t row = 0; row < ROWS; row++) {
         double size = 1e-30;
-        td_tile_decode_row(layout, tile, cols, row, weights);
-        for (size_t col = 0; col < cols; col++)
+        td_tile_decode_row(layout, tile, p->cols, row, weights);
+        for (size_t col = 0; col < p->cols; col++)
             size += fabsf(weights[col]);
         for (size_t i = 0; i < INPUTS; i++)
             EXPECT(fabsf(all[i][row] - want[i][row]) <= SUM_TOLERANCE * size,
-                   "%s, row %u, input %zu: %g, not %g", format->name, row, i, all[i][row],
+                   "%s, row %u, input %zu: %g, not %g", p->format->name, row, i, all[i][row],
                    want[i][row]);
     }
     for (uint32_t count = 1; count < INPUTS; count++) {
-        k->tile_for(layout)(layout, td_streamed_tile(tile, cols, 1), inputs + 1, count, some);
-        EXPECT(same_bits(some, all + 1, count * sizeof(*some)), "%s, %u inputs", format->name,
+        multiply(p, tile, 1, count, some);
+        EXPECT(same_bits(some, all + 1, count * sizeof(*some)), "%s, %u inputs", p->format->name,
                count);
     }
-    check_streams(k, format, cols, inputs[INPUTS - 1]);
-    check_streams(scalar, format, cols, inputs[INPUTS - 1]);
 }
 
-/* A number of inputs that no block divides, and every number of tiles. */
-static void check_panel(const td_kernels *k, size_t tile_count)
+/* Tiles of different weights give together what they give alone. */
+static void check_streams(const product *p, tile_room *tiles)
 {
-    enum {
-        COLS = 35,
-        COUNT = 13,
-        WIDTH = TD_CPU_PANEL_TILES * ROWS
-    };
-    static float weights[TD_CPU_PANEL_TILES][COLS * ROWS], in[COUNT][COLS], bias[WIDTH];
-    float out[COUNT + 1][WIDTH] = {{0}};
-    fill((float *)weights, sizeof(weights) / sizeof(float), 1);
-    fill((float *)in, sizeof(in) / sizeof(float), 1);
-    fill(bias, WIDTH, 1);
-    td_panel panel = {{0}, tile_count, COLS, COUNT, bias, (float *)in, (float *)out, COLS, WIDTH};
-    for (size_t i = 0; i < tile_count; i++)
-        panel.tiles[i] = (const uint8_t *)weights[i];
-    k->panel(&panel);
+    td_tile_sums alone[TD_CPU_MAX_STREAMS], together[TD_CPU_MAX_STREAMS];
+    td_cpu_tile all = td_streamed_tile(NULL, p->cols);
+    for (uint32_t s = 0; s < TD_CPU_MAX_STREAMS; s++) {
+        multiply(p, tiles[s], 2, 1, alone + s);
+        all.weights[s] = tiles[s];
+        all.streams = s + 1;
+        p->kernels.tile(&p->format->layout, all, p->inputs + 2, 1, together);
+        EXPECT(same_bits(together, alone, all.streams * sizeof(*alone)), "%s, %u streams",
+               p->format->name, all.streams);
+    }
+}
 
-    const td_layout *layout = &td_format_by_name("F32")->layout;
-    for (size_t i = 0; i <= COUNT; i++) {
-        for (size_t tile = 0; tile < TD_CPU_PANEL_TILES; tile++) {
-            float want[TD_CPU_MAX_INPUTS][ROWS] = {{0}};
-            if (i < COUNT && tile < tile_count) {
-                k->tile_for(layout)(layout, td_streamed_tile(panel.tiles[tile], COLS, 1),
-                                    (const void *[]){in[i]}, 1, want);
-                for (size_t row = 0; row < ROWS; row++)
-                    want[0][row] += bias[tile * ROWS + row];
-            }
-            EXPECT(same_bits(out[i] + tile * ROWS, want, sizeof(want[0])), "input %zu, tile %zu", i,
-                   tile);
+static void check_panel(const product *p, tile_room *tiles)
+{
+    td_panel panel = {.cols = p->cols, .count = PANEL_INPUTS, .inputs = p->inputs};
+    for (size_t t = 0; t < TD_CPU_PANEL_TILES; t++)
+        panel.tiles[t] = tiles[t];
+    td_panel_sums got[PANEL_ROOM];
+    memset(got, 0xff, sizeof(got));
+    p->kernels.panel(&p->format->layout, &panel, got);
+    for (size_t i = 0; i < PANEL_INPUTS; i++) {
+        for (size_t t = 0; t < TD_CPU_PANEL_TILES; t++) {
+            td_tile_sums want;
+            multiply(p, tiles[t], i, 1, &want);
+            EXPECT(same_bits(got[i] + t * ROWS, want, sizeof(want)), "%s, input %zu, tile %zu",
+                   p->format->name, i, t);
         }
     }
+}
+
+static void check_product(td_isa isa, const td_format *format, uint32_t cols)
+{
+    static _Alignas(64) tile_room tiles[TD_MAX(TD_CPU_MAX_STREAMS, TD_CPU_PANEL_TILES)];
+    const product p = make_product(isa, format, cols);
+    for (size_t t = 0; t < TD_COUNT(tiles); t++)
+        fill_tile(&p, tiles[t]);
+    if (isa)
+        check_tile(&p, tiles[0]);
+    check_streams(&p, tiles);
+    if (p.kernels.panel)
+        check_panel(&p, tiles);
 }
 
 /* Sizes from below f16's subnormals to beyond its range. */
@@ -369,20 +409,19 @@ static void check_level(td_isa isa)
 {
     static const size_t dims[] = {8, 12, 24, 64, 80, 96, 128, MOST_DIM};
     const td_kernels *k = td_kernels_for(isa);
-    for (size_t i = 0; isa && td_format_at(i); i++) {
+    for (size_t i = 0; td_format_at(i); i++) {
         const td_format *format = td_format_at(i);
-        check_tile(k, format, MOST_COLS);
-        check_tile(k, format, format->file_block > 1 ? format->file_block : 35);
+        const uint32_t block = format->file_block;
+        check_product(isa, format, block > 1 ? 256 + block : MOST_COLS - 29); /* over a slice */
+        check_product(isa, format, block > 1 ? block : 35);
     }
-    for (size_t tiles = 1; k->panel && tiles <= TD_CPU_PANEL_TILES; tiles++)
-        check_panel(k, tiles);
     check_page_store(k, 1e-6F);
     check_page_store(k, 3);
     check_page_store(k, 66000);
     check_quantise(k, 32);
     check_quantise(k, 256);
     for (size_t i = 0; i < 2 * TD_COUNT(dims); i++) {
-        for (size_t count = 1; count <= TD_CHUNK_QUERIES; count += count < 8 ? 1 : 8)
+        for (size_t count = 1; count <= TD_CHUNK_QUERIES; count += count < 9 ? 1 : 7)
             check_attention(k, i % 2 ? TD_KV_Q8_0 : TD_KV_F16, dims[i / 2], count);
     }
     check_rows(k, 6);

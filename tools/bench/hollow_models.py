@@ -123,12 +123,12 @@ def add_settings(writer: gguf.GGUFWriter, s: Shape) -> None:
         writer.add_ssm_inner_size(s.delta_heads * DELTA_DIM)
 
 
-def add_tokenizer(writer: gguf.GGUFWriter) -> None:
-    """Only bytes: nothing is ever tokenised."""
+def add_tokenizer(writer: gguf.GGUFWriter, size: int = 256) -> None:
+    """Bytes, and then numbers: nothing is ever tokenised."""
     writer.add_tokenizer_model("llama")
-    writer.add_token_list([f"<0x{byte:02X}>" for byte in range(256)])
-    writer.add_token_scores([0.0] * 256)
-    writer.add_token_types([gguf.TokenType.BYTE] * 256)
+    writer.add_token_list([f"<0x{i:02X}>" if i < 256 else f"#{i}" for i in range(size)])
+    writer.add_token_scores([0.0] * size)
+    writer.add_token_types([gguf.TokenType.BYTE] * 256 + [gguf.TokenType.NORMAL] * (size - 256))
 
 
 def write_model(name: str, folder: Path, layers: int | None = None) -> Path:

@@ -100,14 +100,16 @@ SPECIALISED octets look_up(octets table, octets index)
     return vqtbl1q_u8(table, index);
 }
 
-SPECIALISED words gather_words(const uint32_t *table, words index)
+SPECIALISED octets run_weights(td_layout layout, octets q)
 {
-    return (words){table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
+    return q - (uint8_t)layout.zero;
 }
 
-SPECIALISED int8x16_t less_zero(td_layout layout, octets q)
+SPECIALISED ints add_short_pairs(ints sums, shorts a, const int16_t b[2])
 {
-    return (int8x16_t)(q - (uint8_t)layout.zero);
+    const ints both = (ints)splat_word(b);
+    return sums + (ints)((words)a & 0xffffU) * ((ints)((words)both << 16) >> 16) +
+           (ints)((words)a >> 16) * (both >> 16);
 }
 
 SPECIALISED ints run_start(td_layout layout, const td_q8_block *x, size_t half)
@@ -120,7 +122,8 @@ SPECIALISED ints run_start(td_layout layout, const td_q8_block *x, size_t half)
 
 SPECIALISED ints run_add(td_layout layout, ints sums, octets q, octets x)
 {
-    int8x16_t a = less_zero(layout, q), b = (int8x16_t)x;
+    (void)layout;
+    int8x16_t a = (int8x16_t)q, b = (int8x16_t)x;
 #ifdef __ARM_FEATURE_DOTPROD
     return vdotq_s32(sums, a, b);
 #else

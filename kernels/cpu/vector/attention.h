@@ -226,7 +226,7 @@ SPECIALISED void visit_as(uint32_t type, bool is_values, visit at, size_t count)
 SPECIALISED void visit_page(uint32_t type, bool is_values, visit at, size_t left)
 {
     while (left > 0) {
-        size_t count = TD_DIV_UP(left, TD_DIV_UP(left, QUARTET));
+        size_t count = left <= QUARTET ? left : TD_MIN((left + 1) / 2, QUARTET);
         if (count == 1)
             visit_as(type, is_values, at, 1);
         else if (count == 2)

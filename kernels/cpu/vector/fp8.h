@@ -30,9 +30,9 @@ SPECIALISED void expand_fp8(const td_cpu_tile *tile, size_t stream, size_t at, u
     }
 }
 
-/* The rows are taken in parts as in tile_f16(). `inputs` start at the block. */
+/* The rows are taken in parts as in tile_f16_pairs(). `inputs` start at the block. */
 SPECIALISED void add_fp8_block(const uint8_t *halves, const uint8_t *d, const void *const *inputs,
-                               size_t count, tile_sums *out)
+                               size_t count, td_tile_sums *out)
 {
     const size_t vectors = 2 * VECTORS * count <= MAX_SUMS ? 2 * VECTORS : VECTORS;
     for (size_t row = 0; row < ROWS; row += vectors * LANES / 2) {
@@ -54,26 +54,20 @@ SPECIALISED void add_fp8_block(const uint8_t *halves, const uint8_t *d, const vo
 }
 
 static void tile_fp8(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
-                     uint32_t count, tile_sums *out)
+                     uint32_t count, td_tile_sums *out)
 {
     (void)layout;
     _Alignas(LINE_BYTES) uint8_t halves[2 * FP8_LINES * LINE_BYTES];
-    memset(out, 0, tile.streams * count * sizeof(*out));
+    clear_sums(&tile, count, out);
     for (size_t block = 0; block < tile.cols / TD_FP8_BLOCK; block++) {
         const size_t at = block * (1 + FP8_LINES) * LINE_BYTES;
-        const void *from[TD_CPU_MAX_INPUTS];
+        const void *at_block[TD_CPU_MAX_INPUTS];
         for (size_t i = 0; i < count; i++)
-            from[i] = (const float *)inputs[i] + block * TD_FP8_BLOCK;
+            at_block[i] = (const float *)inputs[i] + block * TD_FP8_BLOCK;
         for (size_t s = 0; s < tile.streams; s++) {
             const uint8_t *d = tile.weights[s] + at;
             expand_fp8(&tile, s, at, halves);
-            size_t i = 0;
-            for (; i + MOST_INPUTS <= count; i += MOST_INPUTS)
-                add_fp8_block(halves, d, from + i, MOST_INPUTS, out + i);
-            for (; i + 2 <= count; i += 2)
-                add_fp8_block(halves, d, from + i, 2, out + i);
-            if (i < count)
-                add_fp8_block(halves, d, from + i, 1, out + s + i);
+            IN_PASSES(at_block, count, add_fp8_block(halves, d, from, taken, out + s + first))
         }
     }
 }

@@ -7,15 +7,14 @@
 #include "cpu/vector/functions.h"
 #include "cpu/vector/matmul.h"
 #include "cpu/vector/page.h"
-#include "cpu/vector/panel.h"
 #include "cpu/vector/peak.h"
+#include "cpu/vector/quantiser.h"
 #include "cpu/vector/recurrent.h"
 #include "cpu/vector/row.h"
 
 const td_kernels KERNELS = {
     .quantise = quantise,
-    .tile_for = tile_for,
-    .panel = multiply_panel,
+    .product_for = product_for,
     .attend_for = attend_for,
     .page_store = page_store,
     .norm = norm,

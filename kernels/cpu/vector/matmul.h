@@ -1,4 +1,4 @@
-/* A kernel for each layout that a weight format has. */
+/* The kernels for each layout that a weight format has. */
 #ifndef TD_CPU_VECTOR_MATMUL_H
 #define TD_CPU_VECTOR_MATMUL_H
 
@@ -7,95 +7,120 @@
 #include "cpu/vector/plain.h"
 #include "cpu/vector/quantised.h"
 
+#define WORD_COLS ((size_t)1)
+
+SPECIALISED floats add_word(floats sums, words weights, octets input)
+{
+    return fma_floats((floats)weights, (floats)input, sums);
+}
+
+#include "cpu/vector/words.h"
+
 /* A lookup table is read at run time. With a zero, its entries are within 16 of that. */
 /* clang-format off */
 #define LAYOUTS(X) \
-    /*                    kind           block group low high zero min factors         lookup shift */ \
-    X(tile_single,        TD_LAYOUT_F32,     4,   0,  32,  0,   0,  0, TD_FACTORS_WIDE,    0,     0) \
-    X(tile_half,          TD_LAYOUT_F16,     4,   0,  16,  0,   0,  0, TD_FACTORS_WIDE,    0,     0) \
-    X(tile_brain,         TD_LAYOUT_BF16,    4,   0,  16,  0,   0,  0, TD_FACTORS_WIDE,    0,     0) \
-    X(tile_8,             TD_LAYOUT_QUANT,  32,   0,   8,  0,   0,  0, TD_FACTORS_WIDE,    0,     0) \
-    X(tile_4,             TD_LAYOUT_QUANT,  32,   0,   4,  0,   8,  0, TD_FACTORS_WIDE,    0,     0) \
-    X(tile_4_min,         TD_LAYOUT_QUANT,  32,   0,   4,  0,   0,  1, TD_FACTORS_WIDE,    0,     0) \
-    X(tile_5,             TD_LAYOUT_QUANT,  32,   0,   4,  1,  16,  0, TD_FACTORS_WIDE,    0,     0) \
-    X(tile_5_min,         TD_LAYOUT_QUANT,  32,   0,   4,  1,   0,  1, TD_FACTORS_WIDE,    0,     0) \
-    X(tile_2_groups,      TD_LAYOUT_QUANT, 256,  16,   2,  0,   0,  1, TD_FACTORS_NIBBLES, 0,     0) \
-    X(tile_3_groups,      TD_LAYOUT_QUANT, 256,  16,   2,  1,   4,  0, TD_FACTORS_WIDE,    0,     0) \
-    X(tile_4_groups,      TD_LAYOUT_QUANT, 256,  32,   4,  0,   0,  1, TD_FACTORS_WIDE,    0,     0) \
-    X(tile_5_groups,      TD_LAYOUT_QUANT, 256,  32,   4,  1,   0,  1, TD_FACTORS_WIDE,    0,     0) \
-    X(tile_6_groups,      TD_LAYOUT_QUANT, 256,  16,   4,  2,  32,  0, TD_FACTORS_WIDE,    0,     0) \
-    X(tile_lookup,        TD_LAYOUT_QUANT,  32,   0,   4,  0,   0,  0, TD_FACTORS_WIDE,    1,     0) \
-    X(tile_lookup_groups, TD_LAYOUT_QUANT, 256,  32,   4,  0,   0,  0, TD_FACTORS_WIDE,    1,     0) \
-    X(tile_lookup_power,  TD_LAYOUT_QUANT,  32,   0,   4,  0,  16,  0, TD_FACTORS_POWER,   1,     0) \
-    X(tile_lookup_e4m3,   TD_LAYOUT_QUANT,  64,  16,   4,  0,  16,  0, TD_FACTORS_E4M3,    1,     1) \
-    X(tile_1,             TD_LAYOUT_QUANT, 128,   0,   1,  0,   1,  0, TD_FACTORS_WIDE,    0,     0) \
-    X(tile_2,             TD_LAYOUT_QUANT,  64,   0,   2,  0,   1,  0, TD_FACTORS_WIDE,    0,     0) \
-    X(tile_2_long,        TD_LAYOUT_QUANT, 256,   0,   2,  0,   1,  0, TD_FACTORS_WIDE,    0,     0) \
-    /* Coded layouts expand to these two, or to that of tile_lookup_groups. */ \
-    X(tile_lookup_halves, TD_LAYOUT_QUANT, 256,  16,   4,  0,   0,  0, TD_FACTORS_WIDE,    1,     0) \
-    X(tile_lookup_raised, TD_LAYOUT_QUANT, 256,  32,   4,  0,  16,  0, TD_FACTORS_WIDE,    1,     0)
+    /*              block group low high zero min factors         lookup */ \
+    X(8,               32,   0,   8,  0,   0,  0, TD_FACTORS_WIDE,    0) \
+    X(4,               32,   0,   4,  0,   8,  0, TD_FACTORS_WIDE,    0) \
+    X(4_min,           32,   0,   4,  0,   0,  1, TD_FACTORS_WIDE,    0) \
+    X(5,               32,   0,   4,  1,  16,  0, TD_FACTORS_WIDE,    0) \
+    X(5_min,           32,   0,   4,  1,   0,  1, TD_FACTORS_WIDE,    0) \
+    X(2_groups,       256,  16,   2,  0,   0,  1, TD_FACTORS_NIBBLES, 0) \
+    X(3_groups,       256,  16,   2,  1,   4,  0, TD_FACTORS_WIDE,    0) \
+    X(4_groups,       256,  32,   4,  0,   0,  1, TD_FACTORS_WIDE,    0) \
+    X(5_groups,       256,  32,   4,  1,   0,  1, TD_FACTORS_WIDE,    0) \
+    X(6_groups,       256,  16,   4,  2,  32,  0, TD_FACTORS_WIDE,    0) \
+    X(lookup,          32,   0,   4,  0,   0,  0, TD_FACTORS_WIDE,    1) \
+    X(lookup_groups,  256,  32,   4,  0,   0,  0, TD_FACTORS_WIDE,    1) \
+    X(lookup_power,    32,   0,   4,  0,  16,  0, TD_FACTORS_POWER,   1) \
+    X(lookup_e4m3,     64,  16,   4,  0,  16,  0, TD_FACTORS_E4M3,    1) \
+    X(1,              128,   0,   1,  0,   1,  0, TD_FACTORS_WIDE,    0) \
+    X(2,               64,   0,   2,  0,   1,  0, TD_FACTORS_WIDE,    0) \
+    X(2_long,         256,   0,   2,  0,   1,  0, TD_FACTORS_WIDE,    0) \
+    /* Coded layouts expand to these two, or to that of lookup_groups. */ \
+    X(lookup_halves,  256,  16,   4,  0,   0,  0, TD_FACTORS_WIDE,    1) \
+    X(lookup_raised,  256,  32,   4,  0,  16,  0, TD_FACTORS_WIDE,    1)
 
-#define LAYOUT(kind, block, group, low, high, zero, min, factors, lookup, shift) \
-    {kind, block, group, low, high, zero, min, factors, lookup, .scale_shift = (shift)}
+#define LAYOUT(block, group, low, high, zero, min, factors, lookup) \
+    {TD_LAYOUT_QUANT, block, group, low, high, zero, min, factors, .has_lookup = (lookup)}
 /* clang-format on */
 
-/* Each number of inputs is compiled apart, so pairs are only for where they gain much. */
-SPECIALISED bool takes_pairs(td_layout layout)
-{
-    return layout.kind != TD_LAYOUT_QUANT || MOST_INPUTS > 4 || LANES == 4;
-}
-
-#define DEFINE_KERNEL(name, ...)                                                           \
-    static void name(const td_layout *layout, td_cpu_tile tile, const void *const *inputs, \
-                     uint32_t count, tile_sums *out)                                       \
-    {                                                                                      \
-        const td_layout constant = LAYOUT(__VA_ARGS__);                                    \
-        size_t i = 0;                                                                      \
-        for (; i + MOST_INPUTS <= count; i += MOST_INPUTS)                                 \
-            multiply(constant, layout->lookup, tile, inputs + i, MOST_INPUTS, out + i);    \
-        for (; takes_pairs(constant) && i + 2 <= count; i += 2)                            \
-            multiply(constant, layout->lookup, tile, inputs + i, 2, out + i);              \
-        for (; i < count; i++)                                                             \
-            multiply(constant, layout->lookup, tile, inputs + i, 1, out + i);              \
+#define DEFINE_KERNELS(name, ...)                                                                \
+    static void add_tile_##name(const td_layout *layout, td_cpu_tile tile,                       \
+                                const void *const *inputs, uint32_t count, td_tile_sums *out)    \
+    {                                                                                            \
+        const td_layout constant = LAYOUT(__VA_ARGS__);                                          \
+        const levels of = levels_of(constant, layout);                                           \
+        IN_PASSES(inputs, count, add_tile(constant, of, tile, from, taken, out + first))         \
+    }                                                                                            \
+    static void add_slice_##name(const td_layout *layout, const td_panel *panel, const slice *s, \
+                                 td_panel_sums *out)                                             \
+    {                                                                                            \
+        const td_layout constant = LAYOUT(__VA_ARGS__);                                          \
+        add_slice(constant, levels_of(constant, layout), panel, s, out);                         \
     }
-#define LIST_KERNEL(name, ...) {name, LAYOUT(__VA_ARGS__)},
+#define LIST_KERNELS(name, ...) {add_tile_##name, add_slice_##name, LAYOUT(__VA_ARGS__)},
 
-SPECIALISED void multiply(td_layout layout, const int8_t *lookup, td_cpu_tile tile,
-                          const void *const *inputs, size_t count, tile_sums *out)
+LAYOUTS(DEFINE_KERNELS)
+
+typedef struct adders {
+    td_tile_fn *add_tile;
+    void (*add_slice)(const td_layout *, const td_panel *, const slice *, td_panel_sums *);
+    td_layout layout;
+} adders;
+
+/* Those of a coded layout are for what it expands to. NULL if there are none. */
+static const adders *adders_for(const td_layout *layout)
 {
-    if (layout.kind == TD_LAYOUT_QUANT)
-        tile_quantised(layout, lookup, tile, inputs, count, out);
-    else
-        tile_plain(layout.kind, tile, inputs, count, out);
+    static const adders all[] = {LAYOUTS(LIST_KERNELS)};
+    for (const adders *a = all; a < all + TD_COUNT(all); a++) {
+        if (memcmp(&a->layout, layout, offsetof(td_layout, lookup)) == 0)
+            return a;
+    }
+    return NULL;
 }
 
-LAYOUTS(DEFINE_KERNEL)
-
-static void tile_coded(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
-                       uint32_t count, tile_sums *out)
+static void tile_quantised(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
+                           uint32_t count, td_tile_sums *out)
 {
-    td_tile_fn *kernel = layout->zero ? tile_lookup_raised : tile_lookup_groups;
-    tile_expanded(layout, layout->group == 16 ? tile_lookup_halves : kernel, tile, inputs, count,
-                  out);
-}
-
-static td_tile_fn *tile_for(const td_layout *layout)
-{
-    static const struct {
-        td_tile_fn *kernel;
-        td_layout layout;
-    } kernels[] = {LAYOUTS(LIST_KERNEL)};
-
+    clear_sums(&tile, count, out);
     if (layout->codes)
-        return tile_coded;
-    if (layout->kind == TD_LAYOUT_FP8)
-        return tile_fp8;
-    for (size_t i = 0; i < TD_COUNT(kernels); i++) {
-        if (memcmp(&kernels[i].layout, layout, offsetof(td_layout, lookup)) == 0 &&
-            kernels[i].layout.scale_shift == layout->scale_shift)
-            return kernels[i].kernel;
+        add_coded_tile(layout, adders_for(layout)->add_tile, tile, inputs, count, out);
+    else
+        adders_for(layout)->add_tile(layout, tile, inputs, count, out);
+}
+
+static void panel_quantised(const td_layout *layout, const td_panel *panel, td_panel_sums *out)
+{
+    const adders *kernels = adders_for(layout);
+    const size_t block_bytes = td_layout_planes(*layout).end * ROWS;
+    expanded_block room[TD_CPU_PANEL_TILES];
+    expander coded;
+    if (layout->codes)
+        start_expander(layout, &coded);
+    memset(out, 0, TD_ROUND_UP(panel->count, WIDE_INPUTS) * sizeof(*out));
+    for (size_t col = 0; col < panel->cols; col += SLICE_COLS) {
+        slice s = slice_at(panel, col, SLICE_COLS, layout->block, block_bytes);
+        for (size_t t = 0; layout->codes && t < TD_CPU_PANEL_TILES; t++) {
+            expand_block(&coded, s.tiles[t], &room[t]);
+            s.tiles[t] = room[t].bytes;
+        }
+        kernels->add_slice(layout, panel, &s, out);
     }
-    return td_kernels_scalar.tile_for(layout);
+}
+
+static td_product product_for(const td_layout *layout)
+{
+    static const td_product by_kind[] = {
+        [TD_LAYOUT_F32] = {tile_words, panel_words},
+        [TD_LAYOUT_F16] = {tile_half, NULL},
+        [TD_LAYOUT_BF16] = {tile_brain, NULL},
+        [TD_LAYOUT_QUANT] = {tile_quantised, panel_quantised},
+        [TD_LAYOUT_FP8] = {tile_fp8, NULL},
+    };
+    if (layout->kind == TD_LAYOUT_QUANT && !adders_for(layout))
+        return td_kernels_scalar.product_for(layout);
+    return by_kind[layout->kind];
 }
 
 #endif

@@ -1,23 +1,19 @@
-/* A tile of floats times inputs. */
+/* A tile of 16-bit floats times inputs of f32. */
 #ifndef TD_CPU_VECTOR_PLAIN_H
 #define TD_CPU_VECTOR_PLAIN_H
 
 #include "base/half.h"
 #include "cpu/vector/tile.h"
 
-/* Of a stream's turn. */
-#define TURN_LINES 8U
-
 /* `column` is 0, or 1 for the upper half of a word of BF16. */
-SPECIALISED void add_column(uint32_t kind, const uint8_t *line, size_t column,
-                            const void *const *inputs, size_t at, size_t count,
-                            floats sums[][VECTORS])
+SPECIALISED void add_column(const uint8_t *line, size_t column, const void *const *inputs,
+                            size_t at, size_t count, floats sums[][VECTORS])
 {
     floats weights[VECTORS];
     UNROLLED
     for (size_t v = 0; v < VECTORS; v++) {
         words word = load_words(line + v * sizeof(words));
-        weights[v] = (floats)(kind == TD_LAYOUT_F32 ? word : column ? word & ~0xffffU : word << 16);
+        weights[v] = (floats)(column ? word & ~0xffffU : word << 16);
     }
     UNROLLED
     for (size_t i = 0; i < count * VECTORS; i++) {
@@ -27,12 +23,12 @@ SPECIALISED void add_column(uint32_t kind, const uint8_t *line, size_t column,
     }
 }
 
-/* F32 or BF16. Where there are registers for it, odd columns have sums of their own: with one sum
+/* Where there are registers for it, odd columns have sums of their own: with one sum
  * to an input, few inputs wait for each other's FMAs and fall behind the memory. */
-SPECIALISED void tile_wide(uint32_t kind, td_cpu_tile tile, const void *const *inputs, size_t count,
-                           tile_sums *out)
+SPECIALISED void tile_bf16(td_cpu_tile tile, const void *const *inputs, size_t count,
+                           td_tile_sums *out)
 {
-    const size_t step = kind == TD_LAYOUT_F32 ? 1 : 2;
+    const size_t step = 2;
     const size_t chains = 2 * VECTORS * MOST_INPUTS <= MAX_SUMS ? step : 1;
     floats sums[2][MOST_INPUTS][VECTORS] = {{{{0}}}};
     const size_t lines = tile.cols / step, turn = count == 1 ? TURN_LINES : lines;
@@ -43,14 +39,14 @@ SPECIALISED void tile_wide(uint32_t kind, td_cpu_tile tile, const void *const *i
                 look_ahead(&tile, s, line * LINE_BYTES, LINE_BYTES);
                 UNROLLED
                 for (size_t column = 0; column < step; column++)
-                    add_column(kind, weights + line * LINE_BYTES, column, inputs,
-                               line * step + column, count, sums[column % chains] + s);
+                    add_column(weights + line * LINE_BYTES, column, inputs, line * step + column,
+                               count, sums[column % chains] + s);
             }
         }
     }
     for (size_t s = 0; s < streams_of(&tile, count); s++) {
         if (tile.cols % step)
-            add_column(kind, tile.weights[s] + lines * LINE_BYTES, 0, inputs, tile.cols - 1, count,
+            add_column(tile.weights[s] + lines * LINE_BYTES, 0, inputs, tile.cols - 1, count,
                        sums[0] + s);
         UNROLLED
         for (size_t n = 0; n < count * VECTORS; n++) {
@@ -84,7 +80,8 @@ SPECIALISED void add_f16_lines(const td_cpu_tile *tile, size_t stream, size_t ro
 
 /* Conversion leaves a word's two columns side by side, so a row has two sums until the end. Those
  * of many inputs outnumber the registers, and the tile is then taken in parts. */
-SPECIALISED void tile_f16(td_cpu_tile tile, const void *const *inputs, size_t count, tile_sums *out)
+SPECIALISED void tile_f16_pairs(td_cpu_tile tile, const void *const *inputs, size_t count,
+                                td_tile_sums *out)
 {
     const size_t vectors = 2 * VECTORS * count <= MAX_SUMS ? 2 * VECTORS : VECTORS;
     const size_t lines = tile.cols / 2, turn = count == 1 ? TURN_LINES : lines;
@@ -104,20 +101,30 @@ SPECIALISED void tile_f16(td_cpu_tile tile, const void *const *inputs, size_t co
     }
 }
 
-SPECIALISED void tile_plain(uint32_t kind, td_cpu_tile tile, const void *const *inputs,
-                            size_t count, tile_sums *out)
+SPECIALISED void tile_f16(td_cpu_tile tile, const void *const *inputs, size_t count,
+                          td_tile_sums *out)
 {
-    if (kind != TD_LAYOUT_F16) {
-        tile_wide(kind, tile, inputs, count, out);
-        return;
-    }
     const size_t cols = tile.cols;
-    tile_f16(tile, inputs, count, out);
+    tile_f16_pairs(tile, inputs, count, out);
     for (size_t n = 0; cols % 2 && n < streams_of(&tile, count) * count * ROWS; n++) {
         size_t s = n / ROWS / count, i = n / ROWS % count, row = n % ROWS;
         td_f16 last = td_load_u16(tile.weights[s] + cols / 2 * LINE_BYTES + row * 4);
         out[s + i][row] += td_f32_from_f16(last) * ((const float *)inputs[i])[cols - 1];
     }
+}
+
+static void tile_half(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
+                      uint32_t count, td_tile_sums *out)
+{
+    (void)layout;
+    IN_PASSES(inputs, count, tile_f16(tile, from, taken, out + first))
+}
+
+static void tile_brain(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
+                       uint32_t count, td_tile_sums *out)
+{
+    (void)layout;
+    IN_PASSES(inputs, count, tile_bf16(tile, from, taken, out + first))
 }
 
 #endif

@@ -1,51 +1,10 @@
-/* The kernels of cpu/row.h, and the quantiser. */
+/* The kernels of cpu/row.h. */
 #ifndef TD_CPU_VECTOR_ROW_H
 #define TD_CPU_VECTOR_ROW_H
 
 #include "abi/noise.h"
 #include "abi/table.h"
 #include "cpu/vector/functions.h"
-
-static void quantise_block(const float *in, float inverse, float scale, td_q8_block *out)
-{
-    int total = 0;
-    UNROLLED
-    for (size_t half = 0; half < 2; half++) {
-        ints lanes = {0};
-        UNROLLED
-        for (size_t i = 16 * half; i < 16 * half + 16; i += LANES) {
-            ints q = round_floats(load_floats(in + i) * inverse);
-            store_i8(out->q + i, q);
-            lanes = (ints)((words)lanes + (words)q);
-        }
-        int sums[2] = {0};
-        UNROLLED
-        for (size_t lane = 0; lane < LANES; lane++)
-            sums[lane % 4 / 2] += (int16_t)lanes[lane];
-        out->negated_sums[half][0] = (int16_t)-sums[0];
-        out->negated_sums[half][1] = (int16_t)-sums[1];
-        total += sums[0] + sums[1];
-    }
-    out->scale = scale;
-    out->sum = scale * (float)total;
-}
-
-static void quantise(const float *restrict in, size_t count, size_t span, td_q8_block *restrict out)
-{
-    for (const float *end = in + count; in < end; in += span) {
-        floats maxes = {0};
-        ints is_spoilt = {0};
-        for (size_t i = 0; i < span; i += LANES) {
-            floats size = magnitude(load_floats(in + i));
-            maxes = max_floats(maxes, size);
-            is_spoilt |= ~(size < INFINITY);
-        }
-        float max = any(is_spoilt) ? NAN : reduce_max(maxes);
-        float inverse = max > TD_Q8_SMALLEST_MAX ? 127 / max : 0;
-        for (size_t i = 0; i < span; i += 32)
-            quantise_block(in + i, inverse, max / 127, out++);
-    }
-}
 
 static void norm(const float *in, const float *weight, size_t width, float epsilon, float *out)
 {

@@ -10,8 +10,7 @@
  *        load_f16, load_i8, load_u8      LANES elements from memory, widened
  *        store_f16, store_i8             and back
  *        load_table, look_up             16 bytes; each byte of a vector, below 16, in those
- *        gather_words                    the words of a table that each lane chooses
- *   2. the integer products that quantised.h asks for
+ *   2. the integer products that blocks.h asks for, and x86/short_books.h where it has AVX-512
  *   3. kernels.h, which defines the table named by KERNELS. */
 #ifndef TD_CPU_VECTOR_TYPES_H
 #define TD_CPU_VECTOR_TYPES_H

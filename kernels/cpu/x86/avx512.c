@@ -14,5 +14,7 @@ SPECIALISED shorts dot_signed_pairs(octets q, octets x)
 
 #include "cpu/x86/pairs.h"
 
+#include "cpu/x86/short_books.h"
+
 #define KERNELS td_kernels_avx512
 #include "cpu/vector/kernels.h"

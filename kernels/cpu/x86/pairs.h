@@ -11,6 +11,17 @@ SPECIALISED size_t run_quads(td_layout layout)
     return layout.group == 16 || (is_wide && !is_signed(layout)) ? 4 : 8;
 }
 
+SPECIALISED octets run_weights(td_layout layout, octets q)
+{
+    (void)layout;
+    return q;
+}
+
+SPECIALISED ints add_short_pairs(ints sums, shorts a, const int16_t b[2])
+{
+    return sums + dot_shorts(a, (shorts)splat_word(b));
+}
+
 SPECIALISED ints run_start(td_layout layout, const td_q8_block *x, size_t half)
 {
     if (!layout.zero)

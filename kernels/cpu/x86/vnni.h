@@ -5,20 +5,25 @@
 
 #include "cpu/vector/runs.h"
 
+SPECIALISED octets run_weights(td_layout layout, octets q)
+{
+    return is_signed(layout) ? q ^ 128 : q;
+}
+
+/* A zero is a power of two. */
 SPECIALISED ints run_start(td_layout layout, const td_q8_block *x, size_t half)
 {
-    const uint16_t excess = is_signed(layout) ? 128 : (uint16_t)layout.zero;
+    const uint32_t excess = is_signed(layout) ? 128 : layout.zero;
     if (!excess)
         return (ints){0};
-    shorts sums = (shorts)splat_word(x->negated_sums[half]);
-    if (run_quads(layout) == 8)
-        sums += (shorts)splat_word(x->negated_sums[1]);
-    return dot_shorts(sums, (shorts){0} + excess);
+    const ints offset = (ints)splat_word(&x->offsets[run_quads(layout) == 8 ? 2 : half]);
+    return offset >> __builtin_ctz(128 / excess);
 }
 
 SPECIALISED ints run_add(td_layout layout, ints sums, octets q, octets x)
 {
-    return dot_bytes(sums, is_signed(layout) ? q ^ 128 : q, x);
+    (void)layout;
+    return dot_bytes(sums, q, x);
 }
 
 #endif

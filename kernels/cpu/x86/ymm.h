@@ -106,11 +106,6 @@ SPECIALISED octets look_up(octets table, octets index)
     return (octets)_mm256_shuffle_epi8((__m256i)table, (__m256i)index);
 }
 
-SPECIALISED words gather_words(const uint32_t *table, words index)
-{
-    return (words)_mm256_i32gather_epi32((const int *)table, (__m256i)index, 4);
-}
-
 SPECIALISED ints dot_shorts(shorts a, shorts b)
 {
     return (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);

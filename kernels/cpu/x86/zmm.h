@@ -101,11 +101,6 @@ SPECIALISED octets look_up(octets table, octets index)
     return (octets)_mm512_shuffle_epi8((__m512i)table, (__m512i)index);
 }
 
-SPECIALISED words gather_words(const uint32_t *table, words index)
-{
-    return (words)_mm512_i32gather_epi32((__m512i)index, table, 4);
-}
-
 SPECIALISED ints dot_shorts(shorts a, shorts b)
 {
     return (ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);

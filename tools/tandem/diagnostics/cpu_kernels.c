@@ -1,5 +1,6 @@
 /* `tandem cpu-kernels`: each kernel alone on all the workers, on data that no cache holds. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/arith.h"
 #include "common/cli.h"
@@ -13,6 +14,8 @@
 #define DATA_BYTES TD_GIB
 #define FILLER 0x2c /* any number made of these is finite and normal */
 #define COLS 2048U
+#define PANEL_ROWS (TD_CPU_PANEL_TILES * TD_CPU_TILE_ROWS)
+#define MANY_ROWS (6 * TD_CPU_PANEL_STEP)
 #define HEAD_DIM 64U
 #define DELTA_DIM 128U
 #define DELTA_ROWS 16U
@@ -22,17 +25,21 @@
 
 typedef struct options {
     uint32_t threads;
+    const char *filter;
     bool only_ceilings, json;
 } options;
 
 typedef struct bench {
     _Alignas(64) float inputs[TD_CPU_MAX_INPUTS][COLS];
     td_q8_block blocks[TD_CPU_MAX_INPUTS][COLS / 32];
-    td_delta_row delta_rows[DELTA_ROWS]; /* without their outputs */
+    uint16_t halves[TD_CPU_MAX_INPUTS][COLS]; /* in BF16 */
+    td_delta_row delta_rows[DELTA_ROWS];      /* without their outputs */
     const td_kernels *kernels;
+    const td_bf16_kernels *bf16;
     td_team *team;
     uint8_t *data;
     json_t *rows;
+    const char *filter;
 
     /* The work in hand. Item i reads `item_bytes` from item `first` + i of the data. */
     const td_format *format;
@@ -45,25 +52,34 @@ static uint8_t *data_of(const bench *b, uint32_t item)
     return b->data + (b->first + item) % (DATA_BYTES / b->item_bytes - 1) * b->item_bytes;
 }
 
-static uint32_t streams_of(const bench *b)
-{
-    return b->format && b->count == 1 ? TD_CPU_MAX_STREAMS : 1;
-}
-
+/* A panel's worth of tiles, in whichever way the backend would take that many rows. */
 static void multiply(const void *context, uint32_t item)
 {
     const bench *b = context;
-    const void *inputs[TD_CPU_MAX_INPUTS];
-    float out[TD_CPU_MAX_INPUTS][TD_CPU_TILE_ROWS];
-    td_tile_fn *tile = b->kernels->tile_for(&b->format->layout);
-    for (size_t i = 0; i < TD_CPU_MAX_INPUTS; i++)
-        inputs[i] = b->format->unpack ? (const void *)b->blocks[i] : b->inputs[i];
-    td_cpu_tile view = td_streamed_tile(data_of(b, item), COLS, streams_of(b));
-    for (uint32_t s = 1; s < view.streams; s++)
-        view.weights[s] =
-            data_of(b, item + s * (uint32_t)(DATA_BYTES / b->item_bytes / view.streams));
-    for (uint32_t done = 0; done < b->count; done += TD_CPU_MAX_INPUTS)
-        tile(&b->format->layout, view, inputs, TD_MIN(b->count - done, TD_CPU_MAX_INPUTS), out);
+    const td_layout *layout = &b->format->layout;
+    const bool takes_bf16 = b->bf16 && layout->kind == TD_LAYOUT_BF16;
+    const td_product product = takes_bf16 ? b->bf16->product : b->kernels->product_for(layout);
+    const void *inputs[MANY_ROWS];
+    for (size_t i = 0; i < b->count; i++) {
+        const size_t row = i % TD_CPU_MAX_INPUTS;
+        inputs[i] = takes_bf16          ? (const void *)b->halves[row]
+                    : b->format->unpack ? (const void *)b->blocks[row]
+                                        : b->inputs[row];
+    }
+    td_panel panel = {.cols = COLS, .count = b->count, .inputs = inputs};
+    for (size_t t = 0; t < TD_CPU_PANEL_TILES; t++)
+        panel.tiles[t] = data_of(b, item) + t * b->item_bytes / TD_CPU_PANEL_TILES;
+
+    _Alignas(64) td_panel_sums out[MANY_ROWS];
+    if (b->count == MANY_ROWS && product.panel) {
+        product.panel(layout, &panel, out);
+        return;
+    }
+    for (size_t t = 0; t < TD_CPU_PANEL_TILES; t++) {
+        for (uint32_t done = 0; done < b->count; done += TD_CPU_MAX_INPUTS)
+            product.tile(layout, td_streamed_tile(panel.tiles[t], COLS), inputs + done,
+                         TD_MIN(b->count - done, TD_CPU_MAX_INPUTS), (td_tile_sums *)out);
+    }
 }
 
 static void attend(const void *context, uint32_t item)
@@ -131,8 +147,9 @@ static double measure(bench *b, td_item_fn *run)
 
 static void add_row(bench *b, const char *kernel, const char *data, td_item_fn *run, double macs)
 {
-    double rate = measure(b, run) * streams_of(b), bytes = rate * (double)b->item_bytes,
-           ops = rate * 2 * macs;
+    if (b->filter && !strcasestr(kernel, b->filter) && !strcasestr(data, b->filter))
+        return;
+    double rate = measure(b, run), bytes = rate * (double)b->item_bytes, ops = rate * 2 * macs;
     if (b->rows)
         json_array_append_new(b->rows,
                               json_pack("{sssssisfsf}", "kernel", kernel, "data", data, "rows",
@@ -143,11 +160,12 @@ static void add_row(bench *b, const char *kernel, const char *data, td_item_fn *
 
 static void add_kernels(bench *b)
 {
-    static const uint32_t inputs[] = {1, 4, 64}, queries[] = {1, 2, 3, 4, 8, TD_CHUNK_QUERIES};
+    static const uint32_t inputs[] = {1, 2, 4, 8, MANY_ROWS},
+                          queries[] = {1, 2, 3, 4, 8, TD_CHUNK_QUERIES};
     for (size_t i = 0; (b->format = td_format_at(i / TD_COUNT(inputs))) != NULL; i++) {
         b->count = inputs[i % TD_COUNT(inputs)];
-        b->item_bytes = td_layout_tile_bytes(b->format->layout, TD_CPU_TILE_ROWS, COLS);
-        add_row(b, "matmul", b->format->name, multiply, b->count * TD_CPU_TILE_ROWS * COLS);
+        b->item_bytes = td_layout_tile_bytes(b->format->layout, PANEL_ROWS, COLS);
+        add_row(b, "matmul", b->format->name, multiply, b->count * PANEL_ROWS * COLS);
     }
     for (size_t i = 0; i < 2 * TD_COUNT(queries); i++) {
         b->kv_type = i < TD_COUNT(queries) ? TD_KV_F16 : TD_KV_Q8_0;
@@ -174,8 +192,11 @@ static tandem_status time_kernels(bench *b, tandem_error *err)
     b->data = memset(data, FILLER, DATA_BYTES);
     for (uint32_t i = 0; i < TD_CPU_MAX_INPUTS * COLS; i++)
         b->inputs[i / COLS][i % COLS] = (float)(td_mix_u64(i) % 255) / 127 - 1;
-    for (size_t i = 0; i < TD_CPU_MAX_INPUTS; i++)
+    for (size_t i = 0; i < TD_CPU_MAX_INPUTS; i++) {
         b->kernels->quantise(b->inputs[i], COLS, TD_MAX_BLOCK, b->blocks[i]);
+        if (b->bf16)
+            b->bf16->round(b->inputs[i], COLS, b->halves[i]);
+    }
     for (size_t t = 0; t < DELTA_ROWS; t++) {
         td_delta_row *row = &b->delta_rows[t];
         *row = (td_delta_row){.decay = 0.9F, .strength = 0.5F};
@@ -220,6 +241,8 @@ static int cpu_kernels_main(int argc, char **argv)
     static const cli_flag flags[] = {
         {"--threads", "N", cli_store_u32, offsetof(options, threads), 1, 1024,
          "workers (one a core)"},
+        {"--filter", "TEXT", cli_store_text, offsetof(options, filter), 0, 0,
+         "only the rows whose kernel or data has it, such as q4_k"},
         {"--ceilings", NULL, cli_store_switch, offsetof(options, only_ceilings), 0, 0,
          "measure only those"},
         {"--json", NULL, cli_store_switch, offsetof(options, json), 0, 0, "print JSON"},
@@ -229,7 +252,10 @@ static int cpu_kernels_main(int argc, char **argv)
     if (!cli_parse(&cli_cpu_kernels_command, (cli_flag_group[]){{flags, &o}, {0}}, argc, argv, NULL,
                    &status))
         return status;
-    bench b = {.kernels = td_kernels_for(td_isa_detect()), .rows = o.json ? json_array() : NULL};
+    bench b = {.kernels = td_kernels_for(td_isa_detect()),
+               .bf16 = td_bf16_kernels_for(td_isa_detect()),
+               .filter = o.filter,
+               .rows = o.json ? json_array() : NULL};
     tandem_error err;
     status = run_all(&o, &b, &err) ? cli_fail(CLI_FAILED, "%s", err.message) : CLI_DONE;
     td_team_destroy(b.team);

@@ -110,6 +110,13 @@ static const named_matmul streamed[] = {
     {"megabytes of experts",    {  1,   1, {999},       2048, .experts = 3, .picks = 2,
                                  .has_bias = true}},
 };
+
+/* Enough rows and tiles for a CPU's panels, with some of each left over. */
+static const named_matmul in_panels[] = {
+    {"panels gated",            {149, 256, {122, 122},   544, TD_GATE_SILU, .has_bias = true}},
+    {"panels of experts",       { 30,  32, {150},       1100, .tiles_per_slice = 7, .experts = 4,
+                                 .picks = 2, .has_bias = true, .input_per_pick = true}},
+};
 /* clang-format on */
 
 static bool is_one_of(const char *name, const char *const *names)
@@ -193,6 +200,25 @@ static void add_mixtures(conform_suite *suite)
     }
 }
 
+static void add_for_cpus(conform_suite *suite)
+{
+    static const char *const names[] = {"F32", "BF16", "Q8_0", "Q4_K", "IQ2_XS"};
+    add_matmul(suite, &streamed[0], td_format_by_name("IQ3_S"));
+    add_matmul(suite, &streamed[0], td_format_by_name("F8_E4M3"));
+    for (size_t i = 0; i < TD_COUNT(names); i++) {
+        for (size_t row = 0; row < TD_COUNT(in_panels); row++)
+            add_matmul(suite, &in_panels[row], td_format_by_name(names[i]));
+
+        /* A gate's two parts may take their inputs in different forms. */
+        const char *other = names[(i + 1) % TD_COUNT(names)];
+        const td_matmul_scene scene = {
+            20,  32,           {70, 70},
+            256, TD_GATE_SILU, .formats = {td_format_by_name(names[i]), td_format_by_name(other)}};
+        conform_add(suite, CONFORM_OP(TD_OP_MATMUL), td_play_matmul, &scene, sizeof(scene),
+                    "matmul/mixed/panels of %s gated by %s", other, names[i]);
+    }
+}
+
 /* Two tokens come from slots, of which one holds none. */
 static void play_embed(td_fixture *fixture, const void *scene)
 {
@@ -232,10 +258,8 @@ void conform_list_matmul(conform_suite *suite)
     add_mixtures(suite);
     for (size_t row = 0; row < TD_COUNT(streamed); row++)
         add_matmul(suite, &streamed[row], td_format_by_name("Q4_K"));
-    if (suite->info.kind == TD_DEVICE_CPU) {
-        add_matmul(suite, &streamed[0], td_format_by_name("IQ3_S"));
-        add_matmul(suite, &streamed[0], td_format_by_name("F8_E4M3"));
-    }
+    if (suite->info.kind == TD_DEVICE_CPU)
+        add_for_cpus(suite);
     add_matmul(suite, &large, td_format_by_name("F16"));
     add_matmul(suite, &vocabulary, td_format_by_name("Q4_0"));
 }
