@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import subprocess
 from pathlib import Path
@@ -19,6 +20,9 @@ FINDINGS = re.compile(r"Validation (Error|Warning|Performance)|VUID-|SYNC-HAZARD
 # A command that names CUDA gets the stand-in driver, unless a card is asked for.
 STAND_IN = {"LD_LIBRARY_PATH": str(BUILD / "tests" / "cuda")}
 CUDA_DRIVER = {} if os.environ.get("TANDEM_TEST_CUDA_CARD") else STAND_IN
+
+# Above this level, inputs are rounded where they meet BF16 weights.
+F32_INPUTS = {"TANDEM_MAX_CPU_LEVEL": "AVX-512-VNNI"} if platform.machine() == "x86_64" else {}
 
 # Every command that uses Vulkan gets the harsh layer.
 os.environ["XDG_CONFIG_DIRS"] = f"{BUILD / 'tests'}:/etc/xdg"

@@ -83,4 +83,6 @@ def test_forgetting_changes_nothing(tmp_path: Path, family: str, window: int, kv
 def test_the_cpu_level_can_be_limited(tiny: Path) -> None:
     assert "scalar kernels" in tandem("devices", env={"TANDEM_MAX_CPU_LEVEL": "Scalar"}).stdout
     run = ("run", tiny, "--device", "cpu", "--raw", "-p", "a")
-    assert "TANDEM_MAX_CPU_LEVEL must be" in refusal(*run, env={"TANDEM_MAX_CPU_LEVEL": "avx3"})
+    assert "TANDEM_MAX_CPU_LEVEL must be" in refusal(
+        *run, status=2, env={"TANDEM_MAX_CPU_LEVEL": "avx3"}
+    )

@@ -1,13 +1,12 @@
 """Log-probabilities against `transformers` in f32."""
 
 import json
-import platform
 from pathlib import Path
 
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType as Format
-from harness import CPU, OPENCL, VULKAN, batch, data, split, tandem, token_ids
+from harness import CPU, F32_INPUTS, OPENCL, VULKAN, batch, data, split, tandem, token_ids
 from rendering import by_tandem
 from tiny import Tiny
 
@@ -16,8 +15,6 @@ pytestmark = pytest.mark.slow
 # The KV cache is f16 and, against quantised weights, the CPU's activations are int8.
 TOLERANCE = 0.03
 UNQUANTISED_TOLERANCE = 0.003
-# Above this level, inputs are rounded where they meet BF16 weights.
-F32_INPUTS = {"TANDEM_MAX_CPU_LEVEL": "AVX-512-VNNI"} if platform.machine() == "x86_64" else {}
 IDS = [int(token) for token in np.random.default_rng(2).integers(3, 270, 70)]
 
 

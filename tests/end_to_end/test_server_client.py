@@ -7,7 +7,7 @@ from typing import Literal
 import openai
 import pydantic
 import pytest
-from harness import batch, data
+from harness import F32_INPUTS, batch, data
 from serving import CHAT, COMPLETIONS, HELLO, Server, conforms
 from tokenizers import Tokenizer
 
@@ -19,7 +19,9 @@ GREEDY = {"model": "gpt-4o", "temperature": 0}
 
 @pytest.fixture(scope="module")
 def server(smollm):
-    with Server(smollm, "--name", "HuggingFaceTB/smol", "--context", 4096) as running:
+    with Server(
+        smollm, "--name", "HuggingFaceTB/smol", "--context", 4096, env=F32_INPUTS
+    ) as running:
         yield running
 
 
@@ -127,7 +129,9 @@ def test_sampling_fields_reach_the_engine(server, smollm):
             {"repetition_penalty": 3},
         )
     ]
-    results, _ = batch(smollm, [base | change for change in changes], "--device", "cpu")
+    results, _ = batch(
+        smollm, [base | change for change in changes], "--device", "cpu", env=F32_INPUTS
+    )
     texts = [
         server.ask(COMPLETIONS, base | change).json()["choices"][0]["text"] for change in changes
     ]

@@ -157,6 +157,7 @@ static void put_settings(writer *w, const conform_shape *s)
         {"llama.attention.head_count", TYPE_U32, s->heads.count},
         {"llama.attention.head_count_kv", TYPE_U32, s->heads.kv_count},
         {"llama.attention.key_length", TYPE_U32, s->heads.dim},
+        {"llama.attention.value_length", TYPE_U32, s->heads.dim},
         {"llama.attention.layer_norm_rms_epsilon", TYPE_F32, td_f32_bits(EPSILON)},
         {"llama.rope.freq_base", TYPE_F32, td_f32_bits(CONFORM_ROPE_BASE)},
         {"llama.expert_count", TYPE_U32, s->experts},
