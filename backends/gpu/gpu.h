@@ -11,7 +11,8 @@ typedef struct td_gpu_limits {
     uint32_t max_bindings;                     /* of a kernel; 0: TD_MAX_BINDINGS */
     uint32_t max_loop_rounds;                  /* over all loops of an invocation; 0: no limit */
     uint32_t matrix_shape[3], matrix_subgroup; /* Vulkan: M, N and K, and the width for them */
-    bool lacks_device_fence; /* no work-group can see what another of its dispatch has written */
+    bool lacks_device_fence;    /* no work-group can see what another of its dispatch has written */
+    bool spoils_gated_rounding; /* its compiler does, to the barriers of gpu/gated_rounding.h */
     bool copies_through_registers; /* CUDA: from global to shared memory, as sm_75 does */
 } td_gpu_limits;
 

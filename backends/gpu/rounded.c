@@ -85,7 +85,7 @@ static bool have_producer_round(td_lowering *l, td_span *rounded)
         return have_attention_round(l->op, producer, *rounded);
     case TD_KERNEL_GEMM_INT8:
     case TD_KERNEL_GEMM_MATRIX_INT8:
-        return have_gemm_round(l->op, producer, rounded);
+        return !l->gpu->limits.spoils_gated_rounding && have_gemm_round(l->op, producer, rounded);
     default:
         return false;
     }

@@ -41,6 +41,7 @@ static tandem_status init_device(td_cl_device *gpu, uint32_t index, tandem_error
     gpu->common.limits =
         (td_gpu_limits){.max_grid = {UINT32_MAX / TD_GROUP_SIZE, UINT32_MAX, UINT32_MAX}};
     gpu->common.limits.lacks_device_fence = true;
+    gpu->common.limits.spoils_gated_rounding = td_cl_is_pocl(&gpu->adapter.info);
     cl_context_properties properties[] = {CL_CONTEXT_PLATFORM,
                                           (cl_context_properties)gpu->adapter.platform, 0};
     cl_int code;

@@ -73,6 +73,9 @@ tandem_status td_cl_enqueue_copy(td_cl_device *gpu, td_queue queue, const td_cop
 /* pipeline.c: builds a form into a cl_program, or loads it from the disk. */
 td_compile_fn td_cl_compile;
 
+/* PoCL 3.1 miscompiles what its optimiser makes of a barrier under a condition. */
+bool td_cl_is_pocl(const td_device_info *info);
+
 /* program.c */
 tandem_status td_cl_program_create(td_device *dev, const td_op *ops, size_t count, td_program **out,
                                    tandem_error *err);

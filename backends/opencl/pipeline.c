@@ -8,12 +8,16 @@ typedef struct options {
     char text[1024];
 } options;
 
-/* PoCL 3.1 miscompiles what its optimiser makes of a barrier under a condition, as these have. */
+bool td_cl_is_pocl(const td_device_info *info)
+{
+    return strstr(info->driver, "Portable Computing Language") != NULL;
+}
+
+/* These have barriers under a condition. */
 static bool must_stay_plain(const td_device_info *info, td_kernel kernel)
 {
-    return strstr(info->driver, "Portable Computing Language") &&
-           (kernel == TD_KERNEL_NORM || kernel == TD_KERNEL_ROPE_KV || kernel == TD_KERNEL_ROUTE ||
-            kernel == TD_KERNEL_SAMPLE);
+    return td_cl_is_pocl(info) && (kernel == TD_KERNEL_NORM || kernel == TD_KERNEL_ROPE_KV ||
+                                   kernel == TD_KERNEL_ROUTE || kernel == TD_KERNEL_SAMPLE);
 }
 
 static options options_for(const td_cl_adapter *adapter, const td_form *form)

@@ -22,6 +22,9 @@
 #define F16_FACTORS (60 * TD_F16_ROUNDING)
 #define INT8_FACTORS (30.0 / 254)
 
+/* Beyond this, one DeltaNet head alone would multiply an error by more than a layer is allowed. */
+#define MOST_CANCELLATION 2.0
+
 /* The last request lists no log-probabilities, so the device samples for it. */
 static const uint32_t prompt_lengths[] = {45, 1, 14, 29};
 #define REQUESTS TD_COUNT(prompt_lengths)
@@ -35,7 +38,7 @@ typedef struct request {
     conform_sequence *reference;
     int32_t prompt[MAX_PROMPT];
     uint32_t tokens;
-    bool is_in_doubt; /* since a choice of experts too close to call */
+    bool is_in_doubt; /* since a token that was */
 } request;
 
 static void close_file(void *descriptor)
@@ -98,14 +101,21 @@ static tandem_engine *start_engine(td_fixture *fixture, const model_scene *scene
     return engine;
 }
 
-/* A prompt has only tokens whose experts are beyond doubt. */
+/* Whether a sound device might miss the reference at its latest token: a choice of experts is too
+ * close to call, or a sum has nearly cancelled. */
+static bool is_in_doubt(const conform_sequence *reference, double tolerance)
+{
+    return reference->route_margin < 2 * tolerance || reference->cancellation > MOST_CANCELLATION;
+}
+
+/* A prompt has only tokens that are beyond doubt. */
 static void write_prompt(td_fixture *fixture, request *r, uint32_t length, double tolerance)
 {
     while (r->reference->length < length) {
         uint32_t token = td_fixture_below(fixture, r->reference->net->spec.vocab);
         r->prompt[r->reference->length] = (int32_t)token;
         conform_sequence_add(r->reference, token);
-        r->reference->length -= r->reference->route_margin < 2 * tolerance;
+        r->reference->length -= is_in_doubt(r->reference, tolerance);
     }
 }
 
@@ -140,7 +150,7 @@ static void judge_event(td_fixture *fixture, size_t index, request *r, const tan
                 r->tokens, event->token, token, want[token] - want[event->token]);
     }
     conform_sequence_add(r->reference, (uint32_t)event->token);
-    r->is_in_doubt = r->reference->route_margin < 2 * tolerance;
+    r->is_in_doubt = is_in_doubt(r->reference, tolerance);
 }
 
 static void play_model(td_fixture *fixture, const void *argument)

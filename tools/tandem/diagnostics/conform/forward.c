@@ -215,6 +215,7 @@ static void apply_delta_rule(const pass *p, size_t head, const double *qkv, doub
     const double decay = pow(1 + exp(alpha + weights_of(p, TD_ROLE_DELTA_BIASES)->values[head]),
                              weights_of(p, TD_ROLE_DELTA_RATES)->values[head]);
     const conform_memory *memory = &p->sequence->layers[p->index];
+    double term_squares = 0, out_squares = 0;
     for (size_t col = head * heads.value_dim; col < (head + 1) * heads.value_dim; col++) {
         const double *before = memory->states[p->position % 2] + col * dim;
         double *after = memory->states[(p->position + 1) % 2] + col * dim;
@@ -223,7 +224,11 @@ static void apply_delta_rule(const pass *p, size_t head, const double *qkv, doub
         double surprise = qkv[2 * keys + col] - k_scale * dot(k, after, dim);
         add_scaled(after, td_sigmoid_f64(beta) * surprise * k_scale, k, dim);
         out[col] = q_scale * dot(q, after, dim);
+        for (size_t i = 0; i < dim; i++)
+            term_squares += pow(q_scale * q[i] * after[i], 2);
+        out_squares += out[col] * out[col];
     }
+    p->sequence->cancellation = fmax(p->sequence->cancellation, sqrt(term_squares / out_squares));
 }
 
 static void mix_by_delta_net(const pass *p, const double *x, double *out)
@@ -388,6 +393,7 @@ void conform_sequence_add(conform_sequence *sequence, uint32_t token)
     pass p = {sequence, spec, .position = sequence->length++};
     vector residual = {0}, layer_inputs = {0};
     sequence->route_margin = INFINITY;
+    sequence->cancellation = 0;
     embed(&p, token, residual, layer_inputs);
     for (; p.index < spec->layer_count; p.index++) {
         p.layer = &spec->layers[p.index];

@@ -22,8 +22,11 @@ typedef struct conform_sequence {
 
     /* Of the latest token. */
     double logprobs[CONFORM_MAX_WIDTH];
-    double
-        route_margin; /* how far the logits must move, at least, for other experts to be picked */
+    double route_margin; /* the least move of the logits that would pick other experts */
+
+    /* The most by which a DeltaNet head's output is smaller than its terms would make it with
+     * random signs. The norm that follows multiplies their errors by as much. */
+    double cancellation;
 } conform_sequence;
 
 conform_sequence *conform_sequence_make(td_fixture *fixture, const conform_network *net);
