@@ -2,10 +2,10 @@
  * and ends in the same few floating-point steps wherever it is used. So neither the number of
  * inputs taken at once nor widening can change a result.
  *
- * A *run* is a slab or half of one, whose products gather in one vector of sums, in a form that the
- * instruction set chooses. It supplies:
+ * A *run* is a slab or a part of one, whose products gather in one vector of sums, in a form that
+ * the instruction set chooses. It supplies:
  *
- *   run_quads(layout)                    the run's length: 4 or 8 quads
+ *   run_quads(layout)                    the run's length: 2, 4 or 8 quads
  *   run_weights(layout, q)               each q as it likes them, for
  *   run_add(layout, sums, q, x)          which adds a quad of each row, times the quad x
  *   run_start(layout, x, half)           the first sums, from that half of an input's block on

@@ -33,61 +33,91 @@ static void start_expander(const td_layout *layout, expander *out)
 #endif
 }
 
-/* Code `index` of a block, for vector `v` of the rows. Four share a word of the low plane. */
-SPECIALISED words load_codes(const uint8_t *block, td_planes at, uint32_t top_bits, size_t index,
-                             size_t v)
+/* The top bits of code `index`, from bit 0 up. Those of later codes lie above them. */
+SPECIALISED words load_tops(const uint8_t *plane, uint32_t top_bits, size_t index, size_t v)
 {
     const size_t bit = index * top_bits;
-    words low = load_words(block + at.low * ROWS + index / 4 * LINE_BYTES + v * sizeof(words));
-    words tops = (words)load_u8(block + (at.mins + bit / 8) * ROWS + v * LANES);
-    return (low >> (int)(index % 4 * 8) & 255) | (tops >> (int)(bit % 8) & ((1U << top_bits) - 1))
-                                                     << 8;
+    return (words)load_u8(plane + bit / 8 * ROWS + v * LANES) >> (int)(bit % 8);
 }
 
-/* As td_layout_octet(), for all of a block's. Codes are put together and signs are set in vectors.
- * Between, entries are loaded singly, which is faster than a gather. */
+/* Four codes share a word of the low plane. Of their places in the book, the first and third go in
+ * the halves of one word of `out`, and the second and fourth in those of the next. */
+typedef uint32_t place_pairs[2][ROWS];
+
+SPECIALISED void find_places(td_planes at, uint32_t codes, uint32_t top_bits, const uint8_t *block,
+                             place_pairs *out)
+{
+    const uint32_t top_mask = (TD_BOOK_WORDS(top_bits) - 1) >> 8;
+    ROLLED
+    for (size_t eight = 0; eight < BLOCK_OCTETS * codes / 8; eight++) {
+        const uint8_t *lows = block + at.low * ROWS + 2 * eight * LINE_BYTES;
+        const uint8_t *tops = block + (at.mins + top_bits * eight) * ROWS;
+        UNROLLED
+        for (size_t n = 0; n < 4 * VECTORS; n++) {
+            const size_t four = n / VECTORS / 2, pair = n / VECTORS % 2, v = n % VECTORS;
+            const size_t first = 4 * four + pair;
+            const words low = load_words(lows + four * LINE_BYTES + v * sizeof(words));
+            const words top = load_tops(tops, top_bits, first, v) << 8 |
+                              load_tops(tops, top_bits, first + 2, v) << 24;
+            store_words(&out[2 * eight + four][pair][v * LANES],
+                        (low >> (int)(8 * pair) & 0x00ff00ffU) | (top & top_mask * 0x01000100U));
+        }
+    }
+}
+
+/* The entries of four codes. Loading each into its lane is faster than a gather. Loads are then the
+ * limit, which is why two places come with one. */
+SPECIALISED void load_entries(const uint32_t *book, place_pairs places, size_t v, words out[4])
+{
+    UNROLLED
+    for (size_t pair = 0; pair < 2; pair++) {
+        words first = {0}, second = {0};
+        UNROLLED
+        for (size_t lane = 0; lane < LANES; lane++) {
+            const uint32_t both = places[pair][v * LANES + lane];
+            first[lane] = book[both & 0xffff];
+            second[lane] = book[both >> 16];
+        }
+        out[pair] = first;
+        out[pair + 2] = second;
+    }
+}
+
+/* Of one of a slab's four octets. */
+SPECIALISED words load_signs(td_planes at, uint32_t top_bits, const uint8_t *block, size_t slab,
+                             size_t octet, size_t v)
+{
+    if (TD_HAS_SIGNS(top_bits)) {
+        const words all =
+            load_words(block + at.high * ROWS + slab * LINE_BYTES + v * sizeof(words));
+        return all << (int)(3 - octet) & TD_SIGN_BITS;
+    }
+    const words tops = load_tops(block + (at.mins + 2 * slab) * ROWS, top_bits, octet, v);
+    return (words)((ints)(tops << 28) >> 31) & TD_SIGN_BITS;
+}
+
+/* As td_layout_octet(), for all of a block's. */
 SPECIALISED void load_octets(const uint32_t *restrict book, td_planes at, uint32_t codes,
                              uint32_t top_bits, const uint8_t *restrict block,
                              uint32_t *restrict out)
 {
-    /* Each one's place in the book, and above that the sign of the octet, if a code has it. */
-    _Alignas(LINE_BYTES) uint16_t places[2 * BLOCK_OCTETS][ROWS][2];
+    _Alignas(LINE_BYTES) place_pairs places[2 * BLOCK_OCTETS / 4];
+    find_places(at, codes, top_bits, block, places);
     ROLLED
-    for (size_t eight = 0; eight < BLOCK_OCTETS * codes / 8; eight++) {
-        UNROLLED
-        for (size_t n = 0; n < 8 * VECTORS; n++) {
-            const size_t index = n / VECTORS, v = n % VECTORS;
-            td_planes here = at;
-            here.low += 8 * (uint32_t)eight;
-            here.mins += top_bits * (uint32_t)eight;
-            words code = load_codes(block, here, top_bits, index, v);
-            if (!TD_HAS_SIGNS(top_bits))
-                code = (code | code << 20) & (0x80000000U | (TD_BOOK_WORDS(top_bits) - 1));
-            store_words(places[8 * eight + index][v * LANES], code);
-        }
-    }
-    ROLLED
-    for (size_t octet = 0; octet < BLOCK_OCTETS; octet++) {
-        UNROLLED
-        for (size_t row = 0; row < ROWS; row++) {
-            uint32_t entry = book[places[octet * codes][row][0]];
-            if (codes == 2)
-                entry |= book[places[2 * octet + 1][row][0]] << 4;
-            __asm__("" : "+r"(entry)); /* else the compiler makes a gather of it */
-            out[octet * ROWS + row] = entry;
-        }
-    }
-    ROLLED
-    for (size_t slab = 0; slab < CODED_BLOCK / 32; slab++) {
-        UNROLLED
-        for (size_t n = 0; n < 4 * VECTORS; n++, out += LANES) {
-            const size_t octet = n / VECTORS, v = n % VECTORS;
-            const words signs =
-                TD_HAS_SIGNS(top_bits)
-                    ? load_words(block + at.high * ROWS + slab * LINE_BYTES + v * sizeof(words))
-                          << (int)(3 - octet)
-                    : (words)((ints)load_words(places[4 * slab + octet][v * LANES]) >> 31);
-            store_words(out, load_words(out) | (signs & TD_SIGN_BITS));
+    for (size_t slab = 0; slab < CODED_BLOCK / 32; slab++, out += 4 * ROWS) {
+        ROLLED
+        for (size_t v = 0; v < VECTORS; v++) {
+            words entries[8];
+            UNROLLED
+            for (size_t four = 0; four < codes; four++)
+                load_entries(book, places[slab * codes + four], v, entries + 4 * four);
+            UNROLLED
+            for (size_t octet = 0; octet < 4; octet++) {
+                const words sizes =
+                    codes == 1 ? entries[octet] : entries[2 * octet] | entries[2 * octet + 1] << 4;
+                store_words(out + octet * ROWS + v * LANES,
+                            sizes | load_signs(at, top_bits, block, slab, octet, v));
+            }
         }
     }
 }
@@ -133,7 +163,7 @@ static void expand_block(const expander *from, const uint8_t *restrict block,
         expand_octets(from, 1, 4, block, out);
 }
 
-/* `add_expanded` takes only the lookup table and the scale's shift from the layout. */
+/* `add_expanded` takes only the levels and the scale's shift from the layout. */
 static void add_coded_tile(const td_layout *layout, td_tile_fn *add_expanded, td_cpu_tile tile,
                            const void *const *inputs, uint32_t count, td_tile_sums *out)
 {

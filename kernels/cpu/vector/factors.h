@@ -14,7 +14,8 @@ typedef struct levels {
 
 SPECIALISED levels levels_of(td_layout constant, const td_layout *layout)
 {
-    return (levels){run_weights(constant, load_table(layout->lookup)),
+    const octets raised = load_table(layout->lookup) + (uint8_t)(constant.zero - layout->zero);
+    return (levels){run_weights(constant, raised),
                     constant.has_lookup ? 1 / (float)(1U << layout->scale_shift) : 1};
 }
 

@@ -2,6 +2,8 @@
 #ifndef TD_CPU_VECTOR_MATMUL_H
 #define TD_CPU_VECTOR_MATMUL_H
 
+#include <stdlib.h>
+
 #include "cpu/vector/coded.h"
 #include "cpu/vector/fp8.h"
 #include "cpu/vector/plain.h"
@@ -16,7 +18,7 @@ SPECIALISED floats add_word(floats sums, words weights, octets input)
 
 #include "cpu/vector/words.h"
 
-/* A lookup table is read at run time. With a zero, its entries are within 16 of that. */
+/* A lookup table is read at run time. With a zero, no entry is further from it than 0 is. */
 /* clang-format off */
 #define LAYOUTS(X) \
     /*              block group low high zero min factors         lookup */ \
@@ -37,9 +39,11 @@ SPECIALISED floats add_word(floats sums, words weights, octets input)
     X(1,              128,   0,   1,  0,   1,  0, TD_FACTORS_WIDE,    0) \
     X(2,               64,   0,   2,  0,   1,  0, TD_FACTORS_WIDE,    0) \
     X(2_long,         256,   0,   2,  0,   1,  0, TD_FACTORS_WIDE,    0) \
-    /* Coded layouts expand to these two, or to that of lookup_groups. */ \
-    X(lookup_halves,  256,  16,   4,  0,   0,  0, TD_FACTORS_WIDE,    1) \
-    X(lookup_raised,  256,  32,   4,  0,  16,  0, TD_FACTORS_WIDE,    1)
+    /* What coded layouts expand to. */ \
+    X(groups_16,      256,  32,   4,  0,  16,  0, TD_FACTORS_WIDE,    1) \
+    X(halves_16,      256,  16,   4,  0,  16,  0, TD_FACTORS_WIDE,    1) \
+    X(groups_64,      256,  32,   4,  0,  64,  0, TD_FACTORS_WIDE,    1) \
+    X(halves_64,      256,  16,   4,  0,  64,  0, TD_FACTORS_WIDE,    1)
 
 #define LAYOUT(block, group, low, high, zero, min, factors, lookup) \
     {TD_LAYOUT_QUANT, block, group, low, high, zero, min, factors, .has_lookup = (lookup)}
@@ -69,12 +73,25 @@ typedef struct adders {
     td_layout layout;
 } adders;
 
+/* Small levels multiply faster. So a coded layout's are raised by the least zero that suits. */
+static uint32_t zero_for(const td_layout *layout)
+{
+    if (!layout->codes || layout->zero)
+        return layout->zero;
+    int largest = 0;
+    for (size_t i = 0; i < TD_COUNT(layout->lookup); i++)
+        largest = TD_MAX(largest, abs(layout->lookup[i]));
+    return largest <= 16 ? 16 : largest < 64 ? 64 : 0;
+}
+
 /* Those of a coded layout are for what it expands to. NULL if there are none. */
 static const adders *adders_for(const td_layout *layout)
 {
     static const adders all[] = {LAYOUTS(LIST_KERNELS)};
+    td_layout wanted = *layout;
+    wanted.zero = zero_for(layout);
     for (const adders *a = all; a < all + TD_COUNT(all); a++) {
-        if (memcmp(&a->layout, layout, offsetof(td_layout, lookup)) == 0)
+        if (memcmp(&a->layout, &wanted, offsetof(td_layout, lookup)) == 0)
             return a;
     }
     return NULL;
@@ -113,8 +130,8 @@ static td_product product_for(const td_layout *layout)
 {
     static const td_product by_kind[] = {
         [TD_LAYOUT_F32] = {tile_words, panel_words},
-        [TD_LAYOUT_F16] = {tile_half, NULL},
-        [TD_LAYOUT_BF16] = {tile_brain, NULL},
+        [TD_LAYOUT_F16] = {tile_half, panel_half},
+        [TD_LAYOUT_BF16] = {tile_brain, panel_brain},
         [TD_LAYOUT_QUANT] = {tile_quantised, panel_quantised},
         [TD_LAYOUT_FP8] = {tile_fp8, NULL},
     };
