@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Compares Tandem's CPU speed with that of llama.cpp and its forks, in alternating runs.
 
-PEERS has a folder for each, holding its `llama-batched-bench`, compiled for this CPU. A peer that
-has `-rtr` runs with and without it; any other runs the deep contexts with and without flash
-attention. A peer that cannot load a file is left out of its rows. To time a lower level, set
+PEERS has a folder for each, holding its `llama-batched-bench`, compiled for this CPU. It must feed
+random tokens: with one token in every row, all the rows pick the same experts. A peer that has
+`-rtr` runs with and without it; any other runs the deep contexts with and without flash attention.
+A peer that cannot load a file is left out of its rows. To time a lower level, set
 TANDEM_MAX_CPU_LEVEL and give peers that are compiled for it. Needs `numpy` and `gguf`, and 12 GB
 under MODELS for files of random weights.
 """
@@ -162,8 +163,6 @@ class Bench:
                         del peers[peer]
                     else:
                         rates[peer].append(rate)
-            if not peers:
-                sys.exit(f"no peer printed results for {model}")
             medians[work] = {who: statistics.median(values) for who, values in rates.items()}
             self.read_rates[work] = statistics.median(read_rates or [0])
             weights = medians[work]["tandem"] * model.stat().st_size / 1e9
@@ -186,9 +185,10 @@ def share(gb_per_s: float, read_rate: float) -> str:
 
 
 def report(title: str, rates: dict[str, float], note: str = "") -> None:
-    best = max(rate for who, rate in rates.items() if who != "tandem")
+    theirs = [rate for who, rate in rates.items() if who != "tandem"]
+    ratio = f"{rates['tandem'] / max(theirs):5.2f} x" if theirs else "no peer"
     figures = ", ".join(f"{who} {rate:.1f}" for who, rate in rates.items())
-    print(f"{title:<42} {rates['tandem'] / best:5.2f} x  ({figures}){note}", flush=True)
+    print(f"{title:<42} {ratio}  ({figures}){note}", flush=True)
 
 
 def report_attention(rates: dict[Work, dict[str, float]], read_rate: float) -> None:
