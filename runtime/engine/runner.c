@@ -4,6 +4,7 @@
 
 #include "engine/sharing.h"
 #include "engine/sources.h"
+#include "exec/hidden.h"
 #include "layout/experts.h"
 
 #define DEFAULT_GAP_MS 500U
@@ -66,7 +67,7 @@ static double tokens_per_row(const td_spec *spec)
            (double)TD_MAX(td_step_macs(spec, 0, 0, one), 1);
 }
 
-/* A step narrows to its outputs where the tail has an attention (exec/step.h). */
+/* A tail that has an attention takes only the outputs (exec/step.h), so it needs no pause. */
 static uint32_t stages_without_outputs(const td_graph *graph)
 {
     bool narrows = graph->tail_stage < graph->attention_count;
@@ -131,8 +132,10 @@ static tandem_status init_scheduler(td_runner *runner, const td_override *overri
 
     const td_draft_source *drafter = &runner->drafting.sources[TD_SOURCE_MODEL];
     td_order_set_drafter(runner->order, td_drafting_write, &runner->drafting, drafter->cost_share);
-    if (drafter->reads_hidden_rows)
+    if (drafter->reads_hidden_rows) {
         runner->sched.limits.never_plans_ahead = true;
+        td_keep_hidden_rows(runner->exec);
+    }
     runner->sched.limits.verifies_all = override && override->verifies_all;
     return TANDEM_OK;
 }

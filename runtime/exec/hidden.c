@@ -4,6 +4,11 @@
 
 #include "exec/internal.h"
 
+void td_keep_hidden_rows(td_exec *exec)
+{
+    exec->step.may_narrow = false;
+}
+
 static uint32_t head_site(const td_exec *exec)
 {
     return td_site_of(&exec->memory->placement, td_head_segment(exec->graph));

@@ -6,6 +6,9 @@
 
 #include "exec/exec.h"
 
+/* From now on, no step narrows (step.h), so that every row has a hidden one. */
+void td_keep_hidden_rows(td_exec *exec);
+
 /* Set the first three fields. The step has ended, and no other has begun on that executor. */
 typedef struct td_hidden_reader {
     td_exec *exec;

@@ -347,7 +347,7 @@ static td_program_key canonical(const td_exec_memory *memory, td_program_key key
     }
     key.streams_weights = td_is_in_slot(memory, key.streams_weights, key.first);
     const td_graph *graph = memory->graph;
-    if (graph->tail_stage >= graph->attention_count ||
+    if (graph->tail_stage > graph->attention_count ||
         key.first != td_stage_first_segment(graph, graph->tail_stage))
         key.lists &= ~td_list_bit(TD_LIST_NARROW);
     key.rows =

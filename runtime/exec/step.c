@@ -4,6 +4,16 @@
 
 #include "model/rope.h"
 
+/* For the last FFN alone, only on the CPU: a GPU may have streamed that layer's weights, and would
+ * need another submission. An MTP head's hidden rows are read in their own places. */
+static bool may_narrow(const td_placement *placement)
+{
+    const td_graph *graph = &placement->model->graph;
+    if (graph->tail_stage == graph->attention_count)
+        return placement->site_count == 1 && !td_is_mtp_head(&placement->model->spec);
+    return graph->tail_stage < graph->attention_count;
+}
+
 bool td_step_init(td_step *step, const td_placement *placement)
 {
     const td_spec *spec = &placement->model->spec;
@@ -12,6 +22,7 @@ bool td_step_init(td_step *step, const td_placement *placement)
         .spec = spec,
         .graph = &placement->model->graph,
         .shape = shape,
+        .may_narrow = may_narrow(placement),
         .table.words = td_zalloc(td_step_table_bytes(spec, shape)),
         .rows = td_calloc(shape->max_rows, sizeof(*step->rows)),
         .places = td_calloc(shape->max_rows, sizeof(*step->places)),
@@ -104,7 +115,7 @@ static void count_reads(td_step *step, uint32_t group)
  * narrow; in any other they are the last rows of some entries. */
 static bool should_narrow(const td_step *step, const td_plan *plan, uint32_t *outputs)
 {
-    if (step->graph->tail_stage >= step->graph->attention_count)
+    if (!step->may_narrow)
         return false;
     for (const td_entry *e = plan->entries; e < plan->entries + plan->entry_count; e++) {
         if (e->output_count > 1)

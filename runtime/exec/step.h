@@ -4,9 +4,9 @@
  *   for each group   a KV list: the rows that have device pages, with where those are in the table
  *   if it is whole   the ROWS, EMBED and STATE lists; outputs.c adds the head's
  *
- * The *tail* is the stages in which no layer keeps anything of a token (td_graph.tail_stage). Where
- * that includes an attention, as in a model whose late layers borrow their KV, a step with prefill
- * *narrows*: only the rows that give an output go on, gathered at the front of the activations, and
+ * The *tail* is the stages in which no layer keeps anything of a token (td_graph.tail_stage): the
+ * last FFN, or more in a model whose late layers borrow their KV. There a step with prefill may
+ * *narrow*: only the rows that give an output go on, gathered at the front of the activations, and
  * the table has their lists too. */
 #ifndef TD_EXEC_STEP_H
 #define TD_EXEC_STEP_H
@@ -35,7 +35,7 @@ typedef struct td_step {
     uint32_t
         decode_rows;    /* the first: those of decodes, with their drafts, and of other lone rows */
     bool has_lone_rows; /* no entry has more than one */
-    bool narrows;
+    bool may_narrow, narrows;
     td_main_rows tail;    /* if it narrows: copies, whose `hand_off` is their index in `rows` */
     bool has_host_rows;   /* the CPU attends for some of them */
     bool streams;         /* some of them stream host pages */
