@@ -77,7 +77,7 @@ SPECIALISED void sum_run(td_layout layout, form f, const operands *in, size_t sl
         octets q[WIDE_VECTORS];
         UNROLLED
         for (size_t v = 0; v < f.vectors; v++)
-            q[v] = quad_of(layout, f, in, slab, quad, v);
+            q[v] = (octets)held((ints)quad_of(layout, f, in, slab, quad, v));
         UNROLLED
         for (size_t n = 0; n < f.count * f.vectors; n++)
             sums[n] = run_add(layout, sums[n], q[n % f.vectors],

@@ -86,6 +86,16 @@ SPECIALISED words lane_numbers(void)
     return load_words(numbers);
 }
 
+/* The same vector, which the compiler must put in a register at this point. Left alone on x86, it
+ * loads a shared operand again for each use, and turns a running sum into a tree that spills. */
+SPECIALISED ints held(ints v)
+{
+#if LANES == 8 || defined(__AVX512F__)
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
 /* Makes the compiler finish all four before it uses any. */
 SPECIALISED void hold_four(floats v[4])
 {

@@ -27,7 +27,7 @@ SPECIALISED octets run_weights(td_layout layout, octets q)
 
 SPECIALISED ints add_short_pairs(ints sums, shorts a, const int16_t b[2])
 {
-    return sums + dot_shorts(a, (shorts)splat_word(b));
+    return held(sums + dot_shorts(a, (shorts)splat_word(b)));
 }
 
 SPECIALISED ints run_start(td_layout layout, const td_q8_block *x, size_t half)
@@ -48,10 +48,7 @@ SPECIALISED ints run_add(td_layout layout, ints sums, octets q, octets x)
         sums = (ints)((shorts)sums + dot_signed_pairs(q, x));
     else
         sums = (ints)((shorts)sums + dot_pairs(q, x));
-#if LANES == 8 || defined(__AVX512F__)
-    __asm__("" : "+v"(sums)); /* else the compiler reorders the sum into a tree, which spills */
-#endif
-    return sums;
+    return held(sums);
 }
 
 /* For sums of 16 bits, a row's scale is in both halves of its lane. */
