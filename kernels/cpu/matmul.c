@@ -27,7 +27,7 @@ void td_quantise(const float *restrict in, size_t count, size_t span, td_q8_bloc
         float inverse = max > TD_Q8_SMALLEST_MAX ? 127 / max : 0;
         for (size_t i = 0; i < span; i += 32, out++) {
             quantise_block(in + i, inverse, max / 127 + zero_or_nan, out);
-            td_q8_derive_sums(out, i ? out[-1].block_sums[1] : 0);
+            td_q8_derive_sums(out, (int16_t)(i ? out[-1].block_sums[1] : 0));
         }
     }
 }

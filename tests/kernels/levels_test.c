@@ -197,7 +197,8 @@ static void check_panel(const product *p, tile_room *tiles)
 
 static void check_product(td_isa isa, const td_format *format, uint32_t cols)
 {
-    static _Alignas(64) tile_room tiles[TD_MAX(TD_CPU_MAX_STREAMS, TD_CPU_PANEL_TILES)];
+    _Static_assert(TD_CPU_MAX_STREAMS < TD_CPU_PANEL_TILES + 1, "the streams use a panel's tiles");
+    static _Alignas(64) tile_room tiles[TD_CPU_PANEL_TILES];
     const product p = make_product(isa, format, cols);
     for (size_t t = 0; t < TD_COUNT(tiles); t++)
         fill_tile(&p, tiles[t]);
