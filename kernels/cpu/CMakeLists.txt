@@ -7,6 +7,9 @@ function(td_level source)
     if(TANDEM_SANITIZE) # else instrumenting the unrolled loops takes minutes
         list(APPEND options -O1 -g1 -DTD_KEEP_LOOPS_ROLLED)
     endif()
+    if(TANDEM_FUZZ AND source MATCHES "avx512|vnni") # tools/fuzz stays below these
+        list(APPEND options -fno-sanitize=all)
+    endif()
     set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${options}")
 endfunction()
 

@@ -126,6 +126,7 @@ def kit(tmp_path_factory):
 
 @pytest.mark.vulkan
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_archive_reports_from_anywhere_on_its_own_libraries(kit, tmp_path):
     loader = next((kit / "libc").glob("ld-*"))
     command = [loader, "--library-path", f"{kit}/libc:{kit}/lib", "--list", kit / "bin/tandem"]
