@@ -12,7 +12,7 @@
 #define MAX_WORK 1500000U
 #define WORK_PER_TOKEN 50000U
 
-/* What is beyond the bytes that a guide may keep goes again after that token. */
+/* What is beyond the bytes that a guide may keep goes again once the mask is made. */
 #define MOST_BYTES_FOR_A_TOKEN (32 * TD_MIB)
 
 struct td_guide {
@@ -258,6 +258,17 @@ static void forbid_repeats(td_guide *guide, uint64_t *mask)
     }
 }
 
+static bool keeps_too_much(const td_guide *guide)
+{
+    return td_automaton_bytes(&guide->automaton) > guide->most_automaton_bytes;
+}
+
+static void forget_states(td_guide *guide)
+{
+    guide->watch.state = td_automaton_shrink(&guide->automaton, guide->watch.state);
+    memset(guide->mask_states, 0, sizeof(guide->mask_states));
+}
+
 tandem_status td_guide_allowed(td_guide *guide, const uint64_t **out, tandem_error *err)
 {
     td_automaton *automaton = &guide->automaton;
@@ -281,19 +292,10 @@ tandem_status td_guide_allowed(td_guide *guide, const uint64_t **out, tandem_err
         return td_fail(err, TANDEM_E_INVALID,
                        "the grammar asks for a character that this model has no token for, or for "
                        "more different items than there are");
+    if (keeps_too_much(guide)) /* a step makes every request's mask before any token is taken */
+        forget_states(guide);
     *out = mask;
     return TANDEM_OK;
-}
-
-static bool keeps_too_much(const td_guide *guide)
-{
-    return td_automaton_bytes(&guide->automaton) > guide->most_automaton_bytes;
-}
-
-static void forget_states(td_guide *guide)
-{
-    guide->watch.state = td_automaton_shrink(&guide->automaton, guide->watch.state);
-    memset(guide->mask_states, 0, sizeof(guide->mask_states));
 }
 
 const char *td_guide_take(td_guide *guide, int32_t token, size_t *length)
