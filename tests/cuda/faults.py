@@ -218,7 +218,7 @@ FAULTS = [
     ),
     Fault(
         "the later of two equal experts",
-        "portable/route",
+        "portable/route/eight-of-128",
         "route.h",
         "first + i < expert ? 1U : 0U",
         "(ON ? first + i > expert : first + i < expert) ? 1U : 0U",
