@@ -163,6 +163,8 @@ class Bench:
                         del peers[peer]
                     else:
                         rates[peer].append(rate)
+            if not peers:
+                sys.exit(f"no peer printed results for {model}")
             medians[work] = {who: statistics.median(values) for who, values in rates.items()}
             self.read_rates[work] = statistics.median(read_rates or [0])
             weights = medians[work]["tandem"] * model.stat().st_size / 1e9
@@ -185,10 +187,9 @@ def share(gb_per_s: float, read_rate: float) -> str:
 
 
 def report(title: str, rates: dict[str, float], note: str = "") -> None:
-    theirs = [rate for who, rate in rates.items() if who != "tandem"]
-    ratio = f"{rates['tandem'] / max(theirs):5.2f} x" if theirs else "no peer"
+    best = max(rate for who, rate in rates.items() if who != "tandem")
     figures = ", ".join(f"{who} {rate:.1f}" for who, rate in rates.items())
-    print(f"{title:<42} {ratio}  ({figures}){note}", flush=True)
+    print(f"{title:<42} {rates['tandem'] / best:5.2f} x  ({figures}){note}", flush=True)
 
 
 def report_attention(rates: dict[Work, dict[str, float]], read_rate: float) -> None:
