@@ -44,6 +44,8 @@ SPECIALISED words load_tops(const uint8_t *plane, uint32_t top_bits, size_t inde
  * the halves of one word of `out`, and the second and fourth in those of the next. */
 typedef uint32_t place_pairs[2][ROWS];
 
+/* A place is a code's low byte with its top bits above. It takes eight codes at a time, since their
+ * top bits fill whole bytes: two *fours*, of two pairs each. */
 SPECIALISED void find_places(td_planes at, uint32_t codes, uint32_t top_bits, const uint8_t *block,
                              place_pairs *out)
 {

@@ -5,6 +5,9 @@
 #include "base/half.h"
 #include "cpu/vector/tile.h"
 
+/* That meet a panel's tile at once: as many as the registers hold. */
+#define PANEL_INPUTS TD_MIN(MAX_SUMS / VECTORS, TD_CPU_PANEL_STEP)
+
 /* `column` is 0, or 1 for the upper half of a word of BF16. */
 SPECIALISED void add_column(const uint8_t *line, size_t column, const void *const *inputs,
                             size_t at, size_t count, floats sums[][VECTORS])
@@ -25,13 +28,12 @@ SPECIALISED void add_column(const uint8_t *line, size_t column, const void *cons
 
 /* Where there are registers for it, odd columns have sums of their own: with one sum
  * to an input, few inputs wait for each other's FMAs and fall behind the memory. */
-#define BF16_CHAINS (2 * VECTORS * MOST_INPUTS <= MAX_SUMS ? 2U : 1U)
-
 SPECIALISED void tile_bf16(td_cpu_tile tile, const void *const *inputs, size_t count,
                            td_tile_sums *out)
 {
     const size_t step = 2;
-    floats sums[2][MAX_SUMS / BF16_CHAINS / VECTORS][VECTORS] = {{{{0}}}};
+    const size_t chains = 2 * VECTORS * MOST_INPUTS <= MAX_SUMS ? step : 1;
+    floats sums[2][PANEL_INPUTS][VECTORS] = {{{{0}}}};
     const size_t lines = tile.cols / step, turn = count == 1 ? TURN_LINES : lines;
     for (size_t from = 0; from < lines; from += turn) {
         for (size_t s = 0; s < streams_of(&tile, count); s++) {
@@ -41,7 +43,7 @@ SPECIALISED void tile_bf16(td_cpu_tile tile, const void *const *inputs, size_t c
                 UNROLLED
                 for (size_t column = 0; column < step; column++)
                     add_column(weights + line * LINE_BYTES, column, inputs, line * step + column,
-                               count, sums[column % BF16_CHAINS] + s);
+                               count, sums[column % chains] + s);
             }
         }
     }
@@ -128,11 +130,10 @@ static void tile_brain(const td_layout *layout, td_cpu_tile tile, const void *co
     IN_PASSES(inputs, count, tile_bf16(tile, from, taken, out + first))
 }
 
-/* Unpacking costs little, so a panel is only its tiles, with as many inputs as the registers hold.
- */
+/* Unpacking costs little, so a panel is only its tiles, with more inputs at once. */
 SPECIALISED void panel_of_tiles(bool is_bf16, const td_panel *panel, td_panel_sums *out)
 {
-    const size_t count = TD_MIN(MAX_SUMS / VECTORS, TD_CPU_PANEL_STEP);
+    const size_t count = PANEL_INPUTS;
     for (size_t t = 0; t < TD_CPU_PANEL_TILES; t++) {
         const td_cpu_tile tile = td_streamed_tile(panel->tiles[t], panel->cols);
         for (size_t first = 0; first < panel->count; first += count) {
