@@ -16,7 +16,7 @@ typedef struct division {
 
 static uint64_t workspace_bytes(const td_lowering *l)
 {
-    return TD_MIN(TD_BLAS_WORKSPACE_BYTES, l->gpu->base.info.max_binding_bytes);
+    return td_blas_workspace_bytes(&l->gpu->base.info);
 }
 
 static division divide(const td_lowering *l, const td_op *op, bool is_f16)

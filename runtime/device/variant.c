@@ -41,14 +41,40 @@ void td_variant_isolate(td_device_info *info, td_variant variant)
     memset(&info->tuning, (int)variant + 1, sizeof(info->tuning));
 }
 
+uint64_t td_blas_workspace_bytes(const td_device_info *info)
+{
+    return TD_MIN(64 * TD_MIB, info->max_binding_bytes);
+}
+
+static bool names_blas(uint8_t winner)
+{
+    return winner == TD_VARIANT_BLAS + 1 || winner == TD_VARIANT_BLAS_F16 + 1;
+}
+
+static bool uses_blas(const td_device_info *info)
+{
+    for (size_t i = 0; i < TD_ROW_CLASSES; i++) {
+        if (names_blas(info->tuning.matmul[i]))
+            return true;
+    }
+    return false;
+}
+
+bool td_variant_forgo_blas(td_device_info *info)
+{
+    bool did_use = uses_blas(info);
+    info->variants &= ~TD_VENDOR_VARIANTS;
+    for (size_t i = 0; i < TD_ROW_CLASSES; i++) {
+        if (names_blas(info->tuning.matmul[i]))
+            info->tuning.matmul[i] = 0;
+    }
+    return did_use;
+}
+
 uint64_t td_variant_overhead_bytes(const td_device_info *info, uint64_t mapped_bytes)
 {
     if (info->kind == TD_DEVICE_CPU)
         return 0;
-    bool uses_blas = false;
-    for (size_t i = 0; i < TD_ROW_CLASSES; i++)
-        uses_blas |= info->tuning.matmul[i] == TD_VARIANT_BLAS + 1 ||
-                     info->tuning.matmul[i] == TD_VARIANT_BLAS_F16 + 1;
-    return (uses_blas ? TD_MIN(TD_BLAS_WORKSPACE_BYTES, info->max_binding_bytes) : 0) +
+    return (uses_blas(info) ? td_blas_workspace_bytes(info) : 0) +
            (info->variants & TD_VARIANT_BIT(TD_VARIANT_DIRECT) ? 0 : mapped_bytes);
 }

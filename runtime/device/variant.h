@@ -29,6 +29,9 @@ typedef enum td_variant {
 #define TD_VARIANT_BIT(variant) (1U << (variant))
 #define TD_MATRIX_VARIANTS (7U * TD_VARIANT_BIT(TD_VARIANT_MATRIX_16))
 
+/* The variants that a backend uses only where tuning names them. */
+#define TD_VENDOR_VARIANTS (TD_VARIANT_BIT(TD_VARIANT_BLAS) | TD_VARIANT_BIT(TD_VARIANT_BLAS_F16))
+
 /* What the factors of a variant's products are rounded to. Sums are always f32. */
 typedef enum td_precision {
     TD_PRECISION_F32,
@@ -60,9 +63,15 @@ typedef struct td_tuning {
  * portable kernels. Whether it stages stays as it is. */
 void td_variant_isolate(td_device_info *info, td_variant variant);
 
+/* Where weights are expanded for a vendor's BLAS. */
+uint64_t td_blas_workspace_bytes(const td_device_info *info);
+
+/* Has the device use its own kernels in place of a vendor's BLAS, and so take no workspace. False
+ * if it did already. */
+bool td_variant_forgo_blas(td_device_info *info);
+
 /* Device memory that a backend takes for itself, given the bytes of upload and readback memory
  * that ops name. */
-#define TD_BLAS_WORKSPACE_BYTES (64 * TD_MIB)
 uint64_t td_variant_overhead_bytes(const td_device_info *info, uint64_t mapped_bytes);
 
 #endif

@@ -78,11 +78,14 @@ static tandem_status load(tandem_embedder *embedder, const td_model *network, td
 {
     td_device_list list = td_device_list_of(&chosen);
     TD_TRY(td_setup_adopt(setup, &list, err));
-    const td_device_info *info = &setup->devices.of[list.count - 1];
+    td_device_info *info = &setup->devices.of[list.count - 1];
     TD_TRY(td_pass_plan(network, setup->quantize, embedder->rules.recipe->pooling,
                         embedder->rules.max_tokens, info, &embedder->pass, err));
     td_demand demand;
-    TD_TRY(count_bytes(embedder, setup, &demand, err));
+    if (count_bytes(embedder, setup, &demand, NULL)) {
+        td_variant_forgo_blas(info);
+        TD_TRY(count_bytes(embedder, setup, &demand, err));
+    }
     embedder->device_id = td_device_id_of(info);
     if (embedder->is_only_expected)
         return td_hardware_expect(setup->params.hardware, network, &demand, false, err);

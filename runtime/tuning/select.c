@@ -3,9 +3,19 @@
 #include "tuning/selftest.h"
 #include "tuning/tune.h"
 
+/* The most of a GPU's memory that the workspace of a vendor's BLAS may take from the model. */
+#define BLAS_SHARE 16U
+
+static bool has_room_for_blas(const td_device_info *info)
+{
+    return td_blas_workspace_bytes(info) <= info->free_bytes / BLAS_SHARE;
+}
+
 static void find_blas(td_device_info *info)
 {
-    if (info->backend->find_blas)
+    if (!has_room_for_blas(info))
+        td_variant_forgo_blas(info);
+    else if (info->backend->find_blas)
         info->backend->find_blas(info);
 }
 
@@ -28,6 +38,8 @@ static void apply(td_device_info *info, const td_tuned *tuned)
         by_default = TD_VARIANT_BIT(TD_VARIANT_DIRECT) | TD_VARIANT_BIT(TD_VARIANT_BLOCKED);
     info->tuning = tuned->tuning;
     info->variants &= by_default | named_by(&tuned->tuning);
+    if (!has_room_for_blas(info))
+        td_variant_forgo_blas(info);
 }
 
 /* Only kernels that have passed the self-test are timed, but for the vendor's, which is tested if

@@ -11,7 +11,8 @@ typedef enum td_effort {
     TD_EFFORT_FULL,   /* the self-test if it lacks that, and the full tuning afresh */
 } td_effort;
 
-/* Sets the variants and the tuning. Fails only if the portable kernels do (selftest.h). */
+/* Sets the variants and the tuning, for the memory that `info` calls free. Fails only if the
+ * portable kernels do (selftest.h). */
 tandem_status td_select_kernels(td_device_info *info, const td_needs *needs, td_effort effort,
                                 const tandem_engine_params *params, tandem_error *err);
 

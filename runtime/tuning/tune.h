@@ -19,9 +19,6 @@ bool td_find_slow_variants(const td_device_info *info, const td_needs *needs,
 td_tuning td_tune_quickly(const td_device_info *info, const td_needs *needs,
                           const tandem_engine_params *params);
 
-/* The variants that a backend uses only where tuning names them. */
-#define TD_VENDOR_VARIANTS (TD_VARIANT_BIT(TD_VARIANT_BLAS) | TD_VARIANT_BIT(TD_VARIANT_BLAS_F16))
-
 typedef struct td_tuned {
     td_tuning tuning;
     uint32_t slow_variants;

@@ -72,7 +72,7 @@ def narrated(*args, cards, **env):
 def test_a_start_creates_one_context_and_only_on_the_named_card(babbler, tmp_path):
     """Each takes a real driver a large part of a second, and hundreds of MiB of the card."""
     args = ["run", babbler, *ONE_TOKEN, "--device", "cuda:1"]
-    assert narrated(*args, cards="3", XDG_CACHE_HOME=str(tmp_path)) == [
+    assert narrated(*args, cards="3", XDG_CACHE_HOME=str(tmp_path), STANDIN_MEMORY_MIB="2048") == [
         "a context is created on card 1",
         "cuBLAS is loaded",
         "a context is destroyed on card 1",

@@ -15,8 +15,8 @@ static void lower(td_device *dev, const td_op *ops, size_t count)
 {
     card.base = *dev;
     card.base.info.kind = TD_DEVICE_DISCRETE;
-    CHECK_OK(
-        td_buffer_create(dev, TD_MEMORY_DEVICE, TD_BLAS_WORKSPACE_BYTES, &card.workspace, &err));
+    CHECK_OK(td_buffer_create(dev, TD_MEMORY_DEVICE, td_blas_workspace_bytes(&dev->info),
+                              &card.workspace, &err));
     td_dispatches made;
     CHECK_OK(td_gpu_lower(&card, ops, count, &made, &err));
     for (const td_dispatch *d = made.items; d < made.items + made.count; d++) {

@@ -157,6 +157,13 @@ static void test_wrong_portable_kernels_are_an_error(void **state)
     }
 }
 
+/* With just enough memory for a vendor's BLAS. */
+static td_device_info roomy(td_device_info info)
+{
+    info.free_bytes = TD_GIB;
+    return info;
+}
+
 /* The portable kernels win at 1 row and tie at 2; BLAS is 2% ahead at 128, and wins from 256. */
 static uint64_t made_up_ns(const td_op *op, td_variant variant)
 {
@@ -176,7 +183,7 @@ static void test_the_fastest_are_chosen_and_kept(void **state)
 {
     (void)state;
     impostor_fresh_cache();
-    td_device_info info = impostor_info(OWN | BIT(BLAS));
+    td_device_info info = roomy(impostor_info(OWN | BIT(BLAS)));
     impostor.time_ns = made_up_ns;
     td_device_info got = vetted(info, "F32", TD_EFFORT_STORED);
     expect_tuning(&got, false, false);
@@ -209,7 +216,7 @@ static void test_blas_is_loaded_only_to_be_timed_or_used(void **state)
     (void)state;
     for (int wins = 0; wins < 2; wins++) {
         impostor_fresh_cache();
-        td_device_info info = impostor_info(OWN);
+        td_device_info info = roomy(impostor_info(OWN));
         impostor.time_ns = wins ? made_up_ns : slow_blas_ns;
         td_device_info got = vetted(info, "F32", TD_EFFORT_QUICK);
         expect_tuning(&got, false, false);
@@ -221,6 +228,24 @@ static void test_blas_is_loaded_only_to_be_timed_or_used(void **state)
         got = vetted(info, "F32", TD_EFFORT_QUICK);
         expect_tuning(&got, false, wins);
         assert_int_equal(impostor.blas_searches, wins);
+    }
+}
+
+static void test_blas_is_neither_timed_nor_used_in_little_memory(void **state)
+{
+    (void)state;
+    impostor_fresh_cache();
+    td_device_info large = roomy(impostor_info(OWN)), small = large;
+    small.free_bytes--;
+    impostor.blas = BIT(BLAS);
+    impostor.time_ns = made_up_ns;
+    for (int has_won = 0; has_won < 2; has_won++) {
+        impostor.blas_searches = 0;
+        td_device_info got = vetted(small, "F32", TD_EFFORT_QUICK);
+        expect_tuning(&got, false, false);
+        assert_int_equal(impostor.blas_searches, 0);
+        got = vetted(large, "F32", TD_EFFORT_QUICK);
+        expect_tuning(&got, false, true);
     }
 }
 
@@ -255,7 +280,7 @@ static void test_a_software_driver_is_timed_only_on_request(void **state)
 {
     (void)state;
     impostor_fresh_cache();
-    td_device_info info = impostor_info(OWN | BIT(BLAS));
+    td_device_info info = roomy(impostor_info(OWN | BIT(BLAS)));
     info.kind = TD_DEVICE_SOFTWARE;
     impostor.time_ns = made_up_ns;
     td_device_info got = vetted(info, "F32", TD_EFFORT_QUICK);
@@ -268,7 +293,7 @@ static void test_fast_and_wrong_is_not_chosen(void **state)
 {
     (void)state;
     for (td_effort effort = TD_EFFORT_QUICK; effort <= TD_EFFORT_FULL; effort++) {
-        td_device_info info = corrupting(OWN | BIT(BLAS), BLAS, TD_OP_MATMUL);
+        td_device_info info = roomy(corrupting(OWN | BIT(BLAS), BLAS, TD_OP_MATMUL));
         impostor.time_ns = made_up_ns;
         info = vetted(info, "BF16", effort);
         expect_tuning(&info, effort == TD_EFFORT_FULL, false);
@@ -336,9 +361,8 @@ static void write_model(td_fixture *fixture, const void *descriptor)
     conform_network_write(fixture, &shape, *(const int *)descriptor);
 }
 
-static void test_an_engine_leaves_a_wrong_gpu_only_under_auto(void **state)
+static tandem_model *open_small_model(void)
 {
-    (void)state;
     int descriptor = memfd_create("model.gguf", 0);
     td_outcome outcome;
     td_fixture_try(NULL, 1, write_model, &descriptor, &outcome);
@@ -346,7 +370,45 @@ static void test_an_engine_leaves_a_wrong_gpu_only_under_auto(void **state)
     snprintf(path, sizeof(path), "/proc/self/fd/%d", descriptor);
     tandem_model *model;
     CHECK_OK(tandem_model_open(path, &model, &err));
+    close(descriptor);
+    return model;
+}
 
+/* The GPU's variants beside a pool of so many tokens, or 0 if the model is refused. */
+static uint32_t variants_beside_pool(const tandem_model *model, const td_device_info *gpu,
+                                     uint32_t tokens)
+{
+    td_device_list list = td_device_list_of(gpu);
+    tandem_engine_params params = {sizeof(params), .threads = 1, .schedule = "device-only",
+                                   .device_kv_tokens = tokens};
+    td_setup *setup = test_alloc(1, sizeof(*setup));
+    CHECK_OK(td_setup_init(setup, model->network, &params, TD_PROFILING_QUICK, &err));
+    uint32_t variants = td_setup_use(setup, &list, NULL) ? 0 : setup->devices.of[1].variants;
+    td_setup_destroy(setup);
+    return variants;
+}
+
+static void test_blas_gives_way_to_a_model_that_fits_only_without_it(void **state)
+{
+    (void)state;
+    impostor_fresh_cache();
+    tandem_model *model = open_small_model();
+    td_device_info gpu = roomy(impostor_info(OWN));
+    uint32_t most_tokens = 0;
+    for (uint32_t more = 1U << 24; more >= 1024; more /= 2)
+        most_tokens += variants_beside_pool(model, &gpu, most_tokens + more) ? more : 0;
+
+    impostor.blas = BIT(BLAS);
+    impostor.time_ns = made_up_ns;
+    assert_int_equal(variants_beside_pool(model, &gpu, most_tokens / 2), OWN | BIT(BLAS));
+    assert_int_equal(variants_beside_pool(model, &gpu, most_tokens), OWN);
+    tandem_model_close(model);
+}
+
+static void test_an_engine_leaves_a_wrong_gpu_only_under_auto(void **state)
+{
+    (void)state;
+    tandem_model *model = open_small_model();
     td_device_info gpu = corrupting(OWN, TD_VARIANT_PORTABLE, TD_OP_MATMUL);
     td_device_list list = td_device_list_of(&gpu);
     tandem_engine_params params = {sizeof(params), .threads = 1, .log = record};
@@ -363,7 +425,6 @@ static void test_an_engine_leaves_a_wrong_gpu_only_under_auto(void **state)
           warnings);
     td_setup_destroy(setup);
     tandem_model_close(model);
-    close(descriptor);
 }
 
 int main(void)
@@ -374,6 +435,8 @@ int main(void)
         cmocka_unit_test(test_a_failed_call_is_tried_again),
         cmocka_unit_test(test_a_kernel_that_hangs_is_given_up_and_then_left_out),
         cmocka_unit_test(test_blas_is_loaded_only_to_be_timed_or_used),
+        cmocka_unit_test(test_blas_is_neither_timed_nor_used_in_little_memory),
+        cmocka_unit_test(test_blas_gives_way_to_a_model_that_fits_only_without_it),
         cmocka_unit_test(test_matrix_units_are_kept_only_where_they_are_not_slower),
         cmocka_unit_test(test_wrong_portable_kernels_are_an_error),
         cmocka_unit_test(test_a_model_is_tested_for_the_ops_that_it_has),
