@@ -9,10 +9,15 @@
 #define RUN 32U
 
 /* Shares of a sum's *spread*: its size if each weight were the largest of its run and the signs
- * were random. f32 sums of up to 16,384 terms, in any order, deviate by under 2^-19 of that. Two
- * factors in f16 deviate by 0.6 of a rounding, and weights are on average 0.6 of the largest. */
+ * were random. f32 sums of up to 16,384 such terms, in any order, deviate by under 2^-19 of that.
+ * Two factors in f16 deviate by 0.6 of a rounding, and weights are on average 0.6 of the largest.
+ */
 #define F32_SUMS 1e-5
 #define F16_FACTORS (3 * TD_F16_ROUNDING)
+
+/* IEEE 754 rounds each partial sum, by 0.43 * 2^-24 of it as a deviation. That outweighs F32_SUMS
+ * only where long stretches of terms share a sign, and then cancel each other. */
+#define F32_PARTIAL_SUMS (TD_DEVIATIONS * 0.43 * 0x1p-24)
 
 /* An input in BF16 is on a grid whose step is at most 2^-7 of it, and deviates by a step over the
  * root of 12. */
@@ -107,16 +112,22 @@ static estimate multiply(const part *p, size_t expert, size_t row, const float *
 {
     const td_matrix *m = &p->known->matrix;
     size_t at = expert * m->rows + row, count = TD_DIV_UP(m->cols, RUN);
-    double sum = dot(td_known_row(p->known, at), x, m->cols), spread = 0, variance = 0;
+    const float *weights = td_known_row(p->known, at);
+    double sum = 0, partial_squares = 0, spread = 0, variance = 0;
     double bias = p->bias ? p->bias[at] : 0;
     for (size_t i = 0; i < count; i++) {
+        const size_t col = i * RUN, terms = TD_MIN(RUN, m->cols - col);
+        sum += dot(weights + col, x + col, terms);
+        partial_squares += (double)terms * sum * sum;
         const run *w = &p->runs[at * count + i];
         double largest = p->rounds_to_f16 ? TD_MAX(w->largest, 0x1p-14) : w->largest;
         spread += largest * largest * x_runs[i].squares;
         variance += (double)w->squares * x_runs[i].int8_variance;
     }
     spread = sqrt(spread);
-    double tolerance = F32_SUMS * (spread + fabs(sum)) + TD_FEW_ROUNDINGS * fabs(bias);
+    double tolerance =
+        fmax(F32_SUMS * (spread + fabs(sum)), F32_PARTIAL_SUMS * sqrt(partial_squares));
+    tolerance += TD_FEW_ROUNDINGS * fabs(bias);
     if (p->rounds_to_f16)
         tolerance += F16_FACTORS * spread + TRUNCATED_SUMS * fabs(sum);
     if (p->rounds_to_int8)
