@@ -35,8 +35,8 @@ td_claim_id td_claims_init(td_claims *claims, td_net *net, json_t *root, bool is
 
 void td_claims_destroy(td_claims *claims)
 {
-    for (size_t i = 0; i < claims->tables.size / sizeof(td_table); i++)
-        td_table_destroy((td_table *)claims->tables.data + i);
+    for (size_t i = 0; i < claims->tables.size / sizeof(td_text_table); i++)
+        td_text_table_destroy((td_text_table *)claims->tables.data + i);
     json_decref(claims->made);
     td_bytes_free(&claims->all);
     td_bytes_free(&claims->parts);
@@ -135,7 +135,7 @@ td_claim_id td_claims_resolve(td_claims *claims, td_claim_id id)
     return TD_NEVER;
 }
 
-const td_table *td_claims_table(td_claims *claims, td_claim_id id)
+const td_text_table *td_claims_table(td_claims *claims, td_claim_id id)
 {
     td_net *net = claims->net;
     td_claim *claim = td_claim_at(claims, id);
@@ -143,18 +143,18 @@ const td_table *td_claims_table(td_claims *claims, td_claim_id id)
         uint64_t key = td_key_with_bytes(0, claim->pattern, claim->pattern_length);
         claim->table = td_map_get(&claims->of_patterns, key);
         if (!claim->table) {
-            td_table table;
-            td_table_of_regex(net, claim->pattern, claim->pattern_length, &table);
-            if (td_table_count(&table) <= MOST_MINIMISED)
-                td_table_minimise(net, &table);
+            td_text_table table;
+            td_text_table_of_regex(net, claim->pattern, claim->pattern_length, &table);
+            if (td_text_table_count(&table) <= MOST_MINIMISED)
+                td_text_table_minimise(net, &table);
             if (td_net_append(net, &claims->tables, &table, sizeof(table)))
                 claim->table = (uint32_t)(claims->tables.size / sizeof(table));
             else
-                td_table_destroy(&table);
+                td_text_table_destroy(&table);
             note(claims, &claims->of_patterns, key, claim->table);
         }
     }
-    return net->status ? NULL : (const td_table *)claims->tables.data + claim->table - 1;
+    return net->status ? NULL : (const td_text_table *)claims->tables.data + claim->table - 1;
 }
 
 bool td_claims_settle(td_claims *claims, td_claim_path path, size_t first)

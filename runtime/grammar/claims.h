@@ -115,7 +115,7 @@ td_claim_id td_claims_of_property(td_claims *claims, td_claim_id properties, con
 td_claim_id td_claims_resolve(td_claims *claims, td_claim_id id);
 
 /* For a claim with a pattern; valid until the next call. NULL after a fault. */
-const td_table *td_claims_table(td_claims *claims, td_claim_id id);
+const td_text_table *td_claims_table(td_claims *claims, td_claim_id id);
 
 /* After trying to enforce what stands at `path`, with nodes from `first` on. If that was refused, a
  * loose schema takes the refusal back, and a strict one notes the path. Whether it succeeded. */

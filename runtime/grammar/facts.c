@@ -178,9 +178,9 @@ uint64_t td_case_key(const td_case *c, unsigned type)
 
 static bool matches(td_claims *claims, td_claim_id id, const char *name)
 {
-    const td_table *table = td_claims_table(claims, id);
+    const td_text_table *table = td_claims_table(claims, id);
     return td_net_spend(claims->net, 1 + strlen(name) / 8) &&
-           td_table_has(table, name, strlen(name));
+           td_text_table_has(table, name, strlen(name));
 }
 
 bool td_claim_covers(td_claims *claims, td_claim_id id, const char *name)

@@ -66,14 +66,14 @@ static td_node_id any_listed(td_net *net, const json_t *list)
     return any;
 }
 
-static void narrow_to_multiples(td_net *net, td_table *table, double step, bool is_negated)
+static void narrow_to_multiples(td_net *net, td_text_table *table, double step, bool is_negated)
 {
-    td_table multiples;
+    td_text_table multiples;
     size_t first = td_net_count(net);
-    td_table_of_rule(net, first, td_net_multiples(net, step), &multiples);
-    td_table_minimise(net, &multiples);
-    td_table_narrow(net, table, &multiples, is_negated);
-    td_table_destroy(&multiples);
+    td_text_table_of_rule(net, first, td_net_multiples(net, step), &multiples);
+    td_text_table_minimise(net, &multiples);
+    td_text_table_narrow(net, table, &multiples, is_negated);
+    td_text_table_destroy(&multiples);
 }
 
 static bool narrows(const td_claim *claim)
@@ -88,15 +88,15 @@ static td_node_id through_table(td_writer *w, const td_case *c, td_range range, 
     td_net *net = w->net;
     size_t first = td_net_count(net);
     range.low.value = fmax(range.low.value, -1e18); /* so that there is no exponent */
-    td_table table;
-    td_table_of_rule(net, first,
-                     td_net_number(net, range.low, range.high, types == TD_TYPE_INTEGER, TD_RETURN),
-                     &table);
-    td_table_minimise(net, &table);
+    td_text_table table;
+    td_text_table_of_rule(
+        net, first, td_net_number(net, range.low, range.high, types == TD_TYPE_INTEGER, TD_RETURN),
+        &table);
+    td_text_table_minimise(net, &table);
     if (types == TD_TYPE_FRACTION)
         narrow_to_multiples(net, &table, 1, true);
     if (is_distinct)
-        td_table_narrow_by_rule(
+        td_text_table_narrow_by_rule(
             net, &table, first,
             td_net_regex(net, no_trailing_zero, strlen(no_trailing_zero), TD_RETURN), false);
     td_claim_id id;
@@ -105,11 +105,11 @@ static td_node_id through_table(td_writer *w, const td_case *c, td_range range, 
         if (claim->kind == TD_CLAIM_MULTIPLE)
             narrow_to_multiples(net, &table, claim->number, td_is_negation(id));
         else if (claim->kind == TD_CLAIM_VALUES)
-            td_table_narrow_by_rule(net, &table, first, any_listed(net, claim->json), true);
+            td_text_table_narrow_by_rule(net, &table, first, any_listed(net, claim->json), true);
         td_claims_settle(&w->claims, td_path_of(id), first);
     }
     td_node_id rule = td_net_table(net, &table, 0, TD_UNBOUNDED);
-    td_table_destroy(&table);
+    td_text_table_destroy(&table);
     return rule;
 }
 

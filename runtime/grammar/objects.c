@@ -35,8 +35,8 @@ static td_node_id value_of(td_writer *w, const td_tags *tags, const td_bytes *id
                          around(net, tags->text, td_write_later(w, ids, TD_AS_RAW_STRING)));
 }
 
-td_node_id td_write_member(td_writer *w, const td_tags *tags, const char *name, td_table *table,
-                           const td_bytes *ids)
+td_node_id td_write_member(td_writer *w, const td_tags *tags, const char *name,
+                           td_text_table *table, const td_bytes *ids)
 {
     static const td_quoting bare = {.mark = ""};
     td_net *net = w->net;
@@ -59,7 +59,7 @@ td_node_id td_write_member(td_writer *w, const td_tags *tags, const char *name, 
 
 typedef struct naming {
     td_writer *w;
-    td_table refused; /* the names that no case so far allows */
+    td_text_table refused; /* the names that no case so far allows */
 } naming;
 
 static void allow_names(td_case *c, void *context)
@@ -69,19 +69,19 @@ static void allow_names(td_case *c, void *context)
     uint32_t max = td_case_counts(c, TD_TYPE_STRING).max;
     if (!(td_case_types(c) & TD_TYPE_STRING))
         return;
-    td_table own, longer = {0};
-    td_table_of_strings(n->w, c, &own);
+    td_text_table own, longer = {0};
+    td_text_table_of_strings(n->w, c, &own);
     if (max != TD_UNBOUNDED) {
-        td_table_of_texts(net, max + 1, &longer);
-        td_table_narrow(net, &own, &longer, true);
+        td_text_table_of_texts(net, max + 1, &longer);
+        td_text_table_narrow(net, &own, &longer, true);
     }
-    td_table_narrow(net, &n->refused, &own, true);
-    td_table_destroy(&longer);
-    td_table_destroy(&own);
+    td_text_table_narrow(net, &n->refused, &own, true);
+    td_text_table_destroy(&longer);
+    td_text_table_destroy(&own);
 }
 
 /* Narrows the table down to what a TD_CLAIM_NAMES allows, and makes it first if it is empty. */
-static void narrow_names(td_writer *w, const td_case *c, td_claim_id id, td_table *allowed)
+static void narrow_names(td_writer *w, const td_case *c, td_claim_id id, td_text_table *allowed)
 {
     size_t first = td_net_count(w->net);
     td_claim_id inner = td_claims_resolve(&w->claims, td_claim_at(&w->claims, id)->inner);
@@ -91,19 +91,19 @@ static void narrow_names(td_writer *w, const td_case *c, td_claim_id id, td_tabl
         return;
     naming n = {.w = w};
     td_case names = td_case_within(c);
-    td_table_of_texts(w->net, 0, &n.refused);
+    td_text_table_of_texts(w->net, 0, &n.refused);
     td_case_add(&names, inner);
     td_case_split(&names, allow_names, &n);
-    if (!td_table_count(allowed))
-        td_table_of_texts(w->net, 0, allowed);
-    td_table_narrow(w->net, allowed, &n.refused, true);
+    if (!td_text_table_count(allowed))
+        td_text_table_of_texts(w->net, 0, allowed);
+    td_text_table_narrow(w->net, allowed, &n.refused, true);
     td_claims_settle(&w->claims, td_path_of(id), first);
     td_case_destroy(&names);
-    td_table_destroy(&n.refused);
+    td_text_table_destroy(&n.refused);
 }
 
 /* False if the case's objects cannot be written. */
-static bool find_allowed_names(td_writer *w, const td_case *c, td_table *allowed)
+static bool find_allowed_names(td_writer *w, const td_case *c, td_text_table *allowed)
 {
     td_claim_id id;
     for (size_t at = 0; !w->net->status && (id = td_case_next(c, &at));) {
@@ -127,8 +127,8 @@ static bool is_possible(const td_case *c, const td_bytes *ids)
 }
 
 /* Gives how many are required. */
-static size_t list_members(td_writer *w, const td_case *c, json_t *names, const td_table *allowed,
-                           object *o)
+static size_t list_members(td_writer *w, const td_case *c, json_t *names,
+                           const td_text_table *allowed, object *o)
 {
     const char *name;
     json_t *unused;
@@ -139,7 +139,7 @@ static size_t list_members(td_writer *w, const td_case *c, json_t *names, const 
         /* One member that contradicts itself is no reason to give up the others. */
         if (w->claims.is_loose && m.is_required && !is_possible(c, &ids))
             ids.size = 0;
-        if (!allowed || td_table_has(allowed, name, strlen(name)))
+        if (!allowed || td_text_table_has(allowed, name, strlen(name)))
             m.rule = td_write_member(w, o->tags, name, NULL, &ids);
         td_bytes_free(&ids);
         required += m.is_required;
@@ -250,18 +250,18 @@ td_node_id td_write_object(td_writer *w, const td_case *c, const td_tags *tags)
     object o = {w, net, tags, .counts = td_case_counts(c, TD_TYPE_OBJECT)};
     o.close = tags ? TD_RETURN : td_net_text(net, "}", TD_RETURN);
     o.end = tags ? TD_RETURN : td_net_either(net, td_write_space(w, 0, o.close), o.close);
-    td_table table = {0};
+    td_text_table table = {0};
     json_t *names = find_allowed_names(w, c, &table) ? td_case_names(c) : NULL;
     td_node_id rule = TD_DEAD;
     if (names) {
-        const td_table *allowed = td_table_count(&table) ? &table : NULL;
+        const td_text_table *allowed = td_text_table_count(&table) ? &table : NULL;
         size_t required = list_members(w, c, names, allowed, &o);
         o.unlisted = td_write_unlisted(w, c, tags, names, allowed,
                                        o.counts.min > o.members.size / sizeof(member));
         rule = arrange(w, &o, required);
     }
     json_decref(names);
-    td_table_destroy(&table);
+    td_text_table_destroy(&table);
     td_bytes_free(&o.members);
     return tags ? rule : td_write_mark(w, "{", rule);
 }

@@ -290,7 +290,8 @@ td_node_id td_net_regex(td_net *net, const char *pattern, size_t length, td_node
 }
 
 /* The texts that hold a match of the rule, or with `is_anchored` start with one. */
-static void tabulate(td_net *net, size_t first, td_node_id rule, bool is_anchored, td_table *out)
+static void tabulate(td_net *net, size_t first, td_node_id rule, bool is_anchored,
+                     td_text_table *out)
 {
     td_node_id any = td_net_chars(net, (td_char_range){0, TD_LAST_CHAR}, 0, TD_RETURN);
     td_node_id start = td_net_range(net, TD_TEXT_START, TD_TEXT_START, TD_RETURN);
@@ -299,10 +300,10 @@ static void tabulate(td_net *net, size_t first, td_node_id rule, bool is_anchore
     at = td_net_call(net, rule, td_net_repeat(net, any, 0, TD_UNBOUNDED, at));
     if (!is_anchored)
         at = td_net_repeat(net, any, 0, TD_UNBOUNDED, at);
-    td_table_of_framed(net, first, td_net_repeat(net, start, 0, TD_UNBOUNDED, at), out);
+    td_text_table_of_framed(net, first, td_net_repeat(net, start, 0, TD_UNBOUNDED, at), out);
 }
 
-void td_table_of_regex(td_net *net, const char *pattern, size_t length, td_table *out)
+void td_text_table_of_regex(td_net *net, const char *pattern, size_t length, td_text_table *out)
 {
     parser p = {.net = net, .at = pattern, .end = pattern + length, .is_framed = true};
     size_t first = td_net_count(net);
@@ -313,18 +314,18 @@ void td_table_of_regex(td_net *net, const char *pattern, size_t length, td_table
     }
 
     /* Each lookahead, and what follows them, is a pattern that must match at the start. */
-    td_table part;
-    td_table_of_texts(net, 0, out);
+    td_text_table part;
+    td_text_table_of_texts(net, 0, out);
     do {
         td_node_id rule = choices(&p);
         tabulate(net, first, take(&p, ")") ? rule : refuse(&p, "a ( without a )"), true, &part);
-        td_table_narrow(net, out, &part, is_negated);
-        td_table_destroy(&part);
+        td_text_table_narrow(net, out, &part, is_negated);
+        td_text_table_destroy(&part);
         is_negated = take(&p, "(?!");
     } while (is_negated || take(&p, "(?="));
     td_node_id rest = sequence(&p);
     tabulate(net, first, p.at < p.end ? refuse(&p, "a choice beside a lookahead") : rest, true,
              &part);
-    td_table_narrow(net, out, &part, false);
-    td_table_destroy(&part);
+    td_text_table_narrow(net, out, &part, false);
+    td_text_table_destroy(&part);
 }

@@ -17,6 +17,6 @@ td_node_id td_net_quoted_regex(td_net *net, const char *pattern, size_t length, 
 
 /* The texts in which it finds a match. Here anchors may stand anywhere, and lookaheads may follow a
  * ^ at the start. */
-void td_table_of_regex(td_net *net, const char *pattern, size_t length, td_table *out);
+void td_text_table_of_regex(td_net *net, const char *pattern, size_t length, td_text_table *out);
 
 #endif

@@ -45,10 +45,11 @@ static td_node_id quoted(td_net *net, td_node_id rule, const td_quoting *quoting
 }
 
 /* Keeps the texts after which a marker would be the first. */
-static void narrow_before(td_net *net, td_table *table, const char *marker)
+static void narrow_before(td_net *net, td_text_table *table, const char *marker)
 {
     size_t first = td_net_count(net), length = strlen(marker);
-    td_table_narrow_by_rule(net, table, first, td_net_without(net, &marker, 1, TD_RETURN), false);
+    td_text_table_narrow_by_rule(net, table, first, td_net_without(net, &marker, 1, TD_RETURN),
+                                 false);
     td_node_id ends = TD_DEAD;
     for (size_t count = 1; count < length; count++) {
         if (runs_together(marker, count))
@@ -56,11 +57,11 @@ static void narrow_before(td_net *net, td_table *table, const char *marker)
     }
     if (ends) {
         ends = td_net_repeat(net, td_net_range(net, 0, 0xFF, TD_RETURN), 0, TD_UNBOUNDED, ends);
-        td_table_narrow_by_rule(net, table, first, ends, true);
+        td_text_table_narrow_by_rule(net, table, first, ends, true);
     }
 }
 
-td_node_id td_write_table(td_net *net, td_table *table, uint32_t max_chars,
+td_node_id td_write_table(td_net *net, td_text_table *table, uint32_t max_chars,
                           const td_quoting *quoting, td_node_id next)
 {
     if (quoting->without)
@@ -85,10 +86,10 @@ td_node_id td_write_listed_string(td_writer *w, const td_case *c, const json_t *
             continue;
         /* Whoever lists a value means it, however unusual its spelling of a format. */
         size_t first = td_net_count(w->net);
-        const td_table *table =
+        const td_text_table *table =
             td_claims_table(&w->claims, claim->kind == TD_CLAIM_FORMAT ? claim->inner : id);
         if (td_claims_settle(&w->claims, td_path_of(id), first) &&
-            td_table_has(table, text, length) == td_is_negation(id))
+            td_text_table_has(table, text, length) == td_is_negation(id))
             return TD_DEAD;
     }
     return td_write_text(w->net, text, length, quoting, TD_RETURN);
@@ -107,21 +108,21 @@ static td_node_id any_listed(td_net *net, const json_t *list)
     return any;
 }
 
-void td_table_of_strings(td_writer *w, const td_case *c, td_table *out)
+void td_text_table_of_strings(td_writer *w, const td_case *c, td_text_table *out)
 {
     td_net *net = w->net;
     size_t first = td_net_count(net);
-    td_table_of_texts(net, td_case_counts(c, TD_TYPE_STRING).min, out);
+    td_text_table_of_texts(net, td_case_counts(c, TD_TYPE_STRING).min, out);
     td_claim_id id;
     for (size_t at = 0; !net->status && (id = td_case_next(c, &at));) {
         const td_claim *claim = td_claim_at(&w->claims, id);
         if (claim->kind == TD_CLAIM_VALUES) {
-            td_table_narrow_by_rule(net, out, first, any_listed(net, claim->json),
-                                    td_is_negation(id));
+            td_text_table_narrow_by_rule(net, out, first, any_listed(net, claim->json),
+                                         td_is_negation(id));
         } else if (has_pattern(claim)) {
             bool is_wide = claim->kind == TD_CLAIM_FORMAT && td_is_negation(id);
-            td_table_narrow(net, out, td_claims_table(&w->claims, is_wide ? claim->inner : id),
-                            td_is_negation(id));
+            td_text_table_narrow(net, out, td_claims_table(&w->claims, is_wide ? claim->inner : id),
+                                 td_is_negation(id));
         }
         td_claims_settle(&w->claims, td_path_of(id), first);
     }
@@ -166,10 +167,10 @@ static td_node_id write_anew(td_writer *w, const td_case *c, const td_quoting *q
         if (!td_net_recover(net, first))
             return quoted(net, rule, quoting, TD_RETURN);
     }
-    td_table table;
-    td_table_of_strings(w, c, &table);
+    td_text_table table;
+    td_text_table_of_strings(w, c, &table);
     td_node_id rule = td_write_table(net, &table, counts.max, quoting, TD_RETURN);
-    td_table_destroy(&table);
+    td_text_table_destroy(&table);
     return rule;
 }
 

@@ -11,7 +11,7 @@
 #define WORK_PER_STATE 100000U
 #define FRAME_BYTES 16U /* at each end of a text: enough for as many anchors in a row */
 
-void td_table_destroy(td_table *table)
+void td_text_table_destroy(td_text_table *table)
 {
     td_bytes_free(&table->moves);
     td_bytes_free(&table->may_end);
@@ -21,7 +21,7 @@ void td_table_destroy(td_table *table)
  * in the order in which they were first met. */
 typedef struct builder {
     td_net *net;
-    td_table table;
+    td_text_table table;
     td_map ids;
     td_bytes keys; /* uint64_t, from state 1 on */
 } builder;
@@ -52,7 +52,7 @@ static void begin(builder *b, td_net *net, const uint8_t *x, const uint8_t *y)
 {
     static const uint16_t nowhere[256];
     *b = (builder){.net = net};
-    td_table *t = &b->table;
+    td_text_table *t = &b->table;
     for (uint16_t byte = 0; byte < 256; byte++) {
         if (byte == 0 || x[byte] != x[byte - 1] || y[byte] != y[byte - 1])
             t->starts[t->class_count++] = byte;
@@ -66,19 +66,19 @@ static void begin(builder *b, td_net *net, const uint8_t *x, const uint8_t *y)
 /* The key of the state whose row comes next, or 0 if there is none. */
 static uint64_t next_key(const builder *b)
 {
-    size_t done = td_table_count(&b->table) - 1;
+    size_t done = td_text_table_count(&b->table) - 1;
     if (b->net->status || done == b->keys.size / sizeof(uint64_t))
         return 0;
     return ((const uint64_t *)b->keys.data)[done];
 }
 
 /* Replaces `out`, unless there was a fault. */
-static void finish(builder *b, td_table *out)
+static void finish(builder *b, td_text_table *out)
 {
     static const uint16_t nowhere[256];
-    if (td_table_count(&b->table) == 1)
+    if (td_text_table_count(&b->table) == 1)
         add_row(b, nowhere, false);
-    td_table_destroy(b->net->status ? &b->table : out);
+    td_text_table_destroy(b->net->status ? &b->table : out);
     if (!b->net->status)
         *out = b->table;
     td_map_clear(&b->ids);
@@ -102,9 +102,9 @@ static bool refill(td_net *net, td_automaton *automaton)
     return !net->status && !automaton->status;
 }
 
-static void tabulate(td_net *net, size_t first, td_node_id rule, unsigned frame, td_table *out)
+static void tabulate(td_net *net, size_t first, td_node_id rule, unsigned frame, td_text_table *out)
 {
-    *out = (td_table){0};
+    *out = (td_text_table){0};
     if (net->status)
         return;
     td_automaton a;
@@ -127,24 +127,26 @@ static void tabulate(td_net *net, size_t first, td_node_id rule, unsigned frame,
     td_net_cut(net, first);
 }
 
-void td_table_of_rule(td_net *net, size_t first, td_node_id rule, td_table *out)
+void td_text_table_of_rule(td_net *net, size_t first, td_node_id rule, td_text_table *out)
 {
     tabulate(net, first, rule, 0, out);
 }
 
-void td_table_of_framed(td_net *net, size_t first, td_node_id rule, td_table *out)
+void td_text_table_of_framed(td_net *net, size_t first, td_node_id rule, td_text_table *out)
 {
     tabulate(net, first, rule, FRAME_BYTES, out);
 }
 
-void td_table_of_texts(td_net *net, uint32_t min_chars, td_table *out)
+void td_text_table_of_texts(td_net *net, uint32_t min_chars, td_text_table *out)
 {
     size_t first = td_net_count(net);
     td_node_id any = td_net_chars(net, (td_char_range){0, TD_LAST_CHAR}, 0, TD_RETURN);
-    td_table_of_rule(net, first, td_net_repeat(net, any, min_chars, TD_UNBOUNDED, TD_RETURN), out);
+    td_text_table_of_rule(net, first, td_net_repeat(net, any, min_chars, TD_UNBOUNDED, TD_RETURN),
+                          out);
 }
 
-void td_table_narrow(td_net *net, td_table *table, const td_table *other, bool is_negated)
+void td_text_table_narrow(td_net *net, td_text_table *table, const td_text_table *other,
+                          bool is_negated)
 {
     if (net->status)
         return;
@@ -156,27 +158,28 @@ void td_table_narrow(td_net *net, td_table *table, const td_table *other, bool i
         size_t own = key >> 16, theirs = key & 0xFFFF;
         uint16_t row[256] = {0};
         for (size_t i = 0; i < b.table.class_count; i++) {
-            uint64_t x = td_table_move(table, own, b.table.starts[i]);
-            uint64_t y = td_table_move(other, theirs, b.table.starts[i]);
+            uint64_t x = td_text_table_move(table, own, b.table.starts[i]);
+            uint64_t y = td_text_table_move(other, theirs, b.table.starts[i]);
             if (x && (y || is_negated))
                 row[i] = state_for(&b, x << 16 | y);
         }
         add_row(&b, row,
-                td_table_may_end(table, own) && td_table_may_end(other, theirs) != is_negated);
+                td_text_table_may_end(table, own) &&
+                    td_text_table_may_end(other, theirs) != is_negated);
     }
     finish(&b, table);
 }
 
-void td_table_narrow_by_rule(td_net *net, td_table *table, size_t first, td_node_id rule,
-                             bool is_negated)
+void td_text_table_narrow_by_rule(td_net *net, td_text_table *table, size_t first, td_node_id rule,
+                                  bool is_negated)
 {
-    td_table other;
-    td_table_of_rule(net, first, rule, &other);
-    td_table_narrow(net, table, &other, is_negated);
-    td_table_destroy(&other);
+    td_text_table other;
+    td_text_table_of_rule(net, first, rule, &other);
+    td_text_table_narrow(net, table, &other, is_negated);
+    td_text_table_destroy(&other);
 }
 
-void td_table_copy(td_net *net, const td_table *table, td_table *out)
+void td_text_table_copy(td_net *net, const td_text_table *table, td_text_table *out)
 {
     *out = *table;
     out->moves = out->may_end = (td_bytes){0};
@@ -187,13 +190,14 @@ void td_table_copy(td_net *net, const td_table *table, td_table *out)
 
 /* A round of Moore's algorithm. Each state gets, as its `leader`, the first one that ends as it
  * does and whose moves lead to the same `earlier` leaders. Gives the number of leaders. */
-static size_t refine(td_net *net, const td_table *table, const uint16_t *earlier, uint16_t *leaders)
+static size_t refine(td_net *net, const td_text_table *table, const uint16_t *earlier,
+                     uint16_t *leaders)
 {
     td_map firsts = {0};
-    for (size_t state = 0; state < td_table_count(table); state++) {
-        uint64_t key = td_table_may_end(table, state);
+    for (size_t state = 0; state < td_text_table_count(table); state++) {
+        uint64_t key = td_text_table_may_end(table, state);
         for (size_t i = 0; i < table->class_count; i++)
-            key = td_key_with(key, earlier[td_table_move(table, state, table->starts[i])]);
+            key = td_key_with(key, earlier[td_text_table_move(table, state, table->starts[i])]);
         uint32_t *first = td_map_entry(&firsts, key);
         if (!first) {
             td_net_no_memory(net);
@@ -208,9 +212,9 @@ static size_t refine(td_net *net, const td_table *table, const uint16_t *earlier
     return count;
 }
 
-void td_table_minimise(td_net *net, td_table *table)
+void td_text_table_minimise(td_net *net, td_text_table *table)
 {
-    size_t count = td_table_count(table), before = 0, after = 1;
+    size_t count = td_text_table_count(table), before = 0, after = 1;
     uint16_t *leaders = td_calloc(2 * count, sizeof(*leaders));
     if (!leaders) {
         td_net_no_memory(net);
@@ -228,15 +232,15 @@ void td_table_minimise(td_net *net, td_table *table)
     td_free(leaders);
 }
 
-bool td_table_has(const td_table *table, const char *text, size_t length)
+bool td_text_table_has(const td_text_table *table, const char *text, size_t length)
 {
     size_t state = 1;
     for (size_t i = 0; i < length; i++)
-        state = td_table_move(table, state, (uint8_t)text[i]);
-    return td_table_may_end(table, state);
+        state = td_text_table_move(table, state, (uint8_t)text[i]);
+    return td_text_table_may_end(table, state);
 }
 
-bool td_table_is_empty(const td_table *table)
+bool td_text_table_is_empty(const td_text_table *table)
 {
     return !table->may_end.size || !memchr(table->may_end.data, true, table->may_end.size);
 }

@@ -14,55 +14,56 @@
 #define TD_TEXT_END 0xFFU
 
 /* State 0 leads nowhere, and state 1 is the first. */
-typedef struct td_table {
+typedef struct td_text_table {
     uint8_t classes[256]; /* runs of bytes that no state tells apart */
     uint16_t starts[257]; /* the first byte of each class, and then 256 */
     uint32_t class_count;
     td_bytes moves;   /* uint16_t, by state and class */
     td_bytes may_end; /* bool, by state */
-} td_table;
+} td_text_table;
 
-void td_table_destroy(td_table *table);
+void td_text_table_destroy(td_text_table *table);
 
 /* The texts of a rule that is made of the net's nodes from `first` on. Those are then cut. */
-void td_table_of_rule(td_net *net, size_t first, td_node_id rule, td_table *out);
+void td_text_table_of_rule(td_net *net, size_t first, td_node_id rule, td_text_table *out);
 
 /* The same, for a rule that takes any number of TD_TEXT_START before a text, and of TD_TEXT_END
  * after it. */
-void td_table_of_framed(td_net *net, size_t first, td_node_id rule, td_table *out);
+void td_text_table_of_framed(td_net *net, size_t first, td_node_id rule, td_text_table *out);
 
 /* All of UTF-8 with at least so many characters. */
-void td_table_of_texts(td_net *net, uint32_t min_chars, td_table *out);
+void td_text_table_of_texts(td_net *net, uint32_t min_chars, td_text_table *out);
 
 /* Keeps the texts that `other` has, or those that it lacks. A failure changes nothing. */
-void td_table_narrow(td_net *net, td_table *table, const td_table *other, bool is_negated);
+void td_text_table_narrow(td_net *net, td_text_table *table, const td_text_table *other,
+                          bool is_negated);
 
-/* The same with a rule, which is cut as by td_table_of_rule(). */
-void td_table_narrow_by_rule(td_net *net, td_table *table, size_t first, td_node_id rule,
-                             bool is_negated);
+/* The same with a rule, which is cut as by td_text_table_of_rule(). */
+void td_text_table_narrow_by_rule(td_net *net, td_text_table *table, size_t first, td_node_id rule,
+                                  bool is_negated);
 
-void td_table_copy(td_net *net, const td_table *table, td_table *out);
+void td_text_table_copy(td_net *net, const td_text_table *table, td_text_table *out);
 
 /* Merges the states that allow the same texts. */
-void td_table_minimise(td_net *net, td_table *table);
+void td_text_table_minimise(td_net *net, td_text_table *table);
 
-bool td_table_has(const td_table *table, const char *text, size_t length);
-bool td_table_is_empty(const td_table *table);
+bool td_text_table_has(const td_text_table *table, const char *text, size_t length);
+bool td_text_table_is_empty(const td_text_table *table);
 
 /* A rule for its texts of up to `max_chars`, spelled as by td_net_chars(). */
-td_node_id td_net_table(td_net *net, const td_table *table, char quote, uint32_t max_chars);
+td_node_id td_net_table(td_net *net, const td_text_table *table, char quote, uint32_t max_chars);
 
-static inline size_t td_table_count(const td_table *table)
+static inline size_t td_text_table_count(const td_text_table *table)
 {
     return table->may_end.size / sizeof(bool);
 }
 
-static inline uint16_t td_table_move(const td_table *table, size_t state, unsigned byte)
+static inline uint16_t td_text_table_move(const td_text_table *table, size_t state, unsigned byte)
 {
     return ((const uint16_t *)table->moves.data)[state * table->class_count + table->classes[byte]];
 }
 
-static inline bool td_table_may_end(const td_table *table, size_t state)
+static inline bool td_text_table_may_end(const td_text_table *table, size_t state)
 {
     return ((const bool *)table->may_end.data)[state];
 }

@@ -10,7 +10,7 @@
 
 typedef struct spelling {
     td_net *net;
-    const td_table *table;
+    const td_text_table *table;
     char quote;
     bool is_counted;
     uint32_t *distances; /* by state: the fewest characters that must still be started */
@@ -25,16 +25,16 @@ static bool starts_char(unsigned byte)
 /* Most moves lead to later states, so few sweeps from the back are needed. */
 static void find_distances(spelling *s)
 {
-    const td_table *table = s->table;
-    size_t count = td_table_count(table);
+    const td_text_table *table = s->table;
+    size_t count = td_text_table_count(table);
     for (size_t state = 0; state < count; state++)
-        s->distances[state] = td_table_may_end(table, state) ? 0 : NO_WAY;
+        s->distances[state] = td_text_table_may_end(table, state) ? 0 : NO_WAY;
     bool has_changed = true;
     while (has_changed && td_net_spend(s->net, count * table->class_count / 8)) {
         has_changed = false;
         for (size_t state = count; state-- > 1;) {
             for (size_t i = 0; i < table->class_count; i++) {
-                uint32_t rest = s->distances[td_table_move(table, state, table->starts[i])];
+                uint32_t rest = s->distances[td_text_table_move(table, state, table->starts[i])];
                 if (rest == NO_WAY || rest + starts_char(table->starts[i]) >= s->distances[state])
                     continue;
                 s->distances[state] = rest + starts_char(table->starts[i]);
@@ -66,17 +66,17 @@ static td_node_id any_byte(const spelling *s, const td_char_range *ranges, size_
 
 static td_node_id moves_from(const spelling *s, size_t state)
 {
-    const td_table *table = s->table;
+    const td_text_table *table = s->table;
     bool is_done[256] = {false};
     td_node_id any = TD_DEAD;
     for (size_t i = 0; i < table->class_count; i++) {
-        uint16_t to = td_table_move(table, state, table->starts[i]);
+        uint16_t to = td_text_table_move(table, state, table->starts[i]);
         if (is_done[i] || s->nodes[to] == TD_DEAD)
             continue;
         td_char_range ranges[128];
         size_t count = 0;
         for (size_t j = i; j < table->class_count; j++) {
-            if (td_table_move(table, state, table->starts[j]) != to)
+            if (td_text_table_move(table, state, table->starts[j]) != to)
                 continue;
             is_done[j] = true;
             if (count == 0 || ranges[count - 1].high + 1 < table->starts[j])
@@ -93,7 +93,7 @@ static td_node_id moves_from(const spelling *s, size_t state)
 
 static td_node_id spell(spelling *s, uint32_t max_chars)
 {
-    size_t count = td_table_count(s->table);
+    size_t count = td_text_table_count(s->table);
     find_distances(s);
     for (size_t state = 1; state < count; state++) {
         if (s->distances[state] != NO_WAY && s->distances[state] <= max_chars)
@@ -102,14 +102,14 @@ static td_node_id spell(spelling *s, uint32_t max_chars)
     for (size_t state = 1; state < count && !s->net->status; state++) {
         if (s->nodes[state])
             td_net_fill(s->net, s->nodes[state], moves_from(s, state),
-                        td_table_may_end(s->table, state) ? TD_RETURN : TD_DEAD);
+                        td_text_table_may_end(s->table, state) ? TD_RETURN : TD_DEAD);
     }
     if (s->is_counted)
         return td_net_with_count(s->net, max_chars, s->nodes[1], TD_RETURN);
     return s->net->status ? TD_DEAD : s->nodes[1];
 }
 
-td_node_id td_net_table(td_net *net, const td_table *table, char quote, uint32_t max_chars)
+td_node_id td_net_table(td_net *net, const td_text_table *table, char quote, uint32_t max_chars)
 {
     if (net->status)
         return TD_DEAD;
@@ -117,8 +117,8 @@ td_node_id td_net_table(td_net *net, const td_table *table, char quote, uint32_t
                   .table = table,
                   .quote = quote,
                   .is_counted = max_chars != TD_UNBOUNDED,
-                  .distances = td_calloc(td_table_count(table), sizeof(*s.distances)),
-                  .nodes = td_calloc(td_table_count(table), sizeof(*s.nodes))};
+                  .distances = td_calloc(td_text_table_count(table), sizeof(*s.distances)),
+                  .nodes = td_calloc(td_text_table_count(table), sizeof(*s.nodes))};
     td_node_id rule = s.distances && s.nodes ? spell(&s, max_chars) : td_net_no_memory(net);
     td_free(s.distances);
     td_free(s.nodes);

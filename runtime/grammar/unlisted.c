@@ -74,7 +74,7 @@ static bool is_written(const regions *r, uint64_t matched)
 }
 
 /* A NULL table stands for any name. */
-static void write_region(regions *r, td_table *names, uint64_t matched)
+static void write_region(regions *r, td_text_table *names, uint64_t matched)
 {
     td_bytes ids = {0};
     if (find_claims(r, matched, &ids))
@@ -84,20 +84,22 @@ static void write_region(regions *r, td_table *names, uint64_t matched)
 }
 
 /* Divides the names by the patterns from `place` on, and uses the table up. */
-static void divide(regions *r, td_table *names, size_t place, uint64_t matched)
+static void divide(regions *r, td_text_table *names, size_t place, uint64_t matched)
 {
     td_net *net = r->w->net;
-    for (; place < r->count && !net->status && !td_table_is_empty(names); place++) {
-        td_table inside;
-        td_table_copy(net, names, &inside);
-        td_table_narrow(net, &inside, td_claims_table(r->c->claims, r->patterns[place]), false);
-        if (!td_table_is_empty(&inside)) {
+    for (; place < r->count && !net->status && !td_text_table_is_empty(names); place++) {
+        td_text_table inside;
+        td_text_table_copy(net, names, &inside);
+        td_text_table_narrow(net, &inside, td_claims_table(r->c->claims, r->patterns[place]),
+                             false);
+        if (!td_text_table_is_empty(&inside)) {
             divide(r, &inside, place + 1, matched | (uint64_t)1 << place);
-            td_table_narrow(net, names, td_claims_table(r->c->claims, r->patterns[place]), true);
+            td_text_table_narrow(net, names, td_claims_table(r->c->claims, r->patterns[place]),
+                                 true);
         }
-        td_table_destroy(&inside);
+        td_text_table_destroy(&inside);
     }
-    if (!net->status && !td_table_is_empty(names))
+    if (!net->status && !td_text_table_is_empty(names))
         write_region(r, names, matched);
 }
 
@@ -124,7 +126,7 @@ static void find_patterns(regions *r)
 
 /* NULL for any text. Every letter of a listed name takes nodes for each way to differ from it, so
  * names keep to ASCII there, unless the schema says what they look like. */
-static const char *alphabet_of(const regions *r, const json_t *names, const td_table *allowed)
+static const char *alphabet_of(const regions *r, const json_t *names, const td_text_table *allowed)
 {
     if (r->tags || r->w->form->quote)
         return "[-.\\w]+";
@@ -132,7 +134,7 @@ static const char *alphabet_of(const regions *r, const json_t *names, const td_t
 }
 
 td_node_id td_write_unlisted(td_writer *w, const td_case *c, const td_tags *tags, json_t *names,
-                             const td_table *allowed, bool is_needed)
+                             const td_text_table *allowed, bool is_needed)
 {
     td_net *net = w->net;
     regions r = {w, c, tags, .is_open = is_needed};
@@ -145,21 +147,21 @@ td_node_id td_write_unlisted(td_writer *w, const td_case *c, const td_tags *tags
         return r.any;
     }
 
-    td_table table;
+    td_text_table table;
     size_t first = td_net_count(net);
     if (alphabet)
-        td_table_of_rule(net, first, td_net_regex(net, alphabet, strlen(alphabet), TD_RETURN),
-                         &table);
+        td_text_table_of_rule(net, first, td_net_regex(net, alphabet, strlen(alphabet), TD_RETURN),
+                              &table);
     else
-        td_table_of_texts(net, 0, &table);
+        td_text_table_of_texts(net, 0, &table);
     if (allowed)
-        td_table_narrow(net, &table, allowed, false);
+        td_text_table_narrow(net, &table, allowed, false);
     td_node_id listed = TD_DEAD;
     json_t *unused;
     json_object_foreach (names, name, unused)
         listed = td_net_either(net, listed, td_net_text(net, name, TD_RETURN));
-    td_table_narrow_by_rule(net, &table, first, listed, true);
+    td_text_table_narrow_by_rule(net, &table, first, listed, true);
     divide(&r, &table, 0, 0);
-    td_table_destroy(&table);
+    td_text_table_destroy(&table);
     return r.any;
 }

@@ -57,19 +57,19 @@ td_node_id td_write_listed_string(td_writer *w, const td_case *c, const json_t *
 /* These strings, followed by `next`. */
 td_node_id td_write_text(td_net *net, const char *text, size_t length, const td_quoting *quoting,
                          td_node_id next);
-td_node_id td_write_table(td_net *net, td_table *table, uint32_t max_chars,
+td_node_id td_write_table(td_net *net, td_text_table *table, uint32_t max_chars,
                           const td_quoting *quoting, td_node_id next);
 
 /* The strings that a case allows, whatever their greatest length. */
-void td_table_of_strings(td_writer *w, const td_case *c, td_table *out);
+void td_text_table_of_strings(td_writer *w, const td_case *c, td_text_table *out);
 
 /* A rule for the members that an object's case has no `names` for. unlisted.c. */
 td_node_id td_write_unlisted(td_writer *w, const td_case *c, const td_tags *tags, json_t *names,
-                             const td_table *allowed, bool is_needed);
+                             const td_text_table *allowed, bool is_needed);
 
 /* A member's name in any quoting, from a text or else a table; and then its value. */
-td_node_id td_write_member(td_writer *w, const td_tags *tags, const char *name, td_table *table,
-                           const td_bytes *ids);
+td_node_id td_write_member(td_writer *w, const td_tags *tags, const char *name,
+                           td_text_table *table, const td_bytes *ids);
 
 /* White space. Its first byte tells of the td_list_event, unless that is 0. */
 td_node_id td_write_space(td_writer *w, unsigned event, td_node_id next);
