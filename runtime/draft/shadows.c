@@ -30,11 +30,12 @@ tandem_status td_shadows_init(td_shadows *shadows, const td_exec_memory *memory,
 {
     uint32_t count = memory->placement.shape.max_running;
     *shadows = (td_shadows){.memory = memory, .sched = sched};
+    TD_TRY(td_exec_create(memory, NULL, &shadows->exec, err));
     if (td_is_mtp_head(memory->spec)) {
         shadows->shift = 1;
         sched->limits.never_plans_ahead = true; /* each draft takes the hidden row of the last */
+        td_keep_hidden_rows(shadows->exec);
     }
-    TD_TRY(td_exec_create(memory, NULL, &shadows->exec, err));
     shadows->order = td_order_create(sched, &td_exec_machine, shadows->exec);
     shadows->all = td_calloc(count, sizeof(td_shadow));
     if (!shadows->order || !shadows->all)

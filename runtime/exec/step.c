@@ -5,12 +5,12 @@
 #include "model/rope.h"
 
 /* For the last FFN alone, only on the CPU: a GPU may have streamed that layer's weights, and would
- * need another submission. An MTP head's hidden rows are read in their own places. */
+ * need another submission. */
 static bool may_narrow(const td_placement *placement)
 {
     const td_graph *graph = &placement->model->graph;
     if (graph->tail_stage == graph->attention_count)
-        return placement->site_count == 1 && !td_is_mtp_head(&placement->model->spec);
+        return placement->site_count == 1;
     return graph->tail_stage < graph->attention_count;
 }
 

@@ -2,6 +2,7 @@
  * the end-to-end tests tie that run to outside references. */
 /* Devices: cpu vulkan opencl. */
 #include "engine/model.h"
+#include "exec/internal.h"
 #include "support/device.h"
 #include "support/drive.h"
 #include "support/model.h"
@@ -193,6 +194,19 @@ static void test_a_scored_position_has_the_logits_of_its_prefix(void **state)
     }
 }
 
+static void test_the_cpu_takes_only_a_prompts_last_row_through_the_last_ffn(void **state)
+{
+    (void)state;
+    td_override override = {.devices = {.count = 1, .of = {td_cpu_info()}}};
+    drive_start(model->network, (tandem_engine_params){.threads = 2}, &override);
+    const float *logits = drive_alone(drive_request(1, 20));
+    const td_step *step = &runner->exec->step;
+    assert_int_equal(step->row_count, 20);
+    assert_true(td_is_narrowed(step, DRIVE_LAYERS) && !td_is_narrowed(step, DRIVE_LAYERS - 1));
+    assert_int_equal(step->tail.count, 1);
+    drive_expect_same(logits, plain_logits(20));
+}
+
 static uint64_t decode(uint32_t steps)
 {
     uint64_t before = spy.submissions;
@@ -242,6 +256,8 @@ int main(int argc, char **argv)
         cmocka_unit_test_teardown(test_a_truncated_cache_forgets_what_followed, drive_stop),
         cmocka_unit_test_teardown(test_layers_on_several_devices, drive_stop),
         cmocka_unit_test_teardown(test_a_scored_position_has_the_logits_of_its_prefix, drive_stop),
+        cmocka_unit_test_teardown(test_the_cpu_takes_only_a_prompts_last_row_through_the_last_ffn,
+                                  drive_stop),
         cmocka_unit_test_teardown(test_a_warm_step_is_one_submission_queued_ahead, drive_stop),
         cmocka_unit_test_teardown(test_the_device_attends_while_the_cpu_does, drive_stop),
         cmocka_unit_test_teardown(test_layer_groups_with_windows, drive_stop),
