@@ -49,67 +49,23 @@ SPECIALISED floats add_word(floats sums, words weights, octets input)
     {TD_LAYOUT_QUANT, block, group, low, high, zero, min, factors, .has_lookup = (lookup)}
 /* clang-format on */
 
-#define DEFINE_KERNELS(name, ...)                                                                \
-    static void add_tile_##name(const td_layout *layout, td_cpu_tile tile,                       \
-                                const void *const *inputs, uint32_t count, td_tile_sums *out)    \
-    {                                                                                            \
-        const td_layout constant = LAYOUT(__VA_ARGS__);                                          \
-        const levels of = levels_of(constant, layout);                                           \
-        IN_PASSES(inputs, count, add_tile(constant, of, tile, from, taken, out + first))         \
-    }                                                                                            \
-    static void add_slice_##name(const td_layout *layout, const td_panel *panel, const slice *s, \
-                                 td_panel_sums *out)                                             \
-    {                                                                                            \
-        const td_layout constant = LAYOUT(__VA_ARGS__);                                          \
-        add_slice(constant, levels_of(constant, layout), panel, s, out);                         \
-    }
-#define LIST_KERNELS(name, ...) {add_tile_##name, add_slice_##name, LAYOUT(__VA_ARGS__)},
+typedef void slice_fn(const td_layout *, const td_panel *, const slice *, td_panel_sums *);
 
-LAYOUTS(DEFINE_KERNELS)
-
-typedef struct adders {
-    td_tile_fn *add_tile;
-    void (*add_slice)(const td_layout *, const td_panel *, const slice *, td_panel_sums *);
-    td_layout layout;
-} adders;
-
-/* Small levels multiply faster. So a coded layout's are raised by the least zero that suits. */
-static uint32_t zero_for(const td_layout *layout)
-{
-    if (!layout->codes || layout->zero)
-        return layout->zero;
-    int largest = 0;
-    for (size_t i = 0; i < TD_COUNT(layout->lookup); i++)
-        largest = TD_MAX(largest, abs(layout->lookup[i]));
-    return largest <= 16 ? 16 : largest < 64 ? 64 : 0;
-}
-
-/* Those of a coded layout are for what it expands to. NULL if there are none. */
-static const adders *adders_for(const td_layout *layout)
-{
-    static const adders all[] = {LAYOUTS(LIST_KERNELS)};
-    td_layout wanted = *layout;
-    wanted.zero = zero_for(layout);
-    for (const adders *a = all; a < all + TD_COUNT(all); a++) {
-        if (memcmp(&a->layout, &wanted, offsetof(td_layout, lookup)) == 0)
-            return a;
-    }
-    return NULL;
-}
-
-static void tile_quantised(const td_layout *layout, td_cpu_tile tile, const void *const *inputs,
-                           uint32_t count, td_tile_sums *out)
+/* These two serve every layout, and are not to be copied into each. */
+__attribute__((noinline)) static void tile_quantised(td_tile_fn *add, const td_layout *layout,
+                                                     td_cpu_tile tile, const void *const *inputs,
+                                                     uint32_t count, td_tile_sums *out)
 {
     clear_sums(&tile, count, out);
     if (layout->codes)
-        add_coded_tile(layout, adders_for(layout)->add_tile, tile, inputs, count, out);
+        add_coded_tile(layout, add, tile, inputs, count, out);
     else
-        adders_for(layout)->add_tile(layout, tile, inputs, count, out);
+        add(layout, tile, inputs, count, out);
 }
 
-static void panel_quantised(const td_layout *layout, const td_panel *panel, td_panel_sums *out)
+__attribute__((noinline)) static void panel_quantised(slice_fn *add, const td_layout *layout,
+                                                      const td_panel *panel, td_panel_sums *out)
 {
-    const adders *kernels = adders_for(layout);
     const size_t block_bytes = td_layout_planes(*layout).end * ROWS;
     expanded_block room[TD_CPU_PANEL_TILES];
     expander coded;
@@ -122,8 +78,62 @@ static void panel_quantised(const td_layout *layout, const td_panel *panel, td_p
             expand_block(&coded, s.tiles[t], &room[t]);
             s.tiles[t] = room[t].bytes;
         }
-        kernels->add_slice(layout, panel, &s, out);
+        add(layout, panel, &s, out);
     }
+}
+
+#define DEFINE_KERNELS(name, ...)                                                                 \
+    static void add_tile_##name(const td_layout *layout, td_cpu_tile tile,                        \
+                                const void *const *inputs, uint32_t count, td_tile_sums *out)     \
+    {                                                                                             \
+        const td_layout constant = LAYOUT(__VA_ARGS__);                                           \
+        const levels of = levels_of(constant, layout);                                            \
+        IN_PASSES(inputs, count, add_tile(constant, of, tile, from, taken, out + first))          \
+    }                                                                                             \
+    static void add_slice_##name(const td_layout *layout, const td_panel *panel, const slice *s,  \
+                                 td_panel_sums *out)                                              \
+    {                                                                                             \
+        const td_layout constant = LAYOUT(__VA_ARGS__);                                           \
+        add_slice(constant, levels_of(constant, layout), panel, s, out);                          \
+    }                                                                                             \
+    static void tile_##name(const td_layout *layout, td_cpu_tile tile, const void *const *inputs, \
+                            uint32_t count, td_tile_sums *out)                                    \
+    {                                                                                             \
+        tile_quantised(add_tile_##name, layout, tile, inputs, count, out);                        \
+    }                                                                                             \
+    static void panel_##name(const td_layout *layout, const td_panel *panel, td_panel_sums *out)  \
+    {                                                                                             \
+        panel_quantised(add_slice_##name, layout, panel, out);                                    \
+    }
+#define LIST_KERNELS(name, ...) {{tile_##name, panel_##name}, LAYOUT(__VA_ARGS__)},
+
+LAYOUTS(DEFINE_KERNELS)
+
+/* Small levels multiply faster. So a coded layout's are raised by the least zero that suits. */
+static uint32_t zero_for(const td_layout *layout)
+{
+    if (!layout->codes || layout->zero)
+        return layout->zero;
+    int largest = 0;
+    for (size_t i = 0; i < TD_COUNT(layout->lookup); i++)
+        largest = TD_MAX(largest, abs(layout->lookup[i]));
+    return largest <= 16 ? 16 : largest < 64 ? 64 : 0;
+}
+
+/* That of a coded layout is for what it expands to. */
+static td_product quantised_product_for(const td_layout *layout)
+{
+    static const struct {
+        td_product product;
+        td_layout layout;
+    } all[] = {LAYOUTS(LIST_KERNELS)};
+    td_layout wanted = *layout;
+    wanted.zero = zero_for(layout);
+    for (size_t i = 0; i < TD_COUNT(all); i++) {
+        if (memcmp(&all[i].layout, &wanted, offsetof(td_layout, lookup)) == 0)
+            return all[i].product;
+    }
+    return td_kernels_scalar.product_for(layout);
 }
 
 static td_product product_for(const td_layout *layout)
@@ -132,12 +142,9 @@ static td_product product_for(const td_layout *layout)
         [TD_LAYOUT_F32] = {tile_words, panel_words},
         [TD_LAYOUT_F16] = {tile_half, panel_half},
         [TD_LAYOUT_BF16] = {tile_brain, panel_brain},
-        [TD_LAYOUT_QUANT] = {tile_quantised, panel_quantised},
         [TD_LAYOUT_FP8] = {tile_fp8, NULL},
     };
-    if (layout->kind == TD_LAYOUT_QUANT && !adders_for(layout))
-        return td_kernels_scalar.product_for(layout);
-    return by_kind[layout->kind];
+    return layout->kind == TD_LAYOUT_QUANT ? quantised_product_for(layout) : by_kind[layout->kind];
 }
 
 #endif
