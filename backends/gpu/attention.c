@@ -144,8 +144,8 @@ static tuned_kernel matrix_kernel(const td_lowering *l, bool is_for_prompt)
 {
     uint32_t dim = l->op->attention.heads.dim;
 
-    /* With 128 sums and a tile that waits in registers, the prompt's kernel would spill. */
-    bool has_room_for_tiles = dim < TD_SECTION_DIM || !l->gpu->limits.copies_through_registers;
+    /* With a wider tile waiting in registers, the prompt's kernel would spill. */
+    bool has_room_for_tiles = dim <= TD_SECTION_DIM || !l->gpu->limits.copies_through_registers;
     tuned_kernel k = {{.kernel = TD_KERNEL_ATTENTION_MATRIX}, TD_MATRIX_Q_ROWS(dim)};
     if (is_cooperative(l))
         k.form.kernel = TD_KERNEL_ATTENTION_COOPERATIVE;

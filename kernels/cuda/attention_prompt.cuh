@@ -12,8 +12,9 @@
  * Lane (g, t) holds the q_rows g and g + 8 of a strip, and the scores of the tokens 2t and 2t + 1
  * of each half of the page. Some fragments of Q stay in shared memory, to leave it registers.
  *
- * The softmax is *lazy*. A q_row's `largest` moves only once a score exceeds it by LAZY_SLACK, so
- * after the first pages the sums are seldom rescaled, and the lanes need not compare their scores.
+ * Scores are in bits: a token's weight is 2 to the power of its score plus the q_row's `offset`.
+ * The softmax is *lazy*. The offset falls only once a weight would exceed 2^CEILING_BITS, so after
+ * the first pages the sums are seldom rescaled, and the lanes need not compare their scores.
  */
 #include "gpu/q_tile.h"
 
@@ -24,25 +25,28 @@
 
 #define STRIPS (HEAD_DIM <= 128U ? 2U : 1U)
 #define OWN_DIM (TILE_DIM / KEY_TURNS) /* of a tile */
-#define HELD_FRAGMENTS 10U
+
+/* A tile that waits in registers takes the place of some. Wider heads leave no room for that in
+ * shared memory. */
+#define HELD_FRAGMENTS (HEAD_DIM == 128U && !std::is_empty_v<ptx_copy> ? 6U : 10U)
 
 /* In `staged`, after the two tiles. Each lane has its own words of both. */
 #define FRAGMENTS_AT (2U * PAGE_TILE_WORDS)
 #define EXCHANGED_AT (FRAGMENTS_AT + (16U - HELD_FRAGMENTS) * TD_GROUP_SIZE)
 
-/* Weights are 2^12 times too large, so that small ones stay clear of f16's subnormals. With the
- * slack they reach 30,266. */
+/* The largest weight is set to 2^BOOST_BITS, so that small ones stay clear of f16's subnormals. */
 #define BOOST_BITS 12.0F
-#define LAZY_SLACK 2.0F
+#define CEILING_BITS 15.0F
 #define LOG2_E 1.44269504F
 
 struct lane_row {
-    float scale, largest, total;
+    float scale; /* a power of two, so that a product times it is exactly a score */
+    float offset, total;
     uint begin, end;
 };
 
 struct lane_state {
-    uint4 queries[HELD_FRAGMENTS];
+    uint4 queries[10];
     float4
         sums[32]; /* by octet, then by strip; x and y of the first q_row, z and w of the second */
     lane_row rows[4];
@@ -103,12 +107,13 @@ FUNCTION void load_queries(ENV, lane_state &lane, record_run run, float key_fact
         float largest = 0.0F;
         UNROLL
         for (uint i = 0U; i < TILE_DIM / 16U; i++) {
-            q[i] = inputs[task.query_at + dimension_of(16U * i) / 4U + THREAD % 4U];
+            q[i] = inputs[task.query_at + dimension_of(16U * i) / 4U + THREAD % 4U] *
+                   (args.scale * LOG2_E);
             largest = largest_magnitude(largest, q[i]);
         }
         uint exponent = max(FLOAT_TO_BITS(over_four_lanes(largest, true)) >> 23, 15U) - 14U;
-        float scale = BITS_TO_FLOAT(exponent << 23) * args.scale / key_factor;
-        lane.rows[row] = {scale, TD_EMPTY_LSE, 0.0F, task.begin, task.end};
+        float scale = BITS_TO_FLOAT(exponent << 23) / key_factor;
+        lane.rows[row] = {scale, -TD_EMPTY_LSE, 0.0F, task.begin, task.end};
         UNROLL
         for (uint i = 0U; i < TILE_DIM / 16U; i++) {
             float4 x = q[i] * BITS_TO_FLOAT((254U - exponent) << 23);
@@ -160,17 +165,22 @@ FUNCTION void add_scores(const lane_state &lane, page_scores &scores, uint turn)
     }
 }
 
-/* With heads of 512, it also hands them to the other warp of the strip. */
-FUNCTION void scale_scores(const lane_state &lane, page_scores &scores)
+/* With heads of 512 the two warps of a strip have scales of their own, so each applies its scale
+ * before it hands its part to the other. */
+FUNCTION void offer_scores(const lane_state &lane, page_scores &scores)
 {
     UNROLL
-    for (uint i = 0U; i < 2U * STRIPS; i++) {
-        float a = lane.rows[i / 2U * 2U].scale, b = lane.rows[i / 2U * 2U + 1U].scale;
-        float4 &four = scores.of[i / 2U][i % 2U];
-        four = four * FLOAT4(a, a, b, b);
-        if (KEY_TURNS > 1U)
-            staged[EXCHANGED_AT + i * TD_GROUP_SIZE + THREAD] = bits_of(four);
+    for (uint side = 0U; KEY_TURNS > 1U && side < 2U; side++) {
+        float a = lane.rows[0].scale, b = lane.rows[1].scale;
+        scores.of[0][side] = scores.of[0][side] * FLOAT4(a, a, b, b);
+        staged[EXCHANGED_AT + side * TD_GROUP_SIZE + THREAD] = bits_of(scores.of[0][side]);
     }
+}
+
+/* What `page_scores` are still to be multiplied by. */
+FUNCTION float scale_left(const lane_row &row)
+{
+    return KEY_TURNS > 1U ? 1.0F : row.scale;
 }
 
 FUNCTION void add_neighbours_scores(page_scores &scores)
@@ -200,6 +210,13 @@ FUNCTION void hide_unseen(const lane_state &lane, page_scores &scores, uint firs
     }
 }
 
+/* The one for a q_row whose largest score is `top`. */
+FUNCTION float offset_for(float top)
+{
+    float boosted = BOOST_BITS - top;
+    return top + boosted > CEILING_BITS ? -top : boosted; /* a huge score rounds the boost up */
+}
+
 FUNCTION void follow_largest(lane_state &lane, page_scores &scores)
 {
     float own[4], fades[4];
@@ -208,15 +225,16 @@ FUNCTION void follow_largest(lane_state &lane, page_scores &scores)
     for (uint row = 0U; row < 2U * STRIPS; row++) {
         own[row] = fmaxf(fmaxf(score_of(scores, row, 0U), score_of(scores, row, 1U)),
                          fmaxf(score_of(scores, row, 2U), score_of(scores, row, 3U)));
-        is_behind |= own[row] - lane.rows[row].largest > LAZY_SLACK;
+        is_behind |= own[row] * scale_left(lane.rows[row]) + lane.rows[row].offset > CEILING_BITS;
     }
     if (!ptx_any(is_behind))
         return;
     UNROLL
     for (uint row = 0U; row < 2U * STRIPS; row++) {
-        float largest = fmaxf(lane.rows[row].largest, over_four_lanes(own[row], true));
-        fades[row] = ptx_exp2((lane.rows[row].largest - largest) * LOG2_E);
-        lane.rows[row].largest = largest;
+        float top = over_four_lanes(own[row], true) * scale_left(lane.rows[row]);
+        float offset = fminf(lane.rows[row].offset, offset_for(top));
+        fades[row] = ptx_exp2(offset - lane.rows[row].offset);
+        lane.rows[row].offset = offset;
         lane.rows[row].total *= fades[row];
     }
     UNROLL
@@ -235,8 +253,8 @@ FUNCTION void soften(lane_state &lane, page_scores &scores, uint4 (&weights_of)[
         float x[4];
         UNROLL
         for (uint i = 0U; i < 4U; i++) {
-            x[i] =
-                ptx_exp2((score_of(scores, row, i) - lane.rows[row].largest) * LOG2_E + BOOST_BITS);
+            x[i] = ptx_exp2(score_of(scores, row, i) * scale_left(lane.rows[row]) +
+                            lane.rows[row].offset);
             lane.rows[row].total += x[i];
         }
         uint4 &fragment = weights_of[row / 2U];
@@ -267,7 +285,7 @@ FUNCTION void store_q_rows(ENV, const lane_state &lane, record_run run, float va
 {
     UNROLL
     for (uint row = 0U; row < 2U * STRIPS; row++) {
-        q_row_task task = task_of(env, run, q_row_of(row));
+        q_row_task task = task_of(env, run, ptx_afresh(q_row_of(row)));
         float total = over_four_lanes(lane.rows[row].total, false);
         if (total == 0.0F || task.begin == task.end)
             continue;
@@ -280,7 +298,7 @@ FUNCTION void store_q_rows(ENV, const lane_state &lane, record_run run, float va
             partials[at + 1U] = (row % 2U ? sum.w : sum.y) * inverse;
         }
         if (THREAD % 4U == 0U && own_first() == 0U)
-            partials[task.lse_at] = lane.rows[row].largest + logf(total) - BOOST_BITS / LOG2_E;
+            partials[task.lse_at] = logf(total) - lane.rows[row].offset / LOG2_E;
     }
 }
 
@@ -316,7 +334,7 @@ FUNCTION void run_kernel(ENV)
             if (turn < KEY_TURNS)
                 add_scores(lane, scores, turn);
             if (turn + 1U == KEY_TURNS)
-                scale_scores(lane, scores);
+                offer_scores(lane, scores);
             if (turn == KEY_TURNS) {
                 add_neighbours_scores(scores);
                 if (page.first < common_begin || page.first + TD_PAGE_TOKENS > common_end)

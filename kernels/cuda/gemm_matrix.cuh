@@ -43,7 +43,7 @@ FUNCTION void end_copies(ptx_copy (&copies)[COPIES], uint to)
 {
     UNROLL
     for (uint i = 0U; i < COPIES; i++)
-        copies[i].end(staged, to + i * TD_GROUP_SIZE + THREAD);
+        copies[i].end(staged, to + i * TD_GROUP_SIZE + THREAD, i > 0U);
 }
 
 FUNCTION void run_kernel(ENV)

@@ -7,22 +7,23 @@
 
 #define TILE_DIM (HEAD_DIM < 256U ? HEAD_DIM : 256U)
 #define KEY_TURNS (HEAD_DIM / TILE_DIM)
-#define PAGE_TILE_WORDS 512U
+#define PAGE_TILE_WORDS (TD_PAGE_TOKENS * TILE_DIM / 8U)
 
 struct page_place {
     uint first; /* token */
-    uint bank, head;
+    global_array<const uint4> head;
 };
 
 struct tile_in_flight {
-    ptx_copy copies[PAGE_TILE_WORDS / TD_GROUP_SIZE];
-    uint4 bytes[2], scales[2];
+    ptx_copy copies[4];
+    uint4 bytes[2], key_scales;
+    uint value_scales[2];
 };
 
 FUNCTION page_place place_of(ENV, record_run run, uint first)
 {
-    uint page = page_near(env, run, first);
-    return {first, bank_of(env, page), head_at(env, page, run.kv_head) / 4U};
+    uint page = page_near(env, run, first), bank = bank_of(env, page);
+    return {first, CHOOSE_BANK(bank) + head_at(env, page, run.kv_head) / 4U};
 }
 
 /* These three count in 128-bit words. A row of keys is two bundles, each of four quads of tokens.
@@ -60,6 +61,15 @@ FUNCTION bool has_word(uint round)
            round * TD_GROUP_SIZE + THREAD < words_of_tile();
 }
 
+/* A lane's two words of Q8_0 keys are of one block and the same tokens, and so share their scales.
+ */
+FUNCTION uint own_word(uint turn, uint round)
+{
+    if (KV_TYPE == TD_KV_Q8_0 && turn < KEY_TURNS && words_of_tile() > TD_GROUP_SIZE)
+        return THREAD / 16U * 32U + 16U * round + THREAD % 16U;
+    return round * TD_GROUP_SIZE + THREAD;
+}
+
 FUNCTION uint f16_word_at(uint turn, uint word)
 {
     if (turn < KEY_TURNS)
@@ -74,7 +84,7 @@ FUNCTION void begin_tile(ENV, tile_in_flight &tile, record_run run, page_place p
     uint section = turn % KEY_TURNS, keys = KEY_TURNS * words_of_tile();
     UNROLL
     for (uint round = 0U; round * TD_GROUP_SIZE < words_of_tile(); round++) {
-        uint word = round * TD_GROUP_SIZE + THREAD;
+        uint word = own_word(turn, round);
         uint from = section * words_of_tile() + word, block = word / 32U, quad = word % 4U;
         uint place = min(max(page.first + word / words_of_token(), run.begin), run.end - 1U) % 16U;
         if (turn >= KEY_TURNS) {
@@ -85,17 +95,16 @@ FUNCTION void begin_tile(ENV, tile_in_flight &tile, record_run run, page_place p
         }
         if (!has_word(round))
             continue;
-        auto bank = CHOOSE_BANK(page.bank);
         if (KV_TYPE == TD_KV_F16) {
-            tile.copies[round].begin(staged, f16_word_at(turn, word), bank, page.head + from);
+            tile.copies[round].begin(staged, f16_word_at(turn, word), page.head, from);
             continue;
         }
-        uint scales = page.head + 2U * keys + 4U * (section * TILE_DIM / 32U + block) + quad;
-        tile.bytes[round] = bank[page.head + from];
-        if (turn < KEY_TURNS)
-            tile.scales[round] = bank[scales];
-        else
-            tile.scales[round].x = ((const uint *)&bank[scales])[place % 4U];
+        uint scales = 2U * keys + 4U * (section * TILE_DIM / 32U + block) + quad;
+        tile.bytes[round] = page.head[from];
+        if (turn >= KEY_TURNS)
+            tile.value_scales[round] = ((const uint *)&page.head[scales])[place % 4U];
+        else if (round == 0U)
+            tile.key_scales = page.head[scales];
     }
 }
 
@@ -138,14 +147,15 @@ FUNCTION void end_tile(tile_in_flight &tile, float2 factors, uint turn)
 {
     UNROLL
     for (uint round = 0U; round * TD_GROUP_SIZE < words_of_tile(); round++) {
-        uint word = round * TD_GROUP_SIZE + THREAD;
+        uint word = own_word(turn, round);
         if (!has_word(round))
             continue;
         if (KV_TYPE == TD_KV_F16)
-            tile.copies[round].end(staged, f16_word_at(turn, word));
+            tile.copies[round].end(staged, f16_word_at(turn, word), round > 0U);
         else if (turn < KEY_TURNS)
-            expand_keys(tile.bytes[round], tile.scales[round], factors.x, tile_at(turn), word);
+            expand_keys(tile.bytes[round], tile.key_scales, factors.x, tile_at(turn), word);
         else
-            expand_values(tile.bytes[round], tile.scales[round].x, factors.y, tile_at(turn), word);
+            expand_values(tile.bytes[round], tile.value_scales[round], factors.y, tile_at(turn),
+                          word);
     }
 }

@@ -67,6 +67,14 @@ __device__ __forceinline__ bool ptx_any(bool x)
     return __any_sync(0xffffffffU, x);
 }
 
+/* The same value, so hidden that what follows from it is computed again, and not kept in registers
+ * since the last time. */
+__device__ __forceinline__ uint32_t ptx_afresh(uint32_t x)
+{
+    asm volatile("" : "+r"(x));
+    return x;
+}
+
 /* 2 to a power, or 0 where that is subnormal. */
 __device__ __forceinline__ float ptx_exp2(float x)
 {
@@ -148,7 +156,8 @@ __device__ __forceinline__ uint4 ptx_mma_32_bytes(uint4 start, uint2 first, uint
 }
 
 /* 16 bytes from global to shared memory, which arrive at some time from begin() to end(). They
- * bypass the registers from sm_80 on. */
+ * bypass the registers from sm_80 on, where one end() waits for all of a lane's copies. So tell it
+ * if it `follows_end`, with no begin() between. */
 struct ptx_copy {
 #if __CUDA_ARCH__ >= 800
     __device__ __forceinline__ void begin(uint4 *shared, uint32_t to, const uint4 *global,
@@ -160,9 +169,10 @@ struct ptx_copy {
                      : "memory");
     }
 
-    __device__ __forceinline__ void end(uint4 *, uint32_t)
+    __device__ __forceinline__ void end(uint4 *, uint32_t, bool follows_end = false)
     {
-        asm volatile("cp.async.wait_all;" ::: "memory");
+        if (!follows_end)
+            asm volatile("cp.async.wait_all;" ::: "memory");
     }
 #else
     uint4 held;
@@ -172,7 +182,7 @@ struct ptx_copy {
         held = global[from];
     }
 
-    __device__ __forceinline__ void end(uint4 *shared, uint32_t to)
+    __device__ __forceinline__ void end(uint4 *shared, uint32_t to, bool = false)
     {
         shared[to] = held;
     }

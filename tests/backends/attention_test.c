@@ -138,8 +138,8 @@ static void test_sm_75_keeps_wide_heads_in_registers(void **state)
     for (size_t model = 0; model < TD_COUNT(models); model++) {
         td_heads heads = models[model].heads;
         td_dispatches made = lower(card, heads, PROMPT_ROWS, 0);
-        assert_int_equal(made.items[1].form.kernel,
-                         heads.dim < 128 ? TD_KERNEL_ATTENTION_PROMPT : TD_KERNEL_ATTENTION_MATRIX);
+        assert_int_equal(made.items[1].form.kernel, heads.dim <= 128 ? TD_KERNEL_ATTENTION_PROMPT
+                                                                     : TD_KERNEL_ATTENTION_MATRIX);
         td_free(made.items);
     }
 }

@@ -63,7 +63,7 @@ def jobs_for(build: Path, target: str) -> list[Job]:
 
 def is_used(kernel: Compiled) -> bool:
     """Every cubin has every entry, but on sm_75 the lowering leaves wide heads to another."""
-    return (kernel.target, kernel.kernel) != ("sm_75", "attention_prompt") or kernel.size < 128
+    return (kernel.target, kernel.kernel) != ("sm_75", "attention_prompt") or kernel.size <= 128
 
 
 def span(numbers: list[int]) -> str:

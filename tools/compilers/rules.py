@@ -124,11 +124,11 @@ class Figure(NamedTuple):
 
 def attention_figure(kernel: Compiled) -> Figure | None:
     """The bounds are for f16 pages. Those in q8_0 must also be expanded, and have half the bytes.
-    Heads of 128 and 256 have the most products for each score and each tile."""
+    Heads of 64 have the fewest products for each score, which costs sm_75 more to round."""
     is_free = kernel.data != "f16"
     if kernel.family == "sm" and kernel.kernel == "attention_prompt":
         each = loops.instructions_per_mma(kernel.code)
-        is_free = is_free or kernel.size not in (128, 256)
+        is_free = is_free or (kernel.target, kernel.size) == ("sm_75", 64)
         return Figure(each, "instructions an MMA", is_free or each < MOST_INSTRUCTIONS_PER_MMA)
     if kernel.family == "sm" and kernel.kernel == "attention_decode" and not is_free:
         kib = loops.bytes_in_flight(kernel.code) * 32 * kernel.occupancy / 1024

@@ -111,6 +111,13 @@ template <class T> struct checked_array {
             inspect(at.index, at.where);
         return elements[at.index];
     }
+
+    checked_array operator+(size_t skipped) const
+    {
+        if (skipped > count)
+            standin::violation("a kernel skips %zu elements of %zu", skipped, count);
+        return {elements + skipped, count - skipped, address + skipped * sizeof(T), name};
+    }
 };
 
 template <class T> using global_array = checked_array<T>;
@@ -144,6 +151,11 @@ inline uint32_t atomicAdd(uint32_t *word, uint32_t value)
 {
     *word += value;
     return *word - value;
+}
+
+inline uint32_t ptx_afresh(uint32_t x)
+{
+    return x;
 }
 
 inline float2 ptx_unpack_f16(uint32_t word)
@@ -300,7 +312,7 @@ struct ptx_copy {
             shared.elements[to] = {~0U, ~0U, ~0U, ~0U};
     }
 
-    void end(checked_array<uint4> shared, uint32_t to) const
+    void end(checked_array<uint4> shared, uint32_t to, bool = false) const
     {
         shared[to] = held;
     }

@@ -53,6 +53,8 @@ static const named_attention attentions[] = {
                                  .query_size = 60}},
     {"scores beyond f16",       {{2, 1, 64},     32, {{0, 1, 1}, {0, 40, 17}},
                                  .query_size = 30000}},
+    {"scores in steps of 8",    {{2, 1, 64},     32, {{0, 1, 1}, {0, 40, 17}},
+                                 .query_size = 0x1p27F, .is_in_order = true}},
     {"a spoilt token",          {{4, 2, 64},      4, {{0, 300, 1}, {0, 140, 1}, {141, 150, 1},
                                                       {140, 141, 1}}, .spoilt = 140}},
     {"a spoilt prompt",         {{4, 2, 128},    64, {{36, 50, 40, true}, {0, 9, 1}}, .spoilt = 21,
