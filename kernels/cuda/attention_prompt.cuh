@@ -26,9 +26,10 @@
 #define STRIPS (HEAD_DIM <= 128U ? 2U : 1U)
 #define OWN_DIM (TILE_DIM / KEY_TURNS) /* of a tile */
 
-/* A tile that waits in registers takes the place of some. Wider heads leave no room for that in
- * shared memory. */
-#define HELD_FRAGMENTS (HEAD_DIM == 128U && !std::is_empty_v<ptx_copy> ? 6U : 10U)
+/* The fragments of Q that are in registers. Where a tile must wait in registers too, heads of 128
+ * hold fewer. Wider heads would need to, but their tiles leave no shared memory for the rest. */
+#define MOST_HELD 10U
+#define HELD_FRAGMENTS (HEAD_DIM == 128U && !std::is_empty_v<ptx_copy> ? 6U : MOST_HELD)
 
 /* In `staged`, after the two tiles. Each lane has its own words of both. */
 #define FRAGMENTS_AT (2U * PAGE_TILE_WORDS)
@@ -46,7 +47,7 @@ struct lane_row {
 };
 
 struct lane_state {
-    uint4 queries[10];
+    uint4 queries[MOST_HELD];
     float4
         sums[32]; /* by octet, then by strip; x and y of the first q_row, z and w of the second */
     lane_row rows[4];

@@ -14,6 +14,7 @@ struct page_place {
     global_array<const uint4> head;
 };
 
+/* A lane's share, with room for the widest tile. */
 struct tile_in_flight {
     ptx_copy copies[4];
     uint4 bytes[2], key_scales;
@@ -61,8 +62,7 @@ FUNCTION bool has_word(uint round)
            round * TD_GROUP_SIZE + THREAD < words_of_tile();
 }
 
-/* A lane's two words of Q8_0 keys are of one block and the same tokens, and so share their scales.
- */
+/* A lane's two words of Q8_0 keys have the same block and tokens, and so the same scales. */
 FUNCTION uint own_word(uint turn, uint round)
 {
     if (KV_TYPE == TD_KV_Q8_0 && turn < KEY_TURNS && words_of_tile() > TD_GROUP_SIZE)

@@ -302,18 +302,23 @@ inline uint4 ptx_mma_16_bytes(uint4 start, uint2 a, uint32_t b)
 
 /* Its target is NaN from the earliest time that the bytes may arrive until the latest. */
 struct ptx_copy {
+    static inline bool has_waited[1024]; /* by thread, since its last begin() */
     uint4 held;
 
     void begin(checked_array<uint4> shared, uint32_t to, checked_array<const uint4> global,
                uint32_t from)
     {
+        has_waited[standin::thread_index.x] = false;
         held = global[from];
         if (to < shared.count)
             shared.elements[to] = {~0U, ~0U, ~0U, ~0U};
     }
 
-    void end(checked_array<uint4> shared, uint32_t to, bool = false) const
+    void end(checked_array<uint4> shared, uint32_t to, bool follows_end = false) const
     {
+        if (follows_end && !has_waited[standin::thread_index.x])
+            standin::violation("a copy to shared memory is not waited for");
+        has_waited[standin::thread_index.x] = true;
         shared[to] = held;
     }
 };
