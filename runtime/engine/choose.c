@@ -212,14 +212,18 @@ tandem_status td_setup_adopt(td_setup *setup, const td_device_list *list, tandem
     return TANDEM_OK;
 }
 
-/* A vendor's BLAS only adds speed, so its workspace is no reason to refuse a model. */
-static tandem_status fit_at_all(td_setup *setup, td_fit *out, tandem_error *err)
+tandem_status td_setup_fit_at_all(td_setup *setup, td_fit *out, tandem_error *err)
 {
     tandem_status status = td_setup_fit(setup, out, err);
+    if (status != TANDEM_E_NO_MEMORY)
+        return status;
+    const td_device_list as_tuned = setup->devices;
     bool has_more_room = false;
-    for (uint32_t site = 1; status == TANDEM_E_NO_MEMORY && site < setup->devices.count; site++)
+    for (uint32_t site = 1; site < setup->devices.count; site++)
         has_more_room |= td_variant_forgo_blas(&setup->devices.of[site]);
-    return has_more_room ? td_setup_fit(setup, out, err) : status;
+    if (has_more_room && (status = td_setup_fit(setup, out, err)))
+        setup->devices = as_tuned;
+    return status;
 }
 
 /* A given profile is of the last device. A model that does not fit is not measured first. */
@@ -227,7 +231,7 @@ tandem_status td_setup_use(td_setup *setup, const td_device_list *list, tandem_e
 {
     td_fit fit;
     TD_TRY(td_setup_adopt(setup, list, err));
-    TD_TRY(fit_at_all(setup, &fit, err));
+    TD_TRY(td_setup_fit_at_all(setup, &fit, err));
     if (setup->params.profile_path)
         TD_TRY(read_given_profile(setup, list->count - 1, err));
     for (uint32_t site = 0; site < list->count; site++) {

@@ -117,10 +117,10 @@ static tandem_status check_own_gpu(const td_setup *setup, const td_fit *fit, tan
                    td_size(bytes).text);
 }
 
-static tandem_status check_fit(const td_setup *setup, tandem_error *err)
+static tandem_status check_fit(td_setup *setup, tandem_error *err)
 {
     td_fit fit;
-    TD_TRY(td_setup_fit(setup, &fit, err));
+    TD_TRY(td_setup_fit_at_all(setup, &fit, err));
     return check_own_gpu(setup, &fit, err);
 }
 

@@ -92,6 +92,9 @@ void td_setup_drop_drafter(td_setup *setup);
 td_budget_input td_setup_budget(const td_setup *setup);
 tandem_status td_setup_fit(const td_setup *setup, td_fit *out, tandem_error *err);
 
+/* The same, but the GPUs give up a vendor's BLAS if only its workspace is in the way. */
+tandem_status td_setup_fit_at_all(td_setup *setup, td_fit *out, tandem_error *err);
+
 td_subject td_setup_subject(const td_setup *setup, uint32_t site);
 
 /* False unless there are costs for every site that runs a segment. */

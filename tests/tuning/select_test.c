@@ -361,29 +361,33 @@ static void write_model(td_fixture *fixture, const void *descriptor)
     conform_network_write(fixture, &shape, *(const int *)descriptor);
 }
 
+static char small_model_path[32];
+
+/* Its file lasts as long as the program. */
 static tandem_model *open_small_model(void)
 {
     int descriptor = memfd_create("model.gguf", 0);
     td_outcome outcome;
     td_fixture_try(NULL, 1, write_model, &descriptor, &outcome);
-    char path[32];
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", descriptor);
+    snprintf(small_model_path, sizeof(small_model_path), "/proc/self/fd/%d", descriptor);
     tandem_model *model;
-    CHECK_OK(tandem_model_open(path, &model, &err));
-    close(descriptor);
+    CHECK_OK(tandem_model_open(small_model_path, &model, &err));
     return model;
 }
 
-/* The GPU's variants beside a pool of so many tokens, or 0 if the model is refused. */
-static uint32_t variants_beside_pool(const tandem_model *model, const td_device_info *gpu,
-                                     uint32_t tokens)
+/* The GPU's variants beside a pool of so many tokens, or 0 if it cannot hold the model and any
+ * draft model. */
+static uint32_t variants_beside_pool(const tandem_model *model, const char *draft,
+                                     const td_device_info *gpu, uint32_t tokens)
 {
     td_device_list list = td_device_list_of(gpu);
     tandem_engine_params params = {sizeof(params), .threads = 1, .schedule = "device-only",
-                                   .device_kv_tokens = tokens};
+                                   .device_kv_tokens = tokens, .draft = draft};
     td_setup *setup = test_alloc(1, sizeof(*setup));
     CHECK_OK(td_setup_init(setup, model->network, &params, TD_PROFILING_QUICK, &err));
-    uint32_t variants = td_setup_use(setup, &list, NULL) ? 0 : setup->devices.of[1].variants;
+    bool fits = !td_setup_use(setup, &list, NULL) && !td_setup_choose_drafter(setup, NULL) &&
+                (!draft || setup->drafter.device.kind != TD_DEVICE_CPU);
+    uint32_t variants = fits ? setup->devices.of[1].variants : 0;
     td_setup_destroy(setup);
     return variants;
 }
@@ -391,17 +395,20 @@ static uint32_t variants_beside_pool(const tandem_model *model, const td_device_
 static void test_blas_gives_way_to_a_model_that_fits_only_without_it(void **state)
 {
     (void)state;
-    impostor_fresh_cache();
     tandem_model *model = open_small_model();
-    td_device_info gpu = roomy(impostor_info(OWN));
-    uint32_t most_tokens = 0;
-    for (uint32_t more = 1U << 24; more >= 1024; more /= 2)
-        most_tokens += variants_beside_pool(model, &gpu, most_tokens + more) ? more : 0;
+    for (int has_drafter = 0; has_drafter < 2; has_drafter++) {
+        const char *draft = has_drafter ? small_model_path : NULL;
+        impostor_fresh_cache();
+        td_device_info gpu = roomy(impostor_info(OWN));
+        uint32_t most = 0;
+        for (uint32_t more = 1U << 24; more >= 1024; more /= 2)
+            most += variants_beside_pool(model, draft, &gpu, most + more) ? more : 0;
 
-    impostor.blas = BIT(BLAS);
-    impostor.time_ns = made_up_ns;
-    assert_int_equal(variants_beside_pool(model, &gpu, most_tokens / 2), OWN | BIT(BLAS));
-    assert_int_equal(variants_beside_pool(model, &gpu, most_tokens), OWN);
+        impostor.blas = BIT(BLAS);
+        impostor.time_ns = made_up_ns;
+        assert_int_equal(variants_beside_pool(model, draft, &gpu, most / 2), OWN | BIT(BLAS));
+        assert_int_equal(variants_beside_pool(model, draft, &gpu, most), OWN);
+    }
     tandem_model_close(model);
 }
 
