@@ -144,7 +144,7 @@ static void test_sm_75_keeps_wide_heads_in_registers(void **state)
     }
 }
 
-static void test_decodes_beside_a_prompt_keep_their_splits(void **state)
+static void test_decodes_have_the_same_splits_alone_and_beside_a_prompt(void **state)
 {
     (void)state;
     static const struct {
@@ -152,12 +152,17 @@ static void test_decodes_beside_a_prompt_keep_their_splits(void **state)
     } cases[] = {{1, 64}, {16, 8}, {32, 8}};
     for (size_t model = 0; model < 3; model++) {
         for (size_t i = 0; i < TD_COUNT(cases) * CARD_KINDS; i++) {
-            td_dispatches made = lower(card_of(i % CARD_KINDS), models[model].heads, PROMPT_ROWS,
-                                       cases[i / CARD_KINDS].decodes);
-            assert_int_equal(made.count, 4);
-            assert_int_equal(made.items[1].form.kernel, TD_KERNEL_ATTENTION_GROUPED);
-            assert_int_equal(made.items[1].grid[2], cases[i / CARD_KINDS].splits);
-            td_free(made.items);
+            td_gpu card = card_of(i % CARD_KINDS);
+            uint32_t decodes = cases[i / CARD_KINDS].decodes, splits = cases[i / CARD_KINDS].splits;
+            td_dispatches alone = lower(card, models[model].heads, decodes, decodes);
+            td_dispatches beside = lower(card, models[model].heads, PROMPT_ROWS, decodes);
+            assert_int_equal(groups_of(alone.items),
+                             decodes * models[model].heads.kv_count * splits);
+            assert_int_equal(beside.count, 4);
+            assert_int_equal(beside.items[1].form.kernel, TD_KERNEL_ATTENTION_GROUPED);
+            assert_int_equal(beside.items[1].grid[2], splits);
+            td_free(alone.items);
+            td_free(beside.items);
         }
     }
 }
@@ -197,7 +202,7 @@ int main(void)
         cmocka_unit_test(test_without_a_device_fence_the_sum_is_apart),
         cmocka_unit_test(test_a_prompts_reads),
         cmocka_unit_test(test_sm_75_keeps_wide_heads_in_registers),
-        cmocka_unit_test(test_decodes_beside_a_prompt_keep_their_splits),
+        cmocka_unit_test(test_decodes_have_the_same_splits_alone_and_beside_a_prompt),
         cmocka_unit_test(test_sample_has_two_short_stages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

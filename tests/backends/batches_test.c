@@ -7,6 +7,7 @@
 /* An RTX 3060, an RTX 4090, an H100 and an RTX 5090. */
 static const uint32_t unit_counts[] = {28, 128, 132, 170};
 static const uint32_t row_counts[] = {16, 32, 64, TEST_LAYER_MAX_ROWS};
+#define ROW_COUNTS TD_COUNT(row_counts)
 #define PRINTED_UNITS 128U
 #define FILLED_UP_TO_ROWS 64U
 
@@ -63,14 +64,19 @@ static counts count_on(test_layer *layer, const card_kind *kind, uint32_t units,
     return found;
 }
 
-/* `roundings` is how many dispatches of a full step do nothing but round inputs to int8. */
-static void check_layer(const char *name, conform_shape shape, uint32_t roundings)
+/* A row of the docs' table: for CUDA with PRINTED_UNITS, at each of row_counts. */
+typedef struct documented {
+    uint32_t fewest_groups[ROW_COUNTS], splits[ROW_COUNTS];
+    uint32_t roundings[ROW_COUNTS]; /* dispatches that do nothing but round inputs to int8 */
+} documented;
+
+static void check_layer(const char *name, conform_shape shape, documented want)
 {
     test_layer *layer = test_layer_open(shape);
     for (const card_kind *kind = kinds; kind < kinds + TD_COUNT(kinds); kind++) {
-        for (size_t i = 0; i < TD_COUNT(unit_counts) * TD_COUNT(row_counts); i++) {
-            uint32_t units = unit_counts[i / TD_COUNT(row_counts)];
-            uint32_t rows = row_counts[i % TD_COUNT(row_counts)];
+        for (size_t i = 0; i < TD_COUNT(unit_counts) * ROW_COUNTS; i++) {
+            size_t nth = i % ROW_COUNTS;
+            uint32_t units = unit_counts[i / ROW_COUNTS], rows = row_counts[nth];
             counts found = count_on(layer, kind, units, rows);
             if (units == PRINTED_UNITS && found.fewest_groups < UINT32_MAX)
                 printf(
@@ -85,7 +91,12 @@ static void check_layer(const char *name, conform_shape shape, uint32_t rounding
             /* Until an expert has two rows on average, it is multiplied by the GEMV. */
             assert_int_equal(found.of[TD_KERNEL_SORT_PICKS], rows * shape.picks > shape.experts);
             if (rows == TEST_LAYER_MAX_ROWS && kind->for_quantised != TD_KERNEL_GEMM_MATRIX)
-                assert_int_equal(found.of[TD_KERNEL_ROUND], roundings);
+                assert_int_equal(found.of[TD_KERNEL_ROUND], want.roundings[nth]);
+            if (kind != kinds || units != PRINTED_UNITS)
+                continue;
+            assert_int_equal(found.fewest_groups, want.fewest_groups[nth]);
+            assert_int_equal(found.of[TD_KERNEL_GEMM_SUM], want.splits[nth]);
+            assert_int_equal(found.of[TD_KERNEL_ROUND], want.roundings[nth]);
         }
     }
     test_layer_close(layer);
@@ -94,7 +105,8 @@ static void check_layer(const char *name, conform_shape shape, uint32_t rounding
 static void test_llama_8b(void **state)
 {
     (void)state;
-    check_layer("8B", report_shape(false), 0);
+    check_layer("8B", report_shape(false),
+                (documented){{128, 128, 128, 128}, {1, 4, 4, 1}, {2, 1, 0, 0}});
 }
 
 static void test_16_bit_weights(void **state)
@@ -102,22 +114,25 @@ static void test_16_bit_weights(void **state)
     (void)state;
     conform_shape shape = report_shape(false);
     shape.format = shape.other_format = "F16";
-    check_layer("8B in F16", shape, 0);
+    check_layer("8B in F16", shape, (documented){{128, 128, 128, 256}, {0, 3, 0, 0}, {0, 0, 0, 0}});
 }
 
 /* The router and ROUTE come between the NORM and the experts, and share their scratch. */
 static void test_qwen3_30b_a3b(void **state)
 {
     (void)state;
-    check_layer("30B-A3B", test_qwen3_30b_a3b_shape(), 1);
+    check_layer("30B-A3B", test_qwen3_30b_a3b_shape(),
+                (documented){{128, 128, 128, 128}, {1, 2, 2, 0}, {1, 3, 2, 1}});
 }
 
 /* Attention's result passes through its gate, an ELEMENTWISE. */
 static void test_qwen3_5_27b(void **state)
 {
     (void)state;
-    check_layer("Qwen3.5-27B, DeltaNet", test_qwen3_5_27b_shape(TD_MIXER_DELTA_NET), 0);
-    check_layer("Qwen3.5-27B, attention", test_qwen3_5_27b_shape(TD_MIXER_ATTENTION), 1);
+    check_layer("Qwen3.5-27B, DeltaNet", test_qwen3_5_27b_shape(TD_MIXER_DELTA_NET),
+                (documented){{160, 144, 144, 160}, {0, 4, 4, 0}, {1, 0, 0, 0}});
+    check_layer("Qwen3.5-27B, attention", test_qwen3_5_27b_shape(TD_MIXER_ATTENTION),
+                (documented){{160, 128, 128, 160}, {0, 4, 4, 0}, {2, 1, 1, 1}});
 }
 
 int main(void)

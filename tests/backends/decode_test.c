@@ -41,8 +41,9 @@ static void check_grids(const char *name, uint32_t rows, uint32_t units, td_disp
 {
     for (const td_dispatch *d = made.items; d < made.items + made.count; d++) {
         bool is_router = d + 1 < made.items + made.count && d[1].form.kernel == TD_KERNEL_ROUTE;
-        CHECK(!is_router || groups_of(d) >= LEAST_ROUTER_GROUPS,
-              "%s at %u rows: the router has %u work-groups", name, rows, groups_of(d));
+        uint32_t least = LEAST_ROUTER_GROUPS * (rows > 1 && units == PRINTED_CARD ? 2 : 1);
+        CHECK(!is_router || groups_of(d) >= least, "%s at %u rows: the router has %u work-groups",
+              name, rows, groups_of(d));
         CHECK(d->form.kernel != TD_KERNEL_MATMUL || groups_of(d) >= LEAST_ROUTER_GROUPS,
               "%s at %u rows: f32 weights get %u work-groups", name, rows, groups_of(d));
         if (d->form.kernel != TD_KERNEL_GEMV || rows > TD_GPU_MAX_INPUTS)
@@ -53,7 +54,12 @@ static void check_grids(const char *name, uint32_t rows, uint32_t units, td_disp
     }
 }
 
-static void expect_in_decode(const char *name, conform_shape shape, size_t dispatches)
+/* Whether a GEMM is split depends on the card, so all but the first are for PRINTED_CARD. */
+typedef struct dispatch_counts {
+    size_t up_to_8_rows, at_16, at_32, at_512;
+} dispatch_counts;
+
+static void expect_dispatches(const char *name, conform_shape shape, dispatch_counts want)
 {
     static const uint32_t row_counts[] = {1, 2, 4, 8, 16, 32, TEST_LAYER_MAX_ROWS};
     test_layer *layer = test_layer_open(shape);
@@ -64,8 +70,11 @@ static void expect_in_decode(const char *name, conform_shape shape, size_t dispa
                 print_layer(name, *rows, made);
             check_grids(name, *rows, *units, made);
             if (*rows <= TD_GPU_MAX_INPUTS) {
-                assert_int_equal(made.count, dispatches);
+                assert_int_equal(made.count, want.up_to_8_rows);
                 assert_false(test_layer_leaves_addition(layer));
+            } else if (*units == PRINTED_CARD) {
+                size_t count = *rows == 16 ? want.at_16 : *rows == 32 ? want.at_32 : want.at_512;
+                assert_int_equal(made.count, count);
             }
             td_free(made.items);
         }
@@ -78,15 +87,15 @@ static void test_llama_8b(void **state)
 {
     (void)state;
     conform_shape shape = report_shape(false);
-    expect_in_decode("8B, V in Q6_K", shape, 6);
+    expect_dispatches("8B, V in Q6_K", shape, (dispatch_counts){6, 11, 13, 11});
     shape.other_format = NULL;
-    expect_in_decode("8B", shape, 5);
+    expect_dispatches("8B", shape, (dispatch_counts){5, 9, 11, 9});
 }
 
 static void test_qwen3_30b_a3b(void **state)
 {
     (void)state;
-    expect_in_decode("30B-A3B", test_qwen3_30b_a3b_shape(), 7);
+    expect_dispatches("30B-A3B", test_qwen3_30b_a3b_shape(), (dispatch_counts){7, 11, 16, 14});
 }
 
 /* In place of attention, DeltaNet has two GEMVs for its gates, of which the betas and alphas have
@@ -95,8 +104,10 @@ static void test_qwen3_30b_a3b(void **state)
 static void test_qwen3_5_27b(void **state)
 {
     (void)state;
-    expect_in_decode("Qwen3.5-27B, DeltaNet", test_qwen3_5_27b_shape(TD_MIXER_DELTA_NET), 9);
-    expect_in_decode("Qwen3.5-27B, attention", test_qwen3_5_27b_shape(TD_MIXER_ATTENTION), 7);
+    expect_dispatches("Qwen3.5-27B, DeltaNet", test_qwen3_5_27b_shape(TD_MIXER_DELTA_NET),
+                      (dispatch_counts){9, 12, 15, 12});
+    expect_dispatches("Qwen3.5-27B, attention", test_qwen3_5_27b_shape(TD_MIXER_ATTENTION),
+                      (dispatch_counts){7, 11, 14, 12});
 }
 
 int main(void)
