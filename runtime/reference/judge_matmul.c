@@ -16,7 +16,7 @@
 #define F16_FACTORS (3 * TD_F16_ROUNDING)
 
 /* IEEE 754 rounds each partial sum, by 0.43 * 2^-24 of it as a deviation. That outweighs F32_SUMS
- * only where long stretches of terms share a sign, and then cancel each other. */
+ * only where long stretches of terms share a sign: if they then cancel, or are over 10,000. */
 #define F32_PARTIAL_SUMS (TD_DEVIATIONS * 0.43 * 0x1p-24)
 
 /* An input in BF16 is on a grid whose step is at most 2^-7 of it, and deviates by a step over the

@@ -104,6 +104,34 @@ uint8_t *td_random_weights(td_fixture *fixture, const td_format *format, size_t 
     return file;
 }
 
+static float sum_of_block(const td_format *format, const uint8_t *block)
+{
+    float weights[TD_MAX_BLOCK], sum = 0;
+    td_format_decode(format, block, format->layout.block, weights);
+    for (size_t i = 0; i < format->layout.block; i++)
+        sum += weights[i];
+    return sum;
+}
+
+void td_centre_weights(const td_format *format, uint8_t *file, size_t count)
+{
+    const td_layout *layout = &format->layout;
+    if (!layout->has_min)
+        return;
+    const factor_places places = find_factors(format);
+    const size_t bytes = td_format_bytes(format, count);
+    for (uint8_t *block = file; block < file + bytes; block += format->file_block_bytes) {
+        td_block fields;
+        format->unpack(block, &fields);
+        const float d = td_f32_from_f16(fields.d);
+        set_factors(layout, &places, block, 0, 1);
+        const float per_dmin = sum_of_block(format, block);
+        set_factors(layout, &places, block, d, 0);
+        if (per_dmin != 0)
+            set_factors(layout, &places, block, d, -sum_of_block(format, block) / per_dmin);
+    }
+}
+
 uint8_t *td_uniform_weights(td_fixture *fixture, const td_format *format, size_t count,
                             uint8_t fill)
 {

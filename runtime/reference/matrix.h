@@ -9,6 +9,10 @@
 uint8_t *td_random_weights(td_fixture *fixture, const td_format *format, size_t count,
                            float magnitude);
 
+/* Sets each block's dmin so that its weights sum to 0, much as trained ones do. Else all of a row's
+ * would share a sign, and a network of them would magnify some tokens' errors tenfold. */
+void td_centre_weights(const td_format *format, uint8_t *file, size_t count);
+
 /* Blocks that are all the byte `fill`, but for their d and dmin. */
 uint8_t *td_uniform_weights(td_fixture *fixture, const td_format *format, size_t count,
                             uint8_t fill);

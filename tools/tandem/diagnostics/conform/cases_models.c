@@ -36,7 +36,6 @@ typedef struct model_scene {
 
 typedef struct request {
     conform_sequence *reference;
-    conform_sequence *rounding; /* the same with int8 inputs, if the device may have those */
     int32_t prompt[MAX_PROMPT];
     uint32_t tokens;
     bool is_in_doubt; /* since a token that was */
@@ -57,18 +56,10 @@ static void destroy_engine(void *engine)
     tandem_engine_destroy(engine);
 }
 
-/* How many inputs share a scale, if the device may round them to int8; else 0. */
-static uint32_t int8_run_of(const td_device_info *info, const conform_shape *shape)
-{
-    const td_format *format = td_format_by_name(shape->format);
-    if (!format->unpack || !td_may_round(info, TD_OP_MATMUL, TD_PRECISION_INT8))
-        return 0;
-    return info->kind == TD_DEVICE_CPU ? format->layout.block : 32;
-}
-
 static double tolerance_of(const td_device_info *info, const conform_shape *shape)
 {
-    if (shape->heads.kv_type == TD_KV_Q8_0 || int8_run_of(info, shape))
+    if (shape->heads.kv_type == TD_KV_Q8_0 || (td_format_by_name(shape->format)->unpack &&
+                                               td_may_round(info, TD_OP_MATMUL, TD_PRECISION_INT8)))
         return INT8_FACTORS;
     return td_may_round(info, TD_OP_MATMUL, TD_PRECISION_F16) ||
                    td_may_round(info, TD_OP_ATTENTION, TD_PRECISION_F16)
@@ -126,33 +117,13 @@ static void write_prompt(td_fixture *fixture, request *r, uint32_t length, doubl
         conform_sequence_add(r->reference, token);
         r->reference->length -= is_in_doubt(r->reference, tolerance);
     }
-    for (uint32_t i = 0; r->rounding && i < length; i++)
-        conform_sequence_add(r->rounding, (uint32_t)r->prompt[i]);
-}
-
-static double largest_error(const tandem_event *event, const double *want)
-{
-    double largest = 0;
-    for (size_t i = 0; i < event->logprob_count; i++)
-        largest = fmax(largest, fabs(event->logprobs[i].logprob - want[event->logprobs[i].token]));
-    return largest;
-}
-
-/* The layers magnify the rounding of inputs ten times more for some tokens than for most, so a
- * device that may round them is held to whichever reference it follows. */
-static const double *nearer_reference(const request *r, const tandem_event *event)
-{
-    const double *exact = r->reference->logprobs;
-    if (!r->rounding)
-        return exact;
-    const double *rounded = r->rounding->logprobs;
-    return largest_error(event, rounded) < largest_error(event, exact) ? rounded : exact;
 }
 
 /* The reference follows the engine's own tokens. */
 static void judge_event(td_fixture *fixture, size_t index, request *r, const tandem_event *event,
                         double tolerance)
 {
+    const double *want = r->reference->logprobs;
     uint32_t vocab = r->reference->net->spec.vocab, listed = index + 1 < REQUESTS ? vocab : 0;
     if (event->error)
         td_fixture_end(fixture, TD_VERDICT_ERROR, "%s", event->error->message);
@@ -163,7 +134,6 @@ static void judge_event(td_fixture *fixture, size_t index, request *r, const tan
     if (r->is_in_doubt)
         return;
 
-    const double *want = nearer_reference(r, event);
     for (const tandem_logprob *got = event->logprobs; got < event->logprobs + listed; got++) {
         if (!td_is_near(fixture, got->logprob, want[got->token], tolerance))
             td_fixture_end(
@@ -180,8 +150,6 @@ static void judge_event(td_fixture *fixture, size_t index, request *r, const tan
                 r->tokens, event->token, token, want[token] - want[event->token]);
     }
     conform_sequence_add(r->reference, (uint32_t)event->token);
-    if (r->rounding)
-        conform_sequence_add(r->rounding, (uint32_t)event->token);
     r->is_in_doubt = is_in_doubt(r->reference, tolerance);
 }
 
@@ -195,11 +163,9 @@ static void play_model(td_fixture *fixture, const void *argument)
     td_fixture_own(fixture, descriptor, close_file);
     const conform_network *net = conform_network_write(fixture, &scene->shape, *descriptor);
     double tolerance = tolerance_of(&fixture->dev->info, &scene->shape);
-    uint32_t int8_run = int8_run_of(&fixture->dev->info, &scene->shape);
     request requests[REQUESTS];
     for (size_t i = 0; i < REQUESTS; i++) {
-        requests[i] = (request){conform_sequence_make(fixture, net, 0),
-                                int8_run ? conform_sequence_make(fixture, net, int8_run) : NULL};
+        requests[i] = (request){conform_sequence_make(fixture, net)};
         write_prompt(fixture, &requests[i], prompt_lengths[i], tolerance);
     }
 

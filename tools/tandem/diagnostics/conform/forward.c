@@ -18,12 +18,10 @@ static const conform_weights *weights_of(const pass *p, td_role role)
     return &p->sequence->net->weights[td_role_index(role, p->index)];
 }
 
-conform_sequence *conform_sequence_make(td_fixture *fixture, const conform_network *net,
-                                        uint32_t int8_run)
+conform_sequence *conform_sequence_make(td_fixture *fixture, const conform_network *net)
 {
     conform_sequence *sequence = td_fixture_alloc(fixture, 1, sizeof(*sequence));
     sequence->net = net;
-    sequence->int8_run = int8_run;
     for (uint32_t i = 0; i < net->spec.layer_count; i++) {
         conform_memory *memory = &sequence->layers[i];
         size_t keys = (size_t)net->weights[td_role_index(TD_ROLE_K, i)].rows * net->spec.context;
@@ -74,26 +72,9 @@ static void normalise(const pass *p, td_role role, const double *x, double *out)
     normalise_runs(p, weights_of(p, role)->values, 1, p->spec->width, x, out);
 }
 
-/* The largest magnitude of each run becomes 127 steps. */
-static void round_to_int8(const double *x, size_t count, size_t run, double *out)
-{
-    for (size_t first = 0; first < count; first += run) {
-        double step = 0;
-        for (size_t i = first; i < first + run; i++)
-            step = fmax(step, fabs(x[i]) / 127);
-        for (size_t i = first; i < first + run; i++)
-            out[i] = step > 0 ? step * rint(x[i] / step) : 0;
-    }
-}
-
 static void project_by(const pass *p, td_role role, size_t expert, const double *x, double *out)
 {
     const conform_weights *w = weights_of(p, role);
-    vector rounded = {0};
-    if (p->sequence->int8_run) {
-        round_to_int8(x, w->cols, p->sequence->int8_run, rounded);
-        x = rounded;
-    }
     for (size_t i = 0, row = expert * w->rows; i < w->rows; i++, row++) {
         double sum = w->biases ? w->biases[row] : 0;
         for (size_t col = 0; col < w->cols; col++)

@@ -17,8 +17,6 @@ typedef struct conform_memory {
 
 typedef struct conform_sequence {
     const conform_network *net;
-    uint32_t
-        int8_run;    /* so many of a projection's inputs share an int8 scale; 0: none is rounded */
     uint32_t length; /* may be lowered by one, to take the latest token back */
     conform_memory layers[CONFORM_MAX_LAYERS];
 
@@ -31,8 +29,7 @@ typedef struct conform_sequence {
     double cancellation;
 } conform_sequence;
 
-conform_sequence *conform_sequence_make(td_fixture *fixture, const conform_network *net,
-                                        uint32_t int8_run);
+conform_sequence *conform_sequence_make(td_fixture *fixture, const conform_network *net);
 void conform_sequence_add(conform_sequence *sequence, uint32_t token);
 
 #endif

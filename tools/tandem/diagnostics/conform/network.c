@@ -337,6 +337,7 @@ static void put_weights(writer *w, const tensor *t)
 {
     size_t count = weight_count(t), distinct = TD_MIN(count, DISTINCT_WEIGHTS);
     void *file = td_random_weights(w->fixture, t->format, distinct, magnitude_of(t));
+    td_centre_weights(t->format, file, distinct);
     shift_floats(t->role, file, distinct);
     pad(w);
     for (size_t done = 0; done < count; done += distinct)
