@@ -29,7 +29,7 @@
 /* The fragments of Q that are in registers. Where a tile must wait in registers too, heads of 128
  * hold fewer. Wider heads would need to, but their tiles leave no shared memory for the rest. */
 #define MOST_HELD 10U
-#define HELD_FRAGMENTS (HEAD_DIM == 128U && !std::is_empty_v<ptx_copy> ? 6U : MOST_HELD)
+#define HELD_FRAGMENTS (HEAD_DIM == 128U && ptx_copy::TAKES_REGISTERS ? 6U : MOST_HELD)
 
 /* In `staged`, after the two tiles. Each lane has its own words of both. */
 #define FRAGMENTS_AT (2U * PAGE_TILE_WORDS)

@@ -19,7 +19,10 @@ static constexpr uint COPIES = BUFFER / TD_GROUP_SIZE, MOST_OWN_RUNS = 4U;
 static constexpr uint EXCESS_BITS = 0x4b400000U;
 
 /* Where a copy passes through registers, there are enough for half of a step's at a time. */
-static constexpr uint WAVES = std::is_empty_v<ptx_copy> ? 1U : 2U;
+FUNCTION uint waves()
+{
+    return ptx_copy::TAKES_REGISTERS ? 2U : 1U;
+}
 
 /* The runs that a warp multiplies in a step. */
 FUNCTION uint own_runs()
@@ -206,7 +209,7 @@ FUNCTION void take_offsets(fragments &sums, const quad_run &w, staged_run run, u
  * leave nothing to do while a product is under way. */
 FUNCTION void add_run(fragments &sums, const quad_run &w, staged_run run, uint count)
 {
-    uint eights = INPUTS > 64U && WAVES == 1U ? 4U : 2U;
+    uint eights = INPUTS > 64U && waves() == 1U ? 4U : 2U;
     UNROLL
     for (uint first = 0U; first < INPUTS / 8U; first += eights) {
         if (first > 0U && 8U * first >= count)
@@ -259,7 +262,7 @@ FUNCTION void copy_wave(own_copies &c, gemm_work work, uint run, uint buffer, ui
 {
     uint first = run * TD_ROUNDED_PIECES + c.piece, first_to = buffer + piece_at(c.piece, c.input);
     UNROLL
-    for (uint i = wave * COPIES / WAVES; i < (wave + 1U) * COPIES / WAVES; i++) {
+    for (uint i = wave * COPIES / waves(); i < (wave + 1U) * COPIES / waves(); i++) {
         uint piece = first + pieces_further(i);
         uint to = first_to + pieces_further(i) * INPUTS + inputs_further(i);
         if (c.input + inputs_further(i) >= work.count || piece >= work.end * TD_ROUNDED_PIECES)
@@ -313,14 +316,14 @@ FUNCTION void run_kernel(ENV)
     step_bits bits;
     fragments sums = {};
     UNROLL
-    for (uint wave = 0U; wave < WAVES; wave++)
+    for (uint wave = 0U; wave < waves(); wave++)
         copy_wave(copies, work, work.begin, 0U, wave, true);
     load_own_factors(env, bits, tile, work.begin + own_first, work.end);
     UNROLL
     for (uint i = 0U; i < own_runs(); i++)
         load_run(env, bits, tile, work.begin + own_first, i, work.end);
     UNROLL
-    for (uint wave = 0U; wave < WAVES; wave++)
+    for (uint wave = 0U; wave < waves(); wave++)
         copy_wave(copies, work, work.begin, 0U, wave, false);
 
     ROLLED
@@ -333,7 +336,7 @@ FUNCTION void run_kernel(ENV)
         load_own_factors(env, bits, tile, next + own_first, work.end);
         UNROLL
         for (uint i = 0U; i < own_runs(); i++) {
-            if (WAVES == 2U && i == own_runs() / 2U) {
+            if (waves() == 2U && i == own_runs() / 2U) {
                 copy_wave(copies, work, next, other, 0U, false);
                 copy_wave(copies, work, next, other, 1U, true);
             }
@@ -342,7 +345,7 @@ FUNCTION void run_kernel(ENV)
             if (run + own_first + i < work.end)
                 add_run(sums, w, {own_at, i * TD_ROUNDED_PIECES, start}, work.count);
         }
-        copy_wave(copies, work, next, other, WAVES - 1U, false);
+        copy_wave(copies, work, next, other, waves() - 1U, false);
         buffer = other;
     }
     finish(env, find_work(env), sums); /* found again, it takes no registers in the loop */

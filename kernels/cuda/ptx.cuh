@@ -160,6 +160,8 @@ __device__ __forceinline__ uint4 ptx_mma_32_bytes(uint4 start, uint2 first, uint
  * if it `follows_end`, with no begin() between. */
 struct ptx_copy {
 #if __CUDA_ARCH__ >= 800
+    static constexpr bool TAKES_REGISTERS = false;
+
     __device__ __forceinline__ void begin(uint4 *shared, uint32_t to, const uint4 *global,
                                           uint32_t from)
     {
@@ -175,6 +177,7 @@ struct ptx_copy {
             asm volatile("cp.async.wait_all;" ::: "memory");
     }
 #else
+    static constexpr bool TAKES_REGISTERS = true;
     uint4 held;
 
     __device__ __forceinline__ void begin(uint4 *, uint32_t, const uint4 *global, uint32_t from)

@@ -38,11 +38,6 @@ thread_local unsigned pushes;
 handles<CUmod_st> modules;
 long calls;
 
-int capability()
-{
-    return int(setting("STANDIN_CAPABILITY", 86));
-}
-
 void check_device(CUdevice device)
 {
     require(device >= 100 && device < 100 + setting("STANDIN_DEVICES", 1), "a CUdevice is made up");
@@ -85,6 +80,11 @@ long standin::setting(const char *name, long otherwise)
 {
     const char *value = std::getenv(name);
     return value ? std::strtol(value, nullptr, 10) : otherwise;
+}
+
+int standin::capability()
+{
+    return int(setting("STANDIN_CAPABILITY", 86));
 }
 
 call::call(const char *function, bool needs_context) : lock(driver_lock), name(function)

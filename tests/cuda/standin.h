@@ -22,6 +22,7 @@ constexpr unsigned WARP = 32;
 [[noreturn]] STANDIN_EXPORT __attribute__((format(printf, 1, 2))) void violation(const char *format,
                                                                                  ...);
 long setting(const char *name, long otherwise);
+int capability();
 
 /* memory.cpp. Device addresses are made up, so the host cannot read them, and never used twice. */
 struct region {

@@ -302,6 +302,7 @@ inline uint4 ptx_mma_16_bytes(uint4 start, uint2 a, uint32_t b)
 
 /* Its target is NaN from the earliest time that the bytes may arrive until the latest. */
 struct ptx_copy {
+    static inline const bool TAKES_REGISTERS = standin::capability() < 80;
     static inline bool has_waited[1024]; /* by thread, since its last begin() */
     uint4 held;
 
