@@ -4,6 +4,8 @@
  *   preserve those.
  * - Cached memory is incoherent. Mapping it gives a copy, in which the host finds only what it has
  *   invalidated.
+ * - A pipeline with cooperative matrices must ask for whole subgroups of a named size, since a real
+ *   driver may else choose another.
  * - The driver's description ends in "(harsh)". */
 #include <pthread.h>
 #include <stdbool.h>
@@ -16,6 +18,12 @@
 
 #define COHERENT VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 #define CACHED VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+#define REQUIRED_SUBGROUP_SIZE \
+    VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO
+
+/* From the SPIR-V specification. */
+#define OP_CAPABILITY 17U
+#define COOPERATIVE_MATRIX_KHR 6022U
 
 /* These are looked up while an instance is made. Afterwards the loader would give the layer's own.
  */
@@ -29,7 +37,8 @@
 #define DECLARE(name) PFN_vk##name name;
 #define LOOK_UP(name) made.name = (PFN_vk##name)find(*out, "vk" #name);
 
-/* What the layer knows of an instance, a device or an allocation of incoherent memory. */
+/* What the layer knows of an instance, a device, an allocation of incoherent memory or a shader
+ * with cooperative matrices. */
 typedef struct record {
     struct record *next;
     const void *key;
@@ -199,6 +208,16 @@ static void harsh_DestroyDevice(VkDevice device, const VkAllocationCallbacks *al
     destroy(device, allocator);
 }
 
+/* A module's header is followed by its capabilities, of two words each. */
+static bool has_matrices(const uint32_t *module)
+{
+    for (const uint32_t *at = module + 5; at[0] == (2U << 16 | OP_CAPABILITY); at += 2) {
+        if (at[1] == COOPERATIVE_MATRIX_KHR)
+            return true;
+    }
+    return false;
+}
+
 static VkResult harsh_CreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo *info,
                                          const VkAllocationCallbacks *allocator,
                                          VkShaderModule *out)
@@ -209,7 +228,38 @@ static VkResult harsh_CreateShaderModule(VkDevice device, const VkShaderModuleCr
     harsh.codeSize = code.count * sizeof(uint32_t);
     VkResult result = BELOW_DEVICE(device, CreateShaderModule)(device, &harsh, allocator, out);
     free(code.at);
+    if (result == VK_SUCCESS && has_matrices(info->pCode))
+        remember((record){.key = *out});
     return result;
+}
+
+static void harsh_DestroyShaderModule(VkDevice device, VkShaderModule module,
+                                      const VkAllocationCallbacks *allocator)
+{
+    record *with_matrices = recall(module);
+    if (with_matrices)
+        forget(with_matrices);
+    BELOW_DEVICE(device, DestroyShaderModule)(device, module, allocator);
+}
+
+static bool names_whole_subgroups(const VkPipelineShaderStageCreateInfo *stage)
+{
+    const VkBaseInStructure *item = stage->pNext;
+    while (item && item->sType != REQUIRED_SUBGROUP_SIZE)
+        item = item->pNext;
+    return item && stage->flags & VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+}
+
+static VkResult harsh_CreateComputePipelines(VkDevice device, VkPipelineCache cache, uint32_t count,
+                                             const VkComputePipelineCreateInfo *infos,
+                                             const VkAllocationCallbacks *allocator,
+                                             VkPipeline *out)
+{
+    for (const VkComputePipelineCreateInfo *info = infos; info < infos + count; info++)
+        require(!recall(info->stage.module) || names_whole_subgroups(&info->stage),
+                "cooperative matrices are used without whole subgroups of a named size");
+    return BELOW_DEVICE(device, CreateComputePipelines)(device, cache, count, infos, allocator,
+                                                        out);
 }
 
 static void harsh_GetBufferMemoryRequirements(VkDevice device, VkBuffer buffer,
@@ -286,6 +336,8 @@ static PFN_vkVoidFunction harsh_GetDeviceProcAddr(VkDevice device, const char *n
     OFFER(GetDeviceProcAddr);
     OFFER(DestroyDevice);
     OFFER(CreateShaderModule);
+    OFFER(DestroyShaderModule);
+    OFFER(CreateComputePipelines);
     OFFER(GetBufferMemoryRequirements);
     OFFER(AllocateMemory);
     OFFER(FreeMemory);
