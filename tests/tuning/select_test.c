@@ -392,23 +392,29 @@ static uint32_t variants_beside_pool(const tandem_model *model, const char *draf
     return variants;
 }
 
-static void test_blas_gives_way_to_a_model_that_fits_only_without_it(void **state)
+static uint32_t largest_pool_with(const tandem_model *model, const td_device_info *gpu,
+                                  uint32_t variants)
+{
+    uint32_t tokens = 0;
+    for (uint32_t more = 1U << 24; more >= TD_PAGE_TOKENS; more /= 2)
+        tokens += variants_beside_pool(model, NULL, gpu, tokens + more) == variants ? more : 0;
+    return tokens;
+}
+
+static void test_blas_gives_way_to_a_model_or_drafter_that_fits_only_without_it(void **state)
 {
     (void)state;
+    impostor_fresh_cache();
     tandem_model *model = open_small_model();
-    for (int has_drafter = 0; has_drafter < 2; has_drafter++) {
-        const char *draft = has_drafter ? small_model_path : NULL;
-        impostor_fresh_cache();
-        td_device_info gpu = roomy(impostor_info(OWN));
-        uint32_t most = 0;
-        for (uint32_t more = 1U << 24; more >= 1024; more /= 2)
-            most += variants_beside_pool(model, draft, &gpu, most + more) ? more : 0;
+    td_device_info gpu = roomy(impostor_info(OWN));
+    uint32_t without_blas = largest_pool_with(model, &gpu, OWN);
 
-        impostor.blas = BIT(BLAS);
-        impostor.time_ns = made_up_ns;
-        assert_int_equal(variants_beside_pool(model, draft, &gpu, most / 2), OWN | BIT(BLAS));
-        assert_int_equal(variants_beside_pool(model, draft, &gpu, most), OWN);
-    }
+    impostor.blas = BIT(BLAS);
+    impostor.time_ns = made_up_ns;
+    uint32_t with_blas = largest_pool_with(model, &gpu, OWN | BIT(BLAS));
+    assert_in_range(with_blas, without_blas / 2, without_blas - 1);
+    assert_int_equal(variants_beside_pool(model, NULL, &gpu, without_blas), OWN);
+    assert_int_equal(variants_beside_pool(model, small_model_path, &gpu, with_blas), OWN);
     tandem_model_close(model);
 }
 
@@ -443,7 +449,7 @@ int main(void)
         cmocka_unit_test(test_a_kernel_that_hangs_is_given_up_and_then_left_out),
         cmocka_unit_test(test_blas_is_loaded_only_to_be_timed_or_used),
         cmocka_unit_test(test_blas_is_neither_timed_nor_used_in_little_memory),
-        cmocka_unit_test(test_blas_gives_way_to_a_model_that_fits_only_without_it),
+        cmocka_unit_test(test_blas_gives_way_to_a_model_or_drafter_that_fits_only_without_it),
         cmocka_unit_test(test_matrix_units_are_kept_only_where_they_are_not_slower),
         cmocka_unit_test(test_wrong_portable_kernels_are_an_error),
         cmocka_unit_test(test_a_model_is_tested_for_the_ops_that_it_has),
