@@ -19,16 +19,24 @@ def score(model: Path, text: Path | str, *flags: object, stdin: bytes = b"") -> 
     return dict(json.loads(done.stdout))
 
 
+def score_by_llama_cpp(model: Path, *flags: str) -> tuple[float, float]:
+    """Its perplexity and standard error. On a busy machine, about one run in forty ends before its
+    log's last lines are written."""
+    command = [program("llama-perplexity"), "-m", model, "-f", data(BOOK), "-t", "1", *flags]
+    for _ in range(5):
+        done = subprocess.run(command, capture_output=True, check=True)
+        if found := re.search(rb"PPL = ([\d.]+) \+/- ([\d.]+)", done.stdout + done.stderr):
+            return float(found[1]), float(found[2])
+    pytest.fail("llama-perplexity printed no result")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("device", [CPU, VULKAN])
 def test_the_method_is_that_of_llama_cpp(stories: Path, device: list[str]) -> None:
-    command = [program("llama-perplexity"), "-m", stories, "-f", data(BOOK), "-t", "1"]
-    done = subprocess.run([*command, "-c", "128", "--chunks", "8"], capture_output=True, check=True)
-    found = re.search(rb"PPL = ([\d.]+) \+/- ([\d.]+)", done.stdout + done.stderr)
-    assert found
+    perplexity, standard_error = score_by_llama_cpp(stories, "-c", "128", "--chunks", "8")
     got = score(stories, data(BOOK), "--context", 128, "--chunks", 8, *device)
-    assert got["perplexity"] == pytest.approx(float(found[1]), rel=0.005)
-    assert got["standard_error"] == pytest.approx(float(found[2]), rel=0.005)
+    assert got["perplexity"] == pytest.approx(perplexity, rel=0.005)
+    assert got["standard_error"] == pytest.approx(standard_error, rel=0.005)
     assert got["scored_tokens"] == 8 * 63
 
 
