@@ -14,11 +14,6 @@ typedef struct division {
     uint32_t tiles; /* how many `weights` holds */
 } division;
 
-static uint64_t workspace_bytes(const td_lowering *l)
-{
-    return td_blas_workspace_bytes(&l->gpu->base.info);
-}
-
 static division divide(const td_lowering *l, const td_op *op, bool is_f16)
 {
     division d = {.pitch = TD_ROUND_UP(op->matmul.parts[0].matrix->cols, DEPTH_ALIGN)};
@@ -27,7 +22,8 @@ static division divide(const td_lowering *l, const td_op *op, bool is_f16)
     d.halves = (td_span){l->gpu->workspace, 0, is_f16 ? rows * row_bytes : 0};
     d.row_scales = td_span_after(d.halves, rows * sizeof(float));
 
-    uint64_t room = TD_SUB_OR_ZERO(workspace_bytes(l), td_span_after(d.row_scales, 0).offset);
+    uint64_t workspace = td_blas_workspace_bytes(&l->gpu->base.info);
+    uint64_t room = TD_SUB_OR_ZERO(workspace, td_span_after(d.row_scales, 0).offset);
     uint64_t tiles = room / (TD_GPU_TILE_ROWS * (row_bytes + rows * sizeof(float)));
     d.tiles = (uint32_t)TD_MIN(tiles, l->gpu->limits.max_grid[1]);
     d.weights = td_span_after(d.row_scales, d.tiles * row_bytes * TD_GPU_TILE_ROWS);
@@ -114,8 +110,8 @@ tandem_status td_lower_blas(td_lowering *l, const td_op *op, bool is_f16)
 {
     td_gpu *gpu = l->gpu;
     if (!gpu->workspace)
-        TD_TRY(td_buffer_create(&gpu->base, TD_MEMORY_DEVICE, workspace_bytes(l), &gpu->workspace,
-                                l->err));
+        TD_TRY(td_buffer_create(&gpu->base, TD_MEMORY_DEVICE,
+                                td_blas_workspace_bytes(&gpu->base.info), &gpu->workspace, l->err));
     division d = divide(l, op, is_f16);
     struct td_blas_args args = {
         .list = op->list,

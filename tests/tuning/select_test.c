@@ -7,6 +7,7 @@
 #include "engine/model.h"
 #include "engine/setup.h"
 #include "support/impostor.h"
+#include "support/model.h"
 #include "support/test.h"
 #include "tuning/select.h"
 
@@ -355,25 +356,8 @@ static void test_a_model_is_tested_for_the_ops_that_it_has(void **state)
     }
 }
 
-static void write_model(td_fixture *fixture, const void *descriptor)
-{
-    conform_shape shape = {1, 32, 32, 40, 64, {2, 1, 16, TD_KV_F16}, .format = "BF16"};
-    conform_network_write(fixture, &shape, *(const int *)descriptor);
-}
-
-static char small_model_path[32];
-
-/* Its file lasts as long as the program. */
-static tandem_model *open_small_model(void)
-{
-    int descriptor = memfd_create("model.gguf", 0);
-    td_outcome outcome;
-    td_fixture_try(NULL, 1, write_model, &descriptor, &outcome);
-    snprintf(small_model_path, sizeof(small_model_path), "/proc/self/fd/%d", descriptor);
-    tandem_model *model;
-    CHECK_OK(tandem_model_open(small_model_path, &model, &err));
-    return model;
-}
+static const conform_shape small_shape = {
+    1, 32, 32, 40, 64, {2, 1, 16, TD_KV_F16}, .format = "BF16"};
 
 /* The GPU's variants beside a pool of so many tokens, or 0 if it cannot hold the model and any
  * draft model. */
@@ -405,7 +389,7 @@ static void test_blas_gives_way_to_a_model_or_drafter_that_fits_only_without_it(
 {
     (void)state;
     impostor_fresh_cache();
-    tandem_model *model = open_small_model();
+    tandem_model *model = test_open_model(small_shape);
     td_device_info gpu = roomy(impostor_info(OWN));
     uint32_t without_blas = largest_pool_with(model, &gpu, OWN);
 
@@ -414,14 +398,15 @@ static void test_blas_gives_way_to_a_model_or_drafter_that_fits_only_without_it(
     uint32_t with_blas = largest_pool_with(model, &gpu, OWN | BIT(BLAS));
     assert_in_range(with_blas, without_blas / 2, without_blas - 1);
     assert_int_equal(variants_beside_pool(model, NULL, &gpu, without_blas), OWN);
-    assert_int_equal(variants_beside_pool(model, small_model_path, &gpu, with_blas), OWN);
+    const char *draft = test_model_of(small_shape);
+    assert_int_equal(variants_beside_pool(model, draft, &gpu, with_blas), OWN);
     tandem_model_close(model);
 }
 
 static void test_an_engine_leaves_a_wrong_gpu_only_under_auto(void **state)
 {
     (void)state;
-    tandem_model *model = open_small_model();
+    tandem_model *model = test_open_model(small_shape);
     td_device_info gpu = corrupting(OWN, TD_VARIANT_PORTABLE, TD_OP_MATMUL);
     td_device_list list = td_device_list_of(&gpu);
     tandem_engine_params params = {sizeof(params), .threads = 1, .log = record};

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define HEADER_WORDS 5U
 #define ID_BOUND_AT 3U
 
 /* From the SPIR-V specification, and from that of its GLSL.std.450 instructions. */
@@ -122,7 +121,7 @@ static void note_type(rewriter *r, const uint32_t *instruction)
 spirv_words harshen_halves(const uint32_t *module, size_t count)
 {
     rewriter r = {.next_id = module[ID_BOUND_AT]};
-    const uint32_t *at = module + HEADER_WORDS;
+    const uint32_t *at = module + SPIRV_HEADER_WORDS;
     for (; (*at & 0xffff) != OP_FUNCTION; at += *at >> 16)
         note_type(&r, at);
     append(&r.declarations, module, (size_t)(at - module));

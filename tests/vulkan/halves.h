@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define SPIRV_HEADER_WORDS 5U
+
 typedef struct spirv_words {
     uint32_t *at; /* for free() */
     size_t count;

@@ -86,8 +86,11 @@ static record *recall(const void *key)
     return found;
 }
 
-static void forget(record *gone)
+static void forget(const void *key)
 {
+    record *gone = recall(key);
+    if (!gone)
+        return;
     pthread_mutex_lock(&lock);
     record **link = &records;
     while (*link != gone)
@@ -140,7 +143,7 @@ static VkResult harsh_CreateInstance(const VkInstanceCreateInfo *info,
 static void harsh_DestroyInstance(VkInstance instance, const VkAllocationCallbacks *allocator)
 {
     PFN_vkDestroyInstance destroy = BELOW_INSTANCE(instance, DestroyInstance);
-    forget(recall(key_of(instance)));
+    forget(key_of(instance));
     destroy(instance, allocator);
 }
 
@@ -204,14 +207,15 @@ static VkResult harsh_CreateDevice(VkPhysicalDevice handle, const VkDeviceCreate
 static void harsh_DestroyDevice(VkDevice device, const VkAllocationCallbacks *allocator)
 {
     PFN_vkDestroyDevice destroy = BELOW_DEVICE(device, DestroyDevice);
-    forget(recall(key_of(device)));
+    forget(key_of(device));
     destroy(device, allocator);
 }
 
 /* A module's header is followed by its capabilities, of two words each. */
 static bool has_matrices(const uint32_t *module)
 {
-    for (const uint32_t *at = module + 5; at[0] == (2U << 16 | OP_CAPABILITY); at += 2) {
+    for (const uint32_t *at = module + SPIRV_HEADER_WORDS; at[0] == (2U << 16 | OP_CAPABILITY);
+         at += 2) {
         if (at[1] == COOPERATIVE_MATRIX_KHR)
             return true;
     }
@@ -236,9 +240,7 @@ static VkResult harsh_CreateShaderModule(VkDevice device, const VkShaderModuleCr
 static void harsh_DestroyShaderModule(VkDevice device, VkShaderModule module,
                                       const VkAllocationCallbacks *allocator)
 {
-    record *with_matrices = recall(module);
-    if (with_matrices)
-        forget(with_matrices);
+    forget(module);
     BELOW_DEVICE(device, DestroyShaderModule)(device, module, allocator);
 }
 
@@ -287,9 +289,7 @@ static VkResult harsh_AllocateMemory(VkDevice device, const VkMemoryAllocateInfo
 static void harsh_FreeMemory(VkDevice device, VkDeviceMemory memory,
                              const VkAllocationCallbacks *allocator)
 {
-    record *incoherent = recall(memory);
-    if (incoherent)
-        forget(incoherent);
+    forget(memory);
     BELOW_DEVICE(device, FreeMemory)(device, memory, allocator);
 }
 
